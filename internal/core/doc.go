@@ -1,0 +1,10 @@
+// Package core holds the value types that every layer shares, and the seams
+// between the layers:
+//
+//	fabric -> loop -> Engine (package proto) -> IO
+//	               -> Driver (package netio) -> Sys
+//	               -> Runtime
+//
+// Production and the simulator differ only in their [Host], which is a Sys and
+// a Runtime.
+package core

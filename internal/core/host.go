@@ -1,0 +1,49 @@
+package core
+
+import (
+	"context"
+	"net/netip"
+)
+
+// A Host is everything that a Fabric takes from outside.
+type Host struct {
+	Sys     Sys
+	Runtime Runtime
+	// Gate, if set, is called with no lock held before a loop's lock is taken. The
+	// simulator switches tasks there.
+	Gate func()
+}
+
+// Runtime is the clock, the scheduler and the rest of the process. No method is
+// called with a lock held, except Now, NewSignal and Signal.Notify.
+type Runtime interface {
+	// Now must advance between calls, or a spinning waiter never parks.
+	Now() Time
+	// Seed returns fresh secret randomness.
+	Seed() [32]byte
+	// Procs returns how many tasks can run at once.
+	Procs() int
+	// Lookup resolves a host name.
+	Lookup(ctx context.Context, name string, deadline Time) ([]netip.Addr, error)
+	// Interfaces lists the network interfaces that are up.
+	Interfaces() ([]Interface, error)
+	// Go starts a task.
+	Go(task func())
+	NewSignal() Signal
+}
+
+// A Signal parks one task. It is the only way in which the library blocks, apart
+// from Poller.Sleep, Poller.Yield and Lookup.
+type Signal interface {
+	// Notify ends the current Wait, or the next one. It never blocks.
+	Notify()
+	// Wait reports true if it consumed a Notify, and false if ctx ended.
+	Wait(ctx context.Context) bool
+}
+
+// An Interface is a network interface.
+type Interface struct {
+	Name  string
+	MTU   int
+	Addrs []netip.Addr
+}

@@ -1,0 +1,76 @@
+package core
+
+import (
+	"net/netip"
+	"time"
+)
+
+// IO is the network as the engine sees it. No method of it, or of its sockets,
+// blocks or calls back.
+type IO interface {
+	Listen(addr netip.AddrPort) (Acceptor, *Error)
+	// Connect starts a connection, from the given address if that is valid. The
+	// socket turns Writable or Broken when Established has an answer.
+	Connect(from netip.Addr, to netip.AddrPort) (Stream, *Error)
+	Bind(addr netip.AddrPort) (PacketSocket, *Error)
+	// Adopt takes over an unwatched socket from another loop's IO.
+	Adopt(s Stream)
+}
+
+// A Driver is an IO that tells handlers when their sockets are ready.
+type Driver interface {
+	IO
+	// Poll calls the handler of each ready socket, and returns how many there
+	// were. After an error the caller waits a while before it tries again.
+	Poll() (int, *Error)
+}
+
+// A Handler is told that a socket may be ready. The news can be stale.
+type Handler interface {
+	HandleReady(events Events)
+}
+
+// Socket is what all sockets have in common.
+type Socket interface {
+	// Watch reports events, and Broken, to h. No events ends the watch, which
+	// cannot fail.
+	Watch(events Events, h Handler) *Error
+	LocalAddr() netip.AddrPort
+	// Close may be called more than once.
+	Close()
+}
+
+// An Acceptor is a listening socket.
+type Acceptor interface {
+	Socket
+	// Accept returns nil, nil if nobody is waiting. After an error the socket may
+	// stay ready, so the caller must pause.
+	Accept() (Stream, *Error)
+}
+
+// A Stream is a connected socket. Read and Write return 0, nil if they would block.
+type Stream interface {
+	Socket
+	RemoteAddr() netip.AddrPort
+	// Established reports whether Connect has finished.
+	Established() (bool, *Error)
+	// Read returns EOF at the end of the stream.
+	Read(bufs [][]byte) (int, *Error)
+	Write(bufs [][]byte) (int, *Error)
+	CloseWrite()
+	// KeepAlive makes the kernel probe an idle peer, so that Silence can tell a
+	// dead host within the timeout.
+	KeepAlive(timeout time.Duration)
+	Silence() Silence
+}
+
+// A PacketSocket moves datagrams. Its methods return how many moved, which is
+// 0, nil if they would block. A write's error concerns its first packet.
+type PacketSocket interface {
+	Socket
+	ReadPackets(packets []Packet) (int, *Error)
+	WritePackets(packets []Packet) (int, *Error)
+}
+
+// EOF is what Stream.Read returns once the peer has closed its side.
+var EOF = &Error{Code: Reset, Detail: "the peer closed the connection without a goodbye"}

@@ -1,0 +1,37 @@
+package core
+
+// Access is a set of rights to memory. The values equal package fabric's.
+type Access uint8
+
+// The rights.
+const (
+	MayRead Access = 1 << iota
+	MayWrite
+	MayAtomic
+	Once // the key works for one operation
+)
+
+// An Exposure puts memory behind a key.
+type Exposure struct {
+	ID     uint64
+	Memory []byte
+	Access Access
+	Writes Counter // told of each completed remote write, if set
+
+	// A grant is for one connection, and ends with it or with its region.
+	To     Conn
+	Region uint64
+}
+
+// A Counter counts events. Add never blocks.
+type Counter interface {
+	Add()
+}
+
+// A Budget is an allowance that all the loops of a Fabric draw on. Its methods
+// never block.
+type Budget interface {
+	// Take reserves n units, or reports false and reserves none.
+	Take(n int) bool
+	Give(n int)
+}
