@@ -68,9 +68,12 @@ type Engine interface {
 
 	// Expose fails only for a grant.
 	Expose(e Exposure) *Error
-	// Withdraw ends a key, and a region's grants with it. Nothing touches the
-	// memory through them once it returns.
-	Withdraw(region, id uint64)
+	// Withdraw ends a region's key and its grants. Nothing touches the memory
+	// through them once it returns.
+	Withdraw(region uint64)
+	// Revoke does the same for one grant. It reports false if the key is live and
+	// is not a grant of that region.
+	Revoke(region, grant uint64) bool
 
 	// AddStats adds this engine's counters to s.
 	AddStats(s *Stats)

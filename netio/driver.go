@@ -1,0 +1,174 @@
+// Package netio runs the protocols on sockets. Its driver turns raw system calls
+// into the I/O that package proto asks for, and is the same on a real kernel and
+// in the simulator.
+//
+// Programs use package fabric. This package exports only the wiring.
+package netio
+
+import (
+	"net/netip"
+
+	"github.com/fabric/fabric/internal/core"
+)
+
+const (
+	// maxEvents bounds one poll. Polling is level-triggered, so the rest come next time.
+	maxEvents = 128
+	// listenBacklog asks for as much as the kernel allows.
+	listenBacklog = 1 << 16
+	// unsentLimit keeps bulk data out of the kernel until it can go, so that a small
+	// message does not queue behind megabytes of it.
+	unsentLimit = 1 << 20
+	// packetBuffer holds a burst of datagrams while the loop is busy.
+	packetBuffer = 4 << 20
+)
+
+type driver struct {
+	sys     core.Sys
+	poller  core.Poller
+	watched map[uint64]*socket
+	tokens  uint64 // never reused, so an event cannot reach a descriptor's next owner
+	events  [maxEvents]core.Event
+}
+
+// New returns a driver that watches its sockets with poller.
+func New(sys core.Sys, poller core.Poller) core.Driver {
+	return &driver{sys: sys, poller: poller, watched: map[uint64]*socket{}}
+}
+
+func (d *driver) Poll() (int, *core.Error) {
+	n, errno := d.poller.Poll(d.events[:])
+	switch errno {
+	case 0:
+	case core.EINTR:
+		return 0, nil
+	default:
+		return 0, failure("poll", errno)
+	}
+	for _, event := range d.events[:n] {
+		if s := d.watched[event.Token]; s != nil {
+			s.handler.HandleReady(event.Events)
+		}
+	}
+	return n, nil
+}
+
+func (d *driver) Listen(addr netip.AddrPort) (core.Acceptor, *core.Error) {
+	a := new(acceptor)
+	if err := d.bind(&a.socket, core.TCP, addr); err != nil {
+		return nil, err
+	}
+	if errno := d.sys.Listen(a.fd, listenBacklog); errno != 0 {
+		a.Close()
+		return nil, failure("listen", errno)
+	}
+	return a, nil
+}
+
+func (d *driver) Bind(addr netip.AddrPort) (core.PacketSocket, *core.Error) {
+	p := new(packetSocket)
+	if err := d.bind(&p.socket, core.UDP, addr); err != nil {
+		return nil, err
+	}
+	return p, nil
+}
+
+func (d *driver) Connect(from netip.Addr, to netip.AddrPort) (core.Stream, *core.Error) {
+	s := &stream{remote: to}
+	if err := d.open(&s.socket, core.TCP, to.Addr()); err != nil {
+		return nil, err
+	}
+	if from.IsValid() {
+		s.tune(core.LatePort, 1)
+		if errno := d.sys.Bind(s.fd, netip.AddrPortFrom(from, 0)); errno != 0 {
+			s.Close()
+			return nil, failure("bind", errno)
+		}
+	}
+	switch errno := d.sys.Connect(s.fd, to); errno {
+	case 0, core.EINPROGRESS, core.EINTR: // an interrupted connect goes on
+		return s, nil
+	default:
+		s.Close()
+		return nil, failure("connect", errno)
+	}
+}
+
+func (d *driver) Adopt(s core.Stream) {
+	if s, ok := s.(*stream); ok {
+		s.driver = d
+	}
+}
+
+// open gives s a descriptor that can reach or hold ip.
+func (d *driver) open(s *socket, kind core.SocketKind, ip netip.Addr) *core.Error {
+	family := core.IPv4
+	if ip.Is6() {
+		family = core.IPv6
+	}
+	fd, errno := d.sys.Socket(family, kind)
+	if errno != 0 {
+		return failure("socket", errno)
+	}
+	*s = socket{driver: d, fd: fd}
+	if kind == core.TCP {
+		s.tune(core.NoDelay, 1)
+		s.tune(core.UnsentLimit, unsentLimit)
+	} else {
+		s.tune(core.ReceiveBuffer, packetBuffer)
+	}
+	return nil
+}
+
+// bind opens s on addr. The IPv6 wildcard stands for both families, or for IPv4
+// where there is no IPv6.
+func (d *driver) bind(s *socket, kind core.SocketKind, addr netip.AddrPort) *core.Error {
+	err := d.open(s, kind, addr.Addr())
+	if err != nil && err.Errno == core.EAFNOSUPPORT && addr.Addr() == netip.IPv6Unspecified() {
+		return d.bind(s, kind, netip.AddrPortFrom(netip.IPv4Unspecified(), addr.Port()))
+	}
+	if err != nil {
+		return err
+	}
+	if kind == core.TCP {
+		s.tune(core.ReuseAddr, 1)
+	}
+	if addr.Addr().Is6() {
+		s.tune(core.V6Only, 0)
+	}
+	if errno := d.sys.Bind(s.fd, addr); errno != 0 {
+		s.Close()
+		return failure("bind", errno)
+	}
+	if errno := s.learnAddr(); errno != 0 {
+		s.Close()
+		return failure("getsockname", errno)
+	}
+	return nil
+}
+
+// failure says what an errno means for a connection.
+func failure(call string, errno core.Errno) *core.Error {
+	switch errno {
+	case core.ECONNREFUSED:
+		return &core.Error{Code: core.Refused, Errno: errno}
+	case core.ECONNRESET, core.ECONNABORTED, core.EPIPE, core.ENOTCONN:
+		return &core.Error{Code: core.Reset, Errno: errno}
+	case core.ETIMEDOUT, core.EHOSTUNREACH, core.ENETUNREACH:
+		return &core.Error{Code: core.Unreachable, Errno: errno}
+	case core.EMFILE, core.ENFILE:
+		return &core.Error{Code: core.Limit, Errno: errno, Detail: "out of descriptors, see ulimit -n"}
+	default:
+		return &core.Error{Code: core.System, Errno: errno, Detail: call}
+	}
+}
+
+// transient reports whether a call that moves data is worth repeating when the
+// socket is next ready.
+func transient(errno core.Errno) bool {
+	return errno == core.EAGAIN || errno == core.EINTR || errno == core.ENOBUFS || errno == core.ENOMEM
+}
+
+func unmap(addr netip.AddrPort) netip.AddrPort {
+	return netip.AddrPortFrom(addr.Addr().Unmap(), addr.Port())
+}

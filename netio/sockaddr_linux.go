@@ -1,0 +1,58 @@
+package netio
+
+import (
+	"encoding/binary"
+	"net"
+	"net/netip"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+)
+
+// A sockaddr holds a sockaddr_in or a sockaddr_in6. Package unix's own would allocate.
+type sockaddr [unix.SizeofSockaddrInet6]byte
+
+// set stores addr and returns its size.
+func (sa *sockaddr) set(addr netip.AddrPort) uint32 {
+	*sa = sockaddr{}
+	binary.BigEndian.PutUint16(sa[2:], addr.Port())
+	ip := addr.Addr()
+	if ip.Is4() {
+		binary.NativeEndian.PutUint16(sa[0:], unix.AF_INET)
+		*(*[4]byte)(sa[4:]) = ip.As4()
+		return unix.SizeofSockaddrInet4
+	}
+	binary.NativeEndian.PutUint16(sa[0:], unix.AF_INET6)
+	*(*[16]byte)(sa[8:]) = ip.As16()
+	binary.NativeEndian.PutUint32(sa[24:], zoneIndex(ip.Zone()))
+	return unix.SizeofSockaddrInet6
+}
+
+func (sa *sockaddr) get() netip.AddrPort {
+	port := binary.BigEndian.Uint16(sa[2:])
+	switch binary.NativeEndian.Uint16(sa[0:]) {
+	case unix.AF_INET:
+		return netip.AddrPortFrom(netip.AddrFrom4([4]byte(sa[4:])), port)
+	case unix.AF_INET6:
+		ip := netip.AddrFrom16([16]byte(sa[8:]))
+		if zone := binary.NativeEndian.Uint32(sa[24:]); zone != 0 {
+			ip = ip.WithZone(strconv.FormatUint(uint64(zone), 10))
+		}
+		return netip.AddrPortFrom(ip, port)
+	}
+	return netip.AddrPort{}
+}
+
+// zoneIndex returns 0 for an unknown zone, which the kernel then refuses.
+func zoneIndex(zone string) uint32 {
+	if zone == "" {
+		return 0
+	}
+	if index, err := strconv.ParseUint(zone, 10, 32); err == nil {
+		return uint32(index)
+	}
+	if device, err := net.InterfaceByName(zone); err == nil {
+		return uint32(device.Index)
+	}
+	return 0
+}

@@ -1,0 +1,156 @@
+package netio
+
+import (
+	"net/netip"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/fabric/fabric/internal/core"
+)
+
+// System returns the kernel that the process runs on.
+func System() (core.Sys, *core.Error) { return linux{}, nil }
+
+// linux makes one system call per method. The calls that move data never block, so
+// they skip the scheduler's bookkeeping.
+type linux struct{}
+
+func errnoOf(err error) core.Errno {
+	if err == nil {
+		return 0
+	}
+	if errno, ok := err.(unix.Errno); ok { //nolint:errorlint // package unix does not wrap
+		return core.Errno(errno)
+	}
+	return core.EIO
+}
+
+func count(n uintptr, errno unix.Errno) (int, core.Errno) {
+	if errno != 0 {
+		return 0, core.Errno(errno)
+	}
+	return int(n), 0
+}
+
+const newSocket = unix.SOCK_NONBLOCK | unix.SOCK_CLOEXEC
+
+var (
+	families    = [...]int{core.IPv4: unix.AF_INET, core.IPv6: unix.AF_INET6}
+	socketKinds = [...]int{core.TCP: unix.SOCK_STREAM, core.UDP: unix.SOCK_DGRAM}
+	options     = [...]struct{ level, name int }{
+		core.ReuseAddr:         {unix.SOL_SOCKET, unix.SO_REUSEADDR},
+		core.V6Only:            {unix.IPPROTO_IPV6, unix.IPV6_V6ONLY},
+		core.NoDelay:           {unix.IPPROTO_TCP, unix.TCP_NODELAY},
+		core.UnsentLimit:       {unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT},
+		core.LatePort:          {unix.IPPROTO_IP, unix.IP_BIND_ADDRESS_NO_PORT},
+		core.ReceiveBuffer:     {unix.SOL_SOCKET, unix.SO_RCVBUF},
+		core.KeepAlive:         {unix.SOL_SOCKET, unix.SO_KEEPALIVE},
+		core.KeepAliveIdle:     {unix.IPPROTO_TCP, unix.TCP_KEEPIDLE},
+		core.KeepAliveInterval: {unix.IPPROTO_TCP, unix.TCP_KEEPINTVL},
+		core.KeepAliveCount:    {unix.IPPROTO_TCP, unix.TCP_KEEPCNT},
+	}
+)
+
+func (linux) Socket(family core.Family, kind core.SocketKind) (core.FD, core.Errno) {
+	fd, err := unix.Socket(families[family], socketKinds[kind]|newSocket, 0)
+	return core.FD(fd), errnoOf(err)
+}
+
+func (linux) SetOption(fd core.FD, option core.Option, value int) core.Errno {
+	return errnoOf(unix.SetsockoptInt(int(fd), options[option].level, options[option].name, value))
+}
+
+func (linux) Bind(fd core.FD, addr netip.AddrPort) core.Errno {
+	return withAddr(unix.SYS_BIND, fd, addr)
+}
+
+func (linux) Connect(fd core.FD, addr netip.AddrPort) core.Errno {
+	return withAddr(unix.SYS_CONNECT, fd, addr)
+}
+
+func withAddr(call uintptr, fd core.FD, addr netip.AddrPort) core.Errno {
+	var sa sockaddr
+	size := sa.set(addr)
+	_, _, errno := unix.Syscall(call, uintptr(fd), uintptr(unsafe.Pointer(&sa)), uintptr(size))
+	return core.Errno(errno)
+}
+
+func (linux) Listen(fd core.FD, backlog int) core.Errno {
+	return errnoOf(unix.Listen(int(fd), backlog))
+}
+
+func (linux) Accept(fd core.FD) (core.FD, netip.AddrPort, core.Errno) {
+	return forAddr(unix.SYS_ACCEPT4, fd, newSocket)
+}
+
+func (linux) LocalAddr(fd core.FD) (netip.AddrPort, core.Errno) {
+	_, addr, errno := forAddr(unix.SYS_GETSOCKNAME, fd, 0)
+	return addr, errno
+}
+
+func (linux) PeerAddr(fd core.FD) (netip.AddrPort, core.Errno) {
+	_, addr, errno := forAddr(unix.SYS_GETPEERNAME, fd, 0)
+	return addr, errno
+}
+
+func forAddr(call uintptr, fd core.FD, flags uintptr) (core.FD, netip.AddrPort, core.Errno) {
+	var sa sockaddr
+	size := uint32(unsafe.Sizeof(sa))
+	r, _, errno := unix.Syscall6(call, uintptr(fd), uintptr(unsafe.Pointer(&sa)), uintptr(unsafe.Pointer(&size)), flags, 0, 0)
+	return core.FD(r), sa.get(), core.Errno(errno)
+}
+
+func (linux) SocketError(fd core.FD) core.Errno {
+	pending, err := unix.GetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_ERROR)
+	if err != nil {
+		return errnoOf(err)
+	}
+	return core.Errno(pending)
+}
+
+func (linux) Silence(fd core.FD) (core.Silence, core.Errno) {
+	info, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO)
+	if err != nil {
+		return core.Silence{}, errnoOf(err)
+	}
+	return core.Silence{
+		For:     time.Duration(min(info.Last_ack_recv, info.Last_data_recv)) * time.Millisecond,
+		Retries: int(info.Retransmits) + int(info.Probes),
+	}, 0
+}
+
+func (linux) Read(fd core.FD, bufs [][]byte) (int, core.Errno) {
+	return move(unix.SYS_RECVFROM, unix.SYS_RECVMSG, fd, bufs, 0)
+}
+
+func (linux) Write(fd core.FD, bufs [][]byte) (int, core.Errno) {
+	return move(unix.SYS_SENDTO, unix.SYS_SENDMSG, fd, bufs, unix.MSG_NOSIGNAL)
+}
+
+// move uses the cheaper call when there is one buffer.
+func move(single, vectored uintptr, fd core.FD, bufs [][]byte, flags uintptr) (int, core.Errno) {
+	if b := bufs[0]; len(bufs) == 1 {
+		n, _, errno := unix.RawSyscall6(single, uintptr(fd), uintptr(unsafe.Pointer(&b[0])), uintptr(len(b)), flags, 0, 0)
+		return count(n, errno)
+	}
+	var vectors [core.MaxVectors]unix.Iovec
+	for i, b := range bufs {
+		vectors[i] = vector(b)
+	}
+	msg := unix.Msghdr{Iov: &vectors[0]}
+	msg.SetIovlen(len(bufs))
+	n, _, errno := unix.RawSyscall(vectored, uintptr(fd), uintptr(unsafe.Pointer(&msg)), flags)
+	return count(n, errno)
+}
+
+func vector(b []byte) unix.Iovec {
+	v := unix.Iovec{Base: unsafe.SliceData(b)}
+	v.SetLen(len(b))
+	return v
+}
+
+func (linux) CloseWrite(fd core.FD) core.Errno { return errnoOf(unix.Shutdown(int(fd), unix.SHUT_WR)) }
+
+func (linux) Close(fd core.FD) core.Errno { return errnoOf(unix.Close(int(fd))) }
