@@ -1,0 +1,107 @@
+package sim
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/fabric/fabric/sim/internal/kernel"
+)
+
+// A Call is a system call. Its value is Linux's name for it.
+type Call string
+
+// The system calls.
+const (
+	CallSocket       Call = "socket"
+	CallSetOption    Call = "setsockopt"
+	CallBind         Call = "bind"
+	CallListen       Call = "listen"
+	CallAccept       Call = "accept"
+	CallConnect      Call = "connect"
+	CallSocketError  Call = "so_error"
+	CallLocalAddr    Call = "getsockname"
+	CallPeerAddr     Call = "getpeername"
+	CallSilence      Call = "tcp_info"
+	CallRead         Call = "read"
+	CallWrite        Call = "write"
+	CallReadPackets  Call = "recvmmsg"
+	CallWritePackets Call = "sendmmsg"
+	CallCloseWrite   Call = "shutdown"
+	CallClose        Call = "close"
+	CallNewPoller    Call = "epoll_create"
+	CallWatch        Call = "epoll_add"
+	CallModify       Call = "epoll_mod"
+	CallUnwatch      Call = "epoll_del"
+	CallPoll         Call = "epoll_wait"
+)
+
+// An Event is a system call, a packet's arrival or a fault. Exactly one of Call,
+// Packet and Fault is set.
+type Event struct {
+	Time   time.Duration
+	Host   string
+	Call   Call
+	Packet string // "syn", "syn-ack", "ack", "data", "fin", "probe", "rst" or "datagram"
+	Fault  Fault
+
+	Peer  string // the host that sent a packet, or that a fault of a link lies towards
+	FD    int    // of a call; -1 if it has none
+	N     int    // bytes, packets or ready sockets
+	Errno string // the name of a call's error, such as "EAGAIN"; empty on success
+}
+
+// String returns e as one line of a transcript.
+func (e Event) String() string {
+	head := fmt.Sprintf("%12.6fms %-8s ", e.Time.Seconds()*1e3, e.Host)
+	switch {
+	case e.Fault != "":
+		return head + fmt.Sprintf("! %s %s", e.Fault, e.Peer)
+	case e.Packet != "":
+		return head + fmt.Sprintf("< %s %d from %s", e.Packet, e.N, e.Peer)
+	case e.Errno != "":
+		return head + fmt.Sprintf("%s(%d) = %s", e.Call, e.FD, e.Errno)
+	default:
+		return head + fmt.Sprintf("%s(%d) = %d", e.Call, e.FD, e.N)
+	}
+}
+
+func tracer(trace func(Event)) func(kernel.Event) {
+	if trace == nil {
+		return nil
+	}
+	return func(e kernel.Event) {
+		trace(Event{
+			Time: time.Duration(e.Time), Host: e.Host, Call: Call(e.Call), Packet: e.Packet, Fault: Fault(e.Fault),
+			Peer: e.Peer, FD: int(e.FD), N: e.N, Errno: e.Errno,
+		})
+	}
+}
+
+// Stats counts what has happened in a World.
+type Stats struct {
+	Events  int // calls, packets and faults together
+	Packets int
+	Calls   map[Call]int
+	Faults  map[Fault]int
+
+	// Hash covers every event, its time and the bytes written. Two runs that have the
+	// same hash did the same things.
+	Hash uint64
+}
+
+// Stats returns the figures so far.
+func (w *World) Stats() Stats {
+	r := w.net.Record()
+	s := Stats{Events: r.Events, Packets: r.Packets, Hash: r.Hash, Calls: map[Call]int{}, Faults: map[Fault]int{}}
+	for c, n := range r.Calls {
+		if n > 0 {
+			s.Calls[Call(kernel.Call(c).String())] = n
+		}
+	}
+	for f, n := range r.Faults {
+		if n > 0 {
+			s.Faults[Fault(kernel.Fault(f).String())] = n
+		}
+	}
+	return s
+}

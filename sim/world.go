@@ -1,0 +1,112 @@
+package sim
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/sim/internal/clock"
+	"github.com/fabric/fabric/sim/internal/dice"
+	"github.com/fabric/fabric/sim/internal/kernel"
+	"github.com/fabric/fabric/sim/internal/sched"
+)
+
+// Config configures a [World]. The zero value of each field means its default.
+type Config struct {
+	// Seed decides everything that is left to chance.
+	Seed uint64
+
+	// Faults gives the rate of each random fault. The default is none.
+	Faults Rates
+
+	// MaxLatency bounds the one-way delay, which is drawn for each connection. The
+	// default is 200 µs.
+	MaxLatency time.Duration
+
+	// MinBuffer and MaxBuffer bound the sizes, in bytes, of the send and receive
+	// buffers, which are drawn for each connection. The defaults are 4 KiB and
+	// 256 KiB. A connection moves one buffer per round trip at most.
+	MinBuffer, MaxBuffer int
+
+	// TimeLimit is the virtual time after which a run counts as hung. The default
+	// is 10 minutes.
+	TimeLimit time.Duration
+
+	// Trace, if set, is told of every event. It must not call the World.
+	Trace func(Event)
+}
+
+const (
+	defaultLatency   = 200 * time.Microsecond
+	defaultMinBuffer = 4 << 10
+	defaultMaxBuffer = 256 << 10
+	defaultTimeLimit = 10 * time.Minute
+)
+
+// Why a run failed. Test for these with [errors.Is].
+var (
+	ErrHang   = sched.ErrHang    // tasks still wait; the message says where
+	ErrPanic  = sched.ErrPanic   // a task panicked; the message has its stack
+	ErrLeak   = kernel.ErrLeak   // a descriptor was open at the end
+	ErrMisuse = kernel.ErrMisuse // a call broke the kernel's rules, as a second close does
+	ErrSpin   = kernel.ErrSpin   // a host woke again and again without progress
+)
+
+// A World is a network of hosts, their tasks and a clock.
+type World struct {
+	seed  dice.Dice
+	limit time.Duration
+	clock clock.Clock
+	sched *sched.Scheduler
+	net   *kernel.Network
+	names map[string]*Host
+	ran   bool
+}
+
+// New returns a world with no hosts.
+func New(cfg Config) *World {
+	w := &World{seed: dice.New(cfg.Seed), limit: cmp.Or(cfg.TimeLimit, defaultTimeLimit), names: map[string]*Host{}}
+	w.sched = sched.New(&w.clock, w.seed.Derive("scheduler"))
+	most := cmp.Or(cfg.MaxBuffer, max(defaultMaxBuffer, cfg.MinBuffer))
+	least := cmp.Or(cfg.MinBuffer, min(defaultMinBuffer, most))
+	if least < 1 || least > most || cfg.MaxLatency < 0 || cfg.TimeLimit < 0 {
+		w.Fail(errors.New("sim: Config has a negative value, or a MinBuffer above its MaxBuffer"))
+	}
+	w.net = kernel.New(kernel.Config{
+		Clock: &w.clock, Tasks: w.sched, Dice: w.seed.Derive("network"),
+		MaxLatency: cmp.Or(cfg.MaxLatency, defaultLatency), MinBuffer: least, MaxBuffer: most,
+		Fail: w.Fail, Trace: tracer(cfg.Trace),
+	})
+	w.SetFaults(cfg.Faults)
+	return w
+}
+
+// Run runs main as a task, and returns once every task has ended or the run has
+// failed. Each Fabric has tasks of its own, so it must be closed, or its host must
+// crash. A World runs once.
+//
+// Main belongs to no host, and may use the Fabrics of any that is up.
+func (w *World) Run(main func(ctx context.Context)) error {
+	if w.ran {
+		return errors.New("sim: a World runs once")
+	}
+	w.ran = true
+	w.Go("main", func() { main(context.Background()) })
+	if err := w.sched.Run(core.Time(w.limit)); err != nil {
+		return fmt.Errorf("sim: at %v: %w", w.Now(), err)
+	}
+	if err := w.net.CheckLeaks(); err != nil {
+		return fmt.Errorf("sim: %w", err)
+	}
+	return nil
+}
+
+// Fail makes [World.Run] return err, unless it has failed already. The calling task
+// runs on until it next blocks.
+func (w *World) Fail(err error) { w.sched.Fail(err) }
+
+// Now returns the virtual time since the start.
+func (w *World) Now() time.Duration { return time.Duration(w.clock.Now()) }
