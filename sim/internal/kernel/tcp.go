@@ -82,11 +82,11 @@ func (c *conn) got(g *segment) {
 		return
 	}
 	c.heard, c.retries = c.machine.net.Clock.Now(), 0
-	c.edge = max(c.edge, g.edge)
-	if g.ack > c.acked {
-		c.acked, c.sent, c.backoff = g.ack, max(c.sent, g.ack), 0
+	if reopened := c.sent == c.acked && g.edge > c.edge; reopened || g.ack > c.acked {
+		c.backoff = 0
 		c.machine.net.Clock.Stop(&c.retry)
 	}
+	c.acked, c.sent, c.edge = max(c.acked, g.ack), max(c.sent, g.ack), max(c.edge, g.edge)
 	switch {
 	case g.kind == data && g.start <= c.received && g.end > c.received:
 		if !c.gotData(int(g.end - c.received)) {
