@@ -65,12 +65,14 @@ func barePair(ctx context.Context, a, b *sim.Host) (client, server *sim.Socket) 
 }
 
 // readAll returns what s reads, and the error that ends it.
-func readAll(ctx context.Context, s *sim.Socket) (data []byte, err error) {
+func readAll(ctx context.Context, s *sim.Socket) (data []byte, _ error) {
 	buf := make([]byte, 4096)
-	for n := 0; err == nil; data = append(data, buf[:n]...) {
-		n, err = s.Read(ctx, buf)
+	for {
+		n, err := s.Read(ctx, buf)
+		if data = append(data, buf[:n]...); err != nil {
+			return data, err
+		}
 	}
-	return data, err
 }
 
 func TestStreamSurvivesLossAndTinyBuffers(t *testing.T) {

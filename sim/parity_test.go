@@ -120,7 +120,7 @@ var scripts = map[string]func(*rig){
 		}
 	},
 	"RST before accept": func(r *rig) {
-		listener, addr := r.listen(local4, 1)
+		listener, addr := r.listen()
 		client := r.connect(addr)
 		r.expect(client, out, out)
 		r.expect(listener, in, in)
@@ -132,7 +132,7 @@ var scripts = map[string]func(*rig){
 		r.read(server, "", core.ECONNRESET)
 	},
 	"closing a listener resets its queue": func(r *rig) {
-		listener, addr := r.listen(local4, 1)
+		listener, addr := r.listen()
 		client := r.connect(addr)
 		r.expect(listener, in, in)
 		r.close(listener)
@@ -140,7 +140,7 @@ var scripts = map[string]func(*rig){
 		r.read(client, "", core.ECONNRESET)
 	},
 	"EMFILE": func(r *rig) {
-		listener, addr := r.listen(local4, 1)
+		listener, addr := r.listen()
 		r.connect(addr)
 		r.expect(listener, in, in)
 		restore := r.exhaust()
@@ -152,7 +152,7 @@ var scripts = map[string]func(*rig){
 		r.accept(listener)
 	},
 	"backlog 1": func(r *rig) {
-		listener, addr := r.listen(local4, 1)
+		listener, addr := r.listen()
 		for range 2 {
 			r.expect(r.connect(addr), out, out)
 		}
@@ -192,7 +192,7 @@ var scripts = map[string]func(*rig){
 		r.want("second remove", r.poller.Remove(client), core.ENOENT)
 	},
 	"bind": func(r *rig) {
-		listener, addr := r.listen(local4, 1)
+		listener, addr := r.listen()
 		r.want("second bind", r.Bind(listener, local4), core.EINVAL)
 		fd := r.socket(local4, core.TCP)
 		r.want("reuse", r.SetOption(fd, core.ReuseAddr, 1), 0)

@@ -96,10 +96,11 @@ func (r *rig) bound(addr netip.AddrPort, kind core.SocketKind) (core.FD, netip.A
 	return fd, addr
 }
 
-func (r *rig) listen(addr netip.AddrPort, backlog int) (core.FD, netip.AddrPort) {
+// listen listens on loopback with a backlog of 1.
+func (r *rig) listen() (core.FD, netip.AddrPort) {
 	r.Helper()
-	fd, addr := r.bound(addr, core.TCP)
-	r.want("listen", r.Listen(fd, backlog), 0)
+	fd, addr := r.bound(local4, core.TCP)
+	r.want("listen", r.Listen(fd, 1), 0)
 	return fd, addr
 }
 
@@ -122,7 +123,7 @@ func (r *rig) accept(listener core.FD) (core.FD, netip.AddrPort) {
 // pair returns the two ends of a connection over loopback.
 func (r *rig) pair() (client, server core.FD) {
 	r.Helper()
-	listener, addr := r.listen(local4, 1)
+	listener, addr := r.listen()
 	client = r.connect(addr)
 	server, _ = r.accept(listener)
 	r.close(listener)

@@ -24,7 +24,7 @@ func TestRunCatches(t *testing.T) {
 		text string
 	}{
 		"a leak": {func(_ context.Context, s scene) {
-			s.listen(local4, 1)
+			s.listen()
 			s.poller.Close()
 		}, sim.ErrLeak, "a listener on 127.0.0.1"},
 		"a double close": {func(_ context.Context, s scene) {
@@ -150,7 +150,8 @@ func TestSeedsOrderTasks(t *testing.T) {
 	}
 	seen := map[string]bool{}
 	for seed := range uint64(50) {
-		if seen[order(seed)] = true; order(seed) != order(seed) {
+		first := order(seed)
+		if seen[first] = true; order(seed) != first {
 			t.Fatalf("seed %d does not replay", seed)
 		}
 	}
