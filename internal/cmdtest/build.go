@@ -1,0 +1,30 @@
+package cmdtest
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"path/filepath"
+	"runtime/debug"
+	"slices"
+	"strings"
+)
+
+const fabricPackage = "github.com/fabric/fabric/cmd/fabric"
+
+// BuildFabric builds the fabric command into dir, with the race detector if this
+// program has it.
+func BuildFabric(ctx context.Context, dir string) (Command, error) {
+	binary := filepath.Join(dir, "fabric")
+	build := Command{Args: []string{"go", "build", "-buildvcs=false", "-o", binary}}
+	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		build = build.With("-race")
+	}
+	if r := build.With(fabricPackage).Run(ctx); r.Err != nil {
+		return Command{}, errors.New(r.String())
+	}
+	// "go test" keeps a result until a file that the test itself opened has changed.
+	source := Command{Args: []string{"go", "list", "-f", "{{.Dir}}", fabricPackage}}.Run(ctx)
+	err := filepath.WalkDir(strings.TrimSpace(source.Stdout), func(_ string, _ fs.DirEntry, err error) error { return err })
+	return Command{Args: []string{binary}, Env: []string{"FABRIC_SECRET=", "GORACE=halt_on_error=1 atexit_sleep_ms=0"}}, err
+}
