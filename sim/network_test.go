@@ -189,7 +189,7 @@ func TestCrashIsHeardAndPowerLossIsNot(t *testing.T) {
 func TestKeepAliveTellsAPauseFromSilence(t *testing.T) {
 	w, a, b := twoHosts(sim.Config{})
 	run(t, w, func(ctx context.Context) {
-		r := newRig(t, a.Seams())
+		r := newModelRig(t, a)
 		defer r.finish()
 		defer must(b.Listen(port)).Close()
 		fd := r.connect(addrOf(b))
@@ -217,7 +217,7 @@ func TestDatagramFaults(t *testing.T) {
 		w, a, b := twoHosts(sim.Config{MinBuffer: 1 << 20, Faults: sim.Rates{fault: 0.2}})
 		received, overtaken := 0, false
 		run(t, w, func(context.Context) {
-			sender, receiver := newRig(t, a.Seams()), newRig(t, b.Seams())
+			sender, receiver := newModelRig(t, a), newModelRig(t, b)
 			defer sender.finish()
 			defer receiver.finish()
 			from := sender.socket(any4, core.UDP)
@@ -241,7 +241,7 @@ func TestDatagramFaults(t *testing.T) {
 func TestFailCall(t *testing.T) {
 	w, a, _ := twoHosts(sim.Config{})
 	run(t, w, func(context.Context) {
-		r := newRig(t, a.Seams())
+		r := newModelRig(t, a)
 		defer r.finish()
 		client, server := r.pair()
 		a.FailCall(sim.CallWrite, 1, syscall.EIO).Disarm()
@@ -261,7 +261,7 @@ func TestFailCall(t *testing.T) {
 func TestSleepEndsOnlyWhenLinuxWouldEndIt(t *testing.T) {
 	w, a, _ := twoHosts(sim.Config{})
 	run(t, w, func(ctx context.Context) {
-		r := newRig(t, a.Seams())
+		r := newModelRig(t, a)
 		defer r.finish()
 		client, _ := r.pair()
 		r.poller.SetAlarm(core.Never)

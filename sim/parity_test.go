@@ -11,7 +11,6 @@ import (
 
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/sim"
-	"github.com/fabric/fabric/sim/internal/kernel"
 )
 
 func TestParityModel(t *testing.T) {
@@ -21,13 +20,8 @@ func TestParityModel(t *testing.T) {
 				w := sim.New(sim.Config{Seed: seed})
 				h := w.AddHost("host", sim.HostConfig{})
 				run(t, w, func(context.Context) {
-					r := newRig(t, h.Seams())
+					r := newModelRig(t, h)
 					defer r.finish()
-					r.exhaust = func() func() {
-						h.SetDescriptors(h.Descriptors())
-						return func() { h.SetDescriptors(100) }
-					}
-					r.linger = r.Sys.(*kernel.Process).Abort
 					script(r)
 				})
 			}
@@ -126,7 +120,7 @@ var scripts = map[string]func(*rig){
 		r.expect(listener, in, in)
 		r.linger(client)
 		r.close(client)
-		r.settle()
+		r.settle(10 * time.Millisecond)
 		server, _ := r.accept(listener)
 		r.expect(server, hup, in|out|eof|hup)
 		r.read(server, "", core.ECONNRESET)
@@ -156,7 +150,7 @@ var scripts = map[string]func(*rig){
 		for range 2 {
 			r.expect(r.connect(addr), out, out)
 		}
-		r.settle()
+		r.settle(10 * time.Millisecond)
 		third := r.connect(addr)
 		if r.wait(third, in|out, 50*time.Millisecond) {
 			r.Fatal("a third connect ended")
@@ -252,7 +246,7 @@ var scripts = map[string]func(*rig){
 			r.wait(sender, out, rigPatience)
 			r.send(sender, to, 1000, 0)
 		}
-		r.settle()
+		r.settle(10 * time.Millisecond)
 		if n, _ := r.ReadPackets(receiver, make([]core.Packet, sent)); n == 0 || n == sent {
 			r.Fatalf("%d of %d datagrams were kept", n, sent)
 		}

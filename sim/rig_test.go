@@ -8,6 +8,7 @@ import (
 
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/sim"
+	"github.com/fabric/fabric/sim/internal/kernel"
 )
 
 const (
@@ -52,6 +53,16 @@ func newRig(t *testing.T, host core.Host) *rig {
 	poller, errno := host.Sys.NewPoller()
 	r := &rig{T: t, Sys: host.Sys, runtime: host.Runtime, poller: poller, open: map[core.FD]bool{}}
 	r.want("epoll_create", errno, 0)
+	return r
+}
+
+func newModelRig(t *testing.T, h *sim.Host) *rig {
+	r := newRig(t, h.Seams())
+	r.linger = r.Sys.(*kernel.Process).Abort
+	r.exhaust = func() func() {
+		h.SetDescriptors(h.Descriptors())
+		return func() { h.SetDescriptors(100) }
+	}
 	return r
 }
 
@@ -148,8 +159,8 @@ func (r *rig) wait(fd core.FD, events core.Events, patience time.Duration) bool 
 }
 
 // settle lets packets arrive whose arrival no event shows.
-func (r *rig) settle() {
-	deadline := r.runtime.Now().Add(10 * time.Millisecond)
+func (r *rig) settle(d time.Duration) {
+	deadline := r.runtime.Now().Add(d)
 	for r.poller.SetAlarm(deadline); r.runtime.Now() < deadline; {
 		r.poller.Sleep()
 	}
@@ -163,15 +174,20 @@ func (r *rig) poll() core.Events {
 	return ready[0].Events
 }
 
+func (r *rig) events(fd core.FD) core.Events {
+	r.Helper()
+	r.want("epoll_add", r.poller.Add(fd, in|out|eof, 1), 0)
+	defer r.poller.Remove(fd)
+	return r.poll()
+}
+
 // expect waits for one of the events in after, and then wants exactly state.
 func (r *rig) expect(fd core.FD, after, state core.Events) {
 	r.Helper()
 	if !r.wait(fd, after, rigPatience) {
 		r.Fatalf("none of the events %04b came", after)
 	}
-	r.want("epoll_add", r.poller.Add(fd, in|out|eof, 1), 0)
-	defer r.poller.Remove(fd)
-	if got := r.poll(); got != state {
+	if got := r.events(fd); got != state {
 		r.Fatalf("the events (hup, eof, out, in) are %04b, want %04b", got, state)
 	}
 }

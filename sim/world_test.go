@@ -58,7 +58,7 @@ func TestRunCatches(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			w, a, _ := twoHosts(sim.Config{})
-			err := w.Run(func(ctx context.Context) { c.main(ctx, scene{newRig(t, a.Seams()), w, a}) })
+			err := w.Run(func(ctx context.Context) { c.main(ctx, scene{newModelRig(t, a), w, a}) })
 			if wantErr(t, "run", err, c.want); !strings.Contains(err.Error(), c.text) {
 				t.Fatalf("the error lacks %q:\n%v", c.text, err)
 			}
