@@ -38,14 +38,20 @@ func check(err error) {
 	}
 }
 
-func wantErr(t testing.TB, what string, got, want error) {
+// A judge is what the checks need of a test.
+type judge interface {
+	Helper()
+	Fatalf(format string, args ...any)
+}
+
+func wantErr(t judge, what string, got, want error) {
 	t.Helper()
 	if !errors.Is(got, want) {
 		t.Fatalf("%s: got %v, want %v", what, got, want)
 	}
 }
 
-func wantBetween(t testing.TB, what string, got, least, most time.Duration) {
+func wantBetween(t judge, what string, got, least, most time.Duration) {
 	t.Helper()
 	if got < least || got > most {
 		t.Fatalf("%s took %v, want %v to %v", what, got, least, most)
