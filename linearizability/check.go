@@ -86,7 +86,7 @@ func create(path string) (*os.File, error) {
 	if path == "" {
 		return os.CreateTemp("", "linearizability-*.html")
 	}
-	return os.Create(path) //nolint:gosec // the caller chose the path
+	return os.Create(path)
 }
 
 // operation returns a step that takes effect between two stamps. Its input holds

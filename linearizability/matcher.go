@@ -51,7 +51,7 @@ func (m *matcher) hash() uint64 {
 	var h uint64
 	for _, list := range [...][]*step{m.posted, m.waiting} {
 		for _, s := range list {
-			h = (h ^ uint64(s.index+1)) * prime //nolint:gosec // an index is not negative
+			h = (h ^ uint64(s.index+1)) * prime
 		}
 	}
 	return h

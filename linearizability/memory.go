@@ -108,7 +108,7 @@ func renumber(ranks, values []byte) {
 			distinct++
 			rank[v] = distinct
 		}
-		ranks[i] = byte(rank[v] - 1) //nolint:gosec // there are at most 256 values
+		ranks[i] = byte(rank[v] - 1)
 	}
 }
 

@@ -1,0 +1,45 @@
+package fuzz
+
+import (
+	"errors"
+	"slices"
+	"testing"
+
+	"github.com/fabric/fabric"
+	"github.com/fabric/fabric/internal/workload"
+	"github.com/fabric/fabric/sim"
+)
+
+// checkReach fails a campaign that never met some fault or outcome, as its checks
+// then say nothing about it.
+func (total *tally) checkReach(t *testing.T) {
+	t.Helper()
+	scripted := []sim.Fault{sim.FailedCall, sim.Partition, sim.Pause, sim.Crash, sim.PowerLoss}
+	for _, f := range append(sim.RandomFaults(), scripted...) {
+		if datagramsOnly := f == sim.Duplicate || f == sim.Reorder; total.faults[f] == 0 && !datagramsOnly {
+			t.Errorf("the fault %q never happened", f)
+		}
+	}
+	broken := []error{fabric.ErrClosed, fabric.ErrShutdown, fabric.ErrReset, fabric.ErrUnreachable, fabric.ErrCanceled, fabric.ErrTimeout, fabric.ErrChain}
+	refused := []error{fabric.ErrBadKey, fabric.ErrStaleKey, fabric.ErrRange, fabric.ErrAccess}
+	for kind, outcomes := range map[fabric.Kind][][]error{
+		fabric.Requested: {{fabric.ErrRefused, fabric.ErrRejected, fabric.ErrTimeout, fabric.ErrAuth}},
+		fabric.Send:      {broken, {fabric.ErrUnexpected, fabric.ErrLimit, errors.ErrUnsupported}},
+		fabric.Recv:      {broken, {fabric.ErrTruncated, fabric.ErrNoMessage, fabric.ErrAbandoned}},
+		fabric.Peek:      {{fabric.ErrNoMessage, fabric.ErrCanceled}},
+		fabric.Read:      {broken, refused},
+		fabric.Write:     {broken, refused},
+		fabric.FetchAdd:  {{fabric.ErrAlignment}},
+	} {
+		for _, err := range slices.Concat(outcomes...) {
+			if total.outcomes[workload.Outcome{Kind: kind, Err: err}] == 0 {
+				t.Errorf("no %v ended with %q", kind, err)
+			}
+		}
+	}
+	for kind := fabric.Send; kind <= fabric.Requested; kind++ {
+		if total.outcomes[workload.Outcome{Kind: kind}] == 0 {
+			t.Errorf("no %v succeeded", kind)
+		}
+	}
+}

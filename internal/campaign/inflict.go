@@ -1,0 +1,113 @@
+package campaign
+
+import (
+	"bytes"
+	"context"
+	"net/netip"
+	"syscall"
+	"time"
+
+	"github.com/fabric/fabric/sim"
+)
+
+const ampleDescriptors = 1 << 16
+
+// failures are errors that Linux can give to a correct call.
+var failures = []struct {
+	call  sim.Call
+	errno syscall.Errno
+}{
+	{sim.CallSocket, syscall.ENOBUFS}, {sim.CallSocket, syscall.EMFILE}, {sim.CallSetOption, syscall.ENOMEM},
+	{sim.CallBind, syscall.EADDRINUSE}, {sim.CallListen, syscall.EADDRINUSE},
+	{sim.CallAccept, syscall.ECONNABORTED}, {sim.CallAccept, syscall.ENFILE}, {sim.CallAccept, syscall.EPROTO},
+	{sim.CallConnect, syscall.ENETUNREACH}, {sim.CallConnect, syscall.EADDRNOTAVAIL}, {sim.CallLocalAddr, syscall.ENOBUFS},
+	{sim.CallRead, syscall.ECONNRESET}, {sim.CallRead, syscall.ETIMEDOUT}, {sim.CallRead, syscall.EHOSTUNREACH},
+	{sim.CallWrite, syscall.EPIPE}, {sim.CallWrite, syscall.ECONNRESET}, {sim.CallWrite, syscall.ENOBUFS},
+	{sim.CallCloseWrite, syscall.ENOTCONN}, {sim.CallClose, syscall.EINTR},
+	{sim.CallWatch, syscall.ENOSPC}, {sim.CallModify, syscall.ENOMEM}, {sim.CallPoll, syscall.EINTR},
+}
+
+// An episode is a fault as it happened.
+type episode struct {
+	Fault
+	from, until time.Duration
+}
+
+func (k FaultKind) stopsProgram() bool {
+	return k == Pause || k == Crash || k == PowerOff || k == Reopen
+}
+
+func (t *trial) inflict(f Fault) {
+	t.sleep(f.At)
+	if f.Kind.stopsProgram() {
+		if t.occupied[f.Host] {
+			return
+		}
+		t.occupied[f.Host] = true
+		defer func() { t.occupied[f.Host] = false }()
+	}
+	from := t.Now()
+	heal := t.start(f)
+	if heal != nil {
+		t.sleep(f.For)
+		heal()
+	}
+	t.past = append(t.past, episode{f, from, t.Now()})
+}
+
+// start starts a fault, and returns what ends it, if it lasts.
+func (t *trial) start(f Fault) (heal func()) {
+	host, peer := t.hosts[f.Host], t.hosts[f.Peer]
+	switch f.Kind {
+	case Partition:
+		return t.Partition(host, peer)
+	case Block:
+		return t.Block(peer, host)
+	case DropConnects:
+		return host.DropConnects()
+	case Reset:
+		t.Reset(host, peer)
+	case ResetAfter:
+		return t.ResetAfter(peer, host, f.N).Disarm
+	case FailCall:
+		return host.FailCall(failures[f.Call].call, f.N, failures[f.Call].errno).Disarm
+	case Descriptors:
+		host.SetDescriptors(host.Descriptors() + f.N)
+		return func() { host.SetDescriptors(ampleDescriptors) }
+	case Stranger:
+		return t.intrude(host, f.N)
+	case Pause:
+		return host.Pause()
+	case Crash:
+		return t.reboot(f.Host, host.Crash())
+	case PowerOff:
+		return t.reboot(f.Host, host.PowerOff())
+	case Reopen:
+		t.run.Stop(f.Host)
+		return func() { t.run.Boot(f.Host) }
+	}
+	return nil
+}
+
+func (t *trial) reboot(host int, restart func()) (heal func()) {
+	t.run.Crashed(host)
+	return func() {
+		restart()
+		t.run.Boot(host)
+	}
+}
+
+// intrude connects to a host's listener, and says n bytes of another protocol.
+func (t *trial) intrude(host *sim.Host, n int) (leave func()) {
+	ctx, cancel := t.WithTimeout(context.Background(), t.Plan.PeerTimeout)
+	defer cancel()
+	socket, err := t.stranger.Dial(ctx, netip.AddrPortFrom(host.IPv4(), port))
+	if err != nil {
+		return nil
+	}
+	_ = socket.Write(ctx, bytes.Repeat([]byte("GET / HTTP/1.1\r\n"), n)[:n]) // the listener may hang up first
+	if n%2 == 1 {
+		return socket.Abort
+	}
+	return socket.Close
+}

@@ -1,0 +1,89 @@
+package campaign
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/fabric/fabric/internal/workload"
+	"github.com/fabric/fabric/sim"
+)
+
+// patience is how many PeerTimeouts a run may take before it counts as hung.
+const patience = 100
+
+// Options configures [Scenario.Run].
+type Options struct {
+	Trace io.Writer // gets a line for each call, packet, fault and operation
+	HTML  string    // gets the view of a history that is not linearizable
+}
+
+// A Result is what a run did.
+type Result struct {
+	sim.Stats
+	Outcomes workload.Outcomes
+}
+
+// A trial is one run of a scenario.
+type trial struct {
+	Scenario
+	env
+	run      *workload.Run
+	trace    io.Writer
+	stranger *sim.Host
+	occupied []bool // by a fault that stops the host's program
+	past     []episode
+}
+
+// Run runs the scenario. The error has the promises that were broken, and what the
+// simulator found: a hang, a panic, a leak or a misuse of the kernel.
+func (sc Scenario) Run(opts Options) (Result, error) {
+	t := &trial{Scenario: sc, trace: opts.Trace, occupied: make([]bool, len(sc.Plan.Hosts))}
+	t.World = sim.New(sim.Config{
+		Seed: sc.Jitter, Faults: sc.Rates, MaxLatency: sc.Latency, MinBuffer: sc.Buffer, MaxBuffer: 4 * sc.Buffer,
+		TimeLimit: patience * sc.Plan.PeerTimeout, Trace: tracer(opts.Trace),
+	})
+	for i := range sc.Plan.Hosts {
+		t.hosts = append(t.hosts, t.AddHost(fmt.Sprint("host", i), sim.HostConfig{Procs: sc.Procs, Backlog: sc.Backlog}))
+	}
+	t.stranger = t.AddHost("stranger", sim.HostConfig{})
+	err := t.World.Run(t.main)
+	if t.run == nil {
+		return Result{}, err
+	}
+	result := Result{Stats: t.Stats(), Outcomes: t.run.Outcomes()}
+	if err != nil {
+		return result, errors.Join(t.run.Violations(), t.run.Unfinished(), err)
+	}
+	return result, t.run.Check(t.conditions(), opts.HTML)
+}
+
+func tracer(w io.Writer) func(sim.Event) {
+	if w == nil {
+		return nil
+	}
+	return func(e sim.Event) { _, _ = fmt.Fprintln(w, e) } // only a trace
+}
+
+func (t *trial) main(ctx context.Context) {
+	t.run = workload.Start(&t.env, t.Plan)
+	t.run.Narrate(t.trace)
+	tasks := make([]*sim.Task, len(t.Faults))
+	for i, f := range t.Faults {
+		tasks[i] = t.World.Go(string(f.Kind), func() { t.inflict(f) })
+	}
+	t.sleep(t.RatesFor)
+	t.SetFaults(nil)
+	for _, task := range tasks {
+		_ = task.Wait(ctx) // the context never ends
+	}
+	// A fault's last effects, such as a back-off, outlast it a little.
+	t.sleep(aftermath)
+	t.run.Finish()
+}
+
+func (t *trial) sleep(d time.Duration) {
+	_ = t.Sleep(context.Background(), d) // the context never ends
+}

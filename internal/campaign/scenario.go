@@ -1,0 +1,63 @@
+// Package campaign runs workloads in the simulator, under faults.
+//
+// A [Scenario] is plain data, drawn from a seed or by a shrinker. [Scenario.Run]
+// lets its faults loose on its plan, heals the world, requires progress, and checks
+// the record.
+package campaign
+
+import (
+	"time"
+
+	"github.com/fabric/fabric/internal/workload"
+	"github.com/fabric/fabric/sim"
+)
+
+// A Scenario decides a whole run.
+type Scenario struct {
+	Jitter  uint64 // seeds the scheduler, the delays and the random faults
+	Latency time.Duration
+	Buffer  int // socket buffers have from this to four times as many bytes
+	Procs   int
+	Backlog int // zero for an ample one
+
+	Rates    sim.Rates
+	RatesFor time.Duration
+	Faults   []Fault
+
+	Plan workload.Plan
+}
+
+// A Fault is trouble at a set time.
+type Fault struct {
+	Kind       FaultKind
+	At, For    time.Duration
+	Host, Peer int
+	N          int
+	Call       int // for FailCall, which of the failures that a kernel can have
+}
+
+// A FaultKind is a kind of [Fault].
+type FaultKind string
+
+// The kinds of fault.
+const (
+	Partition    FaultKind = "partition"
+	Block        FaultKind = "block" // from Peer to Host
+	DropConnects FaultKind = "drop-connects"
+	Reset        FaultKind = "reset"
+	ResetAfter   FaultKind = "reset-after" // N more bytes from Peer to Host
+	FailCall     FaultKind = "fail-call"   // the Nth such call
+	Descriptors  FaultKind = "descriptors" // only N more can be opened
+	Stranger     FaultKind = "stranger"    // connects, says N bytes, and stays
+	Pause        FaultKind = "pause"
+	Crash        FaultKind = "crash"
+	PowerOff     FaultKind = "power-off"
+	Reopen       FaultKind = "reopen" // the program closes its Fabric, and opens another
+)
+
+// FaultKinds returns every kind.
+func FaultKinds() []FaultKind {
+	return []FaultKind{
+		Partition, Block, DropConnects, Reset, ResetAfter, FailCall, Descriptors, Stranger, Pause, Crash, PowerOff, Reopen,
+	}
+}

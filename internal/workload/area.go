@@ -1,0 +1,222 @@
+package workload
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/fabric/fabric"
+)
+
+const wordSize = 8
+
+// An area is memory that peers can reach.
+type area struct {
+	Loan
+	node    *node
+	lender  *end // nil for a region that the host shares with all
+	index   int
+	whole   []byte // memory and its guards
+	memory  []byte
+	initial []byte
+	region  *fabric.Region
+	key     fabric.Key // zero if the connection or the Fabric had ended
+
+	ops   []*op
+	looks []look
+
+	recallBegan, recallEnded moment
+	writes                   uint64 // as the region counted them
+}
+
+// A look is a read of an area by its own host.
+type look struct {
+	when   moment
+	offset int
+	saw    []byte
+}
+
+func (a *area) String() string { return fmt.Sprintf("area %d of %v", a.index, a.node) }
+
+func (a *area) holdsWords() bool { return a.Access&fabric.RemoteAtomic != 0 }
+
+func (n *node) expose(loan Loan, lender *end) *area {
+	r := n.run
+	a := &area{Loan: loan, node: n, lender: lender, index: len(r.areas)}
+	r.areas = append(r.areas, a)
+	if a.holdsWords() {
+		a.Size = max(a.Size/wordSize, 1) * wordSize
+	}
+	// Go aligns a block whose size is a multiple of 8.
+	a.whole = make([]byte, (a.Size+2*guard+wordSize-1)/wordSize*wordSize)
+	poison(a.whole)
+	a.memory, a.initial = a.whole[guard:][:a.Size], noise(^uint64(a.index), a.Size)
+	copy(a.memory, a.initial)
+	var (
+		region *fabric.Region
+		key    fabric.Key
+		err    error
+	)
+	r.call(func() {
+		if !a.Grant {
+			if region, err = n.fabric.Register(a.memory, fabric.RegionOptions{Access: a.Access &^ fabric.Once}); err == nil {
+				key = region.Key()
+			}
+		} else if region, err = n.fabric.Register(a.whole, fabric.RegionOptions{}); err == nil {
+			if key, err = region.Grant(lender.conn, a.memory, a.Access); err != nil && lender.conn.Info().Err != nil {
+				err = nil
+			}
+		}
+	})
+	if a.region, a.key = region, key; err != nil && (lender == nil || !lender.shutdownBegan.came()) {
+		n.expectClosed("exposing memory", err)
+	}
+	return a
+}
+
+// lend waits out a loan, takes the memory back, and poisons it.
+func (a *area) lend(ctx context.Context) {
+	r := a.node.run
+	if a.region == nil {
+		return
+	}
+	ctx, cancel := r.within(ctx, a.Life)
+	defer cancel()
+	var err error
+	if want := uint64(a.Writes); want == 0 {
+		_ = r.env.NewCond().Wait(ctx, func() bool { return false }) // only ctx ends it
+	} else {
+		var got uint64
+		if r.call(func() { err, got = a.region.WaitWrites(ctx, want), a.region.Writes() }); err == nil && got < want {
+			r.violate(Order, "%v: the wait for %d writes ended after %d", a, want, got)
+		}
+	}
+	a.recallBegan = r.now()
+	if a.Grant && a.Revoke && a.key != (fabric.Key{}) {
+		if r.call(func() { err = a.region.Revoke(ctx, a.key) }); err != nil {
+			r.violate(Cause, "%v: %v", a, err)
+		}
+	} else {
+		r.call(func() { a.region.Close() })
+	}
+	ended := r.now()
+	a.look(0, a.Size)
+	a.recallEnded = ended
+	poison(a.memory)
+	var writes uint64
+	r.call(func() { writes = a.region.Writes() })
+	a.writes = writes
+	if a.Revoke {
+		// The region stays open for a while, so that only the revoking protects it.
+		r.awaitFor(quiet, a.lender.changed, func() bool { return a.lender.closeEnded.came() })
+		r.call(func() { a.region.Close() })
+	}
+}
+
+func (a *area) look(offset, n int) {
+	if !a.recallEnded.came() {
+		a.looks = append(a.looks, look{a.node.run.now(), offset, bytes.Clone(a.memory[offset:][:n])})
+	}
+}
+
+// glance looks at memory that peers may be writing, where that is no data race.
+func (a *area) glance(offset, n int) {
+	if a.node.run.env.Simulated() {
+		a.look(offset, n)
+	}
+}
+
+// aim chooses the memory of a read, write or atomic, and makes its mistake.
+func (o *op) aim() {
+	peer, atomic := o.end.peer, isAtomic(o.Kind)
+	a := peer.node.bytes
+	if atomic != (o.Mistake == WrongRight) {
+		a = peer.node.words
+	}
+	if o.Loan > 0 && o.Loan <= len(peer.loans) {
+		a = peer.loans[o.Loan-1]
+	}
+	if o.Mistake == ForeignKey {
+		a = o.foreignArea(a)
+	}
+	if a.key == (fabric.Key{}) {
+		a = peer.node.bytes
+	}
+	o.area, a.ops = a, append(a.ops, o)
+	if o.Size = min(o.Size, a.Size); atomic {
+		o.Size = wordSize
+	}
+	if o.Offset %= max(a.Size-o.Size, 0) + 1; atomic {
+		o.Offset &^= wordSize - 1
+	}
+	o.request.Key, o.request.Offset = a.key, uint64(o.Offset)
+	o.spoil()
+	o.foresee()
+}
+
+func (o *op) foreignArea(otherwise *area) *area {
+	for _, a := range slices.Backward(o.end.node.run.areas) {
+		if a.Grant && a.node == o.end.peer.node && a.lender != o.end.peer {
+			return a
+		}
+	}
+	return otherwise
+}
+
+// Where the parts of a key lie in its stored form.
+const (
+	keyIncarnation = 1
+	keyID          = 9
+)
+
+// spoil makes the step's mistake. Each key goes through its stored form, as it would
+// on its way to a peer.
+func (o *op) spoil() {
+	stored, err := o.request.Key.MarshalBinary()
+	switch size := uint64(o.area.Size); o.Mistake {
+	case UnknownKey:
+		stored[keyID+3] ^= 0x10
+		o.refusals = append(o.refusals, fabric.ErrBadKey)
+	case StaleKey:
+		stored[keyIncarnation+3] ^= 0x10
+		o.refusals = append(o.refusals, fabric.ErrStaleKey)
+	case PastTheEnd:
+		if o.request.Offset = size - uint64(o.Size) + 1; isAtomic(o.Kind) {
+			o.request.Offset = size &^ (wordSize - 1)
+		}
+	case Overflow:
+		o.request.Offset = 1<<64 - wordSize
+	case Misaligned:
+		if isAtomic(o.Kind) {
+			o.request.Offset += 1 + o.request.ID%(wordSize-1)
+		}
+	}
+	if err != nil || o.request.Key.UnmarshalBinary(stored) != nil {
+		o.end.node.run.violate(Intact, "%v: its key does not survive its stored form", o)
+	}
+}
+
+// foresee adds the reasons for which the target has to refuse o.
+func (o *op) foresee() {
+	a, offset := o.area, o.request.Offset
+	right := fabric.RemoteAtomic
+	switch o.Kind {
+	case fabric.Read:
+		right = fabric.RemoteRead
+	case fabric.Write:
+		right = fabric.RemoteWrite
+	}
+	if a.Grant && a.lender != o.end.peer {
+		o.refusals = append(o.refusals, fabric.ErrBadKey)
+	}
+	if a.Access&right == 0 {
+		o.refusals = append(o.refusals, fabric.ErrAccess)
+	}
+	if offset > uint64(a.Size) || uint64(o.Size) > uint64(a.Size)-offset {
+		o.refusals = append(o.refusals, fabric.ErrRange)
+	}
+	if isAtomic(o.Kind) && offset%wordSize != 0 {
+		o.refusals = append(o.refusals, fabric.ErrAlignment)
+	}
+}

@@ -1,0 +1,196 @@
+package workload
+
+import (
+	"bytes"
+	"errors"
+	"slices"
+
+	"github.com/fabric/fabric"
+)
+
+// explained reports whether something that happened accounts for o's error.
+func (j judge) explained(o *op) bool {
+	e := o.end
+	var failure *fabric.Error
+	if !errors.As(o.result.Err, &failure) {
+		return false
+	}
+	switch is := o.failedWith; {
+	case is(fabric.ErrCanceled), is(fabric.ErrTimeout) && !o.Posted && o.canceled.came():
+		return o.canceled.came()
+	case is(fabric.ErrTruncated):
+		return len(o.receipts) > 0
+	case is(fabric.ErrNoMessage):
+		return o.has(fabric.NoWait)
+	case is(fabric.ErrUnexpected):
+		return o.has(fabric.Expected) && o.receiver == nil
+	case is(fabric.ErrChain):
+		return o.after != nil && !o.after.succeeded()
+	case is(fabric.ErrLimit):
+		return o.refused && e.node.Depth > 0 && o.chainLength() > e.node.Depth
+	case is(errors.ErrUnsupported):
+		if e.plain() {
+			return isAtomic(o.Kind) || o.has(fabric.Tagged|fabric.Expected)
+		}
+		return o.notifies(e.peer) && !e.peer.Events
+	case is(fabric.ErrAbandoned):
+		return j.weather(e.link) == Stormy || o.abandoned()
+	case isAny(failure, o.refusals...):
+		return true
+	case is(fabric.ErrBadKey):
+		return o.area != nil && o.area.mayHaveEnded(o)
+	default:
+		return j.connExplained(e, failure, o.ended)
+	}
+}
+
+func (o *op) chainLength() int {
+	for _, next := range o.end.ops {
+		if next.after == o {
+			return 1 + next.chainLength()
+		}
+	}
+	return 1
+}
+
+// abandoned reports whether the peer gave up something that can have been o's partner.
+func (o *op) abandoned() bool {
+	peer := o.end.peer
+	return peer != nil && (peer.quitting().before(o.ended) || slices.ContainsFunc(peer.ops, func(p *op) bool {
+		partner := o.Kind == fabric.Recv && o.takes(p) || p.Kind == fabric.Recv && p.takes(o)
+		return partner && (p.canceled.came() || p.Timeout > 0) && p.began.before(o.ended) && !p.succeeded()
+	}))
+}
+
+// quitting returns when e began to end its connection.
+func (e *end) quitting() moment { return earliest(e.shutdownBegan, e.closeBegan, e.node.stopping) }
+
+// connExplained reports whether e's connection had a reason to end with err. Between
+// Go peers, nothing that one operation does is such a reason.
+func (j judge) connExplained(e *end, err error, when moment) bool {
+	peer := e.peer
+	switch {
+	case errors.Is(err, fabric.ErrClosed):
+		return e.quitting().before(when)
+	case errors.Is(err, fabric.ErrShutdown) && !e.plain():
+		return peer != nil && peer.shutdownBegan.before(when)
+	case e.plain() && (e.strained() || peer != nil && peer.strained()):
+		return true
+	case !isBreak(err) && !errors.Is(err, fabric.ErrShutdown):
+		return false
+	case j.weather(e.link) == Stormy:
+		return true
+	case !isAny(err, fabric.ErrReset, fabric.ErrShutdown):
+		return false
+	case peer == nil:
+		return e.link.err != nil || len(e.link.acceptErrs) > 0 || j.crowded(e.link)
+	default:
+		saidGoodbye := peer.shutdownEnded.came() && peer.shutdownErr == nil && !e.plain()
+		return peer.quitting().before(when) && !saidGoodbye
+	}
+}
+
+// isBreak reports whether err is one that faults of the network or the kernel cause.
+func isBreak(err error) bool {
+	var failure *fabric.Error
+	return isAny(err, fabric.ErrReset, fabric.ErrUnreachable, fabric.ErrTimeout) ||
+		errors.As(err, &failure) && failure.Err != nil
+}
+
+// strained reports whether e did something that libfabric's protocol can answer only
+// by ending the connection.
+func (e *end) strained() bool {
+	return slices.ContainsFunc(e.ops, func(o *op) bool {
+		return o.executed() && !isReceive(o.Kind) && o.canceled.came() ||
+			o.began.came() && o.area != nil && (len(o.refusals) > 0 || o.area.mayHaveEnded(o))
+	})
+}
+
+// checkEnding checks why a connection ended, and when.
+func (j judge) checkEnding(e *end) {
+	if ev := e.closedEvent(); ev != nil {
+		if !j.connExplained(e, ev.Err, ev.seen) {
+			j.violate(Cause, "%v has the Closed event: %v", e, ev.Err)
+		}
+		// After a goodbye the event waits for messages to be received.
+		if limit, ok := j.deadline(e, 0); ok && ev.ready.at > limit && !isAny(ev.Err, fabric.ErrShutdown) {
+			j.violate(Timely, "%v had a silent peer, and its Closed event came at %v, not by %v", e, ev.ready.at, limit)
+		}
+	}
+	if e.finished.came() && !j.connExplained(e, e.finalErr, e.finished) {
+		j.violate(Cause, "%v ended with: %v", e, e.finalErr)
+	}
+	timedOut := errors.Is(e.shutdownErr, fabric.ErrTimeout) && e.shutdownBegan.before(e.finishing)
+	if err := e.shutdownErr; err != nil && !timedOut {
+		alone := errors.Is(err, fabric.ErrClosed) && !earliest(e.closeBegan, e.node.stopping).before(e.shutdownEnded)
+		if alone || !j.connExplained(e, err, e.shutdownEnded) {
+			j.violate(Cause, "%v: Shutdown failed: %v", e, err)
+		}
+	}
+	if want := [...][]byte{e.link.reply, e.link.hello}[e.side]; !bytes.Equal(e.info.Data, want) {
+		j.violate(Intact, "%v has the private data %x, not %x", e, e.info.Data, want)
+	}
+}
+
+// crowded reports whether other dials can have pushed l's out of the listener.
+func (j judge) crowded(l *link) bool {
+	room := j.plan.Hosts[l.To].MaxPending
+	others := 0
+	for _, other := range j.links {
+		// A request that was not accepted keeps its place until it expires.
+		lingers := other.err != nil && l.began.at < other.ended.at+j.plan.PeerTimeout+slack
+		overlaps := other.began.before(l.ended) && (lingers || l.began.at < other.ended.at+slack)
+		others += count(other != l && other.To == l.To && overlaps)
+	}
+	return room > 0 && others >= room
+}
+
+// checkLink checks a dial's outcome.
+func (j judge) checkLink(l *link) {
+	if !l.ended.came() {
+		return
+	}
+	from, to := j.plan.Hosts[l.From], j.plan.Hosts[l.To]
+	strangers := from.Secret != to.Secret
+	calm := j.weather(l) != Stormy && !j.crowded(l)
+	var failure *fabric.Error
+	switch errors.As(l.err, &failure); {
+	case strangers && to.Secret != "" && l.requests > 0:
+		j.violate(Guarded, "%v reached the listener's program without its secret", l)
+	case l.err == nil && (strangers || l.Answer != Accept || l.requests == 0):
+		j.violate(Order, "%v connected, though it was never accepted", l)
+	case l.err == nil && calm && (len(l.ends) != 2 || l.requests != 1) && l.Sides[0].Quit == Stay:
+		j.violate(OneEnding, "%v has %d requests and %d ends: %v", l, l.requests, len(l.ends), l.acceptErrs)
+	case l.err == nil:
+	case failure == nil || !j.dialExplained(l, strangers, calm):
+		j.violate(Cause, "%v: %v", l, l.err)
+	case errors.Is(l.err, fabric.ErrRejected) && !strangers && l.requests > 0 && !bytes.Equal(failure.Data, l.reply):
+		j.violate(Intact, "%v was rejected with the data %x, not %x", l, failure.Data, l.reply)
+	}
+	limit := j.plan.PeerTimeout
+	if l.Timeout > 0 {
+		limit = l.Timeout
+	}
+	if took := l.ended.at - l.began.at; j.Weather(l.From, l.From, l.began.at) == Clear && took > limit+slack {
+		j.violate(Timely, "%v took %v to dial, and its limit is %v", l, took, limit)
+	}
+}
+
+func (j judge) dialExplained(l *link, strangers, calm bool) bool {
+	took := l.ended.at - l.began.at
+	switch err := l.err; {
+	case errors.Is(err, fabric.ErrClosed):
+		return l.dialer.stopping.came()
+	case errors.Is(err, fabric.ErrAuth):
+		return strangers
+	case errors.Is(err, fabric.ErrRejected):
+		// A dialer that speaks only libfabric's protocol can be told nothing else.
+		return l.Answer == Reject || strangers && j.plan.Hosts[l.From].Plain
+	case errors.Is(err, fabric.ErrTimeout) && l.Timeout > 0 && took >= l.Timeout:
+		return true
+	case errors.Is(err, fabric.ErrRefused):
+		return !calm || !l.listener.listening.before(l.began) && (!l.Patient || l.Timeout > 0)
+	default:
+		return isBreak(err) && (!calm || l.Answer == Ignore)
+	}
+}

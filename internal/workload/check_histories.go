@@ -1,0 +1,182 @@
+package workload
+
+import (
+	"cmp"
+	"encoding/binary"
+	"errors"
+	"slices"
+
+	"github.com/fabric/fabric"
+	"github.com/fabric/fabric/linearizability"
+)
+
+// A replay feeds a history after the run, when it is known which moments bound an
+// unknown outcome.
+type replay[In, Out any] struct {
+	history linearizability.History[In, Out]
+	marks   []mark
+}
+
+type mark struct {
+	seq int64
+	do  func()
+}
+
+// An entry is one call of a history. Moments that never came are left out.
+type entry[In, Out any] struct {
+	client                int
+	in                    In
+	out                   Out
+	err                   error
+	began, settled, ended moment
+}
+
+func (r *replay[In, Out]) add(e entry[In, Out]) {
+	var call *linearizability.Call[In, Out]
+	r.marks = append(r.marks, mark{e.began.seq, func() { call = r.history.Begin(e.client, e.in) }})
+	if e.settled.came() {
+		r.marks = append(r.marks, mark{max(e.settled.seq, e.began.seq), func() { call.Settle() }})
+	}
+	if e.ended.came() {
+		r.marks = append(r.marks, mark{e.ended.seq, func() { call.End(e.out, e.err) }})
+	}
+}
+
+func (r *replay[In, Out]) check(model linearizability.Model[In, Out], html string) error {
+	slices.SortStableFunc(r.marks, func(a, b mark) int { return cmp.Compare(a.seq, b.seq) })
+	for _, m := range r.marks {
+		m.do()
+	}
+	return r.history.Check(model, linearizability.Options{HTML: html})
+}
+
+// checkHistories stops at the first violation, whose view is then the one in html.
+func (j judge) checkHistories(html string) {
+	for _, a := range j.areas {
+		check := checkBytes
+		if a.holdsWords() {
+			check = checkWords
+		}
+		if err := check(a, html); err != nil {
+			j.violate(Linearizable, "%v: %v", a, err)
+			return
+		}
+	}
+	for _, e := range j.ends {
+		if err := checkMatches(e, html); err != nil {
+			j.violate(Linearizable, "%v: %v", e, err)
+			return
+		}
+	}
+}
+
+// owner is the client that stands for an area's own host.
+const owner = -1
+
+// row returns a client of a history for each actor of each end.
+func (o *op) row() int { return o.end.index<<8 + o.client - ownClient }
+
+// reaches reports whether o is allowed to have touched its area. All others are left
+// out of the history, which so asserts that they had no effect.
+func (o *op) reaches() bool {
+	// The stale part of a key does not travel to a C peer.
+	harmless := o.end.plain() && o.Mistake == StaleKey && len(o.refusals) == 1
+	return o.executed() && (len(o.refusals) == 0 || harmless)
+}
+
+func (o *op) settled() moment { return earliest(o.area.recallEnded, o.end.peer.deaf()) }
+
+func checkBytes(a *area, html string) error {
+	type call = entry[linearizability.Access, []byte]
+	var r replay[linearizability.Access, []byte]
+	for _, o := range a.ops {
+		if !o.reaches() {
+			continue
+		}
+		e := call{
+			client: o.row(), in: linearizability.Access{Offset: o.Offset}, err: o.result.Err,
+			began: o.began, settled: o.settled(), ended: o.ended,
+		}
+		if e.out = o.data; o.Kind == fabric.Write {
+			e.in.Write, e.out = o.data, nil
+		}
+		if o.witnessed.came() {
+			e.err, e.ended = nil, o.witnessed
+			if o.succeeded() {
+				e.ended = earliest(o.witnessed, o.ended)
+			}
+		}
+		r.add(e)
+	}
+	for _, l := range a.looks {
+		r.add(call{client: owner, in: linearizability.Access{Offset: l.offset}, out: l.saw, began: l.when, ended: l.when})
+	}
+	return r.check(linearizability.Memory(a.initial), html)
+}
+
+func words(memory []byte) []uint64 {
+	all := make([]uint64, len(memory)/wordSize)
+	for i := range all {
+		all[i] = binary.NativeEndian.Uint64(memory[i*wordSize:])
+	}
+	return all
+}
+
+func checkWords(a *area, html string) error {
+	type call = entry[linearizability.Atomic, uint64]
+	var r replay[linearizability.Atomic, uint64]
+	for _, o := range a.ops {
+		if o.reaches() {
+			r.add(call{
+				client: o.row(), out: o.result.Value, err: o.result.Err, began: o.began, settled: o.settled(), ended: o.ended,
+				in: linearizability.Atomic{Kind: o.Kind, Word: o.Offset / wordSize, Operand: o.Operand, Compare: o.Compare},
+			})
+		}
+	}
+	for _, l := range a.looks {
+		for i, word := range words(l.saw) {
+			r.add(call{client: owner, in: linearizability.Atomic{Kind: fabric.Load, Word: i}, out: word, began: l.when, ended: l.when})
+		}
+	}
+	return r.check(linearizability.Atomics(words(a.initial)...), html)
+}
+
+// checkMatches checks the messages that came to e.
+func checkMatches(e *end, html string) error {
+	if e.peer == nil {
+		return nil
+	}
+	var r replay[linearizability.Match, []uint64]
+	for _, o := range e.ops {
+		if isReceive(o.Kind) && o.executed() {
+			r.add(o.match())
+		}
+	}
+	for _, m := range e.peer.ops {
+		if m.Kind == fabric.Send && m.executed() {
+			r.add(m.match())
+		}
+	}
+	return r.check(linearizability.Tags(), html)
+}
+
+func (o *op) match() entry[linearizability.Match, []uint64] {
+	e := entry[linearizability.Match, []uint64]{
+		client: o.row(), err: o.result.Err, began: o.began, settled: o.placed, ended: o.ended,
+		in: linearizability.Match{
+			Kind: o.Kind, Receiver: count(o.has(fabric.Tagged)), Tag: o.Tag, Ignore: o.Ignore,
+			Message: o.request.ID, Expected: o.has(fabric.Expected),
+		},
+	}
+	if o.after != nil {
+		// It takes its place in line only when its turn comes.
+		e.client, e.settled = -int(o.request.ID), moment{}
+	}
+	for _, got := range o.receipts {
+		e.out = append(e.out, got.message.request.ID)
+	}
+	if o.lost > 0 {
+		e.err = errors.Join(e.err, fabric.ErrConsumed)
+	}
+	return e
+}

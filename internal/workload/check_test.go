@@ -1,0 +1,189 @@
+package workload
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/fabric/fabric"
+	"github.com/fabric/fabric/sim"
+)
+
+// simulated is a World of two hosts with no faults.
+type simulated struct {
+	*sim.World
+	hosts [2]*sim.Host
+}
+
+func (s *simulated) Go(_ int, name string, task func()) { s.World.Go(name, task) }
+func (*simulated) Leave()                               {}
+func (*simulated) Enter()                               {}
+func (*simulated) Simulated() bool                      { return true }
+func (s *simulated) NewCond() Cond                      { return s.World.NewCond() }
+
+func (s *simulated) Machine(host int) (fabric.Host, string) {
+	return s.hosts[host], fmt.Sprint(s.hosts[host], ":1")
+}
+
+// A sample is a correct run, with a name for each operation of its plan.
+type sample struct {
+	*Run
+	Conditions
+	dialer, acceptor *end
+
+	first, second, delivered, write, read, add, addAgain, badKey, chained, lent *op // the dialer's
+	getFirst, getSecond, getDelivered, idle                                     *op // the acceptor's
+}
+
+func newSample(t *testing.T) *sample {
+	t.Helper()
+	dialer := []Step{
+		{Kind: fabric.Send, Size: 10},
+		{Kind: fabric.Send, Size: 20},
+		{Kind: fabric.Send, Size: 30, Flags: fabric.Delivered},
+		{Kind: fabric.Write, Size: 16, Flags: fabric.WithData},
+		{Kind: fabric.Read, Size: 16},
+		{Kind: fabric.FetchAdd, Operand: 1},
+		{Kind: fabric.FetchAdd, Operand: 1},
+		{Kind: fabric.Read, Size: 1, Mistake: UnknownKey, Posted: true},
+		{Kind: fabric.Read, Size: 1, Flags: fabric.Chained, Posted: true, Batched: true},
+		{Kind: fabric.Write, Size: 4, Loan: 1, Timeout: time.Second},
+	}
+	recv := Step{Kind: fabric.Recv, Size: 64}
+	acceptor := []Step{recv, recv, recv, {Kind: fabric.Recv, Flags: fabric.Tagged, Tag: 9, Posted: true}}
+	plan := Plan{PeerTimeout: time.Second, Hosts: []Host{{Memory: 32}, {Memory: 32}}, Links: []Link{{
+		To: 1, Hello: 3, Reply: 4,
+		Sides: [2]Side{
+			{Actors: [][]Step{dialer}, Events: true},
+			{Actors: [][]Step{acceptor}, Events: true, Loans: []Loan{{Size: 8, Grant: true, Access: fabric.RemoteWrite | fabric.Once}}},
+		},
+	}}}
+	env := &simulated{World: sim.New(sim.Config{})}
+	env.hosts = [2]*sim.Host{env.AddHost("a", sim.HostConfig{}), env.AddHost("b", sim.HostConfig{})}
+	s := &sample{Conditions: Conditions{Weather: func(int, int, time.Duration) Weather { return Clear }}}
+	if err := env.World.Run(func(context.Context) { s.Run = Start(env, plan); s.Finish() }); err != nil {
+		t.Fatal(err)
+	}
+	for _, e := range s.links[0].ends {
+		if e.side == 0 {
+			s.dialer, s.acceptor = e, e.peer
+		}
+	}
+	for i, name := range []**op{&s.first, &s.second, &s.delivered, &s.write, &s.read, &s.add, &s.addAgain, &s.badKey, &s.chained, &s.lent} {
+		*name = s.dialer.ops[i]
+	}
+	for i, name := range []**op{&s.getFirst, &s.getSecond, &s.getDelivered, &s.idle} {
+		*name = s.acceptor.ops[i]
+	}
+	return s
+}
+
+// failure returns an error as package fabric makes them.
+func failure(kind error, outcome ...error) error {
+	return errors.Join(append(outcome, &fabric.Error{Kind: kind})...)
+}
+
+func TestACorrectRunPasses(t *testing.T) {
+	s := newSample(t)
+	if err := s.Check(s.Conditions, os.DevNull); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestEachCheckCanFail(t *testing.T) {
+	for _, c := range []struct {
+		name    string
+		promise Promise
+		falsify func(s *sample)
+	}{
+		{"no completion", OneEnding, func(s *sample) { s.read.ended = moment{} }},
+		{"two completions", OneEnding, func(s *sample) { s.dialer.node.dispatch(s.badKey.result, window{}) }},
+		{"a stray completion", OneEnding, func(s *sample) { s.acceptor.node.dispatch(s.badKey.result, window{}) }},
+		{"another's completion", OneEnding, func(s *sample) { s.read.result.ID++ }},
+		{"no Closed event", OneEnding, func(s *sample) { s.dialer.events = nil }},
+		{"two Closed events", OneEnding, func(s *sample) { s.dialer.node.dispatch(s.dialer.closedEvent().Completion, window{}) }},
+		{"two requests", OneEnding, func(s *sample) { s.links[0].requests++ }},
+
+		{"a buffer is written late", MemoryReturns, func(s *sample) { s.getFirst.buffer.pieces[0][40] = 0 }},
+		{"a buffer is overrun", MemoryReturns, func(s *sample) { s.read.buffer.whole[guard+16] = 0 }},
+		{"revoked memory is written", MemoryReturns, func(s *sample) { s.lent.area.memory[7] = 0 }},
+
+		{"a refused send arrives", Honest, func(s *sample) { s.first.result.Err = failure(fabric.ErrReset, fabric.ErrNotExecuted) }},
+		{"a refused write notifies", Honest, func(s *sample) { s.write.result.Err = failure(fabric.ErrReset, fabric.ErrNotExecuted) }},
+		{"delivered before it is received", Honest, func(s *sample) { s.getDelivered.began = s.now() }},
+		{"writes are miscounted", Honest, func(s *sample) { s.lent.area.writes++ }},
+
+		{"a wrong byte", Intact, func(s *sample) { s.getFirst.receipts[0].got[9]++ }},
+		{"a wrong count", Intact, func(s *sample) { s.getFirst.receipts[0].N-- }},
+		{"wrong data", Intact, func(s *sample) { s.getFirst.receipts[0].Data++ }},
+		{"a short write", Intact, func(s *sample) { s.write.result.N-- }},
+		{"a message from nowhere", Intact, func(s *sample) { s.getFirst.receipts[0].message = nil }},
+		{"a duplicate", Intact, func(s *sample) { s.getSecond.receipts = s.getFirst.receipts }},
+		{"a failed receive eats a message", Intact, func(s *sample) {
+			s.getSecond.receipts, s.second.receiver = nil, nil
+			s.getSecond.result.Err, s.getSecond.canceled = failure(fabric.ErrCanceled), s.getSecond.ended
+		}},
+		{"no notification", Intact, func(s *sample) { s.write.notices = 0 }},
+		{"two notifications", Intact, func(s *sample) { s.write.notices = 2 }},
+		{"wrong private data", Intact, func(s *sample) { s.dialer.info.Data = s.acceptor.info.Data }},
+
+		{"a completion after Closed", Order, func(s *sample) { s.idle.ended = s.now() }},
+		{"a notification after Closed", Order, func(s *sample) { s.acceptor.events[0].seen = s.now() }},
+		{"a broken chain goes on", Order, func(s *sample) { s.chained.result.Err = nil }},
+		{"a rejected dial connects", Order, func(s *sample) { s.links[0].Answer = Reject }},
+
+		{"a reset on a clear day", Cause, func(s *sample) { s.read.result.Err = failure(fabric.ErrReset) }},
+		{"a protocol error in a storm", Cause, func(s *sample) {
+			s.read.result.Err = failure(fabric.ErrProtocol)
+			s.Weather = func(int, int, time.Duration) Weather { return Stormy }
+		}},
+		{"a cancel that nobody asked for", Cause, func(s *sample) { s.read.result.Err = failure(fabric.ErrCanceled) }},
+		{"a good key is refused", Cause, func(s *sample) { s.read.result.Err = failure(fabric.ErrBadKey) }},
+		{"a wrong reason", Cause, func(s *sample) { s.badKey.result.Err = failure(fabric.ErrRange) }},
+		{"a dial is refused", Cause, func(s *sample) { s.links[0].err = failure(fabric.ErrRefused) }},
+		{"a shutdown fails", Cause, func(s *sample) { s.dialer.shutdownErr = failure(fabric.ErrUnreachable) }},
+
+		{"a bad key works", Guarded, func(s *sample) { s.badKey.result.Err = nil }},
+		{"a revoked key works", Guarded, func(s *sample) { s.lent.area.recallEnded = s.first.began }},
+		{"a grant for one use has two", Guarded, func(s *sample) { s.lent.area.ops = append(s.lent.area.ops, s.read) }},
+		{"a region is overrun", Guarded, func(s *sample) { s.write.area.whole[guard-1] = 0 }},
+		{"a stranger gets in", Guarded, func(s *sample) { s.plan.Hosts[1].Secret = "x" }},
+
+		{"a lost update", Linearizable, func(s *sample) { s.addAgain.result.Value = s.add.result.Value }},
+		{"a stale read", Linearizable, func(s *sample) { s.read.data = s.read.area.initial[:16] }},
+		{"notified before the write is applied", Linearizable, func(s *sample) {
+			a := s.write.area
+			a.looks[slices.IndexFunc(a.looks, func(l look) bool { return s.write.witnessed.before(l.when) })].saw = a.initial[:16]
+		}},
+		{"a refused atomic applies", Linearizable, func(s *sample) {
+			s.add.result.Err, s.add.canceled = failure(fabric.ErrCanceled, fabric.ErrNotExecuted), s.add.ended
+		}},
+		{"overtaking", Linearizable, func(s *sample) {
+			s.getFirst.receipts, s.getSecond.receipts = s.getSecond.receipts, s.getFirst.receipts
+			s.first.receiver, s.second.receiver = s.getSecond, s.getFirst
+		}},
+
+		{"a timeout is overstayed", Timely, func(s *sample) { s.lent.ready.at += 2 * time.Second }},
+		{"a silent peer goes unnoticed", Timely, func(s *sample) {
+			s.read.ready.at += 2 * time.Second
+			s.Silences = []Silence{{Host: 0, Peer: 1, Until: time.Minute}}
+		}},
+		{"Cancel returns early", Timely, func(s *sample) { s.idle.ready.after = s.now() }},
+		{"a slow dial", Timely, func(s *sample) { s.links[0].ended.at += 2 * time.Second }},
+		{"a receive sleeps through its message", Timely, func(s *sample) {
+			s.idle.Flags, s.idle.Tag, s.getSecond.began = 0, 0, s.now()
+		}},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			s := newSample(t)
+			c.falsify(s)
+			if err := s.Check(s.Conditions, os.DevNull); !errors.Is(err, c.promise) {
+				t.Fatalf("want a violation of %q, got: %v", c.promise, err)
+			}
+		})
+	}
+}

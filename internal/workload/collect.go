@@ -1,0 +1,98 @@
+package workload
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/fabric/fabric"
+)
+
+const thresholdTimeout = 300 * time.Microsecond
+
+// collect empties the node's queue until it is closed. It takes turns among the
+// ways to wait.
+func (n *node) collect() {
+	r := n.run
+	out := make([]fabric.Completion, n.Threshold+2)
+	var emptied moment // whatever is in the queue came after this
+	for turn, busy := 0, false; ; turn++ {
+		atLeast, timeout := 1, time.Duration(0)
+		switch {
+		case !busy || n.Threshold == 0:
+		case turn%3 == 0:
+			atLeast = 0
+		case turn%3 == 1:
+			atLeast, timeout = n.Threshold, thresholdTimeout
+		default:
+			// With no timeout to hide it, a lost wake-up is a hang.
+			atLeast = max(1, min(n.Threshold, n.certain))
+		}
+		var (
+			got int
+			err error
+		)
+		began := r.now()
+		ctx, cancel := r.within(context.Background(), timeout)
+		r.call(func() { got, err = n.queue.Wait(ctx, out, atLeast) })
+		cancel()
+		ready := window{after: emptied, at: r.env.Now()}
+		if atLeast > 1 {
+			ready.at = began.at
+		}
+		for _, c := range out[:got] {
+			n.dispatch(c, ready)
+		}
+		if got < len(out) {
+			emptied = began
+		}
+		if busy = got > 0; busy {
+			n.harvests++
+			n.collected.Broadcast()
+		}
+		switch {
+		case err == nil && got < atLeast:
+			r.violate(Order, "%v waited for %d completions, and got %d and no error", n, atLeast, got)
+		case err != nil && (timeout == 0 || !errors.Is(err, fabric.ErrTimeout)):
+			n.expectClosed("the queue", err)
+			return
+		}
+	}
+}
+
+// A window tells when a completion became ready, which is earlier than it is seen.
+type window struct {
+	after moment        // it was not ready then
+	at    time.Duration // the library is not to blame for any later time
+}
+
+func (n *node) dispatch(c fabric.Completion, ready window) {
+	r := n.run
+	switch c.Kind {
+	case fabric.Requested:
+		n.spawn("answer", func() { n.answer(c.Request) })
+	case fabric.Closed, fabric.Notified:
+		seen := event{Completion: c, seen: r.now(), ready: ready}
+		if e := n.ends[c.Conn]; e != nil {
+			e.notice(seen)
+		} else {
+			n.spawn("early event", func() { n.noticeLater(seen) })
+		}
+	default:
+		if c.ID == 0 || c.ID > uint64(len(r.ops)) || r.ops[c.ID-1].end.node != n || !r.ops[c.ID-1].Posted {
+			r.violate(OneEnding, "%v got a completion that it never asked for: %+v", n, c)
+			return
+		}
+		r.ops[c.ID-1].complete(c, ready)
+	}
+}
+
+// noticeLater handles an event that came before Dial or Accept had returned.
+func (n *node) noticeLater(ev event) {
+	await(n.collected, func() bool { return n.ends[ev.Conn] != nil || n.joining == 0 })
+	if e := n.ends[ev.Conn]; e != nil {
+		e.notice(ev)
+	} else {
+		n.run.violate(Order, "%v got an event of a connection that it was never given: %+v", n, ev.Completion)
+	}
+}

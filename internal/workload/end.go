@@ -1,0 +1,306 @@
+package workload
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/fabric/fabric"
+)
+
+const (
+	// quiet is how long a connection has to stand still to count as stalled.
+	quiet = 40 * time.Millisecond
+
+	// quitTimeout bounds a Shutdown in mid-traffic. Two at once can each wait for
+	// a receive that the other may no longer post.
+	quitTimeout = 4 * quiet
+)
+
+// An end is one end of a connection.
+type end struct {
+	Side
+	node  *node
+	link  *link
+	side  int
+	index int
+	peer  *end // nil until the other end is there, which may be never
+	conn  *fabric.Conn
+	info  fabric.ConnInfo
+
+	changed  Cond
+	actors   int // still running
+	helpers  int // other tasks still running
+	ops      []*op
+	open     [2]int // operations under way: others, and receives
+	stirred  time.Duration
+	messages map[label]*op // what it has sent
+	loans    []*area
+	events   []event
+
+	stopReceives context.CancelFunc
+	receiving    context.Context
+	listening    bool   // its only receives are those of the drain
+	drained      [2]*op // the last receive of each class
+
+	opened, draining, finishing, shutdownBegan, shutdownEnded, closeBegan, closeEnded, finished moment
+
+	shutdownErr error
+	finalErr    error // what Info says after Close
+}
+
+// A label tells one end's messages apart.
+type label struct {
+	tagged bool
+	tag    uint64
+	len    int
+}
+
+// An event is a Closed or Notified completion.
+type event struct {
+	fabric.Completion
+	seen  moment
+	ready window
+}
+
+func (e *end) String() string {
+	return fmt.Sprintf("%s of %v", [...]string{"the dialer", "the acceptor"}[e.side], e.link)
+}
+
+func (e *end) busy() bool { return !e.finished.came() && !e.node.crashed.came() }
+
+func (e *end) plain() bool { return e.info.Version == 0 }
+
+// classes returns the kinds of message that e's connection carries.
+func (e *end) classes() []fabric.Flags {
+	if e.plain() {
+		return []fabric.Flags{0}
+	}
+	return []fabric.Flags{0, fabric.Tagged}
+}
+
+func count(b bool) int {
+	if b {
+		return 1
+	}
+	return 0
+}
+
+// spawn starts a task that is counted in running.
+func (e *end) spawn(running *int, name string, task func()) {
+	*running++
+	e.node.spawn(name, func() {
+		task()
+		*running--
+		e.changed.Broadcast()
+	})
+}
+
+// live is the whole life of a connection.
+func (e *end) live() {
+	r := e.node.run
+	e.stirred = r.env.Now()
+	e.receiving, e.stopReceives = r.env.WithCancel(context.Background())
+	lending, stopLending := r.env.WithCancel(context.Background())
+	for _, loan := range e.Loans {
+		a := e.node.expose(loan, e)
+		e.loans = append(e.loans, a)
+		e.spawn(&e.helpers, "lender", func() { a.lend(lending) })
+	}
+	if e.peer != nil {
+		e.peer.changed.Broadcast()
+	}
+	for i, steps := range e.Actors {
+		e.spawn(&e.actors, "actor", func() { e.act(i, steps) })
+	}
+	if e.Quit != Stay {
+		e.spawn(&e.helpers, "quit", e.quit)
+	}
+	e.awaitStall()
+	e.drain()
+	e.finish()
+	stopLending()
+	await(e.changed, func() bool { return e.helpers == 0 })
+	e.finished = r.now()
+	r.changed.Broadcast()
+}
+
+func (e *end) awaitStall() {
+	r := e.node.run
+	idle := func() bool { return e.actors == 0 && e.open == [2]int{} }
+	for {
+		left := e.stirred + quiet - r.env.Now()
+		if left <= 0 || r.awaitFor(left, e.changed, idle) {
+			break
+		}
+	}
+	var info fabric.ConnInfo
+	r.call(func() { info = e.conn.Info() })
+	if window := cmp.Or(e.node.Window, 8<<20); info.Buffered < 0 || info.Buffered > window && !e.plain() {
+		r.violate(Bounded, "%v buffers %d bytes, and its window is %d", e, info.Buffered, window)
+	}
+	e.node.checkBudget()
+}
+
+// drain cancels the actors' receives, and takes every message up to the peer's
+// last. All else must then end with no timeout to help it.
+func (e *end) drain() {
+	e.draining = e.node.run.now()
+	for _, o := range e.ops {
+		if isReceive(o.Kind) && !o.Posted && o.began.came() && !o.ended.came() {
+			e.node.run.mark(&o.canceled)
+		}
+	}
+	e.stopReceives()
+	e.cancelReceives(e.ops)
+	await(e.changed, func() bool { return e.open[1] == 0 })
+	e.listening = true
+	if e.peer != nil {
+		e.peer.changed.Broadcast()
+	}
+	drainers := 0
+	for _, class := range e.classes() {
+		e.spawn(&drainers, "drain", func() { e.drainClass(class) })
+	}
+	await(e.changed, func() bool { return e.actors == 0 && e.open[0] == 0 })
+	// An actor's receive could eat a last message as it is cancelled, so those wait
+	// for the peer's drain. Should that never come, the connection ends.
+	await(e.changed, func() bool { return e.peer != nil && e.peer.listening || drainers == 0 })
+	for _, class := range e.classes() {
+		o := e.prepare(Step{Kind: fabric.Send, Flags: class}, ownClient)
+		o.last = true
+		o.do(context.Background())
+	}
+	await(e.changed, func() bool { return drainers == 0 && e.open == [2]int{} })
+}
+
+func (e *end) cancelReceives(ops []*op) {
+	for _, o := range ops {
+		if isReceive(o.Kind) && o.Posted && o.placed.came() {
+			o.cancel()
+		}
+	}
+}
+
+func (e *end) drainClass(class fabric.Flags) {
+	step := Step{Kind: fabric.Recv, Flags: class}
+	if class != 0 {
+		step.Ignore = ^uint64(0)
+	}
+	for !e.gotLast(class) {
+		step.Size = e.longestDue()
+		o := e.prepare(step, ownClient)
+		o.do(context.Background())
+		if e.drained[count(class != 0)] = o; endsConn(o.result.Err) {
+			return
+		}
+	}
+}
+
+// gotLast reports whether the peer's last message of a class has been received.
+func (e *end) gotLast(class fabric.Flags) bool {
+	return e.peer != nil && slices.ContainsFunc(e.peer.ops, func(m *op) bool {
+		return m.last && m.Flags == class && m.receiver != nil
+	})
+}
+
+func (e *end) longestDue() int {
+	size := 64
+	if e.peer != nil {
+		for _, m := range e.peer.ops {
+			if m.Kind == fabric.Send && m.receiver == nil && !m.failed() {
+				size = max(size, m.Size)
+			}
+		}
+	}
+	return size
+}
+
+// finish ends a connection on which all has been said.
+func (e *end) finish() {
+	r := e.node.run
+	e.finishing = r.now()
+	if e.Passive && !e.link.Sides[1-e.side].Passive {
+		for {
+			o := e.prepare(Step{Kind: fabric.Recv}, ownClient)
+			if o.do(context.Background()); endsConn(o.result.Err) {
+				break
+			}
+		}
+	} else {
+		e.shutdown(0)
+	}
+	e.close()
+	var info fabric.ConnInfo
+	r.call(func() { info = e.conn.Info() })
+	e.finalErr = info.Err
+	if e.Events {
+		await(e.changed, func() bool { return e.closedEvent() != nil })
+	}
+}
+
+func (e *end) quit() {
+	r := e.node.run
+	switch {
+	case r.awaitFor(max(e.QuitAfter, 1), e.changed, func() bool { return e.finishing.came() }):
+	case e.Quit == Shutdown:
+		e.shutdown(quitTimeout)
+	default:
+		e.close()
+	}
+}
+
+func (e *end) shutdown(timeout time.Duration) {
+	r := e.node.run
+	if e.shutdownBegan.came() {
+		await(e.changed, func() bool { return e.shutdownEnded.came() })
+		return
+	}
+	e.shutdownBegan = r.now()
+	ctx, cancel := r.within(context.Background(), timeout)
+	var err error
+	r.call(func() { err = e.conn.Shutdown(ctx) })
+	cancel()
+	e.shutdownErr, e.shutdownEnded = err, r.now()
+	e.changed.Broadcast()
+}
+
+func (e *end) close() {
+	r := e.node.run
+	r.mark(&e.closeBegan)
+	r.call(func() { e.conn.Close() })
+	r.mark(&e.closeEnded)
+}
+
+func (e *end) closedEvent() *event {
+	if i := slices.IndexFunc(e.events, func(ev event) bool { return ev.Kind == fabric.Closed }); i >= 0 {
+		return &e.events[i]
+	}
+	return nil
+}
+
+func (e *end) notice(ev event) {
+	r := e.node.run
+	e.events = append(e.events, ev)
+	if ev.Kind == fabric.Closed {
+		e.changed.Broadcast()
+		return
+	}
+	if id := ev.Data; id > 0 && id <= uint64(len(r.ops)) && r.ops[id-1].notifies(e) {
+		r.ops[id-1].notices++
+		r.ops[id-1].witness()
+	} else {
+		r.violate(Intact, "%v was notified with %#x, which no write carried", e, ev.Data)
+	}
+}
+
+// deaf returns the moment from which nothing that the peer sent can take effect at e.
+func (e *end) deaf() moment {
+	var closed moment
+	if ev := e.closedEvent(); ev != nil {
+		closed = ev.seen
+	}
+	return earliest(closed, e.closeEnded, e.shutdownEnded, e.node.stopped, e.node.crashed)
+}

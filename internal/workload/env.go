@@ -1,0 +1,67 @@
+package workload
+
+import (
+	"context"
+	"time"
+
+	"github.com/fabric/fabric"
+)
+
+// An Env supplies tasks, time and hosts.
+//
+// One task at a time runs the workload's own code, so that needs no locks. A task
+// gives up its turn while it sleeps, while it waits on a Cond, and between Leave
+// and Enter, which surround each call into package fabric.
+type Env interface {
+	Go(host int, name string, task func())
+	Leave()
+	Enter()
+
+	Now() time.Duration
+	Sleep(ctx context.Context, d time.Duration) error
+	WithTimeout(parent context.Context, d time.Duration) (context.Context, context.CancelFunc)
+	WithCancel(parent context.Context) (context.Context, context.CancelFunc)
+	NewCond() Cond
+
+	// Machine returns what a host's Fabric runs on, and the address to listen on.
+	Machine(host int) (fabric.Host, string)
+
+	// Simulated reports whether the library stands still while a task has its turn.
+	// The workload may then look at memory that peers are using.
+	Simulated() bool
+}
+
+// Nowhere is the host of a task that no pause or crash stops.
+const Nowhere = -1
+
+// A Cond lets tasks wait for a change in the memory that they share.
+type Cond interface {
+	// Wait returns nil once ready reports true, or ctx's error.
+	Wait(ctx context.Context, ready func() bool) error
+	Broadcast()
+}
+
+// Weather is how far faults may have troubled two hosts.
+type Weather uint8
+
+// The kinds of weather.
+const (
+	Clear  Weather = iota // nothing fails without a cause, and nothing is late
+	Rough                 // nothing fails without a cause
+	Stormy                // connections may break
+)
+
+// Conditions tell the checks which faults there were.
+type Conditions struct {
+	// Weather is that between two hosts, from a moment on.
+	Weather func(a, b int, since time.Duration) Weather
+
+	Silences []Silence
+}
+
+// A Silence is a time in which a running host heard nothing from a peer's program.
+type Silence struct {
+	Host, Peer  int
+	From, Until time.Duration
+	Kernel      bool // it heard nothing from the peer's kernel either
+}

@@ -1,0 +1,153 @@
+package workload
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/fabric/fabric"
+)
+
+// A link is the record of a [Link].
+type link struct {
+	Link
+	index        int
+	hello, reply []byte
+
+	dialer       *node
+	began, ended moment
+	skipped      bool // its host was down
+	err          error
+	listener     *node // whose program was running when the dial began
+
+	requests   int
+	accepting  []*node // one for each request that is still to be answered
+	acceptErrs []error
+	ends       []*end // retries can leave the listener with several
+}
+
+func (l *link) String() string { return fmt.Sprintf("link %d (host %d to %d)", l.index, l.From, l.To) }
+
+func (l *link) busy() bool {
+	dialing := !l.skipped && !l.ended.came() && (l.dialer == nil || !l.dialer.crashed.came())
+	return dialing || slices.ContainsFunc(l.accepting, func(n *node) bool { return !n.crashed.came() })
+}
+
+// linkWith returns the link whose dial has so much private data. That is how a
+// listener tells requests apart, even one with none.
+func (r *Run) linkWith(hello int) *link {
+	for _, l := range r.links {
+		if len(l.hello) == hello {
+			return l
+		}
+	}
+	return nil
+}
+
+func (r *Run) schedule(plan Link) {
+	for r.linkWith(plan.Hello) != nil {
+		plan.Hello = (plan.Hello + 1) % (fabric.MaxPrivateData + 1)
+	}
+	l := &link{Link: plan, index: len(r.links)}
+	l.hello, l.reply = noise(uint64(2*l.index), l.Hello), noise(uint64(2*l.index+1), l.Reply)
+	r.links = append(r.links, l)
+	r.env.Go(Nowhere, "schedule", func() {
+		r.sleep(l.Start)
+		from, to := r.current[l.From], r.current[l.To]
+		await(r.changed, func() bool {
+			return (from.queue != nil || from.leaving()) && (to.listening.came() || to.ListenAfter > 0 || to.leaving())
+		})
+		if l.skipped = from.leaving(); l.skipped {
+			r.changed.Broadcast()
+			return
+		}
+		l.dialer, l.listener = from, to
+		from.spawn("dial", func() { from.dial(l) })
+	})
+}
+
+func (n *node) events(s Side) *fabric.Queue {
+	if s.Events {
+		return n.queue
+	}
+	return nil
+}
+
+func (n *node) dial(l *link) {
+	r := n.run
+	opts := fabric.DialOptions{Data: bytes.Clone(l.hello), Queue: n.events(l.Sides[0]), WaitForListener: l.Patient}
+	addr := r.addrs[l.To]
+	l.began = r.now()
+	ctx, cancel := r.within(context.Background(), l.Timeout)
+	e, err := n.join(l, 0, func() (*fabric.Conn, error) { return n.fabric.Dial(ctx, addr, opts) })
+	cancel()
+	poison(opts.Data)
+	l.err, l.ended = err, r.now()
+	r.changed.Broadcast()
+	if e != nil {
+		e.live()
+	}
+}
+
+func (n *node) answer(request *fabric.Request) {
+	r := n.run
+	l := r.linkWith(len(request.Data()))
+	if l == nil || l.To != n.index || !bytes.Equal(request.Data(), l.hello) {
+		r.violate(Intact, "%v got a request that nobody sent, with data %x", n, request.Data())
+		return
+	}
+	l.requests++
+	l.accepting = append(l.accepting, n)
+	r.sleep(l.AnswerAfter)
+	var (
+		e   *end
+		err error
+	)
+	opts := fabric.AcceptOptions{Data: bytes.Clone(l.reply), Queue: n.events(l.Sides[1])}
+	switch l.Answer {
+	case Accept:
+		e, err = n.join(l, 1, func() (*fabric.Conn, error) { return request.Accept(context.Background(), opts) })
+	case Reject:
+		r.call(func() { err = request.Reject(opts.Data) })
+	}
+	poison(opts.Data)
+	if err != nil {
+		l.acceptErrs = append(l.acceptErrs, err)
+	}
+	i := slices.Index(l.accepting, n)
+	l.accepting = slices.Delete(l.accepting, i, i+1)
+	r.changed.Broadcast()
+	if e != nil {
+		e.live()
+	}
+}
+
+// join makes one end of l, and pairs it with the other if that is there.
+func (n *node) join(l *link, side int, connect func() (*fabric.Conn, error)) (*end, error) {
+	r := n.run
+	e := &end{Side: l.Sides[side], node: n, link: l, side: side, messages: map[label]*op{}, changed: r.env.NewCond()}
+	var err error
+	n.joining++
+	r.call(func() {
+		if e.conn, err = connect(); err == nil {
+			e.info = e.conn.Info()
+		}
+	})
+	n.joining--
+	defer n.collected.Broadcast()
+	if err != nil {
+		return nil, err
+	}
+	e.index, e.opened = len(r.ends), r.now()
+	for _, other := range l.ends {
+		if other.side != side && other.info.Local == e.info.Remote && other.info.Remote == e.info.Local {
+			e.peer, other.peer = other, e
+			other.changed.Broadcast()
+		}
+	}
+	n.ends[e.conn] = e
+	l.ends = append(l.ends, e)
+	r.ends = append(r.ends, e)
+	return e, nil
+}

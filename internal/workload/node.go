@@ -1,0 +1,198 @@
+package workload
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/fabric/fabric"
+)
+
+const (
+	retryPause  = 20 * time.Millisecond
+	sharedWords = 4
+	ownCredit   = 32 << 10 // what each connection may buffer on top of MaxBuffered
+)
+
+// A node is one life of a host's program.
+type node struct {
+	Host
+	run   *Run
+	index int
+	tasks int
+
+	fabric       *fabric.Fabric
+	listener     *fabric.Listener
+	queue        *fabric.Queue
+	bytes, words *area
+	ends         map[*fabric.Conn]*end
+
+	collected Cond // the queue has more room, or a connection is known
+	harvests  int  // waits that returned something
+	certain   int  // posted operations that will end with no help from the workload
+	joining   int  // dials and accepts under way
+
+	booted, listening, stopping, stopped, crashed moment
+
+	tidy     bool // its connections have ended, so its gauges must return to zero
+	setbacks []error
+}
+
+// Boot starts the program of a host that has crashed or stopped.
+func (r *Run) Boot(host int) {
+	n := &node{
+		Host: r.plan.Hosts[host], run: r, index: host, booted: r.now(),
+		ends: map[*fabric.Conn]*end{}, collected: r.env.NewCond(),
+	}
+	r.current[host] = n
+	r.nodes = append(r.nodes, n)
+	n.spawn("main", n.main)
+}
+
+func (n *node) String() string { return fmt.Sprint("host ", n.index) }
+
+func (n *node) gone() bool { return n.stopped.came() || n.crashed.came() }
+
+func (n *node) leaving() bool { return n.stopping.came() || n.crashed.came() }
+
+func (n *node) spawn(name string, task func()) {
+	n.tasks++
+	n.run.env.Go(n.index, name, func() {
+		task()
+		if n.tasks--; n.tasks == 0 {
+			n.run.changed.Broadcast()
+		}
+	})
+}
+
+func (n *node) main() {
+	r := n.run
+	if n.persist(n.open) {
+		n.spawn("collector", n.collect)
+		r.changed.Broadcast()
+		r.sleep(n.ListenAfter)
+		if n.persist(n.listen) {
+			r.mark(&n.listening)
+			r.changed.Broadcast()
+		}
+		await(r.changed, n.leaving)
+		if n.tidy {
+			n.checkGauges()
+		}
+		r.call(func() { n.fabric.Close() })
+	}
+	r.mark(&n.stopped)
+	r.changed.Broadcast()
+}
+
+// persist repeats a step that faults can fail, and reports whether it succeeded.
+func (n *node) persist(step func() error) bool {
+	for !n.leaving() {
+		err := step()
+		if err == nil {
+			return true
+		}
+		n.setbacks = append(n.setbacks, err)
+		n.run.sleep(retryPause)
+	}
+	return false
+}
+
+func (n *node) open() (err error) {
+	r := n.run
+	machine, _ := r.env.Machine(n.index)
+	var (
+		f     *fabric.Fabric
+		queue *fabric.Queue
+	)
+	r.call(func() {
+		f, err = fabric.Open(fabric.Config{
+			Host: machine, PeerTimeout: r.plan.PeerTimeout, Secret: []byte(n.Secret), Plain: n.Plain,
+			Window: n.Window, MaxBuffered: n.MaxBuffered, MaxRequests: n.MaxRequests,
+			EagerLimit: n.EagerLimit, ChunkSize: n.ChunkSize, Loops: n.Loops, Spin: n.Spin,
+		})
+		if err == nil {
+			queue, err = f.NewQueue(fabric.QueueOptions{Depth: n.Depth})
+		}
+	})
+	if err != nil {
+		return err
+	}
+	n.fabric = f
+	n.bytes = n.expose(Loan{Size: max(n.Memory, 1), Access: fabric.RemoteRead | fabric.RemoteWrite}, nil)
+	n.words = n.expose(Loan{Size: sharedWords * wordSize, Access: fabric.RemoteAtomic}, nil)
+	n.queue = queue
+	return nil
+}
+
+func (n *node) listen() (err error) {
+	r := n.run
+	opts := fabric.ListenOptions{MaxPending: n.MaxPending}
+	if n.RequestEvents {
+		opts.Queue = n.queue
+	}
+	_, addr := r.env.Machine(n.index)
+	var listener *fabric.Listener
+	if r.call(func() { listener, err = n.fabric.Listen(context.Background(), addr, opts) }); err != nil {
+		return err
+	}
+	n.listener, r.addrs[n.index] = listener, listener.Addr().String()
+	if !n.RequestEvents {
+		n.spawn("listener", n.serve)
+	}
+	return nil
+}
+
+func (n *node) serve() {
+	for {
+		var (
+			request *fabric.Request
+			err     error
+		)
+		if n.run.call(func() { request, err = n.listener.Next(context.Background()) }); err != nil {
+			n.expectClosed("the listener", err)
+			return
+		}
+		n.spawn("answer", func() { n.answer(request) })
+	}
+}
+
+// expectClosed checks an error that only the node's own stopping may cause.
+func (n *node) expectClosed(what string, err error) {
+	if !n.stopping.came() || !errors.Is(err, fabric.ErrClosed) {
+		n.run.violate(Cause, "%v: %s failed: %v", n, what, err)
+	}
+}
+
+func (n *node) stats() (s fabric.Stats) {
+	n.run.call(func() { s = n.fabric.Stats() })
+	return s
+}
+
+func (n *node) checkBudget() {
+	held := n.stats().BufferedBytes
+	budget := cmp.Or(n.MaxBuffered, 256<<20) + (len(n.ends)+n.joining)*ownCredit
+	if held < 0 || held > int64(budget) {
+		n.run.violate(Bounded, "%v buffers %d bytes, and its budget is %d", n, held, budget)
+	}
+}
+
+// checkGauges gives what has been closed its time to linger, and then requires that
+// nothing is left.
+func (n *node) checkGauges() {
+	r := n.run
+	r.call(func() { n.listener.Close() })
+	for pause := time.Millisecond; ; pause *= 2 {
+		s := n.stats()
+		if s.Conns == 0 && s.PendingHandshakes == 0 && s.BufferedBytes == 0 {
+			return
+		}
+		if pause > 2*r.plan.PeerTimeout {
+			r.violate(Bounded, "%v has closed everything, yet has %+v", n, s)
+			return
+		}
+		r.sleep(pause)
+	}
+}

@@ -1,0 +1,146 @@
+// Package workload drives package fabric through its public API, records all that
+// happens, and then checks the record against the library's promises.
+//
+// A [Plan] says what to do and an [Env] where: in the simulator, or on real sockets.
+// [Start] runs the plan, [Run.Finish] requires progress, and [Run.Check] judges.
+package workload
+
+import (
+	"time"
+
+	"github.com/fabric/fabric"
+)
+
+// A Plan is plain data. Any link, loan, actor or step can be taken out of one, and
+// what is left still runs to its end.
+type Plan struct {
+	PeerTimeout time.Duration
+	Hosts       []Host
+	Links       []Link
+}
+
+// A Host is a program with one Fabric, one listener, one queue and two regions that
+// all its peers share. Limits are named as in package fabric, where zero is the default.
+type Host struct {
+	Window, MaxBuffered, MaxRequests, EagerLimit, ChunkSize, Loops int
+
+	Spin   time.Duration
+	Secret string
+	Plain  bool
+
+	Depth     int // of the queue
+	Threshold int // the most completions that one wait asks for
+
+	MaxPending    int
+	ListenAfter   time.Duration
+	RequestEvents bool // requests come by the queue
+
+	Memory int // bytes in the region for reads and writes
+}
+
+// A Link is one dial, and the life of its connection.
+type Link struct {
+	From, To int
+	Start    time.Duration
+	Timeout  time.Duration // of the dial's context, if not zero
+	Patient  bool          // the dial waits for the listener
+
+	Hello, Reply int // bytes of private data
+	Answer       Answer
+	AnswerAfter  time.Duration
+
+	Sides [2]Side // the dialer's and the listener's
+}
+
+// An Answer is what a listener does with a request.
+type Answer uint8
+
+// The answers.
+const (
+	Accept Answer = iota
+	Reject
+	Ignore
+)
+
+// A Side is what one end of a connection does. Its actors run side by side. Once
+// they have finished or stalled, it cancels their receives, takes all that the peer
+// still sends, and ends the connection.
+type Side struct {
+	Actors [][]Step
+	Loans  []Loan
+
+	Events  bool // Closed and Notified events come by the queue
+	Passive bool // it leaves the Shutdown to a peer that is not passive
+
+	Quit      Quit
+	QuitAfter time.Duration
+}
+
+// A Quit ends a connection in mid-traffic.
+type Quit uint8
+
+// The ways to quit.
+const (
+	Stay Quit = iota
+	Shutdown
+	Close
+)
+
+// A Loan is memory that a side lends to its peer for a while.
+type Loan struct {
+	Size   int
+	Access fabric.Access // with RemoteAtomic it holds words, and has no other right
+	Grant  bool          // it is lent by a grant, not by its region's key
+	Revoke bool          // the grant is revoked, before its region is closed
+	Life   time.Duration // zero for as long as the connection's
+	Writes int           // if not zero, it ends after this many writes
+}
+
+// A Step is one operation. Flags, Tag, Ignore, MinFree, Operand and Compare are as
+// in [fabric.Op].
+type Step struct {
+	Kind  fabric.Kind
+	Flags fabric.Flags
+
+	Delay   time.Duration // before it starts
+	Timeout time.Duration // if not zero, it is cancelled after this long
+	Posted  bool          // on the queue, so that the actor goes on at once
+	Batched bool          // in the same Post as the step before
+
+	// Size is that of the buffer. A message is known by its tag and length, so a
+	// send grows until no other of its side has both the same.
+	Size   int
+	Pieces int // how many times the buffer is cut
+
+	Tag, Ignore uint64
+	MinFree     int
+
+	Loan             int // which of the peer's, from 1; otherwise its host's region
+	Offset           int // wraps round, to lie within the memory
+	Operand, Compare uint64
+	Mistake          Mistake
+}
+
+// A Mistake makes a read, write or atomic one that the target must refuse.
+type Mistake uint8
+
+// The mistakes.
+const (
+	NoMistake  Mistake = iota
+	UnknownKey         // a key that was never issued
+	StaleKey           // of another incarnation
+	ForeignKey         // a grant to another connection
+	PastTheEnd         // by one byte, or one word
+	Overflow           // offset plus length wraps round
+	Misaligned
+	WrongRight // an atomic on bytes, or a read or write on words
+	numMistakes
+)
+
+func isReceive(kind fabric.Kind) bool { return kind == fabric.Recv || kind == fabric.Peek }
+
+func isRemote(kind fabric.Kind) bool { return kind >= fabric.Read }
+
+func isAtomic(kind fabric.Kind) bool { return kind >= fabric.FetchAdd }
+
+func (s *Step) has(flags fabric.Flags) bool { return s.Flags&flags != 0 }

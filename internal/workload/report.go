@@ -1,0 +1,77 @@
+package workload
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/fabric/fabric"
+)
+
+// An Outcome is how an operation ended. A dial has the Kind [fabric.Requested].
+type Outcome struct {
+	Kind fabric.Kind
+	Err  error // nil, or the Kind of a [fabric.Error]
+}
+
+// Outcomes counts operations. A check proves little about what never happens.
+type Outcomes map[Outcome]int
+
+// errSystem stands for an error that has no Kind.
+var errSystem = errors.New("system error")
+
+func (o Outcomes) add(kind fabric.Kind, err error) {
+	var failure *fabric.Error
+	if errors.As(err, &failure) {
+		if err = failure.Kind; err == nil {
+			err = errSystem
+		}
+	}
+	o[Outcome{kind, err}]++
+}
+
+// Outcomes counts what has ended so far.
+func (r *Run) Outcomes() Outcomes {
+	all := Outcomes{}
+	for _, l := range r.links {
+		if l.ended.came() {
+			all.add(fabric.Requested, l.err)
+		}
+	}
+	for _, o := range r.ops {
+		if o.ended.came() {
+			all.add(o.Kind, o.result.Err)
+		}
+	}
+	return all
+}
+
+// Unfinished names the operations that a run which hangs is waiting for.
+func (r *Run) Unfinished() error {
+	var open []string
+	for _, o := range r.ops {
+		if o.began.came() && !o.ended.came() && !o.end.node.crashed.came() {
+			open = append(open, o.String())
+		}
+	}
+	if len(open) == 0 {
+		return nil
+	}
+	return fmt.Errorf("%d operations are under way, among them:\n\t%s", len(open), strings.Join(open[:min(len(open), maxReported)], "\n\t"))
+}
+
+// Narrate makes r write a line to w for each operation's start and end.
+func (r *Run) Narrate(w io.Writer) { r.narrator = w }
+
+func (o *op) narrate() {
+	r := o.end.node.run
+	if r.narrator == nil {
+		return
+	}
+	what := "begins"
+	if o.ended.came() {
+		what = fmt.Sprintf("ends: n %d, len %d, value %d, error %v", o.result.N, o.result.Len, o.result.Value, o.result.Err)
+	}
+	_, _ = fmt.Fprintf(r.narrator, "%12.6fms host%-4d %v %s\n", r.env.Now().Seconds()*1e3, o.end.node.index, o, what) // only a trace
+}

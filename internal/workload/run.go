@@ -1,0 +1,165 @@
+package workload
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"slices"
+	"time"
+
+	"github.com/fabric/fabric"
+)
+
+// A Run is a plan under way, and the record of what it has done.
+type Run struct {
+	env      Env
+	plan     Plan
+	changed  Cond // a node or link has moved on
+	current  []*node
+	addrs    []string
+	narrator io.Writer
+
+	clock      int64
+	nodes      []*node
+	links      []*link
+	ends       []*end
+	ops        []*op // by ID, from 1
+	areas      []*area
+	violations []error
+}
+
+// A moment is a point in a run. The zero value is one that has not come.
+type moment struct {
+	seq int64 // orders moments, also at the same time
+	at  time.Duration
+}
+
+func (m moment) came() bool { return m.seq != 0 }
+
+// before reports whether m came, and did so before other did.
+func (m moment) before(other moment) bool { return m.came() && (!other.came() || m.seq < other.seq) }
+
+func earliest(moments ...moment) (first moment) {
+	for _, m := range moments {
+		if m.before(first) {
+			first = m
+		}
+	}
+	return first
+}
+
+func (r *Run) now() moment {
+	r.clock++
+	return moment{r.clock, r.env.Now()}
+}
+
+// mark sets m to now, unless it has come already.
+func (r *Run) mark(m *moment) {
+	if !m.came() {
+		*m = r.now()
+	}
+}
+
+// call makes a call into package fabric, during which other tasks run.
+func (r *Run) call(f func()) {
+	r.env.Leave()
+	f()
+	r.env.Enter()
+}
+
+func (r *Run) sleep(d time.Duration) {
+	if d > 0 {
+		_ = r.env.Sleep(context.Background(), d) // the context never ends
+	}
+}
+
+func await(c Cond, ready func() bool) {
+	_ = c.Wait(context.Background(), ready) // the context never ends
+}
+
+// awaitFor waits for at most d, and reports whether ready came true.
+func (r *Run) awaitFor(d time.Duration, c Cond, ready func() bool) bool {
+	if ready() {
+		return true
+	}
+	ctx, cancel := r.within(context.Background(), d)
+	defer cancel()
+	return c.Wait(ctx, ready) == nil
+}
+
+// within is WithTimeout, where zero means no limit.
+func (r *Run) within(ctx context.Context, d time.Duration) (context.Context, context.CancelFunc) {
+	if d == 0 {
+		return ctx, func() {}
+	}
+	return r.env.WithTimeout(ctx, d)
+}
+
+// Start boots the plan's hosts and schedules its links. Like the methods of Run, it
+// must be called from a task of env.
+func Start(env Env, plan Plan) *Run {
+	r := &Run{env: env, plan: plan, changed: env.NewCond(), current: make([]*node, len(plan.Hosts))}
+	for host := range plan.Hosts {
+		_, addr := env.Machine(host)
+		r.addrs = append(r.addrs, addr)
+		r.Boot(host)
+	}
+	for _, l := range plan.Links {
+		r.schedule(l)
+	}
+	return r
+}
+
+// Crashed tells r that a host's tasks have been killed.
+func (r *Run) Crashed(host int) {
+	r.mark(&r.current[host].crashed)
+	r.changed.Broadcast()
+}
+
+// Stop makes a host close its Fabric in mid-traffic, and waits until it has.
+func (r *Run) Stop(host int) {
+	n := r.current[host]
+	r.mark(&n.stopping)
+	r.changed.Broadcast()
+	await(r.changed, n.gone)
+}
+
+// Finish is called once all faults have ended and every host is booted. It waits
+// for the plan's links, proves that each host can still talk to the next, and stops
+// the hosts. If the library makes no progress, it does not return.
+func (r *Run) Finish() {
+	r.awaitLinks()
+	for from, n := range r.current {
+		to := (from + 1) % len(r.current)
+		await(r.changed, func() bool { return n.listening.came() && r.current[to].listening.came() })
+		r.schedule(probe(from, to))
+		r.awaitLinks()
+	}
+	for host, n := range r.current {
+		n.tidy = true
+		r.Stop(host)
+	}
+	await(r.changed, func() bool {
+		return !slices.ContainsFunc(r.nodes, func(n *node) bool { return n.tasks > 0 && !n.crashed.came() })
+	})
+	for _, a := range r.areas {
+		a.look(0, len(a.memory))
+	}
+}
+
+func (r *Run) awaitLinks() {
+	await(r.changed, func() bool {
+		return !slices.ContainsFunc(r.links, (*link).busy) && !slices.ContainsFunc(r.ends, (*end).busy)
+	})
+}
+
+// probe returns a link that sends, receives and touches remote memory.
+func probe(from, to int) Link {
+	steps := []Step{{Kind: fabric.Write, Size: 8}, {Kind: fabric.Read, Size: 16}, {Kind: fabric.FetchAdd, Operand: 1}}
+	return Link{From: from, To: to, Sides: [2]Side{{Actors: [][]Step{steps}}}}
+}
+
+// violate records that a promise was broken.
+func (r *Run) violate(promise Promise, format string, args ...any) {
+	r.violations = append(r.violations, fmt.Errorf("%w: %s", promise, fmt.Sprintf(format, args...)))
+}
