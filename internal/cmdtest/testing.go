@@ -9,7 +9,7 @@ import (
 	"time"
 )
 
-// NoSkipVariable, when set, makes [Skip] fail.
+// NoSkipVariable names the environment variable that makes [Skip] fail.
 const NoSkipVariable = "FABRIC_NO_SKIP"
 
 // HangTimeout ends a test that would otherwise never end.

@@ -1,0 +1,52 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+)
+
+// choice is a flag that takes one of a few words, in any case.
+type choice[T ~string] struct {
+	value *T
+	words []T
+}
+
+func oneOf[T ~string](value *T, words ...T) choice[T] { return choice[T]{value, words} }
+
+func (c choice[T]) String() string { return string(*c.value) }
+
+func (c choice[T]) Set(text string) error {
+	word := T(strings.ToLower(text))
+	if !slices.Contains(c.words, word) {
+		return fmt.Errorf("want %s", c.Type())
+	}
+	*c.value = word
+	return nil
+}
+
+func (c choice[T]) Type() string {
+	words := make([]string, len(c.words))
+	for i, word := range c.words {
+		words[i] = string(word)
+	}
+	return strings.Join(words, "|")
+}
+
+// positiveDuration is a flag for a duration that is more than zero.
+type positiveDuration time.Duration
+
+func (d *positiveDuration) String() string { return time.Duration(*d).String() }
+
+func (d *positiveDuration) Set(text string) error {
+	value, err := time.ParseDuration(text)
+	if err != nil || value <= 0 {
+		return errors.New("want a duration above zero, such as 500ms or 5s")
+	}
+	*d = positiveDuration(value)
+	return nil
+}
+
+func (*positiveDuration) Type() string { return "duration" }

@@ -1,0 +1,98 @@
+package pingpong
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+
+	"github.com/fabric/fabric"
+)
+
+// A path is where messages go, and come from.
+type path struct {
+	conn *fabric.Conn
+}
+
+// setup makes a path, by way of the control connection.
+type setup struct {
+	fabric  *fabric.Fabric
+	control *control
+	domain  []netip.Addr // the addresses to choose from; nil for any
+}
+
+// findDomain returns the addresses of the named interface.
+func findDomain(name string) ([]netip.Addr, error) {
+	if name == "" {
+		return nil, nil
+	}
+	iface, err := net.InterfaceByName(name)
+	if err != nil {
+		return nil, fmt.Errorf("-d %s: this machine has no such interface", name)
+	}
+	addrs, err := iface.Addrs()
+	if err != nil {
+		return nil, fmt.Errorf("-d %s: %w", name, err)
+	}
+	var ips []netip.Addr
+	for _, addr := range addrs {
+		// A link-local address means nothing to the peer without a zone of its own.
+		if prefix, err := netip.ParsePrefix(addr.String()); err == nil && !prefix.Addr().IsLinkLocalUnicast() {
+			ips = append(ips, prefix.Addr())
+		}
+	}
+	if len(ips) == 0 {
+		return nil, fmt.Errorf("-d %s: the interface has no address", name)
+	}
+	return ips, nil
+}
+
+// localAddr returns what to bind. The control connection's own address is the best,
+// since the peer is known to reach it.
+func (s setup) localAddr() string {
+	ip := s.control.conn.LocalAddr().(*net.TCPAddr).AddrPort().Addr().Unmap()
+	if s.domain != nil && !slices.Contains(s.domain, ip) {
+		ip = s.domain[max(0, slices.IndexFunc(s.domain, func(other netip.Addr) bool { return other.Is4() == ip.Is4() }))]
+	}
+	return netip.AddrPortFrom(ip, 0).String()
+}
+
+func (s setup) open(ctx context.Context, kind Endpoint) (path, error) {
+	ctx, cancel := context.WithTimeout(ctx, s.control.timeout)
+	defer cancel()
+	switch {
+	case kind != Msg:
+		return path{}, fmt.Errorf("-e %s is not supported", kind)
+	case s.control.client:
+		return s.dial(ctx)
+	default:
+		return s.accept(ctx)
+	}
+}
+
+func (s setup) dial(ctx context.Context) (path, error) {
+	addr, err := s.control.readName()
+	if err != nil {
+		return path{}, err
+	}
+	conn, err := s.fabric.Dial(ctx, addr.String(), fabric.DialOptions{})
+	return path{conn: conn}, err
+}
+
+func (s setup) accept(ctx context.Context) (path, error) {
+	l, err := s.fabric.Listen(ctx, s.localAddr(), fabric.ListenOptions{})
+	if err != nil {
+		return path{}, err
+	}
+	defer l.Close()
+	if err := s.control.sendName(l.Addr()); err != nil {
+		return path{}, err
+	}
+	req, err := l.Next(ctx)
+	if err != nil {
+		return path{}, fmt.Errorf("the client did not connect (%s): %w", sameFlags, err)
+	}
+	conn, err := req.Accept(ctx, fabric.AcceptOptions{})
+	return path{conn: conn}, err
+}

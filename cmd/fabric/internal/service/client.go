@@ -1,0 +1,59 @@
+package service
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/fabric/fabric"
+)
+
+// A Remote is a server, and the Fabric to reach it through.
+type Remote struct {
+	Fabric *fabric.Fabric
+	Addr   string
+}
+
+// A Client is a connection to one service.
+type Client struct {
+	*fabric.Conn
+	Name Name
+	Key  fabric.Key // with Memory; it works on every connection to the server while this one lives
+}
+
+// Use connects to a service for messages or memory of the given size, runs work,
+// and ends the connection.
+func (r Remote) Use(ctx context.Context, name Name, size int, work func(*Client) error) error {
+	conn, err := r.Fabric.Dial(ctx, r.Addr, fabric.DialOptions{Data: request{name, size}.encode()})
+	if rejection := (*fabric.Error)(nil); errors.Is(err, fabric.ErrRejected) && errors.As(err, &rejection) {
+		return fmt.Errorf("%w: %q", err, rejection.Data)
+	}
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+
+	client := &Client{Conn: conn, Name: name}
+	rest, ok := bytes.CutPrefix(conn.Info().Data, []byte(accepted))
+	if !ok || name == Memory && client.Key.UnmarshalBinary(rest) != nil {
+		return fmt.Errorf(`%s accepted the connection, but is not "fabric serve"`, r.Addr)
+	}
+	if err := work(client); err != nil {
+		return err
+	}
+	return conn.Shutdown(ctx)
+}
+
+// Received tells a sink how many messages were sent to it in all, and waits until
+// it has received that many.
+func (c *Client) Received(ctx context.Context, sent uint64) error {
+	if _, err := c.Do(ctx, fabric.Op{Kind: fabric.Send, Flags: c.Name.Flags() | fabric.WithData, Data: sent}); err != nil {
+		return err
+	}
+	answer, err := c.Do(ctx, fabric.Op{Kind: fabric.Recv})
+	if err == nil && answer.Data != sent {
+		return fmt.Errorf("%d messages were sent, and the server received %d", sent, answer.Data)
+	}
+	return err
+}

@@ -1,0 +1,100 @@
+// Command fabric checks and measures the links of package fabric.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/fabric/fabric"
+	"github.com/fabric/fabric/cmd/fabric/internal/child"
+)
+
+const (
+	exitFailure = 1
+	exitUsage   = 2
+)
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // a second Ctrl-C kills
+
+	cmd, err := rootCommand().ExecuteContextC(ctx)
+	if err == nil {
+		return
+	}
+	if ctx.Err() != nil {
+		err = failure{errors.New("interrupted")}
+	}
+	// The library's errors begin with its name, which the command's path repeats.
+	fmt.Fprintf(os.Stderr, "%s: %s\n", cmd.CommandPath(), strings.Replace(err.Error(), "fabric: ", "", 1))
+	if errors.As(err, new(failure)) {
+		if advice := advise(err); advice != "" {
+			fmt.Fprintln(os.Stderr, advice)
+		}
+		os.Exit(exitFailure)
+	}
+	fmt.Fprintf(os.Stderr, "Run '%s --help' for usage.\n", cmd.CommandPath())
+	os.Exit(exitUsage)
+}
+
+func rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "fabric",
+		Short: "Check and measure fabric links",
+		Long: `Check and measure fabric links, to another fabric or to C libfabric.
+
+The exit status is 0 on success, 1 on failure and 2 on bad usage.`,
+		Example: `  fabric check            # try everything on this machine
+  fabric serve :7471      # on one machine,
+  fabric check server     # and then from another`,
+		RunE:          func(*cobra.Command, []string) error { return errors.New("a command is needed, such as 'fabric check'") },
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.AddCommand(serveCommand(), checkCommand(), benchCommand(), pingpongCommand(), &cobra.Command{
+		Use:    child.Command,
+		Hidden: true,
+		Args:   cobra.NoArgs,
+		RunE:   action(func(context.Context, []string) error { return child.Serve() }),
+	})
+	return root
+}
+
+// A failure is an error of a command that was used rightly. Every other error,
+// cobra's included, is bad usage.
+type failure struct{ error }
+
+func (f failure) Unwrap() error { return f.error }
+
+// action makes a command's body, which runs after PreRunE has checked the flags. An
+// argument that only the library can judge, such as an address, is still bad usage.
+func action(run func(ctx context.Context, args []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		err := run(cmd.Context(), args)
+		if err == nil || errors.Is(err, fabric.ErrInvalid) {
+			return err
+		}
+		return failure{err}
+	}
+}
+
+// advise returns what to try about err, if anything.
+func advise(err error) string {
+	switch {
+	case errors.Is(err, fabric.ErrRefused):
+		return "Is the server running? By default 'fabric serve' listens only on loopback; 'fabric serve :" + defaultPort + "' listens everywhere."
+	case errors.Is(err, fabric.ErrAuth):
+		return "Give both sides the same secret, with --secret-file or " + secretVariable + "."
+	case errors.Is(err, fabric.ErrUnreachable), errors.Is(err, fabric.ErrTimeout):
+		return "The peer did not answer. Check the address, the network and any firewall; if the peer is only slow, raise --peer-timeout."
+	default:
+		return ""
+	}
+}
