@@ -147,6 +147,16 @@ func (d *driver) bind(s *socket, kind core.SocketKind, addr netip.AddrPort) *cor
 	return nil
 }
 
+// Available says why no socket of a kind can be made, or returns nil.
+func Available(sys core.Sys, kind core.SocketKind) *core.Error {
+	fd, errno := sys.Socket(core.IPv4, kind)
+	if errno != 0 {
+		return failure("socket", errno)
+	}
+	sys.Close(fd)
+	return nil
+}
+
 // failure says what an errno means for a connection.
 func failure(call string, errno core.Errno) *core.Error {
 	switch errno {

@@ -29,6 +29,7 @@ func (linux) ReadPackets(fd core.FD, packets []core.Packet) (int, core.Errno) {
 		b.describe(i, packets[i].Buf, uint32(unsafe.Sizeof(sockaddr{})))
 	}
 	n, errno := b.call(unix.SYS_RECVMMSG, fd, len(packets), unix.MSG_TRUNC)
+	order()
 	for i := range n {
 		packets[i].Addr, packets[i].Len = b.addrs[i].get(), int(b.headers[i].len)
 	}
@@ -41,6 +42,7 @@ func (linux) WritePackets(fd core.FD, packets []core.Packet) (int, core.Errno) {
 	for i := range packets {
 		b.describe(i, packets[i].Buf, b.addrs[i].set(packets[i].Addr))
 	}
+	order()
 	return b.call(unix.SYS_SENDMMSG, fd, len(packets), unix.MSG_NOSIGNAL)
 }
 

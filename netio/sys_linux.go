@@ -122,10 +122,13 @@ func (linux) Silence(fd core.FD) (core.Silence, core.Errno) {
 }
 
 func (linux) Read(fd core.FD, bufs [][]byte) (int, core.Errno) {
-	return move(unix.SYS_RECVFROM, unix.SYS_RECVMSG, fd, bufs, 0)
+	n, errno := move(unix.SYS_RECVFROM, unix.SYS_RECVMSG, fd, bufs, 0)
+	order()
+	return n, errno
 }
 
 func (linux) Write(fd core.FD, bufs [][]byte) (int, core.Errno) {
+	order()
 	return move(unix.SYS_SENDTO, unix.SYS_SENDMSG, fd, bufs, unix.MSG_NOSIGNAL)
 }
 

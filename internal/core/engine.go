@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"net/netip"
 	"time"
 )
@@ -9,6 +10,7 @@ import (
 const (
 	MaxPrivateData = 256     // bytes in a request, accept or reject
 	MinWindow      = 1 << 10 // bytes of credit
+	MaxDatagram    = 1472    // bytes that we send in one, as libfabric does
 	MaxWindow      = 1 << 30
 	MaxRequests    = 1024    // reads, writes and atomics in flight
 	MaxPayload     = 1 << 20 // bytes in one frame between Go peers
@@ -66,7 +68,12 @@ type Engine interface {
 	// Handoff even if it fails.
 	Adopt(h Handoff, cfg ConnConfig) (Conn, *Error)
 
-	// Expose fails only for a grant.
+	// NewEndpoint returns a receive context with no address.
+	NewEndpoint(cfg EndpointConfig) (Endpoint, *Error)
+	// Datagrams returns an unreliable endpoint, and the address that it is bound to.
+	Datagrams(addr netip.AddrPort) (Datagrams, netip.AddrPort, *Error)
+
+	// Expose adds a region, or a further key to one.
 	Expose(e Exposure) *Error
 	// Withdraw ends a region's key and its grants. Nothing touches the memory
 	// through them once it returns.
@@ -90,6 +97,7 @@ type Handle interface {
 type ListenConfig struct {
 	Addr       netip.AddrPort
 	MaxPending int
+	UDP        bool // also take handshakes over UDP
 	Events     Sink // gets Requested events; if nil, requests wait for Next
 }
 
@@ -99,12 +107,35 @@ type DialConfig struct {
 	Data            []byte
 	Deadline        Time
 	WaitForListener bool
+	UDP             bool // carry the handshake over UDP
 }
 
 // ConnConfig configures a Conn.
 type ConnConfig struct {
 	Handle Handle
-	Events Sink // gets Ended and Notified events; may be nil
+	Events Sink     // gets Ended and Notified events; may be nil
+	Shared Endpoint // of the same engine, to receive through; may be nil
+}
+
+// EndpointConfig configures an Endpoint.
+type EndpointConfig struct {
+	Events          Sink
+	WaitForListener bool
+	// NewHandle makes the Handle of a peer's Conn.
+	NewHandle func(c Conn, peer Addr) Handle
+}
+
+// A Home is where an endpoint's lanes can be reached.
+type Home struct {
+	Bind       netip.AddrPort
+	Advertise  netip.AddrPort // port 0 means the bound one
+	From       netip.Addr     // what to dial from, if valid
+	MaxPending int
+}
+
+// Name returns the address to advertise, once the bound one is known.
+func (h Home) Name(bound netip.AddrPort) netip.AddrPort {
+	return netip.AddrPortFrom(h.Advertise.Addr(), cmp.Or(h.Advertise.Port(), bound.Port()))
 }
 
 // A Listener takes connection requests.
@@ -148,6 +179,33 @@ type Conn interface {
 	Close()
 }
 
+// Datagrams is an unreliable endpoint. A send's destination is in Op.Addr.
+type Datagrams interface {
+	Target
+	Close()
+}
+
+// An Endpoint is a receive context that many connections share. With an address it
+// also makes them on demand, for each Op.Addr.
+type Endpoint interface {
+	Datagrams
+	// Listen gives lane 0 an address, which it returns. Before it is used, every
+	// lane must be told of it by Join.
+	Listen(home Home) (Identity, *Error)
+	Join(id Identity, lane int, lanes []Endpoint)
+	// Peer finds a peer, or with insert set adds it. Otherwise it may return nil.
+	Peer(addr Addr, insert bool) (Conn, *Error)
+	// Shutdown completes op once every connection has been shut down.
+	Shutdown(op *Op)
+}
+
+// An Identity is what all the lanes of an endpoint are known by.
+type Identity struct {
+	Name     netip.AddrPort
+	From     netip.Addr
+	Instance uint64
+}
+
 // Caps is a set of abilities beyond untagged messages, reads and writes.
 type Caps uint8
 
@@ -155,9 +213,6 @@ type Caps uint8
 const (
 	CanTag Caps = 1 << iota
 	CanAtomic
-	// Extended stands for the rest of the protocol between Go peers: ids, credits,
-	// chunks, error replies, heartbeats and the goodbye.
-	Extended
 )
 
 // ConnInfo describes a connection.
@@ -180,4 +235,22 @@ type Stats struct {
 	Operations, FailedOperations, BytesSent, BytesReceived, Writes uint64
 	DialRetries, RefusedHandshakes, AcceptErrors, PollErrors       uint64
 	CreditStalls, DroppedMessages                                  uint64
+}
+
+// Add adds the figures of t to s.
+func (s *Stats) Add(t *Stats) {
+	s.Conns += t.Conns
+	s.PendingHandshakes += t.PendingHandshakes
+	s.BufferedBytes += t.BufferedBytes
+	s.Operations += t.Operations
+	s.FailedOperations += t.FailedOperations
+	s.BytesSent += t.BytesSent
+	s.BytesReceived += t.BytesReceived
+	s.Writes += t.Writes
+	s.DialRetries += t.DialRetries
+	s.RefusedHandshakes += t.RefusedHandshakes
+	s.AcceptErrors += t.AcceptErrors
+	s.PollErrors += t.PollErrors
+	s.CreditStalls += t.CreditStalls
+	s.DroppedMessages += t.DroppedMessages
 }

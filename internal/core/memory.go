@@ -18,7 +18,8 @@ type Exposure struct {
 	Access Access
 	Writes Counter // told of each completed remote write, if set
 
-	// A grant is for one connection, and ends with it or with its region.
+	// A further key ends with its Region. A grant is also for one connection, To,
+	// and ends with that.
 	To     Conn
 	Region uint64
 }
@@ -35,3 +36,6 @@ type Budget interface {
 	Take(n int) bool
 	Give(n int)
 }
+
+// ErrMaxKeys refuses a region or grant for which Config.Keys has no room.
+var ErrMaxKeys = &Error{Code: Limit, Detail: "there are Config.MaxKeys regions and grants already"}

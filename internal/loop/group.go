@@ -1,0 +1,156 @@
+// Package loop wraps concurrency around the single-threaded engine.
+//
+// A Fabric is a Group of loops. Each has one engine, one poller and one mutex, and
+// nobody holds two of those mutexes. A waiting caller drives its loop itself for a
+// short spin; after that it parks, and the loop's background task takes over.
+//
+// The lock order is a loop, then a queue or a region.
+package loop
+
+import (
+	"context"
+	"math/rand/v2"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/list"
+	"github.com/fabric/fabric/netio"
+	"github.com/fabric/fabric/proto"
+)
+
+// MaxLoops is the most loops in a Group, so that a set of them fits one word.
+const MaxLoops = 1 << loopBits
+
+const loopBits = 6
+
+// Config is what a Group is made from. Every limit is set and valid.
+type Config struct {
+	Loops                          int
+	Spin                           time.Duration
+	MaxBuffered, MaxConns, MaxKeys int
+	Engine                         core.Config // its limits; the Group supplies the rest
+}
+
+// A Group is the loops of one Fabric, and what they share.
+type Group struct {
+	host        core.Host
+	loops       []*Loop
+	picked      atomic.Uint32
+	incarnation uint64
+	spin        time.Duration
+	spinners    budget
+	keys        budget
+	keyIDs      keyIDs
+
+	mu      sync.Mutex
+	closed  bool
+	members list.List[member]
+}
+
+// A member is a queue or region, which closes with its Group.
+type member struct {
+	node  list.Node[member]
+	close func()
+}
+
+var errClosed = &core.Error{Code: core.Closed}
+
+// Start starts the loops.
+func Start(host core.Host, cfg Config) (*Group, *core.Error) {
+	random := rand.NewChaCha8(host.Runtime.Seed())
+	g := &Group{host: host, incarnation: random.Uint64() | 1, spin: cfg.Spin}
+	g.keyIDs.init(random)
+	// Half of the processors stay free for the rest of the program.
+	g.spinners.Give(max(host.Runtime.Procs()/2, 1))
+	g.keys.Give(cfg.MaxKeys)
+
+	engine := cfg.Engine
+	engine.Incarnation, engine.Keys = g.incarnation, &g.keys
+	engine.Buffered, engine.Conns = newBudget(cfg.MaxBuffered), newBudget(cfg.MaxConns)
+	for index := range cfg.Loops {
+		poller, errno := host.Sys.NewPoller()
+		if errno != 0 {
+			g.Close()
+			return nil, &core.Error{Code: core.System, Errno: errno, Detail: "create a poller"}
+		}
+		driver := netio.New(host.Sys, poller)
+		engine.IO, engine.Random = driver, rand.NewChaCha8(host.Runtime.Seed()).Uint64
+		g.loops = append(g.loops, startLoop(g, index, poller, driver, proto.New(engine)))
+	}
+	return g, nil
+}
+
+// Incarnation tells this Group from every other, past or present. It is never 0.
+func (g *Group) Incarnation() uint64 { return g.incarnation }
+
+// Pick returns each loop in turn.
+func (g *Group) Pick() *Loop {
+	return g.loops[(g.picked.Add(1)-1)%uint32(len(g.loops))]
+}
+
+// Stats sums the loops' counters.
+func (g *Group) Stats() core.Stats {
+	var s core.Stats
+	for _, l := range g.loops {
+		l.Lock().AddStats(&s)
+		s.PollErrors += l.pollErrors
+		l.Unlock()
+	}
+	return s
+}
+
+// Close ends everything, and waits for the background tasks.
+func (g *Group) Close() {
+	g.mu.Lock()
+	g.closed = true
+	g.mu.Unlock()
+	// The engines go first, so that the queues get their last completions.
+	for _, l := range g.loops {
+		l.close()
+	}
+	for {
+		g.mu.Lock()
+		m := g.members.Pop()
+		g.mu.Unlock()
+		if m == nil {
+			return
+		}
+		m.close()
+	}
+}
+
+func (g *Group) join(m *member, closeMember func()) *core.Error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.closed {
+		return errClosed
+	}
+	m.close = closeMember
+	g.members.Push(&m.node, m)
+	return nil
+}
+
+func (g *Group) leave(m *member) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	m.node.Remove()
+}
+
+var (
+	errTimeout  = &core.Error{Code: core.Timeout}
+	errCanceled = &core.Error{Code: core.Canceled}
+)
+
+// ContextError says why ctx ended, or returns nil if it has not.
+func ContextError(ctx context.Context) *core.Error {
+	switch ctx.Err() { //nolint:errorlint // a context returns these very values
+	case nil:
+		return nil
+	case context.DeadlineExceeded:
+		return errTimeout
+	default:
+		return errCanceled
+	}
+}

@@ -1,0 +1,281 @@
+package loop
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/fabric/fabric/internal/core"
+)
+
+const (
+	// standby is how long the background task leaves a loop to the callers that
+	// have been polling it, when none is parked. Waking it for each of their
+	// messages would double the latency.
+	standby = time.Millisecond
+	// pollBackoff spaces the attempts of a poll that fails.
+	pollBackoff = 5 * time.Millisecond
+	// pollEvery is how often a spinning caller looks beyond the last active socket.
+	pollEvery = 5 * time.Microsecond
+	// A caller that has kept a loop busy for a shift yields, so that the program's
+	// other connections get their turn. A pause of a rest starts a new shift.
+	shift = 400 * time.Microsecond
+	rest  = time.Millisecond
+	// maxHeld bounds the blocking calls whose output waits to share a system call.
+	maxHeld = 64
+)
+
+// A Loop is one engine and its lock.
+//
+// Somebody always watches its sockets: the poller is armed, or a caller is
+// spinning, or nobody is parked and the alarm is at most a standby away.
+type Loop struct {
+	group  *Group
+	index  int
+	poller core.Poller
+	calls  sync.Pool
+	exited core.Signal
+
+	contenders atomic.Int32 // callers that wait for mu
+	spinning   atomic.Int32 // callers that drive the loop
+	parked     atomic.Int32 // callers that sleep until it completes something
+	waking     atomic.Int32 // callers that it has woken and that have not yet run
+	holding    atomic.Bool  // output waits for the last of those
+	armed      atomic.Bool  // written under mu
+	misses     atomic.Int32 // spins in a row that came to nothing
+	skips      atomic.Int32 // waits to go before the next spin
+
+	mu                  sync.Mutex
+	engine              core.Engine
+	driver              core.Driver
+	closed              bool
+	held                int
+	pollErrors          uint64
+	now, alarm          core.Time
+	polled              core.Time // when the driver was last polled
+	driven              core.Time // until when the background task stands by
+	backoff             core.Time // until when polling rests after an error
+	shiftStart, lastUse core.Time
+}
+
+func startLoop(g *Group, index int, poller core.Poller, driver core.Driver, engine core.Engine) *Loop {
+	l := &Loop{
+		group: g, index: index, poller: poller, driver: driver, engine: engine,
+		alarm: core.Never, exited: g.host.Runtime.NewSignal(),
+	}
+	l.arm(true)
+	g.host.Runtime.Go(l.background)
+	return l
+}
+
+// Group returns the Group that l belongs to.
+func (l *Loop) Group() *Group { return l.group }
+
+// Lock returns the engine, which the caller may use until Unlock.
+func (l *Loop) Lock() core.Engine {
+	if gate := l.group.host.Gate; gate != nil {
+		gate()
+	}
+	if !l.mu.TryLock() {
+		l.contenders.Add(1)
+		l.mu.Lock()
+		l.contenders.Add(-1)
+	}
+	l.now = l.group.host.Runtime.Now()
+	l.engine.SetTime(l.now)
+	return l.engine
+}
+
+// Unlock sends what the caller has posted, and delivers what has completed.
+func (l *Loop) Unlock() { l.unlock(false) }
+
+func (l *Loop) unlock(hold bool) {
+	if !hold && l.held > 0 {
+		l.held = 0
+		l.holding.Store(false)
+	}
+	for l.engine.Flush(hold); l.deliver(); {
+		l.engine.Flush(hold)
+	}
+	l.cover()
+	to, work, forward := l.engine.Forwarded()
+	l.mu.Unlock()
+	if forward {
+		l.forward(to, work)
+	}
+}
+
+// forward runs work under another engine's lock, and then looks for more.
+func (l *Loop) forward(to core.Engine, work func()) {
+	for _, other := range l.group.loops {
+		if other.engine == to {
+			other.Lock()
+			work()
+			other.Unlock()
+		}
+	}
+	l.settle()
+}
+
+// deliver hands completions to their sinks while the lock still orders them. It
+// reports whether it gave the engine more to do.
+func (l *Loop) deliver() (again bool) {
+	for first := l.engine.Completed(); first != nil; {
+		last, n := first, 1
+		for last.Next != nil && last.Next.Sink == first.Sink && last.Next.Event == first.Event {
+			last, n = last.Next, n+1
+		}
+		next := last.Next
+		last.Next = nil
+		if !first.Sink.Deliver(l.index, first, last, n) {
+			l.collect(first)
+			again = true
+		}
+		first = next
+	}
+	return again
+}
+
+// collect gives a list of events back to the engine.
+func (l *Loop) collect(event *core.Op) {
+	for event != nil {
+		next := event.Next
+		l.engine.Collected(event)
+		event = next
+	}
+}
+
+// cover makes sure that somebody watches the sockets and the timers.
+func (l *Loop) cover() {
+	if l.closed {
+		return
+	}
+	due := l.engine.Deadline()
+	if !l.armed.Load() {
+		unattended := l.spinning.Load() == 0 && (l.parked.Load() > 0 || l.now >= l.driven)
+		if unattended && l.now >= l.backoff {
+			l.arm(true)
+		} else {
+			due = min(due, l.now.Add(standby))
+		}
+	}
+	if due < l.alarm {
+		l.setAlarm(due)
+	}
+}
+
+func (l *Loop) arm(on bool) {
+	if l.armed.Load() != on {
+		l.armed.Store(on)
+		l.poller.Arm(on)
+	}
+}
+
+func (l *Loop) setAlarm(at core.Time) {
+	l.alarm = at
+	l.poller.SetAlarm(at)
+}
+
+func (l *Loop) background() {
+	defer l.exited.Notify()
+	for {
+		l.poller.Sleep()
+		l.Lock()
+		if l.closed {
+			l.mu.Unlock()
+			return
+		}
+		l.poll()
+		if l.now >= l.alarm {
+			l.setAlarm(core.Never)
+		}
+		l.Unlock()
+	}
+}
+
+// poll handles the sockets before the timers, so that a pause of this process is
+// not taken for its peers' silence.
+func (l *Loop) poll() {
+	if l.now >= l.backoff {
+		l.polled = l.now
+		if _, err := l.driver.Poll(); err != nil {
+			l.pollErrors++
+			l.backoff = l.now.Add(pollBackoff)
+			l.arm(false)
+		}
+	}
+	l.engine.Expire()
+}
+
+// drive lets a caller look for work once, and returns the time.
+func (l *Loop) drive() core.Time {
+	l.Lock()
+	now := l.now
+	if !l.closed {
+		l.driven = now.Add(standby)
+		if l.armed.Load() {
+			l.arm(l.spinning.Load() == 0 && l.parked.Load() > 0)
+		}
+		if now.Sub(l.polled) >= pollEvery || !l.engine.Probe() {
+			l.poll()
+		}
+	}
+	l.release(false)
+	return now
+}
+
+// release is unlock for the data path, where a caller might never sleep.
+func (l *Loop) release(hold bool) {
+	if l.now.Sub(l.lastUse) >= rest {
+		l.shiftStart = l.now
+	}
+	l.lastUse = l.now
+	tired := l.now.Sub(l.shiftStart) >= shift && !l.closed
+	if tired {
+		l.shiftStart = l.now
+	}
+	l.unlock(hold)
+	if tired {
+		l.poller.Yield()
+	}
+}
+
+// mayHold reports whether a blocking call's output can wait for callers that are
+// about to run, and will likely add their own. The last of them flushes.
+func (l *Loop) mayHold() bool {
+	if l.waking.Load() == 0 || l.held >= maxHeld {
+		return false
+	}
+	l.held++
+	l.holding.Store(true)
+	return l.waking.Load() > 0
+}
+
+// resumed is called by each caller that l has woken.
+func (l *Loop) resumed() {
+	if l.waking.Add(-1) == 0 && l.holding.Load() {
+		l.settle()
+	}
+}
+
+// settle does whatever Unlock finds to do.
+func (l *Loop) settle() {
+	l.Lock()
+	defer l.Unlock()
+}
+
+func (l *Loop) close() {
+	l.Lock()
+	first := !l.closed
+	if first {
+		l.closed = true
+		l.engine.Close()
+		l.setAlarm(l.now)
+	}
+	l.Unlock()
+	if first {
+		l.exited.Wait(context.Background())
+		l.poller.Close()
+	}
+}

@@ -1,0 +1,124 @@
+package loop
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+
+	"github.com/fabric/fabric/internal/core"
+)
+
+// A Region is memory that every engine knows by one key. Each has its own copy of
+// the entry, so the data path shares nothing, and engines touch memory only under
+// their loop's lock, so a key is safely gone once each has been told.
+type Region struct {
+	group  *Group
+	member member
+	id     uint64
+
+	writes  atomic.Uint64
+	watched atomic.Int32
+
+	mu      sync.Mutex
+	waiters waitList // each needs a number of writes
+	closed  bool
+}
+
+// Register exposes memory, also by the key that raw points to.
+func (g *Group) Register(memory []byte, access core.Access, raw *uint64) (*Region, *core.Error) {
+	if !g.keys.Take(1) {
+		return nil, core.ErrMaxKeys
+	}
+	r := &Region{group: g, id: g.keyIDs.next(0)}
+	err := g.join(&r.member, r.Close)
+	whole := core.Exposure{ID: r.id, Memory: memory, Access: access, Writes: r}
+	for i := 0; i < len(g.loops) && err == nil; i++ {
+		engine := g.loops[i].Lock()
+		if err = engine.Expose(whole); err == nil && raw != nil {
+			alias := whole
+			alias.ID, alias.Region = *raw, r.id
+			err = engine.Expose(alias)
+		}
+		g.loops[i].Unlock()
+	}
+	if err != nil {
+		r.Close()
+		return nil, err
+	}
+	return r, nil
+}
+
+// ID returns the key to all of r.
+func (r *Region) ID() uint64 { return r.id }
+
+// Grant exposes part of r to a connection on l, and returns the key.
+func (r *Region) Grant(l *Loop, to core.Conn, part []byte, access core.Access) (uint64, *core.Error) {
+	id := r.group.keyIDs.next(l.index)
+	engine := l.Lock()
+	defer l.Unlock()
+	return id, engine.Expose(core.Exposure{ID: id, Memory: part, Access: access, Writes: r, To: to, Region: r.id})
+}
+
+// Revoke ends a grant. It reports false if the key cannot be one of r's.
+func (r *Region) Revoke(grant uint64) bool {
+	index := keyLoop(grant)
+	if index >= len(r.group.loops) {
+		return false
+	}
+	l := r.group.loops[index]
+	engine := l.Lock()
+	defer l.Unlock()
+	return engine.Revoke(r.id, grant)
+}
+
+// Close ends r's keys. Each of several callers waits until that is done.
+func (r *Region) Close() {
+	for _, l := range r.group.loops {
+		l.Lock().Withdraw(r.id)
+		l.Unlock()
+	}
+	r.group.leave(&r.member)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !r.closed {
+		r.closed = true
+		r.group.keys.Give(1)
+		r.waiters.wakeAll()
+	}
+}
+
+// Add implements core.Counter.
+func (r *Region) Add() {
+	if n := r.writes.Add(1); r.watched.Load() > 0 {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.waiters.wake(n, nil)
+	}
+}
+
+// Writes returns the count of completed remote writes.
+func (r *Region) Writes() uint64 { return r.writes.Load() }
+
+// WaitWrites waits until there have been n.
+func (r *Region) WaitWrites(ctx context.Context, n uint64) *core.Error {
+	r.watched.Add(1)
+	defer r.watched.Add(-1)
+	r.mu.Lock()
+	if r.Writes() < n && !r.closed {
+		w := r.waiters.add(r.group.host.Runtime, n, nil)
+		r.mu.Unlock()
+		r.group.await(ctx, w.waiter, loopSet(1)<<len(r.group.loops)-1, false)
+		r.mu.Lock()
+		r.waiters.remove(w)
+	}
+	closed := r.closed
+	r.mu.Unlock()
+	switch {
+	case r.Writes() >= n:
+		return nil
+	case closed:
+		return errClosed
+	default:
+		return ContextError(ctx)
+	}
+}

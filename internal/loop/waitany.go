@@ -1,0 +1,66 @@
+package loop
+
+import (
+	"context"
+
+	"github.com/fabric/fabric/internal/core"
+)
+
+// A Lamp shows whether a queue has completions. Set is called only for a change.
+type Lamp interface {
+	Set(lit bool)
+	Close()
+}
+
+// SetLamp gives q a lamp, which closes with it. It reports false if q is closed.
+func (q *Queue) SetLamp(lamp Lamp) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if !q.closed {
+		q.lamp = lamp
+		q.showLamp()
+	}
+	return !q.closed
+}
+
+func (q *Queue) showLamp() {
+	if lit := q.done.n > 0; q.lamp != nil && lit != q.lit {
+		q.lit = lit
+		q.lamp.Set(lit)
+	}
+}
+
+// WaitAny returns the index of the first queue that has a completion or is closed.
+func WaitAny(ctx context.Context, queues []*Queue) (int, *core.Error) {
+	const usual = 8 // stays on the stack
+	g := queues[0].group
+	call := g.loops[0].NewCall() // for its waiter
+	defer call.Free()
+	for {
+		places, ready, loops, busy := make([]*threshold, 0, usual), -1, loopSet(0), false
+		call.waiter.state.Store(running)
+		for i, q := range queues {
+			q.mu.Lock()
+			if q.done.n > 0 || q.closed {
+				q.mu.Unlock()
+				ready = i
+				break
+			}
+			places = append(places, q.waiters.add(g.host.Runtime, 1, &call.waiter))
+			q.mu.Unlock()
+			loops, busy = loops|loopSet(q.loops.Load()), busy || q.busy
+		}
+		woken := ready >= 0 || g.await(ctx, &call.waiter, loops, busy)
+		for i, place := range places {
+			queues[i].mu.Lock()
+			queues[i].waiters.remove(place)
+			queues[i].mu.Unlock()
+		}
+		if ready >= 0 {
+			return ready, nil
+		}
+		if !woken {
+			return -1, ContextError(ctx)
+		}
+	}
+}

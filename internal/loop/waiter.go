@@ -1,0 +1,149 @@
+package loop
+
+import (
+	"context"
+	"math/bits"
+	"sync/atomic"
+
+	"github.com/fabric/fabric/internal/core"
+)
+
+// maxMisses bounds the back-off of spinning, at one spin in 1<<maxMisses waits.
+const maxMisses = 7
+
+// The states of a waiter.
+const (
+	running uint32 = iota
+	parked
+	finished
+)
+
+// A waiter is one caller's wait for one piece of news.
+type waiter struct {
+	state  atomic.Uint32
+	signal core.Signal
+	waker  *Loop
+}
+
+// finish ends the wait, from under by's lock if by is not nil. The waiter may be
+// reused at once.
+func (w *waiter) finish(by *Loop) {
+	if w.state.Swap(finished) != parked {
+		return
+	}
+	if w.waker = by; by != nil {
+		by.waking.Add(1)
+		by.shiftStart = by.now // its caller has slept
+	}
+	w.signal.Notify()
+}
+
+func (w *waiter) finished() bool { return w.state.Load() == finished }
+
+// A loopSet has a bit for each loop.
+type loopSet uint64
+
+func (l *Loop) set() loopSet { return 1 << l.index }
+
+// each is an iterator over the loops in s.
+func (g *Group) each(s loopSet) func(func(*Loop) bool) {
+	return func(yield func(*Loop) bool) {
+		for rest := uint64(s); rest != 0 && yield(g.loops[bits.TrailingZeros64(rest)]); {
+			rest &= rest - 1
+		}
+	}
+}
+
+// await returns true once w has finished, or false if ctx ends first. The news
+// comes from the given loops.
+func (g *Group) await(ctx context.Context, w *waiter, loops loopSet, busy bool) bool {
+	if w.finished() {
+		return true
+	}
+	if loops != 0 && (busy || g.spin > 0) {
+		g.trySpin(ctx, w, loops, busy)
+	}
+	return w.finished() || g.park(ctx, w, loops)
+}
+
+// trySpin spins if that is likely to pay. It does not when the peer is slow, or
+// needs this very processor, so each miss doubles the waits that go without.
+func (g *Group) trySpin(ctx context.Context, w *waiter, loops loopSet, busy bool) {
+	if busy {
+		g.spinOn(ctx, w, loops, true)
+		return
+	}
+	l := g.loops[bits.TrailingZeros64(uint64(loops))]
+	if l.skips.Load() > 0 {
+		l.skips.Add(-1)
+		return
+	}
+	if l.waking.Load() > 0 || !g.spinners.Take(1) {
+		return
+	}
+	expired := g.spinOn(ctx, w, loops, false)
+	g.spinners.Give(1)
+	if misses := l.misses.Load(); expired {
+		l.misses.Store(min(misses+1, maxMisses))
+		l.skips.Store(1<<misses - 1)
+	} else if misses > 0 {
+		l.misses.Store(0)
+	}
+}
+
+// spinOn drives the loops until w finishes, and reports whether time ran out first.
+func (g *Group) spinOn(ctx context.Context, w *waiter, loops loopSet, busy bool) (expired bool) {
+	for l := range g.each(loops) {
+		l.spinning.Add(1)
+	}
+	end, crowded := core.Never, false
+	for !w.finished() && !expired && !crowded && ctx.Err() == nil {
+		for l := range g.each(loops) {
+			now := l.drive()
+			if end == core.Never && !busy {
+				end = now.Add(g.spin)
+			}
+			expired = now >= end
+			if w.finished() {
+				break
+			}
+			// Others have work to do, and need the lock or the processor.
+			if l.contenders.Load() > 0 || l.waking.Load() > 0 {
+				if crowded = !busy; busy {
+					l.poller.Yield()
+				}
+			}
+		}
+	}
+	for l := range g.each(loops) {
+		if l.spinning.Add(-1) == 0 && l.parked.Load() > 0 {
+			l.settle()
+		}
+	}
+	return expired && !w.finished()
+}
+
+func (g *Group) park(ctx context.Context, w *waiter, loops loopSet) bool {
+	for l := range g.each(loops) {
+		// Whoever disarms looks at parked afterwards, so one of us sees the other.
+		if l.parked.Add(1); !l.armed.Load() && l.spinning.Load() == 0 {
+			l.settle()
+		}
+	}
+	done, woken := true, false
+	if w.state.CompareAndSwap(running, parked) {
+		woken = w.signal.Wait(ctx)
+		if !woken {
+			if done = !w.state.CompareAndSwap(parked, running); done {
+				woken = w.signal.Wait(context.Background()) // the Notify is on its way
+			}
+		}
+	}
+	for l := range g.each(loops) {
+		l.parked.Add(-1)
+	}
+	if woken && w.waker != nil {
+		w.waker.resumed()
+	}
+	return done
+}

@@ -1,0 +1,187 @@
+package proto
+
+import (
+	"net/netip"
+
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/list"
+	"github.com/fabric/fabric/proto/internal/cm"
+	"github.com/fabric/fabric/proto/internal/wire"
+)
+
+// reserve takes a connection from the budget.
+func (e *engine) reserve() *core.Error {
+	switch {
+	case e.closed:
+		return errClosed
+	case !e.cfg.Conns.Take(1):
+		return cm.ErrMaxConns
+	}
+	return nil
+}
+
+// handOff returns what completes a dial or an accept that has reserved its connection.
+func (e *engine) handOff(op *core.Op) cm.Done {
+	return func(made *cm.Established, err *core.Error) {
+		if op.Err = err; err != nil {
+			e.cfg.Conns.Give(1)
+		} else {
+			op.Handoff = made
+		}
+		e.complete(op)
+	}
+}
+
+func (e *engine) Dial(cfg core.DialConfig, op *core.Op) {
+	if err := e.reserve(); err != nil {
+		e.fail(op, err)
+		return
+	}
+	dial := cm.NewDial(&e.cm, cm.DialConfig{DialConfig: cfg}, e.handOff(op))
+	op.Holder = holder(func(_ *core.Op, err *core.Error) { dial.Cancel(err) })
+	dial.Start()
+}
+
+func (e *engine) Adopt(h core.Handoff, cfg core.ConnConfig) (core.Conn, *core.Error) {
+	made := h.(*cm.Established)
+	e.cfg.IO.Adopt(made.Socket)
+	shared, _ := cfg.Shared.(*endpoint)
+	if e.closed || shared != nil && shared.err != nil {
+		made.Socket.Close()
+		e.cfg.Conns.Give(1)
+		return nil, errClosed
+	}
+	c := e.newConn(core.Addr{IP: made.Peer()}, shared, cfg.Events)
+	c.handle = cfg.Handle
+	c.connect(made)
+	return c, nil
+}
+
+// A listener shows requests to the program.
+type listener struct {
+	engine  *engine
+	cm      *cm.Listener
+	addr    netip.AddrPort
+	events  core.Sink
+	closer  task
+	closed  bool
+	unseen  list.List[request]
+	callers list.List[caller]
+}
+
+// A caller is a Next that waits.
+type caller struct {
+	node list.Node[caller]
+	op   *core.Op
+}
+
+func (e *engine) Listen(cfg core.ListenConfig) (core.Listener, *core.Error) {
+	if e.closed {
+		return nil, errClosed
+	}
+	l := &listener{engine: e, events: cfg.Events}
+	var err *core.Error
+	if l.cm, err = cm.Listen(&e.cm, cm.ListenConfig{ListenConfig: cfg, Requested: l.requested}); err != nil {
+		return nil, err
+	}
+	l.addr, l.closer.run = l.cm.Addr(), l.Close
+	l.closer.queue(&e.open)
+	return l, nil
+}
+
+func (l *listener) Addr() netip.AddrPort { return l.addr }
+
+func (l *listener) requested(inbound *cm.Request) {
+	e := l.engine
+	r := &request{engine: e, cm: inbound, peer: inbound.Peer(), data: inbound.Agreed().Data}
+	if l.events == nil {
+		inbound.Gone = r.node.Remove
+		l.unseen.Push(&r.node, r)
+		l.pair()
+		return
+	}
+	// A request that expires in a Queue keeps its place until it is collected.
+	event, queued, gone := e.data.NewEvent(core.Requested, l.events), true, false
+	inbound.Gone = func() {
+		if gone = queued; gone {
+			l.cm.Unseen++
+		}
+	}
+	event.Request, event.Holder = r, holder(func(*core.Op, *core.Error) {
+		if queued = false; gone {
+			l.cm.Unseen--
+		}
+	})
+	e.complete(event)
+}
+
+var errNextWithQueue = &core.Error{Code: core.Invalid, Detail: "this listener's requests go to its Queue"}
+
+func (l *listener) Next(op *core.Op) {
+	switch {
+	case l.closed:
+		l.engine.fail(op, errClosed)
+	case l.events != nil:
+		l.engine.fail(op, errNextWithQueue)
+	default:
+		c := &caller{op: op}
+		op.Holder = holder(func(op *core.Op, err *core.Error) {
+			c.node.Remove()
+			l.engine.fail(op, err)
+		})
+		l.callers.Push(&c.node, c)
+		l.pair()
+	}
+}
+
+func (l *listener) pair() {
+	if l.callers.Len() > 0 && l.unseen.Len() > 0 {
+		op := l.callers.Pop().op
+		op.Request = l.unseen.Pop()
+		l.engine.complete(op)
+	}
+}
+
+func (l *listener) Close() {
+	l.closed = true
+	l.closer.cancel()
+	l.cm.Close(errClosed)
+	for l.callers.Len() > 0 {
+		l.engine.fail(l.callers.Pop().op, errClosed)
+	}
+}
+
+type request struct {
+	engine *engine
+	cm     *cm.Request
+	node   list.Node[request]
+	peer   netip.AddrPort
+	data   []byte
+}
+
+func (r *request) Peer() netip.AddrPort { return r.peer }
+func (r *request) Data() []byte         { return r.data }
+
+func (r *request) Accept(data []byte, op *core.Op) {
+	e := r.engine
+	err := r.cm.Err()
+	if err == nil {
+		if err = e.reserve(); err != nil {
+			r.cm.Refuse(wire.AtLimit, nil)
+		}
+	}
+	if err != nil {
+		e.fail(op, err)
+		return
+	}
+	op.Holder = holder(func(_ *core.Op, err *core.Error) { r.cm.Abort(err) })
+	r.cm.Accept(data, e.handOff(op))
+}
+
+func (r *request) Reject(data []byte) *core.Error {
+	err := r.cm.Err()
+	if err == nil {
+		r.cm.Reject(wire.ByProgram, data)
+	}
+	return err
+}

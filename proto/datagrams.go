@@ -1,0 +1,187 @@
+package proto
+
+import (
+	"net/netip"
+
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/list"
+)
+
+// maxPacketCalls bounds one turn in each direction.
+const maxPacketCalls = 8
+
+// datagrams is an unreliable endpoint: one message is one datagram, with no header.
+// Those that come before their receive wait in the socket.
+type datagrams struct {
+	engine       *engine
+	socket       core.PacketSocket
+	sends, recvs list.List[datagram]
+	spare        list.Pool[datagram]
+	packets      [core.MaxPackets]core.Packet
+	flusher      task
+	closer       task
+	listening    bool // the watch outlasts the receives until it fires in vain
+	closed       bool
+}
+
+// A datagram is a posted send or receive.
+type datagram struct {
+	owner *datagrams
+	op    *core.Op
+	buf   []byte
+	node  list.Node[datagram]
+}
+
+var (
+	errDatagramOp   = &core.Error{Code: core.Unsupported, Detail: "a datagram endpoint has only plain sends and receives, of one buffer each"}
+	errDatagramSize = core.Errorf(core.Limit, "a datagram holds at most MaxDatagram, %d bytes", core.MaxDatagram)
+	errDatagramFrom = &core.Error{Code: core.Unsupported, Detail: "a datagram endpoint receives from anyone"}
+	errTruncated    = &core.Error{Code: core.Truncated}
+)
+
+func (e *engine) Datagrams(addr netip.AddrPort) (core.Datagrams, netip.AddrPort, *core.Error) {
+	if e.closed {
+		return nil, addr, errClosed
+	}
+	socket, err := e.cfg.IO.Bind(addr)
+	if err != nil {
+		return nil, addr, err
+	}
+	d := &datagrams{engine: e, socket: socket}
+	d.flusher.run, d.closer.run = d.flush, d.Close
+	d.closer.queue(&e.open)
+	return d, socket.LocalAddr(), nil
+}
+
+func (d *datagrams) Post(op *core.Op) *core.Error {
+	rest, queue := op.Buf, &d.sends
+	buf := rest.Next(rest.Len())
+	switch {
+	case d.closed:
+		return errClosed
+	case op.Kind != core.Send && op.Kind != core.Recv || op.Flags != 0 || rest.Len() > 0:
+		return errDatagramOp
+	case op.Kind == core.Recv && op.Addr.IP.IsValid():
+		return errDatagramFrom
+	case op.Kind == core.Recv:
+		queue, d.listening = &d.recvs, true
+	case !dialable(op.Addr.IP) || op.Addr.Lane != 0:
+		return errNoPeer
+	case len(buf) > core.MaxDatagram:
+		return errDatagramSize
+	}
+	g := d.spare.Get()
+	g.owner, g.op, g.buf, op.Holder = d, op, buf, g
+	queue.Push(&g.node, g)
+	d.flusher.queue(&d.engine.dirty)
+	d.engine.hot = d
+	return nil
+}
+
+// Cancel implements core.Holder.
+func (g *datagram) Cancel(op *core.Op, err *core.Error) {
+	op.Untouched = true
+	g.end(err)
+}
+
+func (g *datagram) end(err *core.Error) {
+	d, op := g.owner, g.op
+	g.node.Remove()
+	d.spare.Put(g)
+	op.Err = err
+	d.engine.complete(op)
+}
+
+// batch describes the first operations of a queue.
+func (d *datagrams) batch(queue *list.List[datagram]) []core.Packet {
+	packets := d.packets[:0]
+	for g := queue.Front(); g != nil && len(packets) < core.MaxPackets; g = g.node.Next() {
+		packets = append(packets, core.Packet{Buf: g.buf, Addr: g.op.Addr.IP})
+	}
+	return packets
+}
+
+// HandleReady implements core.Handler.
+func (d *datagrams) HandleReady(events core.Events) {
+	if events&^core.Readable != 0 {
+		d.flusher.queue(&d.engine.dirty)
+	}
+	if events&^core.Writable != 0 && d.recvs.Len() == 0 && d.listening {
+		d.listening = false
+		d.flusher.queue(&d.engine.dirty)
+	}
+	for i := 0; i < maxPacketCalls && d.recvs.Len() > 0 && d.receive(); i++ {
+	}
+}
+
+// receive reports whether there may be more.
+func (d *datagrams) receive() bool {
+	packets := d.batch(&d.recvs)
+	defer clear(packets)
+	n, err := d.socket.ReadPackets(packets)
+	if err != nil {
+		d.recvs.Front().end(err)
+	}
+	for _, packet := range packets[:n] {
+		g := d.recvs.Front()
+		g.op.Addr.IP, g.op.Len, g.op.N = packet.Addr, packet.Len, min(packet.Len, len(g.buf))
+		d.engine.stats.BytesReceived += uint64(packet.Len)
+		if g.op.Consumed = true; g.op.N < g.op.Len {
+			g.end(errTruncated)
+		} else {
+			g.end(nil)
+		}
+	}
+	return n == len(packets)
+}
+
+// send reports whether the socket may take more.
+func (d *datagrams) send() bool {
+	packets := d.batch(&d.sends)
+	defer clear(packets)
+	n, err := d.socket.WritePackets(packets)
+	if g := d.sends.Front(); err != nil {
+		g.Cancel(g.op, err)
+		return true
+	}
+	for range n {
+		g := d.sends.Front()
+		g.op.N, g.op.Len = len(g.buf), len(g.buf)
+		d.engine.stats.BytesSent += uint64(len(g.buf))
+		g.end(nil)
+	}
+	d.engine.stats.Writes += uint64(min(n, 1))
+	return n > 0
+}
+
+func (d *datagrams) flush() {
+	for i := 0; i < maxPacketCalls && d.sends.Len() > 0 && d.send(); i++ {
+	}
+	var events core.Events
+	if d.listening {
+		events = core.Readable
+	}
+	if d.sends.Len() > 0 {
+		events |= core.Writable
+	}
+	if err := d.socket.Watch(events, d); err != nil {
+		d.failAll(err) // the next post tries again
+	}
+}
+
+func (d *datagrams) failAll(err *core.Error) {
+	for _, queue := range [...]*list.List[datagram]{&d.sends, &d.recvs} {
+		for g := queue.Front(); g != nil; g = queue.Front() {
+			g.Cancel(g.op, err)
+		}
+	}
+}
+
+func (d *datagrams) Close() {
+	d.closed = true
+	d.closer.cancel()
+	d.flusher.cancel()
+	d.engine.cool(d)
+	d.failAll(errClosed)
+	d.socket.Close()
+}

@@ -1,0 +1,218 @@
+package proto
+
+import (
+	"net/netip"
+	"slices"
+
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/list"
+	"github.com/fabric/fabric/proto/internal/cm"
+	"github.com/fabric/fabric/proto/internal/data"
+	"github.com/fabric/fabric/proto/internal/wire"
+)
+
+// An endpoint is an Inbox that connections share. With an identity, it is also a
+// table of peers over ordinary connections.
+type endpoint struct {
+	engine *engine
+	cfg    core.EndpointConfig
+	inbox  *data.Inbox
+	conns  list.List[conn] // with those that have ended and still have messages
+	live   int
+	closer task
+	err    *core.Error // set once it takes no new peers
+
+	shutdowns []*core.Op
+	failure   *core.Error // of the first connection that did not shut down cleanly
+
+	id       core.Identity
+	self     core.Addr
+	members  map[core.Addr]*member
+	listener *cm.Listener
+	lanes    []core.Endpoint
+}
+
+func (e *engine) NewEndpoint(cfg core.EndpointConfig) (core.Endpoint, *core.Error) {
+	if e.closed {
+		return nil, errClosed
+	}
+	ep := &endpoint{engine: e, cfg: cfg, inbox: data.NewInbox(&e.data), members: map[core.Addr]*member{}}
+	ep.closer.run = ep.Close
+	ep.closer.queue(&e.open)
+	return ep, nil
+}
+
+func (ep *endpoint) Listen(home core.Home) (core.Identity, *core.Error) {
+	if ep.err != nil {
+		return core.Identity{}, ep.err
+	}
+	id := core.Identity{From: home.From, Instance: ep.engine.cfg.Random() | 1}
+	listener, err := cm.Listen(&ep.engine.cm, cm.ListenConfig{
+		ListenConfig: core.ListenConfig{Addr: home.Bind, MaxPending: home.MaxPending},
+		Endpoint:     wire.Hello{Instance: id.Instance},
+		Requested:    ep.route,
+	})
+	if err != nil {
+		return core.Identity{}, err
+	}
+	ep.listener, id.Name = listener, home.Name(listener.Addr())
+	return id, nil
+}
+
+func (ep *endpoint) Join(id core.Identity, lane int, lanes []core.Endpoint) {
+	ep.id, ep.self, ep.lanes = id, core.Addr{IP: id.Name, Lane: uint16(lane)}, lanes
+}
+
+// pid stands for the instance towards libfabric. It is above every real process id.
+func (ep *endpoint) pid() uint32 { return uint32(ep.id.Instance>>33) | 1<<30 }
+
+var (
+	errNoAddress = &core.Error{Code: core.Invalid, Detail: "a shared endpoint has no address, and no peers of its own"}
+	errNoPeer    = &core.Error{Code: core.Invalid, Detail: "the address is not set, is a wildcard, or has port 0"}
+)
+
+func dialable(addr netip.AddrPort) bool {
+	return addr.IsValid() && !addr.Addr().IsUnspecified() && addr.Port() != 0
+}
+
+func (ep *endpoint) Peer(addr core.Addr, insert bool) (core.Conn, *core.Error) {
+	m := ep.members[addr]
+	switch {
+	case ep.id.Instance == 0:
+		return nil, errNoAddress
+	case ep.err != nil:
+		return nil, ep.err
+	case m == nil && !insert:
+		return nil, nil
+	case m == nil && !dialable(addr.IP):
+		return nil, errNoPeer
+	case m == nil:
+		if err := ep.engine.reserve(); err != nil {
+			return nil, err
+		}
+		m = ep.newMember(addr)
+	}
+	m.inserted = m.inserted || insert
+	return m.conn, nil
+}
+
+func (ep *endpoint) Post(op *core.Op) *core.Error {
+	if op.Kind.Receives() && !op.Addr.IP.IsValid() {
+		if !ep.closer.node.Linked() {
+			return errClosed
+		}
+		ep.inbox.Post(op, nil)
+		return nil
+	}
+	c, err := ep.Peer(op.Addr, true)
+	if err != nil {
+		return err
+	}
+	return c.Post(op)
+}
+
+// route takes a request to its lane.
+func (ep *endpoint) route(r *cm.Request) {
+	lane := r.Agreed().Hello.ToLane
+	switch {
+	case ep.lanes == nil: // it has not been joined yet
+		r.Reject(wire.Crossed, r.Agreed().Data)
+	case lane >= uint64(len(ep.lanes)):
+		r.Refuse(wire.NoLane, nil)
+	case lane == 0:
+		ep.requested(r)
+	default:
+		to, arrive := ep.lanes[lane].(*endpoint), r.Move()
+		ep.engine.forwarded = append(ep.engine.forwarded, forward{to.engine, func() { to.requested(arrive(&to.engine.cm)) }})
+	}
+}
+
+// These words go to the peer, whose libfabric hands them to the program.
+const (
+	rxmRefusal = "this endpoint speaks libfabric's tcp protocol for FI_EP_RDM, not ofi_rxm; use the tcp provider of 1.18 or later, or net"
+	msgRefusal = "this is a connectionless endpoint, FI_EP_RDM"
+)
+
+func (ep *endpoint) requested(r *cm.Request) {
+	agreed := r.Agreed()
+	rdm, ok := wire.ParseRDM(agreed.Data)
+	from := core.Addr{IP: netip.AddrPortFrom(r.Peer().Addr(), rdm.Port)}
+	if hello := &agreed.Hello; agreed.Version > 0 {
+		from = core.Addr{IP: hello.Name, Lane: uint16(hello.Lane)}
+		if ip := from.IP.Addr(); ip == r.Peer().Addr().WithZone("") { // only we know our name for the zone
+			from.IP = netip.AddrPortFrom(r.Peer().Addr(), from.IP.Port())
+		}
+	}
+	m := ep.members[from]
+	switch {
+	case ep.err != nil:
+		r.Abort(ep.err)
+	case wire.IsRxmRequest(agreed.Data):
+		r.Refuse(wire.WrongKind, []byte(rxmRefusal))
+	case !ok || !dialable(from.IP):
+		r.Refuse(wire.WrongKind, []byte(msgRefusal))
+	case m != nil:
+		m.requested(r, rdm)
+	case ep.engine.reserve() != nil:
+		r.Refuse(wire.AtLimit, nil)
+	default:
+		ep.newMember(from).requested(r, rdm)
+	}
+}
+
+// instance tells the peer from others that have had its address.
+func instance(agreed *cm.Agreed) uint64 {
+	if agreed.Version > 0 {
+		return agreed.Hello.Instance
+	}
+	rdm, _ := wire.ParseRDM(agreed.Data)
+	return uint64(rdm.PID)<<1 + 2 // even, and so unlike any of ours
+}
+
+// stop takes no new peers.
+func (ep *endpoint) stop() {
+	if ep.err = errClosed; ep.listener != nil {
+		ep.listener.Close(errClosed)
+	}
+}
+
+func (ep *endpoint) Shutdown(op *core.Op) {
+	op.Holder = holder(func(op *core.Op, err *core.Error) {
+		ep.shutdowns = slices.DeleteFunc(ep.shutdowns, func(other *core.Op) bool { return other == op })
+		ep.engine.fail(op, err)
+	})
+	ep.shutdowns = append(ep.shutdowns, op)
+	ep.stop()
+	for c := ep.conns.Front(); c != nil; c = c.inShared.Next() {
+		c.leave()
+	}
+	ep.finishShutdown()
+}
+
+// ended is told of each connection's end.
+func (ep *endpoint) ended(c *conn) {
+	if ep.live--; c.leaving && !c.clean && ep.err != nil && ep.failure == nil {
+		ep.failure = c.err
+	}
+	ep.finishShutdown()
+}
+
+func (ep *endpoint) finishShutdown() {
+	if ep.live > 0 {
+		return
+	}
+	for _, op := range ep.shutdowns {
+		op.Err = ep.failure
+		ep.engine.complete(op)
+	}
+	ep.shutdowns = nil
+}
+
+func (ep *endpoint) Close() {
+	ep.closer.cancel()
+	ep.stop()
+	for c := ep.conns.Front(); c != nil; c = c.inShared.Next() {
+		c.Close()
+	}
+	ep.inbox.FailReceives(nil, errClosed)
+}

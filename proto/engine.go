@@ -1,0 +1,149 @@
+// Package proto is the protocols, as pure state machines.
+//
+// Nothing here has goroutines, locks, clocks, system calls, randomness of its own or
+// a dependence on map order. The engine is given the time, acts through an injected
+// core.IO, and so does the same in production and in the simulator.
+//
+// The driving rule: set the time, make any calls, then flush and take what has
+// completed. The machines are below internal:
+//
+//	wire    bytes to frames and messages, and back
+//	cm      the handshake, dialling and listening
+//	stream  frames over a socket
+//	data    messages, remote memory and flow control
+//	match   which receive takes which message
+//	region  which key reaches which memory
+//	peer    which of two connections to a peer survives
+//
+// Programs use package fabric. This package exports only the wiring.
+package proto
+
+import (
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/list"
+	"github.com/fabric/fabric/proto/internal/cm"
+	"github.com/fabric/fabric/proto/internal/data"
+	"github.com/fabric/fabric/proto/internal/stream"
+	"github.com/fabric/fabric/proto/internal/timer"
+)
+
+type engine struct {
+	cfg     core.Config
+	clock   timer.Clock
+	cm      cm.Env
+	data    data.Shared
+	streams stream.Shared
+	stats   *core.Stats
+	closed  bool
+	sources uint64
+
+	open     list.List[task] // what Close must end
+	settling list.List[task] // what Flush must look at first
+	dirty    list.List[task] // and what has output
+	hot      core.Handler
+
+	first, last *core.Op // completed
+	chained     []*core.Op
+	forwarded   []forward
+}
+
+// A task is something that can be queued once.
+type task struct {
+	node list.Node[task]
+	run  func()
+}
+
+func (t *task) queue(in *list.List[task]) {
+	if !t.node.Linked() {
+		in.Push(&t.node, t)
+	}
+}
+
+func (t *task) cancel() { t.node.Remove() }
+
+type forward struct {
+	to   *engine
+	work func()
+}
+
+var errClosed = &core.Error{Code: core.Closed}
+
+// New returns an engine.
+func New(cfg core.Config) core.Engine {
+	e := &engine{cfg: cfg}
+	e.data = data.Shared{Complete: e.complete, Budget: cfg.Buffered, MaxWindow: cfg.Window, EagerLimit: cfg.EagerLimit}
+	e.data.Regions.Grants = cfg.Keys
+	e.stats = &e.data.Stats
+	e.streams.Stats = e.stats
+	e.cm = cm.Env{Config: &e.cfg, Clock: &e.clock, Stats: e.stats, Credit: e.data.BaseWindow()}
+	return e
+}
+
+func (e *engine) SetTime(now core.Time) { e.clock.Now = now }
+func (e *engine) Expire()               { e.clock.Expire() }
+func (e *engine) Deadline() core.Time   { return e.clock.Next() }
+
+func (e *engine) Flush(hold bool) {
+	for {
+		switch {
+		case len(e.chained) > 0:
+			e.startChained()
+		case e.settling.Len() > 0:
+			e.settling.Pop().run()
+		case e.dirty.Len() > 0 && !hold:
+			e.dirty.Pop().run()
+		default:
+			return
+		}
+	}
+}
+
+func (e *engine) Probe() bool {
+	if e.hot == nil {
+		return false
+	}
+	e.hot.HandleReady(core.Readable)
+	return true
+}
+
+// cool stops Probe from reading h.
+func (e *engine) cool(h core.Handler) {
+	if e.hot == h {
+		e.hot = nil
+	}
+}
+
+func (e *engine) Forwarded() (core.Engine, func(), bool) {
+	if len(e.forwarded) == 0 {
+		return nil, nil, false
+	}
+	f := e.forwarded[0]
+	e.forwarded[0], e.forwarded = forward{}, e.forwarded[1:]
+	return f.to, f.work, true
+}
+
+func (e *engine) Expose(x core.Exposure) *core.Error {
+	if e.closed {
+		return errClosed
+	}
+	to, _ := x.To.(*conn)
+	switch {
+	case to == nil:
+		return e.data.Regions.Add(x, nil)
+	case to.err != nil:
+		return to.err
+	}
+	return e.data.Regions.Add(x, &to.peer.Grantee)
+}
+
+func (e *engine) Withdraw(region uint64)           { e.data.Regions.Withdraw(region) }
+func (e *engine) Revoke(region, grant uint64) bool { return e.data.Regions.Revoke(region, grant) }
+func (e *engine) AddStats(s *core.Stats)           { s.Add(e.stats) }
+
+func (e *engine) Close() {
+	e.closed = true
+	for e.open.Len() > 0 {
+		e.open.Pop().run()
+	}
+	e.cm.Close(errClosed)
+}

@@ -1,0 +1,165 @@
+package cm
+
+import (
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/binary"
+	"hash"
+	"net/netip"
+
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/list"
+	"github.com/fabric/fabric/proto/internal/timer"
+	"github.com/fabric/fabric/proto/internal/wire"
+)
+
+// maxCalls bounds the attempts that a listener remembers, ended ones included.
+const maxCalls = 1 << 14
+
+// An answerer is a listener's UDP socket. It keeps nothing for a dialer until that
+// has sent a cookie back, and remembers an attempt until every cookie for it has
+// expired, so a late copy never makes a second request.
+type answerer struct {
+	port
+	listener *Listener
+	mac      hash.Hash
+	calls    map[uint64]*call // by attempt
+	order    list.List[call]
+	offers   map[[2]uint64]*call // by token
+}
+
+// A call is the listener's carrier for one attempt.
+type call struct {
+	answerer *answerer
+	node     list.Node[call]
+	forget   timer.Timer
+	from     netip.AddrPort
+	attempt  uint64
+	step     uint8
+	answer   []byte   // to that step, kept to be repeated
+	request  *Request // nil once it has ended
+	token    [2]uint64
+	rejected bool
+}
+
+func newAnswerer(l *Listener) (*answerer, *core.Error) {
+	socket, err := l.env.IO.Bind(l.Addr())
+	if err != nil {
+		return nil, err
+	}
+	var key []byte
+	for len(key) < sha256.Size {
+		key = binary.LittleEndian.AppendUint64(key, l.env.Random())
+	}
+	a := &answerer{
+		port: port{socket: socket}, listener: l, mac: hmac.New(sha256.New, key),
+		calls: map[uint64]*call{}, offers: map[[2]uint64]*call{},
+	}
+	if err := socket.Watch(core.Readable, a); err != nil {
+		socket.Close()
+		return nil, err
+	}
+	return a, nil
+}
+
+func (a *answerer) cookie(from netip.AddrPort, attempt, expires uint64) wire.Cookie {
+	a.mac.Reset()
+	a.mac.Write(from.AppendTo(binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(nil, attempt), expires)))
+	return wire.Cookie{Expires: expires, Tag: [16]byte(a.mac.Sum(nil))}
+}
+
+// HandleReady implements core.Handler.
+func (a *answerer) HandleReady(core.Events) { a.read(a.handleDatagram) }
+
+// handleDatagram never answers an unproven address with more than it has sent.
+func (a *answerer) handleDatagram(d wire.Datagram, from netip.AddrPort) {
+	env := a.listener.env
+	m, err := wire.ParseCM(d.Message)
+	if err != nil || !m.Marked {
+		return
+	}
+	c := a.calls[d.Attempt]
+	bare := wire.Datagram{Step: d.Step, Attempt: d.Attempt}
+	switch proven := d.Cookie == a.cookie(from, d.Attempt, d.Cookie.Expires); {
+	case d.Cookie == wire.Cookie{}:
+		if c == nil {
+			bare.Cookie = a.cookie(from, d.Attempt, uint64(env.Clock.Now.Add(env.PeerTimeout)))
+			a.write(bare.Append(nil), from)
+		}
+	case proven && c == nil && d.Step == 1 && core.Time(d.Cookie.Expires) > env.Clock.Now:
+		a.admit(d, from, m)
+	case !proven || c == nil || c.request == nil && !c.rejected:
+		a.write(bare.Append(nil), from)
+	case c.from != from:
+	case d.Step == c.step && c.answer != nil:
+		a.write(c.answer, from)
+	case d.Step == c.step+1 && c.answer != nil && c.request != nil:
+		c.step, c.answer = d.Step, nil
+		c.request.handleMessage(m)
+	}
+}
+
+// admit starts a handshake if there is room. Otherwise the dialer will try again.
+func (a *answerer) admit(d wire.Datagram, from netip.AddrPort, m *wire.CM) {
+	l := a.listener
+	if len(a.calls) == maxCalls || l.full() && !l.evict(0) {
+		return
+	}
+	c := &call{answerer: a, from: from, attempt: d.Attempt, step: d.Step, request: l.newRequest(from)}
+	c.request.carrier = c
+	c.forget.Fire = c.drop
+	l.env.Clock.Set(&c.forget, l.env.Clock.Now.Add(l.env.PeerTimeout).Add(l.env.PeerTimeout))
+	a.calls[d.Attempt] = c
+	a.order.Push(&c.node, c)
+	c.request.handleMessage(m)
+}
+
+// offer returns the link for an accept: a TCP connection to the listener's own port.
+func (a *answerer) offer(r *Request) wire.Hello {
+	c := r.carrier.(*call)
+	c.token = [2]uint64{r.env.Random() | 1, r.env.Random()}
+	a.offers[c.token] = c
+	return wire.Hello{Port: uint64(a.listener.Addr().Port()), Token: c.token}
+}
+
+// awaitsLink reports whether a handshake can end only if the listener accepts.
+func (a *answerer) awaitsLink() bool { return a != nil && len(a.offers) > 0 }
+
+// attach gives a connection to the request whose token it has brought, if there is one.
+func (a *answerer) attach(ready *wire.CM, link *streamCarrier) bool {
+	var hello wire.Hello
+	if a == nil || hello.Merge(ready.Extension) != nil || a.offers[hello.Token] == nil {
+		return false
+	}
+	r := a.offers[hello.Token].request
+	link.party = r
+	link.finish(nil, r.establish)
+	return true
+}
+
+func (a *answerer) close() {
+	a.port.close()
+	for a.order.Len() > 0 {
+		a.order.Front().drop()
+	}
+}
+
+func (c *call) send(m *wire.CM) {
+	c.rejected = m.Type == wire.Reject
+	c.answer = (&wire.Datagram{Step: c.step, Attempt: c.attempt, Message: m.Append(nil)}).Append(nil)
+	c.answerer.write(c.answer, c.from)
+}
+
+// close lingers, to repeat a reject.
+func (c *call) close() {
+	delete(c.answerer.offers, c.token)
+	if c.request = nil; !c.rejected {
+		c.answer = nil
+	}
+}
+
+func (c *call) drop() {
+	c.answerer.listener.env.Clock.Stop(&c.forget)
+	delete(c.answerer.calls, c.attempt)
+	c.node.Remove()
+}

@@ -1,0 +1,221 @@
+package cm
+
+import (
+	"bytes"
+	"math"
+	"net/netip"
+	"time"
+
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/list"
+	"github.com/fabric/fabric/proto/internal/timer"
+	"github.com/fabric/fabric/proto/internal/wire"
+)
+
+const (
+	// MaxResets is how many attempts may be reset before a dial fails.
+	MaxResets = 6
+	// The pause after a failed attempt doubles from the first of these to the second.
+	firstBackoff = 10 * time.Millisecond
+	maxBackoff   = 320 * time.Millisecond
+	// addressPatience bounds the wait for one of a host's addresses when it has more.
+	addressPatience = 2 * time.Second
+)
+
+// DialConfig configures a Dial.
+type DialConfig struct {
+	core.DialConfig
+	From     netip.Addr
+	Endpoint wire.Hello // its fields for connectionless endpoints
+}
+
+// A Dial makes attempts until it has one outcome.
+type Dial struct {
+	env   *Env
+	cfg   DialConfig
+	done  Done
+	node  list.Node[Dial]
+	timer timer.Timer
+
+	attempts, resets int
+	address          int
+	backoff          time.Duration
+	last             *core.Error // why the last attempt failed
+
+	handshake handshake
+	carrier   carrier // nil between attempts
+}
+
+// NewDial returns a Dial that has not started.
+func NewDial(env *Env, cfg DialConfig, done Done) *Dial {
+	d := &Dial{env: env, cfg: cfg, done: done, backoff: firstBackoff}
+	d.timer.Fire = d.handleTimeout
+	env.dials.Push(&d.node, d)
+	return d
+}
+
+// Start makes an attempt. The outcome may come before it returns.
+func (d *Dial) Start() {
+	if d.attempts++; d.attempts > 1 {
+		d.env.Stats.DialRetries++
+	}
+	now, patience := d.env.Clock.Now, time.Duration(math.MaxInt64)
+	if left := len(d.cfg.Addrs) - d.address; left > 1 {
+		patience = min(addressPatience, d.cfg.Deadline.Sub(now)/time.Duration(left))
+	}
+	d.env.Clock.Set(&d.timer, min(d.cfg.Deadline, now.Add(patience)))
+	d.handshake = newHandshake(d.env, d.cfg.Endpoint)
+	var err *core.Error
+	if to := d.cfg.Addrs[d.address]; d.cfg.UDP {
+		d.carrier, err = newCaller(d.env, to, d)
+	} else {
+		err = d.connect(to)
+	}
+	if err != nil {
+		d.handleFailure(err)
+		return
+	}
+	d.carrier.send(d.handshake.request(d.cfg.Data))
+}
+
+func (d *Dial) connect(to netip.AddrPort) *core.Error {
+	from := d.cfg.From
+	if from.Is4() != to.Addr().Is4() {
+		from = netip.Addr{}
+	}
+	socket, err := d.env.IO.Connect(from, to)
+	if err == nil {
+		d.carrier = &streamCarrier{socket: socket, party: d, connecting: true}
+	}
+	return err
+}
+
+// Reached reports whether the listener may have seen the current attempt.
+func (d *Dial) Reached() bool {
+	switch c := d.carrier.(type) {
+	case *streamCarrier:
+		return !c.connecting
+	case *caller:
+		return c.answered
+	}
+	return false
+}
+
+func (d *Dial) handleMessage(m *wire.CM) {
+	reply, done, err := d.handshake.handleAnswer(m)
+	switch {
+	case err != nil:
+		d.handleFailure(err)
+	case !done:
+		d.carrier.send(reply)
+	default:
+		if d.cfg.UDP {
+			if err := d.takeOffer(); err != nil {
+				d.handleFailure(err)
+				return
+			}
+		}
+		d.carrier.(*streamCarrier).finish(reply, func(socket core.Stream) {
+			d.end(&Established{Agreed: d.handshake.Agreed, Socket: socket}, nil)
+		})
+	}
+}
+
+// takeOffer moves to the link that the accept has offered.
+func (d *Dial) takeOffer() *core.Error {
+	d.hangUp()
+	port := d.handshake.Hello.Port
+	if port == 0 || port > math.MaxUint16 {
+		return core.Errorf(core.Protocol, "an accept that offers no link")
+	}
+	return d.connect(netip.AddrPortFrom(d.cfg.Addrs[d.address].Addr(), uint16(port)))
+}
+
+func (d *Dial) hangUp() {
+	if d.carrier != nil {
+		d.carrier.close()
+		d.carrier = nil
+	}
+}
+
+// handleFailure decides whether there is another attempt.
+func (d *Dial) handleFailure(err *core.Error) {
+	reached := d.Reached()
+	d.hangUp()
+	if err.Errno == core.ETIMEDOUT {
+		err = &core.Error{Code: core.Timeout, Errno: err.Errno}
+	}
+	if d.address == 0 || d.last.Code != core.Refused || reached { // a refusal says more than a missing route
+		d.last = err
+	}
+	switch {
+	case err.Code == core.Reset:
+		if d.resets++; d.resets == MaxResets || !d.pause() {
+			d.end(nil, err)
+		}
+	case err.Code == core.Rejected && d.crossed(err):
+		d.last = errCrossed
+		d.pause()
+	case reached:
+		d.end(nil, err)
+	case d.address+1 < len(d.cfg.Addrs):
+		d.address++
+		d.Start()
+	case d.cfg.WaitForListener && (d.last.Code == core.Refused || d.last.Code == core.Unreachable || d.last.Code == core.Timeout):
+		d.address = 0
+		d.pause()
+	default:
+		d.end(nil, d.last)
+	}
+}
+
+// crossed reports whether an endpoint has turned us away for now. libfabric says so
+// by echoing the request.
+func (d *Dial) crossed(err *core.Error) bool {
+	return err == errCrossed || d.cfg.Endpoint.Instance != 0 && d.handshake.Version == 0 && bytes.Equal(err.Data, d.cfg.Data)
+}
+
+// pause sets the time of the next attempt, and reports whether that is before the deadline.
+func (d *Dial) pause() bool {
+	next := d.env.Clock.Now.Add(d.env.jitter(d.backoff))
+	d.backoff = min(2*d.backoff, maxBackoff)
+	d.env.Clock.Set(&d.timer, min(next, d.cfg.Deadline))
+	return next < d.cfg.Deadline
+}
+
+var errTimeout = &core.Error{Code: core.Timeout}
+
+func (d *Dial) handleTimeout() {
+	switch {
+	case d.env.Clock.Now >= d.cfg.Deadline:
+		d.Cancel(errTimeout)
+	case d.carrier == nil:
+		d.Start()
+	case d.Reached():
+		d.env.Clock.Set(&d.timer, d.cfg.Deadline)
+	default:
+		d.handleFailure(errTimeout)
+	}
+}
+
+// Cancel ends d with err. A timeout also says what d was waiting for.
+func (d *Dial) Cancel(err *core.Error) {
+	if err.Code == core.Timeout {
+		switch {
+		case d.Reached():
+			err = core.Errorf(core.Timeout, "the peer took the connection but did not accept or reject it")
+		case d.last != nil:
+			err = &core.Error{Code: core.Timeout, Errno: d.last.Errno, Detail: d.last.Detail}
+		default:
+			err = core.Errorf(core.Timeout, "no answer from the host")
+		}
+	}
+	d.end(nil, err)
+}
+
+func (d *Dial) end(made *Established, err *core.Error) {
+	d.hangUp()
+	d.node.Remove()
+	d.env.Clock.Stop(&d.timer)
+	d.done(made, err)
+}

@@ -1,0 +1,242 @@
+package cm
+
+import (
+	"bytes"
+	"crypto/hmac"
+	"crypto/sha256"
+	"hash"
+	"math"
+	"time"
+
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/proto/internal/wire"
+)
+
+// minTimeout bounds how often a peer can make us send heartbeats.
+const minTimeout = 10 * time.Millisecond
+
+// A handshake is one side of this conversation:
+//
+//	dialer            listener
+//	request     ->                 marked, with private data
+//	            <-    challenge    version and hello
+//	proof       ->                 hello; the program now sees the request
+//	            <-    accept       or reject, with private data
+//	ready       ->
+//
+// A libfabric peer knows only request, accept and reject. With a secret, proof and
+// the answer to it end in an HMAC of all that has been said.
+type handshake struct {
+	Agreed
+	env        *Env
+	local      wire.Hello
+	expect     wire.CMType
+	transcript hash.Hash // nil without a secret
+	proven     bool
+}
+
+// newHandshake adds this engine's limits to an endpoint's part of the hello.
+func newHandshake(env *Env, local wire.Hello) handshake {
+	local.Nonce = [2]uint64{env.Random(), env.Random()}
+	local.Incarnation, local.Timeout = env.Incarnation, uint64(env.PeerTimeout)
+	local.Credit, local.Eager, local.Requests = uint64(env.Credit), uint64(env.EagerLimit), uint64(env.MaxRequests)
+	h := handshake{env: env, local: local, expect: wire.Request}
+	if len(env.Secret) > 0 {
+		h.local.HasSecret, h.transcript = 1, hmac.New(sha256.New, env.Secret)
+	}
+	return h
+}
+
+// message returns one to send, in the agreed version.
+func (h *handshake) message(t wire.CMType, data, extension []byte) *wire.CM {
+	if h.Version == 0 {
+		return &wire.CM{Type: t, Data: data}
+	}
+	return &wire.CM{Type: t, Data: data, Marked: true, Oldest: uint8(h.Version), Newest: uint8(h.Version), Extension: extension}
+}
+
+// record adds m to the transcript. Each message has its sender's magic, so a proof
+// cannot be reflected.
+func (h *handshake) record(m *wire.CM) *wire.CM {
+	if h.transcript != nil {
+		h.transcript.Write(m.Append(nil))
+	}
+	return m
+}
+
+// sign records m and appends the HMAC.
+func (h *handshake) sign(m *wire.CM) *wire.CM {
+	if h.record(m); h.transcript != nil {
+		m.Extension = h.transcript.Sum(m.Extension)
+	}
+	return m
+}
+
+// verify undoes sign, and reports whether the HMAC was right.
+func (h *handshake) verify(m *wire.CM) bool {
+	if h.transcript == nil {
+		return true
+	}
+	cut := len(m.Extension) - sha256.Size
+	if cut < 0 {
+		return false
+	}
+	sum := m.Extension[cut:]
+	m.Extension = m.Extension[:cut]
+	h.record(m)
+	return hmac.Equal(sum, h.transcript.Sum(nil))
+}
+
+// meet takes the peer's hello.
+func (h *handshake) meet(extension []byte) *core.Error {
+	p := &h.Hello
+	if err := p.Merge(extension); err != nil {
+		return err
+	}
+	if p.Incarnation == 0 || p.Timeout < uint64(minTimeout) || p.Timeout > math.MaxInt64 || p.Eager == 0 || p.Requests == 0 ||
+		p.Credit < core.MinWindow || p.Credit > core.MaxWindow || p.Lane|p.ToLane > math.MaxUint16 {
+		return core.Errorf(core.Protocol, "a handshake with limits that are out of range")
+	}
+	return nil
+}
+
+func outOfTurn(m *wire.CM) *core.Error {
+	return core.Errorf(core.Protocol, "a handshake message of %v, out of turn", m.Type)
+}
+
+var (
+	errSecretsDiffer = &core.Error{Code: core.Auth, Detail: "the secrets differ"}
+	errPeerNoSecret  = &core.Error{Code: core.Auth, Detail: "the peer has no secret"}
+	errWeNoSecret    = &core.Error{Code: core.Auth, Detail: "the peer wants a secret, and none is set"}
+
+	errNoVersion = &core.Error{Code: core.Version, Detail: "the peer is of a release too far from this one"}
+	errCrossed   = &core.Error{Code: core.Rejected, Detail: "the peer has another connection to this endpoint"}
+	rejections   = map[wire.Reason]*core.Error{
+		wire.NoVersion: errNoVersion,
+		wire.NoSecret:  errSecretsDiffer,
+		wire.AtLimit:   {Code: core.Limit, Detail: "the peer has Config.MaxConns connections already"},
+		wire.Crossed:   errCrossed,
+		wire.WrongKind: {Code: core.Rejected, Detail: "one side is a connectionless endpoint, and the other is not"},
+		wire.NoLane:    {Code: core.Rejected, Detail: "the endpoint has no such lane"},
+	}
+)
+
+// request opens the conversation.
+func (h *handshake) request(data []byte) *wire.CM {
+	h.expect = wire.Challenge
+	return h.record(&wire.CM{Type: wire.Request, Data: data, Marked: !h.env.Plain, Oldest: wire.MinVersion, Newest: wire.MaxVersion})
+}
+
+// handleAnswer takes a listener's message. It returns the reply, if there is one,
+// and whether the connection is made once that has gone.
+func (h *handshake) handleAnswer(m *wire.CM) (reply *wire.CM, done bool, _ *core.Error) {
+	m.Marked = m.Marked && !h.env.Plain
+	switch {
+	case m.Type == wire.Reject:
+		return nil, false, h.rejection(m)
+	case m.Type == wire.Accept && !m.Marked && h.expect == wire.Challenge:
+		if h.transcript != nil {
+			return nil, false, errPeerNoSecret
+		}
+		h.Data, h.BigEndian = bytes.Clone(m.Data), m.BigEndian
+		return nil, true, nil
+	case m.Type != h.expect || !m.Marked:
+		return nil, false, outOfTurn(m)
+	case m.Type == wire.Challenge:
+		reply, err := h.prove(m)
+		return reply, false, err
+	case !h.verify(m):
+		return nil, false, errSecretsDiffer
+	}
+	var offer wire.Hello
+	if err := offer.Merge(m.Extension); err != nil {
+		return nil, false, err
+	}
+	h.Data, h.Hello.Port, h.Hello.Token = bytes.Clone(m.Data), offer.Port, offer.Token
+	return h.message(wire.Ready, nil, (&wire.Hello{Token: offer.Token}).Append(nil)), true, nil
+}
+
+func (h *handshake) prove(challenge *wire.CM) (*wire.CM, *core.Error) {
+	if challenge.Newest < wire.MinVersion || challenge.Newest > wire.MaxVersion {
+		return nil, errNoVersion
+	}
+	switch err := h.meet(h.record(challenge).Extension); {
+	case err != nil:
+		return nil, err
+	case h.Hello.HasSecret == 0 && h.transcript != nil:
+		return nil, errPeerNoSecret
+	case h.Hello.HasSecret != 0 && h.transcript == nil:
+		return nil, errWeNoSecret
+	}
+	h.Version, h.expect = int(challenge.Newest), wire.Accept
+	return h.sign(h.message(wire.Proof, nil, h.local.Append(nil))), nil
+}
+
+// rejection says why m rejects. Only a listener that has the secret is believed
+// on anything but the version.
+func (h *handshake) rejection(m *wire.CM) *core.Error {
+	switch {
+	case m.Marked && m.Reason == wire.NoVersion:
+		return errNoVersion
+	case h.transcript != nil && h.expect != wire.Accept:
+		return errPeerNoSecret
+	case !h.verify(m):
+		return errSecretsDiffer
+	case m.Marked && rejections[m.Reason] != nil:
+		return rejections[m.Reason]
+	}
+	return &core.Error{Code: core.Rejected, Data: bytes.Clone(m.Data)}
+}
+
+// handleCall takes a dialer's message. It returns the reply, if there is one; with
+// an error that is a reject.
+func (h *handshake) handleCall(m *wire.CM) (reply *wire.CM, _ *core.Error) {
+	m.Marked = m.Marked && !h.env.Plain
+	switch {
+	case m.Type != h.expect || m.Type != wire.Request && !m.Marked:
+		return nil, outOfTurn(m)
+	case m.Type == wire.Request:
+		return h.challenge(m)
+	case m.Type == wire.Ready:
+		return nil, nil
+	case !h.verify(m):
+		return h.reject(wire.NoSecret, nil), errSecretsDiffer
+	}
+	err := h.meet(m.Extension)
+	h.proven = err == nil
+	return nil, err
+}
+
+func (h *handshake) challenge(request *wire.CM) (*wire.CM, *core.Error) {
+	h.Data = bytes.Clone(request.Data)
+	if !request.Marked {
+		if h.transcript != nil {
+			return h.reject(wire.NoSecret, []byte("this listener needs a secret")), errPeerNoSecret
+		}
+		h.BigEndian, h.proven = request.BigEndian, true
+		return nil, nil
+	}
+	version := min(request.Newest, wire.MaxVersion)
+	if version < max(request.Oldest, wire.MinVersion) {
+		h.Version = wire.MaxVersion
+		return h.reject(wire.NoVersion, nil), errNoVersion
+	}
+	h.record(request)
+	h.Version, h.expect = int(version), wire.Proof
+	return h.record(h.message(wire.Challenge, nil, h.local.Append(nil))), nil
+}
+
+func (h *handshake) accept(data []byte, offer wire.Hello) *wire.CM {
+	h.expect = wire.Ready
+	return h.sign(h.message(wire.Accept, data, offer.Append(nil)))
+}
+
+// reject signs only for a dialer that has proved the secret, so that a stranger
+// gets nothing to test guesses against.
+func (h *handshake) reject(reason wire.Reason, data []byte) *wire.CM {
+	m := h.message(wire.Reject, data, nil)
+	if m.Reason = reason; h.proven {
+		h.sign(m)
+	}
+	return m
+}

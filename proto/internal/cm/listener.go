@@ -1,0 +1,173 @@
+package cm
+
+import (
+	"net/netip"
+	"time"
+
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/list"
+	"github.com/fabric/fabric/proto/internal/timer"
+	"github.com/fabric/fabric/proto/internal/wire"
+)
+
+const (
+	// maxAccepts bounds one turn, so that a storm does not starve the connections.
+	maxAccepts = 64
+	// acceptPause is how long a listener rests when it cannot take a connection. Its
+	// socket stays ready, so it would spin otherwise.
+	acceptPause = 10 * time.Millisecond
+	// grace is how long a handshake that may be real is safe from being pushed out.
+	grace = 250 * time.Millisecond
+	// maxPortTries bounds the search for a port that is free for both TCP and UDP.
+	maxPortTries = 16
+)
+
+// ListenConfig configures a Listener.
+type ListenConfig struct {
+	core.ListenConfig
+	Endpoint  wire.Hello // its fields for connectionless endpoints
+	Requested func(*Request)
+}
+
+// A Listener turns connections into requests. Only Close ends it.
+type Listener struct {
+	env      *Env
+	cfg      ListenConfig
+	acceptor core.Acceptor
+	udp      *answerer
+	resume   timer.Timer
+	closed   bool
+
+	// Its pending handshakes, oldest first, by how readily they make way for another.
+	rejected list.List[Request]
+	silent   list.List[Request] // no valid request has come
+	talking  list.List[Request] // it is the dialer's turn
+	waiting  list.List[Request] // it is the program's turn
+	// Unseen counts requests that have ended but still take room in a Queue.
+	Unseen int
+}
+
+// Listen starts a Listener.
+func Listen(env *Env, cfg ListenConfig) (*Listener, *core.Error) {
+	l := &Listener{env: env, cfg: cfg}
+	l.resume.Fire = l.watch
+	err := l.bind()
+	for tries := 1; err != nil && err.Errno == core.EADDRINUSE && cfg.Addr.Port() == 0 && tries < maxPortTries; tries++ {
+		err = l.bind()
+	}
+	if err != nil {
+		return nil, err
+	}
+	l.watch()
+	return l, nil
+}
+
+func (l *Listener) bind() (err *core.Error) {
+	if l.acceptor, err = l.env.IO.Listen(l.cfg.Addr); err != nil || !l.cfg.UDP {
+		return err
+	}
+	if l.udp, err = newAnswerer(l); err != nil {
+		l.acceptor.Close()
+	}
+	return err
+}
+
+// Addr returns the address that l is bound to.
+func (l *Listener) Addr() netip.AddrPort { return l.acceptor.LocalAddr() }
+
+func (l *Listener) watch() {
+	if err := l.acceptor.Watch(core.Readable, l); err != nil {
+		l.env.Stats.AcceptErrors++
+		l.pause()
+	}
+}
+
+func (l *Listener) pause() {
+	l.acceptor.Watch(0, nil)
+	l.env.Clock.Set(&l.resume, l.env.Clock.Now.Add(acceptPause))
+}
+
+// HandleReady implements core.Handler.
+func (l *Listener) HandleReady(events core.Events) {
+	for accepted := range maxAccepts {
+		if l.closed {
+			return
+		}
+		if l.full() && l.victim(0) == nil && !l.udp.awaitsLink() {
+			l.pause() // the kernel's backlog holds the others
+			return
+		}
+		socket, err := l.acceptor.Accept()
+		if err != nil {
+			l.env.Stats.AcceptErrors++
+			if err.Code == core.Limit && l.evict(grace) {
+				continue
+			}
+		}
+		if socket == nil {
+			if err != nil || accepted == 0 && events&core.Broken != 0 {
+				l.pause()
+			}
+			return
+		}
+		if l.full() {
+			l.evict(0)
+		}
+		r := l.newRequest(socket.RemoteAddr())
+		r.stream = &streamCarrier{socket: socket, party: r}
+		r.carrier = r.stream
+		r.stream.HandleReady(core.Readable) // a real dialer has usually spoken by now
+	}
+}
+
+func (l *Listener) full() bool {
+	return l.rejected.Len()+l.silent.Len()+l.talking.Len()+l.waiting.Len()+l.Unseen >= l.cfg.MaxPending
+}
+
+// victim returns the handshake that would make way, or nil. A silent one must be of
+// the given age.
+func (l *Listener) victim(age time.Duration) *Request {
+	now := l.env.Clock.Now
+	if r := l.rejected.Front(); r != nil {
+		return r
+	}
+	if r := l.silent.Front(); r != nil && now.Sub(r.since) >= age {
+		return r
+	}
+	if r := l.talking.Front(); r != nil && now.Sub(r.since) >= grace {
+		return r
+	}
+	return nil
+}
+
+var errEvicted = &core.Error{Code: core.Limit, Detail: "the dialer was slow, and ListenOptions.MaxPending was reached"}
+
+func (l *Listener) evict(age time.Duration) bool {
+	r := l.victim(age)
+	if r != nil {
+		r.handleFailure(errEvicted)
+	}
+	return r != nil
+}
+
+// Close stops listening, and drops the handshakes that have had no answer.
+func (l *Listener) Close(err *core.Error) {
+	if l.closed {
+		return
+	}
+	l.closed = true
+	l.acceptor.Close()
+	l.env.Clock.Stop(&l.resume)
+	for _, pending := range []*list.List[Request]{&l.silent, &l.talking, &l.waiting} {
+		for r := pending.Front(); r != nil; {
+			next := r.pending.Next()
+			if r.state != accepting || r.stream == nil {
+				r.Abort(err)
+			}
+			r = next
+		}
+	}
+	if l.udp != nil {
+		l.udp.close()
+	}
+}

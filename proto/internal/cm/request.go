@@ -1,0 +1,222 @@
+package cm
+
+import (
+	"net/netip"
+
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/list"
+	"github.com/fabric/fabric/proto/internal/timer"
+	"github.com/fabric/fabric/proto/internal/wire"
+)
+
+type requestState uint8
+
+const (
+	greeting requestState = iota // the program has not seen it
+	undecided
+	accepting
+	rejecting
+	ended
+)
+
+// A Request is the listener's side of a handshake.
+type Request struct {
+	// Gone, if set, is called if the request ends before it is answered.
+	Gone func()
+
+	env      *Env
+	listener *Listener // nil once it has moved to another engine
+	peer     netip.AddrPort
+	node     list.Node[Request]
+	pending  list.Node[Request]
+	timer    timer.Timer
+	since    core.Time
+
+	state     requestState
+	handshake handshake
+	carrier   carrier
+	stream    *streamCarrier // the carrier, if that is TCP
+	done      Done
+	err       *core.Error
+}
+
+func (l *Listener) newRequest(peer netip.AddrPort) *Request {
+	r := &Request{listener: l, peer: peer, handshake: newHandshake(l.env, l.cfg.Endpoint)}
+	r.timer.Fire = func() { r.handleFailure(errExpired) }
+	r.enter(l.env)
+	r.queue(&l.silent)
+	return r
+}
+
+var (
+	errExpired  = &core.Error{Code: core.Timeout, Detail: "the handshake took longer than PeerTimeout"}
+	errAnswered = &core.Error{Code: core.Invalid, Detail: "the request has been answered already"}
+)
+
+func (r *Request) enter(env *Env) {
+	r.env = env
+	env.requests.Push(&r.node, r)
+	env.Stats.PendingHandshakes++
+	env.Clock.Set(&r.timer, env.Clock.Now.Add(env.PeerTimeout))
+}
+
+func (r *Request) leave() {
+	r.node.Remove()
+	r.pending.Remove()
+	r.env.Stats.PendingHandshakes--
+	r.env.Clock.Stop(&r.timer)
+}
+
+func (r *Request) queue(in *list.List[Request]) {
+	r.since = r.env.Clock.Now
+	in.Push(&r.pending, r)
+}
+
+// Peer returns the dialer's address.
+func (r *Request) Peer() netip.AddrPort { return r.peer }
+
+// Agreed returns what the dialer has said.
+func (r *Request) Agreed() *Agreed { return &r.handshake.Agreed }
+
+// Err returns why r cannot be answered, or nil if it can.
+func (r *Request) Err() *core.Error {
+	switch {
+	case r.state == undecided:
+		return nil
+	case r.err != nil:
+		return r.err
+	}
+	return errAnswered
+}
+
+func (r *Request) handleMessage(m *wire.CM) {
+	l := r.listener
+	if m.Type == wire.Ready && r.state == greeting && r.stream != nil && l.udp.attach(m, r.stream) {
+		r.state = ended // the connection belongs to the request that offered it
+		r.leave()
+		return
+	}
+	if r.state == undecided || r.state == rejecting || r.state == accepting && r.stream == nil {
+		return // only a datagram can come now
+	}
+	switch reply, err := r.handshake.handleCall(m); {
+	case err != nil && reply != nil:
+		r.env.Stats.RefusedHandshakes++
+		r.sendReject(reply)
+	case err != nil:
+		r.handleFailure(err)
+	case r.state == accepting:
+		r.stream.finish(nil, r.establish)
+	case reply != nil:
+		r.queue(&l.talking)
+		r.carrier.send(reply)
+	default:
+		r.request()
+	}
+}
+
+// request shows r to the listener's owner.
+func (r *Request) request() {
+	l := r.listener
+	r.state = undecided
+	r.queue(&l.waiting)
+	if r.stream != nil {
+		r.stream.deaf = true
+	}
+	if r.handshake.Version > 0 && (r.handshake.Hello.Instance == 0) != (l.cfg.Endpoint.Instance == 0) {
+		r.Refuse(wire.WrongKind, nil)
+		return
+	}
+	l.cfg.Requested(r)
+}
+
+// Accept answers an undecided request. The outcome may come before it returns.
+func (r *Request) Accept(data []byte, done Done) {
+	r.state, r.done = accepting, done
+	if l := r.listener; l != nil {
+		r.queue(&l.talking)
+	}
+	switch {
+	case r.handshake.Version == 0:
+		r.stream.finish(r.handshake.accept(data, wire.Hello{}), r.establish)
+	case r.stream != nil:
+		r.stream.deaf = false
+		r.stream.send(r.handshake.accept(data, wire.Hello{}))
+	default:
+		r.carrier.send(r.handshake.accept(data, r.listener.udp.offer(r)))
+	}
+}
+
+func (r *Request) establish(socket core.Stream) {
+	r.state = ended
+	r.leave()
+	r.carrier.close()
+	r.done(&Established{Agreed: r.handshake.Agreed, Socket: socket}, nil)
+}
+
+// Reject answers an undecided request.
+func (r *Request) Reject(reason wire.Reason, data []byte) {
+	r.sendReject(r.handshake.reject(reason, data))
+}
+
+// Refuse is Reject for a request that the program never sees.
+func (r *Request) Refuse(reason wire.Reason, data []byte) {
+	r.env.Stats.RefusedHandshakes++
+	r.Reject(reason, data)
+}
+
+func (r *Request) sendReject(m *wire.CM) {
+	r.state = rejecting
+	if r.stream == nil {
+		r.carrier.send(m)
+		r.Abort(nil)
+		return
+	}
+	if l := r.listener; l != nil {
+		r.queue(&l.rejected)
+	}
+	r.stream.linger(m)
+}
+
+func (r *Request) handleFailure(err *core.Error) {
+	if r.state == greeting {
+		r.env.Stats.RefusedHandshakes++
+	}
+	r.Abort(err)
+}
+
+// Abort drops r, if it has not ended.
+func (r *Request) Abort(err *core.Error) {
+	was := r.state
+	if was == ended {
+		return
+	}
+	r.state = ended
+	r.leave()
+	r.carrier.close()
+	switch was {
+	case accepting:
+		r.done(nil, err)
+	case undecided:
+		if r.err = err; r.Gone != nil {
+			r.Gone()
+		}
+	}
+}
+
+// Move takes an undecided request over TCP from its engine. Another engine's lock
+// must be held to call the function that it returns, which gives the request back.
+func (r *Request) Move() func(to *Env) *Request {
+	socket, moved := r.stream.socket, &Request{peer: r.peer, state: undecided, handshake: r.handshake}
+	r.state, r.stream.closed = ended, true
+	r.leave()
+	socket.Watch(0, nil)
+	return func(to *Env) *Request {
+		to.IO.Adopt(socket)
+		moved.stream = &streamCarrier{socket: socket, party: moved, deaf: true}
+		moved.carrier, moved.handshake.env = moved.stream, to
+		moved.timer.Fire = func() { moved.handleFailure(errExpired) }
+		moved.enter(to)
+		return moved
+	}
+}

@@ -1,0 +1,143 @@
+package data
+
+import (
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/proto/internal/region"
+	"github.com/fabric/fabric/proto/internal/wire"
+)
+
+// An access is the memory that a peer's read, write or atomic has been allowed.
+type access struct {
+	uses   [wire.MaxSpans]region.Use
+	memory [wire.MaxSpans][]byte
+	n      int
+}
+
+var rights = [...]core.Access{wire.Read: core.MayRead, wire.Write: core.MayWrite, wire.Atomic: core.MayAtomic}
+
+func (m *Machine) beginAccess(f *wire.Frame) *core.Error {
+	price, notifies := 0, f.Type == wire.Write && f.Flags&wire.WithData != 0
+	if notifies {
+		price = overhead
+	}
+	if f.Type == wire.Atomic && f.Spans[0].Len != region.WordSize {
+		return violation("an atomic on %d bytes", f.Spans[0].Len)
+	}
+	in, err := m.admit(f, price)
+	if err != nil {
+		return err
+	}
+	status := wire.NoQueue
+	if !notifies || m.peer.Events != nil || !m.limits.Refusals {
+		status = in.allow(f)
+	}
+	switch size := uint64(in.buf.Len()); {
+	case status != wire.OK:
+		in.refuse(status, true)
+	case f.Type == wire.Atomic:
+		in.value = in.access.uses[0].Apply(f.Atomic, f.Value, f.Compare)
+		in.finish()
+	case f.Type == wire.Read:
+		in.state = reading
+		in.queueData()
+		m.link.Wake()
+	case f.Size > size || f.Size < size && !m.limits.Refusals:
+		return violation("a write of %d bytes to a range of %d", f.Size, size)
+	default:
+		in.unread, m.arriving = size-f.Size, in
+	}
+	return nil
+}
+
+// allow checks f's spans, and points in.buf at their memory.
+func (in *inbound) allow(f *wire.Frame) wire.Status {
+	m := in.m
+	a := m.shared.accesses.Get()
+	in.access = a
+	for i, span := range f.Spans[:f.NumSpans] {
+		if status := m.shared.Regions.Begin(&a.uses[i], in, &m.peer.Grantee, span, rights[f.Type]); status != wire.OK {
+			return status
+		}
+		a.memory[i] = a.uses[i].Memory
+		a.n++
+	}
+	in.buf = core.NewVec(nil, a.memory[:a.n])
+	return wire.OK
+}
+
+func (in *inbound) endAccess() {
+	a := in.access
+	if a == nil {
+		return
+	}
+	in.access = nil
+	for i := range a.n {
+		in.m.shared.Regions.End(&a.uses[i])
+	}
+	in.m.shared.accesses.Put(a)
+}
+
+// written follows the last byte of a write.
+func (in *inbound) written() {
+	m := in.m
+	if in.access.n > 0 {
+		in.access.uses[0].Written()
+	}
+	switch {
+	case in.flags&wire.WithData == 0:
+	case m.peer.Events == nil:
+		m.shared.Stats.DroppedMessages++
+	default:
+		event := m.shared.NewEvent(core.Notified, m.peer.Events)
+		event.Conn, event.Flags, event.Data = m.peer.Conn, core.WithData, in.data
+		for _, memory := range in.access.memory {
+			event.N += len(memory)
+		}
+		event.Len = event.N
+		in.hold(event)
+		m.shared.Complete(event)
+	}
+	in.finish()
+}
+
+// queueData puts a read in line: a short one with the replies, a long one with the chunks.
+func (in *inbound) queueData() {
+	if m := in.m; in.buf.Len() <= min(m.limits.Eager, m.limits.Chunk) {
+		m.replies.Push(&in.node, in)
+	} else {
+		m.reads.Push(&in.node, in)
+	}
+}
+
+func (in *inbound) nextData(out *Out) {
+	out.Type, out.Payload, out.Lender = wire.Data, in.buf.Take(in.m.limits.Chunk), in
+	out.Size = uint64(out.Payload.Len())
+	in.lent++
+	if in.buf.Len() > 0 {
+		in.queueData()
+		return
+	}
+	// The peer may start another as soon as it has this frame.
+	in.state = over
+	in.unnumber()
+	in.unserve()
+}
+
+// Returned implements Lender.
+func (in *inbound) Returned() {
+	in.m.progressed = true
+	if in.lent--; in.lent == 0 && in.state == over {
+		in.detach()
+		in.free()
+	}
+}
+
+// Revoked implements region.User.
+func (in *inbound) Revoked() {
+	if in.state == over { // the link copies what is left of the last frame
+		in.detach()
+		in.free()
+		return
+	}
+	in.refuse(wire.BadKey, false)
+}

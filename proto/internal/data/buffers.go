@@ -1,0 +1,33 @@
+package data
+
+// maxSpareBytes bounds the buffers that an engine keeps for later messages.
+const maxSpareBytes = 8 << 20
+
+// buffers recycles the memory of messages that had to be kept.
+type buffers struct {
+	spare [32][][]byte // by sizeClass
+	bytes int
+}
+
+func (b *buffers) get(n int) []byte {
+	if n == 0 {
+		return nil
+	}
+	class := sizeClass(n)
+	last := len(b.spare[class]) - 1
+	if last < 0 {
+		return make([]byte, n, 1<<class)
+	}
+	buf := b.spare[class][last]
+	b.spare[class][last] = nil
+	b.spare[class] = b.spare[class][:last]
+	b.bytes -= cost(cap(buf))
+	return buf[:n]
+}
+
+func (b *buffers) put(buf []byte) {
+	if n := cap(buf); n > 0 && b.bytes+cost(n) <= maxSpareBytes {
+		b.spare[sizeClass(n)] = append(b.spare[sizeClass(n)], buf)
+		b.bytes += cost(n)
+	}
+}

@@ -1,0 +1,105 @@
+package data
+
+import (
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/proto/internal/wire"
+)
+
+// ErrShutdown is what Begin returns for the peer's goodbye.
+var ErrShutdown = &core.Error{Code: core.Shutdown}
+
+// Begin handles a frame's header. An error ends the connection.
+func (m *Machine) Begin(f *wire.Frame) *core.Error {
+	if f.Type != wire.Message && f.Type < wire.Credit {
+		m.progressed = true
+	}
+	switch f.Type {
+	case wire.Message, wire.Offer:
+		return m.beginMessage(f)
+	case wire.Read, wire.Write, wire.Atomic:
+		return m.beginAccess(f)
+	case wire.Chunk:
+		return m.beginChunk(f)
+	case wire.Abort:
+		m.handleAbort(f)
+	case wire.Proceed:
+		return m.handleProceed(f)
+	case wire.Data:
+		return m.beginData(f)
+	case wire.Reply:
+		return m.handleReply(f)
+	case wire.Credit:
+		return m.handleCredit(f)
+	case wire.Starved:
+		m.handleStarved()
+	case wire.Yield:
+		return m.handleYield(f)
+	case wire.Goodbye:
+		return ErrShutdown
+	}
+	return nil
+}
+
+// Sink returns where the payload goes. What does not fit is dropped. The Link asks
+// again for each piece, because a cancel or a revoke can take the memory away.
+func (m *Machine) Sink() *core.Vec {
+	switch {
+	case m.arriving != nil:
+		return &m.arriving.buf
+	case m.filling != nil:
+		return &m.filling.buf
+	}
+	return &m.void
+}
+
+// End follows the last byte of a frame.
+func (m *Machine) End() {
+	in, r := m.arriving, m.filling
+	m.arriving, m.filling = nil, nil
+	switch {
+	case r != nil && r.unread == 0:
+		r.end(nil, false)
+	case in == nil || in.unread > 0:
+	case in.kind == wire.Write:
+		in.written()
+	default:
+		in.arrived()
+	}
+}
+
+// Paused reports whether the Link must take no input for now. Only a peer that
+// knows no credits is ever held back like this.
+func (m *Machine) Paused() bool {
+	if m.arriving != nil {
+		return m.arriving.state == parked
+	}
+	return !m.credited() && m.filling == nil && m.window.held > m.window.size
+}
+
+// beginChunk drops a chunk for no exchange: it may have crossed our refusal.
+func (m *Machine) beginChunk(f *wire.Frame) *core.Error {
+	in := m.opened(f.ID)
+	switch {
+	case in == nil && m.limits.Refusals:
+		return nil
+	case in == nil || in.state != arriving || f.Size > in.unread || f.Size < in.unread && !m.limits.Refusals:
+		return violation("a chunk of %d bytes that were not asked for", f.Size)
+	}
+	in.unread -= f.Size
+	m.arriving = in
+	return nil
+}
+
+// handleAbort ignores an exchange that has ended, since its end crossed the abort.
+func (m *Machine) handleAbort(f *wire.Frame) {
+	if in := m.opened(f.ID); in != nil {
+		in.refuse(wire.Abandoned, false)
+	}
+}
+
+func (m *Machine) opened(id uint64) *inbound {
+	if id >= uint64(len(m.open)) {
+		return nil
+	}
+	return m.open[id]
+}

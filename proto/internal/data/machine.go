@@ -1,0 +1,256 @@
+// Package data moves messages and remote memory over one connection.
+//
+// A Link drives the Machine. To send, it calls Next for as long as it has room. To
+// receive, it calls Begin with a header, puts the payload into Sink, and calls End.
+// The Machine knows neither the framing nor the kind of peer, only its Limits.
+package data
+
+import (
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/list"
+	"github.com/fabric/fabric/proto/internal/region"
+	"github.com/fabric/fabric/proto/internal/wire"
+)
+
+const (
+	// MaxAwaited bounds the messages and notifying writes that await a reply.
+	MaxAwaited = 1024
+	// MaxIDs bounds the ids of exchanges.
+	MaxIDs = MaxAwaited + core.MaxRequests
+)
+
+// Limits are what the two ends have agreed on.
+type Limits struct {
+	Eager       int    // the longest payload that may go in an exchange's first frame
+	Chunk       int    // the longest that we put in any other
+	Requests    int    // reads, writes and atomics in flight
+	Credit      int    // the window that the peer starts us with; 0 if it knows no credits
+	Incarnation uint64 // the peer's; 0 if it has none
+
+	Tags, Atomics bool
+	// Refusals is whether an exchange can be refused, cut short or abandoned.
+	// Without, the only way out of one is to end the connection.
+	Refusals bool
+}
+
+// A Link carries frames for a Machine. None of its methods calls back.
+type Link interface {
+	// Wake asks it to call Next soon, and to look at Paused again.
+	Wake()
+	// Release makes it let go, now, of the payloads that it holds for l.
+	Release(l Lender)
+	// Fail makes it take no more input, and end the connection soon.
+	Fail(err *core.Error)
+}
+
+// A Lender owns a payload.
+type Lender interface {
+	// Returned is called once for each frame, when the Link has sent all of it.
+	Returned()
+}
+
+// An Out is a frame to send.
+type Out struct {
+	wire.Frame
+	Payload core.Vec
+	Lender  Lender // may be nil
+}
+
+// Shared is what the machines of one engine have in common.
+type Shared struct {
+	Complete   func(op *core.Op)
+	Regions    region.Table
+	Budget     core.Budget
+	MaxWindow  int
+	EagerLimit int
+	Stats      core.Stats
+	Events     list.Pool[core.Op]
+
+	requests list.Pool[request]
+	inbounds list.Pool[inbound]
+	accesses list.Pool[access]
+	receives list.Pool[receive]
+	buffers  buffers
+}
+
+// NewEvent returns an event for sink.
+func (s *Shared) NewEvent(kind core.Kind, sink core.Sink) *core.Op {
+	event := s.Events.Get()
+	event.Kind, event.Sink, event.Event = kind, sink, true
+	return event
+}
+
+func (s *Shared) fail(op *core.Op, err *core.Error, untouched bool) {
+	op.Err, op.Untouched = err, untouched
+	s.Complete(op)
+}
+
+// A Peer is the other side. It can outlive a Machine, and have another.
+type Peer struct {
+	Conn    core.Conn
+	Source  uint64 // its name in matching; not 0
+	Inbox   *Inbox
+	Events  core.Sink
+	Grantee region.Grantee
+	// Drained, if set, is called when the last of its kept messages has been received.
+	Drained func()
+
+	receives list.List[receive] // those that only it can match
+	kept     list.List[inbound] // its messages in the Inbox
+}
+
+// Kept returns how many of p's messages wait for a receive.
+func (p *Peer) Kept() int { return p.kept.Len() }
+
+// Awaited reports whether a receive waits for p alone.
+func (p *Peer) Awaited() bool { return p.receives.Len() > 0 }
+
+// A Machine is the data protocol of one connection. Operations can be posted before
+// it starts.
+type Machine struct {
+	shared  *Shared
+	peer    *Peer
+	link    Link
+	limits  Limits
+	err     *core.Error // why it ended
+	sendErr *core.Error // why it can only receive
+
+	// What we have started.
+	live               list.List[request]
+	messages, requests list.List[request] // not yet sent
+	streams, aborts    list.List[request]
+	ids                []*request
+	freeIDs            []uint16
+	awaited, inFlight  int
+	allowance          allowance
+
+	// What the peer has started.
+	inbounds       list.List[inbound]
+	replies, reads list.List[inbound]
+	open           []*inbound
+	served         int
+	window         window
+
+	// The frame whose payload is arriving belongs to at most one of these.
+	arriving *inbound
+	filling  *request
+	void     core.Vec
+
+	turn, sinceChunk                int
+	bulkTurn                        bool
+	beat, progressed, leaving, gone bool
+}
+
+// NewMachine returns a Machine that has not started.
+func NewMachine(shared *Shared, peer *Peer) *Machine {
+	m := &Machine{shared: shared, peer: peer}
+	m.window.base = shared.BaseWindow()
+	m.window.size = m.window.base
+	return m
+}
+
+// Start sends what has been posted, or fails what the peer cannot do.
+func (m *Machine) Start(link Link, limits Limits) {
+	m.link, m.limits = link, limits
+	m.allowance = allowance{credit: limits.Credit, window: limits.Credit, base: limits.Credit}
+	for r := m.live.Front(); r != nil; {
+		next := r.live.Next()
+		if err := m.check(r.op); err != nil {
+			r.Cancel(r.op, err)
+		}
+		r = next
+	}
+	if m.live.Len() > 0 {
+		link.Wake()
+	}
+}
+
+// Limits returns what Start was given.
+func (m *Machine) Limits() Limits { return m.limits }
+
+// Leave says goodbye once the replies that are due have gone. Nothing follows it.
+func (m *Machine) Leave() {
+	if !m.leaving {
+		m.leaving = true
+		m.link.Wake()
+	}
+}
+
+// Heartbeat sends one, unless something else goes first.
+func (m *Machine) Heartbeat() {
+	m.beat = true
+	m.link.Wake()
+}
+
+// Moved tells m that a part of a payload has gone or come.
+func (m *Machine) Moved() { m.progressed = true }
+
+// Tick does the periodic work, and reports whether m is stuck: waiting for something
+// that needs no help from the peer's program, with no progress since the last Tick.
+func (m *Machine) Tick() (stuck bool) {
+	m.tickCredit()
+	progressed := m.progressed
+	m.progressed = false
+	return !progressed && m.expectsProgress()
+}
+
+func (m *Machine) expectsProgress() bool {
+	if m.leaving {
+		return true
+	}
+	for _, r := range m.ids {
+		if r != nil && (r.op == nil || r.kind != core.Send || r.matched) {
+			return true
+		}
+	}
+	for _, in := range m.open {
+		if in != nil && !in.match.Waiting() {
+			return true
+		}
+	}
+	return false
+}
+
+// Waiting says what holds up traffic, if anything does.
+func (m *Machine) Waiting() string {
+	switch {
+	case m.Paused() || m.window.urgent && m.window.capped && m.peer.Kept() > 0:
+		return "the peer is held back until its messages are received"
+	case m.messages.Len() > 0 && (m.allowance.asked || m.awaited == MaxAwaited):
+		return "sends wait for the peer to receive earlier messages"
+	case m.requests.Len() > 0 && m.inFlight == m.limits.Requests:
+		return "requests wait for one of MaxRequests to end"
+	}
+	return ""
+}
+
+// Buffered returns the credit that the peer's messages hold.
+func (m *Machine) Buffered() int { return m.window.held }
+
+// StopSending fails everything that we started. What the peer has sent still arrives.
+func (m *Machine) StopSending(err *core.Error) {
+	if m.sendErr != nil {
+		return
+	}
+	m.sendErr = err
+	for r := m.live.Front(); r != nil; r = m.live.Front() {
+		r.Cancel(r.op, err)
+	}
+}
+
+// Fail ends m. Messages that have arrived whole stay in the Inbox.
+func (m *Machine) Fail(err *core.Error) {
+	if m.err != nil {
+		return
+	}
+	m.err = err
+	m.StopSending(err)
+	for in := m.inbounds.Front(); in != nil; in = m.inbounds.Front() {
+		in.sever(err)
+	}
+	m.shrink()
+}
+
+func violation(format string, args ...any) *core.Error {
+	return core.Errorf(core.Protocol, format, args...)
+}

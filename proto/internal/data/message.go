@@ -1,0 +1,170 @@
+package data
+
+import (
+	"math"
+
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/proto/internal/match"
+	"github.com/fabric/fabric/proto/internal/wire"
+)
+
+var errTruncated = &core.Error{Code: core.Truncated}
+
+func (m *Machine) beginMessage(f *wire.Frame) *core.Error {
+	size, price := f.Len, overhead
+	switch {
+	case f.Flags&wire.Tagged != 0 && !m.limits.Tags:
+		return violation("a tagged message on a connected endpoint")
+	case f.Size > uint64(m.limits.Eager) || f.Len > math.MaxInt:
+		return violation("a message of %d bytes in one frame", max(f.Size, f.Len))
+	case f.Type == wire.Message:
+		if size = f.Size; m.credited() {
+			price = cost(int(size))
+		}
+	}
+	in, err := m.admit(f, price)
+	if err != nil {
+		return err
+	}
+	in.len = size
+	in.match.Value = in
+	in.match.Envelope = match.Envelope{Source: m.peer.Source, Tagged: f.Flags&wire.Tagged != 0}
+	if in.match.Tagged {
+		in.match.Tag = f.Tag
+	}
+	if f.Type == wire.Message {
+		m.arriving = in
+	}
+	switch inbox := m.peer.Inbox; {
+	case inbox.offer(in):
+	case f.Flags&wire.Expected != 0:
+		m.shared.Stats.DroppedMessages++
+		in.refuse(wire.NotExpected, true)
+	case f.Type == wire.Offer:
+		inbox.keep(in, kept)
+	case !in.store():
+		inbox.keep(in, parked)
+	}
+	return nil
+}
+
+// store finds memory for the payload of a message that has no receive, if it may.
+func (in *inbound) store() bool {
+	m := in.m
+	if !m.credited() {
+		// The receive of a tagged message may come in any order, so it must not block
+		// the link. An untagged one gains by waiting: no copy, and a truthful ack.
+		longest := m.shared.MaxWindow
+		if !in.match.Tagged {
+			if longest = m.shared.EagerLimit; in.flags&wire.WantAck != 0 {
+				return false
+			}
+		}
+		if in.len > uint64(longest) || !m.fits(cost(int(in.len))-overhead) {
+			return false
+		}
+		m.charge(in, cost(int(in.len))-overhead)
+	}
+	in.state, in.stored = arriving, m.shared.buffers.get(int(in.len))
+	in.buf = core.NewVec(in.stored, nil)
+	return true
+}
+
+// unpark looks again for room for what pauses the link.
+func (m *Machine) unpark() {
+	if in := m.arriving; in == nil {
+		m.fits(0)
+	} else if in.state == parked && in.store() {
+		in.unkeep()
+	}
+}
+
+// arrived follows the last byte of a message.
+func (in *inbound) arrived() {
+	m := in.m
+	if in.taken {
+		in.deliver(nil)
+		in.finish()
+		return
+	}
+	in.state = kept
+	if m.peer.Inbox.offer(in) {
+		return
+	}
+	if in.flags&wire.InOrder != 0 && in.flags&wire.WantAck != 0 {
+		in.flags &^= wire.WantAck
+		m.fits(overhead)
+		m.newInbound(wire.Message, wire.WantAck, overhead).finish()
+	}
+	m.peer.Inbox.keep(in, kept)
+}
+
+// take makes op the receive of in.
+func (in *inbound) take(op *core.Op) {
+	m := in.m
+	in.unkeep()
+	in.op, in.taken, in.buf = op, true, op.Buf
+	op.Holder = in
+	in.describe(op)
+	switch {
+	case in.kind == wire.Offer:
+		if in.unread = in.len; m.limits.Refusals {
+			in.unread = min(in.len, uint64(op.Buf.Len()))
+		}
+		in.state = proceeding
+		m.replies.Push(&in.node, in)
+		m.link.Wake()
+	case in.state == kept:
+		in.buf.Fill(in.stored)
+		in.deliver(nil)
+		in.finish()
+	case in.state == parked:
+		in.state = arriving
+		m.link.Wake()
+	}
+}
+
+// describe tells op of the message.
+func (in *inbound) describe(op *core.Op) {
+	op.Conn, op.Len, op.Tag = in.m.peer.Conn, int(in.len), in.match.Tag
+	if in.flags&wire.WithData != 0 {
+		op.Flags, op.Data = op.Flags|core.WithData, in.data
+	}
+}
+
+// deliver completes in's receive, if it has one.
+func (in *inbound) deliver(err *core.Error) {
+	op := in.op
+	if op == nil {
+		return
+	}
+	in.op, in.buf = nil, core.Vec{}
+	if err == nil {
+		if op.N = min(op.Len, op.Buf.Len()); op.N < op.Len {
+			err = errTruncated
+		}
+	}
+	op.Consumed = true
+	if op.Event {
+		in.hold(op)
+	}
+	in.m.shared.fail(op, err, false)
+	if r := in.multi; r != nil {
+		in.multi = nil
+		in.part.Remove()
+		r.settle()
+	}
+}
+
+// unkeep takes in out of the Inbox, if it is there.
+func (in *inbound) unkeep() {
+	if !in.match.Waiting() {
+		return
+	}
+	p := in.m.peer
+	p.Inbox.unexpected.Remove(&in.match)
+	in.node.Remove()
+	if p.kept.Len() == 0 && p.Drained != nil {
+		p.Drained()
+	}
+}

@@ -1,0 +1,250 @@
+package data
+
+import (
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/list"
+	"github.com/fabric/fabric/proto/internal/wire"
+)
+
+type requestState uint8
+
+const (
+	queued    requestState = iota // no frame has been given to the link
+	sent                          // a message that ends when the link has sent it
+	offered                       // waits for Proceed
+	streaming                     // has chunks to send
+	awaiting                      // waits for the exchange's end
+)
+
+// A request is a send, read, write or atomic of ours. If its operation is cancelled,
+// it keeps its id until the peer ends the exchange.
+type request struct {
+	m        *Machine
+	op       *core.Op // nil once that has completed
+	live     list.Node[request]
+	node     list.Node[request]
+	kind     core.Kind
+	state    requestState
+	credited bool // it is in the stream of messages
+	matched  bool
+	id       uint16
+	lent     int      // frames that the link holds
+	buf      core.Vec // what is left to send, or to fill
+	size     int      // bytes that it moves
+	unread   int      // bytes of a Read that are still to come
+}
+
+// ErrNoTags refuses a tagged operation that could crash the peer, or never match.
+var ErrNoTags = &core.Error{Code: core.Unsupported, Detail: "a libfabric peer takes tagged messages only on a connectionless endpoint"}
+
+var (
+	errNoAtomics  = &core.Error{Code: core.Unsupported, Detail: "a libfabric peer has no atomics"}
+	errNoExpected = &core.Error{Code: core.Unsupported, Detail: "a libfabric peer does not know the flag Expected"}
+	errStaleKey   = &core.Error{Code: core.StaleKey}
+	errRange      = &core.Error{Code: core.Range}
+
+	errAbandoned = &core.Error{Code: core.Abandoned}
+	refusals     = [...]*core.Error{
+		wire.BadKey:      {Code: core.BadKey},
+		wire.OutOfRange:  errRange,
+		wire.Denied:      {Code: core.Denied},
+		wire.Misaligned:  {Code: core.Alignment},
+		wire.NotExpected: {Code: core.Unexpected},
+		wire.Abandoned:   errAbandoned,
+		wire.NoQueue:     {Code: core.Unsupported, Detail: "the peer's connection has no Queue for notifications"},
+	}
+)
+
+// check finds what the peer cannot do.
+func (m *Machine) check(op *core.Op) *core.Error {
+	switch l := &m.limits; {
+	case op.Flags&core.Tagged != 0 && !l.Tags:
+		return ErrNoTags
+	case op.Kind.Atomic() && !l.Atomics:
+		return errNoAtomics
+	case op.Flags&core.Expected != 0 && !l.Refusals:
+		return errNoExpected
+	case op.Kind == core.Send:
+		return nil
+	case op.Key.Incarnation != l.Incarnation && op.Key.Incarnation != 0 && l.Incarnation != 0:
+		return errStaleKey
+	case op.Key.Base+op.Offset < op.Offset:
+		return errRange
+	}
+	return nil
+}
+
+// Post accepts a send, read, write or atomic, or refuses it.
+func (m *Machine) Post(op *core.Op) *core.Error {
+	if m.sendErr != nil {
+		return m.sendErr
+	}
+	if m.link != nil {
+		if err := m.check(op); err != nil {
+			if err.Code == core.Unsupported {
+				return err
+			}
+			m.shared.fail(op, err, true) // a bad key fails as it would have at the peer
+			return nil
+		}
+		m.link.Wake()
+	}
+	r := m.shared.requests.Get()
+	r.m, r.op, r.kind, r.buf, r.size = m, op, op.Kind, op.Buf, op.Buf.Len()
+	op.Holder = r
+	m.live.Push(&r.live, r)
+	if r.credited = op.Kind == core.Send || op.Flags&core.WithData != 0; r.credited {
+		m.messages.Push(&r.node, r)
+	} else {
+		m.requests.Push(&r.node, r)
+	}
+	return nil
+}
+
+// Idle reports whether every operation that was posted has ended.
+func (m *Machine) Idle() bool { return m.live.Len() == 0 }
+
+// Withdraw offers each operation of a Machine that has not started to take, and
+// forgets those that it takes.
+func (m *Machine) Withdraw(take func(op *core.Op) bool) {
+	for r := m.live.Front(); r != nil; {
+		next := r.live.Next()
+		if take(r.op) {
+			r.op = nil
+			r.live.Remove()
+			r.end(nil, true)
+		}
+		r = next
+	}
+}
+
+// number gives r the id of a new exchange.
+func (m *Machine) number(r *request, f *wire.Frame) {
+	if last := len(m.freeIDs) - 1; last >= 0 {
+		r.id, m.freeIDs = m.freeIDs[last], m.freeIDs[:last]
+	} else {
+		r.id, m.ids = uint16(len(m.ids)), append(m.ids, nil)
+	}
+	m.ids[r.id], f.ID, r.state = r, uint64(r.id), awaiting
+	*m.counter(r)++
+}
+
+func (m *Machine) counter(r *request) *int {
+	if r.credited {
+		return &m.awaited
+	}
+	return &m.inFlight
+}
+
+// exchange returns the request that a frame from the peer answers.
+func (m *Machine) exchange(f *wire.Frame) (*request, *core.Error) {
+	if f.ID >= uint64(len(m.ids)) || m.ids[f.ID] == nil {
+		return nil, violation("a %v for no request", f.Type)
+	}
+	return m.ids[f.ID], nil
+}
+
+// complete ends r's operation, and takes its buffer back.
+func (r *request) complete(err *core.Error, untouched bool) {
+	op := r.op
+	if op == nil {
+		return
+	}
+	if r.lent > 0 {
+		r.m.link.Release(r)
+	}
+	r.op, r.lent, r.buf = nil, 0, core.Vec{}
+	r.live.Remove()
+	if err == nil && !r.kind.Atomic() {
+		op.N, op.Len = op.Buf.Len(), op.Buf.Len()
+	}
+	r.m.shared.fail(op, err, untouched)
+}
+
+// end completes and frees r, once the peer will say no more of it.
+func (r *request) end(err *core.Error, untouched bool) {
+	m := r.m
+	r.complete(err, untouched)
+	r.node.Remove()
+	if r.state >= offered {
+		m.ids[r.id], m.freeIDs = nil, append(m.freeIDs, r.id)
+		*m.counter(r)--
+		if m.messages.Len()+m.requests.Len() > 0 {
+			m.link.Wake()
+		}
+	}
+	m.shared.requests.Put(r)
+}
+
+// Cancel implements core.Holder.
+func (r *request) Cancel(_ *core.Op, err *core.Error) {
+	m := r.m
+	if r.state < offered {
+		if r.state == queued && m.link != nil {
+			m.link.Wake() // those behind it may not need what it waited for
+		}
+		r.end(err, r.state == queued)
+		return
+	}
+	r.complete(err, false)
+	r.node.Remove()
+	// A short read, write or atomic is about to be answered anyway.
+	if m.limits.Refusals && (r.kind == core.Send || r.size > m.limits.Eager) {
+		m.aborts.Push(&r.node, r)
+		m.link.Wake()
+	}
+}
+
+// Returned implements Lender.
+func (r *request) Returned() {
+	r.m.progressed = true
+	if r.lent--; r.state == sent {
+		r.end(nil, false)
+	}
+}
+
+func (m *Machine) handleProceed(f *wire.Frame) *core.Error {
+	r, err := m.exchange(f)
+	switch {
+	case err != nil:
+		return err
+	case r.state != offered || f.Len > uint64(r.size):
+		return violation("a proceed for %d bytes that were not offered", f.Len)
+	}
+	if r.state, r.matched = streaming, true; r.op != nil {
+		r.buf = r.buf.Take(int(f.Len))
+		m.streams.Push(&r.node, r)
+		m.link.Wake()
+	}
+	return nil
+}
+
+func (m *Machine) handleReply(f *wire.Frame) *core.Error {
+	r, err := m.exchange(f)
+	switch {
+	case err != nil:
+		return err
+	case int(f.Status) >= len(refusals):
+		return violation("a reply with the unknown status %d", f.Status)
+	case f.Status == wire.OK && (r.state != awaiting || r.kind == core.Read):
+		return violation("a reply before the bytes that it acknowledges")
+	}
+	if r.op != nil && r.kind.Atomic() {
+		r.op.Value = f.Value
+	}
+	r.end(refusals[f.Status], f.Status != wire.OK && f.Flags&wire.Untouched != 0)
+	return nil
+}
+
+func (m *Machine) beginData(f *wire.Frame) *core.Error {
+	r, err := m.exchange(f)
+	switch {
+	case err != nil:
+		return err
+	case r.kind != core.Read || f.Size > uint64(r.unread) || f.Size < uint64(r.unread) && !m.limits.Refusals:
+		return violation("%d bytes of data that were not asked for", f.Size)
+	}
+	r.unread -= int(f.Size)
+	m.filling = r
+	return nil
+}

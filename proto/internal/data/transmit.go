@@ -1,0 +1,165 @@
+package data
+
+import (
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/proto/internal/region"
+	"github.com/fabric/fabric/proto/internal/wire"
+)
+
+// Next gives the next frame to send, or reports false. Its operation counts as
+// executed from here on, so a Link asks only when it is about to send.
+//
+// Replies, messages and requests take turns, and after each chunk of a long transfer
+// they get as many bytes again.
+func (m *Machine) Next(out *Out) bool {
+	*out = Out{}
+	switch {
+	case m.gone:
+		return false
+	case m.leaving && m.replies.Len() == 0:
+		out.Type, m.gone = wire.Goodbye, true
+		return true
+	case m.err != nil:
+		return false
+	}
+	beat := m.beat
+	m.beat = false
+	if m.nextControl(&out.Frame) || m.sinceChunk >= m.limits.Chunk && m.nextChunk(out) {
+		return true
+	}
+	if m.nextShort(out) {
+		m.sinceChunk += min(wire.MaxHeader+out.Payload.Len(), m.limits.Chunk-m.sinceChunk)
+		return true
+	}
+	if m.nextControl(&out.Frame) || m.nextChunk(out) { // a message may have run out of credit
+		return true
+	}
+	out.Type = wire.Heartbeat
+	return beat
+}
+
+func (m *Machine) nextControl(f *wire.Frame) bool {
+	if r := m.aborts.Pop(); r != nil {
+		f.Type, f.ID = wire.Abort, uint64(r.id)
+		return true
+	}
+	return m.nextCredit(f)
+}
+
+func (m *Machine) nextShort(out *Out) (found bool) {
+	const sources = 3
+	for i := 0; i < sources && !found; i++ {
+		switch m.turn = (m.turn + 1) % sources; {
+		case m.turn == 0 && m.replies.Len() > 0:
+			m.replies.Pop().answer(out)
+			found = true
+		case m.turn == 1 && m.messages.Len() > 0:
+			found = m.openMessage(m.messages.Front(), out)
+		case m.turn == 2 && m.requests.Len() > 0 && m.inFlight < m.limits.Requests:
+			m.openRequest(m.requests.Pop(), out)
+			found = true
+		}
+	}
+	return found
+}
+
+// nextChunk goes round the long transfers, ours and the peer's.
+func (m *Machine) nextChunk(out *Out) bool {
+	m.bulkTurn = !m.bulkTurn
+	switch {
+	case m.reads.Len() > 0 && (m.bulkTurn || m.streams.Len() == 0):
+		m.reads.Pop().answer(out)
+	case m.streams.Len() > 0:
+		r := m.streams.Pop()
+		out.Type, out.ID, r.state = wire.Chunk, uint64(r.id), awaiting
+		r.lend(out, m.limits.Chunk)
+		r.streamRest()
+	default:
+		return false
+	}
+	m.sinceChunk = 0
+	return true
+}
+
+// openMessage starts r, if there is credit for it and an id.
+func (m *Machine) openMessage(r *request, out *Out) bool {
+	op := r.op
+	eager := op.Kind == core.Send && m.eager(r.size)
+	awaits := !eager || op.Flags&core.Delivered != 0
+	price := overhead
+	if eager && m.credited() {
+		price = cost(r.size)
+	}
+	if awaits && m.awaited == MaxAwaited || !m.spend(price) {
+		return false
+	}
+	r.node.Remove()
+	out.Flags, out.Tag, out.Data = wireFlags(op.Flags), op.Tag, op.Data
+	switch {
+	case op.Kind == core.Write:
+		m.openRequest(r, out)
+	case !eager:
+		m.number(r, &out.Frame)
+		out.Type, out.Len, r.state = wire.Offer, uint64(r.size), offered
+		out.Flags |= wire.WantAck
+	default:
+		out.Type, r.state = wire.Message, sent
+		r.lend(out, r.size)
+		if awaits {
+			m.number(r, &out.Frame)
+		}
+	}
+	return true
+}
+
+func (m *Machine) openRequest(r *request, out *Out) {
+	op := r.op
+	m.number(r, &out.Frame)
+	out.NumSpans = 1
+	out.Spans[0] = wire.Span{Offset: op.Key.Base + op.Offset, Len: uint64(r.size), Key: op.Key.ID}
+	switch op.Kind {
+	case core.Read:
+		out.Type, r.unread = wire.Read, r.size
+	case core.Write:
+		out.Type = wire.Write
+		out.Flags |= wire.WantAck
+		if r.size <= m.limits.Eager {
+			r.lend(out, r.size)
+		}
+		r.streamRest()
+	default:
+		out.Type, out.Atomic, out.Value, out.Compare = wire.Atomic, op.Kind, op.Operand, op.Compare
+		out.Spans[0].Len, r.size = region.WordSize, 0
+	}
+}
+
+// lend makes the next bytes of r, up to n, the payload of out.
+func (r *request) lend(out *Out, n int) {
+	out.Payload, out.Lender = r.buf.Take(n), r
+	out.Size = uint64(out.Payload.Len())
+	r.lent++
+}
+
+func (r *request) streamRest() {
+	if r.buf.Len() > 0 {
+		r.state = streaming
+		r.m.streams.Push(&r.node, r)
+	}
+}
+
+var flagPairs = [...]struct {
+	op    core.Flags
+	frame wire.Flags
+}{
+	{core.Tagged, wire.Tagged}, {core.WithData, wire.WithData},
+	{core.Delivered, wire.WantAck}, {core.Expected, wire.Expected},
+}
+
+func wireFlags(flags core.Flags) (f wire.Flags) {
+	for _, pair := range &flagPairs {
+		if flags&pair.op != 0 {
+			f |= pair.frame
+		}
+	}
+	return f
+}

@@ -1,0 +1,140 @@
+package stream
+
+import (
+	"bytes"
+
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/proto/internal/data"
+	"github.com/fabric/fabric/proto/internal/wire"
+)
+
+const (
+	// copyLimit is the longest payload that is copied next to its header. Up to here
+	// that is cheaper than another vector.
+	copyLimit = 1 << 10
+	// batchSize is the room for headers and copied payloads in one write.
+	batchSize = 32 << 10
+	// batchBytes is the size at which a write takes no further frame.
+	batchBytes = 512 << 10
+	// maxRelease bounds what Release copies.
+	maxRelease = batchBytes + core.MaxPayload
+	// maxSpareOutboxes bounds those that an engine keeps.
+	maxSpareOutboxes = 4
+)
+
+// An outbox is a batch of frames on its way into the socket.
+type outbox struct {
+	batch    []byte // headers and short payloads
+	open     bool   // the last segment ends where batch does
+	segments []segment
+	loans    []loan
+	size     int // bytes in all
+	written  int
+
+	segment, loan int // the first of each that is not finished
+}
+
+// A segment is a run of bytes, in the batch or in a lender's memory.
+type segment struct {
+	bytes  []byte
+	lender data.Lender
+}
+
+// A loan is returned when the outbox has been written up to end.
+type loan struct {
+	lender data.Lender
+	end    int
+}
+
+func (s *Shared) getOutbox() *outbox {
+	last := len(s.spare) - 1
+	if last < 0 {
+		return &outbox{batch: make([]byte, 0, batchSize)}
+	}
+	o := s.spare[last]
+	s.spare = s.spare[:last]
+	return o
+}
+
+func (s *Shared) putOutbox(o *outbox) {
+	if len(s.spare) < maxSpareOutboxes {
+		clear(o.segments)
+		clear(o.loans)
+		*o = outbox{batch: o.batch[:0], segments: o.segments[:0], loans: o.loans[:0]}
+		s.spare = append(s.spare, o)
+	}
+}
+
+func (o *outbox) hasRoom() bool {
+	return len(o.batch)+wire.MaxHeader+copyLimit <= batchSize && len(o.segments)+2 <= core.MaxVectors && o.size < batchBytes
+}
+
+func (o *outbox) add(codec *wire.Codec, out *data.Out) {
+	start := len(o.batch)
+	header := codec.Encode(o.batch[start:start+wire.MaxHeader], &out.Frame)
+	o.batch = o.batch[:start+header]
+	o.size += header + out.Payload.Len()
+	if out.Payload.Len() <= copyLimit {
+		o.batch = out.Payload.AppendTo(o.batch)
+	}
+	if o.open {
+		last := &o.segments[len(o.segments)-1]
+		last.bytes = last.bytes[:len(last.bytes)+len(o.batch)-start]
+	} else {
+		o.segments = append(o.segments, segment{bytes: o.batch[start:]})
+	}
+	o.open = out.Payload.Len() == 0
+	for out.Payload.Len() > 0 {
+		o.segments = append(o.segments, segment{out.Payload.Next(out.Payload.Len()), out.Lender})
+	}
+	if out.Lender != nil {
+		o.loans = append(o.loans, loan{out.Lender, o.size})
+	}
+}
+
+// pending appends what is to be written next, and returns its size too.
+func (o *outbox) pending(vectors [][]byte) ([][]byte, int) {
+	size := 0
+	for _, s := range o.segments[o.segment:min(o.segment+core.MaxVectors, len(o.segments))] {
+		vectors = append(vectors, s.bytes)
+		size += len(s.bytes)
+	}
+	return vectors, size
+}
+
+// advance notes that n bytes were written, and reports whether that was all.
+func (o *outbox) advance(n int) bool {
+	o.written += n
+	for n > 0 {
+		s := &o.segments[o.segment]
+		part := min(n, len(s.bytes))
+		if s.bytes, n = s.bytes[part:], n-part; len(s.bytes) == 0 {
+			o.segment++
+		}
+	}
+	for ; o.loan < len(o.loans) && o.loans[o.loan].end <= o.written; o.loan++ {
+		if lender := o.loans[o.loan].lender; lender != nil {
+			lender.Returned()
+		}
+	}
+	return o.written == o.size
+}
+
+// release replaces lender's memory by a copy, or reports that there is too much.
+func (o *outbox) release(lender data.Lender) bool {
+	copied := 0
+	for i := o.segment; i < len(o.segments); i++ {
+		if s := &o.segments[i]; s.lender == lender {
+			if copied += len(s.bytes); copied > maxRelease {
+				return false
+			}
+			*s = segment{bytes: bytes.Clone(s.bytes)}
+		}
+	}
+	for i := o.loan; i < len(o.loans); i++ {
+		if o.loans[i].lender == lender {
+			o.loans[i].lender = nil
+		}
+	}
+	return true
+}

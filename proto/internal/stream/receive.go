@@ -1,0 +1,200 @@
+package stream
+
+import (
+	"bytes"
+
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/proto/internal/data"
+	"github.com/fabric/fabric/proto/internal/wire"
+)
+
+const (
+	// directLimit is the shortest payload that is read straight into place.
+	// Below it, a copy costs less than a system call.
+	directLimit = 16 << 10
+	// How far to read ahead into the staging buffer. It grows while short frames fill
+	// it, and falls back after a long one so that the next is not copied.
+	minReadAhead = 512
+	maxReadAhead = 256 << 10
+	// maxReads bounds one turn, so that other connections get theirs.
+	maxReads = 8
+	// maxDrain bounds the reads that look for a dead connection's last bytes.
+	maxDrain = 1 << 16
+)
+
+func (l *Link) receive() *core.Error {
+	for range maxReads {
+		if l.paused || l.err != nil {
+			break
+		}
+		if n, full, err := l.read(); err != nil || n == 0 || !full {
+			return err
+		}
+	}
+	return nil
+}
+
+// drain reads to the end after a write has failed.
+func (l *Link) drain() *core.Error {
+	for range maxDrain {
+		n, _, err := l.read()
+		switch {
+		case err != nil || l.paused:
+			return err
+		case n == 0 || l.err != nil:
+			return l.sendErr
+		}
+	}
+	return l.sendErr
+}
+
+// read makes one system call, and reports whether it filled all that it was given.
+func (l *Link) read() (n int, full bool, err *core.Error) {
+	s := l.shared
+	if len(s.staging) < l.readAhead {
+		s.staging = make([]byte, l.readAhead)
+	}
+	vectors, direct := l.directVectors()
+	ahead := s.staging[:l.readAhead]
+	if direct == 0 || uint64(direct) == l.unread {
+		vectors = append(vectors, ahead)
+	} else {
+		ahead = nil
+	}
+	n, err = l.socket.Read(vectors)
+	clear(vectors)
+	if n == 0 {
+		return 0, false, l.explain(err)
+	}
+	l.Heard = true
+	s.Stats.BytesReceived += uint64(n)
+	full = n == direct+len(ahead)
+	if placed := min(n, direct); placed > 0 {
+		l.machine.Sink().Skip(placed)
+		l.machine.Moved()
+		l.unread -= uint64(placed)
+	} else if full {
+		l.readAhead = min(16*l.readAhead, maxReadAhead)
+	}
+	return n, full, l.parse(ahead[:max(n-direct, 0)])
+}
+
+// directVectors returns the memory that the rest of a long payload goes to.
+func (l *Link) directVectors() (vectors [][]byte, size int) {
+	vectors = l.shared.vectors[:0]
+	if !l.inFrame || !l.direct {
+		return vectors, 0
+	}
+	sink := *l.machine.Sink()
+	sink = sink.Take(int(min(l.unread, uint64(sink.Len()))))
+	for size = sink.Len(); sink.Len() > 0 && len(vectors) < core.MaxVectors-1; {
+		vectors = append(vectors, sink.Next(sink.Len()))
+	}
+	if size > 0 {
+		l.readAhead = minReadAhead
+	}
+	return vectors, size - sink.Len()
+}
+
+// explain says what the end of the input means.
+func (l *Link) explain(err *core.Error) *core.Error {
+	switch {
+	case err != core.EOF:
+		return err
+	case l.sendErr != nil && l.sendErr.Errno != core.EPIPE && l.sendErr.Errno != 0:
+		return l.sendErr // a write took the error, so the read saw none
+	case !l.codec.Extended && !l.inFrame && l.headerLen == 0:
+		return data.ErrShutdown // libfabric has no other goodbye
+	}
+	return err
+}
+
+// resume goes on where the machine paused.
+func (l *Link) resume() *core.Error {
+	backlog := l.backlog
+	l.paused, l.backlog = false, nil
+	if err := l.consume(&backlog); err != nil {
+		return err
+	}
+	if l.paused {
+		l.backlog = backlog
+		return nil
+	}
+	return l.receive()
+}
+
+// parse handles bytes in the staging buffer, which the next link will overwrite.
+func (l *Link) parse(b []byte) *core.Error {
+	err := l.consume(&b)
+	if l.paused {
+		l.backlog = bytes.Clone(b)
+		l.wake()
+	}
+	return err
+}
+
+// consume handles *rest, until that is empty or the machine pauses.
+func (l *Link) consume(rest *[]byte) *core.Error {
+	m, b := l.machine, *rest
+	for l.err == nil {
+		if l.paused = !l.codec.Extended && m.Paused(); l.paused {
+			break
+		}
+		if l.inFrame {
+			n := int(min(l.unread, uint64(len(b))))
+			m.Sink().Fill(b[:n])
+			if b, l.unread = b[n:], l.unread-uint64(n); l.unread > 0 {
+				m.Moved()
+				break
+			}
+			l.inFrame = false
+			m.End()
+			continue
+		}
+		header, n, err := l.nextHeader(b)
+		if b = b[n:]; header != nil {
+			err = l.begin(header)
+		}
+		if err != nil || header == nil {
+			return err
+		}
+	}
+	*rest = b
+	return nil
+}
+
+// nextHeader returns the next header once it is whole, and how much of b it used.
+func (l *Link) nextHeader(b []byte) (header []byte, used int, _ *core.Error) {
+	had := l.headerLen
+	if had > 0 {
+		b = l.header[:had+copy(l.header[had:], b)]
+	}
+	if len(b) >= wire.MinHeader {
+		size, err := wire.HeaderSize(b)
+		if err != nil {
+			return nil, 0, err
+		}
+		if len(b) >= size {
+			l.headerLen = 0
+			return b[:size], size - had, nil
+		}
+	}
+	l.headerLen = copy(l.header[:], b)
+	return nil, len(b) - had, nil
+}
+
+func (l *Link) begin(header []byte) *core.Error {
+	f := &l.shared.frame
+	if err := l.codec.Decode(header, f); err != nil {
+		return err
+	}
+	if !l.codec.Extended {
+		if err := l.plain.incoming(f); err != nil {
+			return err
+		}
+	} else if f.Size > core.MaxPayload {
+		return core.Errorf(core.Protocol, "a frame of %d bytes", f.Size)
+	}
+	l.inFrame, l.unread, l.direct = true, f.Size, f.Size >= directLimit
+	return l.machine.Begin(f)
+}

@@ -1,0 +1,109 @@
+package stream
+
+import (
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/proto/internal/data"
+	"github.com/fabric/fabric/proto/internal/wire"
+)
+
+// maxWrites bounds one Flush, so that other connections, and input, get their turn.
+const maxWrites = 4
+
+func (l *Link) transmit() {
+	if l.sendErr != nil {
+		l.discardOutput()
+		return
+	}
+	for writes := 0; ; writes++ {
+		if l.outbox == nil && !l.fill() {
+			break
+		}
+		if writes == maxWrites || !l.write() {
+			return
+		}
+	}
+	if l.leaving && !l.left {
+		// Only libfabric needs the half-close, which some proxies take for a full one.
+		if l.left = true; !l.codec.Extended {
+			l.socket.CloseWrite()
+		}
+	}
+}
+
+// fill takes frames from the machine, and reports whether there is anything to write.
+func (l *Link) fill() bool {
+	out := &l.shared.out
+	for (l.outbox == nil || l.outbox.hasRoom()) && l.machine.Next(out) {
+		l.leaving = l.leaving || out.Type == wire.Goodbye
+		if !l.codec.Extended && !l.plain.outgoing(&out.Frame) {
+			continue
+		}
+		if l.outbox == nil {
+			l.outbox = l.shared.getOutbox()
+		}
+		l.outbox.add(&l.codec, out)
+	}
+	return l.outbox != nil
+}
+
+// write makes one system call, and reports whether the socket took all it was given.
+func (l *Link) write() bool {
+	vectors, size := l.outbox.pending(l.shared.vectors[:0])
+	n, err := l.socket.Write(vectors)
+	clear(vectors)
+	if err != nil {
+		l.stopSending(err)
+		return false
+	}
+	if n > 0 {
+		l.Spoke = true
+		l.shared.Stats.Writes++
+		l.shared.Stats.BytesSent += uint64(n)
+	}
+	if l.outbox.advance(n) {
+		l.dropOutbox()
+	} else if n > 0 {
+		l.machine.Moved()
+	}
+	return n == size
+}
+
+// stopSending drops the output. The machine learns of it when the input has ended.
+func (l *Link) stopSending(err *core.Error) {
+	if l.sendErr == nil {
+		l.sendErr = err
+	}
+	l.dropOutbox()
+}
+
+// discardOutput keeps replies that can no longer go from pausing the input.
+func (l *Link) discardOutput() {
+	out := &l.shared.out
+	l.machine.StopSending(l.sendErr)
+	for l.machine.Next(out) {
+		if out.Lender != nil {
+			out.Lender.Returned()
+		}
+	}
+}
+
+func (l *Link) dropOutbox() {
+	if l.outbox != nil {
+		l.shared.putOutbox(l.outbox)
+		l.outbox = nil
+	}
+}
+
+var errHalfSent = &core.Error{
+	Code:   core.Reset,
+	Detail: "a long transfer was cut off half-way, which libfabric's protocol cannot survive",
+}
+
+// Release implements data.Link. A frame that has begun must be finished, so it
+// copies what is left: between Go peers, a few chunks at most.
+func (l *Link) Release(lender data.Lender) {
+	if l.outbox != nil && !l.outbox.release(lender) {
+		l.stopSending(errHalfSent)
+		l.Fail(errHalfSent)
+	}
+}

@@ -1,0 +1,139 @@
+package wire
+
+import (
+	"encoding/binary"
+	"fmt"
+
+	"github.com/fabric/fabric/internal/core"
+)
+
+// The versions of the protocol between Go peers that this release speaks.
+const (
+	MinVersion = 1
+	MaxVersion = 1
+)
+
+// The bounds of a CM message.
+const (
+	CMHeader     = 32
+	MaxExtension = 768
+	MaxCM        = CMHeader + core.MaxPrivateData + MaxExtension
+)
+
+// A CMType is a kind of connection-management message.
+type CMType uint8
+
+// libfabric's messages, then those that pass only between Go peers.
+const (
+	Request CMType = 0
+	Accept  CMType = 1
+	Reject  CMType = 6
+
+	Challenge CMType = 0x80
+	Proof     CMType = 0x81
+	Ready     CMType = 0x82
+)
+
+var cmNames = map[CMType]string{
+	Request: "request", Accept: "accept", Reject: "reject", Challenge: "challenge", Proof: "proof", Ready: "ready",
+}
+
+func (t CMType) String() string {
+	if name, ok := cmNames[t]; ok {
+		return name
+	}
+	return fmt.Sprintf("type %#x", uint8(t))
+}
+
+// A Reason says why a Go listener rejects.
+type Reason uint8
+
+// The reasons.
+const (
+	ByProgram Reason = iota
+	NoVersion
+	NoSecret
+	AtLimit
+	Crossed // try again: the listener has, or is making, a connection to the dialer
+	WrongKind
+	NoLane
+)
+
+const (
+	dialerMagic   = "GOFABREQ"
+	listenerMagic = "GOFABRSP"
+)
+
+// A CM is a connection-management message.
+type CM struct {
+	Type      CMType
+	BigEndian bool // the sender's byte order is not ours, so frames are big-endian
+	Data      []byte
+
+	// The rest is only in a message with our marker.
+	Marked         bool
+	Oldest, Newest uint8 // the versions offered, or twice the one chosen
+	Reason         Reason
+	Extension      []byte
+}
+
+func (t CMType) magic() string {
+	if t == Request || t == Proof || t == Ready {
+		return dialerMagic
+	}
+	return listenerMagic
+}
+
+// Append appends m's bytes to b.
+func (m *CM) Append(b []byte) []byte {
+	var h [CMHeader]byte
+	h[0], h[1] = libfabricVersion, byte(m.Type)
+	binary.BigEndian.PutUint16(h[2:], uint16(len(m.Data)))
+	if m.Marked {
+		h[4], h[5], h[6] = m.Oldest, m.Newest, byte(m.Reason)
+		copy(h[8:], m.Type.magic())
+		binary.BigEndian.PutUint16(h[16:], uint16(len(m.Extension)))
+	}
+	if m.Type != Reject {
+		h[24] = 1
+	}
+	return append(append(append(b, h[:]...), m.Data...), m.Extension...)
+}
+
+func marked(h []byte) bool { return string(h[8:16]) == CMType(h[1]).magic() }
+
+// CMSize returns the size of the message that starts b, as far as b tells: it is
+// CMHeader until b has that much. It fails as early as it can.
+func CMSize(b []byte) (int, *core.Error) {
+	if len(b) > 0 && b[0] != libfabricVersion {
+		return 0, core.Errorf(core.Version, "the peer's first byte is %#x, not libfabric's version %d; is it another kind of service?", b[0], libfabricVersion)
+	}
+	if len(b) < CMHeader {
+		return CMHeader, nil
+	}
+	data, extension := int(binary.BigEndian.Uint16(b[2:])), 0
+	if marked(b) && CMType(b[1]) != Request { // a libfabric listener would take it for frames
+		extension = int(binary.BigEndian.Uint16(b[16:]))
+	}
+	if data > core.MaxPrivateData || extension > MaxExtension {
+		return 0, core.Errorf(core.Protocol, "a handshake message with %d bytes of private data and %d more", data, extension)
+	}
+	return CMHeader + data + extension, nil
+}
+
+// ParseCM decodes exactly one message. The result points into b.
+func ParseCM(b []byte) (*CM, *core.Error) {
+	size, err := CMSize(b)
+	if err != nil {
+		return nil, err
+	}
+	if size != len(b) {
+		return nil, core.Errorf(core.Protocol, "a handshake message of %d bytes that should have %d", len(b), size)
+	}
+	end := CMHeader + int(binary.BigEndian.Uint16(b[2:]))
+	m := &CM{Type: CMType(b[1]), Data: b[CMHeader:end:end], BigEndian: binary.LittleEndian.Uint64(b[24:]) != 1}
+	if m.Marked = marked(b); m.Marked {
+		m.Oldest, m.Newest, m.Reason, m.Extension = b[4], b[5], Reason(b[6]), b[end:]
+	}
+	return m, nil
+}

@@ -1,0 +1,233 @@
+package wire
+
+import (
+	"encoding/binary"
+	"math"
+	"math/bits"
+
+	"github.com/fabric/fabric/internal/core"
+)
+
+// The bounds of a frame's header.
+const (
+	MinHeader = 16
+	MaxHeader = 120
+)
+
+// libfabricVersion opens every frame and every CM message.
+const libfabricVersion = 3
+
+// libfabric's operation codes, then ours.
+const (
+	opMsg = iota
+	opTagged
+	opRead
+	opData
+	opWrite
+	opOffer
+	opProceed
+	opChunk
+
+	opAtomic    = 0x80
+	opAbort     = 0x81
+	opCredit    = 0x82
+	opStarved   = 0x83
+	opYield     = 0x84
+	opHeartbeat = 0x85
+	opGoodbye   = 0x86
+	opReply     = 0x87
+
+	opDataAck = 2 // in byte 4, makes opMsg an ack
+)
+
+var opcodes = [numTypes]byte{
+	Message: opMsg, Offer: opOffer, Proceed: opProceed, Chunk: opChunk, Read: opRead, Data: opData,
+	Write: opWrite, Atomic: opAtomic, Reply: opReply, Abort: opAbort, Credit: opCredit,
+	Starved: opStarved, Yield: opYield, Heartbeat: opHeartbeat, Goodbye: opGoodbye,
+}
+
+// types maps an operation code to its Type, or to numTypes.
+var types = func() (table [256]Type) {
+	for op := range table {
+		table[op] = numTypes
+	}
+	for t, op := range opcodes {
+		table[op] = Type(t)
+	}
+	table[opTagged] = Message
+	return table
+}()
+
+// A Codec is the frame format of one connection.
+type Codec struct {
+	Extended  bool
+	BigEndian bool
+	sent      byte // debug builds of libfabric insist on a running count
+}
+
+// HeaderSize returns the size of the header that starts b, which has at least
+// MinHeader bytes.
+func HeaderSize(b []byte) (int, *core.Error) {
+	size := int(b[6])
+	if size < MinHeader || size > MaxHeader {
+		return 0, core.Errorf(core.Protocol, "a frame header of %d bytes", size)
+	}
+	return size, nil
+}
+
+// Encode writes f's header to b, which has MaxHeader bytes of room, and returns its size.
+func (c *Codec) Encode(b []byte, f *Frame) int {
+	op, detail, flags := opcodes[f.Type], byte(0), f.Flags
+	switch {
+	case f.Type == Message && flags&Tagged != 0:
+		op, flags = opTagged, flags&^Tagged
+	case f.Type == Atomic:
+		detail = byte(f.Atomic - core.FetchAdd)
+	case f.Type == Reply && c.Extended:
+		detail = byte(f.Status)
+	case f.Type == Reply:
+		op, detail, flags = opMsg, opDataAck, 0
+	case f.Type == Proceed && !c.Extended:
+		detail = byte(f.ID)
+	}
+	w := words{buf: b, at: MinHeader, swap: c.BigEndian, write: true}
+	c.fields(&w, f)
+	if c.BigEndian {
+		flags = Flags(bits.ReverseBytes16(uint16(flags)))
+	}
+	b[0], b[1], b[2], b[3] = libfabricVersion, op, byte(flags), byte(flags>>8)
+	b[4], b[5], b[6], b[7] = detail, byte(f.NumSpans), byte(w.at), c.sent
+	c.sent++
+	header, total := w.at, uint64(w.at)+f.Size
+	w.at = 8
+	w.word(&total)
+	return header
+}
+
+// Decode fills f from b, which is exactly one header.
+func (c *Codec) Decode(b []byte, f *Frame) *core.Error {
+	op, detail, flags := b[1], b[4], binary.LittleEndian.Uint16(b[2:])
+	if c.BigEndian {
+		flags = bits.ReverseBytes16(flags)
+	}
+	*f = Frame{Type: types[op], Flags: Flags(flags) &^ InOrder}
+	if f.Type == numTypes || op >= opAtomic && !c.Extended {
+		return core.Errorf(core.Protocol, "a frame with the unknown operation %#x", op)
+	}
+	if !c.Extended {
+		c.interpretPlain(f, op, detail)
+	}
+	switch f.Type {
+	case Message:
+		if f.Flags &^= Tagged; op == opTagged {
+			f.Flags |= Tagged
+		}
+	case Read, Write: // byte 5 is stale in all others
+		if f.NumSpans = int(b[5]); f.NumSpans > MaxSpans {
+			return core.Errorf(core.Protocol, "a %v of %d ranges", f.Type, f.NumSpans)
+		}
+	case Atomic:
+		if detail > byte(core.FetchMax-core.FetchAdd) {
+			return core.Errorf(core.Protocol, "the unknown atomic %d", detail)
+		}
+		f.Atomic, f.NumSpans = core.FetchAdd+core.Kind(detail), 1
+	case Reply:
+		if c.Extended {
+			f.Status = Status(detail)
+		}
+	}
+	var total uint64
+	w := words{buf: b, at: 8, swap: c.BigEndian}
+	w.word(&total)
+	c.fields(&w, f)
+	if w.at > len(b) || total < uint64(len(b)) || total > math.MaxInt64 {
+		return core.Errorf(core.Protocol, "a %v frame of %d bytes with a header of %d", f.Type, total, len(b))
+	}
+	f.Size = total - uint64(len(b))
+	if f.Size > 0 && f.Type != Message && f.Type != Chunk && f.Type != Data && f.Type != Write {
+		return core.Errorf(core.Protocol, "a %v frame with a payload", f.Type)
+	}
+	return nil
+}
+
+// interpretPlain reads the bytes that mean something else to libfabric.
+func (*Codec) interpretPlain(f *Frame, op, detail byte) {
+	if f.Flags&AckCommit != 0 {
+		f.Flags |= WantAck
+	}
+	f.Flags &= WithData | WantAck
+	switch {
+	case op == opMsg && detail == opDataAck:
+		f.Type = Reply
+	case op == opOffer:
+		f.Flags |= Tagged
+		f.ID = uint64(detail)
+	case op == opProceed || op == opChunk:
+		f.ID = uint64(detail)
+	}
+}
+
+// fields visits the words of f's header in order, to write them or to read them.
+func (c *Codec) fields(w *words, f *Frame) {
+	if f.Flags&WithData != 0 && (f.Type == Message || f.Type == Offer || f.Type == Write) {
+		w.word(&f.Data)
+	}
+	for i := range f.NumSpans {
+		w.word(&f.Spans[i].Offset)
+		w.word(&f.Spans[i].Len)
+		w.word(&f.Spans[i].Key)
+	}
+	switch f.Type {
+	case Message:
+		if f.Flags&Tagged != 0 {
+			w.word(&f.Tag)
+		}
+	case Offer:
+		w.word(&f.Tag)
+		w.word(&f.Len)
+	}
+	if c.Extended {
+		extendedFields(w, f)
+	}
+}
+
+func extendedFields(w *words, f *Frame) {
+	if f.Type < Credit && (f.Type != Message || f.Flags&WantAck != 0) {
+		w.word(&f.ID)
+	}
+	switch f.Type {
+	case Proceed, Yield:
+		w.word(&f.Len)
+	case Credit:
+		w.word(&f.Len)
+		w.word(&f.Value)
+	case Atomic:
+		w.word(&f.Value)
+		w.word(&f.Compare)
+	case Reply:
+		w.word(&f.Value)
+	}
+}
+
+// words is a cursor over 64-bit fields. A read past the end only moves it.
+type words struct {
+	buf         []byte
+	at          int
+	swap, write bool
+}
+
+func (w *words) word(v *uint64) {
+	if w.at += 8; w.at > len(w.buf) {
+		return
+	}
+	switch b := w.buf[w.at-8:]; {
+	case w.write && w.swap:
+		binary.BigEndian.PutUint64(b, *v)
+	case w.write:
+		binary.LittleEndian.PutUint64(b, *v)
+	case w.swap:
+		*v = binary.BigEndian.Uint64(b)
+	default:
+		*v = binary.LittleEndian.Uint64(b)
+	}
+}

@@ -1,0 +1,115 @@
+// Package wire encodes and decodes what peers send each other: libfabric's tcp
+// protocol, and our extension of it. docs/wire-protocol.md is the specification.
+package wire
+
+import (
+	"fmt"
+
+	"github.com/fabric/fabric/internal/core"
+)
+
+// A Type is a kind of frame.
+type Type uint8
+
+// An exchange is opened by a Message that wants an ack, an Offer, a Read, a Write or
+// an Atomic. The target ends it with a Reply, or with the last of the Data.
+const (
+	Message Type = iota // sent eagerly
+	Offer               // a message that waits for its receive (rts)
+	Proceed             // the receive is there and takes Len bytes (cts)
+	Chunk               // the next bytes of an Offer or a Write
+	Read
+	Data // the next bytes for a Read
+	Write
+	Atomic
+	Reply
+	Abort // the initiator gives up, and still expects the exchange's end
+
+	Credit  // Len bytes come back, and the window grows by Value
+	Starved // the sender wants more credit
+	Yield   // the sender gives up Len bytes of its window
+	Heartbeat
+	Goodbye
+	numTypes
+)
+
+var typeNames = [numTypes]string{
+	"message", "offer", "proceed", "chunk", "read", "data", "write", "atomic", "reply", "abort",
+	"credit", "starved", "yield", "heartbeat", "goodbye",
+}
+
+func (t Type) String() string { return typeNames[t] }
+
+// Flags modify a frame. Those below 0x100 are libfabric's.
+type Flags uint16
+
+// The flags.
+const (
+	WithData  Flags = 0x1
+	WantAck   Flags = 0x4
+	AckCommit Flags = 0x8 // libfabric's stronger WantAck, which means the same to us
+	Tagged    Flags = 0x100
+	Expected  Flags = 0x200
+	Untouched Flags = 0x400 // in a Reply: the failed operation had no effect
+	Capped    Flags = 0x800 // in a Credit: the window could not grow
+
+	// InOrder is never on the wire. It marks a frame whose answer has no id, and so
+	// may not be overtaken by a later one's.
+	InOrder Flags = 0x8000
+)
+
+// A Status is the outcome in a Reply.
+type Status uint8
+
+// The outcomes.
+const (
+	OK Status = iota
+	BadKey
+	OutOfRange
+	Denied
+	Misaligned
+	NotExpected
+	Abandoned
+	NoQueue
+)
+
+// MaxSpans is the most ranges in one of libfabric's reads or writes.
+const MaxSpans = 4
+
+// A Span is a range of remote memory.
+type Span struct {
+	Offset, Len, Key uint64
+}
+
+// A Frame is a decoded header. Which fields count depends on its Type.
+type Frame struct {
+	Type   Type
+	Flags  Flags
+	Status Status    // of a Reply
+	Atomic core.Kind // of an Atomic
+	ID     uint64    // of the exchange, chosen by its initiator
+	Size   uint64    // of the payload that follows
+
+	Tag, Data      uint64
+	Len            uint64
+	Value, Compare uint64
+
+	Spans    [MaxSpans]Span
+	NumSpans int
+}
+
+// Opens reports whether f starts an exchange.
+func (f *Frame) Opens() bool {
+	switch f.Type {
+	case Message, Write:
+		return f.Flags&WantAck != 0
+	case Offer, Read, Atomic:
+		return true
+	default:
+		return false
+	}
+}
+
+func (f *Frame) String() string {
+	return fmt.Sprintf("%v id=%d flags=%#x size=%d len=%d status=%d", f.Type, f.ID, uint16(f.Flags), f.Size, f.Len, f.Status)
+}

@@ -1,0 +1,319 @@
+package proto
+
+import (
+	"net/netip"
+
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/proto/internal/cm"
+	"github.com/fabric/fabric/proto/internal/data"
+	"github.com/fabric/fabric/proto/internal/peer"
+	"github.com/fabric/fabric/proto/internal/timer"
+	"github.com/fabric/fabric/proto/internal/wire"
+)
+
+// inquestShare is the share of PeerTimeout that an inquest may take.
+const inquestShare = 4
+
+// A member is a conn's place in an endpoint's table. It connects on demand.
+type member struct {
+	endpoint *endpoint
+	conn     *conn
+	addr     core.Addr
+	inserted bool        // by the program; otherwise it lasts only as long as the peer's own connection
+	shy      bool        // the peer has said that it cannot be dialled
+	instance uint64      // 0 until it has been connected
+	dialed   bool        // the session is one that we made
+	loss     *core.Error // why the last session ended
+
+	dial      *cm.Dial
+	deadline  core.Time // for the operations that wait for a session
+	accepting *cm.Request
+	echo      *session // the far end, when the peer is this very endpoint
+
+	// After a reset, the operations that were on their way wait for one dial, which
+	// tells whether the peer has restarted.
+	inquest      *data.Machine
+	inquestTimer timer.Timer
+}
+
+var (
+	errRestarted  = &core.Error{Code: core.Restarted}
+	errSuperseded = &core.Error{Code: core.Reset, Detail: "the peer has made a new connection"}
+	errShy        = &core.Error{Code: core.Unreachable, Detail: "the peer is behind a firewall, and has no connection to us"}
+	errPlainLane  = &core.Error{Code: core.Unsupported, Detail: "a libfabric peer talks only to and from lane 0"}
+	errRxm        = &core.Error{Code: core.Rejected, Detail: "the peer runs libfabric's ofi_rxm; it needs the tcp provider of 1.18 or later, or net"}
+)
+
+// newMember returns one for which the budget has been taken.
+func (ep *endpoint) newMember(addr core.Addr) *member {
+	c := ep.engine.newConn(addr, ep, ep.cfg.Events)
+	m := &member{endpoint: ep, conn: c, addr: addr}
+	m.inquestTimer.Fire = func() { m.closeInquest(m.loss) }
+	c.member, c.info.Local, c.handle = m, ep.self, ep.cfg.NewHandle(c, addr)
+	ep.members[addr] = m
+	return m
+}
+
+func (m *member) connecting() bool { return m.dial != nil || m.accepting != nil }
+
+// unreachable returns why no session will come, or nil if one may.
+func (m *member) unreachable() *core.Error {
+	switch {
+	case m.connecting():
+		return nil
+	case m.shy:
+		return errShy
+	case !m.inserted:
+		return m.loss
+	}
+	return nil
+}
+
+// wanted reports whether operations wait for a session.
+func (m *member) wanted() bool {
+	c := m.conn
+	return c.machine != nil && !c.machine.Idle() || m.inquest == nil && c.peer.Awaited()
+}
+
+func (m *member) settle() {
+	c := m.conn
+	switch {
+	case c.session != nil || m.connecting():
+	case m.unreachable() != nil && m.wanted():
+		m.giveUp(m.unreachable())
+	case m.wanted():
+		m.startDial(true)
+	case m.inquest != nil:
+		m.startDial(false)
+	case !m.inserted && c.peer.Kept() == 0: // until then, the program may yet ask for it by address
+		c.announced = m.instance == 0 // it never was a connection
+		c.end(m.loss)
+	default:
+		m.deadline = 0
+	}
+}
+
+// startDial dials for operations that wait, or else only for an inquest.
+func (m *member) startDial(wanted bool) {
+	ep, e := m.endpoint, m.endpoint.engine
+	if m.deadline == 0 {
+		m.deadline = e.clock.Now.Add(e.cfg.PeerTimeout)
+	}
+	rdm := wire.RDM{Version: 1, Port: ep.self.IP.Port(), PID: ep.pid()}
+	if ep.self.Lane != 0 || m.addr.Lane != 0 {
+		rdm.Port = 1 // libfabric must not take this for the connection of lane 0
+	}
+	cfg := cm.DialConfig{From: ep.id.From, Endpoint: wire.Hello{
+		Instance: ep.id.Instance, Name: ep.self.IP, Lane: uint64(ep.self.Lane), ToLane: uint64(m.addr.Lane),
+	}}
+	cfg.Addrs, cfg.Data = []netip.AddrPort{m.addr.IP}, rdm.Append(nil)
+	cfg.Deadline, cfg.WaitForListener = m.deadline, wanted && ep.cfg.WaitForListener
+	m.dial = cm.NewDial(&e.cm, cfg, func(made *cm.Established, err *core.Error) {
+		if m.dial == nil {
+			return // we cancelled it
+		}
+		if m.dial = nil; err == nil {
+			m.established(made, true)
+			return
+		}
+		m.closeInquest(m.loss)
+		if m.deadline = 0; wanted {
+			m.giveUp(err)
+		}
+		m.conn.unsettle()
+	})
+	m.dial.Start()
+}
+
+func (m *member) stopDial() {
+	if dial := m.dial; dial != nil {
+		m.dial = nil
+		dial.Cancel(errClosed)
+	}
+}
+
+func (m *member) stopAccepting() {
+	if r := m.accepting; r != nil {
+		m.accepting = nil
+		r.Abort(errClosed)
+	}
+}
+
+// giveUp fails what waits for a session.
+func (m *member) giveUp(err *core.Error) {
+	c := m.conn
+	if err.Code == core.Rejected && wire.IsRxmReject(err.Data) {
+		err = errRxm
+	}
+	if c.leaving {
+		c.end(err)
+		return
+	}
+	if machine := c.machine; machine != nil {
+		c.machine = nil
+		machine.Fail(err)
+	}
+	c.peer.Inbox.FailReceives(&c.peer, err)
+	c.unsettle()
+}
+
+func (m *member) requested(r *cm.Request, rdm wire.RDM) {
+	c, ep := m.conn, m.endpoint
+	answer := rdm.Answer(ep.pid()).Append(nil)
+	if m.addr == ep.self {
+		m.requestedBySelf(r, rdm, answer)
+		return
+	}
+	state := peer.State{
+		Dialing: m.dial != nil && m.dial.Reached(), Accepting: m.accepting != nil,
+		Connected: c.session != nil, Dialed: m.dialed, Instance: m.instance,
+	}
+	if state.Accepting {
+		state.Instance = instance(m.accepting.Agreed())
+	}
+	call := peer.Call{
+		From: m.addr, To: ep.self, Instance: instance(r.Agreed()),
+		Extended: r.Agreed().Version > 0 || state.Connected && c.session.heartbeats,
+		Moved:    state.Connected && c.session.socket.RemoteAddr().Addr() != r.Peer().Addr(),
+	}
+	if !peer.Accepts(state, call) {
+		if r.Reject(wire.Crossed, r.Agreed().Data); state.Connected {
+			c.machine.Heartbeat()
+		}
+		return
+	}
+	m.stopDial()
+	m.stopAccepting()
+	m.accepting, m.shy = r, rdm.Firewall
+	r.Accept(answer, func(made *cm.Established, err *core.Error) {
+		if m.accepting != r {
+			return // we aborted it
+		}
+		if m.accepting = nil; err == nil {
+			m.established(made, false)
+		} else if c.unsettle(); m.loss == nil {
+			m.loss = err
+		}
+	})
+}
+
+// requestedBySelf accepts the far end of our own dial.
+func (m *member) requestedBySelf(r *cm.Request, rdm wire.RDM, answer []byte) {
+	c := m.conn
+	if m.dial == nil || rdm.PID != m.endpoint.pid() {
+		r.Refuse(wire.WrongKind, nil)
+		m.loss = errClosed
+		c.unsettle()
+		return
+	}
+	r.Accept(answer, func(made *cm.Established, err *core.Error) {
+		switch {
+		case err != nil:
+		case c.err != nil:
+			made.Socket.Close()
+		default:
+			m.dropEcho(errSuperseded)
+			m.echo = newSession(c, data.NewMachine(&c.engine.data, &c.peer), made)
+		}
+	})
+}
+
+func (m *member) dropEcho(err *core.Error) {
+	if s := m.echo; s != nil {
+		m.echo = nil
+		s.close()
+		s.machine.Fail(err)
+	}
+}
+
+func (m *member) established(made *cm.Established, dialed bool) {
+	c := m.conn
+	m.deadline = 0
+	switch now := instance(&made.Agreed); {
+	case made.Version == 0 && m.addr.Lane|m.endpoint.self.Lane != 0:
+		made.Socket.Close()
+		m.closeInquest(m.loss)
+		m.giveUp(errPlainLane)
+	case m.instance != 0 && m.instance != now:
+		m.replace(made, dialed)
+	default:
+		if s := c.session; s != nil {
+			s.close()
+			c.session, c.machine = nil, nil
+			s.machine.Fail(errSuperseded)
+		}
+		m.closeInquest(m.loss)
+		m.instance, m.dialed = now, dialed
+		c.connect(made)
+	}
+}
+
+// replace gives the address to a new conn. Operations that were posted for the
+// address, and have only waited for a session, go to the newcomer.
+func (m *member) replace(made *cm.Established, dialed bool) {
+	old, ep := m.conn, m.endpoint
+	if ep.err != nil || ep.engine.reserve() != nil {
+		made.Socket.Close()
+		old.end(errRestarted)
+		return
+	}
+	heir := ep.newMember(m.addr)
+	heir.inserted, heir.shy = m.inserted, m.shy
+	heir.established(made, dialed)
+	if old.session == nil && old.machine != nil {
+		old.machine.Withdraw(func(op *core.Op) bool {
+			if !op.Addr.IP.IsValid() {
+				return false
+			}
+			old.deactivate(op)
+			if err := heir.conn.Post(op); err != nil {
+				heir.conn.active++ // failing it takes that back
+				ep.engine.fail(op, err)
+			}
+			return true
+		})
+	}
+	old.end(errRestarted)
+}
+
+// lost is told that a session has failed. Its machine has not.
+func (m *member) lost(s *session, err *core.Error) {
+	c, e := m.conn, m.endpoint.engine
+	if s == m.echo {
+		m.echo = nil
+		s.machine.Fail(err)
+		return
+	}
+	if c.session, m.loss = nil, err; c.leaving {
+		c.end(err)
+		return
+	}
+	c.machine, m.inquest = nil, s.machine
+	if err.Code == core.Reset && s.heartbeats && m.inserted && (!s.machine.Idle() || c.peer.Awaited()) {
+		e.clock.Set(&m.inquestTimer, e.clock.Now.Add(e.cfg.PeerTimeout/inquestShare))
+	} else {
+		m.closeInquest(err)
+	}
+	c.unsettle()
+}
+
+// closeInquest fails what depended on the lost session.
+func (m *member) closeInquest(err *core.Error) {
+	if lost := m.inquest; lost != nil {
+		m.inquest = nil
+		m.endpoint.engine.clock.Stop(&m.inquestTimer)
+		lost.Fail(err)
+		m.conn.peer.Inbox.FailReceives(&m.conn.peer, err)
+	}
+}
+
+// end takes m out of the table.
+func (m *member) end(err *core.Error) {
+	if m.endpoint.members[m.addr] == m {
+		delete(m.endpoint.members, m.addr)
+	}
+	m.stopDial()
+	m.stopAccepting()
+	m.closeInquest(err)
+	m.dropEcho(err)
+}

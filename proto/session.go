@@ -1,0 +1,200 @@
+package proto
+
+import (
+	"math"
+	"time"
+
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/proto/internal/cm"
+	"github.com/fabric/fabric/proto/internal/data"
+	"github.com/fabric/fabric/proto/internal/stream"
+	"github.com/fabric/fabric/proto/internal/timer"
+	"github.com/fabric/fabric/proto/internal/wire"
+)
+
+const (
+	// A session ticks this often in a PeerTimeout: more often so that a peer can pause
+	// for most of one, and less often in a crowd, where heartbeats cost too much.
+	ticks        = 10
+	crowdedTicks = 3
+	crowd        = 512 // connections on one engine
+	// deadRetries is how many of TCP's own retries a dead host has not answered.
+	deadRetries = 2
+)
+
+// A session is a data machine on a socket, and the watch on the peer's life.
+type session struct {
+	engine  *engine
+	conn    *conn
+	machine *data.Machine
+	link    *stream.Link
+	socket  core.Stream
+	flusher task
+	closer  task
+	timer   timer.Timer
+	closed  bool
+	parting bool // the conn has let go of it, and it only has to answer a goodbye
+
+	heartbeats   bool
+	pace         time.Duration // the shorter of the two peers' timeouts
+	heard, spoke core.Time
+	ticked       core.Time
+	stuck        time.Duration
+}
+
+func newSession(c *conn, machine *data.Machine, made *cm.Established) *session {
+	e := c.engine
+	now := e.clock.Now
+	s := &session{
+		engine: e, conn: c, machine: machine, socket: made.Socket,
+		heartbeats: made.Version > 0, pace: e.cfg.PeerTimeout, heard: now, spoke: now, ticked: now,
+	}
+	limits := data.Limits{Eager: math.MaxInt, Chunk: math.MaxInt, Requests: e.cfg.MaxRequests, Tags: c.member != nil}
+	if hello := &made.Hello; s.heartbeats {
+		s.pace = min(s.pace, time.Duration(hello.Timeout))
+		limits = data.Limits{
+			Eager: int(min(uint64(e.cfg.EagerLimit), hello.Eager)), Chunk: e.cfg.ChunkSize,
+			Requests: int(min(uint64(e.cfg.MaxRequests), hello.Requests)),
+			Credit:   int(hello.Credit), Incarnation: hello.Incarnation,
+			Tags: true, Atomics: true, Refusals: true,
+		}
+	} else {
+		s.socket.KeepAlive(e.cfg.PeerTimeout)
+	}
+	s.flusher.run, s.timer.Fire = s.flush, s.handleTimeout
+	s.link = stream.New(&e.streams, s.socket, wire.Codec{Extended: s.heartbeats, BigEndian: made.BigEndian}, machine, s.wake)
+	machine.Start(s.link, limits)
+	s.wake()
+	s.schedule()
+	return s
+}
+
+func (s *session) wake() {
+	if !s.closed {
+		s.flusher.queue(&s.engine.dirty)
+	}
+}
+
+// HandleReady implements core.Handler.
+func (s *session) HandleReady(events core.Events) { s.check(s.link.HandleReady(events)) }
+
+func (s *session) flush() {
+	if s.check(s.link.Flush()); s.closed {
+		return
+	}
+	switch {
+	case s.parting && s.link.Left():
+		s.close()
+	case s.conn.leaving && s.link.Left() && s.link.HungUp():
+		s.check(data.ErrShutdown)
+	default:
+		s.check(s.socket.Watch(s.link.Interest(), s))
+	}
+}
+
+// check follows every use of the link.
+func (s *session) check(err *core.Error) {
+	e := s.engine
+	if s.link.Heard {
+		s.heard, s.link.Heard, e.hot = e.clock.Now, false, s
+	}
+	if s.link.Spoke {
+		s.spoke, s.link.Spoke, e.hot = e.clock.Now, false, s
+	}
+	switch {
+	case err == nil:
+		return
+	case s.parting:
+		s.close()
+		return
+	case err == data.ErrShutdown && s.heartbeats && !s.link.Left():
+		s.parting, s.closer.run = true, s.close
+		s.closer.queue(&e.open)
+		s.link.Deafen()
+		s.machine.Leave()
+	default:
+		s.close()
+	}
+	s.conn.lost(s, err)
+}
+
+// close lets go of the socket. The conn fails the machine.
+func (s *session) close() {
+	s.closed = true
+	s.link.Close()
+	s.flusher.cancel()
+	s.closer.cancel()
+	s.engine.clock.Stop(&s.timer)
+	s.engine.cool(s)
+}
+
+func (s *session) period() time.Duration {
+	if s.engine.stats.Conns > crowd {
+		return s.pace / crowdedTicks
+	}
+	return s.pace / ticks
+}
+
+// schedule aligns the ticks of all sessions, so that they share one wake-up.
+func (s *session) schedule() {
+	e, period := s.engine, core.Time(s.period())
+	next := (e.clock.Now - e.clock.Now%period).Add(time.Duration(period))
+	if s.heartbeats {
+		next = min(next, s.heard.Add(e.cfg.PeerTimeout))
+	}
+	e.clock.Set(&s.timer, next)
+}
+
+func (s *session) handleTimeout() {
+	e := s.engine
+	if s.heartbeats && e.clock.Now.Sub(s.heard) >= e.cfg.PeerTimeout {
+		s.HandleReady(core.Readable) // the silence may be our own
+	}
+	if !s.closed {
+		s.check(s.tick())
+	}
+	if !s.closed {
+		s.schedule()
+	}
+}
+
+// tick returns an error if the peer is dead or stuck.
+func (s *session) tick() *core.Error {
+	now, timeout, period := s.engine.clock.Now, s.engine.cfg.PeerTimeout, s.period()
+	if s.heartbeats && now.Sub(s.heard) >= timeout {
+		return core.Errorf(core.Unreachable, "nothing heard for %v, the PeerTimeout", timeout)
+	}
+	if s.parting {
+		return nil
+	}
+	stuck := s.machine.Tick() || s.link.Blocked() && s.spoke < s.ticked
+	if !s.heartbeats {
+		// A libfabric peer moves data only when its program does, so it is never stuck.
+		stuck = s.link.Left() && s.conn.leaving
+		if silence := s.socket.Silence(); silence.For >= timeout-period && silence.Retries >= deadRetries {
+			return core.Errorf(core.Unreachable, "its host has not answered for %v, the PeerTimeout", timeout)
+		}
+	} else if now.Sub(s.spoke) >= period/2 {
+		s.machine.Heartbeat()
+	}
+	// Count ticks, not time, so that a pause of our own is not held against the peer.
+	if s.stuck += min(now.Sub(s.ticked), period); !stuck {
+		s.stuck = 0
+	}
+	if s.ticked = now; s.stuck > timeout {
+		return core.Errorf(core.Unreachable, "it is there, but has made no progress for %v, the PeerTimeout", timeout)
+	}
+	return nil
+}
+
+func (s *session) waiting() string {
+	switch reason := s.machine.Waiting(); {
+	case reason != "":
+		return reason
+	case s.link.Blocked():
+		return "output waits for room in the socket"
+	case s.conn.leaving:
+		return "a shutdown waits for the peer"
+	}
+	return ""
+}
