@@ -1,0 +1,144 @@
+package fabric
+
+import (
+	"context"
+	"encoding/binary"
+	"net"
+	"net/netip"
+	"strconv"
+	"strings"
+
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/loop"
+)
+
+// An Addr is a resolved address. It is comparable, and implements [net.Addr].
+type Addr struct {
+	addr core.Addr
+}
+
+// AddrFrom returns the address of an IP and port.
+func AddrFrom(ip netip.AddrPort) Addr {
+	return Addr{core.Addr{IP: netip.AddrPortFrom(ip.Addr().Unmap(), ip.Port())}}
+}
+
+// AddrPort returns the IP and port.
+func (a Addr) AddrPort() netip.AddrPort { return a.addr.IP }
+
+// Network returns "fabric".
+func (Addr) Network() string { return "fabric" }
+
+// Lane returns the lane of an endpoint that a names.
+func (a Addr) Lane() uint16 { return a.addr.Lane }
+
+// WithLane returns the address of another lane of the same endpoint.
+func (a Addr) WithLane(lane uint16) Addr {
+	a.addr.Lane = lane
+	return a
+}
+
+// String returns ip:port, followed by #lane unless the lane is 0.
+func (a Addr) String() string {
+	switch {
+	case !a.addr.IP.IsValid():
+		return ""
+	case a.addr.Lane != 0:
+		return a.addr.IP.String() + "#" + strconv.Itoa(int(a.addr.Lane))
+	}
+	return a.addr.IP.String()
+}
+
+// Resolve returns the address of the endpoint at host:port, or at host:port#lane. Of
+// a host's addresses it takes the first, IPv4 before IPv6.
+func (f *Fabric) Resolve(ctx context.Context, addr string) (Addr, error) {
+	const op = "resolve"
+	place, suffix, hasLane := strings.Cut(addr, "#")
+	lane, err := strconv.ParseUint(strings.TrimSpace(suffix), 10, 16)
+	if hasLane && err != nil {
+		return Addr{}, invalid(op, addr, "the lane %q is not a number from 0 to 65535", suffix)
+	}
+	addrs, err := f.resolve(ctx, op, place, f.runtime.Now().Add(f.config.PeerTimeout), loopbacks...)
+	if err != nil {
+		return Addr{}, err
+	}
+	return AddrFrom(addrs[0]).WithLane(uint16(lane)), nil
+}
+
+// loopbacks is what an empty host means to one who dials.
+var loopbacks = []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback()}
+
+const addrFormat = 1
+
+// AppendBinary appends a's stored form, which every later release can read.
+func (a Addr) AppendBinary(b []byte) ([]byte, error) {
+	b = binary.LittleEndian.AppendUint16(append(b, addrFormat), a.addr.Lane)
+	return a.addr.IP.AppendBinary(b)
+}
+
+// MarshalBinary returns what [Addr.AppendBinary] appends.
+func (a Addr) MarshalBinary() ([]byte, error) { return a.AppendBinary(nil) }
+
+// UnmarshalBinary reads what [Addr.AppendBinary] wrote.
+func (a *Addr) UnmarshalBinary(b []byte) error {
+	const op = "decode address"
+	if len(b) > 0 && b[0] != addrFormat {
+		return newError(op, "", core.Errorf(core.Version, "format %d is unknown to this release", b[0]))
+	}
+	var ip netip.AddrPort
+	if len(b) < 3 || ip.UnmarshalBinary(b[3:]) != nil {
+		return invalid(op, "", "%d bytes are not an address", len(b))
+	}
+	*a = AddrFrom(ip)
+	a.addr.Lane = binary.LittleEndian.Uint16(b[1:])
+	return nil
+}
+
+// splitAddr takes apart [tcp://]host:port.
+func splitAddr(op, addr string) (host string, port uint16, _ error) {
+	rest := strings.TrimSpace(addr)
+	if scheme, after, ok := strings.Cut(rest, "://"); ok {
+		if !strings.EqualFold(scheme, "tcp") {
+			return "", 0, invalid(op, addr, "the scheme %q is not known; use tcp:// or none", scheme)
+		}
+		rest = after
+	}
+	host, service, err := net.SplitHostPort(rest)
+	if err != nil {
+		return "", 0, invalid(op, addr, "want host:port, such as 127.0.0.1:7471 or [::1]:7471")
+	}
+	n, err := strconv.ParseUint(service, 10, 16)
+	if err != nil {
+		return "", 0, invalid(op, addr, "the port %q is not a number from 0 to 65535", service)
+	}
+	return host, uint16(n), nil
+}
+
+// resolve returns the addresses that addr stands for, IPv4 first. An empty host
+// stands for the given ones.
+func (f *Fabric) resolve(ctx context.Context, op, addr string, deadline core.Time, empty ...netip.Addr) ([]netip.AddrPort, error) {
+	host, port, err := splitAddr(op, addr)
+	if err != nil {
+		return nil, err
+	}
+	ips := empty
+	if ip, err := netip.ParseAddr(host); err == nil {
+		ips = []netip.Addr{ip}
+	} else if host != "" {
+		ips, err = f.runtime.Lookup(ctx, host, deadline)
+		if ctx.Err() != nil {
+			return nil, newError(op, addr, loop.ContextError(ctx))
+		}
+		if err != nil || len(ips) == 0 {
+			return nil, &Error{Op: op, Peer: addr, Kind: ErrUnreachable, Err: err, detail: "the name does not resolve"}
+		}
+	}
+	var v4, v6 []netip.AddrPort
+	for _, ip := range ips {
+		if ip = ip.Unmap(); ip.Is4() {
+			v4 = append(v4, netip.AddrPortFrom(ip, port))
+		} else {
+			v6 = append(v6, netip.AddrPortFrom(ip, port))
+		}
+	}
+	return append(v4, v6...), nil
+}

@@ -1,0 +1,123 @@
+package fabric
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/fabric/fabric/internal/core"
+)
+
+// Do runs op on c and waits for it to end. If ctx ends first, op is cancelled.
+// Either way its buffers are the caller's again when Do returns. The error is the
+// completion's.
+func (c *Conn) Do(ctx context.Context, op Op) (Completion, error) {
+	var done Completion
+	err := c.do(ctx, &op, &done)
+	return done, err
+}
+
+func (c *Conn) do(ctx context.Context, op *Op, done *Completion) error {
+	op.Conn = cmp.Or(op.Conn, c)
+	return op.run(ctx, op.Conn == c, done)
+}
+
+// run is every blocking call: a post and a wait. With own unset, op names another
+// target than the one that it was given to.
+func (op *Op) run(ctx context.Context, own bool, done *Completion) error {
+	err := op.check()
+	switch {
+	case !own:
+		err = core.Errorf(core.Invalid, "the Op names another connection or endpoint")
+	case op.Flags&(Chained|Multi) != 0:
+		err = core.Errorf(core.Invalid, "Chained and Multi need a Queue")
+	}
+	if err == nil {
+		call := op.loop().NewCall()
+		op.lower(&call.Op)
+		if err = call.Run(ctx, op.target()); err == nil {
+			done.raise(&call.Op)
+		}
+		call.Free()
+	}
+	if err != nil {
+		*done = Completion{ID: op.ID, Kind: op.Kind, Conn: op.Conn, Err: op.refusal(err)}
+	}
+	return done.Err
+}
+
+// Send sends a message, and returns when the kernel has all of it. One longer than
+// [Config.EagerLimit] also waits for the peer to receive it. To learn that any
+// message was received, use [Conn.Do] with [Delivered].
+func (c *Conn) Send(ctx context.Context, msg []byte) error {
+	var done Completion
+	return c.do(ctx, &Op{Kind: Send, Buf: msg}, &done)
+}
+
+// Recv receives the next untagged message, and returns how many bytes it put into
+// buf. If the message was longer, the rest is dropped and the error is
+// [ErrTruncated], with the true length.
+func (c *Conn) Recv(ctx context.Context, buf []byte) (int, error) {
+	var done Completion
+	err := c.do(ctx, &Op{Kind: Recv, Buf: buf}, &done)
+	return done.N, err
+}
+
+// SendTagged is [Conn.Send] for a message with a tag.
+func (c *Conn) SendTagged(ctx context.Context, tag uint64, msg []byte) error {
+	var done Completion
+	return c.do(ctx, &Op{Kind: Send, Flags: Tagged, Tag: tag, Buf: msg}, &done)
+}
+
+// RecvTagged is [Conn.Recv] for the next message with the given tag. To match a
+// range of tags, use [Conn.Do] with [Op.Ignore].
+func (c *Conn) RecvTagged(ctx context.Context, tag uint64, buf []byte) (int, error) {
+	var done Completion
+	err := c.do(ctx, &Op{Kind: Recv, Flags: Tagged, Tag: tag, Buf: buf}, &done)
+	return done.N, err
+}
+
+// Read fills buf from the peer's memory, starting at offset in what key covers.
+func (c *Conn) Read(ctx context.Context, key Key, offset uint64, buf []byte) error {
+	var done Completion
+	return c.do(ctx, &Op{Kind: Read, Key: key, Offset: offset, Buf: buf}, &done)
+}
+
+// Write copies buf to the peer's memory, starting at offset in what key covers. It
+// returns once every byte is there.
+func (c *Conn) Write(ctx context.Context, key Key, offset uint64, buf []byte) error {
+	var done Completion
+	return c.do(ctx, &Op{Kind: Write, Key: key, Offset: offset, Buf: buf}, &done)
+}
+
+// WriteNotify is [Conn.Write], after which the peer gets a [Notified] event with data.
+func (c *Conn) WriteNotify(ctx context.Context, key Key, offset uint64, buf []byte, data uint64) error {
+	var done Completion
+	return c.do(ctx, &Op{Kind: Write, Flags: WithData, Key: key, Offset: offset, Buf: buf, Data: data}, &done)
+}
+
+// FetchAdd adds delta to the peer's word at offset, and returns the old value.
+func (c *Conn) FetchAdd(ctx context.Context, key Key, offset, delta uint64) (uint64, error) {
+	return c.atomic(ctx, &Op{Kind: FetchAdd, Key: key, Offset: offset, Operand: delta})
+}
+
+// CompareSwap stores value in the peer's word at offset if that equals compare. It
+// returns the old value, which equals compare if it stored.
+func (c *Conn) CompareSwap(ctx context.Context, key Key, offset, compare, value uint64) (uint64, error) {
+	return c.atomic(ctx, &Op{Kind: CompareSwap, Key: key, Offset: offset, Compare: compare, Operand: value})
+}
+
+// Swap stores value in the peer's word at offset, and returns the old value.
+func (c *Conn) Swap(ctx context.Context, key Key, offset, value uint64) (uint64, error) {
+	return c.atomic(ctx, &Op{Kind: Swap, Key: key, Offset: offset, Operand: value})
+}
+
+// Load returns the peer's word at offset.
+func (c *Conn) Load(ctx context.Context, key Key, offset uint64) (uint64, error) {
+	return c.atomic(ctx, &Op{Kind: Load, Key: key, Offset: offset})
+}
+
+func (c *Conn) atomic(ctx context.Context, op *Op) (uint64, error) {
+	var done Completion
+	err := c.do(ctx, op, &done)
+	return done.Value, err
+}

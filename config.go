@@ -1,0 +1,131 @@
+package fabric
+
+import (
+	"bytes"
+	"cmp"
+	"time"
+
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/loop"
+	"github.com/fabric/fabric/netio"
+)
+
+// MaxPrivateData is the most bytes that a dial, accept or reject can carry.
+const MaxPrivateData = core.MaxPrivateData
+
+// Config configures a [Fabric]. The zero value of each field means its default.
+type Config struct {
+	// PeerTimeout is how long a peer may be silent before it counts as dead. It
+	// also bounds a handshake. Raise it if peers pause, say in a debugger. The
+	// default is 10 s, and the least is 10 ms.
+	PeerTimeout time.Duration
+
+	// Secret, if set, must be proved by every peer while it connects. Peers that
+	// cannot, such as C programs, are refused. Traffic is not encrypted.
+	Secret []byte
+
+	// MaxBuffered bounds, in bytes, the messages held for all peers together because
+	// no receive was posted. Each connection has 32 KiB of its own on top, so that
+	// none can starve another. The default is 256 MiB.
+	MaxBuffered int
+
+	// Window is the most that one peer may use of MaxBuffered, its own 32 KiB
+	// included. The default is 8 MiB, and the least is 1 KiB.
+	Window int
+
+	// MaxConns bounds open connections. The default is 65,536.
+	MaxConns int
+
+	// MaxKeys bounds regions and grants together. The default is 1,048,576.
+	MaxKeys int
+
+	// MaxRequests bounds the reads, writes and atomics in flight on a connection;
+	// more wait their turn. The lower of the two peers' values holds. The default
+	// is 256, and the most is 1,024.
+	MaxRequests int
+
+	// EagerLimit is the longest message that is sent before its receive is posted.
+	// The lower of the two peers' values holds. The default is 64 KiB, and the most
+	// is 1 MiB.
+	EagerLimit int
+
+	// ChunkSize is the size of the pieces of a long transfer. Other operations pass
+	// between them. The default is 256 KiB, and the most is 1 MiB.
+	ChunkSize int
+
+	// Loops is the number of event loops that share the connections. The default is
+	// GOMAXPROCS, up to 16. The most is 64.
+	Loops int
+
+	// Spin is how long a blocked call polls the network before it sleeps, trading
+	// CPU time for latency. The default is 50 µs. A negative value turns it off.
+	Spin time.Duration
+
+	// Plain leaves out the marker by which Go peers find each other, so that every
+	// peer is treated as a C program. It is a way out should a later libfabric give
+	// those bytes a meaning.
+	Plain bool
+
+	// Host is the machine to run on. The default is this one; package sim has others.
+	Host Host
+}
+
+// A Host is a machine that a [Fabric] can run on. Only package sim implements it.
+type Host interface {
+	Seams() core.Host
+}
+
+const (
+	defaultPeerTimeout = 10 * time.Second
+	minPeerTimeout     = 10 * time.Millisecond
+	defaultSpin        = 50 * time.Microsecond
+	defaultMaxLoops    = 16
+	unbounded          = int(^uint(0) >> 1)
+)
+
+func (c Config) host() (core.Host, *core.Error) {
+	if c.Host != nil {
+		return c.Host.Seams(), nil
+	}
+	sys, err := netio.System()
+	return core.Host{Sys: sys, Runtime: netio.Runtime()}, err
+}
+
+// resolve checks c and fills in its defaults.
+func (c Config) resolve(procs int) (loop.Config, *core.Error) {
+	var err *core.Error
+	limit := func(name string, value, fallback, least, most int) int {
+		switch {
+		case value == 0:
+			return fallback
+		case value < least:
+			err = core.Errorf(core.Invalid, "Config.%s is %d, and the least is %d", name, value, least)
+		case value > most:
+			err = core.Errorf(core.Invalid, "Config.%s is %d, and the most is %d", name, value, most)
+		}
+		return value
+	}
+	cfg := loop.Config{
+		Loops:       limit("Loops", c.Loops, min(procs, defaultMaxLoops), 1, loop.MaxLoops),
+		Spin:        cmp.Or(c.Spin, defaultSpin),
+		MaxBuffered: limit("MaxBuffered", c.MaxBuffered, 256<<20, 1, unbounded),
+		MaxConns:    limit("MaxConns", c.MaxConns, 1<<16, 1, unbounded),
+		MaxKeys:     limit("MaxKeys", c.MaxKeys, 1<<20, 1, unbounded),
+		Engine: core.Config{
+			Secret:      bytes.Clone(c.Secret),
+			Plain:       c.Plain,
+			PeerTimeout: cmp.Or(c.PeerTimeout, defaultPeerTimeout),
+			Window:      limit("Window", c.Window, 8<<20, core.MinWindow, core.MaxWindow),
+			MaxRequests: limit("MaxRequests", c.MaxRequests, 256, 1, core.MaxRequests),
+			EagerLimit:  limit("EagerLimit", c.EagerLimit, 64<<10, 1, core.MaxPayload),
+			ChunkSize:   limit("ChunkSize", c.ChunkSize, 256<<10, 1, core.MaxPayload),
+		},
+	}
+	switch {
+	case cfg.Engine.PeerTimeout < minPeerTimeout:
+		err = core.Errorf(core.Invalid, "Config.PeerTimeout is %v, and the least is %v", c.PeerTimeout, minPeerTimeout)
+	case c.Plain && len(c.Secret) > 0:
+		err = core.Errorf(core.Invalid, "Config.Secret cannot be proved with Config.Plain set")
+	}
+	return cfg, err
+}

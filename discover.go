@@ -1,0 +1,146 @@
+package fabric
+
+import (
+	"cmp"
+	"math"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/netio"
+)
+
+// An EndpointType is a way to communicate.
+type EndpointType string
+
+// The endpoint types, which libfabric calls msg, rdm and dgram.
+const (
+	Connected      EndpointType = "connected"      // [Fabric.Dial] and [Fabric.Listen]
+	Connectionless EndpointType = "connectionless" // [Fabric.Endpoint]
+	Datagram       EndpointType = "datagram"       // the same, with [EndpointOptions.Datagram]
+)
+
+// Caps is a set of capabilities.
+type Caps uint32
+
+// The capabilities.
+const (
+	CapMessages Caps = 1 << iota
+	CapTagged
+	CapRMA
+	CapAtomics
+	CapMultiRecv
+	CapSharedRecv
+	CapLanes
+)
+
+var capNames = [...]string{"messages", "tagged", "rma", "atomics", "multi-recv", "shared-recv", "lanes"}
+
+// String returns the names with commas between them, such as "messages,tagged".
+func (c Caps) String() string {
+	var names []string
+	for bit, name := range capNames {
+		if c&(1<<bit) != 0 {
+			names = append(names, name)
+		}
+	}
+	return strings.Join(names, ",")
+}
+
+// Hints narrow what [Fabric.Discover] returns. A field that is not set allows anything.
+type Hints struct {
+	Transport  string // "tcp" or "udp"
+	Interface  string
+	Type       EndpointType
+	Caps       Caps // all of these
+	MaxMessage int  // at least this
+}
+
+// An Info is one way to communicate from this machine. Its capabilities and limits
+// hold between Go peers; [Conn.Info] has those of a connection.
+type Info struct {
+	Transport string
+	Type      EndpointType
+	Interface string
+	Addrs     []netip.Addr
+	MTU       int
+	Caps      Caps
+
+	MaxMessage, MaxPrivateData, MaxBufs, MaxLanes int
+	EagerLimit, MaxRequests, Window               int
+
+	// Unavailable, if set, says why the transport cannot be used here. Only Transport
+	// and Type go with it.
+	Unavailable error
+}
+
+// Discover lists each transport, endpoint type and interface that fits all the
+// hints. If nothing does, the list is empty.
+func (f *Fabric) Discover(hints Hints) ([]Info, error) {
+	const op = "discover"
+	offers := f.offers()
+	switch {
+	case hints.Transport != "" && !slices.ContainsFunc(offers, func(o Info) bool { return o.Transport == hints.Transport }):
+		return nil, newError(op, "", core.Errorf(core.Unsupported, "this release has no transport %q; it has tcp and udp", hints.Transport))
+	case hints.Type != "" && !slices.ContainsFunc(offers, func(o Info) bool { return o.Type == hints.Type }):
+		return nil, invalid(op, "", "%q is not an endpoint type", hints.Type)
+	}
+	interfaces, err := f.runtime.Interfaces()
+	if err != nil {
+		return nil, &Error{Op: op, Err: err, detail: "list the interfaces"}
+	}
+	interfaces = slices.DeleteFunc(interfaces, func(i core.Interface) bool { return len(i.Addrs) == 0 })
+	var found []Info
+	for _, offer := range offers {
+		if cmp.Or(hints.Transport, offer.Transport) != offer.Transport || cmp.Or(hints.Type, offer.Type) != offer.Type ||
+			hints.Caps&^offer.Caps != 0 || hints.MaxMessage > offer.MaxMessage {
+			continue
+		}
+		if why := f.unavailable(offer.Type, len(interfaces)); why != nil {
+			found = append(found, Info{Transport: offer.Transport, Type: offer.Type, Unavailable: newError(op, offer.Transport, why)})
+			continue
+		}
+		for _, device := range interfaces {
+			if cmp.Or(hints.Interface, device.Name) == device.Name {
+				offer.Interface, offer.Addrs, offer.MTU = device.Name, slices.Clone(device.Addrs), device.MTU
+				found = append(found, offer)
+			}
+		}
+	}
+	return found, nil
+}
+
+func (f *Fabric) offers() []Info {
+	connected := Info{
+		Transport: "tcp", Type: Connected, Caps: CapMessages | CapRMA | CapMultiRecv | CapSharedRecv,
+		MaxMessage: math.MaxInt, MaxPrivateData: MaxPrivateData, MaxBufs: MaxBufs, MaxLanes: 1,
+		EagerLimit: f.config.EagerLimit, MaxRequests: f.config.MaxRequests, Window: f.config.Window,
+	}
+	if !f.config.Plain {
+		connected.Caps |= CapTagged | CapAtomics
+	}
+	connectionless := connected
+	connectionless.Type, connectionless.MaxPrivateData = Connectionless, 0
+	if connectionless.Caps |= CapTagged; !f.config.Plain {
+		connectionless.Caps, connectionless.MaxLanes = connectionless.Caps|CapLanes, MaxLanes
+	}
+	datagram := Info{Transport: "udp", Type: Datagram, Caps: CapMessages, MaxMessage: MaxDatagram, MaxBufs: 1, MaxLanes: 1}
+	return []Info{connected, connectionless, datagram}
+}
+
+var errDatagramSecret = &core.Error{Code: core.Unsupported, Detail: "datagrams cannot prove Config.Secret; open another Fabric without one"}
+
+// unavailable says why endpoints of a type cannot be opened, or returns nil.
+func (f *Fabric) unavailable(t EndpointType, interfaces int) *core.Error {
+	kind := core.TCP
+	switch {
+	case interfaces == 0:
+		return core.Errorf(core.Unreachable, "no network interface is up and has an address")
+	case t == Datagram && len(f.config.Secret) > 0:
+		return errDatagramSecret
+	case t == Datagram:
+		kind = core.UDP
+	}
+	return netio.Available(f.sys, kind)
+}

@@ -1,0 +1,31 @@
+// Package fabric moves messages, tagged messages, remote memory and atomics
+// between programs, and talks to C libfabric on the wire.
+//
+// A program opens one [Fabric], then listens or dials:
+//
+//	f, err := fabric.Open(fabric.Config{})
+//	conn, err := f.Dial(ctx, "server:7471", fabric.DialOptions{})
+//	err = conn.Send(ctx, []byte("hello"))
+//
+// Each operation can be a blocking call on a [Conn], or an [Op] posted on a
+// [Queue]. Every method is safe for concurrent use.
+//
+// # Promises
+//
+//  1. One ending. Every accepted operation has exactly one final completion, and
+//     every connection one final event.
+//  2. Your memory comes back. After an operation ends, nothing touches its buffer.
+//     After [Region.Revoke] or [Region.Close] returns, no peer touches that memory
+//     through that key.
+//  3. Honest failures. [ErrNotExecuted] means that the operation had no effect.
+//     After any other error it may have applied, partly or late. Nothing is replayed.
+//  4. Done means done. A write completes once applied at the target. Aligned
+//     64-bit atomics are linearizable.
+//  5. No endless wait. A dead peer is noticed within [Config.PeerTimeout], also on
+//     an idle link.
+//  6. Bounded and isolated. Memory stays within stated budgets whatever a peer does.
+//  7. No polling duty. Connects, remote memory access and acknowledgments progress
+//     while the target's program makes no calls.
+//
+// The manual, in the docs directory, gives the limits of each.
+package fabric

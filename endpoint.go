@@ -1,0 +1,252 @@
+package fabric
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/loop"
+)
+
+// The limits of an [Endpoint].
+const (
+	MaxLanes    = 256              // behind one address
+	MaxDatagram = core.MaxDatagram // bytes that a datagram endpoint sends in one message
+)
+
+// EndpointOptions configures [Fabric.Endpoint].
+type EndpointOptions struct {
+	// Advertise is the host, or host:port, by which peers know and reach the endpoint.
+	// The default is the bound address. If that is a wildcard, it is this machine's
+	// one outside address; with several, Advertise must be set.
+	Advertise string
+
+	// Datagram makes the endpoint unreliable: each message is one UDP datagram, which
+	// can be lost, repeated or overtaken. It has only plain sends and receives, and
+	// no peers or lanes.
+	Datagram bool
+
+	// Lanes is the number of lanes behind the address, each with its own matching and,
+	// up to [Config.Loops], its own loop. The default is 1.
+	Lanes int
+
+	// Queue, if set, gets the peers' [Closed] and [Notified] events.
+	Queue *Queue
+
+	// WaitForListener makes operations wait, for up to [Config.PeerTimeout], for a peer
+	// that is not up yet.
+	WaitForListener bool
+
+	// MaxPending is [ListenOptions.MaxPending].
+	MaxPending int
+}
+
+// An Endpoint receives from many peers through one set of posted buffers. With an
+// address, it also reaches any peer by address, and manages the connections itself.
+type Endpoint struct {
+	fabric   *Fabric
+	loop     *loop.Loop
+	target   core.Datagrams
+	reliable core.Endpoint // nil for datagrams
+	addr     Addr
+	lanes    []*Endpoint
+}
+
+// Endpoint opens a connectionless endpoint on addr, which is host:port as for
+// [Fabric.Listen]. It accepts every peer that [Config.Secret] allows.
+func (f *Fabric) Endpoint(ctx context.Context, addr string, opts EndpointOptions) (*Endpoint, error) {
+	const op = "open endpoint"
+	switch err := f.checkQueue(opts.Queue); {
+	case err != nil:
+		return nil, newError(op, addr, err)
+	case opts.Lanes < 0 || opts.Lanes > MaxLanes || opts.MaxPending < 0:
+		return nil, invalid(op, addr, "EndpointOptions.Lanes is outside 0 to MaxLanes, %d, or MaxPending is negative", MaxLanes)
+	case opts.Datagram && opts.Lanes > 1:
+		return nil, invalid(op, addr, "a datagram endpoint has no lanes")
+	case opts.Datagram && len(f.config.Secret) > 0:
+		return nil, newError(op, addr, errDatagramSecret)
+	}
+	home, err := f.home(ctx, op, addr, opts.Advertise)
+	if err != nil {
+		return nil, err
+	}
+	home.MaxPending = cmp.Or(opts.MaxPending, defaultMaxPending)
+	open := f.openReliable
+	if opts.Datagram {
+		open = f.openDatagrams
+	}
+	ep, cause := open(home, opts)
+	if cause != nil {
+		return nil, newError(op, addr, cause)
+	}
+	return ep, nil
+}
+
+// SharedEndpoint returns an endpoint with no address, to be the Shared of
+// [DialOptions] and [AcceptOptions].
+func (f *Fabric) SharedEndpoint() (*Endpoint, error) {
+	ep, err := f.newLane(EndpointOptions{})
+	if err != nil {
+		return nil, newError("open endpoint", "", err)
+	}
+	ep.lanes = []*Endpoint{ep}
+	return ep, nil
+}
+
+func (f *Fabric) newLane(opts EndpointOptions) (*Endpoint, *core.Error) {
+	l := f.group.Pick()
+	engine := l.Lock()
+	defer l.Unlock()
+	reliable, err := engine.NewEndpoint(core.EndpointConfig{
+		Events: opts.Queue.sink(l), WaitForListener: opts.WaitForListener,
+		NewHandle: func(c core.Conn, peer core.Addr) core.Handle {
+			return &Conn{fabric: f, loop: l, conn: c, remote: Addr{peer}}
+		},
+	})
+	return &Endpoint{fabric: f, loop: l, target: reliable, reliable: reliable}, err
+}
+
+func (f *Fabric) openReliable(home core.Home, opts EndpointOptions) (*Endpoint, *core.Error) {
+	lanes := make([]*Endpoint, max(opts.Lanes, 1))
+	inner := make([]core.Endpoint, len(lanes))
+	for i := range lanes {
+		lane, err := f.newLane(opts)
+		if err != nil {
+			return nil, err // the Fabric has closed, and the other lanes with it
+		}
+		lane.lanes, lanes[i], inner[i] = lanes, lane, lane.reliable
+	}
+	first := lanes[0]
+	first.loop.Lock()
+	id, err := first.reliable.Listen(home)
+	first.loop.Unlock()
+	if err != nil {
+		_ = first.Close() // it cannot fail
+		return nil, err
+	}
+	// Lane 0 joins last, since it then starts to pass requests to the others.
+	for i := len(lanes) - 1; i >= 0; i-- {
+		lanes[i].addr = AddrFrom(id.Name).WithLane(uint16(i))
+		lanes[i].loop.Lock()
+		inner[i].Join(id, i, inner)
+		lanes[i].loop.Unlock()
+	}
+	return first, nil
+}
+
+func (f *Fabric) openDatagrams(home core.Home, _ EndpointOptions) (*Endpoint, *core.Error) {
+	l := f.group.Pick()
+	engine := l.Lock()
+	defer l.Unlock()
+	target, bound, err := engine.Datagrams(home.Bind)
+	ep := &Endpoint{fabric: f, loop: l, target: target, addr: AddrFrom(home.Name(bound))}
+	ep.lanes = []*Endpoint{ep}
+	return ep, err
+}
+
+// Addr returns the address to give to peers. It is never a wildcard.
+func (ep *Endpoint) Addr() Addr { return ep.addr }
+
+// Lanes returns all the lanes of ep's endpoint. Each is an Endpoint with its own
+// address and peers, and the first is the one that was opened.
+func (ep *Endpoint) Lanes() []*Endpoint { return append([]*Endpoint(nil), ep.lanes...) }
+
+var errNoPeers = &core.Error{Code: core.Unsupported, Detail: "a datagram endpoint has no peers; send to an address"}
+
+// Peer returns the connection to addr, and adds it to ep's peers if need be. It
+// connects on first use, and again after a loss, which fails only the operations of
+// that moment.
+//
+// A Conn stands for one incarnation of the peer. When that restarts, the Conn ends
+// with [ErrRestarted] and Peer returns another. A peer that dialled us, and for which
+// Peer was never called, lasts only as long as its own connection.
+func (ep *Endpoint) Peer(addr Addr) (*Conn, error) {
+	c, err := ep.peer(addr, true)
+	if err != nil {
+		return nil, newError("add peer", addr.String(), err)
+	}
+	return c, nil
+}
+
+// Lookup returns the connection to addr, if that is one of ep's peers.
+func (ep *Endpoint) Lookup(addr Addr) (*Conn, bool) {
+	c, _ := ep.peer(addr, false)
+	return c, c != nil
+}
+
+// Remove closes the connection to addr and forgets the peer, as [Conn.Close] does.
+// It reports whether there was one.
+func (ep *Endpoint) Remove(addr Addr) bool {
+	c, ok := ep.Lookup(addr)
+	return ok && c.Close() == nil
+}
+
+func (ep *Endpoint) peer(addr Addr, insert bool) (*Conn, *core.Error) {
+	if ep.reliable == nil {
+		return nil, errNoPeers
+	}
+	ep.loop.Lock()
+	defer ep.loop.Unlock()
+	c, err := ep.reliable.Peer(addr.addr, insert)
+	if c == nil {
+		return nil, err
+	}
+	return c.Handle().(*Conn), nil
+}
+
+// Do is [Conn.Do] with the peer at [Op.Addr], whichever incarnation that is. A
+// receive with no Addr takes a message from anyone.
+func (ep *Endpoint) Do(ctx context.Context, op Op) (Completion, error) {
+	var done Completion
+	op.Endpoint = cmp.Or(op.Endpoint, ep)
+	err := op.run(ctx, op.Endpoint == ep, &done)
+	return done, err
+}
+
+// Send is [Conn.Send] to the peer at an address.
+func (ep *Endpoint) Send(ctx context.Context, to Addr, msg []byte) error {
+	var done Completion
+	return (&Op{Kind: Send, Endpoint: ep, Addr: to, Buf: msg}).run(ctx, true, &done)
+}
+
+// Recv is [Conn.Recv] from anyone, and also returns the sender's address.
+func (ep *Endpoint) Recv(ctx context.Context, buf []byte) (int, Addr, error) {
+	var done Completion
+	err := (&Op{Kind: Recv, Endpoint: ep, Buf: buf}).run(ctx, true, &done)
+	return done.N, done.Addr, err
+}
+
+// Shutdown does [Conn.Shutdown] on every connection of every lane, and returns the
+// first error. On any return the endpoint is closed.
+func (ep *Endpoint) Shutdown(ctx context.Context) error {
+	var failure *core.Error
+	for _, lane := range ep.lanes {
+		if lane.reliable != nil {
+			result := lane.loop.Control(ctx, func(_ core.Engine, op *core.Op) { lane.reliable.Shutdown(op) })
+			failure = cmp.Or(failure, result.Err)
+		}
+	}
+	_ = ep.Close() // it cannot fail
+	if failure != nil {
+		return newError("shutdown", ep.addr.String(), failure)
+	}
+	return nil
+}
+
+// Close aborts every lane, with its connections and receives. A second Close does nothing.
+func (ep *Endpoint) Close() error {
+	for _, lane := range ep.lanes {
+		lane.loop.Lock()
+		lane.target.Close()
+		lane.loop.Unlock()
+	}
+	return nil
+}
+
+// checkShared finds what is wrong with the Shared of an option struct.
+func (f *Fabric) checkShared(ep *Endpoint) *core.Error {
+	if ep != nil && (ep.fabric != f || ep.reliable == nil) {
+		return core.Errorf(core.Invalid, "Shared is a datagram endpoint, or belongs to another Fabric")
+	}
+	return nil
+}

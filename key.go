@@ -1,0 +1,65 @@
+package fabric
+
+import (
+	"encoding/binary"
+
+	"github.com/fabric/fabric/internal/core"
+)
+
+// KeySize is the length of a [Key]'s stored form.
+const KeySize = 33
+
+const keyFormat = 1
+
+// A Key gives access to a peer's memory. It is comparable, and travels as bytes.
+// Whoever has one can use it, so treat it as a secret.
+type Key struct {
+	key core.Key
+	len uint64
+}
+
+// RawKey returns the key to a C program's region. Offsets count from addr, which
+// is 0 unless that program uses virtual addresses.
+func RawKey(addr, key uint64) Key {
+	return Key{key: core.Key{ID: key, Base: addr}, len: unknownLen}
+}
+
+// unknownLen also keeps RawKey(0, 0), which is a valid key, apart from the zero Key.
+const unknownLen = 1<<64 - 1
+
+// Raw returns the address and key that a C program passes to fi_read and fi_write.
+func (k Key) Raw() (addr, key uint64) { return k.key.Base, k.key.ID }
+
+// Len returns how many bytes k covers. It reports false for a raw key.
+func (k Key) Len() (uint64, bool) {
+	if k.len == unknownLen {
+		return 0, false
+	}
+	return k.len, true
+}
+
+// AppendBinary appends k's stored form, which every later release can read.
+func (k Key) AppendBinary(b []byte) ([]byte, error) {
+	b = append(b, keyFormat)
+	for _, word := range [...]uint64{k.key.Incarnation, k.key.ID, k.key.Base, k.len} {
+		b = binary.LittleEndian.AppendUint64(b, word)
+	}
+	return b, nil
+}
+
+// MarshalBinary returns what [Key.AppendBinary] appends.
+func (k Key) MarshalBinary() ([]byte, error) { return k.AppendBinary(make([]byte, 0, KeySize)) }
+
+// UnmarshalBinary reads what [Key.AppendBinary] wrote.
+func (k *Key) UnmarshalBinary(b []byte) error {
+	const op = "decode key"
+	switch {
+	case len(b) > 0 && b[0] != keyFormat:
+		return newError(op, "", core.Errorf(core.Version, "format %d is unknown to this release", b[0]))
+	case len(b) != KeySize:
+		return invalid(op, "", "a key has %d bytes, not %d", KeySize, len(b))
+	}
+	word := func(i int) uint64 { return binary.LittleEndian.Uint64(b[1+8*i:]) }
+	*k = Key{key: core.Key{Incarnation: word(0), ID: word(1), Base: word(2)}, len: word(3)}
+	return nil
+}

@@ -1,0 +1,112 @@
+package fabric
+
+import (
+	"strconv"
+
+	"github.com/fabric/fabric/internal/core"
+)
+
+// A Kind is a kind of operation or event.
+type Kind uint8
+
+// Messages. Receives match in posting order, and messages in sending order. A short
+// message can complete before a long one that matched earlier.
+const (
+	Send Kind = iota + 1
+	Recv
+	Peek // waits for a message that no receive has matched, reports it, and leaves it
+
+	// Remote memory. Operations in flight together apply in any order; see [Chained].
+	Read
+	Write
+
+	// Atomics act on an aligned 64-bit word, in the target's byte order, and return
+	// its old value. They are atomic with the target's own use of sync/atomic.
+	FetchAdd
+	CompareSwap // stores Operand if the word equals Compare
+	Swap
+	Load
+	FetchAnd
+	FetchOr
+	FetchXor
+	FetchMin // unsigned
+	FetchMax // unsigned
+
+	// Events arrive on a [Queue] without being posted.
+	Requested // a listener has a [Completion.Request]
+	Closed    // [Completion.Conn] has ended, for the reason in [Completion.Err]
+	Notified  // a peer's write with [WithData] has been applied
+)
+
+var kindNames = [...]string{
+	Send: "send", Recv: "recv", Peek: "peek", Read: "read", Write: "write",
+	FetchAdd: "fetch-add", CompareSwap: "compare-swap", Swap: "swap", Load: "load",
+	FetchAnd: "fetch-and", FetchOr: "fetch-or", FetchXor: "fetch-xor", FetchMin: "fetch-min", FetchMax: "fetch-max",
+	Requested: "requested", Closed: "closed", Notified: "notified",
+}
+
+// String returns a name such as "send" or "fetch-add".
+func (k Kind) String() string {
+	if k == 0 || int(k) >= len(kindNames) {
+		return "kind " + strconv.Itoa(int(k))
+	}
+	return kindNames[k]
+}
+
+// Flags modify an [Op], or describe a [Completion].
+type Flags uint16
+
+// The flags.
+const (
+	// Tagged makes a send, receive or peek use tags. Tagged and untagged messages
+	// never match each other.
+	Tagged Flags = 1 << iota
+
+	// WithData sends [Op.Data] along with a message, or makes a write raise a
+	// [Notified] event. In a completion it says that Data is set.
+	WithData
+
+	// Delivered makes a send wait until the peer has received the message.
+	Delivered
+
+	// Chained holds an operation back until the one before it in the same
+	// [Queue.Post] has succeeded. If that fails, this one ends with [ErrChain]. Both
+	// must be on the same connection.
+	Chained
+
+	// Expected makes the peer drop a message unless a receive is already posted, so
+	// that a late reply is not kept for ever. A send that waits for delivery then
+	// ends with [ErrUnexpected].
+	Expected
+
+	// NoWait makes a receive or peek end with [ErrNoMessage] unless a message is
+	// already there.
+	NoWait
+
+	// Multi makes one receive buffer take many messages, one after another, until
+	// less than [Op.MinFree] is left or the next does not fit. Each message has a
+	// completion with [More] and its Offset. A last one, with neither, returns the buffer.
+	Multi
+
+	// More marks a completion that is not its operation's last.
+	More
+)
+
+// allowed returns the flags that an operation of kind k may have.
+func (k Kind) allowed() Flags {
+	switch k {
+	case Send:
+		return Chained | Tagged | WithData | Delivered | Expected
+	case Recv:
+		return Chained | Tagged | NoWait | Multi
+	case Peek:
+		return Chained | Tagged | NoWait
+	case Write:
+		return Chained | WithData | Delivered
+	default:
+		return Chained
+	}
+}
+
+// The engine's kinds and flags are converted by value. This fails to compile if they part.
+var _ = [1]struct{}{}[(Notified-Kind(core.Notified))|Kind(More-Flags(core.More))|Kind(Once-Access(core.Once))]

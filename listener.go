@@ -1,0 +1,143 @@
+package fabric
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"net/netip"
+
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/loop"
+)
+
+const defaultMaxPending = 1024
+
+// ListenOptions configures [Fabric.Listen].
+type ListenOptions struct {
+	// Queue, if set, gets each request as a [Requested] event, in place of
+	// [Listener.Next].
+	Queue *Queue
+
+	// UDP also takes handshakes over UDP, on the same port.
+	UDP bool
+
+	// MaxPending bounds the handshakes in progress, unanswered requests included.
+	// At the bound, a connection that has not spoken makes way for a new one. The
+	// default is 1,024.
+	MaxPending int
+}
+
+// A Listener takes connection requests. It outlives every error but Close.
+type Listener struct {
+	fabric   *Fabric
+	loop     *loop.Loop
+	listener core.Listener
+}
+
+// Listen listens on addr, which is host:port. An empty host means every address,
+// IPv4 and IPv6. Port 0 picks a free port, which [Listener.Addr] tells.
+func (f *Fabric) Listen(ctx context.Context, addr string, opts ListenOptions) (*Listener, error) {
+	const op = "listen"
+	if err := cmp.Or(f.checkQueue(opts.Queue), f.checkUDP(opts.UDP)); err != nil {
+		return nil, newError(op, addr, err)
+	}
+	if opts.MaxPending < 0 {
+		return nil, invalid(op, addr, "ListenOptions.MaxPending is negative")
+	}
+	addrs, err := f.resolve(ctx, op, addr, f.runtime.Now().Add(f.config.PeerTimeout), netip.IPv6Unspecified())
+	if err != nil {
+		return nil, err
+	}
+	l := f.group.Pick()
+	engine := l.Lock()
+	defer l.Unlock()
+	listener, cause := engine.Listen(core.ListenConfig{
+		Addr:       addrs[0],
+		MaxPending: cmp.Or(opts.MaxPending, defaultMaxPending),
+		UDP:        opts.UDP,
+		Events:     opts.Queue.sink(l),
+	})
+	if cause != nil {
+		return nil, newError(op, addr, cause)
+	}
+	return &Listener{fabric: f, loop: l, listener: listener}, nil
+}
+
+// Addr returns the address that l is bound to.
+func (l *Listener) Addr() Addr { return AddrFrom(l.listener.Addr()) }
+
+// Next waits for a request. Answer it with [Request.Accept] or [Request.Reject];
+// it expires [Config.PeerTimeout] after it arrived.
+func (l *Listener) Next(ctx context.Context) (*Request, error) {
+	result := l.loop.Control(ctx, func(_ core.Engine, op *core.Op) { l.listener.Next(op) })
+	if result.Err != nil {
+		return nil, newError("listen", l.Addr().String(), result.Err)
+	}
+	return &Request{fabric: l.fabric, loop: l.loop, request: result.Request}, nil
+}
+
+// Close stops listening and drops the unanswered requests. Connections that were
+// accepted live on. A second Close does nothing.
+func (l *Listener) Close() error {
+	l.loop.Lock()
+	defer l.loop.Unlock()
+	l.listener.Close()
+	return nil
+}
+
+// A Request is a peer that waits to be accepted or rejected.
+type Request struct {
+	fabric  *Fabric
+	loop    *loop.Loop
+	request core.Request
+}
+
+// AcceptOptions configures [Request.Accept].
+type AcceptOptions struct {
+	// Data is private data for the dialer, up to [MaxPrivateData] bytes.
+	Data []byte
+
+	// Queue, if set, gets the connection's [Closed] and [Notified] events.
+	Queue *Queue
+
+	// Shared, if set, is an endpoint whose receives also take this connection's
+	// messages. The connection closes with it.
+	Shared *Endpoint
+}
+
+// RemoteAddr returns the dialer's address.
+func (r *Request) RemoteAddr() Addr { return AddrFrom(r.request.Peer()) }
+
+// Data returns the dialer's private data.
+func (r *Request) Data() []byte { return r.request.Data() }
+
+// Accept makes the connection. It waits for a Go dialer to confirm, so a server
+// with many clients calls it from a goroutine of the connection's own. An error
+// concerns this request alone: the dialer may have given up.
+func (r *Request) Accept(ctx context.Context, opts AcceptOptions) (*Conn, error) {
+	const op = "accept"
+	if err := cmp.Or(checkData(opts.Data), r.fabric.checkQueue(opts.Queue), r.fabric.checkShared(opts.Shared)); err != nil {
+		return nil, newError(op, r.RemoteAddr().String(), err)
+	}
+	data := bytes.Clone(opts.Data)
+	result := r.loop.Control(ctx, func(_ core.Engine, op *core.Op) { r.request.Accept(data, op) })
+	if result.Err != nil {
+		return nil, newError(op, r.RemoteAddr().String(), result.Err)
+	}
+	return r.fabric.adopt(op, r.fabric.group.Pick(), result.Handoff, opts.Queue, opts.Shared)
+}
+
+// Reject refuses the request. The dialer gets [ErrRejected] with data, which can
+// be up to [MaxPrivateData] bytes.
+func (r *Request) Reject(data []byte) error {
+	err := checkData(data)
+	if err == nil {
+		r.loop.Lock()
+		err = r.request.Reject(data)
+		r.loop.Unlock()
+	}
+	if err != nil {
+		return newError("reject", r.RemoteAddr().String(), err)
+	}
+	return nil
+}

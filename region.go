@@ -1,0 +1,120 @@
+package fabric
+
+import (
+	"context"
+	"unsafe"
+
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/loop"
+)
+
+// Access is what a key lets a peer do.
+type Access uint8
+
+// The rights.
+const (
+	RemoteRead Access = 1 << iota
+	RemoteWrite
+	RemoteAtomic
+
+	// Once makes a grant work for one operation. One that is refused does not count.
+	Once
+
+	allRights = RemoteRead | RemoteWrite | RemoteAtomic
+)
+
+// RegionOptions configures [Fabric.Register].
+type RegionOptions struct {
+	// Access is what the region's own key allows, to any peer that has it. With
+	// none, the memory can be reached only through grants.
+	Access Access
+
+	// RawKey, if set, is a number by which peers can also reach the region, with the
+	// same Access: for C programs that agree on keys beforehand. It can be guessed,
+	// and reaches a later region that is given the same number.
+	RawKey *uint64
+}
+
+// A Region is memory that peers can read and write while the program does
+// something else.
+type Region struct {
+	fabric *Fabric
+	region *loop.Region
+	memory []byte
+}
+
+// Register exposes memory until [Region.Close]. It may be on the heap or come from
+// mmap, but must be writable unless every key to it allows only reads.
+func (f *Fabric) Register(memory []byte, opts RegionOptions) (*Region, error) {
+	if opts.Access&^allRights != 0 {
+		return nil, invalid("register", "", "a region's Access can hold only RemoteRead, RemoteWrite and RemoteAtomic")
+	}
+	region, err := f.group.Register(memory, core.Access(opts.Access), opts.RawKey)
+	if err != nil {
+		return nil, newError("register", "", err)
+	}
+	return &Region{fabric: f, region: region, memory: memory}, nil
+}
+
+func (r *Region) key(id uint64, n int) Key {
+	return Key{key: core.Key{Incarnation: r.fabric.incarnation, ID: id}, len: uint64(n)}
+}
+
+// Key returns the key to all of r.
+func (r *Region) Key() Key { return r.key(r.region.ID(), len(r.memory)) }
+
+// Grant returns a key that only the peer on to can use, and only for part, which
+// is a slice of r's memory. Its offsets count from the start of part, and its
+// access does not depend on r's. It lasts until it is revoked or used up, or r or
+// the connection ends.
+func (r *Region) Grant(to *Conn, part []byte, access Access) (Key, error) {
+	const op = "grant"
+	switch {
+	case to == nil || to.fabric != r.fabric:
+		return Key{}, invalid(op, "", "the connection is nil, or belongs to another Fabric")
+	case access&allRights == 0 || access&^(allRights|Once) != 0:
+		return Key{}, invalid(op, to.String(), "the access %#x allows nothing, or has unknown bits", uint8(access))
+	case !within(part, r.memory):
+		return Key{}, invalid(op, to.String(), "the part is not a slice of the region's memory")
+	}
+	id, err := r.region.Grant(to.loop, to.conn, part, core.Access(access))
+	if err != nil {
+		return Key{}, newError(op, to.String(), err)
+	}
+	return r.key(id, len(part)), nil
+}
+
+func within(part, whole []byte) bool {
+	// Unsigned wrap-around makes a part that starts too early look too far in.
+	offset := uintptr(unsafe.Pointer(unsafe.SliceData(part))) - uintptr(unsafe.Pointer(unsafe.SliceData(whole)))
+	return len(part) == 0 || len(part) <= len(whole) && offset <= uintptr(len(whole)-len(part))
+}
+
+// Revoke ends a grant of r's, and fails the transfers that are using it. On any
+// return, even after ctx has ended, no peer touches the memory through that key.
+// A grant that has already ended is no error.
+func (r *Region) Revoke(_ context.Context, grant Key) error {
+	if grant.key.Incarnation != r.fabric.incarnation || !r.region.Revoke(grant.key.ID) {
+		return invalid("revoke", "", "the key is not a grant of this region")
+	}
+	return nil
+}
+
+// Close ends r's key and all its grants, and fails the transfers that are using
+// them. No peer touches the memory once it returns. A second Close does nothing.
+func (r *Region) Close() error {
+	r.region.Close()
+	return nil
+}
+
+// Writes returns how many remote writes to r have completed, through any key.
+func (r *Region) Writes() uint64 { return r.region.Writes() }
+
+// WaitWrites waits until [Region.Writes] is at least n. The bytes of those writes
+// are then visible to the caller.
+func (r *Region) WaitWrites(ctx context.Context, n uint64) error {
+	if err := r.region.WaitWrites(ctx, n); err != nil {
+		return newError("wait for writes", "", err)
+	}
+	return nil
+}
