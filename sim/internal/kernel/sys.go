@@ -16,8 +16,12 @@ func (p *Process) begin(c Call, fd core.FD) (*socket, core.Errno) {
 	if s == nil {
 		return nil, core.EBADF
 	}
-	if errno != 0 && s.conn != nil && (fatal(errno) || c == callSocketError) {
+	switch {
+	case errno == 0 || s.conn == nil:
+	case c == callSocketError || fatal(errno) && (c == callRead || c == callWrite):
 		s.conn.abort(0)
+	case fatal(errno):
+		s.conn.abort(core.ECONNRESET) // only those three calls take the pending error
 	}
 	return s, errno
 }

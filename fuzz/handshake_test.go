@@ -1,0 +1,208 @@
+package fuzz
+
+// One fault at a time strikes one handshake. A run is the same as the run without the
+// fault until that strikes, so counting up until one no longer does covers them all.
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"slices"
+	"syscall"
+	"testing"
+
+	"github.com/fabric/fabric"
+	"github.com/fabric/fabric/sim"
+)
+
+// everyErrno is tried at every call, whether or not Linux is known to pair them.
+var everyErrno = []syscall.Errno{
+	syscall.EACCES, syscall.EADDRINUSE, syscall.EADDRNOTAVAIL, syscall.EAFNOSUPPORT, syscall.EAGAIN, syscall.EBADF,
+	syscall.ECONNABORTED, syscall.ECONNREFUSED, syscall.ECONNRESET, syscall.EEXIST, syscall.EHOSTUNREACH,
+	syscall.EINPROGRESS, syscall.EINTR, syscall.EINVAL, syscall.EIO, syscall.EMFILE, syscall.EMSGSIZE,
+	syscall.ENETUNREACH, syscall.ENFILE, syscall.ENOBUFS, syscall.ENOENT, syscall.ENOMEM, syscall.ENOSPC,
+	syscall.ENOTCONN, syscall.EPERM, syscall.EPIPE, syscall.EPROTO, syscall.ETIMEDOUT,
+}
+
+// An outcome is what came of a handshake.
+type outcome struct {
+	struck bool
+	plain  bool // the connection has no goodbye, so any FIN counts as a shutdown
+	dial   error
+	use    error // of an echo, if the dial succeeded
+}
+
+// shake makes one handshake, with a fault armed from its start until it has settled.
+func shake(r *trial, arm func() *sim.Trap) outcome {
+	trap := arm()
+	conn, err := r.dial()
+	r.sleep(lull)
+	trap.Disarm()
+	o := outcome{struck: trap.Sprung(), dial: err}
+	if err == nil {
+		ensure(!r.reject, "a rejected dial succeeded")
+		o.plain, o.use = conn.Info().Version == 0, echo(r.ctx, conn)
+		conns := r.served.Stats().Conns
+		ensure(o.use != nil || conns == 1, "one dial left the server with %d connections", conns)
+		check(conn.Close())
+	}
+	ensure(r.reject || !errors.Is(err, fabric.ErrRejected), "an accepted dial was rejected")
+	for _, data := range r.requests {
+		ensure(bytes.Equal(data, dialData), "a request came with %q", data)
+	}
+	return o
+}
+
+func (o outcome) String() string {
+	return fmt.Sprintf("struck: %t; dial: %v; echo: %v", o.struck, o.dial, o.use)
+}
+
+// clean reports whether the dialer saw nothing of the fault.
+func (o outcome) clean() bool {
+	return o.dial == nil && o.use == nil || errors.Is(o.dial, fabric.ErrRejected)
+}
+
+// healed reports whether o is what a single reset may cause. The dialer tries again,
+// unless its own part was over.
+func (o outcome) healed() bool {
+	return o.clean() || errors.Is(o.use, fabric.ErrReset) || o.plain && errors.Is(o.use, fabric.ErrShutdown)
+}
+
+// forEachHandshake runs test for each dialect and answer, in parallel.
+func forEachHandshake(t *testing.T, test func(t *testing.T, try func(what string, story func(*trial)))) {
+	for _, dialect := range dialects {
+		for _, answer := range []string{"accept", "reject"} {
+			t.Run(dialect.name+"/"+answer, func(t *testing.T) {
+				t.Parallel()
+				trials := 0
+				test(t, func(what string, story func(*trial)) {
+					trials++
+					runTrial(t, what, 1, dialect.config, func(r *trial) {
+						r.reject = answer == "reject"
+						story(r)
+					})
+				})
+				t.Logf("%d trials", trials)
+			})
+		}
+	}
+}
+
+func TestHandshakeCutAtEveryByte(t *testing.T) {
+	const header = 32 // the least that either side sends
+	forEachHandshake(t, func(t *testing.T, try func(string, func(*trial))) {
+		for _, sender := range []string{"client", "server"} {
+			n := 0
+			for struck := true; struck; n++ {
+				try(fmt.Sprintf("a reset after %d of the %s's bytes", n, sender), func(r *trial) {
+					from, to := r.client, r.server
+					if sender == "server" {
+						from, to = to, from
+					}
+					o := shake(r, func() *sim.Trap { return r.ResetAfter(from, to, n) })
+					ensure(o.clean() || o.struck && o.healed(), "%v", o)
+					struck = o.struck
+				})
+			}
+			if n < header+len(dialData) {
+				t.Errorf("the %s sent only %d bytes", sender, n)
+			}
+		}
+	})
+}
+
+func TestHandshakeEveryErrnoAtEveryCall(t *testing.T) {
+	forEachHandshake(t, func(t *testing.T, try func(string, func(*trial))) {
+		var calls []sim.Call
+		try("no fault", func(r *trial) { calls = callsOfAHandshake(r) })
+		for _, side := range []string{"client", "server"} {
+			strikes := 0
+			for _, call := range calls {
+				for nth := 1; failAt(try, side, call, nth); nth++ {
+					strikes++
+				}
+			}
+			if strikes < 5 {
+				t.Errorf("only %d of the %s's calls were failed", strikes, side)
+			}
+		}
+	})
+}
+
+func callsOfAHandshake(r *trial) (calls []sim.Call) {
+	before := r.Stats().Calls
+	if conn, err := r.dial(); err == nil {
+		defer conn.Close()
+	}
+	r.sleep(lull)
+	for call, n := range r.Stats().Calls {
+		// Removing a watch fails only if there is none, so the driver relies on it.
+		if n > before[call] && call != sim.CallUnwatch {
+			calls = append(calls, call)
+		}
+	}
+	slices.Sort(calls)
+	return calls
+}
+
+// failAt tries every errno at one call, and reports whether the handshake makes it.
+func failAt(try func(string, func(*trial)), side string, call sim.Call, nth int) bool {
+	for _, errno := range everyErrno {
+		var o outcome
+		try(fmt.Sprintf("%q at the %s's %s number %d", errno, side, call, nth), func(r *trial) {
+			host := r.client
+			if side == "server" {
+				host = r.server
+			}
+			o = shake(r, func() *sim.Trap { return host.FailCall(call, nth, errno) })
+			switch kind := kindOf(errno); {
+			case !o.struck || harmless(call, errno):
+				ensure(o.clean(), "it should have gone unnoticed: %v", o)
+			case side == "server" || errors.Is(kind, fabric.ErrReset):
+				ensure(o.healed(), "it should have been retried: %v", o)
+			case errno == syscall.ETIMEDOUT && o.dial != nil && !o.healed():
+				ensure(errors.Is(o.dial, errno) && errors.Is(o.dial, fabric.ErrTimeout), "want a timeout: %v", o)
+			default:
+				err := errors.Join(o.dial, o.use)
+				ensure(o.healed() || errors.Is(err, errno) && errors.Is(err, kind), "want %v: %v", kind, o)
+			}
+		})
+		if !o.struck {
+			return false
+		}
+	}
+	return true
+}
+
+// harmless reports whether a failure must leave the handshake as it was.
+func harmless(call sim.Call, errno syscall.Errno) bool {
+	switch call {
+	case sim.CallPoll, sim.CallAccept:
+		return true
+	case sim.CallRead, sim.CallWrite:
+		return isOneOf(errno, syscall.EAGAIN, syscall.EINTR, syscall.ENOBUFS, syscall.ENOMEM)
+	case sim.CallConnect:
+		return isOneOf(errno, syscall.EINTR, syscall.EINPROGRESS)
+	case sim.CallSetOption, sim.CallLocalAddr, sim.CallCloseWrite, sim.CallClose:
+		// With the other errors the simulator breaks the connection.
+		return !isOneOf(kindOf(errno), fabric.ErrRefused, fabric.ErrReset, fabric.ErrUnreachable, syscall.EPROTO)
+	default:
+		return false
+	}
+}
+
+// kindOf returns what the error of a call that failed with errno must match.
+func kindOf(errno syscall.Errno) error {
+	switch errno {
+	case syscall.ECONNREFUSED:
+		return fabric.ErrRefused
+	case syscall.ECONNRESET, syscall.ECONNABORTED, syscall.EPIPE, syscall.ENOTCONN:
+		return fabric.ErrReset
+	case syscall.ETIMEDOUT, syscall.EHOSTUNREACH, syscall.ENETUNREACH:
+		return fabric.ErrUnreachable
+	case syscall.EMFILE, syscall.ENFILE:
+		return fabric.ErrLimit
+	default:
+		return errno
+	}
+}

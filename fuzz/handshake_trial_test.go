@@ -1,0 +1,184 @@
+package fuzz
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/fabric/fabric"
+	"github.com/fabric/fabric/sim"
+)
+
+const (
+	servicePort = 7471
+	peerTimeout = 10 * time.Second // the default
+	// lull lets everything that is on its way arrive.
+	lull = 50 * time.Millisecond
+)
+
+var (
+	dialData   = []byte("from the dialer")
+	answerData = []byte("from the listener")
+
+	// dialects are the kinds of handshake.
+	dialects = []struct {
+		name   string
+		config fabric.Config
+	}{
+		{"go", fabric.Config{}},
+		{"secret", fabric.Config{Secret: []byte("open sesame")}},
+		{"plain", fabric.Config{Plain: true}},
+	}
+)
+
+// must returns a value, or panics, which fails the simulated run.
+func must[T any](v T, err error) T {
+	check(err)
+	return v
+}
+
+func check(err error) {
+	if err != nil {
+		panic(err)
+	}
+}
+
+func ensure(ok bool, format string, args ...any) {
+	if !ok {
+		panic(fmt.Sprintf(format, args...))
+	}
+}
+
+func isOneOf(err error, kinds ...error) bool {
+	for _, kind := range kinds {
+		if errors.Is(err, kind) {
+			return true
+		}
+	}
+	return false
+}
+
+// A trial is a world with a server that echoes, and a client.
+type trial struct {
+	*sim.World
+	ctx            context.Context
+	client, server *sim.Host
+	dialer, served *fabric.Fabric
+
+	reject    bool // the server's answer to every request
+	requests  [][]byte
+	accepted  int
+	answering int
+	idle      [2]int // the hosts' descriptors with no connection
+}
+
+// runTrial runs story, and then checks that nothing is left of it and that the
+// listener serves the next client.
+func runTrial(t testing.TB, what string, seed uint64, cfg fabric.Config, story func(*trial)) {
+	t.Helper()
+	w := sim.New(sim.Config{Seed: seed, MaxLatency: 20 * time.Microsecond})
+	r := &trial{World: w, client: w.AddHost("client", sim.HostConfig{}), server: w.AddHost("server", sim.HostConfig{})}
+	err := w.Run(func(ctx context.Context) {
+		r.ctx = ctx
+		r.dialer, r.served = open(r.client, cfg), open(r.server, cfg)
+		listener := must(r.served.Listen(ctx, fmt.Sprint(":", servicePort), fabric.ListenOptions{}))
+		r.server.Go("serve", func() { r.serve(listener) })
+		r.idle = r.descriptors()
+
+		story(r)
+		r.wantIdle()
+		r.reject = false
+		conn := must(r.dial())
+		check(echo(ctx, conn))
+		check(conn.Close())
+		check(r.dialer.Close())
+		check(r.served.Close())
+	})
+	if err != nil {
+		t.Fatalf("%s: %v", what, err)
+	}
+}
+
+func open(h *sim.Host, cfg fabric.Config) *fabric.Fabric {
+	cfg.Host = h
+	return must(fabric.Open(cfg))
+}
+
+func (r *trial) descriptors() [2]int { return [2]int{r.client.Descriptors(), r.server.Descriptors()} }
+
+func (r *trial) sleep(d time.Duration) { check(r.Sleep(r.ctx, d)) }
+
+func (r *trial) wantIdle() {
+	r.sleep(peerTimeout + lull)
+	ensure(r.descriptors() == r.idle, "the hosts hold %v descriptors, and held %v", r.descriptors(), r.idle)
+	ensure(r.answering == 0, "%d answers have not ended", r.answering)
+	for _, f := range []*fabric.Fabric{r.dialer, r.served} {
+		s := f.Stats()
+		ensure(s.Conns == 0 && s.PendingHandshakes == 0 && s.BufferedBytes == 0, "something is left: %+v", s)
+	}
+}
+
+func (r *trial) serve(listener *fabric.Listener) {
+	for {
+		request, err := listener.Next(r.ctx)
+		if err != nil {
+			ensure(errors.Is(err, fabric.ErrClosed), "the listener ended: %v", err)
+			return
+		}
+		r.requests = append(r.requests, request.Data())
+		r.answering++
+		r.server.Go("answer", func() {
+			r.answer(request)
+			r.answering--
+		})
+	}
+}
+
+func (r *trial) answer(request *fabric.Request) {
+	if r.reject {
+		_ = request.Reject(answerData) // the dialer may be gone
+		return
+	}
+	conn, err := request.Accept(r.ctx, fabric.AcceptOptions{Data: answerData})
+	if err != nil {
+		return
+	}
+	r.accepted++
+	for buf := make([]byte, 64); err == nil; {
+		var n int
+		if n, err = conn.Recv(r.ctx, buf); err == nil {
+			err = conn.Send(r.ctx, buf[:n])
+		}
+	}
+	check(conn.Close())
+}
+
+// dial checks that the dial is in time, and that any answer has its private data.
+func (r *trial) dial() (*fabric.Conn, error) {
+	start := r.Now()
+	conn, err := r.dialer.Dial(r.ctx, fmt.Sprint(r.server.IPv4(), ":", servicePort), fabric.DialOptions{Data: dialData})
+	ensure(r.Now()-start <= peerTimeout+lull, "the dial took %v", r.Now()-start)
+	var failure *fabric.Error
+	switch {
+	case err == nil:
+		ensure(bytes.Equal(conn.Info().Data, answerData), "accepted with %q", conn.Info().Data)
+	case !errors.As(err, &failure) || failure.Peer == "" || conn != nil:
+		ensure(false, "the dial gave %v and %#v", conn, err)
+	case errors.Is(err, fabric.ErrRejected):
+		ensure(bytes.Equal(failure.Data, answerData), "rejected with %q", failure.Data)
+	}
+	return conn, err
+}
+
+func echo(ctx context.Context, conn *fabric.Conn) error {
+	if err := conn.Send(ctx, []byte("ping")); err != nil {
+		return err
+	}
+	buf := make([]byte, 8)
+	n, err := conn.Recv(ctx, buf)
+	ensure(err != nil || string(buf[:n]) == "ping", "the echo is %q", buf[:n])
+	return err
+}
