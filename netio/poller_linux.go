@@ -2,6 +2,7 @@ package netio
 
 import (
 	"os"
+	"runtime"
 	"sync"
 	"syscall"
 	"time"
@@ -139,9 +140,6 @@ func (p *epoll) SetAlarm(at core.Time) { _ = p.gate.file.SetReadDeadline(wallTim
 func (p *epoll) Sleep() {
 	p.slept = false
 	_ = p.gate.conn.Read(p.sleep) // the errors are the alarm and Close
-	if !p.slept {
-		p.Yield() // a loop that is always ready must not keep the processor
-	}
 }
 
 // awake looks once before the sleep, since Go's poller reports only changes.
@@ -155,12 +153,14 @@ func (p *epoll) awake(fd uintptr) bool {
 	return !p.slept
 }
 
-// Yield goes through Go's poller, which runtime.Gosched does not.
+// Yield goes through Go's poller, which runtime.Gosched does not. That alone would
+// starve the timers of idle processors, which Gosched wakes a thread to look at.
 func (p *epoll) Yield() {
 	p.yieldMu.Lock()
-	defer p.yieldMu.Unlock()
 	p.rung = false
 	_ = p.bell.conn.Read(p.ring) // it fails only once p is closed
+	p.yieldMu.Unlock()
+	runtime.Gosched()
 }
 
 // rang need not drain the eventfd: every write is a new edge.

@@ -1,6 +1,10 @@
 package proto
 
-import "github.com/fabric/fabric/internal/core"
+import (
+	"slices"
+
+	"github.com/fabric/fabric/internal/core"
+)
 
 var errChain = &core.Error{Code: core.Chain}
 
@@ -104,13 +108,13 @@ func (h *chainHolder) Cancel(op *core.Op, err *core.Error) {
 
 // startChained runs outside the machines, which are not re-entrant.
 func (e *engine) startChained() {
-	for i := 0; i < len(e.chained); i++ {
-		if op := e.chained[i]; !op.Done {
+	ready := e.chained
+	for _, op := range ready {
+		if !op.Done {
 			if err := op.Target.(*conn).start(op); err != nil {
 				e.fail(op, err)
 			}
 		}
 	}
-	clear(e.chained)
-	e.chained = e.chained[:0]
+	e.chained = slices.Delete(e.chained, 0, len(ready)) // those may have readied more
 }

@@ -110,7 +110,10 @@ func (d *datagrams) HandleReady(events core.Events) {
 		d.listening = false
 		d.flusher.queue(&d.engine.dirty)
 	}
-	for i := 0; i < maxPacketCalls && d.recvs.Len() > 0 && d.receive(); i++ {
+	for range maxPacketCalls {
+		if d.recvs.Len() == 0 || !d.receive() {
+			break
+		}
 	}
 }
 
@@ -155,7 +158,10 @@ func (d *datagrams) send() bool {
 }
 
 func (d *datagrams) flush() {
-	for i := 0; i < maxPacketCalls && d.sends.Len() > 0 && d.send(); i++ {
+	for range maxPacketCalls {
+		if d.sends.Len() == 0 || !d.send() {
+			break
+		}
 	}
 	var events core.Events
 	if d.listening {

@@ -145,7 +145,7 @@ var (
 
 // ContextError says why ctx ended, or returns nil if it has not.
 func ContextError(ctx context.Context) *core.Error {
-	switch ctx.Err() { //nolint:errorlint // a context returns these very values
+	switch ctx.Err() {
 	case nil:
 		return nil
 	case context.DeadlineExceeded:

@@ -190,7 +190,7 @@ func (l *Loop) background() {
 		if l.now >= l.alarm {
 			l.setAlarm(core.Never)
 		}
-		l.Unlock()
+		l.release(false)
 	}
 }
 
@@ -225,7 +225,7 @@ func (l *Loop) drive() core.Time {
 	return now
 }
 
-// release is unlock for the data path, where a caller might never sleep.
+// release is unlock for the data path, where a task might never sleep.
 func (l *Loop) release(hold bool) {
 	if l.now.Sub(l.lastUse) >= rest {
 		l.shiftStart = l.now

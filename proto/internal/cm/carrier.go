@@ -1,6 +1,8 @@
 package cm
 
 import (
+	"slices"
+
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/proto/internal/wire"
 )
@@ -94,43 +96,51 @@ func (c *streamCarrier) HandleReady(events core.Events) {
 	if c.deaf && events&(core.PeerClosed|core.Broken) != 0 {
 		c.fail(errHungUp)
 	}
-	for i := 0; i < maxMessages && events&^core.Writable != 0 && !c.deaf && !c.closed && c.read(); i++ {
+	for range maxMessages {
+		if events&^core.Writable == 0 || c.deaf || c.closed || !c.read() {
+			break
+		}
 	}
 	c.flush()
 }
 
 // read reports whether it has delivered a message.
 func (c *streamCarrier) read() bool {
-	for {
+	for !c.draining {
 		size, err := wire.CMSize(c.in)
-		if c.draining {
-			c.in, size, err = c.in[:0], wire.MaxCM, nil
-		}
-		if err == nil && size == len(c.in) {
+		switch {
+		case err != nil:
+			c.fail(err)
+			return false
+		case size == len(c.in):
 			m, _ := wire.ParseCM(c.in) // CMSize has checked it
 			c.in = nil
 			c.party.handleMessage(m)
 			return true
-		}
-		n := 0
-		if err == nil {
-			buf := append(c.in, make([]byte, size-len(c.in))...)
-			n, err = c.socket.Read([][]byte{buf[len(c.in):]})
-			c.in = buf[:len(c.in)+n]
-		}
-		if c.draining {
-			c.drained += n
-		}
-		if err == core.EOF || c.drained > maxDrained {
-			err = errHungUp
-		}
-		if err != nil {
-			c.fail(err)
-		}
-		if n == 0 || err != nil {
+		case c.readUpTo(size) == 0:
 			return false
 		}
 	}
+	c.in = c.in[:0]
+	if c.drained += c.readUpTo(wire.MaxCM); c.drained > maxDrained {
+		c.fail(errHungUp)
+	}
+	return false
+}
+
+// readUpTo makes one attempt to bring the input to size bytes.
+func (c *streamCarrier) readUpTo(size int) int {
+	have := len(c.in)
+	c.in = slices.Grow(c.in, size-have)
+	n, err := c.socket.Read([][]byte{c.in[have:size]})
+	c.in = c.in[:have+n]
+	if err == core.EOF {
+		err = errHungUp
+	}
+	if err != nil {
+		c.fail(err)
+	}
+	return n
 }
 
 // flush writes what it can, and watches for what comes next.
