@@ -60,6 +60,7 @@ func TestHelp(t *testing.T) {
 	for args, phrase := range map[string]string{
 		"--help":       "exit status",
 		"serve --help": "--max-clients",
+		"info --help":  "--json",
 		"check -h":     "--secret-file",
 		"help bench":   "latency|rate|bandwidth",
 		"pingpong -h":  "msg|rdm|dgram",
@@ -71,6 +72,7 @@ func TestHelp(t *testing.T) {
 func TestBadUsage(t *testing.T) {
 	for args, cause := range map[string]string{
 		"":                         "a command is needed",
+		"info --type fast":         "connected|connectionless|datagram",
 		"chek":                     "check",
 		"check --fast":             "--fast",
 		"check a b":                "at most 1",

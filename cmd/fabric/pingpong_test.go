@@ -16,6 +16,9 @@ func TestPingpongWithItself(t *testing.T) {
 		{"-p tcp -e msg -c -S all -I 2", "127.0.0.1", 46},
 		{"-e MSG -m tagged -c -S 64k -d lo", "localhost", 1},
 		{"-e msg -6 -I 1", "::1", 6},
+		{"-e rdm -c", "127.0.0.1", 6},
+		{"-e rdm -m tagged -c -S 1m -6", "::1", 1},
+		{"-c", "127.0.0.1", 3},
 		{"-e msg -I 0", "127.0.0.1", 0},
 	} {
 		t.Run(tc.flags, func(t *testing.T) {

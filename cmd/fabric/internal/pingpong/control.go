@@ -141,7 +141,7 @@ func (c *control) shareCount(received int64) (int64, error) {
 }
 
 func (c *control) sendName(addr fabric.Addr) error {
-	name, format := encodeSockaddr(addr), uint32(formatIPv6)
+	name, format := addr.Sockaddr(), uint32(formatIPv6)
 	if addr.AddrPort().Addr().Is4() {
 		format = formatIPv4
 	}
@@ -163,9 +163,9 @@ func (c *control) readName() (fabric.Addr, error) {
 	if err != nil {
 		return fabric.Addr{}, err
 	}
-	addr, err := decodeSockaddr(name)
+	addr, err := fabric.AddrFromSockaddr(name)
 	if err != nil {
-		return addr, fmt.Errorf("the peer's address is not one of TCP or UDP (%s)", err.Error())
+		return addr, fmt.Errorf("the peer's address, %x, is not one of TCP or UDP; give it -p tcp or -p udp", name)
 	}
 	return addr, nil
 }

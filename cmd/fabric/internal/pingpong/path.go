@@ -12,7 +12,17 @@ import (
 
 // A path is where messages go, and come from.
 type path struct {
-	conn *fabric.Conn
+	peer       fabric.Addr
+	send, recv fabric.Op // with only their addressing
+	shutdown   func(context.Context) error
+}
+
+func connected(conn *fabric.Conn, err error) (path, error) {
+	if err != nil {
+		return path{}, err
+	}
+	op := fabric.Op{Conn: conn}
+	return path{peer: conn.RemoteAddr(), send: op, recv: op, shutdown: conn.Shutdown}, nil
 }
 
 // setup makes a path, by way of the control connection.
@@ -63,7 +73,7 @@ func (s setup) open(ctx context.Context, kind Endpoint) (path, error) {
 	defer cancel()
 	switch {
 	case kind != Msg:
-		return path{}, fmt.Errorf("-e %s is not supported", kind)
+		return s.connectionless(ctx, kind)
 	case s.control.client:
 		return s.dial(ctx)
 	default:
@@ -76,8 +86,7 @@ func (s setup) dial(ctx context.Context) (path, error) {
 	if err != nil {
 		return path{}, err
 	}
-	conn, err := s.fabric.Dial(ctx, addr.String(), fabric.DialOptions{})
-	return path{conn: conn}, err
+	return connected(s.fabric.Dial(ctx, addr.String(), fabric.DialOptions{}))
 }
 
 func (s setup) accept(ctx context.Context) (path, error) {
@@ -93,6 +102,21 @@ func (s setup) accept(ctx context.Context) (path, error) {
 	if err != nil {
 		return path{}, fmt.Errorf("the client did not connect (%s): %w", sameFlags, err)
 	}
-	conn, err := req.Accept(ctx, fabric.AcceptOptions{})
-	return path{conn: conn}, err
+	return connected(req.Accept(ctx, fabric.AcceptOptions{}))
+}
+
+// connectionless leaves connecting to the first send, because C answers nobody
+// until its own timed loop has begun.
+func (s setup) connectionless(ctx context.Context, kind Endpoint) (path, error) {
+	ep, err := s.fabric.Endpoint(ctx, s.localAddr(), fabric.EndpointOptions{Datagram: kind == Dgram})
+	if err != nil {
+		return path{}, err
+	}
+	// Neither name depends on the other, so both sides can write first.
+	if err := s.control.sendName(ep.Addr()); err != nil {
+		return path{}, err
+	}
+	peer, err := s.control.readName()
+	// A peer with several addresses need not send from the one that it named.
+	return path{peer: peer, send: fabric.Op{Endpoint: ep, Addr: peer}, recv: fabric.Op{Endpoint: ep}, shutdown: ep.Shutdown}, err
 }

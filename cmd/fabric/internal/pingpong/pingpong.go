@@ -25,7 +25,7 @@ const (
 // MaxSize returns the longest message that fi_pingpong sends on e.
 func (e Endpoint) MaxSize() int {
 	if e == Dgram {
-		return 1472
+		return fabric.MaxDatagram
 	}
 	return 1<<31 - 1
 }
@@ -96,7 +96,7 @@ func Run(ctx context.Context, o Options, out io.Writer) error {
 	if err != nil {
 		return err
 	}
-	o.Log.Printf("%s path to %v", o.Endpoint, path.conn)
+	o.Log.Printf("%s path to %v", o.Endpoint, path.peer)
 	p, err := newPlayer(f, path, &o)
 	if err != nil {
 		return err

@@ -44,10 +44,9 @@ func newPlayer(f *fabric.Fabric, path path, o *Options) (*player, error) {
 	}
 	longest := max(slices.Max(o.Sizes), len(fin))
 	p := &player{Options: o, path: path, queue: queue, letters: bytes.Repeat([]byte(alphabet), longest/len(alphabet)+2)}
-	p.ops = [2]fabric.Op{
-		{Kind: fabric.Send, Conn: path.conn},
-		{Kind: fabric.Recv, Conn: path.conn, Buf: bytes.Clone(p.letters[:longest])}, // touched before the clock starts
-	}
+	p.ops = [2]fabric.Op{path.send, path.recv}
+	p.ops[0].Kind, p.ops[1].Kind = fabric.Send, fabric.Recv
+	p.ops[1].Buf = bytes.Clone(p.letters[:longest]) // its pages are touched before the clock starts
 	if o.Tagged {
 		for i := range p.ops {
 			p.ops[i].Flags, p.ops[i].Tag = fabric.Tagged, tag
@@ -109,17 +108,21 @@ func (p *player) run(ctx context.Context, ops []fabric.Op, size int) error {
 	if _, err := p.queue.Post(ops...); err != nil {
 		return err
 	}
-	done := p.done[:len(ops)]
-	if _, err := p.queue.Wait(ctx, done, len(done)); err != nil {
-		return err
-	}
-	for i := range done {
-		switch c := &done[i]; {
-		case c.Err != nil && !errors.Is(c.Err, fabric.ErrTruncated):
-			return c.Err
-		case c.Kind == fabric.Recv && c.Len != size:
-			return fmt.Errorf("the peer sent %d bytes, not %d; %s", c.Len, size, sameFlags)
+	// A send that fails must be seen at once, since its answer will never come.
+	for left := len(ops); left > 0; {
+		n, err := p.queue.Wait(ctx, p.done[:], 1)
+		if err != nil {
+			return err
 		}
+		for i := range n {
+			switch c := &p.done[i]; {
+			case c.Err != nil && !errors.Is(c.Err, fabric.ErrTruncated):
+				return c.Err
+			case c.Kind == fabric.Recv && c.Len != size:
+				return fmt.Errorf("the peer sent %d bytes, not %d; %s", c.Len, size, sameFlags)
+			}
+		}
+		left -= n
 	}
 	p.progress.Add(1)
 	return nil
@@ -136,7 +139,7 @@ func (p *player) finish(ctx context.Context) error {
 			return err
 		}
 		// This gets our acknowledgment out. It may fail, if the peer already has it and is gone.
-		_ = p.path.conn.Shutdown(ctx)
+		_ = p.path.shutdown(ctx)
 		return nil
 	})
 }
@@ -146,7 +149,6 @@ func (p *player) finish(ctx context.Context) error {
 // beside the loop costs the loop nothing.
 func (p *player) watched(ctx context.Context, size int, work func(context.Context) error) error {
 	patience := p.PeerTimeout + time.Duration(size)*slowestByte
-	stalled := fmt.Errorf("no message for %v: one was lost, the peer is gone, or the flags differ; %s", patience.Round(time.Millisecond), sameFlags)
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	go func() {
@@ -164,11 +166,22 @@ func (p *player) watched(ctx context.Context, size int, work func(context.Contex
 				seen, idle = now, 0
 			}
 		}
-		cancel(stalled)
+		cancel(p.stalled(patience))
 	}()
 	err := work(ctx)
 	if errors.Is(err, context.Canceled) {
 		return context.Cause(ctx)
 	}
 	return err
+}
+
+func (p *player) stalled(patience time.Duration) error {
+	cause := ""
+	switch p.Endpoint {
+	case Dgram:
+		cause = "a datagram was lost, or "
+	case RDM:
+		cause = "the peer is gone or uses ofi_rxm (libfabric 1.17 needs -p net), or "
+	}
+	return fmt.Errorf("no message for %v: %sthe flags differ; %s", patience.Round(time.Millisecond), cause, sameFlags)
 }

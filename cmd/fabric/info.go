@@ -1,0 +1,143 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math"
+	"net/netip"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/fabric/fabric"
+	"github.com/fabric/fabric/cmd/fabric/internal/size"
+)
+
+func infoCommand() *cobra.Command {
+	var hints fabric.Hints
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:   "info",
+		Short: "List this machine's transports",
+		Long: `List each transport and endpoint type, with its capabilities, its default limits
+and the interfaces that it can use, or else with why it is unavailable.`,
+		Example: `  fabric info
+  fabric info --transport tcp --interface lo --json`,
+		Args: cobra.NoArgs,
+		RunE: action(func(context.Context, []string) error {
+			found, err := discover(hints)
+			if err != nil {
+				return err
+			}
+			if asJSON {
+				return printInfoJSON(found)
+			}
+			_, err = fmt.Print(describe(found))
+			return err
+		}),
+	}
+	set := cmd.Flags()
+	set.Var(oneOf(&hints.Transport, "tcp", "udp"), "transport", "only this transport")
+	set.Var(oneOf(&hints.Type, fabric.Connected, fabric.Connectionless, fabric.Datagram), "type", "only this endpoint type")
+	set.StringVar(&hints.Interface, "interface", "", "only the interface of this `name`")
+	set.BoolVar(&asJSON, "json", false, "print one JSON object a line")
+	return cmd
+}
+
+func discover(hints fabric.Hints) ([]fabric.Info, error) {
+	f, err := fabric.Open(fabric.Config{})
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	found, err := f.Discover(hints)
+	if err == nil && len(found) == 0 {
+		return nil, errors.New("nothing on this machine fits all the flags; 'fabric info' lists what there is")
+	}
+	return found, err
+}
+
+// describe gives each transport and type once, with its interfaces below.
+func describe(found []fabric.Info) string {
+	var text strings.Builder
+	line := func(name, value string) { fmt.Fprintf(&text, "  %-14s %s\n", name, value) }
+	for i, in := range found {
+		if i == 0 || in.Transport != found[i-1].Transport || in.Type != found[i-1].Type {
+			fmt.Fprintln(&text, in.Transport, in.Type)
+			if in.Unavailable != nil {
+				line("unavailable", in.Unavailable.Error())
+				continue
+			}
+			line("capabilities", strings.ReplaceAll(in.Caps.String(), ",", ", "))
+			line("limits", limits(in))
+		}
+		line("interface", fmt.Sprintf("%s, MTU %d: %s", in.Interface, in.MTU, strings.Trim(fmt.Sprint(in.Addrs), "[]")))
+	}
+	return text.String()
+}
+
+// limits leaves out those that do not apply, which are zero.
+func limits(in fabric.Info) string {
+	parts := []string{"message of any size"}
+	if in.MaxMessage != math.MaxInt {
+		parts[0] = "message " + size.Bytes(in.MaxMessage).String()
+	}
+	for _, limit := range []struct {
+		name  string
+		value int
+		bytes bool
+	}{
+		{"private data", in.MaxPrivateData, true}, {"eager", in.EagerLimit, true}, {"window", in.Window, true},
+		{"requests", in.MaxRequests, false}, {"buffers", in.MaxBufs, false}, {"lanes", in.MaxLanes, false},
+	} {
+		switch {
+		case limit.value == 0:
+		case limit.bytes:
+			parts = append(parts, fmt.Sprintf("%s %v", limit.name, size.Bytes(limit.value)))
+		default:
+			parts = append(parts, fmt.Sprintf("%s %d", limit.name, limit.value))
+		}
+	}
+	return strings.Join(parts, ", ")
+}
+
+// infoLine keeps the names that scripts see apart from the library's.
+type infoLine struct {
+	Transport      string              `json:"transport"`
+	Type           fabric.EndpointType `json:"type"`
+	Unavailable    string              `json:"unavailable,omitempty"`
+	Interface      string              `json:"interface"`
+	Addrs          []netip.Addr        `json:"addrs"`
+	MTU            int                 `json:"mtu"`
+	Caps           []string            `json:"caps"`
+	MaxMessage     int                 `json:"max_message"`
+	MaxPrivateData int                 `json:"max_private_data"`
+	MaxBufs        int                 `json:"max_bufs"`
+	MaxLanes       int                 `json:"max_lanes"`
+	MaxRequests    int                 `json:"max_requests"`
+	EagerLimit     int                 `json:"eager_limit"`
+	Window         int                 `json:"window"`
+}
+
+func printInfoJSON(found []fabric.Info) error {
+	out := json.NewEncoder(os.Stdout)
+	for _, in := range found {
+		line := infoLine{
+			Transport: in.Transport, Type: in.Type, Interface: in.Interface, Addrs: in.Addrs, MTU: in.MTU,
+			MaxMessage: in.MaxMessage, MaxPrivateData: in.MaxPrivateData, MaxBufs: in.MaxBufs, MaxLanes: in.MaxLanes,
+			MaxRequests: in.MaxRequests, EagerLimit: in.EagerLimit, Window: in.Window,
+		}
+		if in.Unavailable != nil {
+			line.Unavailable = in.Unavailable.Error()
+		} else {
+			line.Caps = strings.Split(in.Caps.String(), ",")
+		}
+		if err := out.Encode(line); err != nil {
+			return err
+		}
+	}
+	return nil
+}

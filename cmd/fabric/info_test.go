@@ -1,0 +1,45 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/fabric/fabric"
+)
+
+func TestInfo(t *testing.T) {
+	run(t, command(t, "info"), 0, "tcp connected\n", "tcp connectionless\n", "udp datagram\n", "atomics", "eager 64KiB", "message 1472B", "127.0.0.1")
+	run(t, command(t, "info --interface absent0"), exitFailure, "nothing on this machine")
+	run(t, command(t, "info --transport udp --type connected"), exitFailure, "nothing on this machine")
+}
+
+func TestInfoJSON(t *testing.T) {
+	var got []string
+	for text := range strings.Lines(run(t, command(t, "info --json --interface lo"), 0).Stdout) {
+		var line struct {
+			Transport, Type, Interface string
+			Addrs, Caps                []string
+			MaxLanes                   int `json:"max_lanes"`
+		}
+		must(t, json.Unmarshal([]byte(text), &line))
+		if line.Interface != "lo" || !slices.Contains(line.Addrs, "127.0.0.1") {
+			t.Errorf("want only loopback: %s", text)
+		}
+		got = append(got, fmt.Sprintf("%s %s rma=%t lanes=%d", line.Transport, line.Type, slices.Contains(line.Caps, "rma"), line.MaxLanes))
+	}
+	wanted := []string{"tcp connected rma=true lanes=1", "tcp connectionless rma=true lanes=256", "udp datagram rma=false lanes=1"}
+	if !slices.Equal(got, wanted) {
+		t.Errorf("got %q; want %q", got, wanted)
+	}
+}
+
+func TestInfoSaysWhyUnavailable(t *testing.T) {
+	got := describe([]fabric.Info{{Transport: "udp", Type: fabric.Datagram, Unavailable: errors.New("no such protocol")}})
+	if wanted := "udp datagram\n  unavailable    no such protocol\n"; got != wanted {
+		t.Errorf("got %q; want %q", got, wanted)
+	}
+}
