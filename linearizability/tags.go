@@ -107,6 +107,7 @@ func steps(calls []matchCall) []*step {
 		s.index = i
 	}
 	order(all)
+	deduce(all)
 	return all
 }
 
@@ -157,51 +158,6 @@ func (s *step) certain(blind []Match) bool {
 	default:
 		return s.partners[0].certain(blind)
 	}
-}
-
-// order fills in what must precede each step, beyond what the intervals say.
-func order(all []*step) {
-	type line struct {
-		kind           fabric.Kind
-		sender, client int
-	}
-	var lines [][]*step // each in order of beginning
-	index := map[line]int{}
-	for _, s := range all {
-		if s.is(fabric.Peek) {
-			continue
-		}
-		key := line{kind: s.call.in.Kind, client: s.call.client}
-		if s.is(fabric.Send) {
-			key.sender = s.call.in.Sender
-		}
-		if _, ok := index[key]; !ok {
-			index[key] = len(lines)
-			lines = append(lines, nil)
-		}
-		for i, earlier := range lines {
-			if len(earlier) > 0 && i == index[key] {
-				s.after = append(s.after, earlier[len(earlier)-1])
-			} else if ahead := s.lastAhead(earlier); ahead != nil {
-				s.after = append(s.after, ahead)
-			}
-		}
-		lines[index[key]] = append(lines[index[key]], s)
-	}
-}
-
-// lastAhead returns the last of another client's messages that was in line on the
-// same connection before s was sent.
-func (s *step) lastAhead(line []*step) *step {
-	for _, m := range slices.Backward(line) {
-		if !s.is(fabric.Send) || !m.is(fabric.Send) || m.call.in.Sender != s.call.in.Sender {
-			break
-		}
-		if m.placed() < s.call.began {
-			return m
-		}
-	}
-	return nil
 }
 
 func (s *step) String() string {

@@ -30,8 +30,8 @@ func (*env) Enter() {}
 
 func (e *env) NewCond() workload.Cond { return e.World.NewCond() }
 
-func (e *env) Machine(host int) (fabric.Host, string) {
-	return e.hosts[host], fmt.Sprint(e.hosts[host], ":", port)
+func (e *env) Machine(host, service int) (fabric.Host, string) {
+	return e.hosts[host], fmt.Sprint(e.hosts[host], ":", port+service)
 }
 
 func (*env) Simulated() bool { return true }

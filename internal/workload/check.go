@@ -27,11 +27,16 @@ const (
 	Linearizable  Promise = "linearizability"
 	Timely        Promise = "no endless wait"
 	Bounded       Promise = "bounded memory"
+	Restarts      Promise = "a restart is told apart"
 )
 
 const (
 	// slack is the time that the checks allow for what should happen at once.
 	slack = 20 * time.Millisecond
+
+	// leastKeepAlive is how soon a C peer's dead host can show. That takes two of TCP's
+	// own probes, which Linux spaces in whole seconds, and a moment to look at them.
+	leastKeepAlive = 2500 * time.Millisecond
 
 	maxReported = 5
 )
@@ -67,6 +72,7 @@ func (r *Run) Check(c Conditions, html string) error {
 	for _, a := range r.areas {
 		j.checkArea(a)
 	}
+	j.checkStations()
 	if len(r.violations) == 0 {
 		j.checkHistories(html)
 	}
@@ -170,9 +176,13 @@ func (j judge) checkDeadline(o *op) {
 // to wait for at since, if there is such a time.
 func (j judge) deadline(e *end, since time.Duration) (limit time.Duration, ok bool) {
 	peer := [...]int{e.link.To, e.link.From}[e.side]
+	timeout := j.plan.PeerTimeout
+	if e.plain() {
+		timeout = max(timeout, leastKeepAlive)
+	}
 	for _, s := range j.Silences {
 		// Packets that were on their way, and their handling, take a little longer.
-		due := max(s.From, e.opened.at) + j.plan.PeerTimeout + slack
+		due := max(s.From, e.opened.at) + timeout + slack
 		if due = max(due, since+slack); s.Host == e.node.index && s.Peer == peer && due < s.Until && (s.Kernel || !e.plain()) {
 			if !ok || due < limit {
 				limit, ok = due, true

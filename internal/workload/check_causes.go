@@ -100,7 +100,8 @@ func isBreak(err error) bool {
 // strained reports whether e did something that libfabric's protocol can answer only
 // by ending the connection.
 func (e *end) strained() bool {
-	return slices.ContainsFunc(e.ops, func(o *op) bool {
+	// With no goodbye, a peer that is in mid-frame can only stop there.
+	return e.shutdownBegan.before(e.finishing) || slices.ContainsFunc(e.ops, func(o *op) bool {
 		return o.executed() && !isReceive(o.Kind) && o.canceled.came() ||
 			o.began.came() && o.area != nil && (len(o.refusals) > 0 || o.area.mayHaveEnded(o))
 	})

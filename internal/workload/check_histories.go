@@ -68,6 +68,9 @@ func (j judge) checkHistories(html string) {
 			return
 		}
 	}
+	if err := j.checkLetterOrder(html); err != nil {
+		j.violate(Linearizable, "the stations: %v", err)
+	}
 }
 
 // owner is the client that stands for an area's own host.
@@ -130,6 +133,14 @@ func checkWords(a *area, html string) error {
 			r.add(call{
 				client: o.row(), out: o.result.Value, err: o.result.Err, began: o.began, settled: o.settled(), ended: o.ended,
 				in: linearizability.Atomic{Kind: o.Kind, Word: o.Offset / wordSize, Operand: o.Operand, Compare: o.Compare},
+			})
+		}
+	}
+	for _, l := range a.node.run.letters {
+		if l.Kind == fabric.FetchAdd && l.target.counter == a {
+			r.add(call{
+				client: l.row(), in: linearizability.Atomic{Kind: l.Kind, Operand: l.id}, out: l.result.Value, err: l.result.Err,
+				began: l.began, settled: earliest(a.node.stopped, a.node.crashed), ended: l.ended,
 			})
 		}
 	}

@@ -83,7 +83,8 @@ func (j judge) checkLosses(e *end) {
 func (e *end) heardAll(final *op) bool {
 	// A C peer's goodbye is the end of its stream, which an abort or a crash has too.
 	clean := !e.plain() || e.peer.shutdownEnded.came() && e.peer.shutdownErr == nil
-	return e.gotLast(final.Flags) || final.failedWith(fabric.ErrShutdown) && clean
+	// Closing drops the messages that wait.
+	return e.gotLast(final.Flags) || final.failedWith(fabric.ErrShutdown) && clean && !e.quitting().before(final.ended)
 }
 
 // checkStarved finds a receive that waited in vain while a message was there for it.

@@ -25,8 +25,8 @@ func (*simulated) Enter()                               {}
 func (*simulated) Simulated() bool                      { return true }
 func (s *simulated) NewCond() Cond                      { return s.World.NewCond() }
 
-func (s *simulated) Machine(host int) (fabric.Host, string) {
-	return s.hosts[host], fmt.Sprint(s.hosts[host], ":1")
+func (s *simulated) Machine(host, service int) (fabric.Host, string) {
+	return s.hosts[host], fmt.Sprint(s.hosts[host], ":", 1+service)
 }
 
 // A sample is a correct run, with a name for each operation of its plan.

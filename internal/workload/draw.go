@@ -37,6 +37,11 @@ const (
 	Secrets
 	PlainHosts
 	LateLinks
+	UDPHandshakes
+	SharedReceives
+	Stations
+	Lanes
+	Datagrams
 
 	AllFeatures Features = 1<<iota - 1
 )
@@ -46,7 +51,7 @@ const (
 func DrawFeatures(s Source) Features {
 	var on Features
 	for f := Features(1); f&AllFeatures != 0; f <<= 1 {
-		rare := f&(Quits|Idling|Refusals|Secrets|PlainHosts|Floods) != 0
+		rare := f&(Quits|Idling|Refusals|Secrets|PlainHosts|Floods|Datagrams) != 0
 		if s.OneIn(4) == rare {
 			on |= f
 		}
@@ -75,6 +80,9 @@ func Draw(s Source, on Features, largest int) Plan {
 	}
 	s.Repeat(2, 4, func() { d.plan.Hosts = append(d.plan.Hosts, d.host(secret)) })
 	s.Repeat(1, 5, func() { d.plan.Links = append(d.plan.Links, d.link()) })
+	if d.sometimes(Stations, 2) {
+		d.stations()
+	}
 	return d.plan
 }
 
@@ -125,6 +133,7 @@ func (d *drawer) link() Link {
 		l.Sides[i] = d.side()
 	}
 	from, to := d.plan.Hosts[l.From], d.plan.Hosts[l.To]
+	l.UDP = d.sometimes(UDPHandshakes, 2) && !from.Plain && !to.Plain
 	lower := func(a, b, fallback int) int { return min(cmp.Or(a, fallback), cmp.Or(b, fallback)) }
 	s := script{
 		drawer: d, link: &l, plain: from.Plain || to.Plain,
@@ -137,6 +146,7 @@ func (d *drawer) link() Link {
 
 func (d *drawer) side() Side {
 	s := Side{Actors: make([][]Step, 1+d.Below(3)), Events: !d.OneIn(4), Passive: d.OneIn(2)}
+	s.Shared = d.sometimes(SharedReceives, 2)
 	if d.sometimes(Quits, 3) {
 		s.Quit, s.QuitAfter = Pick(d, Shutdown, Close), d.soon()
 	}

@@ -23,13 +23,20 @@ type Env interface {
 	WithCancel(parent context.Context) (context.Context, context.CancelFunc)
 	NewCond() Cond
 
-	// Machine returns what a host's Fabric runs on, and the address to listen on.
-	Machine(host int) (fabric.Host, string)
+	// Machine returns what a host's Fabric runs on, and an address for each of
+	// its services, which are numbered from 0.
+	Machine(host, service int) (fabric.Host, string)
 
 	// Simulated reports whether the library stands still while a task has its turn.
 	// The workload may then look at memory that peers are using.
 	Simulated() bool
 }
+
+// A host's services.
+const (
+	listenerService = iota
+	endpointService
+)
 
 // Nowhere is the host of a task that no pause or crash stops.
 const Nowhere = -1

@@ -74,9 +74,18 @@ func (n *node) events(s Side) *fabric.Queue {
 	return nil
 }
 
+func (n *node) inbox(s Side) *fabric.Endpoint {
+	if s.Shared {
+		return n.shared
+	}
+	return nil
+}
+
 func (n *node) dial(l *link) {
 	r := n.run
-	opts := fabric.DialOptions{Data: bytes.Clone(l.hello), Queue: n.events(l.Sides[0]), WaitForListener: l.Patient}
+	opts := fabric.DialOptions{
+		Data: bytes.Clone(l.hello), Queue: n.events(l.Sides[0]), Shared: n.inbox(l.Sides[0]), WaitForListener: l.Patient, UDP: l.UDP,
+	}
 	addr := r.addrs[l.To]
 	l.began = r.now()
 	ctx, cancel := r.within(context.Background(), l.Timeout)
@@ -104,7 +113,7 @@ func (n *node) answer(request *fabric.Request) {
 		e   *end
 		err error
 	)
-	opts := fabric.AcceptOptions{Data: bytes.Clone(l.reply), Queue: n.events(l.Sides[1])}
+	opts := fabric.AcceptOptions{Data: bytes.Clone(l.reply), Queue: n.events(l.Sides[1]), Shared: n.inbox(l.Sides[1])}
 	switch l.Answer {
 	case Accept:
 		e, err = n.join(l, 1, func() (*fabric.Conn, error) { return request.Accept(context.Background(), opts) })
@@ -141,7 +150,7 @@ func (n *node) join(l *link, side int, connect func() (*fabric.Conn, error)) (*e
 	}
 	e.index, e.opened = len(r.ends), r.now()
 	for _, other := range l.ends {
-		if other.side != side && other.info.Local == e.info.Remote && other.info.Remote == e.info.Local {
+		if e.dialled(other) || other.dialled(e) {
 			e.peer, other.peer = other, e
 			other.changed.Broadcast()
 		}
@@ -150,4 +159,10 @@ func (n *node) join(l *link, side int, connect func() (*fabric.Conn, error)) (*e
 	l.ends = append(l.ends, e)
 	r.ends = append(r.ends, e)
 	return e, nil
+}
+
+// dialled reports whether other is the end that accepted e. If the kernel would not
+// tell e its own address, only the link is left to go by.
+func (e *end) dialled(other *end) bool {
+	return e.side == 0 && other.side == 1 && (e.info.Local == other.info.Remote || e.info.Local == fabric.Addr{})
 }

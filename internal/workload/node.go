@@ -26,6 +26,8 @@ type node struct {
 	fabric       *fabric.Fabric
 	listener     *fabric.Listener
 	queue        *fabric.Queue
+	shared       *fabric.Endpoint
+	station      *station
 	bytes, words *area
 	ends         map[*fabric.Conn]*end
 
@@ -71,6 +73,9 @@ func (n *node) main() {
 	r := n.run
 	if n.persist(n.open) {
 		n.spawn("collector", n.collect)
+		if n.Station.Lanes > 0 {
+			n.persist(n.openStation)
+		}
 		r.changed.Broadcast()
 		r.sleep(n.ListenAfter)
 		if n.persist(n.listen) {
@@ -102,10 +107,11 @@ func (n *node) persist(step func() error) bool {
 
 func (n *node) open() (err error) {
 	r := n.run
-	machine, _ := r.env.Machine(n.index)
+	machine, _ := r.env.Machine(n.index, listenerService)
 	var (
-		f     *fabric.Fabric
-		queue *fabric.Queue
+		f      *fabric.Fabric
+		queue  *fabric.Queue
+		shared *fabric.Endpoint
 	)
 	r.call(func() {
 		f, err = fabric.Open(fabric.Config{
@@ -116,11 +122,14 @@ func (n *node) open() (err error) {
 		if err == nil {
 			queue, err = f.NewQueue(fabric.QueueOptions{Depth: n.Depth})
 		}
+		if err == nil {
+			shared, err = f.SharedEndpoint()
+		}
 	})
 	if err != nil {
 		return err
 	}
-	n.fabric = f
+	n.fabric, n.shared = f, shared
 	n.bytes = n.expose(Loan{Size: max(n.Memory, 1), Access: fabric.RemoteRead | fabric.RemoteWrite}, nil)
 	n.words = n.expose(Loan{Size: sharedWords * wordSize, Access: fabric.RemoteAtomic}, nil)
 	n.queue = queue
@@ -130,10 +139,13 @@ func (n *node) open() (err error) {
 func (n *node) listen() (err error) {
 	r := n.run
 	opts := fabric.ListenOptions{MaxPending: n.MaxPending}
+	for _, l := range r.plan.Links {
+		opts.UDP = opts.UDP || l.UDP && l.To == n.index
+	}
 	if n.RequestEvents {
 		opts.Queue = n.queue
 	}
-	_, addr := r.env.Machine(n.index)
+	_, addr := r.env.Machine(n.index, listenerService)
 	var listener *fabric.Listener
 	if r.call(func() { listener, err = n.fabric.Listen(context.Background(), addr, opts) }); err != nil {
 		return err
@@ -173,7 +185,11 @@ func (n *node) stats() (s fabric.Stats) {
 
 func (n *node) checkBudget() {
 	held := n.stats().BufferedBytes
-	budget := cmp.Or(n.MaxBuffered, 256<<20) + (len(n.ends)+n.joining)*ownCredit
+	conns := len(n.ends) + n.joining
+	for _, s := range n.run.stations {
+		conns += n.Station.Lanes * s.Lanes
+	}
+	budget := cmp.Or(n.MaxBuffered, 256<<20) + conns*ownCredit
 	if held < 0 || held > int64(budget) {
 		n.run.violate(Bounded, "%v buffers %d bytes, and its budget is %d", n, held, budget)
 	}
@@ -184,6 +200,9 @@ func (n *node) checkBudget() {
 func (n *node) checkGauges() {
 	r := n.run
 	r.call(func() { n.listener.Close() })
+	if n.station != nil {
+		n.station.shutdown()
+	}
 	for pause := time.Millisecond; ; pause *= 2 {
 		s := n.stats()
 		if s.Conns == 0 && s.PendingHandshakes == 0 && s.BufferedBytes == 0 {

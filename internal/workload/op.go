@@ -113,7 +113,7 @@ func (o *op) label() label { return label{o.has(fabric.Tagged), o.Tag, o.Size} }
 func (o *op) begin() {
 	o.began = o.end.node.run.now()
 	o.end.open[count(isReceive(o.Kind))]++
-	o.narrate()
+	o.end.node.run.narrate(o.end.node, o, nil)
 }
 
 // withdraw undoes begin, for an operation that Post did not take.
@@ -152,7 +152,7 @@ func (o *op) complete(c fabric.Completion, ready window) {
 		return
 	}
 	o.result, o.ready, o.ended = c, ready, r.now()
-	o.narrate()
+	r.narrate(e.node, o, &o.result)
 	switch {
 	case o.Kind == fabric.Read && c.Err == nil:
 		o.data = o.buffer.bytes(0, o.Size)

@@ -17,6 +17,7 @@ type Plan struct {
 	PeerTimeout time.Duration
 	Hosts       []Host
 	Links       []Link
+	Datagrams   bool // the hosts' stations are unreliable
 }
 
 // A Host is a program with one Fabric, one listener, one queue and two regions that
@@ -35,7 +36,32 @@ type Host struct {
 	ListenAfter   time.Duration
 	RequestEvents bool // requests come by the queue
 
-	Memory int // bytes in the region for reads and writes
+	Memory  int // bytes in the region for reads and writes
+	Station Station
+}
+
+// A Station is a host's connectionless endpoint. Each lane receives from anyone all
+// the time. After a restart its writers start again from their first letter.
+type Station struct {
+	Lanes   int           // zero if the host has no station
+	Patient bool          // it waits for a peer that is not up
+	Room    int           // bytes in the buffer of a receive from anyone
+	Lag     time.Duration // between those receives
+	Writers [][]Letter
+}
+
+// A Letter is a blocking operation on a station: a send, a receive from one peer, or
+// a fetch-add.
+type Letter struct {
+	Kind  fabric.Kind
+	Flags fabric.Flags
+	Size  int
+
+	Lane, To, ToLane int
+	Delay, Timeout   time.Duration
+
+	ByHandle bool // on the peer's Conn, which is kept until it ends
+	Forget   bool // the peer is removed first
 }
 
 // A Link is one dial, and the life of its connection.
@@ -44,6 +70,7 @@ type Link struct {
 	Start    time.Duration
 	Timeout  time.Duration // of the dial's context, if not zero
 	Patient  bool          // the dial waits for the listener
+	UDP      bool          // carries the handshake
 
 	Hello, Reply int // bytes of private data
 	Answer       Answer
@@ -70,6 +97,7 @@ type Side struct {
 	Loans  []Loan
 
 	Events  bool // Closed and Notified events come by the queue
+	Shared  bool // it receives through its host's shared endpoint
 	Passive bool // it leaves the Shutdown to a peer that is not passive
 
 	Quit      Quit

@@ -55,7 +55,7 @@ func (*loopback) WithCancel(parent context.Context) (context.Context, context.Ca
 
 func (l *loopback) NewCond() Cond { return &cond{env: l, changed: make(chan struct{})} }
 
-func (*loopback) Machine(int) (fabric.Host, string) { return nil, "127.0.0.1:0" }
+func (*loopback) Machine(_, _ int) (fabric.Host, string) { return nil, "127.0.0.1:0" }
 
 func (*loopback) Simulated() bool { return false }
 

@@ -44,6 +44,11 @@ func (r *Run) Outcomes() Outcomes {
 			all.add(o.Kind, o.result.Err)
 		}
 	}
+	for _, l := range r.letters {
+		if l.ended.came() {
+			all.add(l.Kind, l.result.Err)
+		}
+	}
 	return all
 }
 
@@ -55,6 +60,11 @@ func (r *Run) Unfinished() error {
 			open = append(open, o.String())
 		}
 	}
+	for _, l := range r.letters {
+		if !l.anyone && !l.ended.came() && !l.from.node.crashed.came() {
+			open = append(open, l.String())
+		}
+	}
 	if len(open) == 0 {
 		return nil
 	}
@@ -64,14 +74,14 @@ func (r *Run) Unfinished() error {
 // Narrate makes r write a line to w for each operation's start and end.
 func (r *Run) Narrate(w io.Writer) { r.narrator = w }
 
-func (o *op) narrate() {
-	r := o.end.node.run
+// narrate tells of an operation's start, or with a result, of its end.
+func (r *Run) narrate(n *node, op fmt.Stringer, result *fabric.Completion) {
 	if r.narrator == nil {
 		return
 	}
 	what := "begins"
-	if o.ended.came() {
-		what = fmt.Sprintf("ends: n %d, len %d, value %d, error %v", o.result.N, o.result.Len, o.result.Value, o.result.Err)
+	if result != nil {
+		what = fmt.Sprintf("ends: n %d, len %d, value %d, error %v", result.N, result.Len, result.Value, result.Err)
 	}
-	_, _ = fmt.Fprintf(r.narrator, "%12.6fms host%-4d %v %s\n", r.env.Now().Seconds()*1e3, o.end.node.index, o, what) // only a trace
+	_, _ = fmt.Fprintf(r.narrator, "%12.6fms host%-4d %v %s\n", r.env.Now().Seconds()*1e3, n.index, op, what) // only a trace
 }

@@ -16,6 +16,7 @@ type Run struct {
 	plan     Plan
 	changed  Cond // a node or link has moved on
 	current  []*node
+	latest   []*station // by host; it may have stopped
 	addrs    []string
 	narrator io.Writer
 
@@ -25,6 +26,8 @@ type Run struct {
 	ends       []*end
 	ops        []*op // by ID, from 1
 	areas      []*area
+	stations   []*station
+	letters    []*letter // by ID, from 1
 	violations []error
 }
 
@@ -98,9 +101,9 @@ func (r *Run) within(ctx context.Context, d time.Duration) (context.Context, con
 // Start boots the plan's hosts and schedules its links. Like the methods of Run, it
 // must be called from a task of env.
 func Start(env Env, plan Plan) *Run {
-	r := &Run{env: env, plan: plan, changed: env.NewCond(), current: make([]*node, len(plan.Hosts))}
+	r := &Run{env: env, plan: plan, changed: env.NewCond(), current: make([]*node, len(plan.Hosts)), latest: make([]*station, len(plan.Hosts))}
 	for host := range plan.Hosts {
-		_, addr := env.Machine(host)
+		_, addr := env.Machine(host, listenerService)
 		r.addrs = append(r.addrs, addr)
 		r.Boot(host)
 	}
@@ -112,7 +115,12 @@ func Start(env Env, plan Plan) *Run {
 
 // Crashed tells r that a host's tasks have been killed.
 func (r *Run) Crashed(host int) {
-	r.mark(&r.current[host].crashed)
+	for _, n := range r.nodes {
+		// A node that has stopped may still have tasks.
+		if n.index == host && n.tasks > 0 {
+			r.mark(&n.crashed)
+		}
+	}
 	r.changed.Broadcast()
 }
 
@@ -128,12 +136,16 @@ func (r *Run) Stop(host int) {
 // for the plan's links, proves that each host can still talk to the next, and stops
 // the hosts. If the library makes no progress, it does not return.
 func (r *Run) Finish() {
-	r.awaitLinks()
+	r.awaitIdle()
 	for from, n := range r.current {
-		to := (from + 1) % len(r.current)
-		await(r.changed, func() bool { return n.listening.came() && r.current[to].listening.came() })
-		r.schedule(probe(from, to))
-		r.awaitLinks()
+		r.schedule(probe(from, (from+1)%len(r.current)))
+		if n.station != nil {
+			n.station.spawn(n.station.probe)
+		}
+		r.awaitIdle()
+	}
+	if r.plan.Datagrams {
+		r.sleep(quiet) // nothing else tells that the last has been received
 	}
 	for host, n := range r.current {
 		n.tidy = true
@@ -147,9 +159,11 @@ func (r *Run) Finish() {
 	}
 }
 
-func (r *Run) awaitLinks() {
+func (r *Run) awaitIdle() {
 	await(r.changed, func() bool {
-		return !slices.ContainsFunc(r.links, (*link).busy) && !slices.ContainsFunc(r.ends, (*end).busy)
+		return !slices.ContainsFunc(r.current, func(n *node) bool { return !n.listening.came() }) &&
+			!slices.ContainsFunc(r.links, (*link).busy) && !slices.ContainsFunc(r.ends, (*end).busy) &&
+			!slices.ContainsFunc(r.stations, (*station).busy)
 	})
 }
 

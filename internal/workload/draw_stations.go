@@ -1,0 +1,90 @@
+package workload
+
+import (
+	"time"
+
+	"github.com/fabric/fabric"
+)
+
+// stations gives each host an endpoint, and letters for the others.
+func (d *drawer) stations() {
+	hosts := d.plan.Hosts
+	d.plan.Datagrams = d.sometimes(Datagrams, 2)
+	largest := min(d.largest, 8<<10)
+	if d.plan.Datagrams {
+		largest = fabric.MaxDatagram
+	}
+	for i := range hosts {
+		h := &hosts[i]
+		if d.plan.Datagrams && h.Secret != "" {
+			continue
+		}
+		h.Station = Station{
+			Lanes: 1, Patient: d.OneIn(2), Room: Pick(d, largest, largest, 64), Lag: Pick(d, 0, d.soon()),
+			Writers: make([][]Letter, 1+d.Below(3)),
+		}
+		if !d.plan.Datagrams && !h.Plain && d.sometimes(Lanes, 2) {
+			h.Station.Lanes = 2 + d.Below(2)
+		}
+	}
+	d.Repeat(0, 24, func() { d.correspond(largest) })
+}
+
+// correspond adds a letter, and often one that goes the other way, so that dials cross.
+func (d *drawer) correspond(largest int) {
+	hosts := d.plan.Hosts
+	from, to := d.Below(len(hosts)), d.Below(len(hosts))
+	a, b := &hosts[from], &hosts[to]
+	if a.Station.Lanes == 0 || b.Station.Lanes == 0 || a.Secret != b.Secret {
+		return
+	}
+	plain := a.Plain || b.Plain
+	var lane, toLane int
+	if !plain {
+		lane, toLane = d.Below(a.Station.Lanes), d.Below(b.Station.Lanes)
+	}
+	for _, h := range []*Host{a, b} {
+		if h.ChunkSize > 0 {
+			largest = min(largest, maxChunks*h.ChunkSize)
+		}
+	}
+	add := func(s *Station, way route) {
+		l := d.letter(largest, plain)
+		l.Lane, l.To, l.ToLane = way.lane, way.to, way.toLane
+		i := d.Below(len(s.Writers))
+		s.Writers[i] = append(s.Writers[i], l)
+	}
+	add(&a.Station, route{lane, to, toLane})
+	if d.OneIn(2) {
+		add(&b.Station, route{toLane, from, lane})
+	}
+}
+
+func (d *drawer) letter(largest int, plain bool) Letter {
+	l := Letter{Kind: fabric.Send, Size: Scale(d, largest)}
+	if d.OneIn(4) {
+		l.Delay = d.soon()
+	}
+	if d.sometimes(LateLinks, 16) {
+		l.Delay = Pick(d, 40*time.Millisecond, d.plan.PeerTimeout/4)
+	}
+	if d.plan.Datagrams {
+		return l
+	}
+	l.ByHandle, l.Forget = d.OneIn(2), d.sometimes(Quits, 16)
+	if !plain && d.sometimes(Timeouts, 8) {
+		l.Timeout = d.soon()
+	}
+	if d.sometimes(Tags, 2) {
+		l.Flags = fabric.Tagged
+	}
+	switch {
+	case d.OneIn(8):
+		l.Kind, l.Size, l.Timeout = fabric.Recv, largest, d.soon()
+	case !plain && d.sometimes(Atomics, 4):
+		l.Kind, l.Flags = fabric.FetchAdd, 0
+	case d.sometimes(Deliveries, 4):
+		l.Flags |= fabric.Delivered
+	}
+	return l
+}
