@@ -6,6 +6,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"math"
 	"strings"
 	"testing"
 
@@ -116,6 +117,23 @@ func (g *target) collect(ctx context.Context) {
 	}
 }
 
+// receiveAll takes every message. A plain peer's hang-up waits behind those that
+// nobody has received, but by then only receives may be pending.
+func (g *target) receiveAll(ctx context.Context) {
+	g.sleep(peerTimeout)
+	for _, op := range g.pending {
+		ensure(op.Kind == fabric.Recv || op.Kind == fabric.Peek, "a %v outlived its peer", op.Kind)
+	}
+	for _, op := range []fabric.Op{{Kind: fabric.Recv}, {Kind: fabric.Recv, Flags: fabric.Tagged, Ignore: math.MaxUint64}} {
+		g.Go("receive", func() {
+			var err error
+			for err == nil || errors.Is(err, fabric.ErrTruncated) {
+				_, err = g.conn.Do(ctx, op)
+			}
+		})
+	}
+}
+
 // finish closes both ends, and checks the promises.
 func (g *target) finish() {
 	check(g.peer.Close())
@@ -200,9 +218,12 @@ func fuzzFrames(f *testing.F, cfg fabric.Config) {
 			defer cancel()
 			collecting := r.Go("collect", func() { g.collect(limited) })
 			speak(r.ctx, r.World, g.relay.listener, manner(how), input)
-			check(collecting.Wait(r.ctx))
 			buffered := r.served.Stats().BufferedBytes
 			ensure(buffered <= int64(cfg.Window), "%d bytes are buffered, in a window of %d", buffered, cfg.Window)
+			if cfg.Plain {
+				g.receiveAll(limited)
+			}
+			check(collecting.Wait(r.ctx))
 			g.finish()
 		})
 	})
@@ -220,6 +241,8 @@ var cFrames = []string{
 	"0302000000001000 1000000000000000",
 	"0305040009002000 2000000000000000 d204000000000000 0400000000000000 0307000009001000 1400000000000000 61626364",
 	"0306000002001000 1000000000000000",
+	// Three messages for the posted receives, and one that is longer than the window.
+	strings.Repeat("0300000000001000 1000000000000000", 3) + "0300040000001000 0010000000000000",
 }
 
 func FuzzPlainFrames(f *testing.F) {

@@ -217,6 +217,23 @@ func TestKeepAliveTellsAPauseFromSilence(t *testing.T) {
 	})
 }
 
+func TestOrphanIsForgottenAfterAMinute(t *testing.T) {
+	w, a, b := twoHosts(sim.Config{})
+	run(t, w, func(ctx context.Context) {
+		r := newModelRig(t, a)
+		defer r.finish()
+		listener := must(b.Listen(port))
+		defer listener.Close()
+		fd := r.connect(addrOf(b))
+		for _, option := range []core.Option{core.KeepAliveIdle, core.KeepAliveInterval, core.KeepAlive} {
+			r.want("setsockopt", r.SetOption(fd, option, 1), 0)
+		}
+		must(listener.Accept(ctx)).Close()
+		r.wait(fd, hup, time.Hour)
+		wantBetween(t, "the reset of a probe", w.Now(), time.Minute, time.Minute+2*time.Second)
+	})
+}
+
 func TestDatagramFaults(t *testing.T) {
 	const sent = 200
 	for _, fault := range []sim.Fault{sim.Loss, sim.Duplicate, sim.Reorder} {

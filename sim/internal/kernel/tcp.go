@@ -15,6 +15,7 @@ const (
 	synRetries    = 6
 	synAckRetries = 5
 	dataRetries   = 15
+	finTimeout    = time.Minute // how long an orphan waits for the peer's FIN
 )
 
 // end returns the offset after all that c has to send.
@@ -45,8 +46,12 @@ func (c *conn) push() {
 		c.transmit(fin, c.sent, c.sent)
 		c.sent++
 	}
-	if c.acked < c.end() && !c.retry.Pending() {
+	switch {
+	case c.retry.Pending():
+	case c.acked < c.end():
 		c.startTimer(minTimeout + 2*c.latency)
+	case c.orphan:
+		c.startTimer(finTimeout)
 	}
 }
 
@@ -59,7 +64,7 @@ var maxRetries = [...]int{synSent: synRetries, synReceived: synAckRetries, estab
 
 // timedOut sends again what is not acknowledged, or probes a closed window.
 func (c *conn) timedOut() {
-	if c.retries >= maxRetries[c.state] {
+	if c.retries >= maxRetries[c.state] || c.orphan && c.acked == c.end() {
 		c.finish(core.ETIMEDOUT)
 		return
 	}
@@ -82,7 +87,7 @@ func (c *conn) got(g *segment) {
 		return
 	}
 	c.heard, c.retries = c.machine.net.Clock.Now(), 0
-	if reopened := c.sent == c.acked && g.edge > c.edge; reopened || g.ack > c.acked {
+	if reopened := c.sent == c.acked && c.sent < c.out.written && g.edge > c.edge; reopened || g.ack > c.acked {
 		c.backoff = 0
 		c.machine.net.Clock.Stop(&c.retry)
 	}
