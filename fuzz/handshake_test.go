@@ -70,14 +70,14 @@ func (o outcome) healed() bool {
 
 // forEachHandshake runs test for each dialect and answer, in parallel.
 func forEachHandshake(t *testing.T, test func(t *testing.T, try func(what string, story func(*trial)))) {
-	for _, dialect := range dialects {
+	for _, d := range append(slices.Clone(dialects), dialect{name: "udp", udp: true}) {
 		for _, answer := range []string{"accept", "reject"} {
-			t.Run(dialect.name+"/"+answer, func(t *testing.T) {
+			t.Run(d.name+"/"+answer, func(t *testing.T) {
 				t.Parallel()
 				trials := 0
 				test(t, func(what string, story func(*trial)) {
 					trials++
-					runTrial(t, what, 1, dialect.config, func(r *trial) {
+					runTrial(t, what, 1, d, func(r *trial) {
 						r.reject = answer == "reject"
 						story(r)
 					})
@@ -89,10 +89,10 @@ func forEachHandshake(t *testing.T, test func(t *testing.T, try func(what string
 }
 
 func TestHandshakeCutAtEveryByte(t *testing.T) {
-	const header = 32 // the least that either side sends
+	const header = 32 // of a message over TCP
 	forEachHandshake(t, func(t *testing.T, try func(string, func(*trial))) {
 		for _, sender := range []string{"client", "server"} {
-			n := 0
+			n, least := 0, 0
 			for struck := true; struck; n++ {
 				try(fmt.Sprintf("a reset after %d of the %s's bytes", n, sender), func(r *trial) {
 					from, to := r.client, r.server
@@ -101,10 +101,12 @@ func TestHandshakeCutAtEveryByte(t *testing.T) {
 					}
 					o := shake(r, func() *sim.Trap { return r.ResetAfter(from, to, n) })
 					ensure(o.clean() || o.struck && o.healed(), "%v", o)
-					struck = o.struck
+					if struck = o.struck; !r.udp {
+						least = header + len(dialData)
+					}
 				})
 			}
-			if n < header+len(dialData) {
+			if n < least {
 				t.Errorf("the %s sent only %d bytes", sender, n)
 			}
 		}
@@ -156,7 +158,7 @@ func failAt(try func(string, func(*trial)), side string, call sim.Call, nth int)
 			}
 			o = shake(r, func() *sim.Trap { return host.FailCall(call, nth, errno) })
 			switch kind := kindOf(errno); {
-			case !o.struck || harmless(call, errno):
+			case !o.struck || r.harmless(call, errno):
 				ensure(o.clean(), "it should have gone unnoticed: %v", o)
 			case side == "server" || errors.Is(kind, fabric.ErrReset):
 				ensure(o.healed(), "it should have been retried: %v", o)
@@ -175,17 +177,22 @@ func failAt(try func(string, func(*trial)), side string, call sim.Call, nth int)
 }
 
 // harmless reports whether a failure must leave the handshake as it was.
-func harmless(call sim.Call, errno syscall.Errno) bool {
+func (d dialect) harmless(call sim.Call, errno syscall.Errno) bool {
+	// With these errors the simulator also breaks the connection.
+	fatal := isOneOf(kindOf(errno), fabric.ErrRefused, fabric.ErrReset, fabric.ErrUnreachable, syscall.EPROTO)
 	switch call {
-	case sim.CallPoll, sim.CallAccept:
+	case sim.CallPoll, sim.CallReadPackets, sim.CallWritePackets:
 		return true
+	case sim.CallAccept:
+		return !fatal || !d.udp // after UDP, the dialer does not wait to be accepted on TCP
 	case sim.CallRead, sim.CallWrite:
 		return isOneOf(errno, syscall.EAGAIN, syscall.EINTR, syscall.ENOBUFS, syscall.ENOMEM)
 	case sim.CallConnect:
 		return isOneOf(errno, syscall.EINTR, syscall.EINPROGRESS)
-	case sim.CallSetOption, sim.CallLocalAddr, sim.CallCloseWrite, sim.CallClose:
-		// With the other errors the simulator breaks the connection.
-		return !isOneOf(kindOf(errno), fabric.ErrRefused, fabric.ErrReset, fabric.ErrUnreachable, syscall.EPROTO)
+	case sim.CallLocalAddr:
+		return !fatal && !d.udp // it is part of binding a UDP socket
+	case sim.CallSetOption, sim.CallCloseWrite, sim.CallClose:
+		return !fatal
 	default:
 		return false
 	}

@@ -23,16 +23,20 @@ var (
 	dialData   = []byte("from the dialer")
 	answerData = []byte("from the listener")
 
-	// dialects are the kinds of handshake.
-	dialects = []struct {
-		name   string
-		config fabric.Config
-	}{
-		{"go", fabric.Config{}},
-		{"secret", fabric.Config{Secret: []byte("open sesame")}},
-		{"plain", fabric.Config{Plain: true}},
+	// dialects are the kinds of handshake over TCP.
+	dialects = []dialect{
+		{name: "go"},
+		{name: "secret", config: fabric.Config{Secret: []byte("open sesame")}},
+		{name: "plain", config: fabric.Config{Plain: true}},
 	}
 )
+
+// A dialect is how both sides of a trial are set up.
+type dialect struct {
+	name   string
+	config fabric.Config
+	udp    bool
+}
 
 // must returns a value, or panics, which fails the simulated run.
 func must[T any](v T, err error) T {
@@ -64,6 +68,7 @@ func isOneOf(err error, kinds ...error) bool {
 // A trial is a world with a server that echoes, and a client.
 type trial struct {
 	*sim.World
+	dialect
 	ctx            context.Context
 	client, server *sim.Host
 	dialer, served *fabric.Fabric
@@ -77,14 +82,14 @@ type trial struct {
 
 // runTrial runs story, and then checks that nothing is left of it and that the
 // listener serves the next client.
-func runTrial(t testing.TB, what string, seed uint64, cfg fabric.Config, story func(*trial)) {
+func runTrial(t testing.TB, what string, seed uint64, d dialect, story func(*trial)) {
 	t.Helper()
 	w := sim.New(sim.Config{Seed: seed, MaxLatency: 20 * time.Microsecond})
-	r := &trial{World: w, client: w.AddHost("client", sim.HostConfig{}), server: w.AddHost("server", sim.HostConfig{})}
+	r := &trial{World: w, dialect: d, client: w.AddHost("client", sim.HostConfig{}), server: w.AddHost("server", sim.HostConfig{})}
 	err := w.Run(func(ctx context.Context) {
 		r.ctx = ctx
-		r.dialer, r.served = open(r.client, cfg), open(r.server, cfg)
-		listener := must(r.served.Listen(ctx, fmt.Sprint(":", servicePort), fabric.ListenOptions{}))
+		r.dialer, r.served = open(r.client, d.config), open(r.server, d.config)
+		listener := must(r.served.Listen(ctx, fmt.Sprint(":", servicePort), fabric.ListenOptions{UDP: d.udp}))
 		r.server.Go("serve", func() { r.serve(listener) })
 		r.idle = r.descriptors()
 
@@ -159,7 +164,7 @@ func (r *trial) answer(request *fabric.Request) {
 // dial checks that the dial is in time, and that any answer has its private data.
 func (r *trial) dial() (*fabric.Conn, error) {
 	start := r.Now()
-	conn, err := r.dialer.Dial(r.ctx, fmt.Sprint(r.server.IPv4(), ":", servicePort), fabric.DialOptions{Data: dialData})
+	conn, err := r.dialer.Dial(r.ctx, fmt.Sprint(r.server.IPv4(), ":", servicePort), fabric.DialOptions{Data: dialData, UDP: r.udp})
 	ensure(r.Now()-start <= peerTimeout+lull, "the dial took %v", r.Now()-start)
 	var failure *fabric.Error
 	switch {

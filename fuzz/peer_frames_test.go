@@ -180,7 +180,7 @@ func flood() (ops []fabric.Op) {
 
 // record returns the frames of a real peer that does ops, cancels them and says goodbye.
 func record(t testing.TB, cfg fabric.Config, ops []fabric.Op) (frames []byte) {
-	runTrial(t, "recording", fuzzingSeed, cfg, func(r *trial) {
+	runTrial(t, "recording", fuzzingSeed, dialect{config: cfg}, func(r *trial) {
 		g := newTarget(r)
 		g.work()
 		collecting := r.Go("collect", func() { g.collect(r.ctx) })
@@ -209,7 +209,7 @@ func fuzzFrames(f *testing.F, cfg fabric.Config) {
 		f.Add(uint8(i+1), frames)
 	}
 	f.Fuzz(func(t *testing.T, how uint8, input []byte) {
-		runTrial(t, "frames from a peer", fuzzingSeed, cfg, func(r *trial) {
+		runTrial(t, "frames from a peer", fuzzingSeed, dialect{config: cfg}, func(r *trial) {
 			g := newTarget(r)
 			g.relay.halt(r.ctx)
 			g.work()

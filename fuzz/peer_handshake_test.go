@@ -20,9 +20,9 @@ const (
 // each dialect.
 func addHandshakes(f *testing.F, side func(*relay) []byte) {
 	inputs := [][]byte{nil, []byte("GET / HTTP/1.1\r\nHost: server\r\nAccept: */*\r\n\r\n"), bytes.Repeat([]byte{0xFF}, 300)}
-	for _, dialect := range dialects {
+	for _, d := range dialects {
 		for _, reject := range []bool{false, true} {
-			runTrial(f, "recording", recordingSeed, dialect.config, func(r *trial) {
+			runTrial(f, "recording", recordingSeed, d, func(r *trial) {
 				r.reject = reject
 				through := startRelay(r.ctx, r.World, r.server, servicePort)
 				if conn, err := r.dialer.Dial(r.ctx, through.addr.String(), fabric.DialOptions{Data: dialData}); !reject {
@@ -36,17 +36,16 @@ func addHandshakes(f *testing.F, side func(*relay) []byte) {
 		}
 	}
 	for i, input := range inputs {
-		for dialect := range dialects {
-			f.Add(uint8(dialect), uint8(i+dialect), input)
+		for which := range dialects {
+			f.Add(uint8(which), uint8(i+which), input)
 		}
 	}
 }
 
 func FuzzListener(f *testing.F) {
 	addHandshakes(f, func(r *relay) []byte { return r.fromDialer })
-	f.Fuzz(func(t *testing.T, dialect, how uint8, input []byte) {
-		cfg := dialects[int(dialect)%len(dialects)].config
-		runTrial(t, "bytes to a listener", fuzzingSeed, cfg, func(r *trial) {
+	f.Fuzz(func(t *testing.T, which, how uint8, input []byte) {
+		runTrial(t, "bytes to a listener", fuzzingSeed, dialects[int(which)%len(dialects)], func(r *trial) {
 			r.reject = how >= 192
 			stranger := must(r.client.Dial(r.ctx, netip.AddrPortFrom(r.server.IPv4(), servicePort)))
 			speak(r.ctx, r.World, stranger, manner(how), input)
@@ -54,16 +53,15 @@ func FuzzListener(f *testing.F) {
 			for _, data := range r.requests {
 				ensure(len(data) <= fabric.MaxPrivateData && bytes.Contains(input, data), "a request came with %q", data)
 			}
-			ensure(cfg.Secret == nil || len(r.requests) == 0, "a stranger's request passed for one with the secret")
+			ensure(r.config.Secret == nil || len(r.requests) == 0, "a stranger's request passed for one with the secret")
 		})
 	})
 }
 
 func FuzzDialer(f *testing.F) {
 	addHandshakes(f, func(r *relay) []byte { return r.fromListener })
-	f.Fuzz(func(t *testing.T, dialect, how uint8, input []byte) {
-		cfg := dialects[int(dialect)%len(dialects)].config
-		runTrial(t, "bytes to a dialer", fuzzingSeed, cfg, func(r *trial) {
+	f.Fuzz(func(t *testing.T, which, how uint8, input []byte) {
+		runTrial(t, "bytes to a dialer", fuzzingSeed, dialects[int(which)%len(dialects)], func(r *trial) {
 			mock := r.AddHost("mock", sim.HostConfig{})
 			door := must(mock.Listen(servicePort))
 			r.Go("mock", func() {
@@ -79,7 +77,7 @@ func FuzzDialer(f *testing.F) {
 				ensure(isOneOf(err, fabric.ErrRejected, fabric.ErrRefused, fabric.ErrReset, fabric.ErrTimeout,
 					fabric.ErrVersion, fabric.ErrAuth, fabric.ErrProtocol), "the dial gave %v", err)
 			} else {
-				ensure(cfg.Secret == nil, "a stranger passed for a listener with the secret")
+				ensure(r.config.Secret == nil, "a stranger passed for a listener with the secret")
 				data = conn.Info().Data
 				r.sleep(lull)
 				check(conn.Close())

@@ -77,7 +77,8 @@ func TestSilentDeathOnAnIdleLink(t *testing.T) {
 	}
 }
 
-// Case 15, second run: a pause that is shorter than the timeout.
+// Case 15, second run: a pause that is shorter than the timeout, less the fifth of it
+// that may have passed since the last heartbeat.
 func TestShortPauseGoesUnreported(t *testing.T) {
 	for name, cfg := range dialects {
 		t.Run(name, func(t *testing.T) {
@@ -86,7 +87,7 @@ func TestShortPauseGoesUnreported(t *testing.T) {
 				near, far := s.connect(client, server)
 				s.sleep(time.Duration(s.seed) * 700 * time.Millisecond)
 				resume := server.Pause()
-				s.sleep(peerTimeout * 7 / 10)
+				s.sleep(peerTimeout*8/10 - moment)
 				resume()
 				s.sleep(2 * peerTimeout)
 				s.exchange(near.Conn, far.Conn)

@@ -182,17 +182,15 @@ func (e *end) next() fabric.Completion {
 
 // untilClosed returns the completions up to the final event, and that event's error.
 func (e *end) untilClosed() (done []fabric.Completion, _ error) {
-	for {
-		c := e.next()
-		if !e.closed {
-			done = append(done, c)
-		} else if len(e.pending) > 0 {
-			e.scene.Fatalf("the final event came with %d operations pending", len(e.pending))
-		} else {
-			e.scene.atEnd(e.audit)
-			return done, c.Err
-		}
+	c := e.next()
+	for ; !e.closed; c = e.next() {
+		done = append(done, c)
 	}
+	if len(e.pending) > 0 {
+		e.scene.Fatalf("the final event came with %d operations pending", len(e.pending))
+	}
+	e.scene.atEnd(e.audit)
+	return done, c.Err
 }
 
 func (e *end) audit() {
