@@ -1,0 +1,61 @@
+package wire
+
+import (
+	"bytes"
+	"net/netip"
+	"reflect"
+	"testing"
+)
+
+const zeros = " 0000000000000000 0000000000000000 "
+
+func TestCMVectors(t *testing.T) {
+	for bytesInHex, want := range map[string]CM{
+		"0300000200000000" + zeros + "0100000000000000 6869":                        {Type: Request, Data: []byte("hi")},
+		"0301000200000000" + zeros + "0100000000000000 6f6b":                        {Type: Accept, Data: []byte("ok")},
+		"0306000200000000" + zeros + "0000000000000000 6e6f":                        {Type: Reject, Data: []byte("no"), BigEndian: true},
+		"0300000201010000 474f464142524551 0000000000000000 0100000000000000 6869":  {Type: Request, Data: []byte("hi"), Marked: true, Oldest: 1, Newest: 1, Extension: []byte{}},
+		"0306000101010400 474f464142525350 0001000000000000 0000000000000000 21 ff": {Type: Reject, Data: []byte("!"), Marked: true, Oldest: 1, Newest: 1, Reason: Crossed, Extension: []byte{0xff}, BigEndian: true},
+	} {
+		b := unhex(t, bytesInHex)
+		if got, err := ParseCM(b); err != nil || !reflect.DeepEqual(*got, want) {
+			t.Errorf("%s parses to %+v (%v), want %+v", bytesInHex, got, err, want)
+		}
+		if got := want.Append(nil); !bytes.Equal(got, b) {
+			t.Errorf("%+v encodes to %x, want %s", want, got, bytesInHex)
+		}
+	}
+}
+
+func TestHelloVector(t *testing.T) {
+	want := Hello{Nonce: [2]uint64{1, 2}, Credit: 0x8000, Token: [2]uint64{0, 3}, Name: netip.MustParseAddrPort("127.0.0.1:7471")}
+	b := unhex(t, "0108 0100000000000000 0208 0200000000000000 0608 0080000000000000 0e08 0300000000000000 4006 7f000001 1d2f")
+	if got := want.Append(nil); !bytes.Equal(got, b) {
+		t.Errorf("encodes to %x", got)
+	}
+	var got Hello
+	if err := got.Merge(append(unhex(t, "7f03 aabbcc"), b...)); err != nil || got != want {
+		t.Errorf("after a later release's field: %+v (%v)", got, err)
+	}
+	if got.Merge(b[:len(b)-1]) == nil {
+		t.Error("took a field that is cut short")
+	}
+}
+
+func TestRDMVector(t *testing.T) {
+	request, ok := ParseRDM(unhex(t, "01009c4a01020304"))
+	if want := (RDM{Version: 1, Port: 40010, PID: 0x01020304}); !ok || request != want {
+		t.Errorf("got %+v, want %+v", request, want)
+	}
+	if got := request.Answer(0x5e56).Append(nil); !bytes.Equal(got, unhex(t, "81009c4a00005e56")) {
+		t.Errorf("the answer is %x", got)
+	}
+}
+
+func TestDatagramVector(t *testing.T) {
+	want := Datagram{Step: 2, Attempt: 3, Cookie: Cookie{Expires: 4, Tag: [16]byte{5}}, Message: []byte{6}}
+	b := unhex(t, "474f464142554431 02 0300000000000000 0400000000000000 05000000000000000000000000000000 06")
+	if got, ok := ParseDatagram(b); !ok || !reflect.DeepEqual(got, want) || !bytes.Equal(want.Append(nil), b) {
+		t.Errorf("got %+v and %x", got, want.Append(nil))
+	}
+}
