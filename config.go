@@ -17,7 +17,8 @@ const MaxPrivateData = core.MaxPrivateData
 type Config struct {
 	// PeerTimeout is how long a peer may be silent before it counts as dead. It
 	// also bounds a handshake. Raise it if peers pause, say in a debugger. The
-	// default is 10 s, and the least is 10 ms.
+	// default is 10 s, and the least is 10 ms. The dead host of a C peer takes at
+	// least 2.5 s to show, because the kernel probes in whole seconds.
 	PeerTimeout time.Duration
 
 	// Secret, if set, must be proved by every peer while it connects. Peers that

@@ -117,6 +117,9 @@ func (d *driver) open(s *socket, kind core.SocketKind, ip netip.Addr) *core.Erro
 	} else {
 		s.tune(core.ReceiveBuffer, packetBuffer)
 	}
+	if kind == core.TCP && ip.IsLoopback() {
+		s.tune(core.Reno, 1) // loopback has no congestion, so a cleverer control only costs
+	}
 	return nil
 }
 

@@ -59,6 +59,9 @@ func (linux) Socket(family core.Family, kind core.SocketKind) (core.FD, core.Err
 }
 
 func (linux) SetOption(fd core.FD, option core.Option, value int) core.Errno {
+	if option == core.Reno {
+		return errnoOf(unix.SetsockoptString(int(fd), unix.IPPROTO_TCP, unix.TCP_CONGESTION, "reno"))
+	}
 	return errnoOf(unix.SetsockoptInt(int(fd), options[option].level, options[option].name, value))
 }
 

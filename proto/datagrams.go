@@ -73,9 +73,19 @@ func (d *datagrams) Post(op *core.Op) *core.Error {
 	g := d.spare.Get()
 	g.owner, g.op, g.buf, op.Holder = d, op, buf, g
 	queue.Push(&g.node, g)
-	d.flusher.queue(&d.engine.dirty)
-	d.engine.hot = d
+	d.wake()
+	d.engine.hot.heat(d)
 	return nil
+}
+
+func (d *datagrams) wake() { d.flusher.queue(&d.engine.dirty) }
+
+func (d *datagrams) probe() bool {
+	posted := d.recvs.Len()
+	if posted > 0 {
+		d.receive()
+	}
+	return d.recvs.Len() < posted
 }
 
 // Cancel implements core.Holder.
@@ -104,11 +114,11 @@ func (d *datagrams) batch(queue *list.List[datagram]) []core.Packet {
 // HandleReady implements core.Handler.
 func (d *datagrams) HandleReady(events core.Events) {
 	if events&^core.Readable != 0 {
-		d.flusher.queue(&d.engine.dirty)
+		d.wake()
 	}
 	if events&^core.Writable != 0 && d.recvs.Len() == 0 && d.listening {
 		d.listening = false
-		d.flusher.queue(&d.engine.dirty)
+		d.wake()
 	}
 	for range maxPacketCalls {
 		if d.recvs.Len() == 0 || !d.receive() {
@@ -170,7 +180,7 @@ func (d *datagrams) flush() {
 	if d.sends.Len() > 0 {
 		events |= core.Writable
 	}
-	if err := d.socket.Watch(events, d); err != nil {
+	if err := d.socket.Watch(d.engine.hot.interest(d, events), d); err != nil {
 		d.failAll(err) // the next post tries again
 	}
 }
@@ -187,7 +197,7 @@ func (d *datagrams) Close() {
 	d.closed = true
 	d.closer.cancel()
 	d.flusher.cancel()
-	d.engine.cool(d)
+	d.engine.hot.cool(d)
 	d.failAll(errClosed)
 	d.socket.Close()
 }

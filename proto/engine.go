@@ -40,7 +40,7 @@ type engine struct {
 	open     list.List[task] // what Close must end
 	settling list.List[task] // what Flush must look at first
 	dirty    list.List[task] // and what has output
-	hot      core.Handler
+	hot      hot
 
 	first, last *core.Op // completed
 	chained     []*core.Op
@@ -95,21 +95,6 @@ func (e *engine) Flush(hold bool) {
 		default:
 			return
 		}
-	}
-}
-
-func (e *engine) Probe() bool {
-	if e.hot == nil {
-		return false
-	}
-	e.hot.HandleReady(core.Readable)
-	return true
-}
-
-// cool stops Probe from reading h.
-func (e *engine) cool(h core.Handler) {
-	if e.hot == h {
-		e.hot = nil
 	}
 }
 

@@ -78,6 +78,13 @@ func (s *session) wake() {
 // HandleReady implements core.Handler.
 func (s *session) HandleReady(events core.Events) { s.check(s.link.HandleReady(events)) }
 
+func (s *session) probe() bool {
+	err := s.link.HandleReady(core.Readable)
+	heard := s.link.Heard
+	s.check(err)
+	return heard
+}
+
 func (s *session) flush() {
 	if s.check(s.link.Flush()); s.closed {
 		return
@@ -88,7 +95,7 @@ func (s *session) flush() {
 	case s.conn.leaving && s.link.Left() && s.link.HungUp():
 		s.check(data.ErrShutdown)
 	default:
-		s.check(s.socket.Watch(s.link.Interest(), s))
+		s.check(s.socket.Watch(s.engine.hot.interest(s, s.link.Interest()), s))
 	}
 }
 
@@ -96,10 +103,12 @@ func (s *session) flush() {
 func (s *session) check(err *core.Error) {
 	e := s.engine
 	if s.link.Heard {
-		s.heard, s.link.Heard, e.hot = e.clock.Now, false, s
+		s.heard, s.link.Heard = e.clock.Now, false
+		e.hot.heat(s)
 	}
 	if s.link.Spoke {
-		s.spoke, s.link.Spoke, e.hot = e.clock.Now, false, s
+		s.spoke, s.link.Spoke = e.clock.Now, false
+		e.hot.heat(s)
 	}
 	switch {
 	case err == nil:
@@ -125,7 +134,7 @@ func (s *session) close() {
 	s.flusher.cancel()
 	s.closer.cancel()
 	s.engine.clock.Stop(&s.timer)
-	s.engine.cool(s)
+	s.engine.hot.cool(s)
 }
 
 func (s *session) period() time.Duration {

@@ -54,9 +54,11 @@ type Engine interface {
 	Collected(event *Op)
 	// Forwarded takes one piece of work to be run under another engine's lock.
 	Forwarded() (to Engine, work func(), ok bool)
-	// Probe reads the most recently active connection without a poll, and reports
-	// whether there is one.
+	// Probe reads the most recently active socket without a poll, and reports whether
+	// there is one. A socket that is probed again and again may leave the poller.
 	Probe() bool
+	// Rest follows the last Probe before the poller is relied on. Flush must follow it.
+	Rest()
 
 	// Cancel completes op at once, if it has not completed.
 	Cancel(op *Op, err *Error)

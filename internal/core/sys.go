@@ -79,6 +79,7 @@ const (
 	KeepAliveIdle                   // TCP_KEEPIDLE, in seconds
 	KeepAliveInterval               // TCP_KEEPINTVL, in seconds
 	KeepAliveCount                  // TCP_KEEPCNT
+	Reno                            // TCP_CONGESTION "reno", whatever the value
 )
 
 // Silence is what TCP_INFO says of the peer's host.

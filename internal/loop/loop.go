@@ -16,8 +16,11 @@ const (
 	standby = time.Millisecond
 	// pollBackoff spaces the attempts of a poll that fails.
 	pollBackoff = 5 * time.Millisecond
+	// probeEvery spaces a spinning caller's turns. Each takes the socket's lock, and
+	// would slow the very delivery that it waits for.
+	probeEvery = time.Microsecond
 	// pollEvery is how often a spinning caller looks beyond the last active socket.
-	pollEvery = 5 * time.Microsecond
+	pollEvery = 8 * time.Microsecond
 	// A caller that has kept a loop busy for a shift yields, so that the program's
 	// other connections get their turn. A pause of a rest starts a new shift.
 	shift = 400 * time.Microsecond
@@ -95,14 +98,18 @@ func (l *Loop) unlock(hold bool) {
 		l.held = 0
 		l.holding.Store(false)
 	}
-	for l.engine.Flush(hold); l.deliver(); {
-		l.engine.Flush(hold)
-	}
-	l.cover()
+	l.flush(hold)
+	l.cover(hold)
 	to, work, forward := l.engine.Forwarded()
 	l.mu.Unlock()
 	if forward {
 		l.forward(to, work)
+	}
+}
+
+func (l *Loop) flush(hold bool) {
+	for l.engine.Flush(hold); l.deliver(); {
+		l.engine.Flush(hold)
 	}
 }
 
@@ -147,18 +154,18 @@ func (l *Loop) collect(event *core.Op) {
 }
 
 // cover makes sure that somebody watches the sockets and the timers.
-func (l *Loop) cover() {
+func (l *Loop) cover(hold bool) {
 	if l.closed {
 		return
 	}
+	if !l.armed.Load() && l.spinning.Load() == 0 && (l.parked.Load() > 0 || l.now >= l.driven) && l.now >= l.backoff {
+		l.engine.Rest()
+		l.flush(hold)
+		l.arm(true)
+	}
 	due := l.engine.Deadline()
 	if !l.armed.Load() {
-		unattended := l.spinning.Load() == 0 && (l.parked.Load() > 0 || l.now >= l.driven)
-		if unattended && l.now >= l.backoff {
-			l.arm(true)
-		} else {
-			due = min(due, l.now.Add(standby))
-		}
+		due = min(due, l.now.Add(standby))
 	}
 	if due < l.alarm {
 		l.setAlarm(due)
@@ -217,7 +224,8 @@ func (l *Loop) drive() core.Time {
 		if l.armed.Load() {
 			l.arm(l.spinning.Load() == 0 && l.parked.Load() > 0)
 		}
-		if now.Sub(l.polled) >= pollEvery || !l.engine.Probe() {
+		// While the poller is armed, every socket must stay in it.
+		if l.armed.Load() || !l.engine.Probe() || now.Sub(l.polled) >= pollEvery {
 			l.poll()
 		}
 	}

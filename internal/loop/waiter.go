@@ -1,6 +1,7 @@
 package loop
 
 import (
+	"cmp"
 	"context"
 	"math/bits"
 	"sync/atomic"
@@ -96,10 +97,15 @@ func (g *Group) spinOn(ctx context.Context, w *waiter, loops loopSet, busy bool)
 	for l := range g.each(loops) {
 		l.spinning.Add(1)
 	}
-	end, crowded := core.Never, false
+	end, next, crowded := core.Never, core.Time(0), false
 	for !w.finished() && !expired && !crowded && ctx.Err() == nil {
+		if next != 0 && g.host.Runtime.Now() < next {
+			continue
+		}
+		next = 0
 		for l := range g.each(loops) {
 			now := l.drive()
+			next = cmp.Or(next, now.Add(probeEvery))
 			if end == core.Never && !busy {
 				end = now.Add(g.spin)
 			}

@@ -134,7 +134,10 @@ func (l *Link) Flush() *core.Error {
 }
 
 // Deafen makes l take no more input, after the peer's goodbye.
-func (l *Link) Deafen() { l.deaf = true }
+func (l *Link) Deafen() {
+	l.deaf = true
+	l.wake()
+}
 
 // Close lets go of all buffers, and of the socket.
 func (l *Link) Close() {
