@@ -16,7 +16,7 @@ func (total *tally) checkReach(t *testing.T) {
 	t.Helper()
 	scripted := []sim.Fault{sim.FailedCall, sim.Partition, sim.Pause, sim.Crash, sim.PowerLoss}
 	for _, f := range append(sim.RandomFaults(), scripted...) {
-		if datagramsOnly := f == sim.Duplicate || f == sim.Reorder; total.faults[f] == 0 && !datagramsOnly {
+		if total.faults[f] == 0 {
 			t.Errorf("the fault %q never happened", f)
 		}
 	}
@@ -24,7 +24,7 @@ func (total *tally) checkReach(t *testing.T) {
 	refused := []error{fabric.ErrBadKey, fabric.ErrStaleKey, fabric.ErrRange, fabric.ErrAccess}
 	for kind, outcomes := range map[fabric.Kind][][]error{
 		fabric.Requested: {{fabric.ErrRefused, fabric.ErrRejected, fabric.ErrTimeout, fabric.ErrAuth}},
-		fabric.Send:      {broken, {fabric.ErrUnexpected, fabric.ErrLimit, errors.ErrUnsupported}},
+		fabric.Send:      {broken, {fabric.ErrUnexpected, fabric.ErrLimit, fabric.ErrRestarted, fabric.ErrRefused, errors.ErrUnsupported}},
 		fabric.Recv:      {broken, {fabric.ErrTruncated, fabric.ErrNoMessage, fabric.ErrAbandoned}},
 		fabric.Peek:      {{fabric.ErrNoMessage, fabric.ErrCanceled}},
 		fabric.Read:      {broken, refused},

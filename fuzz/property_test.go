@@ -124,3 +124,28 @@ func TestListenersSurviveAndLeakNothing(t *testing.T) {
 		Scripted: []campaign.FaultKind{campaign.Stranger, campaign.Descriptors, campaign.FailCall, campaign.DropConnects},
 	})
 }
+
+func TestCrossedConnectsLoseNothing(t *testing.T) {
+	holds(t, campaign.Mix{Features: workload.Stations | workload.Lanes, Random: append(pieces, hiccups...)})
+}
+
+func TestARestartIsToldApart(t *testing.T) {
+	holds(t, campaign.Mix{
+		Features: workload.Stations | workload.Atomics | workload.LateLinks,
+		Scripted: []campaign.FaultKind{campaign.Crash, campaign.PowerOff, campaign.Reopen},
+	})
+}
+
+func TestPeersAreRedialledAndNothingIsReplayed(t *testing.T) {
+	holds(t, campaign.Mix{
+		Features: workload.Stations | workload.Atomics | workload.Deliveries,
+		Scripted: []campaign.FaultKind{campaign.Reset, campaign.ResetAfter, campaign.Block},
+	})
+}
+
+func TestDatagramsDoNotConfuseAHandshake(t *testing.T) {
+	holds(t, campaign.Mix{
+		Features: workload.UDPHandshakes | workload.Stations | workload.Datagrams,
+		Random:   []sim.Fault{sim.Loss, sim.Duplicate, sim.Reorder},
+	})
+}

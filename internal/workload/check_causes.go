@@ -153,7 +153,7 @@ func (j judge) checkLink(l *link) {
 	}
 	from, to := j.plan.Hosts[l.From], j.plan.Hosts[l.To]
 	strangers := from.Secret != to.Secret
-	calm := j.weather(l) != Stormy && !j.crowded(l)
+	calm := j.weather(l) != Stormy && !j.crowded(l) && !l.gaveUp
 	var failure *fabric.Error
 	switch errors.As(l.err, &failure); {
 	case strangers && to.Secret != "" && l.requests > 0:

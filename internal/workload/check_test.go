@@ -35,8 +35,9 @@ type sample struct {
 	Conditions
 	dialer, acceptor *end
 
-	first, second, delivered, write, read, add, addAgain, badKey, chained, lent *op // the dialer's
-	getFirst, getSecond, getDelivered, idle                                     *op // the acceptor's
+	first, second, delivered, write, read, add, addAgain, badKey, chained, lent *op     // the dialer's
+	note, again                                                                 *letter // from host 0 to host 1
+	getFirst, getSecond, getDelivered, idle                                     *op     // the acceptor's
 }
 
 func newSample(t *testing.T) *sample {
@@ -55,7 +56,9 @@ func newSample(t *testing.T) *sample {
 	}
 	recv := Step{Kind: fabric.Recv, Size: 64}
 	acceptor := []Step{recv, recv, recv, {Kind: fabric.Recv, Flags: fabric.Tagged, Tag: 9, Posted: true}}
-	plan := Plan{PeerTimeout: time.Second, Hosts: []Host{{Memory: 32}, {Memory: 32}}, Links: []Link{{
+	note := Letter{Kind: fabric.Send, Size: 20, To: 1, ByHandle: true}
+	hosts := []Host{{Station: Station{Lanes: 1, Writers: [][]Letter{{note, note}}}}, {Memory: 32, Station: Station{Lanes: 2, Room: 64}}}
+	plan := Plan{PeerTimeout: time.Second, Hosts: hosts, Links: []Link{{
 		To: 1, Hello: 3, Reply: 4,
 		Sides: [2]Side{
 			{Actors: [][]Step{dialer}, Events: true},
@@ -79,7 +82,13 @@ func newSample(t *testing.T) *sample {
 	for i, name := range []**op{&s.getFirst, &s.getSecond, &s.getDelivered, &s.idle} {
 		*name = s.acceptor.ops[i]
 	}
+	notes := slices.DeleteFunc(slices.Clone(s.letters), func(l *letter) bool { return !l.ByHandle })
+	s.note, s.again = notes[0], notes[1]
 	return s
+}
+
+func (s *sample) receiverOf(m *letter) *letter {
+	return s.letters[slices.IndexFunc(s.letters, func(l *letter) bool { return l.message() == m })]
 }
 
 // failure returns an error as package fabric makes them.
@@ -177,6 +186,22 @@ func TestEachCheckCanFail(t *testing.T) {
 		{"a receive sleeps through its message", Timely, func(s *sample) {
 			s.idle.Flags, s.idle.Tag, s.getSecond.began = 0, 0, s.now()
 		}},
+
+		{"a letter is lost", Intact, func(s *sample) { s.receiverOf(s.note).result.Err = failure(fabric.ErrClosed) }},
+		{"a letter comes twice", Intact, func(s *sample) { s.receiverOf(s.again).got = s.note.payload() }},
+		{"a letter is damaged", Intact, func(s *sample) { s.receiverOf(s.note).got[19]++ }},
+		{"a letter comes to the wrong lane", Intact, func(s *sample) { s.note.ToLane = 1 }},
+		{"a letter has the wrong sender", Intact, func(s *sample) { s.receiverOf(s.note).result.Addr = fabric.Addr{} }},
+		{"a letter's buffer is written late", MemoryReturns, func(s *sample) { s.note.buffer.pieces[0][0] = 0 }},
+		{"a refused letter arrives", Honest, func(s *sample) { s.note.result.Err = failure(fabric.ErrReset, fabric.ErrNotExecuted) }},
+		{"a crossing is taken for a restart", Cause, func(s *sample) { s.note.result.Err = failure(fabric.ErrRestarted) }},
+		{"a restart is taken for a crossing", Restarts, func(s *sample) { s.again.from = new(*s.note.from) }},
+		{"a letter overtakes", Linearizable, func(s *sample) {
+			first, second := s.receiverOf(s.note), s.receiverOf(s.again)
+			first.got, second.got = second.got, first.got
+			first.ended, second.began, second.ended = s.now(), s.now(), s.now()
+		}},
+		{"a budget is passed", Bounded, func(s *sample) { s.acceptor.node.checkBudget(fabric.Stats{BufferedBytes: 1 << 30}) }},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			s := newSample(t)

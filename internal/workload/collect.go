@@ -19,6 +19,9 @@ func (n *node) collect() {
 	for turn, busy := 0, false; ; turn++ {
 		atLeast, timeout := 1, time.Duration(0)
 		switch {
+		case !busy && n.Threshold == 1:
+			n.awaitAny()
+			atLeast = 0
 		case !busy || n.Threshold == 0:
 		case turn%3 == 0:
 			atLeast = 0
@@ -57,6 +60,16 @@ func (n *node) collect() {
 			n.expectClosed("the queue", err)
 			return
 		}
+	}
+}
+
+func (n *node) awaitAny() {
+	var (
+		ready int
+		err   error
+	)
+	if n.run.call(func() { ready, err = fabric.WaitAny(context.Background(), n.queue) }); ready != 0 || err != nil {
+		n.run.violate(Cause, "%v: WaitAny returned %d and %v", n, ready, err)
 	}
 }
 

@@ -52,7 +52,11 @@ func DrawFeatures(s Source) Features {
 	var on Features
 	for f := Features(1); f&AllFeatures != 0; f <<= 1 {
 		rare := f&(Quits|Idling|Refusals|Secrets|PlainHosts|Floods|Datagrams) != 0
-		if s.OneIn(4) == rare {
+		odds := 4
+		if f == Stations {
+			odds = 2
+		}
+		if s.OneIn(odds) == rare {
 			on |= f
 		}
 	}
@@ -80,7 +84,7 @@ func Draw(s Source, on Features, largest int) Plan {
 	}
 	s.Repeat(2, 4, func() { d.plan.Hosts = append(d.plan.Hosts, d.host(secret)) })
 	s.Repeat(1, 5, func() { d.plan.Links = append(d.plan.Links, d.link()) })
-	if d.sometimes(Stations, 2) {
+	if on&Stations != 0 {
 		d.stations()
 	}
 	return d.plan
@@ -89,7 +93,7 @@ func Draw(s Source, on Features, largest int) Plan {
 func (d *drawer) host(secret string) Host {
 	h := Host{
 		Secret: secret, Loops: Pick(d, 1, 1, 2, 3), Spin: Pick(d, -1, -1, 2*time.Microsecond, 0),
-		Threshold: Pick(d, 0, 2, 5), RequestEvents: d.OneIn(2), Memory: 1 + Scale(d, d.largest),
+		Threshold: Pick(d, 0, 1, 2, 5), RequestEvents: d.OneIn(2), Memory: 1 + Scale(d, d.largest),
 	}
 	tiny := func(choices ...int) int {
 		if d.sometimes(TinyLimits, 2) {
@@ -128,6 +132,7 @@ func (d *drawer) link() Link {
 	if d.sometimes(Refusals, 2) {
 		l.Answer, l.AnswerAfter, l.Patient = Pick(d, Accept, Accept, Reject, Ignore), Scale(d, 2*time.Millisecond), d.OneIn(2)
 		l.Timeout = Pick(d, 0, time.Duration(d.Below(2000))*time.Microsecond)
+		l.AcceptTimeout = Pick(d, 0, 0, d.soon())
 	}
 	for i := range l.Sides {
 		l.Sides[i] = d.side()

@@ -141,7 +141,7 @@ func (e *end) awaitStall() {
 	if window := cmp.Or(e.node.Window, 8<<20); info.Buffered < 0 || info.Buffered > window && !e.plain() {
 		r.violate(Bounded, "%v buffers %d bytes, and its window is %d", e, info.Buffered, window)
 	}
-	e.node.checkBudget()
+	e.node.checkBudget(e.node.stats())
 }
 
 // drain cancels the actors' receives, and takes every message up to the peer's

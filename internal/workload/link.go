@@ -24,6 +24,7 @@ type link struct {
 	requests   int
 	accepting  []*node // one for each request that is still to be answered
 	acceptErrs []error
+	gaveUp     bool   // an Accept timed out
 	ends       []*end // retries can leave the listener with several
 }
 
@@ -116,7 +117,10 @@ func (n *node) answer(request *fabric.Request) {
 	opts := fabric.AcceptOptions{Data: bytes.Clone(l.reply), Queue: n.events(l.Sides[1]), Shared: n.inbox(l.Sides[1])}
 	switch l.Answer {
 	case Accept:
-		e, err = n.join(l, 1, func() (*fabric.Conn, error) { return request.Accept(context.Background(), opts) })
+		ctx, cancel := r.within(context.Background(), l.AcceptTimeout)
+		e, err = n.join(l, 1, func() (*fabric.Conn, error) { return request.Accept(ctx, opts) })
+		l.gaveUp = l.gaveUp || err != nil && ctx.Err() != nil
+		cancel()
 	case Reject:
 		r.call(func() { err = request.Reject(opts.Data) })
 	}

@@ -158,16 +158,26 @@ func (n *node) listen() (err error) {
 }
 
 func (n *node) serve() {
-	for {
+	// The first waits are short, so that requests race with their ends.
+	for patience := 10 * time.Microsecond; ; patience *= 2 {
+		if patience > quiet {
+			patience = 0
+		}
 		var (
 			request *fabric.Request
 			err     error
 		)
-		if n.run.call(func() { request, err = n.listener.Next(context.Background()) }); err != nil {
+		ctx, cancel := n.run.within(context.Background(), patience)
+		n.run.call(func() { request, err = n.listener.Next(ctx) })
+		expired := ctx.Err() != nil
+		cancel()
+		switch {
+		case err == nil:
+			n.spawn("answer", func() { n.answer(request) })
+		case !expired || !errors.Is(err, fabric.ErrTimeout):
 			n.expectClosed("the listener", err)
 			return
 		}
-		n.spawn("answer", func() { n.answer(request) })
 	}
 }
 
@@ -183,8 +193,8 @@ func (n *node) stats() (s fabric.Stats) {
 	return s
 }
 
-func (n *node) checkBudget() {
-	held := n.stats().BufferedBytes
+func (n *node) checkBudget(s fabric.Stats) {
+	held := s.BufferedBytes
 	conns := len(n.ends) + n.joining
 	for _, s := range n.run.stations {
 		conns += n.Station.Lanes * s.Lanes

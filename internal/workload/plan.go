@@ -30,7 +30,7 @@ type Host struct {
 	Plain  bool
 
 	Depth     int // of the queue
-	Threshold int // the most completions that one wait asks for
+	Threshold int // the most completions that one wait asks for; with 1 it uses WaitAny
 
 	MaxPending    int
 	ListenAfter   time.Duration
@@ -72,9 +72,10 @@ type Link struct {
 	Patient  bool          // the dial waits for the listener
 	UDP      bool          // carries the handshake
 
-	Hello, Reply int // bytes of private data
-	Answer       Answer
-	AnswerAfter  time.Duration
+	Hello, Reply  int // bytes of private data
+	Answer        Answer
+	AnswerAfter   time.Duration
+	AcceptTimeout time.Duration // of the context of Accept, if not zero
 
 	Sides [2]Side // the dialer's and the listener's
 }

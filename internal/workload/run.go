@@ -144,8 +144,9 @@ func (r *Run) Finish() {
 		}
 		r.awaitIdle()
 	}
-	if r.plan.Datagrams {
-		r.sleep(quiet) // nothing else tells that the last has been received
+	// Stations may lag behind. Each message that one takes starts another receive.
+	for taken := 0; taken != len(r.letters); r.sleep(quiet) {
+		taken = len(r.letters)
 	}
 	for host, n := range r.current {
 		n.tidy = true

@@ -1,0 +1,54 @@
+package fuzz
+
+import (
+	"testing"
+	"time"
+
+	"github.com/fabric/fabric"
+	"github.com/fabric/fabric/internal/campaign"
+	"github.com/fabric/fabric/internal/workload"
+)
+
+// These are bugs that the campaign found. They are kept as scenarios, since a seed
+// means another one once the generator changes.
+
+func oneLink(dialer, acceptor workload.Side, faults ...campaign.Fault) campaign.Scenario {
+	return campaign.Scenario{Buffer: 16, Faults: faults, Plan: workload.Plan{
+		PeerTimeout: time.Second, Hosts: make([]workload.Host, 2),
+		Links: []workload.Link{{To: 1, Sides: [2]workload.Side{dialer, acceptor}}},
+	}}
+}
+
+func doing(steps ...workload.Step) workload.Side {
+	return workload.Side{Actors: [][]workload.Step{steps}}
+}
+
+func mustPass(t *testing.T, scenario campaign.Scenario) {
+	t.Helper()
+	if _, err := scenario.Run(campaign.Options{}); err != nil {
+		t.Fatalf("%v\nscenario: %+v", err, scenario)
+	}
+}
+
+func TestAMultiBufferFillsUp(t *testing.T) {
+	send := workload.Step{Kind: fabric.Send, Size: 20}
+	mustPass(t, oneLink(doing(send, send), doing(workload.Step{Kind: fabric.Recv, Flags: fabric.Multi, Size: 30, Posted: true})))
+}
+
+func TestAHostCrashesWhileItWaitsForAQueueAndForWrites(t *testing.T) {
+	lender := doing(workload.Step{Kind: fabric.Recv})
+	lender.Loans = []workload.Loan{{Size: 8, Access: fabric.RemoteWrite, Writes: 1}}
+	mustPass(t, oneLink(doing(), lender, campaign.Fault{Kind: campaign.Crash, Host: 1, At: 20 * time.Millisecond}))
+}
+
+// The dialer's goodbye is stuck behind a message when the acceptor's comes, and then
+// a FIN. One of the sizes leaves just that much room in the socket.
+func TestCrossedGoodbyesDoNotSpin(t *testing.T) {
+	for size := range 64 {
+		dialer := doing(workload.Step{Kind: fabric.Send, Size: size, Delay: 20 * time.Millisecond})
+		acceptor := doing(workload.Step{Kind: fabric.Recv})
+		dialer.Quit, dialer.QuitAfter = workload.Shutdown, 25*time.Millisecond
+		acceptor.Quit, acceptor.QuitAfter = workload.Shutdown, 30*time.Millisecond
+		mustPass(t, oneLink(dialer, acceptor, campaign.Fault{Kind: campaign.Block, Host: 1, At: 15 * time.Millisecond, For: 2 * time.Second}))
+	}
+}
