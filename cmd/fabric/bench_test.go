@@ -61,10 +61,17 @@ func TestBenchTable(t *testing.T) {
 	run(t, command(t, "bench --duration 1ns"), 0, "ops/s", "p99", "latency", "rate", "64B", "bandwidth", "1MiB")
 }
 
+// busyBench returns a bench that is under way, and has minutes left to run.
+func busyBench(t *testing.T, args ...string) *cmdtest.Process {
+	t.Helper()
+	sizes := strings.Repeat("1m,", 2000) + "1m"
+	bench := cmdtest.Start(t, command(t, "bench --test bandwidth --op write --duration 100ms --size "+sizes).With(args...))
+	cmdtest.Await(t, bench, "bandwidth")
+	return bench
+}
+
 func TestBenchInterrupted(t *testing.T) {
-	bench := cmdtest.Start(t, command(t, "bench --test rate --duration 200ms --size 1,2,3,4,5,6,7,8,9"))
-	cmdtest.Await(t, bench, "rate")
-	want(t, bench.Stop(os.Interrupt), exitFailure, "interrupted")
+	want(t, busyBench(t).Stop(os.Interrupt), exitFailure, "interrupted")
 }
 
 func TestBenchCountsOnlyWhatArrives(t *testing.T) {

@@ -101,9 +101,7 @@ func TestServeSurvivesItsClients(t *testing.T) {
 	// This one never takes its echo.
 	must(t, dial(t, f, addr).Send(ctx, make([]byte, 1<<20)))
 
-	killed := cmdtest.Start(t, command(t, "bench --test bandwidth --op write --size 1m,1m,1m,1m,1m,1m,1m,1m --duration 100ms "+addr))
-	cmdtest.Await(t, killed, "bandwidth")
-	killed.Stop(os.Kill)
+	busyBench(t, addr).Stop(os.Kill)
 
 	must(t, echoes(ctx, bystander, 1, 1<<20))
 	must(t, echoes(ctx, dial(t, f, addr), 1))
@@ -124,8 +122,7 @@ func TestServeOnABusyPort(t *testing.T) {
 
 func TestServeEndsUnderAClient(t *testing.T) {
 	server, addr := cmdtest.Serve(t, command(t, ""))
-	bench := cmdtest.Start(t, command(t, "bench --duration 200ms --size 1,2,3,4,5,6,7,8,9 "+addr))
-	cmdtest.Await(t, bench, "latency")
+	bench := busyBench(t, addr)
 	if r := server.Stop(syscall.SIGTERM); r.Code != 0 || r.Stderr != "" {
 		t.Errorf("want a quiet exit 0 from %v", r)
 	}
