@@ -1,10 +1,13 @@
 package core
 
+import "slices"
+
 // A Vec is a cursor over one buffer or a list of them. Copying it forks the cursor.
 type Vec struct {
-	head []byte
-	rest [][]byte
-	left int
+	head   []byte
+	rest   [][]byte
+	left   int
+	shared bool
 }
 
 // NewVec returns a cursor over buf followed by more.
@@ -13,6 +16,13 @@ func NewVec(buf []byte, more [][]byte) Vec {
 	for _, b := range more {
 		v.left += len(b)
 	}
+	return v
+}
+
+// NewSharedVec returns a cursor over memory that other loops may touch meanwhile.
+func NewSharedVec(bufs [][]byte) Vec {
+	v := NewVec(nil, bufs)
+	v.shared = true
 	return v
 }
 
@@ -49,14 +59,46 @@ func (v *Vec) Take(n int) Vec {
 // Fill copies src to the cursor, and drops what does not fit.
 func (v *Vec) Fill(src []byte) {
 	for len(src) > 0 && v.left > 0 {
-		src = src[copy(v.Next(len(src)), src):]
+		if dst := v.Next(len(src)); v.shared {
+			src = src[CopyShared(dst, src):]
+		} else {
+			src = src[copy(dst, src):]
+		}
 	}
 }
 
 // AppendTo passes all that is left and appends it to dst.
 func (v *Vec) AppendTo(dst []byte) []byte {
 	for v.left > 0 {
-		dst = append(dst, v.Next(v.left)...)
+		if src := v.Next(v.left); v.shared {
+			dst = slices.Grow(dst, len(src))
+			dst = dst[:len(dst)+CopyShared(dst[len(dst):cap(dst)], src)]
+		} else {
+			dst = append(dst, src...)
+		}
 	}
 	return dst
+}
+
+// CopyShared is copy for a region's memory, which peers on other loops may read and
+// write at the same time. It stores each byte once, whereas copy can store some
+// twice, and so undo a write that came between. Like the kernel's copies, it is
+// hidden from the race detector.
+//
+//go:norace
+func CopyShared(dst, src []byte) int {
+	const block, word = 64, 8
+	n := min(len(dst), len(src))
+	dst, src = dst[:n], src[:n]
+	for ; len(src) >= block; dst, src = dst[block:], src[block:] {
+		part := *(*[block]byte)(src)
+		*(*[block]byte)(dst) = part
+	}
+	for ; len(src) >= word; dst, src = dst[word:], src[word:] {
+		*(*[word]byte)(dst) = *(*[word]byte)(src)
+	}
+	for i := range len(src) { //nolint:staticcheck // copy is what must not be used
+		dst[i] = src[i]
+	}
+	return n
 }

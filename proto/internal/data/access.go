@@ -61,7 +61,7 @@ func (in *inbound) allow(f *wire.Frame) wire.Status {
 		a.memory[i] = a.uses[i].Memory
 		a.n++
 	}
-	in.buf = core.NewVec(nil, a.memory[:a.n])
+	in.buf = core.NewSharedVec(a.memory[:a.n])
 	return wire.OK
 }
 

@@ -1,8 +1,6 @@
 package stream
 
 import (
-	"bytes"
-
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/proto/internal/data"
 	"github.com/fabric/fabric/proto/internal/wire"
@@ -128,7 +126,9 @@ func (o *outbox) release(lender data.Lender) bool {
 			if copied += len(s.bytes); copied > maxRelease {
 				return false
 			}
-			*s = segment{bytes: bytes.Clone(s.bytes)}
+			own := make([]byte, len(s.bytes))
+			core.CopyShared(own, s.bytes) // it may be a region's
+			*s = segment{bytes: own}
 		}
 	}
 	for i := o.loan; i < len(o.loans); i++ {
