@@ -59,25 +59,69 @@ type side struct {
 	queue  *fabric.Queue
 }
 
+// newSide returns a side on a new Fabric, not yet connected.
+func newSide(t testing.TB, cfg fabric.Config) side {
+	t.Helper()
+	return sideOn(open(t, cfg))
+}
+
+// sideOn returns another side on f, not yet connected.
+func sideOn(f *fabric.Fabric) side {
+	return side{fabric: f, queue: must(f.NewQueue(fabric.QueueOptions{}))}
+}
+
 // connect returns the two ends of a connection between two new Fabrics.
 func connect(t testing.TB, cfg fabric.Config) (client, server side) {
 	t.Helper()
+	return join(t, newSide(t, cfg), newSide(t, cfg))
+}
+
+// join connects two sides.
+func join(t testing.TB, client, server side) (_, _ side) {
+	t.Helper()
+	return joinVia(t, client, server, func(addr string) string { return addr })
+}
+
+// joinVia is where every test of an established connection gets it from, so it alone
+// knows the transport. Given the listener's address, route returns the one to dial.
+func joinVia(t testing.TB, client, server side, route func(addr string) string) (_, _ side) {
+	t.Helper()
+	l := must(server.fabric.Listen(testContext(t), "127.0.0.1:0", fabric.ListenOptions{}))
+	accepted := acceptNext(t, l, fabric.AcceptOptions{Queue: server.queue})
+	var err error
+	client.Conn, err = client.fabric.Dial(testContext(t), route(l.Addr().String()), fabric.DialOptions{Queue: client.queue})
+	check(t, err)
+	server.Conn = accepted()
+	check(t, l.Close())
+	return client, server
+}
+
+// acceptNext accepts l's next request beside the test. Its result waits for that.
+func acceptNext(t testing.TB, l *fabric.Listener, opts fabric.AcceptOptions) func() *fabric.Conn {
 	ctx := testContext(t)
-	client, server = side{fabric: open(t, cfg)}, side{fabric: open(t, cfg)}
-	client.queue = must(client.fabric.NewQueue(fabric.QueueOptions{}))
-	server.queue = must(server.fabric.NewQueue(fabric.QueueOptions{}))
-	l := must(server.fabric.Listen(ctx, "127.0.0.1:0", fabric.ListenOptions{}))
-	accepted := start(func() error {
+	var conn *fabric.Conn
+	done := start(func() error {
 		req, err := l.Next(ctx)
 		if err == nil {
-			server.Conn, err = req.Accept(ctx, fabric.AcceptOptions{Queue: server.queue})
+			conn, err = req.Accept(ctx, opts)
 		}
 		return err
 	})
-	client.Conn = must(client.fabric.Dial(ctx, l.Addr().String(), fabric.DialOptions{Queue: client.queue}))
-	check(t, <-accepted)
-	check(t, l.Close())
-	return client, server
+	return func() *fabric.Conn {
+		t.Helper()
+		check(t, <-done)
+		return conn
+	}
+}
+
+// eventually waits until a condition holds.
+func eventually(t testing.TB, what string, holds func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(patience); !holds(); time.Sleep(time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("gave up waiting until %s", what)
+		}
+	}
 }
 
 // start runs task beside the test.

@@ -1,0 +1,5 @@
+//go:build linux && !race
+
+package fabric_test
+
+const slowdown = 1
