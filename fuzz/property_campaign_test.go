@@ -24,7 +24,7 @@ var (
 )
 
 const (
-	defaultSeeds = 600
+	defaultSeeds = 1000
 	rerunEvery   = 20 // seeds, to prove that runs are deterministic
 )
 
@@ -33,6 +33,7 @@ type tally struct {
 	mu       sync.Mutex
 	seeds    int
 	events   int
+	hash     uint64 // the same on any machine
 	faults   map[sim.Fault]int
 	outcomes workload.Outcomes
 }
@@ -42,6 +43,7 @@ func (t *tally) add(r campaign.Result) {
 	defer t.mu.Unlock()
 	t.seeds++
 	t.events += r.Events
+	t.hash += r.Hash
 	for f, n := range r.Faults {
 		t.faults[f] += n
 	}
@@ -89,8 +91,8 @@ func TestCampaign(t *testing.T) {
 	}
 	workers.Wait()
 	took := time.Since(start).Seconds()
-	t.Logf("%d seeds, %d events a seed, %.0f seeds and %.0f events a second",
-		total.seeds, total.events/max(total.seeds, 1), float64(total.seeds)/took, float64(total.events)/took)
+	t.Logf("%d seeds, %d events a seed, %.0f seeds and %.0f events a second, hash %016x",
+		total.seeds, total.events/max(total.seeds, 1), float64(total.seeds)/took, float64(total.events)/took, total.hash)
 	t.Logf("faults: %v", total.faults)
 	if !t.Failed() && *seeds >= defaultSeeds {
 		total.checkReach(t)

@@ -18,7 +18,7 @@ func send(h *matches, sender int, message, tag uint64) *matchCall {
 	return h.Begin(sender, Match{Kind: fabric.Send, Sender: sender, Message: message, Tag: tag})
 }
 
-func sent(h *matches, sender int, message, tag uint64) { send(h, sender, message, tag).End(nil, nil) }
+func sent(h *matches, message, tag uint64) { send(h, 1, message, tag).End(nil, nil) }
 
 func recv(h *matches, tag, ignore uint64) *matchCall {
 	return h.Begin(0, Match{Kind: fabric.Recv, Tag: tag, Ignore: ignore})
@@ -31,8 +31,8 @@ func got(c *matchCall, messages ...uint64) { c.End(messages, nil) }
 // after tells a story that starts with messages 1 and 2, with tags 0x11 and 0x12.
 func after(rest func(h *matches)) func(*matches) {
 	return func(h *matches) {
-		sent(h, 1, 1, 0x11)
-		sent(h, 1, 2, 0x12)
+		sent(h, 1, 0x11)
+		sent(h, 2, 0x12)
 		rest(h)
 	}
 }
@@ -45,8 +45,8 @@ func TestTagsOrder(t *testing.T) {
 				older.Settle()
 			}
 			newer := h.Begin(client, Match{Kind: fabric.Recv})
-			sent(h, 1, 1, 0)
-			sent(h, 1, 2, 0)
+			sent(h, 1, 0)
+			sent(h, 2, 0)
 			got(newer, 1)
 			got(older, 2)
 		}
@@ -69,15 +69,15 @@ func TestTagsOrder(t *testing.T) {
 		{"wrong sender", false, after(func(h *matches) { got(h.Begin(0, Match{Kind: fabric.Recv, Sender: 2, Tag: 0x11}), 1) })},
 		{"wrong receiver", false, after(func(h *matches) { got(h.Begin(0, Match{Kind: fabric.Recv, Receiver: 2, Tag: 0x11}), 1) })},
 		{"duplicate", false, after(func(h *matches) { got(recv(h, 0x11, 0), 1); got(recv(h, 0x11, 0), 1) })},
-		{"received before it was sent", false, func(h *matches) { got(recv(h, 0, 0), 1); sent(h, 1, 1, 0) }},
+		{"received before it was sent", false, func(h *matches) { got(recv(h, 0, 0), 1); sent(h, 1, 0) }},
 		{"the newest receive matches first", false, twoReceives(0, false)},
 		{"racing receives", true, twoReceives(9, false)},
 		{"a settled receive is passed over", false, twoReceives(9, true)},
 		{"racing sends", true, twoSends(1, false)},
 		{"a settled send is overtaken", false, twoSends(1, true)},
 		{"senders have no order among them", true, twoSends(2, true)},
-		{"multi", true, after(func(h *matches) { r := recv(h, 0, anyTag); sent(h, 1, 3, 0); got(r, 2, 1, 3) })},
-		{"multi skips one", false, after(func(h *matches) { r := recv(h, 0, anyTag); sent(h, 1, 3, 0); got(r, 1, 3) })},
+		{"multi", true, after(func(h *matches) { r := recv(h, 0, anyTag); sent(h, 3, 0); got(r, 2, 1, 3) })},
+		{"multi skips one", false, after(func(h *matches) { r := recv(h, 0, anyTag); sent(h, 3, 0); got(r, 1, 3) })},
 		{"peek leaves the message", true, after(func(h *matches) { got(peek(h), 1); got(recv(h, 0, anyTag), 1); got(peek(h), 2) })},
 		{"peek skips one", false, after(func(h *matches) { got(peek(h), 2) })},
 		{"peek sees a received message", false, after(func(h *matches) { got(recv(h, 0x11, 0), 1); got(peek(h), 1) })},
@@ -89,13 +89,13 @@ func TestTagsFailures(t *testing.T) {
 	failedSend := func(err error, received uint64) func(*matches) {
 		return func(h *matches) {
 			send(h, 1, 1, 0).End(nil, err)
-			sent(h, 1, 2, 0)
+			sent(h, 2, 0)
 			got(recv(h, 0, 0), received)
 		}
 	}
 	expected := func(h *matches) {
 		got(h.Begin(1, Match{Kind: fabric.Send, Sender: 1, Message: 1, Expected: true}))
-		sent(h, 1, 2, 7)
+		sent(h, 2, 7)
 		got(recv(h, 7, 0), 2)
 	}
 	truncated := errors.Join(fabric.ErrTruncated, fabric.ErrConsumed)

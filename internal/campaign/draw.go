@@ -42,7 +42,7 @@ func DrawMix(s workload.Source) Mix {
 func Draw(s workload.Source, mix Mix) Scenario {
 	sc := Scenario{
 		Jitter:  uint64(s.Below(1 << 30)),
-		Latency: workload.Pick[time.Duration](s, 50, 5, 300) * time.Microsecond,
+		Latency: time.Duration(workload.Pick(s, 50, 5, 300)) * time.Microsecond,
 		Buffer:  workload.Pick(s, 4<<10, 16, 200, 1<<10, 64<<10),
 		Procs:   workload.Pick(s, 2, 1, 4),
 		Rates:   sim.Rates{},
@@ -81,7 +81,7 @@ func usualRate(f sim.Fault) float64 {
 // drawFault aims a fault at a link while that is likely to be busy.
 func drawFault(s workload.Source, sc *Scenario, kinds []FaultKind) Fault {
 	link := workload.Pick(s, sc.Plan.Links...)
-	busy := workload.Pick[time.Duration](s, 4, 20, 100, 1000) * max(sc.Latency, 20*time.Microsecond)
+	busy := time.Duration(workload.Pick(s, 4, 20, 100, 1000)) * max(sc.Latency, 20*time.Microsecond)
 	f := Fault{
 		Kind: workload.Pick(s, kinds...), At: link.Start + time.Duration(s.Below(int(busy))),
 		Host: link.To, Peer: link.From,

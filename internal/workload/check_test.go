@@ -68,7 +68,7 @@ func newSample(t *testing.T) *sample {
 	env := &simulated{World: sim.New(sim.Config{})}
 	env.hosts = [2]*sim.Host{env.AddHost("a", sim.HostConfig{}), env.AddHost("b", sim.HostConfig{})}
 	s := &sample{Conditions: Conditions{Weather: func(int, int, time.Duration) Weather { return Clear }}}
-	if err := env.World.Run(func(context.Context) { s.Run = Start(env, plan); s.Finish() }); err != nil {
+	if err := env.Run(func(context.Context) { s.Run = Start(env, plan); s.Finish() }); err != nil {
 		t.Fatal(err)
 	}
 	for _, e := range s.links[0].ends {
