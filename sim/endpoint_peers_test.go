@@ -128,7 +128,7 @@ func TestEndpointThatCannotBeDialledBack(t *testing.T) {
 			back := client.tell(server, "request")
 			check(back.Send(s.ctx, []byte("reply")))
 			client.hear(server, "reply")
-			want, got := noise(100 - round), make([]byte, 100-round)
+			want, got := noise(100-round), make([]byte, 100-round)
 			check(back.Write(s.ctx, key, uint64(round), want))
 			check(back.Read(s.ctx, key, uint64(round), got))
 			if !bytes.Equal(got, want) || !bytes.Equal(memory[round:], want) {
