@@ -56,15 +56,6 @@ func (p *pair) expose(n int, opts fabric.RegionOptions) ([]byte, *fabric.Region)
 	return memory, region
 }
 
-// invite tells C by message that it may write. The pipe to C orders our earlier
-// reads of the memory just as well, but not so that the race detector can see it.
-func (p *pair) invite() {
-	p.Helper()
-	p.c.recv(0, 0, 0)
-	must(p.T, p.conn.Send(p.ctx, nil))
-	p.c.completes("recv len=0")
-}
-
 const readWrite = fabric.RemoteRead | fabric.RemoteWrite
 
 func partOf(key fabric.Key, offset, n int) part {
@@ -83,7 +74,6 @@ func TestCReadsAndWritesUs(t *testing.T) {
 			for _, n := range transferSizes[1:] {
 				data := random(n)
 				copy(want[someOffset:], data)
-				p.invite()
 				p.c.rma("write", p.c.put(data), delivered, 0, partOf(key, someOffset, n))
 				p.c.completes("write")
 				writes++
@@ -110,7 +100,6 @@ func TestCGathersAndScatters(t *testing.T) {
 		gathered := func() []byte { return slices.Concat(a[500:][:700_000], b[90:], a[:3], b[1:][:50]) }
 
 		data := random(len(gathered()))
-		p.invite()
 		p.c.rma("write", p.c.put(data), withData|delivered, someData, parts...)
 		if got := p.event(fabric.Notified); got.Data != someData || got.Conn != p.conn {
 			p.Errorf("got %+v; want the data %#x", got, someData)

@@ -22,7 +22,7 @@ func TestPingpong(t *testing.T) {
 			{"-p tcp -e msg -I 1", 6},
 			{"-p " + r.RDMProvider + " -e rdm -c -S all -I 2", 46},
 			{"-p " + r.RDMProvider + " -e rdm -m tagged -c -S all -I 2", 46},
-			{"-p udp -e dgram -c -S all", 21},
+			{"-p udp -e dgram -c -S all -I 2", 21},
 		} {
 			c, err := pingpongs[r]()
 			must(t, err)
