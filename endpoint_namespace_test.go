@@ -9,7 +9,6 @@ import (
 	"os"
 	"strconv"
 	"testing"
-	"time"
 
 	"github.com/fabric/fabric"
 	"github.com/fabric/fabric/internal/cmdtest"
@@ -102,7 +101,6 @@ func TestEndpointBehindAFirewall(t *testing.T) {
 	}
 	test := t.Name()
 	protocols(t, func(t *testing.T, cfg fabric.Config) {
-		t.Parallel()
 		hosts := netns.Bridge(t, 2)
 		hosts[1].Run("nft add table inet wall ; add chain inet wall in { type filter hook input priority 0 ; } ; " +
 			"add rule inet wall in tcp flags & (syn|ack) == syn drop")
@@ -112,11 +110,7 @@ func TestEndpointBehindAFirewall(t *testing.T) {
 	})
 }
 
-// firewallTimeout is how long the dial back hangs.
-const firewallTimeout = 3 * time.Second
-
 func playFirewalledServer(t *testing.T, cfg fabric.Config) {
-	cfg.PeerTimeout = firewallTimeout
 	s := stationAt(t, cfg, ":0", fabric.EndpointOptions{})
 	fmt.Println("at", s.Addr())
 	var client fabric.Addr
@@ -136,8 +130,8 @@ func playFirewalledServer(t *testing.T, cfg fabric.Config) {
 		_, err := s.queue.Post(fabric.Op{Kind: fabric.Write, Conn: conn, Key: key})
 		wantErr(t, err, fabric.ErrNotExecuted)
 	}
-	// A send by address asks for a dial, which the firewall swallows.
-	wantErr(t, s.Send(s.ctx, client, nil), fabric.ErrTimeout, fabric.ErrNotExecuted)
+	// A send by address asks for a dial. Without the firewall that would be refused.
+	wantErr(t, s.Send(soon(t), client, nil), fabric.ErrTimeout, fabric.ErrNotExecuted)
 }
 
 func playFirewalledClient(t *testing.T, cfg fabric.Config, addr string) {

@@ -93,10 +93,19 @@ func (h *hub) wantPeers(n int) {
 }
 
 func TestIdlePeersAreSmall(t *testing.T) {
-	if part := childPart(); len(part) > 0 {
+	switch part := childPart(); len(part) {
+	case 0: // the hub needs a heap that no other test has used
+		result := rerun(t.Name(), "hub").Run(testContext(t))
+		t.Log(result.Stdout, result.Stderr)
+		check(t, result.Err)
+	case 1:
+		playHub(t)
+	default:
 		playPeers(t, part[0], part[1], must(strconv.Atoi(part[2])), must(strconv.Atoi(part[3])))
-		return
 	}
+}
+
+func playHub(t *testing.T) {
 	const peers = 400
 	h := newHub(t)
 	before, _ := footprint()
@@ -104,7 +113,7 @@ func TestIdlePeersAreSmall(t *testing.T) {
 	after, _ := footprint()
 	h.wantPeers(1 + peers)
 	each := (after - before) / peers
-	if t.Logf("%.0f bytes for each idle peer", each); each <= 0 || each > maxIdlePeerBytes {
+	if fmt.Printf("%.0f bytes for each idle peer\n", each); each <= 0 || each > maxIdlePeerBytes {
 		t.Fatalf("want at most %d", maxIdlePeerBytes)
 	}
 }

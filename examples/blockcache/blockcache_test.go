@@ -76,12 +76,17 @@ type user struct {
 
 var poison = [BlockSize]byte(bytes.Repeat([]byte{0xDB}, BlockSize))
 
-// fill writes a version: its number, and then bytes that no other has.
+var noise = sync.OnceValue(func() []byte {
+	b := make([]byte, 1<<20)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(b) // it never fails
+	return b
+})
+
+// fill writes a version: its number, the block's, and noise that depends on both.
 func (u *user) fill(buf *[BlockSize]byte, version uint64) {
-	var seed [32]byte
-	binary.BigEndian.PutUint64(seed[:], u.block<<32|version)
 	binary.BigEndian.PutUint64(buf[:], version)
-	_, _ = rand.NewChaCha8(seed).Read(buf[8:]) // it never fails
+	binary.BigEndian.PutUint64(buf[8:], u.block)
+	copy(buf[16:], noise()[rand.New(rand.NewPCG(u.block, version)).IntN(len(noise())-BlockSize):])
 }
 
 // step makes one call, and returns an error only for a wrong byte. Between calls the buffer
@@ -167,7 +172,7 @@ func TestNoWrongByteThroughTimeoutsAndRestarts(t *testing.T) {
 	const users, many, some, restarts = 1000, 2000, 100, 2
 	// Nothing else takes ports on this address, so the server can have its own back.
 	server, addr := startServer(t, "127.0.6.1:0")
-	ctx, stop := context.WithCancelCause(cmdtest.Context(t))
+	ctx, stop := context.WithCancelCause(t.Context())
 	client := newClient(ctx, t, addr)
 
 	var counts atomic.Pointer[tally]
@@ -188,6 +193,8 @@ func TestNoWrongByteThroughTimeoutsAndRestarts(t *testing.T) {
 	defer stop(nil)
 
 	await := func(stretch string, enough func(*tally) bool) {
+		ctx, cancel := context.WithTimeout(ctx, cmdtest.HangTimeout)
+		defer cancel()
 		c := counts.Load()
 		for ; !enough(c); time.Sleep(time.Millisecond) {
 			if ctx.Err() != nil {
