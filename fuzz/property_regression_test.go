@@ -1,6 +1,7 @@
 package fuzz
 
 import (
+	"slices"
 	"testing"
 	"time"
 
@@ -51,4 +52,12 @@ func TestCrossedGoodbyesDoNotSpin(t *testing.T) {
 		acceptor.Quit, acceptor.QuitAfter = workload.Shutdown, 30*time.Millisecond
 		mustPass(t, oneLink(dialer, acceptor, campaign.Fault{Kind: campaign.Block, Host: 1, At: 15 * time.Millisecond, For: 2 * time.Second}))
 	}
+}
+
+// The header that finds a C peer's window full was counted on top of the window.
+func TestAPlainFloodStaysWithinItsBudget(t *testing.T) {
+	flood := slices.Repeat([]workload.Step{{Kind: fabric.Send, Size: 65, Posted: true}}, 60)
+	scenario := oneLink(doing(flood...), doing(workload.Step{Kind: fabric.Send, Delay: 30 * time.Millisecond}))
+	scenario.Buffer, scenario.Plan.Hosts[1] = 4<<10, workload.Host{Plain: true, MaxBuffered: 1}
+	mustPass(t, scenario)
 }

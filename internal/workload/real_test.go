@@ -5,7 +5,6 @@ import (
 
 	"path/filepath"
 	"runtime"
-	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -118,29 +117,9 @@ func TestPlansOnRealSockets(t *testing.T) {
 		source := Seeded(seed)
 		plan := Draw(source, DrawFeatures(source)&^slow, 300<<10)
 		plan.PeerTimeout = 20 * time.Second
-		if racy(plan) {
-			for i := range plan.Hosts {
-				plan.Hosts[i].Loops = 1
-			}
-		}
 		r, conditions := onLoopback(t, plan)
 		if err := r.Check(conditions, filepath.Join(t.ArtifactDir(), "history.html")); err != nil {
 			t.Errorf("plan %d: %v", seed, err)
 		}
 	}
-}
-
-// racy reports whether peers may write the same bytes at once. That is allowed, but
-// from two loops the race detector would report it.
-func racy(plan Plan) bool {
-	for _, l := range plan.Links {
-		for _, side := range l.Sides {
-			for _, steps := range side.Actors {
-				if slices.ContainsFunc(steps, func(s Step) bool { return s.Kind == fabric.Write }) {
-					return true
-				}
-			}
-		}
-	}
-	return false
 }
