@@ -63,6 +63,7 @@ func countDescriptors() int { return len(must(os.ReadDir("/proc/self/fd"))) }
 
 func liveHeap() int {
 	runtime.GC()
+	runtime.GC() // a sync.Pool keeps its owner alive for one more cycle
 	var stats runtime.MemStats
 	runtime.ReadMemStats(&stats)
 	return int(stats.HeapAlloc)

@@ -27,14 +27,15 @@ const (
 	cmProof      = 0x81
 	cmReady      = 0x82
 
-	frameMessage = 0
-	frameTagged  = 1
-	frameRead    = 2
-	frameData    = 3
-	frameWrite   = 4
-	frameAtomic  = 0x80
-	frameCredit  = 0x82
-	frameReply   = 0x87
+	frameMessage   = 0
+	frameTagged    = 1
+	frameRead      = 2
+	frameData      = 3
+	frameWrite     = 4
+	frameAtomic    = 0x80
+	frameCredit    = 0x82
+	frameHeartbeat = 0x85
+	frameReply     = 0x87
 
 	flagWithData = 0x1
 	flagWantAck  = 0x4

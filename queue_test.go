@@ -4,6 +4,7 @@ package fabric_test
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"testing"
 
@@ -38,7 +39,8 @@ func TestWaitThreshold(t *testing.T) {
 			check(t, <-waited)
 			wantEqual(t, "completions at the threshold", n, 3)
 
-			client.do(t, fabric.Op{Kind: fabric.Send, Flags: fabric.Delivered})
+			client.do(t, fabric.Op{Kind: fabric.Send})
+			must(fabric.WaitAny(ctx, server.queue))
 			n, err := server.queue.Wait(soon(t), out, 2)
 			wantErr(t, err, fabric.ErrTimeout)
 			wantEqual(t, "completions at the deadline", n, 1)
@@ -193,7 +195,8 @@ func TestWaitAny(t *testing.T) {
 		check(t, <-sent)
 	}
 	for _, i := range []int{7, 4} {
-		clients[i].do(t, fabric.Op{Kind: fabric.Send, Flags: fabric.Delivered})
+		check(t, clients[i].Send(ctx, nil))
+		must(fabric.WaitAny(ctx, queues[i]))
 	}
 	wantEqual(t, "the lower of two", must(fabric.WaitAny(ctx, queues...)), 4)
 
@@ -208,8 +211,11 @@ func pollQueue(t testing.TB, q *fabric.Queue, milliseconds int) (readable bool) 
 	t.Helper()
 	check(t, must(q.SyscallConn()).Control(func(fd uintptr) {
 		fds := []unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}
-		for errOf(unix.Poll(fds, milliseconds)) == unix.EINTR { //nolint:errorlint,revive // a bare errno; only retries
+		var err error = unix.EINTR
+		for errors.Is(err, unix.EINTR) {
+			_, err = unix.Poll(fds, milliseconds)
 		}
+		check(t, err)
 		readable = fds[0].Revents == unix.POLLIN
 	}))
 	return readable

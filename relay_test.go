@@ -14,6 +14,8 @@ import (
 	"github.com/fabric/fabric"
 )
 
+const relayBuffer = 1 << 20
+
 // A relay is a TCP proxy that can stall either direction at any byte, and reset.
 type relay struct {
 	up, down *valve // towards the server, and back
@@ -79,6 +81,8 @@ func (r *relay) admit(client *net.TCPConn, target string) {
 		return
 	}
 	server := conn.(*net.TCPConn)
+	// Left to itself, the kernel could grow these until a stall holds no sender back.
+	must(0, errors.Join(client.SetReadBuffer(relayBuffer), server.SetReadBuffer(relayBuffer)))
 	r.sockets = append(r.sockets, client, server)
 	r.tasks.Go(func() { r.up.pump(server, client) })
 	r.tasks.Go(func() { r.down.pump(client, server) })
