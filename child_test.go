@@ -65,7 +65,8 @@ func serveEchoes(l *fabric.Listener, greeting []byte) {
 	for {
 		conn, err := must(l.Next(ctx)).Accept(ctx, fabric.AcceptOptions{Data: greeting})
 		go func() {
-			for buf, n := make([]byte, 100), 0; err == nil; {
+			for buf := make([]byte, 100); err == nil; {
+				var n int
 				if n, err = conn.Recv(ctx, buf); err == nil {
 					err = conn.Send(ctx, buf[:n])
 				}
