@@ -158,8 +158,11 @@ var errNoPeers = &core.Error{Code: core.Unsupported, Detail: "a datagram endpoin
 // that moment.
 //
 // A Conn stands for one incarnation of the peer. When that restarts, the Conn ends
-// with [ErrRestarted] and Peer returns another. A peer that dialled us, and for which
-// Peer was never called, lasts only as long as its own connection.
+// with [ErrRestarted] and Peer returns another. A peer for which Peer was never called
+// is forgotten when its connection ends, so a server need not remove its clients.
+//
+// Name a peer by its own [Endpoint.Addr]. It keeps one connection to us, so a second
+// spelling of its address fails with [ErrInvalid].
 func (ep *Endpoint) Peer(addr Addr) (*Conn, error) {
 	c, err := ep.peer(addr, true)
 	if err != nil {

@@ -56,6 +56,7 @@ func (ep *endpoint) Listen(home core.Home) (core.Identity, *core.Error) {
 		return core.Identity{}, err
 	}
 	ep.listener, id.Name = listener, home.Name(listener.Addr())
+	listener.SetName(id.Name)
 	return id, nil
 }
 
@@ -76,24 +77,30 @@ func dialable(addr netip.AddrPort) bool {
 }
 
 func (ep *endpoint) Peer(addr core.Addr, insert bool) (core.Conn, *core.Error) {
-	m := ep.members[addr]
-	switch {
+	m, err := ep.member(addr, insert)
+	if m == nil {
+		return nil, err
+	}
+	m.inserted = m.inserted || insert
+	return m.conn, nil
+}
+
+// member returns the one at addr. If there is none, it makes one or returns nil.
+func (ep *endpoint) member(addr core.Addr, create bool) (*member, *core.Error) {
+	switch m := ep.members[addr]; {
 	case ep.id.Instance == 0:
 		return nil, errNoAddress
 	case ep.err != nil:
 		return nil, ep.err
-	case m == nil && !insert:
-		return nil, nil
-	case m == nil && !dialable(addr.IP):
+	case m != nil || !create:
+		return m, nil
+	case !dialable(addr.IP):
 		return nil, errNoPeer
-	case m == nil:
-		if err := ep.engine.reserve(); err != nil {
-			return nil, err
-		}
-		m = ep.newMember(addr)
 	}
-	m.inserted = m.inserted || insert
-	return m.conn, nil
+	if err := ep.engine.reserve(); err != nil {
+		return nil, err
+	}
+	return ep.newMember(addr), nil
 }
 
 func (ep *endpoint) Post(op *core.Op) *core.Error {
@@ -104,11 +111,12 @@ func (ep *endpoint) Post(op *core.Op) *core.Error {
 		ep.inbox.Post(op, nil)
 		return nil
 	}
-	c, err := ep.Peer(op.Addr, true)
+	m, err := ep.member(op.Addr, true)
 	if err != nil {
 		return err
 	}
-	return c.Post(op)
+	m.addressed = true
+	return m.conn.Post(op)
 }
 
 // route takes a request to its lane.

@@ -16,14 +16,15 @@ const inquestShare = 4
 
 // A member is a conn's place in an endpoint's table. It connects on demand.
 type member struct {
-	endpoint *endpoint
-	conn     *conn
-	addr     core.Addr
-	inserted bool        // by the program; otherwise it lasts only as long as the peer's own connection
-	shy      bool        // the peer has said that it cannot be dialled
-	instance uint64      // 0 until it has been connected
-	dialed   bool        // the session is one that we made
-	loss     *core.Error // why the last session ended
+	endpoint  *endpoint
+	conn      *conn
+	addr      core.Addr
+	inserted  bool        // by the program; otherwise it ends when it has no connection and needs none
+	addressed bool        // the program has posted to its address, so it may be dialled
+	shy       bool        // the peer has said that it cannot be dialled
+	instance  uint64      // 0 until it has been connected
+	dialed    bool        // the session is one that we made
+	loss      *core.Error // why the last session ended
 
 	dial      *cm.Dial
 	deadline  core.Time // for the operations that wait for a session
@@ -47,7 +48,7 @@ var (
 // newMember returns one for which the budget has been taken.
 func (ep *endpoint) newMember(addr core.Addr) *member {
 	c := ep.engine.newConn(addr, ep, ep.cfg.Events)
-	m := &member{endpoint: ep, conn: c, addr: addr}
+	m := &member{endpoint: ep, conn: c, addr: addr, loss: errClosed}
 	m.inquestTimer.Fire = func() { m.closeInquest(m.loss) }
 	c.member, c.info.Local, c.handle = m, ep.self, ep.cfg.NewHandle(c, addr)
 	ep.members[addr] = m
@@ -63,7 +64,7 @@ func (m *member) unreachable() *core.Error {
 		return nil
 	case m.shy:
 		return errShy
-	case !m.inserted:
+	case !m.inserted && !m.addressed:
 		return m.loss
 	}
 	return nil
@@ -191,8 +192,8 @@ func (m *member) requested(r *cm.Request, rdm wire.RDM) {
 		}
 		if m.accepting = nil; err == nil {
 			m.established(made, false)
-		} else if c.unsettle(); m.loss == nil {
-			m.loss = err
+		} else {
+			c.unsettle()
 		}
 	})
 }
@@ -201,8 +202,7 @@ func (m *member) requested(r *cm.Request, rdm wire.RDM) {
 func (m *member) requestedBySelf(r *cm.Request, rdm wire.RDM, answer []byte) {
 	c := m.conn
 	if m.dial == nil || rdm.PID != m.endpoint.pid() {
-		r.Refuse(wire.WrongKind, nil)
-		m.loss = errClosed
+		r.Refuse(wire.Crossed, nil) // an alias of ours has been dialled
 		c.unsettle()
 		return
 	}
@@ -258,8 +258,11 @@ func (m *member) replace(made *cm.Established, dialed bool) {
 		return
 	}
 	heir := ep.newMember(m.addr)
-	heir.inserted, heir.shy = m.inserted, m.shy
+	heir.inserted, heir.addressed, heir.shy = m.inserted, m.addressed, m.shy
 	heir.established(made, dialed)
+	if old.session == nil && m.inquest == nil {
+		old.peer.Bequeath(&heir.conn.peer)
+	}
 	if old.session == nil && old.machine != nil {
 		old.machine.Withdraw(func(op *core.Op) bool {
 			if !op.Addr.IP.IsValid() {
@@ -289,7 +292,7 @@ func (m *member) lost(s *session, err *core.Error) {
 		return
 	}
 	c.machine, m.inquest = nil, s.machine
-	if err.Code == core.Reset && s.heartbeats && m.inserted && (!s.machine.Idle() || c.peer.Awaited()) {
+	if err.Code == core.Reset && s.heartbeats && m.unreachable() == nil && (!s.machine.Idle() || c.peer.Awaited()) {
 		e.clock.Set(&m.inquestTimer, e.clock.Now.Add(e.cfg.PeerTimeout/inquestShare))
 	} else {
 		m.closeInquest(err)

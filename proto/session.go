@@ -13,11 +13,10 @@ import (
 )
 
 const (
-	// A session ticks this often in a PeerTimeout: more often so that a peer can pause
-	// for most of one, and less often in a crowd, where heartbeats cost too much.
-	ticks        = 10
-	crowdedTicks = 3
-	crowd        = 512 // connections on one engine
+	// A session ticks ten times in a PeerTimeout, so that a peer can pause for most of
+	// one. In a crowd that costs too much, and it takes only every fourth.
+	ticks       = 10
+	crowdStride = 4
 	// deadRetries is how many of TCP's own retries a dead host has not answered.
 	deadRetries = 2
 )
@@ -138,10 +137,18 @@ func (s *session) close() {
 }
 
 func (s *session) period() time.Duration {
-	if s.engine.stats.Conns > crowd {
-		return s.pace / crowdedTicks
+	if s.engine.data.Crowded() {
+		return s.pace / ticks * crowdStride
 	}
 	return s.pace / ticks
+}
+
+// quiet returns how long s may have been silent at a tick without a heartbeat.
+func (s *session) quiet() time.Duration {
+	if s.machine.Paced() {
+		return s.period()*crowdStride + s.period()/2 // the peer's own is overdue
+	}
+	return s.period() / 2
 }
 
 // schedule aligns the ticks of all sessions, so that they share one wake-up.
@@ -183,7 +190,7 @@ func (s *session) tick() *core.Error {
 		if silence := s.socket.Silence(); silence.For >= timeout-period && silence.Retries >= deadRetries {
 			return core.Errorf(core.Unreachable, "its host has not answered for %v, the PeerTimeout", timeout)
 		}
-	} else if now.Sub(s.spoke) >= period/2 {
+	} else if now.Sub(s.spoke) >= s.quiet() {
 		s.machine.Heartbeat()
 	}
 	// Count ticks, not time, so that a pause of our own is not held against the peer.

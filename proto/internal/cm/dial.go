@@ -153,6 +153,8 @@ func (d *Dial) handleFailure(err *core.Error) {
 		if d.resets++; d.resets == MaxResets || !d.pause() {
 			d.end(nil, err)
 		}
+	case err == errCrossed && d.misnamed():
+		d.end(nil, core.Errorf(core.Invalid, "this is the endpoint %v, which is a peer already; name it by that address", d.handshake.Hello.Name))
 	case err.Code == core.Rejected && d.crossed(err):
 		d.last = errCrossed
 		d.pause()
@@ -173,6 +175,12 @@ func (d *Dial) handleFailure(err *core.Error) {
 // by echoing the request.
 func (d *Dial) crossed(err *core.Error) bool {
 	return err == errCrossed || d.cfg.Endpoint.Instance != 0 && d.handshake.Version == 0 && bytes.Equal(err.Data, d.cfg.Data)
+}
+
+// misnamed reports whether the endpoint that we reached goes by another address.
+func (d *Dial) misnamed() bool {
+	name, dialed := d.handshake.Hello.Name, d.cfg.Addrs[d.address]
+	return name.Addr() != dialed.Addr().WithZone("") || name.Port() != dialed.Port()
 }
 
 // pause sets the time of the next attempt, and reports whether that is before the deadline.

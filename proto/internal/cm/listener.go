@@ -75,6 +75,9 @@ func (l *Listener) bind() (err *core.Error) {
 // Addr returns the address that l is bound to.
 func (l *Listener) Addr() netip.AddrPort { return l.acceptor.LocalAddr() }
 
+// SetName tells dialers the address that an endpoint goes by.
+func (l *Listener) SetName(name netip.AddrPort) { l.cfg.Endpoint.Name = name }
+
 func (l *Listener) watch() {
 	if err := l.acceptor.Watch(core.Readable, l); err != nil {
 		l.env.Stats.AcceptErrors++

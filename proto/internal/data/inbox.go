@@ -176,6 +176,19 @@ func (x *Inbox) FailReceives(from *Peer, err *core.Error) {
 	}
 }
 
+// Bequeath passes the receives that were posted for p's address to a new Peer there.
+func (p *Peer) Bequeath(heir *Peer) {
+	for r := p.receives.Front(); r != nil; {
+		next := r.node.Next()
+		if r.op.Addr.IP.IsValid() && r.match.Posted() {
+			r.table().Redirect(&r.match, heir.Source)
+			r.op.Target = heir.Conn
+			heir.receives.Push(&r.node, r)
+		}
+		r = next
+	}
+}
+
 // Discard drops p's kept messages. Its machines must have failed.
 func (p *Peer) Discard() {
 	for in := p.kept.Front(); in != nil; in = p.kept.Front() {

@@ -34,6 +34,10 @@ func (m *Machine) Begin(f *wire.Frame) *core.Error {
 		m.handleStarved()
 	case wire.Yield:
 		return m.handleYield(f)
+	case wire.Heartbeat:
+		if m.peerCrowded = f.Flags&wire.Crowded != 0; m.Paced() {
+			m.Heartbeat()
+		}
 	case wire.Goodbye:
 		return ErrShutdown
 	}

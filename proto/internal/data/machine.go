@@ -17,6 +17,8 @@ const (
 	MaxAwaited = 1024
 	// MaxIDs bounds the ids of exchanges.
 	MaxIDs = MaxAwaited + core.MaxRequests
+	// crowd is the most connections that an engine gives frequent heartbeats.
+	crowd = 512
 )
 
 // Limits are what the two ends have agreed on.
@@ -72,6 +74,9 @@ type Shared struct {
 	receives list.Pool[receive]
 	buffers  buffers
 }
+
+// Crowded reports whether there are so many connections that heartbeats must be rare.
+func (s *Shared) Crowded() bool { return s.Stats.Conns > crowd }
 
 // NewEvent returns an event for sink.
 func (s *Shared) NewEvent(kind core.Kind, sink core.Sink) *core.Op {
@@ -137,7 +142,7 @@ type Machine struct {
 	void     core.Vec
 
 	turn, sinceChunk                int
-	bulkTurn                        bool
+	bulkTurn, peerCrowded           bool
 	beat, progressed, leaving, gone bool
 }
 
@@ -181,6 +186,11 @@ func (m *Machine) Heartbeat() {
 	m.beat = true
 	m.link.Wake()
 }
+
+// Paced reports whether the peer is crowded and we are not. We then answer its
+// heartbeats, so that it takes all of its peers' in one wake-up, and TCP's
+// acknowledgments ride along.
+func (m *Machine) Paced() bool { return m.peerCrowded && !m.shared.Crowded() }
 
 // Moved tells m that a part of a payload has gone or come.
 func (m *Machine) Moved() { m.progressed = true }

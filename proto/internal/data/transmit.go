@@ -34,7 +34,9 @@ func (m *Machine) Next(out *Out) bool {
 	if m.nextControl(&out.Frame) || m.nextChunk(out) { // a message may have run out of credit
 		return true
 	}
-	out.Type = wire.Heartbeat
+	if out.Type = wire.Heartbeat; m.shared.Crowded() {
+		out.Flags = wire.Crowded
+	}
 	return beat
 }
 

@@ -46,6 +46,14 @@ func (p *Posted[T]) Add(r *Receive[T]) {
 	p.shapes[i].count++
 }
 
+// Redirect makes r wait for another source, which no later receive may be waiting
+// for. It keeps its turn.
+func (p *Posted[T]) Redirect(r *Receive[T], source uint64) {
+	p.index.remove(&r.place)
+	r.Source = source
+	p.index.push(r.key(), &r.place, r)
+}
+
 // Remove takes r out.
 func (p *Posted[T]) Remove(r *Receive[T]) {
 	p.index.remove(&r.place)

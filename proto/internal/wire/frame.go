@@ -50,8 +50,9 @@ const (
 	AckCommit Flags = 0x8 // libfabric's stronger WantAck, which means the same to us
 	Tagged    Flags = 0x100
 	Expected  Flags = 0x200
-	Untouched Flags = 0x400 // in a Reply: the failed operation had no effect
-	Capped    Flags = 0x800 // in a Credit: the window could not grow
+	Untouched Flags = 0x400  // in a Reply: the failed operation had no effect
+	Capped    Flags = 0x800  // in a Credit: the window could not grow
+	Crowded   Flags = 0x1000 // in a Heartbeat: the sender has many connections, and sets the pace
 
 	// InOrder is never on the wire. It marks a frame whose answer has no id, and so
 	// may not be overtaken by a later one's.
