@@ -3,6 +3,7 @@ package fabric
 import (
 	"context"
 	"encoding/binary"
+	"math"
 	"net"
 	"net/netip"
 	"strconv"
@@ -67,12 +68,21 @@ func (f *Fabric) Resolve(ctx context.Context, addr string) (Addr, error) {
 // loopbacks is what an empty host means to one who dials.
 var loopbacks = []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback()}
 
-const addrFormat = 1
+const (
+	addrFormat = 1
+	addrHeader = 4 // the format, the lane, and the length of the rest
+)
 
 // AppendBinary appends a's stored form, which every later release can read.
 func (a Addr) AppendBinary(b []byte) ([]byte, error) {
-	b = binary.LittleEndian.AppendUint16(append(b, addrFormat), a.addr.Lane)
-	return a.addr.IP.AppendBinary(b)
+	start := len(b)
+	b, err := a.addr.IP.AppendBinary(append(binary.LittleEndian.AppendUint16(append(b, addrFormat), a.addr.Lane), 0))
+	size := len(b) - start - addrHeader
+	if err != nil || size > math.MaxUint8 {
+		return b[:start], invalid("encode address", a.String(), "its zone is too long")
+	}
+	b[start+addrHeader-1] = byte(size)
+	return b, nil
 }
 
 // MarshalBinary returns what [Addr.AppendBinary] appends.
@@ -85,7 +95,7 @@ func (a *Addr) UnmarshalBinary(b []byte) error {
 		return newError(op, "", core.Errorf(core.Version, "format %d is unknown to this release", b[0]))
 	}
 	var ip netip.AddrPort
-	if len(b) < 3 || ip.UnmarshalBinary(b[3:]) != nil {
+	if len(b) < addrHeader || len(b) != addrHeader+int(b[addrHeader-1]) || ip.UnmarshalBinary(b[addrHeader:]) != nil {
 		return invalid(op, "", "%d bytes are not an address", len(b))
 	}
 	*a = AddrFrom(ip)

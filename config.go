@@ -26,8 +26,8 @@ type Config struct {
 	Secret []byte
 
 	// MaxBuffered bounds, in bytes, the messages held for all peers together because
-	// no receive was posted. Each connection has 32 KiB of its own on top, so that
-	// none can starve another. The default is 256 MiB.
+	// no receive was posted. Each connection has 32 KiB of its own on top, or 33
+	// with a C peer, so that none can starve another. The default is 256 MiB.
 	MaxBuffered int
 
 	// Window is the most that one peer may use of MaxBuffered, its own 32 KiB

@@ -43,6 +43,7 @@ func (l *Link) fill() bool {
 		}
 		l.outbox.add(&l.codec, out)
 	}
+	out.Payload, out.Lender = core.Vec{}, nil // keep no caller's buffer alive
 	return l.outbox != nil
 }
 
