@@ -54,7 +54,7 @@ func TestCrossedGoodbyesDoNotSpin(t *testing.T) {
 	}
 }
 
-// The header that finds a C peer's window full was counted on top of the window.
+// The header that finds a C peer's window full counts on top of the window.
 func TestAPlainFloodStaysWithinItsBudget(t *testing.T) {
 	flood := slices.Repeat([]workload.Step{{Kind: fabric.Send, Size: 65, Posted: true}}, 60)
 	scenario := oneLink(doing(flood...), doing(workload.Step{Kind: fabric.Send, Delay: 30 * time.Millisecond}))

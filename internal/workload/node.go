@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/fabric/fabric"
@@ -14,6 +15,7 @@ const (
 	retryPause  = 20 * time.Millisecond
 	sharedWords = 4
 	ownCredit   = 32 << 10 // what each connection may buffer on top of MaxBuffered
+	plainExcess = 1 << 10  // and a C peer on top of that, as it is stopped only once its window is full
 )
 
 // A node is one life of a host's program.
@@ -199,7 +201,11 @@ func (n *node) checkBudget(s fabric.Stats) {
 	for _, s := range n.run.stations {
 		conns += n.Station.Lanes * s.Lanes
 	}
-	budget := cmp.Or(n.MaxBuffered, 256<<20) + conns*ownCredit
+	each := ownCredit
+	if slices.ContainsFunc(n.run.plan.Hosts, func(h Host) bool { return h.Plain }) {
+		each += plainExcess
+	}
+	budget := cmp.Or(n.MaxBuffered, 256<<20) + conns*each
 	if held < 0 || held > int64(budget) {
 		n.run.violate(Bounded, "%v buffers %d bytes, and its budget is %d", n, held, budget)
 	}
