@@ -5,6 +5,6 @@
 //	               -> Driver (package netio) -> Sys
 //	               -> Runtime
 //
-// Production and the simulator differ only in their [Host], which is a Sys and
-// a Runtime.
+// Production and the simulator differ only in their [Host], which is a Sys, a
+// Runtime and, for RDMA, a Device.
 package core

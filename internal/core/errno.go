@@ -14,10 +14,12 @@ const (
 	EAFNOSUPPORT  = Errno(syscall.EAFNOSUPPORT)
 	EAGAIN        = Errno(syscall.EAGAIN)
 	EBADF         = Errno(syscall.EBADF)
+	EBUSY         = Errno(syscall.EBUSY)
 	ECONNABORTED  = Errno(syscall.ECONNABORTED)
 	ECONNREFUSED  = Errno(syscall.ECONNREFUSED)
 	ECONNRESET    = Errno(syscall.ECONNRESET)
 	EEXIST        = Errno(syscall.EEXIST)
+	EFAULT        = Errno(syscall.EFAULT)
 	EHOSTUNREACH  = Errno(syscall.EHOSTUNREACH)
 	EINPROGRESS   = Errno(syscall.EINPROGRESS)
 	EINTR         = Errno(syscall.EINTR)
@@ -28,10 +30,13 @@ const (
 	ENETUNREACH   = Errno(syscall.ENETUNREACH)
 	ENFILE        = Errno(syscall.ENFILE)
 	ENOBUFS       = Errno(syscall.ENOBUFS)
+	ENODEV        = Errno(syscall.ENODEV)
 	ENOENT        = Errno(syscall.ENOENT)
 	ENOMEM        = Errno(syscall.ENOMEM)
 	ENOSPC        = Errno(syscall.ENOSPC)
+	ENOSYS        = Errno(syscall.ENOSYS)
 	ENOTCONN      = Errno(syscall.ENOTCONN)
+	EOPNOTSUPP    = Errno(syscall.EOPNOTSUPP)
 	EPERM         = Errno(syscall.EPERM)
 	EPIPE         = Errno(syscall.EPIPE)
 	EPROTO        = Errno(syscall.EPROTO)
@@ -46,6 +51,7 @@ var errnoNames = map[Errno]string{
 	EMSGSIZE: "EMSGSIZE", ENETUNREACH: "ENETUNREACH", ENFILE: "ENFILE", ENOBUFS: "ENOBUFS",
 	ENOENT: "ENOENT", ENOMEM: "ENOMEM", ENOSPC: "ENOSPC", ENOTCONN: "ENOTCONN", EPERM: "EPERM",
 	EPIPE: "EPIPE", EPROTO: "EPROTO", ETIMEDOUT: "ETIMEDOUT",
+	EBUSY: "EBUSY", EFAULT: "EFAULT", ENODEV: "ENODEV", ENOSYS: "ENOSYS", EOPNOTSUPP: "EOPNOTSUPP",
 }
 
 // Name returns the symbolic name, such as "EPIPE".

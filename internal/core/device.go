@@ -1,0 +1,108 @@
+package core
+
+// Device is the RDMA stack, cut at the verb. As with Sys, each method here and on
+// the objects that it leads to is one call with its raw result: an implementation
+// neither retries nor interprets.
+//
+// A method marked "slow" may sleep in the kernel or wait for firmware, for as long
+// as a second, and never runs under a loop's lock. The others never block.
+//
+// Different objects may be used at once, and so may the methods of a Device or a
+// NIC. The caller serialises the calls on any other object, except where a method
+// says otherwise. An object is closed once, after all that was made from it or
+// refers to it. Its FD is non-blocking, and is closed with it.
+type Device interface {
+	// List returns the names of the NICs. Slow.
+	List() ([]string, Errno)
+	// Open fails with ENODEV for a name that is not listed. Slow.
+	Open(name string) (NIC, Errno)
+	// NewCMChannel fails with ENOSYS if librdmacm is missing. Slow.
+	NewCMChannel() (CMChannel, Errno)
+}
+
+// A NIC is an open device with one protection domain. After NICFatal its methods,
+// and those of its objects, may fail with EIO; everything must still be closed.
+type NIC interface {
+	// Query, Port and GIDs are slow. Ports count from 1.
+	Query() (NICInfo, Errno)
+	Port(port uint8) (PortInfo, Errno)
+	// GIDs returns the entries in use, of all ports.
+	GIDs() ([]GIDEntry, Errno)
+
+	// FD is readable while NextEvent has something.
+	FD() FD
+	// NextEvent takes and acknowledges an asynchronous event, or fails with EAGAIN.
+	NextEvent() (NICEvent, Errno)
+
+	// Register holds memory, which is not empty, until the MR is closed. Past the
+	// memlock limit it fails with ENOMEM. Slow.
+	Register(memory []byte, access NICAccess) (MR, Errno)
+	// NewCQChannel, NewCQ, NewQP and NewAH are slow.
+	NewCQChannel() (CQChannel, Errno)
+	// NewCQ makes a queue of at least the given depth, whose events reach channel
+	// with the token. The channel may be nil.
+	NewCQ(depth int, channel CQChannel, token uint64) (CQ, Errno)
+	NewQP(config QPConfig) (QP, Errno)
+	NewAH(path Path) (AH, Errno)
+	// Close is slow.
+	Close() Errno
+}
+
+// An MR is registered memory.
+type MR interface {
+	// Addr is what a peer calls the first byte.
+	Addr() uint64
+	LocalKey() uint32
+	// RemoteKey may be given to another MR once this one is closed.
+	RemoteKey() uint32
+	// Close returns once the NIC has stopped touching the memory. Slow.
+	Close() Errno
+}
+
+// A CQChannel tells of armed CQs that have gained a completion.
+type CQChannel interface {
+	// FD is readable while NextEvent has something.
+	FD() FD
+	// NextEvent takes and acknowledges an event and returns its CQ's token, or fails
+	// with EAGAIN. The CQ may have been emptied since.
+	NextEvent() (token uint64, errno Errno)
+	// Close is slow.
+	Close() Errno
+}
+
+// A CQ is a completion queue. Overfilling it is fatal to it and to its QPs.
+type CQ interface {
+	// Poll takes up to MaxCompletions completions. It does not allocate.
+	Poll(completions []WorkCompletion) (int, Errno)
+	// Arm asks for one event, at the next completion to be added. Those already
+	// there may cause none, so poll again after arming.
+	Arm() Errno
+	// Close is slow.
+	Close() Errno
+}
+
+// A QP is a queue pair.
+type QP interface {
+	Number() uint32
+	// Caps returns what was granted, which is at least what was asked for.
+	Caps() QPCaps
+	// Modify sets the attributes in attr.Mask. It may run beside a post. Slow.
+	Modify(attr *QPAttr) Errno
+	// PostSend and PostRecv take 1 to MaxWork requests and ring one doorbell. They
+	// return how many were accepted, and why the next was not: ENOMEM means a full
+	// queue. They do not allocate, and keep nothing but the memory that the
+	// segments name. A slot in the send queue is free again once its completion,
+	// or that of a later send, has been polled.
+	PostSend(work []SendWork) (int, Errno)
+	PostRecv(work []RecvWork) (int, Errno)
+	// Close returns once the NIC has stopped touching the QP's buffers. Work that
+	// is outstanding may never complete, and completions already in the CQ may
+	// stay there or vanish. Slow.
+	Close() Errno
+}
+
+// An AH is an address handle: the path of a datagram. It must outlive its sends.
+type AH interface {
+	// Close is slow.
+	Close() Errno
+}
