@@ -4,12 +4,12 @@ package core
 
 // NICInfo describes a NIC.
 type NICInfo struct {
-	Transport NICTransport
-	Ports     uint8
-	GUID      uint64
-	Atomics   bool
-	MaxQPs    int
-	MaxMRs    int
+	Transport     NICTransport
+	Ports         uint8
+	GUID          uint64
+	Atomics       bool
+	MaxQueuePairs int
+	MaxMRs        int
 	// No verb reports the largest inline send: NewQP refuses too much with EINVAL,
 	// and QP.Caps tells what it granted.
 	MaxQueueDepth     int // max_qp_wr

@@ -1,0 +1,173 @@
+package verbs
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/fabric/fabric/internal/core"
+)
+
+// An attachment is one way onto an RDMA network: a GID of a port of a NIC.
+type attachment struct {
+	nic       string
+	transport core.NICTransport
+	port      core.PortInfo
+	gid       core.GIDEntry
+}
+
+func (a attachment) String() string {
+	return fmt.Sprintf("%s port %d GID %d (%s)", a.nic, a.gid.Port, a.gid.Index, a.protocol())
+}
+
+func (a attachment) protocol() string {
+	switch {
+	case a.transport == core.TransportIWARP:
+		return "iWARP"
+	case !a.isRoCE():
+		return "InfiniBand"
+	case a.gid.Type == core.GIDRoCEv2:
+		return "RoCE v2"
+	default:
+		return "RoCE v1"
+	}
+}
+
+func (a attachment) isRoCE() bool {
+	return a.transport == core.TransportIB && a.port.Link == core.LinkEthernet
+}
+
+// attachmentsOf lists those of one NIC. It is slow.
+func attachmentsOf(name string, nic core.NIC) ([]attachment, core.Errno) {
+	info, errno := nic.Query()
+	if errno != 0 {
+		return nil, errno
+	}
+	gids, errno := nic.GIDs()
+	if errno != 0 {
+		return nil, errno
+	}
+	all := make([]attachment, len(gids))
+	for i, gid := range gids {
+		all[i] = attachment{nic: name, transport: info.Transport, gid: gid}
+		if all[i].port, errno = nic.Port(gid.Port); errno != 0 {
+			return nil, errno
+		}
+	}
+	return all, 0
+}
+
+// An override narrows the choice of an attachment. The zero value leaves it open.
+type override struct {
+	nic    string
+	port   uint8
+	gid    int // counts only with hasGID, since 0 is an index
+	hasGID bool
+}
+
+func (o override) allows(a attachment) bool {
+	return (o.nic == "" || o.nic == a.nic) && (o.port == 0 || o.port == a.gid.Port) && (!o.hasGID || o.gid == a.gid.Index)
+}
+
+func (o override) String() string {
+	text := "device"
+	if o.nic != "" {
+		text += " " + o.nic
+	}
+	if o.port != 0 {
+		text += fmt.Sprintf(" with port %d", o.port)
+	}
+	if o.hasGID {
+		text += fmt.Sprintf(" with GID %d", o.gid)
+	}
+	return text
+}
+
+// A fit is how well an attachment suits a local address. More is better.
+type fit int
+
+const (
+	unrelated fit = iota
+	// An InfiniBand port needs no IP address, so it can serve a handshake that ran
+	// over any other network.
+	ownNetwork
+	sameInterface
+	sameAddress
+)
+
+func (a attachment) fit(local netip.Addr, netdev string) fit {
+	onInterface := netdev != "" && a.gid.Netdev == netdev
+	switch {
+	case a.isRoCE():
+		// A link-local address can repeat on several interfaces.
+		if a.gid.GID == local.As16() && (onInterface || netdev == "" || !local.IsLinkLocalUnicast()) {
+			return sameAddress
+		}
+		return unrelated
+	case onInterface:
+		return sameInterface
+	case a.transport == core.TransportIB:
+		return ownNetwork
+	default:
+		return unrelated
+	}
+}
+
+// choose picks the attachment for a connection whose local IP address is given. Of
+// those that want allows, it takes the best by rank, and the first of equals. Only an
+// override can select one that is unrelated to the address.
+func choose(all []attachment, interfaces []core.Interface, local netip.Addr, want override) (attachment, *core.Error) {
+	if !slices.ContainsFunc(all, want.allows) {
+		return attachment{}, core.Errorf(core.Unsupported, "there is no RDMA %v", want)
+	}
+	local = local.Unmap()
+	netdev := interfaceOf(interfaces, local)
+	var best attachment
+	var bestRank []int
+	for _, a := range all {
+		if !want.allows(a) || want == (override{}) && a.fit(local, netdev) == unrelated {
+			continue
+		}
+		if r := a.rank(local, netdev); slices.Compare(r, bestRank) > 0 {
+			best, bestRank = a, r
+		}
+	}
+	switch {
+	case bestRank == nil:
+		return attachment{}, core.Errorf(core.Unsupported, "no RDMA device has the address %v", local)
+	case best.port.State != core.PortActive:
+		return attachment{}, core.Errorf(core.Unreachable, "%v is not active", best)
+	}
+	return best, nil
+}
+
+// rank orders attachments, by its first element and then by the next. An index says
+// nothing: in a container the table can start anywhere, with both versions mixed.
+func (a attachment) rank(local netip.Addr, netdev string) []int {
+	ip := netip.AddrFrom16(a.gid.GID).Unmap()
+	return []int{
+		oneIf(a.port.State == core.PortActive),
+		int(a.fit(local, netdev)),
+		oneIf(a.gid.Type == core.GIDRoCEv2), // v1 cannot cross a router
+		oneIf(a.isRoCE() && !ip.IsLinkLocalUnicast()),
+		oneIf(a.isRoCE() && ip.Is4() == local.Is4()),
+	}
+}
+
+func oneIf(condition bool) int {
+	if condition {
+		return 1
+	}
+	return 0
+}
+
+// interfaceOf returns the name of the interface that has an address, or "".
+func interfaceOf(interfaces []core.Interface, local netip.Addr) string {
+	found := ""
+	for _, candidate := range interfaces {
+		if slices.Contains(candidate.Addrs, local.WithZone("")) && (found == "" || candidate.Name == local.Zone()) {
+			found = candidate.Name
+		}
+	}
+	return found
+}

@@ -1,0 +1,106 @@
+//go:build linux && cgo
+
+package rdmacore
+
+// #cgo noescape poll_cq
+// #cgo nocallback poll_cq
+// #cgo nocallback arm_cq
+// #cgo noescape next_cq_event
+// #cgo nocallback next_cq_event
+// #include "calls.h"
+import "C"
+
+import (
+	"encoding/binary"
+	"unsafe"
+
+	"github.com/fabric/fabric/internal/core"
+)
+
+type cqChannel struct {
+	c *C.struct_our_ibv_comp_channel
+}
+
+func (n *nic) NewCQChannel() (core.CQChannel, core.Errno) {
+	c, err := C.call_ibv_create_comp_channel(n.context)
+	if c == nil {
+		return nil, failure(err)
+	}
+	if errno := setNonblock(c.fd); errno != 0 {
+		C.call_ibv_destroy_comp_channel(c)
+		return nil, errno
+	}
+	return &cqChannel{c}, 0
+}
+
+func (ch *cqChannel) FD() core.FD { return core.FD(ch.c.fd) }
+
+func (ch *cqChannel) NextEvent() (uint64, core.Errno) {
+	var token C.uint64_t
+	result, err := C.next_cq_event(ch.c, &token)
+	return uint64(token), status(result, err)
+}
+
+func (ch *cqChannel) Close() core.Errno {
+	result, err := C.call_ibv_destroy_comp_channel(ch.c)
+	return status(result, err)
+}
+
+type cq struct {
+	c   *C.struct_our_ibv_cq
+	raw [core.MaxCompletions]C.struct_our_ibv_wc
+}
+
+func (n *nic) NewCQ(depth int, channel core.CQChannel, token uint64) (core.CQ, core.Errno) {
+	var events *C.struct_our_ibv_comp_channel
+	if channel != nil {
+		events = channel.(*cqChannel).c
+	}
+	context := (*C.uint64_t)(C.malloc(C.sizeof_uint64_t))
+	*context = C.uint64_t(token)
+	c, err := C.call_ibv_create_cq(n.context, C.int(depth), context, events, 0)
+	if c == nil {
+		C.free(unsafe.Pointer(context))
+		return nil, failure(err)
+	}
+	return &cq{c: c}, 0
+}
+
+func (q *cq) Poll(completions []core.WorkCompletion) (int, core.Errno) {
+	n := C.poll_cq(q.c, C.int(min(len(completions), len(q.raw))), &q.raw[0])
+	if n < 0 {
+		return 0, core.EIO // the number means something different to each provider
+	}
+	for i := range n {
+		raw := &q.raw[i]
+		completions[i] = core.WorkCompletion{
+			ID:           uint64(raw.wr_id),
+			QP:           uint32(raw.qp_num),
+			Status:       core.WorkStatus(raw.status),
+			Kind:         core.WorkKind(raw.opcode),
+			HasImmediate: raw.wc_flags&C.OUR_IBV_WC_WITH_IMM != 0,
+			HasGRH:       raw.wc_flags&C.OUR_IBV_WC_GRH != 0,
+			Immediate:    binary.BigEndian.Uint32(bytesOf(raw.imm_data[:])),
+			Bytes:        uint32(raw.byte_len),
+			VendorError:  uint32(raw.vendor_err),
+			PeerQP:       uint32(raw.src_qp),
+			PeerLID:      uint16(raw.slid),
+		}
+	}
+	return int(n), 0
+}
+
+func (q *cq) Arm() core.Errno {
+	result, err := C.arm_cq(q.c)
+	return status(result, err)
+}
+
+func (q *cq) Close() core.Errno {
+	context := q.c.cq_context
+	result, err := C.call_ibv_destroy_cq(q.c)
+	errno := status(result, err)
+	if errno == 0 { // otherwise an event may still name it
+		C.free(unsafe.Pointer(context))
+	}
+	return errno
+}

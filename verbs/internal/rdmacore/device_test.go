@@ -1,0 +1,53 @@
+//go:build linux && cgo
+
+package rdmacore
+
+import (
+	"net"
+	"net/netip"
+	"strings"
+	"testing"
+
+	"github.com/fabric/fabric/internal/core"
+)
+
+func TestMissingLibraryIsNamed(t *testing.T) {
+	for library, load := range map[string]func(string) *core.Error{"libibverbs": loadVerbs, "librdmacm": loadCM} {
+		err := load("libabsent.so.1")
+		if err == nil || err.Code != core.Unsupported || !strings.Contains(err.Detail, library) || !strings.Contains(err.Detail, "libabsent") {
+			t.Errorf("loading %s from a file that does not exist: %v", library, err)
+		}
+	}
+}
+
+func TestNetdevOf(t *testing.T) {
+	infiniBand := netip.MustParseAddr("fe80::2:c903:1:2345").As16()
+	interfaces := []net.Interface{
+		{Index: 1, Name: "lo"},
+		{Index: 2, Name: "eth0", HardwareAddr: net.HardwareAddr{2, 0, 0, 0, 0, 1}},
+		{Index: 3, Name: "ib0", HardwareAddr: append(net.HardwareAddr{0x80, 0, 2, 8}, infiniBand[:]...)},
+	}
+	for _, c := range []struct {
+		gid   core.GID
+		index int
+		want  string
+	}{
+		{infiniBand, 2, "eth0"},
+		{infiniBand, 9, ""},
+		{infiniBand, 0, "ib0"},
+		{core.GID{2, 0, 0, 0, 0, 1}, 0, "eth0"},
+		{core.GID{2, 0, 0, 0, 0, 2}, 0, ""},
+	} {
+		if got := netdevOf(c.gid, c.index, interfaces); got != c.want {
+			t.Errorf("GID %x with index %d is on %q, want %q", c.gid, c.index, got, c.want)
+		}
+	}
+}
+
+func TestSockaddrRoundTrip(t *testing.T) {
+	for _, text := range []string{"192.0.2.1:7471", "[2001:db8::1]:1", "[fe80::1%7]:65535"} {
+		if want := netip.MustParseAddrPort(text); addrOf(sockaddrOf(want)) != want {
+			t.Errorf("%v came back as %v", want, addrOf(sockaddrOf(want)))
+		}
+	}
+}

@@ -1,0 +1,149 @@
+//go:build linux && cgo
+
+package rdmacore
+
+// #cgo nocallback post_send
+// #cgo nocallback post_recv
+// #include "calls.h"
+import "C"
+
+import (
+	"encoding/binary"
+	"runtime"
+	"unsafe"
+
+	"github.com/fabric/fabric/internal/core"
+)
+
+type qp struct {
+	c       *C.struct_our_ibv_qp
+	number  uint32
+	caps    core.QPCaps
+	scratch *scratch
+}
+
+// A scratch is where a post is put together. It lies in C's memory, because the
+// requests point to each other.
+type scratch struct {
+	sends    [core.MaxWork]C.struct_our_ibv_send_wr
+	receives [core.MaxWork]C.struct_our_ibv_recv_wr
+	segments [core.MaxWork][core.MaxSegments]C.struct_our_ibv_sge
+}
+
+func (n *nic) NewQP(config core.QPConfig) (core.QP, core.Errno) {
+	s := C.calloc(1, C.size_t(unsafe.Sizeof(scratch{})))
+	if s == nil {
+		return nil, core.ENOMEM
+	}
+	attr := C.struct_our_ibv_qp_init_attr{
+		send_cq: config.SendCQ.(*cq).c,
+		recv_cq: config.RecvCQ.(*cq).c,
+		qp_type: C.int(config.Type),
+		cap: C.struct_our_ibv_qp_cap{
+			max_send_wr:     C.uint32_t(config.Caps.SendDepth),
+			max_recv_wr:     C.uint32_t(config.Caps.RecvDepth),
+			max_send_sge:    C.uint32_t(config.Caps.SendSegments),
+			max_recv_sge:    C.uint32_t(config.Caps.RecvSegments),
+			max_inline_data: C.uint32_t(config.Caps.InlineBytes),
+		},
+	}
+	c, err := C.call_ibv_create_qp(n.pd, &attr) //nolint:gocritic // it objects to what cgo generates
+	if c == nil {
+		C.free(s)
+		return nil, failure(err)
+	}
+	return &qp{c: c, number: uint32(c.qp_num), scratch: (*scratch)(s), caps: core.QPCaps{
+		SendDepth:    int(attr.cap.max_send_wr),
+		RecvDepth:    int(attr.cap.max_recv_wr),
+		SendSegments: int(attr.cap.max_send_sge),
+		RecvSegments: int(attr.cap.max_recv_sge),
+		InlineBytes:  int(attr.cap.max_inline_data),
+	}}, 0
+}
+
+func (q *qp) Number() uint32    { return q.number }
+func (q *qp) Caps() core.QPCaps { return q.caps }
+
+func (q *qp) Modify(attr *core.QPAttr) core.Errno {
+	raw := attrToC(attr)
+	result, err := C.call_ibv_modify_qp(q.c, &raw, C.int(attr.Mask))
+	return status(result, err)
+}
+
+// gather fills in the segments of the ith request.
+func (s *scratch) gather(i int, segments []core.Segment) (*C.struct_our_ibv_sge, C.int) {
+	list := &s.segments[i]
+	for j, segment := range segments {
+		list[j] = C.struct_our_ibv_sge{
+			addr: C.uint64_t(addressOf(segment.Buf)), length: C.uint32_t(len(segment.Buf)), lkey: C.uint32_t(segment.Key),
+		}
+	}
+	return &list[0], C.int(len(segments))
+}
+
+// aim fills in the union that says where a request goes.
+func aim(target *C.struct_our_atomic_target, w *core.SendWork) {
+	switch {
+	case w.AH != nil:
+		*(*C.struct_our_ud_target)(unsafe.Pointer(target)) = C.struct_our_ud_target{
+			ah: C.uintptr_t(uintptr(unsafe.Pointer(w.AH.(*ah).c))), remote_qpn: C.uint32_t(w.PeerQP), remote_qkey: C.uint32_t(w.QKey),
+		}
+	case w.Verb == core.VerbCompareSwap || w.Verb == core.VerbFetchAdd:
+		*target = C.struct_our_atomic_target{
+			remote_addr: C.uint64_t(w.RemoteAddr), rkey: C.uint32_t(w.RemoteKey),
+			compare_add: C.uint64_t(w.CompareAdd), swap: C.uint64_t(w.Swap),
+		}
+	default:
+		*(*C.struct_our_rdma_target)(unsafe.Pointer(target)) = C.struct_our_rdma_target{
+			remote_addr: C.uint64_t(w.RemoteAddr), rkey: C.uint32_t(w.RemoteKey),
+		}
+	}
+}
+
+func (q *qp) PostSend(work []core.SendWork) (int, core.Errno) {
+	for i := range work {
+		w, raw := &work[i], &q.scratch.sends[i]
+		raw.wr_id, raw.opcode, raw.send_flags = C.uint64_t(w.ID), C.int(w.Verb), C.unsigned(w.Flags)
+		raw.sg_list, raw.num_sge = q.scratch.gather(i, w.Segments)
+		binary.BigEndian.PutUint32(bytesOf(raw.imm_data[:]), w.Immediate)
+		aim(&raw.wr, w)
+	}
+	first := &q.scratch.sends[0]
+	posted := C.post_send(q.c, first, C.int(len(work)))
+	runtime.KeepAlive(work) // no MR holds inline data
+	return int(posted.count), status(posted.error, nil)
+}
+
+func (q *qp) PostRecv(work []core.RecvWork) (int, core.Errno) {
+	for i := range work {
+		raw := &q.scratch.receives[i]
+		raw.wr_id = C.uint64_t(work[i].ID)
+		raw.sg_list, raw.num_sge = q.scratch.gather(i, work[i].Segments)
+	}
+	first := &q.scratch.receives[0]
+	posted := C.post_recv(q.c, first, C.int(len(work)))
+	return int(posted.count), status(posted.error, nil)
+}
+
+func (q *qp) Close() core.Errno {
+	result, err := C.call_ibv_destroy_qp(q.c)
+	C.free(unsafe.Pointer(q.scratch))
+	q.scratch = nil
+	return status(result, err)
+}
+
+type ah struct{ c *C.struct_our_ibv_ah }
+
+func (n *nic) NewAH(path core.Path) (core.AH, core.Errno) {
+	raw := pathToC(&path)
+	c, err := C.call_ibv_create_ah(n.pd, &raw)
+	if c == nil {
+		return nil, failure(err)
+	}
+	return &ah{c}, 0
+}
+
+func (a *ah) Close() core.Errno {
+	result, err := C.call_ibv_destroy_ah(a.c)
+	return status(result, err)
+}
