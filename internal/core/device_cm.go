@@ -25,14 +25,15 @@ type CMChannel interface {
 // one on the NIC that the ID names, and moves it with QPAttr and QP.Modify.
 //
 //	active:  ResolveAddr, CMAddrResolved, ResolveRoute, CMRouteResolved, QPInit, Connect,
-//	         TransportIB:    CMResponse, QPReadyToReceive, QPReadyToSend, Establish
+//	         TransportIB:    CMResponse, QPInit, QPReadyToReceive, QPReadyToSend, Establish
 //	         TransportIWARP: CMEstablished
 //	passive: CMRequest, QPInit,
 //	         TransportIB:    QPReadyToReceive, QPReadyToSend, Accept, CMEstablished
 //	         TransportIWARP: Accept, CMEstablished
 //
-// Data can arrive before CMEstablished. All methods but NIC, LocalAddr and PeerAddr
-// are slow.
+// The second QPInit is what grants the peer access. Data can arrive before
+// CMEstablished. A passive ID gets no events until Accept: if its peer has gone,
+// its calls fail. All methods but NIC, LocalAddr and PeerAddr are slow.
 type CMID interface {
 	Bind(addr netip.AddrPort) Errno
 	Listen(backlog int) Errno
