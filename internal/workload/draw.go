@@ -37,6 +37,11 @@ const (
 	Secrets
 	PlainHosts
 	LateLinks
+	UDPHandshakes
+	SharedReceives
+	Stations
+	Lanes
+	Datagrams
 
 	AllFeatures Features = 1<<iota - 1
 )
@@ -46,8 +51,12 @@ const (
 func DrawFeatures(s Source) Features {
 	var on Features
 	for f := Features(1); f&AllFeatures != 0; f <<= 1 {
-		rare := f&(Quits|Idling|Refusals|Secrets|PlainHosts|Floods) != 0
-		if s.OneIn(4) == rare {
+		rare := f&(Quits|Idling|Refusals|Secrets|PlainHosts|Floods|Datagrams) != 0
+		odds := 4
+		if f == Stations {
+			odds = 2
+		}
+		if s.OneIn(odds) == rare {
 			on |= f
 		}
 	}
@@ -75,13 +84,16 @@ func Draw(s Source, on Features, largest int) Plan {
 	}
 	s.Repeat(2, 4, func() { d.plan.Hosts = append(d.plan.Hosts, d.host(secret)) })
 	s.Repeat(1, 5, func() { d.plan.Links = append(d.plan.Links, d.link()) })
+	if on&Stations != 0 {
+		d.stations()
+	}
 	return d.plan
 }
 
 func (d *drawer) host(secret string) Host {
 	h := Host{
 		Secret: secret, Loops: Pick(d, 1, 1, 2, 3), Spin: Pick(d, -1, -1, 2*time.Microsecond, 0),
-		Threshold: Pick(d, 0, 2, 5), RequestEvents: d.OneIn(2), Memory: 1 + Scale(d, d.largest),
+		Threshold: Pick(d, 0, 1, 2, 5), RequestEvents: d.OneIn(2), Memory: 1 + Scale(d, d.largest),
 	}
 	tiny := func(choices ...int) int {
 		if d.sometimes(TinyLimits, 2) {
@@ -120,11 +132,13 @@ func (d *drawer) link() Link {
 	if d.sometimes(Refusals, 2) {
 		l.Answer, l.AnswerAfter, l.Patient = Pick(d, Accept, Accept, Reject, Ignore), Scale(d, 2*time.Millisecond), d.OneIn(2)
 		l.Timeout = Pick(d, 0, time.Duration(d.Below(2000))*time.Microsecond)
+		l.AcceptTimeout = Pick(d, 0, 0, d.soon())
 	}
 	for i := range l.Sides {
 		l.Sides[i] = d.side()
 	}
 	from, to := d.plan.Hosts[l.From], d.plan.Hosts[l.To]
+	l.UDP = d.sometimes(UDPHandshakes, 2) && !from.Plain && !to.Plain
 	lower := func(a, b, fallback int) int { return min(cmp.Or(a, fallback), cmp.Or(b, fallback)) }
 	s := script{
 		drawer: d, link: &l, plain: from.Plain || to.Plain,
@@ -137,6 +151,7 @@ func (d *drawer) link() Link {
 
 func (d *drawer) side() Side {
 	s := Side{Actors: make([][]Step, 1+d.Below(3)), Events: !d.OneIn(4), Passive: d.OneIn(2)}
+	s.Shared = d.sometimes(SharedReceives, 2)
 	if d.sometimes(Quits, 3) {
 		s.Quit, s.QuitAfter = Pick(d, Shutdown, Close), d.soon()
 	}
