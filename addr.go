@@ -103,12 +103,41 @@ func (a *Addr) UnmarshalBinary(b []byte) error {
 	return nil
 }
 
-// splitAddr takes apart [tcp://]host:port.
+var schemes = map[string]core.Transport{"tcp": core.OnlyTCP, "rdma": core.OnlyRDMA}
+
+// transportOf returns what the scheme of a valid address asks for.
+func transportOf(addr string) core.Transport {
+	scheme, _, _ := strings.Cut(strings.TrimSpace(addr), "://")
+	return schemes[strings.ToLower(scheme)]
+}
+
+var errRDMAOff = &core.Error{Code: core.Unsupported, Detail: "Config.RDMA.Off is set"}
+
+// checkTransport finds what f, or a handshake over UDP, rules out.
+func (f *Fabric) checkTransport(addr string, udp bool) *core.Error {
+	switch rdma := transportOf(addr) == core.OnlyRDMA; {
+	case rdma && f.rdma == nil:
+		return errRDMAOff
+	case udp && (rdma || f.config.Plain):
+		return core.Errorf(core.Invalid, "the handshake over UDP cannot be had with rdma:// or Config.Plain")
+	}
+	return nil
+}
+
+// callPort starts a listener of rdma_cm, if the transport needs one.
+func (f *Fabric) callPort(transport core.Transport, addr netip.AddrPort) (core.CallPort, *core.Error) {
+	if transport != core.OnlyRDMA {
+		return nil, nil
+	}
+	return f.rdma.Listen(addr)
+}
+
+// splitAddr takes apart [scheme://]host:port.
 func splitAddr(op, addr string) (host string, port uint16, _ error) {
 	rest := strings.TrimSpace(addr)
 	if scheme, after, ok := strings.Cut(rest, "://"); ok {
-		if !strings.EqualFold(scheme, "tcp") {
-			return "", 0, invalid(op, addr, "the scheme %q is not known; use tcp:// or none", scheme)
+		if transportOf(addr) == core.AnyTransport {
+			return "", 0, invalid(op, addr, "the scheme %q is not known; use tcp://, rdma:// or none", scheme)
 		}
 		rest = after
 	}

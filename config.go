@@ -3,11 +3,13 @@ package fabric
 import (
 	"bytes"
 	"cmp"
+	"math"
 	"time"
 
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/internal/loop"
 	"github.com/fabric/fabric/netio"
+	"github.com/fabric/fabric/verbs"
 )
 
 // MaxPrivateData is the most bytes that a dial, accept or reject can carry.
@@ -67,8 +69,38 @@ type Config struct {
 	// those bytes a meaning.
 	Plain bool
 
+	// RDMA configures the use of InfiniBand, RoCE and iWARP.
+	RDMA RDMAConfig
+
 	// Host is the machine to run on. The default is this one; package sim has others.
 	Host Host
+}
+
+// RDMAConfig is the part of a [Config] that concerns RDMA. Without it, the device, port
+// and GID follow from a connection's local address.
+type RDMAConfig struct {
+	// Off keeps every connection on TCP, and never loads the RDMA libraries.
+	Off bool
+
+	// Device names the device, such as "mlx5_0". It is then used for any address, even
+	// loopback. Port and GID narrow the choice further. With rdma:// addresses, the
+	// system's routes decide instead.
+	Device string
+	Port   int
+	GID    *int // an index into the port's table
+
+	// MaxPlainMessage bounds each message, read and write with a C peer over verbs,
+	// which has no way to announce a length. Such a connection locks three buffers of
+	// this size in memory. The default is 1 MiB, and the most is 1 GiB.
+	MaxPlainMessage int
+}
+
+func (c RDMAConfig) choice() core.RDMAChoice {
+	choice := core.RDMAChoice{Device: c.Device, Port: uint8(c.Port), HasGID: c.GID != nil}
+	if choice.HasGID {
+		choice.GID = *c.GID
+	}
+	return choice
 }
 
 // A Host is a machine that a [Fabric] can run on. Only package sim implements it.
@@ -89,11 +121,11 @@ func (c Config) host() (core.Host, *core.Error) {
 		return c.Host.Seams(), nil
 	}
 	sys, err := netio.System()
-	return core.Host{Sys: sys, Runtime: netio.Runtime()}, err
+	return core.Host{Sys: sys, Runtime: netio.Runtime(), Device: verbs.System}, err
 }
 
 // resolve checks c and fills in its defaults.
-func (c Config) resolve(procs int) (loop.Config, *core.Error) {
+func (c Config) resolve(host core.Host) (loop.Config, *core.Error) {
 	var err *core.Error
 	limit := func(name string, value, fallback, least, most int) int {
 		switch {
@@ -107,7 +139,7 @@ func (c Config) resolve(procs int) (loop.Config, *core.Error) {
 		return value
 	}
 	cfg := loop.Config{
-		Loops:       limit("Loops", c.Loops, min(procs, defaultMaxLoops), 1, loop.MaxLoops),
+		Loops:       limit("Loops", c.Loops, min(host.Runtime.Procs(), defaultMaxLoops), 1, loop.MaxLoops),
 		Spin:        cmp.Or(c.Spin, defaultSpin),
 		MaxBuffered: limit("MaxBuffered", c.MaxBuffered, 256<<20, 1, unbounded),
 		MaxConns:    limit("MaxConns", c.MaxConns, 1<<16, 1, unbounded),
@@ -120,7 +152,13 @@ func (c Config) resolve(procs int) (loop.Config, *core.Error) {
 			MaxRequests: limit("MaxRequests", c.MaxRequests, 256, 1, core.MaxRequests),
 			EagerLimit:  limit("EagerLimit", c.EagerLimit, 64<<10, 1, core.MaxPayload),
 			ChunkSize:   limit("ChunkSize", c.ChunkSize, 256<<10, 1, core.MaxPayload),
+
+			MaxBareMessage: limit("RDMA.MaxPlainMessage", c.RDMA.MaxPlainMessage, 1<<20, 1, 1<<30),
+			AnyAddress:     c.RDMA.Device != "",
 		},
+	}
+	if limit("RDMA.Port", c.RDMA.Port, 0, 1, math.MaxUint8); !c.RDMA.Off {
+		cfg.RDMA = verbs.NewStack(host, c.RDMA.choice())
 	}
 	switch {
 	case cfg.Engine.PeerTimeout < minPeerTimeout:

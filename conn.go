@@ -44,7 +44,9 @@ func (c *Conn) RemoteAddr() Addr { return c.remote }
 
 // ConnInfo describes a connection.
 type ConnInfo struct {
-	Transport     string // "tcp"
+	Transport     string // "tcp" or "verbs"
+	Device        string // with verbs, the device, port and GID, in words
+	Fallback      error  // with TCP, why it is not verbs, if the address allowed that
 	Local, Remote Addr
 	Data          []byte // the peer's private data
 
@@ -71,6 +73,12 @@ func (c *Conn) Info() ConnInfo {
 		Transport: "tcp", Local: Addr{in.Local}, Remote: Addr{in.Remote}, Data: in.Data,
 		Version: in.Version, Tagged: in.Caps&core.CanTag != 0, Atomics: in.Caps&core.CanAtomic != 0,
 		EagerLimit: in.EagerLimit, MaxRequests: in.MaxRequests, Buffered: in.Buffered, Waiting: in.Waiting,
+	}
+	if info.Device = in.Device; in.Device != "" {
+		info.Transport = "verbs"
+	}
+	if in.Fallback != nil {
+		info.Fallback = newError("verbs to", c.String(), in.Fallback)
 	}
 	if in.Err != nil {
 		info.Err = newError(Closed.String(), c.String(), in.Err)

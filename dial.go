@@ -35,13 +35,18 @@ type DialOptions struct {
 	Timeout time.Duration
 }
 
-// Dial connects to the listener at addr, which is host:port. It tries each of the
+// Dial connects to the listener at addr, which is host:port. With no scheme, data
+// moves over RDMA if a probe proves the path, and otherwise over TCP. tcp://host:port
+// forces TCP, and rdma://host:port reaches a listener on an rdma:// address through
+// rdma_cm.
+//
+// It tries each of the
 // host's addresses, and retries a few times if the handshake is reset. It fails
 // with [ErrRefused], [ErrRejected], [ErrTimeout], [ErrReset], [ErrUnreachable],
 // [ErrVersion] or [ErrAuth].
 func (f *Fabric) Dial(ctx context.Context, addr string, opts DialOptions) (*Conn, error) {
 	const op = "dial"
-	if err := cmp.Or(checkData(opts.Data), f.checkQueue(opts.Queue), f.checkShared(opts.Shared), f.checkUDP(opts.UDP)); err != nil {
+	if err := cmp.Or(checkData(opts.Data), f.checkQueue(opts.Queue), f.checkShared(opts.Shared), f.checkTransport(addr, opts.UDP)); err != nil {
 		return nil, newError(op, addr, err)
 	}
 	if opts.Timeout < 0 {
@@ -59,20 +64,13 @@ func (f *Fabric) Dial(ctx context.Context, addr string, opts DialOptions) (*Conn
 	if addrs[0].Port() == 0 {
 		return nil, invalid(op, addr, "port 0 cannot be dialled")
 	}
-	cfg := core.DialConfig{Addrs: addrs, Data: bytes.Clone(opts.Data), Deadline: deadline, WaitForListener: opts.WaitForListener, UDP: opts.UDP}
+	cfg := core.DialConfig{Transport: transportOf(addr), Addrs: addrs, Data: bytes.Clone(opts.Data), Deadline: deadline, WaitForListener: opts.WaitForListener, UDP: opts.UDP}
 	l := f.group.Pick()
 	result := l.Control(ctx, func(e core.Engine, op *core.Op) { e.Dial(cfg, op) })
 	if result.Err != nil {
 		return nil, newError(op, addr, result.Err)
 	}
 	return f.adopt(op, l, result.Handoff, opts.Queue, opts.Shared)
-}
-
-func (f *Fabric) checkUDP(udp bool) *core.Error {
-	if udp && f.config.Plain {
-		return core.Errorf(core.Invalid, "the handshake over UDP cannot be had with Config.Plain")
-	}
-	return nil
 }
 
 func checkData(data []byte) *core.Error {

@@ -50,7 +50,7 @@ func (c Caps) String() string {
 
 // Hints narrow what [Fabric.Discover] returns. A field that is not set allows anything.
 type Hints struct {
-	Transport  string // "tcp" or "udp"
+	Transport  string // "tcp", "udp" or "verbs"
 	Interface  string
 	Type       EndpointType
 	Caps       Caps // all of these
@@ -63,6 +63,9 @@ type Info struct {
 	Transport string
 	Type      EndpointType
 	Interface string
+	Device    string // with verbs, as for [RDMAConfig]
+	Port      int
+	Protocol  string // with verbs, "InfiniBand", "RoCE" or "iWARP"
 	Addrs     []netip.Addr
 	MTU       int
 	Caps      Caps
@@ -70,8 +73,8 @@ type Info struct {
 	MaxMessage, MaxPrivateData, MaxBufs, MaxLanes int
 	EagerLimit, MaxRequests, Window               int
 
-	// Unavailable, if set, says why the transport cannot be used here. Only Transport
-	// and Type go with it.
+	// Unavailable, if set, says why the transport cannot be used here. Only
+	// Transport, Type and what names a device go with it.
 	Unavailable error
 }
 
@@ -82,7 +85,7 @@ func (f *Fabric) Discover(hints Hints) ([]Info, error) {
 	offers := f.offers()
 	switch {
 	case hints.Transport != "" && !slices.ContainsFunc(offers, func(o Info) bool { return o.Transport == hints.Transport }):
-		return nil, newError(op, "", core.Errorf(core.Unsupported, "this release has no transport %q; it has tcp and udp", hints.Transport))
+		return nil, newError(op, "", core.Errorf(core.Unsupported, "this release has no transport %q; it has tcp, udp and verbs", hints.Transport))
 	case hints.Type != "" && !slices.ContainsFunc(offers, func(o Info) bool { return o.Type == hints.Type }):
 		return nil, invalid(op, "", "%q is not an endpoint type", hints.Type)
 	}
@@ -95,6 +98,10 @@ func (f *Fabric) Discover(hints Hints) ([]Info, error) {
 	for _, offer := range offers {
 		if cmp.Or(hints.Transport, offer.Transport) != offer.Transport || cmp.Or(hints.Type, offer.Type) != offer.Type ||
 			hints.Caps&^offer.Caps != 0 || hints.MaxMessage > offer.MaxMessage {
+			continue
+		}
+		if offer.Transport == "verbs" {
+			found = append(found, f.onDevices(offer, hints, interfaces)...)
 			continue
 		}
 		if why := f.unavailable(offer.Type, len(interfaces)); why != nil {
@@ -126,7 +133,43 @@ func (f *Fabric) offers() []Info {
 		connectionless.Caps, connectionless.MaxLanes = connectionless.Caps|CapLanes, MaxLanes
 	}
 	datagram := Info{Transport: "udp", Type: Datagram, Caps: CapMessages, MaxMessage: MaxDatagram, MaxBufs: 1, MaxLanes: 1}
-	return []Info{connected, connectionless, datagram}
+	offers := []Info{connected, connectionless, datagram}
+	for _, offer := range offers {
+		offer.Transport = "verbs"
+		offers = append(offers, offer)
+	}
+	return offers
+}
+
+// onDevices returns an offer for each port of each RDMA device that fits.
+func (f *Fabric) onDevices(offer Info, hints Hints, interfaces []core.Interface) (found []Info) {
+	ports, err := []core.RDMAPort(nil), errRDMAOff
+	if f.rdma != nil {
+		ports, err = f.rdma.Ports()
+	}
+	if err == nil && offer.Type == Datagram && len(f.config.Secret) > 0 {
+		err = errDatagramSecret
+	}
+	if err != nil {
+		return []Info{{Transport: offer.Transport, Type: offer.Type, Unavailable: newError("discover", offer.Transport, err)}}
+	}
+	for _, port := range ports {
+		info := offer
+		if port.Err != nil {
+			info = Info{Transport: offer.Transport, Type: offer.Type, Unavailable: newError("discover", offer.Transport, port.Err)}
+		} else if offer.Type == Datagram {
+			info.MaxMessage = min(MaxDatagram, port.MTU-core.DatagramName)
+		}
+		info.Interface, info.Device, info.Port, info.Protocol, info.MTU = port.Interface, port.Device, port.Port, port.Protocol, port.MTU
+		if i := slices.IndexFunc(interfaces, func(i core.Interface) bool { return i.Name == port.Interface }); i >= 0 {
+			info.Addrs = slices.Clone(interfaces[i].Addrs)
+		}
+		if (port.Datagrams || offer.Type != Datagram) && cmp.Or(hints.Interface, port.Interface) == port.Interface &&
+			(port.Err != nil || hints.MaxMessage <= info.MaxMessage) {
+			found = append(found, info)
+		}
+	}
+	return found
 }
 
 var errDatagramSecret = &core.Error{Code: core.Unsupported, Detail: "datagrams cannot prove Config.Secret; open another Fabric without one"}

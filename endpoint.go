@@ -21,7 +21,8 @@ type EndpointOptions struct {
 	// one outside address; with several, Advertise must be set.
 	Advertise string
 
-	// Datagram makes the endpoint unreliable: each message is one UDP datagram, which
+	// Datagram makes the endpoint unreliable: each message is one datagram, over UDP
+	// or with an rdma:// address over an unreliable queue pair. It
 	// can be lost, repeated or overtaken. It has only plain sends and receives, and
 	// no peers or lanes.
 	Datagram bool
@@ -46,7 +47,7 @@ type EndpointOptions struct {
 type Endpoint struct {
 	fabric   *Fabric
 	loop     *loop.Loop
-	target   core.Datagrams
+	target   core.Station
 	reliable core.Endpoint // nil for datagrams
 	addr     Addr
 	lanes    []*Endpoint
@@ -56,7 +57,7 @@ type Endpoint struct {
 // [Fabric.Listen]. It accepts every peer that [Config.Secret] allows.
 func (f *Fabric) Endpoint(ctx context.Context, addr string, opts EndpointOptions) (*Endpoint, error) {
 	const op = "open endpoint"
-	switch err := f.checkQueue(opts.Queue); {
+	switch err := cmp.Or(f.checkQueue(opts.Queue), f.checkTransport(addr, opts.Datagram && f.config.Plain && transportOf(addr) == core.OnlyRDMA)); {
 	case err != nil:
 		return nil, newError(op, addr, err)
 	case opts.Lanes < 0 || opts.Lanes > MaxLanes || opts.MaxPending < 0:
@@ -70,12 +71,14 @@ func (f *Fabric) Endpoint(ctx context.Context, addr string, opts EndpointOptions
 	if err != nil {
 		return nil, err
 	}
-	home.MaxPending = cmp.Or(opts.MaxPending, defaultMaxPending)
-	open := f.openReliable
+	home.Transport, home.MaxPending = transportOf(addr), cmp.Or(opts.MaxPending, defaultMaxPending)
+	var ep *Endpoint
+	var cause *core.Error
 	if opts.Datagram {
-		open = f.openDatagrams
+		ep, cause = f.openDatagrams(ctx, home)
+	} else {
+		ep, cause = f.openReliable(home, opts)
 	}
-	ep, cause := open(home, opts)
 	if cause != nil {
 		return nil, newError(op, addr, cause)
 	}
@@ -117,9 +120,13 @@ func (f *Fabric) openReliable(home core.Home, opts EndpointOptions) (*Endpoint, 
 		lane.lanes, lanes[i], inner[i] = lanes, lane, lane.reliable
 	}
 	first := lanes[0]
-	first.loop.Lock()
-	id, err := first.reliable.Listen(home)
-	first.loop.Unlock()
+	var id core.Identity
+	port, err := f.callPort(home.Transport, home.Bind)
+	if home.Port = port; err == nil {
+		first.loop.Lock()
+		id, err = first.reliable.Listen(home)
+		first.loop.Unlock()
+	}
 	if err != nil {
 		_ = first.Close() // it cannot fail
 		return nil, err
@@ -134,14 +141,21 @@ func (f *Fabric) openReliable(home core.Home, opts EndpointOptions) (*Endpoint, 
 	return first, nil
 }
 
-func (f *Fabric) openDatagrams(home core.Home, _ EndpointOptions) (*Endpoint, *core.Error) {
+func (f *Fabric) openDatagrams(ctx context.Context, home core.Home) (*Endpoint, *core.Error) {
 	l := f.group.Pick()
-	engine := l.Lock()
-	defer l.Unlock()
-	target, bound, err := engine.Datagrams(home.Bind)
-	ep := &Endpoint{fabric: f, loop: l, target: target, addr: AddrFrom(home.Name(bound))}
+	var made core.Result
+	if home.Transport == core.OnlyRDMA {
+		made = l.Control(ctx, func(e core.Engine, op *core.Op) { e.RDMADatagrams(home, op) })
+	} else {
+		made.Datagrams, made.Err = l.Lock().Datagrams(home.Bind)
+		l.Unlock()
+	}
+	if made.Err != nil {
+		return nil, made.Err
+	}
+	ep := &Endpoint{fabric: f, loop: l, target: made.Datagrams, addr: AddrFrom(home.Name(made.Datagrams.Bound()))}
 	ep.lanes = []*Endpoint{ep}
-	return ep, err
+	return ep, nil
 }
 
 // Addr returns the address to give to peers. It is never a wildcard.

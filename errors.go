@@ -20,6 +20,7 @@ var (
 	ErrAuth        = errors.New("authentication failed")     // the secrets differ, or only one side has one
 	ErrProtocol    = errors.New("protocol violation")        // the peer sent something that it must not
 	ErrRestarted   = errors.New("peer restarted")            // its address now belongs to a new incarnation
+	ErrDeviceGone  = errors.New("RDMA device gone")          // it has failed or been removed
 	ErrShutdown    = errors.New("shut down by the peer")     // cleanly; also matches [io.EOF]
 	ErrClosed      = errors.New("closed")                    // by this side; also matches [net.ErrClosed]
 )
@@ -62,6 +63,7 @@ var kinds = [core.NumCodes]error{
 	core.Unexpected: ErrUnexpected, core.Chain: ErrChain, core.BadKey: ErrBadKey, core.StaleKey: ErrStaleKey,
 	core.Range: ErrRange, core.Denied: ErrAccess, core.Alignment: ErrAlignment, core.Full: ErrFull,
 	core.Limit: ErrLimit, core.Invalid: ErrInvalid, core.Unsupported: errors.ErrUnsupported,
+	core.DeviceGone: ErrDeviceGone,
 }
 
 // standard holds the standard library's names for the same conditions.

@@ -5,12 +5,14 @@ import (
 
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/internal/loop"
+	"github.com/fabric/fabric/verbs"
 )
 
 // A Fabric owns a program's listeners, connections, queues and regions.
 type Fabric struct {
 	group       *loop.Group
 	sys         core.Sys
+	rdma        *verbs.Stack // nil if it is off
 	runtime     core.Runtime
 	config      core.Config
 	incarnation uint64
@@ -22,7 +24,7 @@ func Open(cfg Config) (*Fabric, error) {
 	if err != nil {
 		return nil, newError("open", "", err)
 	}
-	resolved, err := cfg.resolve(host.Runtime.Procs())
+	resolved, err := cfg.resolve(host)
 	if err != nil {
 		return nil, newError("open", "", err)
 	}
@@ -30,7 +32,7 @@ func Open(cfg Config) (*Fabric, error) {
 	if err != nil {
 		return nil, newError("open", "", err)
 	}
-	return &Fabric{group: group, sys: host.Sys, runtime: host.Runtime, config: resolved.Engine, incarnation: group.Incarnation()}, nil
+	return &Fabric{group: group, sys: host.Sys, rdma: resolved.RDMA, runtime: host.Runtime, config: resolved.Engine, incarnation: group.Incarnation()}, nil
 }
 
 // Close aborts everything that f owns. Blocked calls and posted operations end

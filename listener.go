@@ -27,18 +27,19 @@ type ListenOptions struct {
 	MaxPending int
 }
 
-// A Listener takes connection requests. It outlives every error but Close.
+// A Listener takes connection requests. It outlives every error but the loss of its
+// RDMA device.
 type Listener struct {
 	fabric   *Fabric
 	loop     *loop.Loop
 	listener core.Listener
 }
 
-// Listen listens on addr, which is host:port. An empty host means every address,
+// Listen listens on addr, which is as for [Fabric.Dial]. An empty host means every address,
 // IPv4 and IPv6. Port 0 picks a free port, which [Listener.Addr] tells.
 func (f *Fabric) Listen(ctx context.Context, addr string, opts ListenOptions) (*Listener, error) {
 	const op = "listen"
-	if err := cmp.Or(f.checkQueue(opts.Queue), f.checkUDP(opts.UDP)); err != nil {
+	if err := cmp.Or(f.checkQueue(opts.Queue), f.checkTransport(addr, opts.UDP)); err != nil {
 		return nil, newError(op, addr, err)
 	}
 	if opts.MaxPending < 0 {
@@ -48,10 +49,16 @@ func (f *Fabric) Listen(ctx context.Context, addr string, opts ListenOptions) (*
 	if err != nil {
 		return nil, err
 	}
+	port, cause := f.callPort(transportOf(addr), addrs[0])
+	if cause != nil {
+		return nil, newError(op, addr, cause)
+	}
 	l := f.group.Pick()
 	engine := l.Lock()
 	defer l.Unlock()
 	listener, cause := engine.Listen(core.ListenConfig{
+		Transport:  transportOf(addr),
+		Port:       port,
 		Addr:       addrs[0],
 		MaxPending: cmp.Or(opts.MaxPending, defaultMaxPending),
 		UDP:        opts.UDP,

@@ -147,8 +147,8 @@ func (q *Queue) Wait(ctx context.Context, out []Completion, atLeast int) (int, e
 }
 
 // Cancel ends q's operations that have the given ID. Each still has its one
-// completion, which is ready when Cancel returns: [ErrCanceled], or the result that
-// it had reached first.
+// completion, which is [ErrCanceled] or the result that it had reached first. That is
+// ready when Cancel returns, unless an RDMA device has yet to let go of the buffer.
 func (q *Queue) Cancel(id uint64) { q.queue.Cancel(id) }
 
 // Close cancels q's operations, with [ErrClosed], and refuses new ones. Wait returns

@@ -2,7 +2,6 @@ package fabric
 
 import (
 	"context"
-	"unsafe"
 
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/internal/loop"
@@ -33,6 +32,12 @@ type RegionOptions struct {
 	// same Access: for C programs that agree on keys beforehand. It can be guessed,
 	// and reaches a later region that is given the same number.
 	RawKey *uint64
+
+	// NICAtomics leaves the region's atomics to the RDMA device, which spares the
+	// processor. They are then atomic only with each other, on one device, and not with
+	// sync/atomic. Only [FetchAdd], [CompareSwap] and [Load] work, only over verbs, and
+	// not with [Once]; the rest fail with [errors.ErrUnsupported].
+	NICAtomics bool
 }
 
 // A Region is memory that peers can read and write while the program does
@@ -45,11 +50,17 @@ type Region struct {
 
 // Register exposes memory until [Region.Close]. It may be on the heap or come from
 // mmap, but must be writable unless every key to it allows only reads.
+//
+// On verbs, an operation whose one buffer lies in a region moves it without a copy.
 func (f *Fabric) Register(memory []byte, opts RegionOptions) (*Region, error) {
 	if opts.Access&^allRights != 0 {
 		return nil, invalid("register", "", "a region's Access can hold only RemoteRead, RemoteWrite and RemoteAtomic")
 	}
-	region, err := f.group.Register(memory, core.Access(opts.Access), opts.RawKey)
+	access := core.Access(opts.Access)
+	if opts.NICAtomics {
+		access |= core.NICAtomic
+	}
+	region, err := f.group.Register(memory, access, opts.RawKey)
 	if err != nil {
 		return nil, newError("register", "", err)
 	}
@@ -74,7 +85,7 @@ func (r *Region) Grant(to *Conn, part []byte, access Access) (Key, error) {
 		return Key{}, invalid(op, "", "the connection is nil, or belongs to another Fabric")
 	case access&allRights == 0 || access&^(allRights|Once) != 0:
 		return Key{}, invalid(op, to.String(), "the access %#x allows nothing, or has unknown bits", uint8(access))
-	case !within(part, r.memory):
+	case len(part) > 0 && !core.Within(part, r.memory):
 		return Key{}, invalid(op, to.String(), "the part is not a slice of the region's memory")
 	}
 	id, err := r.region.Grant(to.loop, to.conn, part, core.Access(access))
@@ -84,17 +95,14 @@ func (r *Region) Grant(to *Conn, part []byte, access Access) (Key, error) {
 	return r.key(id, len(part)), nil
 }
 
-func within(part, whole []byte) bool {
-	// Unsigned wrap-around makes a part that starts too early look too far in.
-	offset := uintptr(unsafe.Pointer(unsafe.SliceData(part))) - uintptr(unsafe.Pointer(unsafe.SliceData(whole)))
-	return len(part) == 0 || len(part) <= len(whole) && offset <= uintptr(len(whole)-len(part))
-}
-
 // Revoke ends a grant of r's, and fails the transfers that are using it. On any
 // return, even after ctx has ended, no peer touches the memory through that key.
 // A grant that has already ended is no error.
-func (r *Region) Revoke(_ context.Context, grant Key) error {
-	if grant.key.Incarnation != r.fabric.incarnation || !r.region.Revoke(grant.key.ID) {
+//
+// On verbs it waits for the peer to give its hardware key back. If ctx ends first, the
+// key is taken away, which ends the connection should the peer still be using it.
+func (r *Region) Revoke(ctx context.Context, grant Key) error {
+	if grant.key.Incarnation != r.fabric.incarnation || !r.region.Revoke(ctx, grant.key.ID) {
 		return invalid("revoke", "", "the key is not a grant of this region")
 	}
 	return nil

@@ -17,6 +17,10 @@ type Stats struct {
 	PollErrors        uint64 // failed polls
 	CreditStalls      uint64 // times that sending waited for a peer to receive
 	DroppedMessages   uint64 // Expected messages that found no receive, and notifications that found no queue
+
+	Doorbells           uint64 // posts to an RDMA device
+	DirectBytes         uint64 // that a device moved for this side, with no copy
+	FailedRegistrations uint64 // of memory, as at ulimit -l; the operations were copied instead
 }
 
 // Stats returns the current figures.
@@ -29,5 +33,6 @@ func (f *Fabric) Stats() Stats {
 		DialRetries: s.DialRetries, RefusedHandshakes: s.RefusedHandshakes,
 		AcceptErrors: s.AcceptErrors, PollErrors: s.PollErrors,
 		CreditStalls: s.CreditStalls, DroppedMessages: s.DroppedMessages,
+		Doorbells: s.Doorbells, DirectBytes: s.DirectBytes, FailedRegistrations: s.FailedRegistrations,
 	}
 }

@@ -94,6 +94,8 @@ func (d *driver) Connect(from netip.Addr, to netip.AddrPort) (core.Stream, *core
 	}
 }
 
+func (d *driver) Descriptor(fd core.FD) core.Socket { return &socket{driver: d, fd: fd} }
+
 func (d *driver) Adopt(s core.Stream) {
 	if s, ok := s.(*stream); ok {
 		s.driver = d

@@ -50,7 +50,7 @@ func (e *engine) newConn(remote core.Addr, shared *endpoint, events core.Sink) *
 	} else {
 		c.peer.Inbox = data.NewInbox(&e.data)
 	}
-	c.settler.run, c.closer.run, c.patience.Fire = c.settle, c.Close, c.announce
+	c.settler.run, c.closer.run, c.patience.Fire = c.settle, c.Close, c.unsettle
 	c.closer.queue(&e.open)
 	return c
 }
@@ -63,6 +63,9 @@ func (c *conn) connect(made *cm.Established) {
 	c.session = newSession(c, c.machine, made)
 	limits := c.machine.Limits()
 	c.info.Version, c.info.MaxRequests, c.info.Caps = made.Version, limits.Requests, 0
+	if c.info.Device, c.info.Fallback = "", made.Fallback; c.session.nic != nil {
+		c.info.Device = c.session.nic.Where()
+	}
 	if c.member == nil {
 		c.info.Local.IP, c.info.Data = made.Socket.LocalAddr(), made.Data
 	}
@@ -241,7 +244,9 @@ func (c *conn) unsettle() { c.settler.queue(&c.engine.settling) }
 func (c *conn) settle() {
 	switch {
 	case c.err != nil:
-		c.settleEnd()
+		if !c.peer.Pinned() {
+			c.settleEnd()
+		}
 	case c.leaving && c.active == 0 && c.session != nil:
 		c.machine.Leave()
 	case c.leaving && c.active == 0:

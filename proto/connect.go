@@ -44,7 +44,7 @@ func (e *engine) Dial(cfg core.DialConfig, op *core.Op) {
 
 func (e *engine) Adopt(h core.Handoff, cfg core.ConnConfig) (core.Conn, *core.Error) {
 	made := h.(*cm.Established)
-	e.cfg.IO.Adopt(made.Socket)
+	e.cm.Adopt(made.Socket)
 	shared, _ := cfg.Shared.(*endpoint)
 	if e.closed || shared != nil && shared.err != nil {
 		made.Socket.Close()
@@ -64,7 +64,7 @@ type listener struct {
 	addr    netip.AddrPort
 	events  core.Sink
 	closer  task
-	closed  bool
+	err     *core.Error // why it has ended
 	unseen  list.List[request]
 	callers list.List[caller]
 }
@@ -77,16 +77,25 @@ type caller struct {
 
 func (e *engine) Listen(cfg core.ListenConfig) (core.Listener, *core.Error) {
 	if e.closed {
+		e.discard(cfg.Port)
 		return nil, errClosed
 	}
 	l := &listener{engine: e, events: cfg.Events}
 	var err *core.Error
-	if l.cm, err = cm.Listen(&e.cm, cm.ListenConfig{ListenConfig: cfg, Requested: l.requested}); err != nil {
+	if l.cm, err = cm.Listen(&e.cm, cm.ListenConfig{ListenConfig: cfg, Requested: l.requested, Failed: l.end}); err != nil {
 		return nil, err
 	}
 	l.addr, l.closer.run = l.cm.Addr(), l.Close
 	l.closer.queue(&e.open)
 	return l, nil
+}
+
+// discard closes a listener of rdma_cm, if there is one, that has come too late.
+func (e *engine) discard(port core.CallPort) {
+	if port != nil {
+		e.cfg.RDMA.Adopt(port)
+		port.Close()
+	}
 }
 
 func (l *listener) Addr() netip.AddrPort { return l.addr }
@@ -119,8 +128,8 @@ var errNextWithQueue = &core.Error{Code: core.Invalid, Detail: "this listener's 
 
 func (l *listener) Next(op *core.Op) {
 	switch {
-	case l.closed:
-		l.engine.fail(op, errClosed)
+	case l.err != nil:
+		l.engine.fail(op, l.err)
 	case l.events != nil:
 		l.engine.fail(op, errNextWithQueue)
 	default:
@@ -142,12 +151,14 @@ func (l *listener) pair() {
 	}
 }
 
-func (l *listener) Close() {
-	l.closed = true
+func (l *listener) Close() { l.end(errClosed) }
+
+func (l *listener) end(err *core.Error) {
+	l.err = err
 	l.closer.cancel()
-	l.cm.Close(errClosed)
+	l.cm.Close(err)
 	for l.callers.Len() > 0 {
-		l.engine.fail(l.callers.Pop().op, errClosed)
+		l.engine.fail(l.callers.Pop().op, err)
 	}
 }
 

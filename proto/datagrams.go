@@ -15,6 +15,7 @@ const maxPacketCalls = 8
 type datagrams struct {
 	engine       *engine
 	socket       core.PacketSocket
+	resolver     *resolver // nil over UDP
 	sends, recvs list.List[datagram]
 	spare        list.Pool[datagram]
 	packets      [core.MaxPackets]core.Packet
@@ -39,19 +40,25 @@ var (
 	errTruncated    = &core.Error{Code: core.Truncated}
 )
 
-func (e *engine) Datagrams(addr netip.AddrPort) (core.Datagrams, netip.AddrPort, *core.Error) {
+func (e *engine) Datagrams(addr netip.AddrPort) (core.Datagrams, *core.Error) {
 	if e.closed {
-		return nil, addr, errClosed
+		return nil, errClosed
 	}
 	socket, err := e.cfg.IO.Bind(addr)
 	if err != nil {
-		return nil, addr, err
+		return nil, err
 	}
+	return e.newDatagrams(socket), nil
+}
+
+func (e *engine) newDatagrams(socket core.PacketSocket) *datagrams {
 	d := &datagrams{engine: e, socket: socket}
 	d.flusher.run, d.closer.run = d.flush, d.Close
 	d.closer.queue(&e.open)
-	return d, socket.LocalAddr(), nil
+	return d
 }
+
+func (d *datagrams) Bound() netip.AddrPort { return d.socket.LocalAddr() }
 
 func (d *datagrams) Post(op *core.Op) *core.Error {
 	rest, queue := op.Buf, &d.sends
@@ -72,7 +79,9 @@ func (d *datagrams) Post(op *core.Op) *core.Error {
 	}
 	g := d.spare.Get()
 	g.owner, g.op, g.buf, op.Holder = d, op, buf, g
-	queue.Push(&g.node, g)
+	if op.Kind == core.Recv || d.resolver == nil || !d.resolver.hold(g) {
+		queue.Push(&g.node, g)
+	}
 	d.wake()
 	d.engine.hot.heat(d)
 	return nil
@@ -199,5 +208,7 @@ func (d *datagrams) Close() {
 	d.flusher.cancel()
 	d.engine.hot.cool(d)
 	d.failAll(errClosed)
-	d.socket.Close()
+	if d.socket.Close(); d.resolver != nil {
+		d.resolver.close()
+	}
 }

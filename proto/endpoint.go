@@ -44,13 +44,15 @@ func (e *engine) NewEndpoint(cfg core.EndpointConfig) (core.Endpoint, *core.Erro
 
 func (ep *endpoint) Listen(home core.Home) (core.Identity, *core.Error) {
 	if ep.err != nil {
+		ep.engine.discard(home.Port)
 		return core.Identity{}, ep.err
 	}
-	id := core.Identity{From: home.From, Instance: ep.engine.cfg.Random() | 1}
+	id := core.Identity{Transport: home.Transport, From: home.From, Instance: ep.engine.cfg.Random() | 1}
 	listener, err := cm.Listen(&ep.engine.cm, cm.ListenConfig{
-		ListenConfig: core.ListenConfig{Addr: home.Bind, MaxPending: home.MaxPending},
+		ListenConfig: core.ListenConfig{Transport: home.Transport, Port: home.Port, Addr: home.Bind, MaxPending: home.MaxPending},
 		Endpoint:     wire.Hello{Instance: id.Instance},
 		Requested:    ep.route,
+		Failed:       ep.end,
 	})
 	if err != nil {
 		return core.Identity{}, err
@@ -106,7 +108,7 @@ func (ep *endpoint) member(addr core.Addr, create bool) (*member, *core.Error) {
 func (ep *endpoint) Post(op *core.Op) *core.Error {
 	if op.Kind.Receives() && !op.Addr.IP.IsValid() {
 		if !ep.closer.node.Linked() {
-			return errClosed
+			return ep.err
 		}
 		ep.inbox.Post(op, nil)
 		return nil
@@ -216,11 +218,15 @@ func (ep *endpoint) finishShutdown() {
 	ep.shutdowns = nil
 }
 
-func (ep *endpoint) Close() {
+func (ep *endpoint) Close() { ep.end(errClosed) }
+
+func (ep *endpoint) end(err *core.Error) {
 	ep.closer.cancel()
 	ep.stop()
+	ep.err = err
 	for c := ep.conns.Front(); c != nil; c = c.inShared.Next() {
+		c.end(err)
 		c.Close()
 	}
-	ep.inbox.FailReceives(nil, errClosed)
+	ep.inbox.FailReceives(nil, err)
 }

@@ -10,6 +10,7 @@
 //	wire    bytes to frames and messages, and back
 //	cm      the handshake, dialling and listening
 //	stream  frames over a socket
+//	rdma    a stream over a queue pair, and transfers by the NIC
 //	data    messages, remote memory and flow control
 //	match   which receive takes which message
 //	region  which key reaches which memory
@@ -23,6 +24,7 @@ import (
 	"github.com/fabric/fabric/internal/list"
 	"github.com/fabric/fabric/proto/internal/cm"
 	"github.com/fabric/fabric/proto/internal/data"
+	"github.com/fabric/fabric/proto/internal/rdma"
 	"github.com/fabric/fabric/proto/internal/stream"
 	"github.com/fabric/fabric/proto/internal/timer"
 )
@@ -31,6 +33,7 @@ type engine struct {
 	cfg     core.Config
 	clock   timer.Clock
 	cm      cm.Env
+	links   rdma.Env
 	data    data.Shared
 	streams stream.Shared
 	stats   *core.Stats
@@ -44,6 +47,8 @@ type engine struct {
 
 	first, last *core.Op // completed
 	chained     []*core.Op
+	soon        []func()
+	fences      []fence
 	forwarded   []forward
 }
 
@@ -71,11 +76,12 @@ var errClosed = &core.Error{Code: core.Closed}
 // New returns an engine.
 func New(cfg core.Config) core.Engine {
 	e := &engine{cfg: cfg}
-	e.data = data.Shared{Complete: e.complete, Budget: cfg.Buffered, MaxWindow: cfg.Window, EagerLimit: cfg.EagerLimit}
+	e.data = data.Shared{Complete: e.complete, Fenced: e.checkFences, Budget: cfg.Buffered, MaxWindow: cfg.Window, EagerLimit: cfg.EagerLimit}
 	e.data.Regions.Grants = cfg.Keys
 	e.stats = &e.data.Stats
 	e.streams.Stats = e.stats
-	e.cm = cm.Env{Config: &e.cfg, Clock: &e.clock, Stats: e.stats, Credit: e.data.BaseWindow()}
+	e.links = rdma.Env{Config: &e.cfg, Clock: &e.clock, Stats: e.stats, Soon: func(f func()) { e.soon = append(e.soon, f) }}
+	e.cm = cm.Env{Links: &e.links, Config: &e.cfg, Clock: &e.clock, Stats: e.stats, Credit: e.data.BaseWindow()}
 	return e
 }
 
@@ -88,6 +94,11 @@ func (e *engine) Flush(hold bool) {
 		switch {
 		case len(e.chained) > 0:
 			e.startChained()
+		case len(e.soon) > 0:
+			last := len(e.soon) - 1
+			f := e.soon[last]
+			e.soon[last], e.soon = nil, e.soon[:last]
+			f()
 		case e.settling.Len() > 0:
 			e.settling.Pop().run()
 		case e.dirty.Len() > 0 && !hold:
@@ -107,26 +118,11 @@ func (e *engine) Forwarded() (core.Engine, func(), bool) {
 	return f.to, f.work, true
 }
 
-func (e *engine) Expose(x core.Exposure) *core.Error {
-	if e.closed {
-		return errClosed
-	}
-	to, _ := x.To.(*conn)
-	switch {
-	case to == nil:
-		return e.data.Regions.Add(x, nil)
-	case to.err != nil:
-		return to.err
-	}
-	return e.data.Regions.Add(x, &to.peer.Grantee)
-}
-
-func (e *engine) Withdraw(region uint64)           { e.data.Regions.Withdraw(region) }
-func (e *engine) Revoke(region, grant uint64) bool { return e.data.Regions.Revoke(region, grant) }
-func (e *engine) AddStats(s *core.Stats)           { s.Add(e.stats) }
+func (e *engine) AddStats(s *core.Stats) { s.Add(e.stats) }
 
 func (e *engine) Close() {
 	e.closed = true
+	e.links.Close()
 	for e.open.Len() > 0 {
 		e.open.Pop().run()
 	}

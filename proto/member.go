@@ -107,6 +107,7 @@ func (m *member) startDial(wanted bool) {
 	cfg := cm.DialConfig{From: ep.id.From, Endpoint: wire.Hello{
 		Instance: ep.id.Instance, Name: ep.self.IP, Lane: uint64(ep.self.Lane), ToLane: uint64(m.addr.Lane),
 	}}
+	cfg.Transport = ep.id.Transport
 	cfg.Addrs, cfg.Data = []netip.AddrPort{m.addr.IP}, rdm.Append(nil)
 	cfg.Deadline, cfg.WaitForListener = m.deadline, wanted && ep.cfg.WaitForListener
 	m.dial = cm.NewDial(&e.cm, cfg, func(made *cm.Established, err *core.Error) {

@@ -7,6 +7,7 @@ import (
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/proto/internal/cm"
 	"github.com/fabric/fabric/proto/internal/data"
+	"github.com/fabric/fabric/proto/internal/rdma"
 	"github.com/fabric/fabric/proto/internal/stream"
 	"github.com/fabric/fabric/proto/internal/timer"
 	"github.com/fabric/fabric/proto/internal/wire"
@@ -28,6 +29,7 @@ type session struct {
 	machine *data.Machine
 	link    *stream.Link
 	socket  core.Stream
+	nic     rdma.Movable // the socket, if that is a queue pair
 	flusher task
 	closer  task
 	timer   timer.Timer
@@ -45,7 +47,7 @@ func newSession(c *conn, machine *data.Machine, made *cm.Established) *session {
 	e := c.engine
 	now := e.clock.Now
 	s := &session{
-		engine: e, conn: c, machine: machine, socket: made.Socket,
+		engine: e, conn: c, machine: machine, socket: rdma.Unwrap(made.Socket),
 		heartbeats: made.Version > 0, pace: e.cfg.PeerTimeout, heard: now, spoke: now, ticked: now,
 	}
 	limits := data.Limits{Eager: math.MaxInt, Chunk: math.MaxInt, Requests: e.cfg.MaxRequests, Tags: c.member != nil}
@@ -59,6 +61,10 @@ func newSession(c *conn, machine *data.Machine, made *cm.Established) *session {
 		}
 	} else {
 		s.socket.KeepAlive(e.cfg.PeerTimeout)
+	}
+	s.nic, _ = s.socket.(rdma.Movable)
+	if limits.NIC, _ = s.socket.(data.NIC); made.Bare {
+		limits.Longest, limits.Tags = e.cfg.MaxBareMessage, false
 	}
 	s.flusher.run, s.timer.Fire = s.flush, s.handleTimeout
 	s.link = stream.New(&e.streams, s.socket, wire.Codec{Extended: s.heartbeats, BigEndian: made.BigEndian}, machine, s.wake)
@@ -183,6 +189,7 @@ func (s *session) tick() *core.Error {
 	if s.parting {
 		return nil
 	}
+	s.machine.Age(period, timeout)
 	stuck := s.machine.Tick() || s.link.Blocked() && s.spoke < s.ticked
 	if !s.heartbeats {
 		// A libfabric peer moves data only when its program does, so it is never stuck.

@@ -19,6 +19,7 @@ const (
 // Config is what an Engine is made from. Every limit is set and valid.
 type Config struct {
 	IO     IO
+	RDMA   RDMA
 	Random func() uint64 // unguessable
 
 	Incarnation uint64
@@ -30,6 +31,10 @@ type Config struct {
 	MaxRequests int
 	EagerLimit  int
 	ChunkSize   int
+
+	MaxBareMessage int // to or from libfabric over verbs
+	// AnyAddress has verbs tried also on loopback, because the device has been named.
+	AnyAddress bool
 
 	Buffered Budget // bytes of credit beyond each connection's base
 	Conns    Budget
@@ -60,7 +65,7 @@ type Engine interface {
 	// Rest follows the last Probe before the poller is relied on. Flush must follow it.
 	Rest()
 
-	// Cancel completes op at once, if it has not completed.
+	// Cancel completes op, if it has not completed: at once, unless a NIC has its memory.
 	Cancel(op *Op, err *Error)
 
 	Listen(cfg ListenConfig) (Listener, *Error)
@@ -72,17 +77,25 @@ type Engine interface {
 
 	// NewEndpoint returns a receive context with no address.
 	NewEndpoint(cfg EndpointConfig) (Endpoint, *Error)
-	// Datagrams returns an unreliable endpoint, and the address that it is bound to.
-	Datagrams(addr netip.AddrPort) (Datagrams, netip.AddrPort, *Error)
+	// Datagrams returns an unreliable endpoint.
+	Datagrams(addr netip.AddrPort) (Datagrams, *Error)
+	// RDMADatagrams completes op with an unreliable endpoint on a NIC.
+	RDMADatagrams(home Home, op *Op)
 
 	// Expose adds a region, or a further key to one.
 	Expose(e Exposure) *Error
-	// Withdraw ends a region's key and its grants. Nothing touches the memory
-	// through them once it returns.
+	// Withdraw ends a region's key and its grants. The engine does not touch the
+	// memory through them once it returns.
 	Withdraw(region uint64)
 	// Revoke does the same for one grant. It reports false if the key is live and
 	// is not a grant of that region.
 	Revoke(region, grant uint64) bool
+	// Exposed reports whether, after Withdraw or Revoke, a NIC may still touch the
+	// memory. A key of 0 stands for all of the region's.
+	Exposed(region, key uint64) bool
+	// Fence completes op once it may not. Cancelling op hastens that, and may end a
+	// connection.
+	Fence(region, key uint64, op *Op)
 
 	// AddStats adds this engine's counters to s.
 	AddStats(s *Stats)
@@ -95,8 +108,20 @@ type Handle interface {
 	String() string
 }
 
+// A Transport says what an address allows.
+type Transport uint8
+
+// The transports.
+const (
+	AnyTransport Transport = iota // the handshake over IP, and data over verbs if a probe proves the path
+	OnlyTCP
+	OnlyRDMA // through rdma_cm
+)
+
 // ListenConfig configures a Listener.
 type ListenConfig struct {
+	Transport  Transport
+	Port       CallPort // with OnlyRDMA, in place of Addr; Listen consumes it
 	Addr       netip.AddrPort
 	MaxPending int
 	UDP        bool // also take handshakes over UDP
@@ -105,6 +130,7 @@ type ListenConfig struct {
 
 // DialConfig configures a dial.
 type DialConfig struct {
+	Transport       Transport
 	Addrs           []netip.AddrPort // tried in turn
 	Data            []byte
 	Deadline        Time
@@ -129,6 +155,8 @@ type EndpointConfig struct {
 
 // A Home is where an endpoint's lanes can be reached.
 type Home struct {
+	Transport  Transport
+	Port       CallPort // as in ListenConfig
 	Bind       netip.AddrPort
 	Advertise  netip.AddrPort // port 0 means the bound one
 	From       netip.Addr     // what to dial from, if valid
@@ -183,6 +211,13 @@ type Conn interface {
 
 // Datagrams is an unreliable endpoint. A send's destination is in Op.Addr.
 type Datagrams interface {
+	Station
+	// Bound returns the address of its socket.
+	Bound() netip.AddrPort
+}
+
+// A Station is an endpoint of any kind.
+type Station interface {
 	Target
 	Close()
 }
@@ -190,7 +225,7 @@ type Datagrams interface {
 // An Endpoint is a receive context that many connections share. With an address it
 // also makes them on demand, for each Op.Addr.
 type Endpoint interface {
-	Datagrams
+	Station
 	// Listen gives lane 0 an address, which it returns. Before it is used, every
 	// lane must be told of it by Join.
 	Listen(home Home) (Identity, *Error)
@@ -203,9 +238,10 @@ type Endpoint interface {
 
 // An Identity is what all the lanes of an endpoint are known by.
 type Identity struct {
-	Name     netip.AddrPort
-	From     netip.Addr
-	Instance uint64
+	Transport Transport
+	Name      netip.AddrPort
+	From      netip.Addr
+	Instance  uint64
 }
 
 // Caps is a set of abilities beyond untagged messages, reads and writes.
@@ -219,6 +255,8 @@ const (
 
 // ConnInfo describes a connection.
 type ConnInfo struct {
+	Device        string // the NIC that carries it, if one does
+	Fallback      *Error // otherwise why not, if verbs could have
 	Local, Remote Addr
 	Data          []byte
 	Caps          Caps
@@ -237,6 +275,7 @@ type Stats struct {
 	Operations, FailedOperations, BytesSent, BytesReceived, Writes uint64
 	DialRetries, RefusedHandshakes, AcceptErrors, PollErrors       uint64
 	CreditStalls, DroppedMessages                                  uint64
+	Doorbells, DirectBytes, FailedRegistrations                    uint64
 }
 
 // Add adds the figures of t to s.
@@ -255,4 +294,7 @@ func (s *Stats) Add(t *Stats) {
 	s.PollErrors += t.PollErrors
 	s.CreditStalls += t.CreditStalls
 	s.DroppedMessages += t.DroppedMessages
+	s.Doorbells += t.Doorbells
+	s.DirectBytes += t.DirectBytes
+	s.FailedRegistrations += t.FailedRegistrations
 }

@@ -34,6 +34,7 @@ const (
 	Limit                   // a configured bound was reached
 	Invalid                 // a caller's mistake
 	Unsupported             // by this peer or transport
+	DeviceGone              // a NIC has failed or been removed
 	NumCodes
 )
 

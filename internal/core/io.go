@@ -23,6 +23,8 @@ type Driver interface {
 	// Poll calls the handler of each ready socket, and returns how many there
 	// were. After an error the caller waits a while before it tries again.
 	Poll() (int, *Error)
+	// Descriptor returns a way to watch fd. It must not be closed.
+	Descriptor(fd FD) Socket
 }
 
 // A Handler is told that a socket may be ready. The news can be stale.

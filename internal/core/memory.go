@@ -8,7 +8,8 @@ const (
 	MayRead Access = 1 << iota
 	MayWrite
 	MayAtomic
-	Once // the key works for one operation
+	Once      // the key works for one operation
+	NICAtomic // atomics are the NIC's, and the processor applies none
 )
 
 // An Exposure puts memory behind a key.
@@ -26,7 +27,7 @@ type Exposure struct {
 
 // A Counter counts events. Add never blocks.
 type Counter interface {
-	Add()
+	Add(n uint64)
 }
 
 // A Budget is an allowance that all the loops of a Fabric draw on. Its methods

@@ -101,11 +101,12 @@ type Result struct {
 	Conn      Conn
 	Request   Request
 	Handoff   Handoff
+	Datagrams Datagrams
 }
 
 // A Holder has an Op in its care.
 type Holder interface {
-	// Cancel completes an operation at once, with err. For an event it releases
+	// Cancel completes an operation with err, at once if it can. For an event it releases
 	// whatever the event was holding back.
 	Cancel(op *Op, err *Error)
 }

@@ -1,6 +1,9 @@
 package core
 
-import "slices"
+import (
+	"slices"
+	"unsafe"
+)
 
 // A Vec is a cursor over one buffer or a list of them. Copying it forks the cursor.
 type Vec struct {
@@ -24,6 +27,15 @@ func NewSharedVec(bufs [][]byte) Vec {
 	v := NewVec(nil, bufs)
 	v.shared = true
 	return v
+}
+
+// Address returns where b starts, for telling whether it lies within other memory.
+func Address(b []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(b))) }
+
+// Within reports whether part is a slice of whole.
+func Within(part, whole []byte) bool {
+	// Unsigned wrap-around makes a part that starts too early look too far in.
+	return len(part) <= len(whole) && Address(part)-Address(whole) <= uintptr(len(whole)-len(part))
 }
 
 // Len returns the number of bytes ahead of the cursor.

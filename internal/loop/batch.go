@@ -53,6 +53,7 @@ func (b *Batch) Post(target core.Target) *core.Error {
 		return err
 	}
 	b.queue.slots[op.Slot] = slot{id: op.ID, loop: b.loop.set()}
+	b.queue.pending++
 	b.last = op
 	return nil
 }

@@ -55,6 +55,7 @@ func (c *Call) wait(ctx context.Context) {
 	if !l.group.await(ctx, &c.waiter, l.set(), false) {
 		l.Lock().Cancel(&c.Op, ContextError(ctx))
 		l.Unlock()
+		l.group.await(context.Background(), &c.waiter, l.set(), false) // a NIC may still have the memory
 	}
 }
 
@@ -63,6 +64,11 @@ func (l *Loop) Control(ctx context.Context, start func(e core.Engine, op *core.O
 	if err := ContextError(ctx); err != nil {
 		return core.Result{Err: err}
 	}
+	return l.control(ctx, start)
+}
+
+// control is Control even if ctx has ended.
+func (l *Loop) control(ctx context.Context, start func(e core.Engine, op *core.Op)) core.Result {
 	c := l.NewCall()
 	defer c.Free()
 	c.Op.Kind, c.Op.Sink = core.Control, c

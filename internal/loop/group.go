@@ -18,6 +18,7 @@ import (
 	"github.com/fabric/fabric/internal/list"
 	"github.com/fabric/fabric/netio"
 	"github.com/fabric/fabric/proto"
+	"github.com/fabric/fabric/verbs"
 )
 
 // MaxLoops is the most loops in a Group, so that a set of them fits one word.
@@ -30,7 +31,8 @@ type Config struct {
 	Loops                          int
 	Spin                           time.Duration
 	MaxBuffered, MaxConns, MaxKeys int
-	Engine                         core.Config // its limits; the Group supplies the rest
+	RDMA                           *verbs.Stack // nil to do without
+	Engine                         core.Config  // its limits; the Group supplies the rest
 }
 
 // A Group is the loops of one Fabric, and what they share.
@@ -75,9 +77,13 @@ func Start(host core.Host, cfg Config) (*Group, *core.Error) {
 			g.Close()
 			return nil, &core.Error{Code: core.System, Errno: errno, Detail: "create a poller"}
 		}
-		driver := netio.New(host.Sys, poller)
-		engine.IO, engine.Random = driver, rand.NewChaCha8(host.Runtime.Seed()).Uint64
-		g.loops = append(g.loops, startLoop(g, index, poller, driver, proto.New(engine)))
+		l := &Loop{group: g, index: index, poller: poller, driver: netio.New(host.Sys, poller)}
+		engine.IO, engine.Random = l.driver, rand.NewChaCha8(host.Runtime.Seed()).Uint64
+		if cfg.RDMA != nil {
+			engine.RDMA = cfg.RDMA.Driver(l.driver, l.offload, engine.Random)
+		}
+		l.start(proto.New(engine))
+		g.loops = append(g.loops, l)
 	}
 	return g, nil
 }

@@ -52,6 +52,7 @@ type Loop struct {
 	mu                  sync.Mutex
 	engine              core.Engine
 	driver              core.Driver
+	workers             workers
 	closed              bool
 	held                int
 	pollErrors          uint64
@@ -62,14 +63,11 @@ type Loop struct {
 	shiftStart, lastUse core.Time
 }
 
-func startLoop(g *Group, index int, poller core.Poller, driver core.Driver, engine core.Engine) *Loop {
-	l := &Loop{
-		group: g, index: index, poller: poller, driver: driver, engine: engine,
-		alarm: core.Never, exited: g.host.Runtime.NewSignal(),
-	}
+func (l *Loop) start(engine core.Engine) {
+	runtime := l.group.host.Runtime
+	l.engine, l.alarm, l.exited, l.workers.idle = engine, core.Never, runtime.NewSignal(), runtime.NewSignal()
 	l.arm(true)
-	g.host.Runtime.Go(l.background)
-	return l
+	runtime.Go(l.background)
 }
 
 // Group returns the Group that l belongs to.
@@ -101,7 +99,11 @@ func (l *Loop) unlock(hold bool) {
 	l.flush(hold)
 	l.cover(hold)
 	to, work, forward := l.engine.Forwarded()
+	hire := l.workers.wanted()
 	l.mu.Unlock()
+	if hire {
+		l.group.host.Runtime.Go(l.work)
+	}
 	if forward {
 		l.forward(to, work)
 	}
@@ -284,6 +286,7 @@ func (l *Loop) close() {
 	l.Unlock()
 	if first {
 		l.exited.Wait(context.Background())
+		l.drain()
 		l.poller.Close()
 	}
 }

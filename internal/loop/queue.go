@@ -23,6 +23,8 @@ type Queue struct {
 	free    []int
 	done    Taken
 	waiters waitList // each needs a number of completions
+	pending int      // operations that have not been delivered
+	closers waitList
 	lamp    Lamp
 	lit     bool
 	closing bool // posts and events are refused
@@ -67,6 +69,8 @@ func (q *Queue) Deliver(loop int, first, last *core.Op, n int) bool {
 		for event := first; event != nil; event = event.Next {
 			event.Slot = loop
 		}
+	} else if q.pending -= n; q.pending == 0 {
+		q.closers.wakeAll()
 	}
 	if q.done.n == 0 {
 		q.done.First = first
@@ -196,6 +200,13 @@ func (q *Queue) Close() {
 	q.mu.Unlock()
 	q.cancel(0, ^uint64(0), errClosed)
 	q.mu.Lock()
+	for q.pending > 0 { // a NIC still has their memory
+		w := q.closers.add(q.group.host.Runtime, 0, nil)
+		q.mu.Unlock()
+		q.group.await(context.Background(), w.waiter, loopSet(q.loops.Load()), false)
+		q.mu.Lock()
+		q.closers.remove(w)
+	}
 	q.closed = true
 	q.waiters.wakeAll()
 	lamp := q.lamp

@@ -60,22 +60,30 @@ func (r *Region) Grant(l *Loop, to core.Conn, part []byte, access core.Access) (
 }
 
 // Revoke ends a grant. It reports false if the key cannot be one of r's.
-func (r *Region) Revoke(grant uint64) bool {
+func (r *Region) Revoke(ctx context.Context, grant uint64) bool {
 	index := keyLoop(grant)
 	if index >= len(r.group.loops) {
 		return false
 	}
 	l := r.group.loops[index]
-	engine := l.Lock()
-	defer l.Unlock()
-	return engine.Revoke(r.id, grant)
+	ok := l.Lock().Revoke(r.id, grant)
+	r.fence(ctx, l, grant)
+	return ok
+}
+
+// fence unlocks l, and waits until none of its NICs can use a key that has ended.
+func (r *Region) fence(ctx context.Context, l *Loop, key uint64) {
+	exposed := l.engine.Exposed(r.id, key)
+	if l.Unlock(); exposed {
+		l.control(ctx, func(e core.Engine, op *core.Op) { e.Fence(r.id, key, op) })
+	}
 }
 
 // Close ends r's keys. Each of several callers waits until that is done.
 func (r *Region) Close() {
 	for _, l := range r.group.loops {
 		l.Lock().Withdraw(r.id)
-		l.Unlock()
+		r.fence(context.Background(), l, 0)
 	}
 	r.group.leave(&r.member)
 	r.mu.Lock()
@@ -88,8 +96,8 @@ func (r *Region) Close() {
 }
 
 // Add implements core.Counter.
-func (r *Region) Add() {
-	if n := r.writes.Add(1); r.watched.Load() > 0 {
+func (r *Region) Add(writes uint64) {
+	if n := r.writes.Add(writes); r.watched.Load() > 0 {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		r.waiters.wake(n, nil)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/internal/list"
+	"github.com/fabric/fabric/proto/internal/rdma"
 	"github.com/fabric/fabric/proto/internal/timer"
 	"github.com/fabric/fabric/proto/internal/wire"
 )
@@ -64,7 +65,7 @@ func (d *Dial) Start() {
 		patience = min(addressPatience, d.cfg.Deadline.Sub(now)/time.Duration(left))
 	}
 	d.env.Clock.Set(&d.timer, min(d.cfg.Deadline, now.Add(patience)))
-	d.handshake = newHandshake(d.env, d.cfg.Endpoint)
+	d.handshake = newHandshake(d.env, d.cfg.Endpoint, d.cfg.Transport, d.cfg.Addrs[d.address].Addr())
 	var err *core.Error
 	if to := d.cfg.Addrs[d.address]; d.cfg.UDP {
 		d.carrier, err = newCaller(d.env, to, d)
@@ -83,6 +84,10 @@ func (d *Dial) connect(to netip.AddrPort) *core.Error {
 	if from.Is4() != to.Addr().Is4() {
 		from = netip.Addr{}
 	}
+	if d.cfg.Transport == core.OnlyRDMA {
+		d.carrier = &streamCarrier{socket: rdma.Dial(d.env.Links, from, to), party: d, connecting: true}
+		return nil
+	}
 	socket, err := d.env.IO.Connect(from, to)
 	if err == nil {
 		d.carrier = &streamCarrier{socket: socket, party: d, connecting: true}
@@ -97,6 +102,8 @@ func (d *Dial) Reached() bool {
 		return !c.connecting
 	case *caller:
 		return c.answered
+	case *upgrade:
+		return true
 	}
 	return false
 }
@@ -116,7 +123,15 @@ func (d *Dial) handleMessage(m *wire.CM) {
 			}
 		}
 		d.carrier.(*streamCarrier).finish(reply, func(socket core.Stream) {
-			d.end(&Established{Agreed: d.handshake.Agreed, Socket: socket}, nil)
+			u := newUpgrade(&d.handshake, socket, func(made *Established, err *core.Error) {
+				if err != nil {
+					d.handleFailure(err)
+				} else {
+					d.end(made, nil)
+				}
+			})
+			d.carrier = u
+			u.start(true)
 		})
 	}
 }
@@ -140,7 +155,7 @@ func (d *Dial) hangUp() {
 
 // handleFailure decides whether there is another attempt.
 func (d *Dial) handleFailure(err *core.Error) {
-	reached := d.Reached()
+	reached := d.Reached() && err.Code != core.Refused // rdma_cm refuses only after the request
 	d.hangUp()
 	if err.Errno == core.ETIMEDOUT {
 		err = &core.Error{Code: core.Timeout, Errno: err.Errno}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/internal/list"
+	"github.com/fabric/fabric/proto/internal/rdma"
 	"github.com/fabric/fabric/proto/internal/timer"
 	"github.com/fabric/fabric/proto/internal/wire"
 )
@@ -20,6 +21,7 @@ type Env struct {
 	*core.Config
 	Clock  *timer.Clock
 	Stats  *core.Stats
+	Links  *rdma.Env
 	Credit int // the window that each peer starts with
 
 	dials    list.List[Dial]
@@ -33,6 +35,15 @@ func (env *Env) Close(err *core.Error) {
 	}
 	for env.requests.Len() > 0 {
 		env.requests.Front().Abort(err)
+	}
+}
+
+// Adopt takes over an unwatched stream from any engine.
+func (env *Env) Adopt(s core.Stream) {
+	if link, ok := s.(rdma.Movable); ok {
+		link.MoveTo(env.Links)
+	} else {
+		env.IO.Adopt(s)
 	}
 }
 
@@ -56,7 +67,9 @@ type Agreed struct {
 // Established is a finished handshake. Its socket is not watched.
 type Established struct {
 	Agreed
-	Socket core.Stream
+	Socket   core.Stream
+	Bare     bool        // the peer is libfabric on verbs
+	Fallback *core.Error // why the socket is not a queue pair, if it might have been
 }
 
 // Peer implements core.Handoff.

@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"hash"
 	"math"
+	"net/netip"
 	"time"
 
 	"github.com/fabric/fabric/internal/core"
@@ -33,14 +34,20 @@ type handshake struct {
 	expect     wire.CMType
 	transcript hash.Hash // nil without a secret
 	proven     bool
+	noVerbs    *core.Error // why we do not offer them, unless we were not asked to
 }
 
 // newHandshake adds this engine's limits to an endpoint's part of the hello.
-func newHandshake(env *Env, local wire.Hello) handshake {
+func newHandshake(env *Env, local wire.Hello, transport core.Transport, peer netip.Addr) handshake {
 	local.Nonce = [2]uint64{env.Random(), env.Random()}
 	local.Incarnation, local.Timeout = env.Incarnation, uint64(env.PeerTimeout)
 	local.Credit, local.Eager, local.Requests = uint64(env.Credit), uint64(env.EagerLimit), uint64(env.MaxRequests)
 	h := handshake{env: env, local: local, expect: wire.Request}
+	if transport == core.AnyTransport && env.RDMA != nil && (env.AnyAddress || !peer.IsLoopback()) {
+		if h.noVerbs = env.RDMA.Absent(); h.noVerbs == nil {
+			h.local.Verbs = 1
+		}
+	}
 	if len(env.Secret) > 0 {
 		h.local.HasSecret, h.transcript = 1, hmac.New(sha256.New, env.Secret)
 	}
@@ -116,10 +123,20 @@ var (
 		wire.NoSecret:  errSecretsDiffer,
 		wire.AtLimit:   {Code: core.Limit, Detail: "the peer has Config.MaxConns connections already"},
 		wire.Crossed:   errCrossed,
-		wire.WrongKind: {Code: core.Rejected, Detail: "one side is a connectionless endpoint, and the other is not"},
+		wire.WrongKind: {Code: core.Rejected, Detail: "the two sides are different kinds of endpoint"},
 		wire.NoLane:    {Code: core.Rejected, Detail: "the endpoint has no such lane"},
 	}
 )
+
+const resolved = "resolved"
+
+// Resolution returns the queue pair that a datagram endpoint has answered a Dial with.
+func Resolution(outcome *core.Error) (core.PairAddr, *core.Error) {
+	if outcome.Detail != resolved {
+		return core.PairAddr{}, outcome
+	}
+	return wire.ParsePair(outcome.Data)
+}
 
 // request opens the conversation.
 func (h *handshake) request(data []byte) *wire.CM {
@@ -182,6 +199,8 @@ func (h *handshake) rejection(m *wire.CM) *core.Error {
 		return errPeerNoSecret
 	case !h.verify(m):
 		return errSecretsDiffer
+	case m.Marked && m.Reason == wire.Resolved && h.local.Datagram != 0:
+		return &core.Error{Code: core.Rejected, Detail: resolved, Data: bytes.Clone(m.Data)}
 	case m.Marked && rejections[m.Reason] != nil:
 		return rejections[m.Reason]
 	}

@@ -3,6 +3,7 @@ package cm
 import (
 	"flag"
 	"fmt"
+	"net/netip"
 	"os"
 	"strings"
 	"testing"
@@ -52,7 +53,7 @@ func (s story) tell(t *testing.T, out *strings.Builder) {
 		}
 		return err != nil
 	}
-	dialer, listener := newHandshake(s.dialer, wire.Hello{}), newHandshake(s.listener, wire.Hello{})
+	dialer, listener := newHandshake(s.dialer, wire.Hello{}, core.OnlyTCP, netip.Addr{}), newHandshake(s.listener, wire.Hello{}, core.OnlyTCP, netip.Addr{})
 	for call := dialer.request([]byte("hi")); call != nil; {
 		answer, err := listener.handleCall(carry("->", call))
 		switch {

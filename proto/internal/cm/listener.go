@@ -6,6 +6,7 @@ import (
 
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/internal/list"
+	"github.com/fabric/fabric/proto/internal/rdma"
 	"github.com/fabric/fabric/proto/internal/timer"
 	"github.com/fabric/fabric/proto/internal/wire"
 )
@@ -27,9 +28,10 @@ type ListenConfig struct {
 	core.ListenConfig
 	Endpoint  wire.Hello // its fields for connectionless endpoints
 	Requested func(*Request)
+	Failed    func(*core.Error) // its NIC is gone, and the owner must Close it
 }
 
-// A Listener turns connections into requests. Only Close ends it.
+// A Listener turns connections into requests. It outlives every error but the loss of its NIC.
 type Listener struct {
 	env      *Env
 	cfg      ListenConfig
@@ -63,6 +65,11 @@ func Listen(env *Env, cfg ListenConfig) (*Listener, *core.Error) {
 }
 
 func (l *Listener) bind() (err *core.Error) {
+	if port := l.cfg.Port; port != nil {
+		l.env.RDMA.Adopt(port)
+		l.acceptor = rdma.Acceptor{CallPort: port, Env: l.env.Links}
+		return nil
+	}
 	if l.acceptor, err = l.env.IO.Listen(l.cfg.Addr); err != nil || !l.cfg.UDP {
 		return err
 	}
@@ -101,6 +108,10 @@ func (l *Listener) HandleReady(events core.Events) {
 			return
 		}
 		socket, err := l.acceptor.Accept()
+		if err == core.ErrDeviceGone {
+			l.cfg.Failed(err)
+			return
+		}
 		if err != nil {
 			l.env.Stats.AcceptErrors++
 			if err.Code == core.Limit && l.evict(grace) {

@@ -41,7 +41,7 @@ type Request struct {
 }
 
 func (l *Listener) newRequest(peer netip.AddrPort) *Request {
-	r := &Request{listener: l, peer: peer, handshake: newHandshake(l.env, l.cfg.Endpoint)}
+	r := &Request{listener: l, peer: peer, handshake: newHandshake(l.env, l.cfg.Endpoint, l.cfg.Transport, peer.Addr())}
 	r.timer.Fire = func() { r.handleFailure(errExpired) }
 	r.enter(l.env)
 	r.queue(&l.silent)
@@ -123,7 +123,8 @@ func (r *Request) request() {
 	if r.stream != nil {
 		r.stream.deaf = true
 	}
-	if r.handshake.Version > 0 && (r.handshake.Hello.Instance == 0) != (l.cfg.Endpoint.Instance == 0) {
+	if theirs, ours := &r.handshake.Hello, &l.cfg.Endpoint; r.handshake.Version > 0 &&
+		((theirs.Instance == 0) != (ours.Instance == 0) || theirs.Datagram != ours.Datagram) {
 		r.Refuse(wire.WrongKind, nil)
 		return
 	}
@@ -148,10 +149,19 @@ func (r *Request) Accept(data []byte, done Done) {
 }
 
 func (r *Request) establish(socket core.Stream) {
-	r.state = ended
-	r.leave()
 	r.carrier.close()
-	r.done(&Established{Agreed: r.handshake.Agreed, Socket: socket}, nil)
+	u := newUpgrade(&r.handshake, socket, func(made *Established, err *core.Error) {
+		if err != nil {
+			r.Abort(err)
+			return
+		}
+		r.state = ended
+		r.leave()
+		r.done(made, nil)
+	})
+	r.carrier = u
+	r.pending.Remove() // it has proved itself, and a NIC can be slow
+	u.start(false)
 }
 
 // Reject answers an undecided request.
@@ -212,7 +222,7 @@ func (r *Request) Move() func(to *Env) *Request {
 	r.leave()
 	socket.Watch(0, nil)
 	return func(to *Env) *Request {
-		to.IO.Adopt(socket)
+		to.Adopt(socket)
 		moved.stream = &streamCarrier{socket: socket, party: moved, deaf: true}
 		moved.carrier, moved.handshake.env = moved.stream, to
 		moved.timer.Fire = func() { moved.handleFailure(errExpired) }

@@ -41,6 +41,8 @@ func (m *Machine) beginAccess(f *wire.Frame) *core.Error {
 		in.state = reading
 		in.queueData()
 		m.link.Wake()
+	case f.Flags&wire.Direct != 0:
+		in.written()
 	case f.Size > size || f.Size < size && !m.limits.Refusals:
 		return violation("a write of %d bytes to a range of %d", f.Size, size)
 	default:
@@ -80,9 +82,7 @@ func (in *inbound) endAccess() {
 // written follows the last byte of a write.
 func (in *inbound) written() {
 	m := in.m
-	if in.access.n > 0 {
-		in.access.uses[0].Written()
-	}
+	in.access.uses[0].Written(1)
 	switch {
 	case in.flags&wire.WithData == 0:
 	case m.peer.Events == nil:

@@ -39,8 +39,8 @@ type allowance struct {
 	used                 bool // since the last tick
 }
 
-// A window is the receiver's side. The peer may still use size-held-owed-grown.
-type window struct {
+// A creditWindow is the receiver's side. The peer may still use size-held-owed-grown.
+type creditWindow struct {
 	size, base  int
 	held        int  // by messages
 	owed, grown int  // free, and not yet told

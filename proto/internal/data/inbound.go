@@ -35,6 +35,7 @@ type inbound struct {
 	taken     bool // a receive has matched it
 	numbered  bool // it is in m.open
 	served    bool // it counts against Limits.Requests
+	pulling   bool // its Proceed has asked to pull it
 	evented   bool // an event of it has not been collected
 	id        uint16
 	lent      int
@@ -47,6 +48,7 @@ type inbound struct {
 	op          *core.Op // the receive that it has matched
 	multi       *receive
 	access      *access
+	direct      *direct // has its receive while the NIC pulls it
 }
 
 // admit makes an inbound for f, if the peer has kept to its limits. Credit is
@@ -138,6 +140,10 @@ var statusNames = [...]string{
 
 // refuse ends the exchange early.
 func (in *inbound) refuse(status wire.Status, untouched bool) {
+	if in.direct != nil {
+		in.direct.Cancel(nil, errAbandoned)
+		return
+	}
 	in.deliver(errAbandoned)
 	if m := in.m; !m.limits.Refusals {
 		m.link.Fail(violation("a %v with %s, which libfabric's protocol cannot refuse alone", in.kind, statusNames[status]))
@@ -154,6 +160,11 @@ func (in *inbound) sever(err *core.Error) {
 	if in.state == kept && in.kind == wire.Message {
 		in.live.Remove()
 		in.unnumber()
+		return
+	}
+	if in.direct != nil {
+		in.live.Remove()
+		in.direct.Cancel(nil, err)
 		return
 	}
 	in.deliver(err)
@@ -181,6 +192,9 @@ func (in *inbound) answer(out *Out) {
 	switch in.state {
 	case proceeding:
 		out.Type, out.Len, in.state = wire.Proceed, in.unread, arriving
+		if in.pulling = !in.pulling && in.wantsPull(); in.pulling {
+			out.Flags = wire.Direct
+		}
 	case reading:
 		in.nextData(out)
 	default:

@@ -28,6 +28,18 @@ func (m *Machine) Begin(f *wire.Frame) *core.Error {
 		return m.beginData(f)
 	case wire.Reply:
 		return m.handleReply(f)
+	case wire.Exposed:
+		return m.handleExposed(f)
+	case wire.Lease:
+		return m.handleLease(f)
+	case wire.Leased:
+		return m.handleLeased(f)
+	case wire.Recall:
+		return m.handleRecall(f)
+	case wire.Release:
+		return m.handleRelease(f)
+	case wire.Wrote:
+		m.handleWrote(f)
 	case wire.Credit:
 		return m.handleCredit(f)
 	case wire.Starved:
@@ -86,10 +98,10 @@ func (m *Machine) beginChunk(f *wire.Frame) *core.Error {
 	switch {
 	case in == nil && m.limits.Refusals:
 		return nil
-	case in == nil || in.state != arriving || f.Size > in.unread || f.Size < in.unread && !m.limits.Refusals:
+	case in == nil || in.state != arriving || in.direct != nil || f.Size > in.unread || f.Size < in.unread && !m.limits.Refusals:
 		return violation("a chunk of %d bytes that were not asked for", f.Size)
 	}
-	in.unread -= f.Size
+	in.unread, in.pulling = in.unread-f.Size, false
 	m.arriving = in
 	return nil
 }

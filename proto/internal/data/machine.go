@@ -29,6 +29,9 @@ type Limits struct {
 	Credit      int    // the window that the peer starts us with; 0 if it knows no credits
 	Incarnation uint64 // the peer's; 0 if it has none
 
+	Longest int // the most that one operation may move; 0 if there is no bound
+	NIC     NIC // nil if the link has none
+
 	Tags, Atomics bool
 	// Refusals is whether an exchange can be refused, cut short or abandoned.
 	// Without, the only way out of one is to end the connection.
@@ -61,6 +64,7 @@ type Out struct {
 // Shared is what the machines of one engine have in common.
 type Shared struct {
 	Complete   func(op *core.Op)
+	Fenced     func() // what Exposed reports may have changed
 	Regions    region.Table
 	Budget     core.Budget
 	MaxWindow  int
@@ -72,7 +76,9 @@ type Shared struct {
 	inbounds list.Pool[inbound]
 	accesses list.Pool[access]
 	receives list.Pool[receive]
+	directs  list.Pool[direct]
 	buffers  buffers
+	fences   list.List[window] // whose keys have been revoked
 }
 
 // Crowded reports whether there are so many connections that heartbeats must be rare.
@@ -97,11 +103,22 @@ type Peer struct {
 	Inbox   *Inbox
 	Events  core.Sink
 	Grantee region.Grantee
-	// Drained, if set, is called when the last of its kept messages has been received.
+	// Drained is called when Kept or Pinned may have come to nothing.
 	Drained func()
 
 	receives list.List[receive] // those that only it can match
 	kept     list.List[inbound] // its messages in the Inbox
+	pinned   int
+}
+
+// Pinned reports whether a NIC has the memory of an operation, which therefore cannot
+// end yet.
+func (p *Peer) Pinned() bool { return p.pinned > 0 }
+
+func (p *Peer) unpin() {
+	if p.pinned--; p.pinned == 0 {
+		p.Drained()
+	}
 }
 
 // Kept returns how many of p's messages wait for a receive.
@@ -123,7 +140,8 @@ type Machine struct {
 	// What we have started.
 	live               list.List[request]
 	messages, requests list.List[request] // not yet sent
-	streams, aborts    list.List[request]
+	streams            list.List[request]
+	signals            list.List[request] // an Abort or an Exposed is due
 	ids                []*request
 	freeIDs            []uint16
 	awaited, inFlight  int
@@ -134,7 +152,13 @@ type Machine struct {
 	replies, reads list.List[inbound]
 	open           []*inbound
 	served         int
-	window         window
+	window         creditWindow
+
+	// What goes through the NIC.
+	directs, unleased list.List[direct]
+	windows           list.List[window]
+	pins              map[uint64]*window // by region
+	leases            leases
 
 	// The frame whose payload is arriving belongs to at most one of these.
 	arriving *inbound
@@ -205,7 +229,7 @@ func (m *Machine) Tick() (stuck bool) {
 }
 
 func (m *Machine) expectsProgress() bool {
-	if m.leaving {
+	if m.leaving || m.directs.Len() > 0 {
 		return true
 	}
 	for _, r := range m.ids {
@@ -246,6 +270,9 @@ func (m *Machine) StopSending(err *core.Error) {
 	for r := m.live.Front(); r != nil; r = m.live.Front() {
 		r.Cancel(r.op, err)
 	}
+	for d := m.directs.Front(); d != nil; d = m.directs.Front() {
+		d.Cancel(d.op, err)
+	}
 }
 
 // Fail ends m. Messages that have arrived whole stay in the Inbox.
@@ -257,6 +284,9 @@ func (m *Machine) Fail(err *core.Error) {
 	m.StopSending(err)
 	for in := m.inbounds.Front(); in != nil; in = m.inbounds.Front() {
 		in.sever(err)
+	}
+	for m.windows.Len() > 0 {
+		m.windows.Front().close()
 	}
 	m.shrink()
 }

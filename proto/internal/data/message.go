@@ -164,7 +164,7 @@ func (in *inbound) unkeep() {
 	p := in.m.peer
 	p.Inbox.unexpected.Remove(&in.match)
 	in.node.Remove()
-	if p.kept.Len() == 0 && p.Drained != nil {
+	if p.kept.Len() == 0 {
 		p.Drained()
 	}
 }

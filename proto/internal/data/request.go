@@ -1,6 +1,8 @@
 package data
 
 import (
+	"math"
+
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/internal/list"
 	"github.com/fabric/fabric/proto/internal/wire"
@@ -12,6 +14,7 @@ const (
 	queued    requestState = iota // no frame has been given to the link
 	sent                          // a message that ends when the link has sent it
 	offered                       // waits for Proceed
+	exposed                       // the peer pulls it
 	streaming                     // has chunks to send
 	awaiting                      // waits for the exchange's end
 )
@@ -27,6 +30,9 @@ type request struct {
 	state    requestState
 	credited bool // it is in the stream of messages
 	matched  bool
+	tried    bool    // it has been offered to the NIC
+	placed   bool    // the NIC has written its bytes
+	window   *window // through which the peer may pull it
 	id       uint16
 	lent     int      // frames that the link holds
 	buf      core.Vec // what is left to send, or to fill
@@ -52,6 +58,7 @@ var (
 		wire.NotExpected: {Code: core.Unexpected},
 		wire.Abandoned:   errAbandoned,
 		wire.NoQueue:     {Code: core.Unsupported, Detail: "the peer's connection has no Queue for notifications"},
+		wire.UseNIC:      {Code: core.Unsupported, Detail: "that region takes only the NIC's own atomics: fetch-add, compare-swap and load, over verbs, through a key that lasts"},
 	}
 )
 
@@ -64,6 +71,10 @@ func (m *Machine) check(op *core.Op) *core.Error {
 		return errNoAtomics
 	case op.Flags&core.Expected != 0 && !l.Refusals:
 		return errNoExpected
+	case l.Longest > 0 && op.Buf.Len() > l.Longest:
+		return core.Errorf(core.Limit, "%d bytes are more than Config.RDMA.MaxPlainMessage, %d", op.Buf.Len(), l.Longest)
+	case l.Longest > 0 && op.Data > math.MaxUint32:
+		return core.Errorf(core.Limit, "a libfabric peer on verbs takes only 32 bits of Op.Data")
 	case op.Kind == core.Send:
 		return nil
 	case op.Key.Incarnation != l.Incarnation && op.Key.Incarnation != 0 && l.Incarnation != 0:
@@ -87,6 +98,16 @@ func (m *Machine) Post(op *core.Op) *core.Error {
 			m.shared.fail(op, err, true) // a bad key fails as it would have at the peer
 			return nil
 		}
+	}
+	if !m.postDirect(op) {
+		m.enqueue(op)
+	}
+	return nil
+}
+
+// enqueue makes op go by frames.
+func (m *Machine) enqueue(op *core.Op) *request {
+	if m.link != nil {
 		m.link.Wake()
 	}
 	r := m.shared.requests.Get()
@@ -98,11 +119,11 @@ func (m *Machine) Post(op *core.Op) *core.Error {
 	} else {
 		m.requests.Push(&r.node, r)
 	}
-	return nil
+	return r
 }
 
 // Idle reports whether every operation that was posted has ended.
-func (m *Machine) Idle() bool { return m.live.Len() == 0 }
+func (m *Machine) Idle() bool { return m.live.Len()+m.directs.Len() == 0 }
 
 // Withdraw offers each operation of a Machine that has not started to take, and
 // forgets those that it takes.
@@ -158,14 +179,20 @@ func (r *request) complete(err *core.Error, untouched bool) {
 	if err == nil && !r.kind.Atomic() {
 		op.N, op.Len = op.Buf.Len(), op.Buf.Len()
 	}
-	r.m.shared.fail(op, err, untouched)
+	if op.Err, op.Untouched = err, untouched && !r.placed; r.window != nil {
+		r.window.hold(op)
+	} else {
+		r.m.shared.Complete(op)
+	}
 }
 
 // end completes and frees r, once the peer will say no more of it.
 func (r *request) end(err *core.Error, untouched bool) {
 	m := r.m
 	r.complete(err, untouched)
-	r.node.Remove()
+	if r.node.Remove(); r.window != nil {
+		r.window.close()
+	}
 	if r.state >= offered {
 		m.ids[r.id], m.freeIDs = nil, append(m.freeIDs, r.id)
 		*m.counter(r)--
@@ -190,7 +217,7 @@ func (r *request) Cancel(_ *core.Op, err *core.Error) {
 	r.node.Remove()
 	// A short read, write or atomic is about to be answered anyway.
 	if m.limits.Refusals && (r.kind == core.Send || r.size > m.limits.Eager) {
-		m.aborts.Push(&r.node, r)
+		m.signals.Push(&r.node, r)
 		m.link.Wake()
 	}
 }
@@ -208,15 +235,23 @@ func (m *Machine) handleProceed(f *wire.Frame) *core.Error {
 	switch {
 	case err != nil:
 		return err
-	case r.state != offered || f.Len > uint64(r.size):
+	case r.state != offered && r.state != exposed || f.Len > uint64(r.size):
 		return violation("a proceed for %d bytes that were not offered", f.Len)
 	}
-	if r.state, r.matched = streaming, true; r.op != nil {
-		r.buf = r.buf.Take(int(f.Len))
-		m.streams.Push(&r.node, r)
-		m.link.Wake()
+	if r.window != nil {
+		r.window.close() // the peer cannot pull after all
+	}
+	r.state, r.matched, r.buf = streaming, true, r.buf.Take(int(f.Len))
+	if r.op != nil && (f.Flags&wire.Direct == 0 || !r.expose()) {
+		r.stream()
 	}
 	return nil
+}
+
+func (r *request) stream() {
+	r.state = streaming
+	r.m.streams.Push(&r.node, r)
+	r.m.link.Wake()
 }
 
 func (m *Machine) handleReply(f *wire.Frame) *core.Error {
@@ -226,11 +261,17 @@ func (m *Machine) handleReply(f *wire.Frame) *core.Error {
 		return err
 	case int(f.Status) >= len(refusals):
 		return violation("a reply with the unknown status %d", f.Status)
-	case f.Status == wire.OK && (r.state != awaiting || r.kind == core.Read):
+	case f.Status == wire.OK && (r.state != awaiting && r.state != exposed || r.kind == core.Read):
 		return violation("a reply before the bytes that it acknowledges")
 	}
-	if r.op != nil && r.kind.Atomic() {
-		r.op.Value = f.Value
+	if op := r.op; op != nil && r.kind.Atomic() {
+		if op.Value = f.Value; f.Status == wire.UseNIC && !r.tried && m.limits.NIC != nil {
+			r.op = nil
+			r.live.Remove()
+			r.end(nil, true)
+			m.newDirect(op).advance()
+			return nil
+		}
 	}
 	r.end(refusals[f.Status], f.Status != wire.OK && f.Flags&wire.Untouched != 0)
 	return nil

@@ -16,7 +16,7 @@ func (m *Machine) Next(out *Out) bool {
 	switch {
 	case m.gone:
 		return false
-	case m.leaving && m.replies.Len() == 0:
+	case m.leaving && m.replies.Len() == 0 && (m.err != nil || m.leases.written.Len() == 0):
 		out.Type, m.gone = wire.Goodbye, true
 		return true
 	case m.err != nil:
@@ -41,11 +41,13 @@ func (m *Machine) Next(out *Out) bool {
 }
 
 func (m *Machine) nextControl(f *wire.Frame) bool {
-	if r := m.aborts.Pop(); r != nil {
-		f.Type, f.ID = wire.Abort, uint64(r.id)
+	if r := m.signals.Pop(); r != nil {
+		if f.Type, f.ID = wire.Abort, uint64(r.id); r.op != nil {
+			f.Type, f.NumSpans, f.Spans[0] = wire.Exposed, 1, r.window.span(r.buf.Len())
+		}
 		return true
 	}
-	return m.nextCredit(f)
+	return m.nextCredit(f) || m.nextNotice(f)
 }
 
 func (m *Machine) nextShort(out *Out) (found bool) {
@@ -125,7 +127,9 @@ func (m *Machine) openRequest(r *request, out *Out) {
 	case core.Write:
 		out.Type = wire.Write
 		out.Flags |= wire.WantAck
-		if r.size <= m.limits.Eager {
+		if r.placed {
+			out.Flags, r.buf = out.Flags|wire.Direct, core.Vec{}
+		} else if r.size <= m.limits.Eager {
 			r.lend(out, r.size)
 		}
 		r.streamRest()
@@ -144,8 +148,7 @@ func (r *request) lend(out *Out, n int) {
 
 func (r *request) streamRest() {
 	if r.buf.Len() > 0 {
-		r.state = streaming
-		r.m.streams.Push(&r.node, r)
+		r.stream()
 	}
 }
 

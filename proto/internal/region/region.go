@@ -46,6 +46,8 @@ type Table struct {
 	Grants  core.Budget
 	entries map[uint64]*entry
 	spare   list.Pool[entry]
+	sorted  []*entry // the regions by address; empty after a change, until it is needed
+	regions list.List[entry]
 }
 
 var errRegionClosed = &core.Error{Code: core.Closed, Detail: "the region is closed"}
@@ -68,7 +70,11 @@ func (t *Table) Add(x core.Exposure, to *Grantee) *core.Error {
 	e := t.spare.Get()
 	e.id, e.memory, e.access, e.writes, e.parent, e.to = x.ID, x.Memory, x.Access, x.Writes, parent, to
 	if parent != nil {
+		e.access |= parent.access & core.NICAtomic
 		parent.children.Push(&e.inParent, e)
+	} else {
+		t.regions.Push(&e.inParent, e)
+		t.sorted = nil
 	}
 	if to != nil {
 		to.grants.Push(&e.inGrantee, e)
@@ -116,7 +122,9 @@ func (t *Table) remove(e *entry) {
 	for e.uses.Len() > 0 {
 		e.uses.Front().user.Revoked()
 	}
-	e.inParent.Remove()
+	if e.inParent.Remove(); e.parent == nil {
+		t.sorted = nil
+	}
 	e.inGrantee.Remove()
 	if e.to != nil {
 		t.Grants.Give(1)
@@ -140,16 +148,19 @@ func (t *Table) Begin(u *Use, user User, from *Grantee, span wire.Span, need cor
 	if need == core.MayAtomic && !aligned(memory) {
 		return wire.Misaligned
 	}
+	if need == core.MayAtomic && e.access&core.NICAtomic != 0 {
+		return wire.UseNIC
+	}
 	e.spent = e.access&core.Once != 0
 	u.Memory, u.entry, u.user = memory, e, user
 	e.uses.Push(&u.node, u)
 	return wire.OK
 }
 
-// Written counts a completed write through u.
-func (u *Use) Written() {
-	if w := u.entry.writes; w != nil {
-		w.Add()
+// Written counts completed writes through u, if it has been begun.
+func (u *Use) Written(n uint64) {
+	if u.entry != nil && u.entry.writes != nil {
+		u.entry.writes.Add(n)
 	}
 }
 

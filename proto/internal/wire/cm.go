@@ -32,10 +32,16 @@ const (
 	Challenge CMType = 0x80
 	Proof     CMType = 0x81
 	Ready     CMType = 0x82
+
+	// After those, the peers may move to queue pairs.
+	PairOffer  CMType = 0x83
+	PairAnswer CMType = 0x84
+	PairChoice CMType = 0x85
 )
 
 var cmNames = map[CMType]string{
 	Request: "request", Accept: "accept", Reject: "reject", Challenge: "challenge", Proof: "proof", Ready: "ready",
+	PairOffer: "offer", PairAnswer: "answer", PairChoice: "choice",
 }
 
 func (t CMType) String() string {
@@ -57,6 +63,7 @@ const (
 	Crossed // try again: the listener has, or is making, a connection to the dialer
 	WrongKind
 	NoLane
+	Resolved // a datagram endpoint makes no connection; its queue pair is in the private data
 )
 
 const (
@@ -78,7 +85,7 @@ type CM struct {
 }
 
 func (t CMType) magic() string {
-	if t == Request || t == Proof || t == Ready {
+	if t == Request || t == Proof || t == Ready || t == PairOffer || t == PairChoice {
 		return dialerMagic
 	}
 	return listenerMagic

@@ -36,6 +36,12 @@ const (
 	opHeartbeat = 0x85
 	opGoodbye   = 0x86
 	opReply     = 0x87
+	opExposed   = 0x88
+	opLease     = 0x89
+	opLeased    = 0x8a
+	opRecall    = 0x8b
+	opRelease   = 0x8c
+	opWrote     = 0x8d
 
 	opDataAck = 2 // in byte 4, makes opMsg an ack
 )
@@ -44,6 +50,7 @@ var opcodes = [numTypes]byte{
 	Message: opMsg, Offer: opOffer, Proceed: opProceed, Chunk: opChunk, Read: opRead, Data: opData,
 	Write: opWrite, Atomic: opAtomic, Reply: opReply, Abort: opAbort, Credit: opCredit,
 	Starved: opStarved, Yield: opYield, Heartbeat: opHeartbeat, Goodbye: opGoodbye,
+	Exposed: opExposed, Lease: opLease, Leased: opLeased, Recall: opRecall, Release: opRelease, Wrote: opWrote,
 }
 
 // types maps an operation code to its Type, or to numTypes.
@@ -126,6 +133,8 @@ func (c *Codec) Decode(b []byte, f *Frame) *core.Error {
 		if f.NumSpans = int(b[5]); f.NumSpans > MaxSpans {
 			return core.Errorf(core.Protocol, "a %v of %d ranges", f.Type, f.NumSpans)
 		}
+	case Exposed, Leased:
+		f.NumSpans = 1
 	case Atomic:
 		if detail > byte(core.FetchMax-core.FetchAdd) {
 			return core.Errorf(core.Protocol, "the unknown atomic %d", detail)
@@ -195,8 +204,11 @@ func extendedFields(w *words, f *Frame) {
 	if f.Type < Credit && (f.Type != Message || f.Flags&WantAck != 0) {
 		w.word(&f.ID)
 	}
+	if f.Type >= Lease {
+		w.word(&f.Tag)
+	}
 	switch f.Type {
-	case Proceed, Yield:
+	case Proceed, Yield, Wrote:
 		w.word(&f.Len)
 	case Credit:
 		w.word(&f.Len)
@@ -204,7 +216,7 @@ func extendedFields(w *words, f *Frame) {
 	case Atomic:
 		w.word(&f.Value)
 		w.word(&f.Compare)
-	case Reply:
+	case Reply, Leased:
 		w.word(&f.Value)
 	}
 }

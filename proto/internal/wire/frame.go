@@ -23,19 +23,27 @@ const (
 	Write
 	Atomic
 	Reply
-	Abort // the initiator gives up, and still expects the exchange's end
+	Abort   // the initiator gives up, and still expects the exchange's end
+	Exposed // an Offer's bytes can be pulled from Spans[0], whose Key is a NIC's
 
 	Credit  // Len bytes come back, and the window grows by Value
 	Starved // the sender wants more credit
 	Yield   // the sender gives up Len bytes of its window
 	Heartbeat
 	Goodbye
+
+	// On verbs, a peer leases the hardware key for one of our keys, which is in Tag.
+	Lease
+	Leased  // Spans[0] is the memory to a NIC, and Value the rights; none means no
+	Recall  // the owner wants it back
+	Release // the holder's NIC no longer uses it
+	Wrote   // it has completed Len more writes
 	numTypes
 )
 
 var typeNames = [numTypes]string{
-	"message", "offer", "proceed", "chunk", "read", "data", "write", "atomic", "reply", "abort",
-	"credit", "starved", "yield", "heartbeat", "goodbye",
+	"message", "offer", "proceed", "chunk", "read", "data", "write", "atomic", "reply", "abort", "exposed",
+	"credit", "starved", "yield", "heartbeat", "goodbye", "lease", "leased", "recall", "release", "wrote",
 }
 
 func (t Type) String() string { return typeNames[t] }
@@ -53,6 +61,7 @@ const (
 	Untouched Flags = 0x400  // in a Reply: the failed operation had no effect
 	Capped    Flags = 0x800  // in a Credit: the window could not grow
 	Crowded   Flags = 0x1000 // in a Heartbeat: the sender has many connections, and sets the pace
+	Direct    Flags = 0x2000 // a Proceed asks to pull the bytes; a Write's bytes are in place already
 
 	// InOrder is never on the wire. It marks a frame whose answer has no id, and so
 	// may not be overtaken by a later one's.
@@ -72,6 +81,7 @@ const (
 	NotExpected
 	Abandoned
 	NoQueue
+	UseNIC // the atomic must go through a lease
 )
 
 // MaxSpans is the most ranges in one of libfabric's reads or writes.

@@ -27,6 +27,9 @@ type Hello struct {
 	// The TCP link that an accept offers, when the handshake has another carrier.
 	Port  uint64
 	Token [2]uint64
+
+	Verbs    uint64 // 1 if it may be able to move to a queue pair
+	Datagram uint64 // 1 if it is an unreliable endpoint on one
 }
 
 const nameField = 0x40
@@ -35,7 +38,7 @@ const nameField = 0x40
 func (h *Hello) words() []*uint64 {
 	return []*uint64{
 		&h.Nonce[0], &h.Nonce[1], &h.HasSecret, &h.Incarnation, &h.Timeout, &h.Credit, &h.Eager, &h.Requests,
-		&h.Instance, &h.Lane, &h.ToLane, &h.Port, &h.Token[0], &h.Token[1],
+		&h.Instance, &h.Lane, &h.ToLane, &h.Port, &h.Token[0], &h.Token[1], &h.Verbs, &h.Datagram,
 	}
 }
 

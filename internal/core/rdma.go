@@ -1,0 +1,137 @@
+package core
+
+import "net/netip"
+
+// RDMAChoice narrows the choice of a NIC. The zero value leaves it to the address.
+type RDMAChoice struct {
+	Device string
+	Port   uint8
+	GID    int // counts only with HasGID, since 0 is an index
+	HasGID bool
+}
+
+// Background runs slow with no lock held, and later then under the loop's.
+type Background func(slow, then func())
+
+// RDMA is to queue pairs what IO is to sockets. Nothing here blocks. A done function
+// is called later, exactly once, as an input to the engine, even if that has closed.
+type RDMA interface {
+	// Absent says why no NIC can be had, once that is known.
+	Absent() *Error
+	// NewPair makes a queue pair, in QPInit, on the NIC that serves a local address.
+	NewPair(local netip.Addr, kind QPType, done func(Pair, *Error))
+	// Dial starts to resolve a route with rdma_cm.
+	Dial(from netip.Addr, to netip.AddrPort) Call
+	// Adopt takes over a new listener.
+	Adopt(port CallPort)
+}
+
+// A CallPort is a listener of rdma_cm.
+type CallPort interface {
+	Socket
+	// Accept is as for an Acceptor. After ErrDeviceGone no request will come.
+	Accept() (Call, *Error)
+}
+
+// An RDMAPort describes a port of a NIC.
+type RDMAPort struct {
+	Device, Protocol, Interface string
+	Port, MTU                   int
+	Datagrams                   bool
+	Err                         *Error // why it cannot be used
+}
+
+// The depths of every queue pair.
+const (
+	PairSends    = 64
+	PairReceives = 64
+)
+
+// A PairAddr is what a peer must know to reach a queue pair.
+type PairAddr struct {
+	QP, PSN    uint32
+	LID        uint16
+	GID        GID
+	MTU        PathMTU
+	Reads      uint8 // that it serves at once
+	InfiniBand bool  // rather than RoCE
+}
+
+// PairInfo describes a Pair.
+type PairInfo struct {
+	Addr    PairAddr
+	Where   string // the device, port and GID, in words
+	Inline  int
+	IWARP   bool
+	Atomics bool
+}
+
+// A Pair is a queue pair with a protection domain of its own, so that no other peer
+// can use the keys that are made for it.
+type Pair interface {
+	Info() *PairInfo
+	// Join takes the pair to QPReadyToSend. A UD pair ignores peer.
+	Join(peer PairAddr, done func(*Error))
+	// Route makes the address handle for a datagram. It lasts until Unroute or Close.
+	Route(peer PairAddr, done func(AH, *Error))
+	Unroute(ah AH)
+	Register(memory []byte, access NICAccess, done func(MR, *Error))
+	Deregister(mr MR, done func())
+
+	PostSend(work []SendWork) *Error
+	PostRecv(work []RecvWork) *Error
+	// Poll also reports that the NIC has failed.
+	Poll(completions []WorkCompletion) (int, *Error)
+	// Watch tells h of the next completions, or with nil tells nobody. Poll after it.
+	Watch(h Handler) *Error
+
+	// MoveTo gives an unwatched pair, with no done outstanding, to another loop.
+	MoveTo(to RDMA)
+	// Close calls done once the NIC touches none of the pair's memory.
+	Close(done func())
+}
+
+// A CallPhase is how far a Call has come.
+type CallPhase uint8
+
+// The phases.
+const (
+	CallResolving CallPhase = iota
+	CallIdle                // it waits for Connect, or for Accept or Reject
+	CallConnecting
+	CallEstablished
+	CallEnded
+)
+
+// CallState is the state of a Call.
+type CallState struct {
+	Phase CallPhase
+	Data  []byte // the peer's latest private data, perhaps padded
+	Err   *Error // why it has ended: EOF for a disconnect, and Rejected with Data
+}
+
+// A Call is a connection of rdma_cm.
+type Call interface {
+	State() CallState
+	LocalAddr() netip.AddrPort
+	PeerAddr() netip.AddrPort
+	// Watch tells h when State changes, or with nil tells nobody.
+	Watch(h Handler) *Error
+	// NewPair makes the pair that Connect or Accept will use. The caller closes it.
+	NewPair(done func(Pair, *Error))
+	Connect(data []byte)
+	Accept(data []byte)
+	Reject(data []byte)
+	// MoveTo is as for a Pair.
+	MoveTo(to RDMA)
+	Close()
+}
+
+// ErrDeviceGone ends whatever depends on a NIC that has failed or been removed.
+var ErrDeviceGone = &Error{Code: DeviceGone}
+
+// DatagramName is what the sender's IP and port take at the start of a UD datagram.
+const DatagramName = 16 + 2
+
+// DatagramKey is the queue key of every UD pair.
+const DatagramKey = 0x0fab1c01

@@ -1,0 +1,298 @@
+package data
+
+import (
+	"cmp"
+
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/list"
+	"github.com/fabric/fabric/proto/internal/region"
+	"github.com/fabric/fabric/proto/internal/wire"
+)
+
+// A NIC moves registered memory with no copy, and without the peer's processor. A
+// Link may have one. Whatever it cannot do goes by frames.
+type NIC interface {
+	Atomics() bool
+	// Register calls done later, with nil if it failed. With no rights, the memory is
+	// for our own Transfers.
+	Register(memory []byte, remote core.Access, done func(core.MR))
+	// Deregister calls done once the NIC has let go.
+	Deregister(mr core.MR, done func())
+	// Start runs t. Its Owner is told once the NIC has let go of its memory.
+	Start(t *Transfer)
+	// Stop follows t.Stopped being set. It may tell the Owner before it returns.
+	Stop(t *Transfer)
+}
+
+// A Transfer is a read, write or atomic of the NIC's.
+type Transfer struct {
+	Verb                core.Verb
+	Local               []byte // what is not yet posted
+	Addr                uint64
+	LocalKey, RemoteKey uint32
+	CompareAdd, Swap    uint64
+	Stopped             bool
+	Owner               interface{ Transferred() }
+
+	// The NIC's.
+	Node             list.Node[Transfer]
+	Pieces           int
+	Begun, Whole, OK bool
+	Value            uint64
+}
+
+// A direct has an operation whose memory the NIC may touch. Such an operation ends
+// only when the NIC has let go, however it is cancelled.
+type direct struct {
+	m        *Machine
+	op       *core.Op
+	live     list.Node[direct]
+	node     list.Node[direct] // among those that wait for a lease or a pin
+	transfer Transfer
+	running  bool
+	err      *core.Error
+
+	local []byte
+	pin   *window
+	lease *lease
+	in    *inbound // of a message that is being pulled
+}
+
+// contiguous returns v's memory if that is one piece.
+func contiguous(v core.Vec) []byte {
+	if b := v.Next(v.Len()); v.Len() == 0 {
+		return b
+	}
+	return nil
+}
+
+func (m *Machine) newDirect(op *core.Op) *direct {
+	d := m.shared.directs.Get()
+	d.m, d.op, op.Holder = m, op, d
+	m.directs.Push(&d.live, d)
+	m.peer.pinned++
+	return d
+}
+
+// postDirect takes a read or write of registered memory, or an atomic on a word that
+// is known to be the NIC's. It reports false for what goes by frames.
+func (m *Machine) postDirect(op *core.Op) bool {
+	var local []byte
+	switch {
+	case m.limits.NIC == nil || op.Kind == core.Send:
+		return false
+	case op.Kind.Atomic():
+		if l := m.leases.held[op.Key.ID]; l == nil || l.access&core.NICAtomic == 0 {
+			return false
+		}
+	default:
+		if local = contiguous(op.Buf); m.shared.Regions.Holding(local) == 0 {
+			return false
+		}
+	}
+	d := m.newDirect(op)
+	d.local = local
+	d.advance()
+	return true
+}
+
+// advance starts d once it has its lease and its pin, or gives it up to frames.
+func (d *direct) advance() {
+	m, op := d.m, d.op
+	offset, size := op.Key.Base+op.Offset, uint64(len(d.local))
+	l, pin, need := m.lease(op.Key.ID), (*window)(nil), core.NICAtomic
+	if op.Kind.Atomic() {
+		size = region.WordSize
+	} else if pin, need = m.pin(d.local), core.MayRead; op.Kind == core.Write {
+		need = core.MayWrite
+	}
+	switch {
+	case l == nil || pin == nil && !op.Kind.Atomic():
+		d.byFrames(false)
+	case l.asking || pin != nil && pin.mr == nil:
+		m.unleased.Push(&d.node, d)
+	// A mistake goes by frames, because in the NIC it would end the connection.
+	case l.recalled || l.access&need == 0 || offset > l.len || size > l.len-offset || !d.describe(l.addr+offset):
+		d.byFrames(false)
+	default:
+		d.lease = l
+		l.busy++
+		d.start(pin, l.addr+offset, l.key)
+	}
+}
+
+// describe fills in the verb, or reports that the NIC has none for d.
+func (d *direct) describe(addr uint64) bool {
+	t, op := &d.transfer, d.op
+	switch op.Kind {
+	case core.Read:
+		t.Verb = core.VerbRead
+	case core.Write:
+		t.Verb = core.VerbWrite
+	case core.FetchAdd:
+		t.Verb, t.CompareAdd = core.VerbFetchAdd, op.Operand
+	case core.Load:
+		t.Verb = core.VerbFetchAdd
+	case core.CompareSwap:
+		t.Verb, t.CompareAdd, t.Swap = core.VerbCompareSwap, op.Compare, op.Operand
+	default:
+		return false
+	}
+	return !op.Kind.Atomic() || addr%region.WordSize == 0 && d.m.limits.NIC.Atomics()
+}
+
+func (d *direct) start(pin *window, addr uint64, key uint32) {
+	t := &d.transfer
+	t.Local, t.Addr, t.RemoteKey, t.Owner = d.local, addr, key, d
+	if d.pin = pin; pin != nil {
+		t.LocalKey = pin.mr.LocalKey()
+		pin.busy++
+	}
+	d.node.Remove()
+	d.running = true
+	d.m.limits.NIC.Start(t)
+}
+
+// retryDirects looks again at those that wait, after a lease or a pin has changed.
+func (m *Machine) retryDirects() {
+	for range m.unleased.Len() {
+		if d := m.unleased.Pop(); d != nil {
+			d.advance()
+		}
+	}
+}
+
+// free returns d's operation, which the caller must complete or pass on.
+func (d *direct) free() *core.Op {
+	m, op := d.m, d.op
+	d.node.Remove()
+	d.live.Remove()
+	m.shared.directs.Put(d)
+	m.peer.unpin()
+	return op
+}
+
+// byFrames passes d's operation on. With placed set, only its notification is left.
+func (d *direct) byFrames(placed bool) {
+	m := d.m
+	r := m.enqueue(d.free())
+	r.placed, r.tried = placed, true
+}
+
+// Cancel implements core.Holder.
+func (d *direct) Cancel(_ *core.Op, err *core.Error) {
+	if d.err != nil {
+		return
+	}
+	d.err = err
+	d.live.Remove()
+	switch m := d.m; {
+	case d.running:
+		d.transfer.Stopped = true
+		m.limits.NIC.Stop(&d.transfer)
+	default:
+		m.shared.fail(d.free(), err, true)
+	}
+}
+
+var errNICFailed = &core.Error{Code: core.Reset, Detail: "the queue pair has failed"}
+
+// Transferred is told by the NIC.
+func (d *direct) Transferred() {
+	m, op, t, in, err := d.m, d.op, d.transfer, d.in, d.err
+	m.progressed = true
+	if d.pin != nil {
+		d.pin.unuse()
+	}
+	if d.lease != nil {
+		m.unuse(d.lease, t.OK && op.Kind == core.Write && op.Flags&core.WithData == 0)
+	}
+	if !t.OK {
+		err = cmp.Or(err, m.err, errNICFailed)
+	}
+	switch {
+	case in != nil:
+		d.free()
+		in.pulled(op, t.OK, err)
+	case !t.OK:
+		m.shared.fail(d.free(), err, !t.Begun)
+	case op.Flags&core.WithData == 0:
+		op.N, op.Len, op.Value = len(d.local), len(d.local), t.Value
+		m.shared.Complete(d.free())
+	case err == nil && m.sendErr == nil:
+		d.byFrames(true)
+	default:
+		m.shared.fail(d.free(), cmp.Or(err, m.sendErr), false)
+	}
+}
+
+// wantsPull reports whether the NIC can fetch in's message into its receive.
+func (in *inbound) wantsPull() bool {
+	if in.m.limits.NIC == nil || in.op == nil || in.multi != nil || in.unread == 0 {
+		return false
+	}
+	pin := in.m.pin(contiguous(in.buf))
+	return pin != nil && pin.mr != nil
+}
+
+// handleExposed starts to pull a message. If the pin has gone since we asked, the
+// message comes by frames after all.
+func (m *Machine) handleExposed(f *wire.Frame) *core.Error {
+	in := m.opened(f.ID)
+	switch {
+	case in == nil:
+		return nil // it has crossed our refusal
+	case in.state != arriving || !in.pulling || in.direct != nil:
+		return violation("a message was exposed that was not asked for")
+	case !in.wantsPull():
+		in.state = proceeding
+		m.replies.Push(&in.node, in)
+		m.link.Wake()
+		return nil
+	}
+	d := m.newDirect(in.op)
+	d.in, d.local, d.transfer.Verb = in, contiguous(in.buf)[:in.unread], core.VerbRead
+	d.live.Remove() // it ends with the connection, not with our sending
+	in.op, in.buf, in.direct = nil, core.Vec{}, d
+	d.start(m.pin(d.local), f.Spans[0].Offset, uint32(f.Spans[0].Key))
+	return nil
+}
+
+// pulled ends a message that the NIC has let go of. Only now may the sender be told.
+func (in *inbound) pulled(op *core.Op, ok bool, err *core.Error) {
+	in.direct, in.op = nil, op
+	if ok {
+		err = nil
+	} else {
+		in.status = wire.Abandoned
+	}
+	in.deliver(err)
+	in.finish()
+}
+
+// expose lets the peer pull r's message, or reports that it must go by frames.
+func (r *request) expose() bool {
+	m := r.m
+	memory := contiguous(r.buf)
+	if m.limits.NIC == nil || len(memory) == 0 || r.tried {
+		return false
+	}
+	r.state, r.tried = exposed, true
+	r.window = m.newWindow(memory, core.MayRead, func(w *window) {
+		switch {
+		case r.op == nil: // cancelled; the peer's reply will close the window
+		case w.mr == nil:
+			r.stream()
+		default:
+			m.signals.Push(&r.node, r)
+			m.link.Wake()
+		}
+	})
+	return true
+}
+
+// A held operation is a send that has its result, and waits for its window to close.
+type held struct{}
+
+// Cancel implements core.Holder.
+func (held) Cancel(*core.Op, *core.Error) {}

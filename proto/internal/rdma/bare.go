@@ -1,0 +1,204 @@
+package rdma
+
+import (
+	"math"
+
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/proto/internal/wire"
+)
+
+// bareSlots is the number of receives posted for a libfabric peer. It has no credits,
+// and its NIC retries while there is none.
+const bareSlots = 2
+
+// A bare link talks to libfabric's verbs provider, where a message is a SEND with no
+// header. To the engine it is a stream of the tcp provider's frames.
+//
+// It has one work request out at a time, through a buffer of the longest message.
+type bare struct {
+	link
+	size  int
+	codec wire.Codec
+
+	header  []byte     // of the frame that the engine is writing
+	frame   wire.Frame // once that is whole
+	filled  int        // bytes of its payload, or -1 while the header is not whole
+	working uint64     // the id of the request that has the buffer, or 0
+	probing uint64
+	leaving bool
+
+	input []input
+}
+
+// An input is a frame for the engine to read.
+type input struct {
+	header, payload []byte
+	slot            int // to post again afterwards; bareSlots frees the send buffer; or -1
+}
+
+func newBare(env *Env, pair core.Pair, done func(*core.Error)) *bare {
+	b := &bare{size: env.MaxBareMessage, filled: -1}
+	b.init(env, pair, b)
+	b.allocate((bareSlots+1)*b.size, func() {
+		for slot := 0; slot < bareSlots && b.err == nil; slot++ {
+			b.receive(slot, b.slot(slot))
+		}
+		b.flush()
+		done(b.err)
+	})
+	return b
+}
+
+func (b *bare) slot(i int) []byte { return b.memory[i*b.size:][:b.size] }
+
+func (b *bare) push(f wire.Frame, payload []byte, slot int) {
+	header := make([]byte, wire.MaxHeader)
+	f.Size = uint64(len(payload))
+	b.input = append(b.input, input{header[:b.codec.Encode(header, &f)], payload, slot})
+}
+
+func (b *bare) received(slot int, c *core.WorkCompletion) {
+	f, payload := wire.Frame{Type: wire.Message}, []byte(nil)
+	if c.HasImmediate {
+		f.Flags, f.Data = wire.WithData, uint64(c.Immediate)
+	}
+	if c.Kind == core.DidReceiveWrite {
+		f.Type = wire.Write // of no ranges, since the NIC has done that part
+	} else {
+		payload = b.slot(slot)[:c.Bytes]
+	}
+	b.push(f, payload, slot)
+}
+
+func (b *bare) retired(id uint64) {
+	switch f := &b.frame; {
+	case id != b.working:
+	case f.Type == wire.Read:
+		b.push(wire.Frame{Type: wire.Data}, b.slot(bareSlots)[:f.Spans[0].Len], bareSlots)
+	default:
+		if b.working = 0; f.Flags&wire.WantAck != 0 {
+			b.push(wire.Frame{Type: wire.Reply}, nil, -1)
+		}
+	}
+}
+
+func (b *bare) released() {}
+
+func (b *bare) ready() (events core.Events) {
+	if len(b.input) > 0 || b.leaving && b.working == 0 {
+		events = core.Readable
+	}
+	if b.working == 0 {
+		events |= core.Writable
+	}
+	return events
+}
+
+// Read implements core.Stream.
+func (b *bare) Read(bufs [][]byte) (int, *core.Error) {
+	b.pump()
+	to := core.NewSharedVec(bufs)
+	room := to.Len()
+	for len(b.input) > 0 {
+		in := &b.input[0]
+		for _, part := range [...]*[]byte{&in.header, &in.payload} {
+			n := min(len(*part), to.Len())
+			to.Fill((*part)[:n])
+			*part = (*part)[n:]
+		}
+		if len(in.header)+len(in.payload) > 0 {
+			break
+		}
+		if in.slot == bareSlots {
+			b.working = 0
+		} else if in.slot >= 0 {
+			b.receive(in.slot, b.slot(in.slot))
+		}
+		b.input = b.input[1:]
+	}
+	b.flush()
+	b.notify()
+	switch n := room - to.Len(); {
+	case n > 0:
+		return n, nil
+	case b.leaving && b.working == 0:
+		return 0, core.EOF // libfabric's goodbye is the disconnect that follows
+	}
+	return 0, b.err
+}
+
+// Write implements core.Stream.
+func (b *bare) Write(bufs [][]byte) (int, *core.Error) {
+	b.pump()
+	from := core.NewVec(nil, bufs)
+	size := from.Len()
+	for from.Len() > 0 && b.working == 0 && b.err == nil {
+		if b.filled < 0 && !b.takeHeader(&from) {
+			continue
+		}
+		part := from.Take(int(b.frame.Size) - b.filled)
+		if b.filled = len(part.AppendTo(b.slot(bareSlots)[:b.filled])); b.filled == int(b.frame.Size) {
+			b.post()
+		}
+	}
+	b.notify()
+	if b.err == core.EOF {
+		return 0, &core.Error{Code: core.Reset, Errno: core.EPIPE}
+	} else if b.err != nil {
+		return 0, b.err
+	}
+	return size - from.Len(), nil
+}
+
+// takeHeader reports whether the header is now whole. It is our own, and so sound.
+func (b *bare) takeHeader(from *core.Vec) bool {
+	b.header = append(b.header, from.Next(1)...)
+	if len(b.header) < wire.MinHeader {
+		return false
+	}
+	if size, _ := wire.HeaderSize(b.header); len(b.header) < size {
+		return false
+	}
+	b.fail(b.codec.Decode(b.header, &b.frame))
+	b.header, b.filled = b.header[:0], 0
+	return true
+}
+
+func (b *bare) post() {
+	f, buf := &b.frame, b.slot(bareSlots)[:b.filled]
+	verb := core.VerbSend
+	switch f.Type {
+	case wire.Read:
+		verb, buf = core.VerbRead, buf[:f.Spans[0].Len]
+	case wire.Write:
+		verb = core.VerbWrite
+	}
+	if f.Flags&wire.WithData != 0 {
+		verb++ // each has its twin with an immediate
+	}
+	work := b.send(verb, buf, b.key)
+	work.Flags |= core.SendSignaled
+	work.Immediate, work.RemoteAddr = uint32(f.Data), f.Spans[0].Offset
+	work.RemoteKey = uint32(min(f.Spans[0].Key, math.MaxUint32))
+	b.working, b.filled = work.ID, -1
+	b.flush()
+}
+
+// CloseWrite implements core.Stream.
+func (b *bare) CloseWrite() {
+	b.leaving = true
+	b.notify()
+}
+
+// Silence implements core.Stream. An idle queue pair notices nothing, so each call
+// gives the NIC something to retry, and a dead host fails the link.
+func (b *bare) Silence() core.Silence {
+	if b.probing <= b.done && b.err == nil {
+		b.probe()
+		b.probing = b.posted
+	}
+	return core.Silence{}
+}
+
+// Close implements core.Socket.
+func (b *bare) Close() { b.close(true) }

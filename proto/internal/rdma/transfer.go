@@ -1,0 +1,165 @@
+package rdma
+
+import (
+	"encoding/binary"
+
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/list"
+	"github.com/fabric/fabric/proto/internal/data"
+)
+
+const (
+	wordSize = 8
+	// maxPieces bounds the work requests of transfers. The rest of the send queue is
+	// for messages, and a probe.
+	maxPieces = core.PairSends - slots - 2
+	// maxChunks bounds, in chunks, what a message or a cancel has to wait for.
+	maxChunks = 8
+)
+
+// transfers is the part of a Channel that moves registered memory.
+type transfers struct {
+	queued, posting, ended list.List[data.Transfer]
+
+	owners   [core.PairSends]piece // by the id of the work request
+	pieces   int
+	bytes    int
+	advance  func() // kept, so that scheduling it does not allocate
+	advanced bool   // it is scheduled
+}
+
+type piece struct {
+	transfer *data.Transfer
+	bytes    int
+}
+
+// Atomics implements data.NIC.
+func (c *Channel) Atomics() bool { return c.pair.Info().Atomics }
+
+// Register implements data.NIC.
+func (c *Channel) Register(memory []byte, remote core.Access, done func(core.MR)) {
+	var access core.NICAccess
+	if remote == 0 {
+		access = localAccess(c.pair)
+	}
+	if remote&core.MayRead != 0 {
+		access |= core.RemoteRead
+	}
+	if remote&core.MayWrite != 0 {
+		access |= core.LocalWrite | core.RemoteWrite
+	}
+	if remote&core.NICAtomic != 0 {
+		access |= core.LocalWrite | core.RemoteAtomic
+	}
+	c.pair.Register(memory, access, func(mr core.MR, err *core.Error) {
+		if err != nil {
+			c.env.Stats.FailedRegistrations++
+			mr = nil
+		}
+		done(mr)
+	})
+}
+
+// Deregister implements data.NIC.
+func (c *Channel) Deregister(mr core.MR, done func()) { c.pair.Deregister(mr, done) }
+
+// Start implements data.NIC.
+func (c *Channel) Start(t *data.Transfer) {
+	c.queued.Push(&t.Node, t)
+	c.schedule()
+}
+
+// Stop implements data.NIC.
+func (c *Channel) Stop(t *data.Transfer) {
+	if t.Pieces == 0 {
+		t.Node.Remove()
+		t.Owner.Transferred()
+	} else {
+		c.posting.Push(&t.Node, t)
+	}
+}
+
+func (c *Channel) schedule() {
+	if !c.advanced {
+		c.advanced = true
+		c.env.Soon(c.advance)
+	}
+}
+
+// advanceTransfers ends those that are over, and goes round the others.
+func (c *Channel) advanceTransfers() {
+	for t := c.ended.Pop(); t != nil; t = c.ended.Pop() {
+		t.Owner.Transferred()
+	}
+	c.advanced = false
+	for c.queued.Len() > 0 && c.pieces < maxPieces-1 && c.bytes < maxChunks*c.env.ChunkSize && c.err == nil && !c.closed {
+		c.postPiece(c.queued.Front())
+	}
+	c.flush()
+	c.notify()
+}
+
+func (c *Channel) postPiece(t *data.Transfer) {
+	n := min(len(t.Local), c.env.ChunkSize)
+	buf, key := t.Local[:n], t.LocalKey
+	if t.Verb >= core.VerbCompareSwap {
+		buf, key = c.word(c.posted+1), c.key
+	}
+	work := c.send(t.Verb, buf, key)
+	work.RemoteAddr, work.RemoteKey, work.CompareAdd, work.Swap = t.Addr, t.RemoteKey, t.CompareAdd, t.Swap
+	c.track(work, t, n)
+	t.Local, t.Addr, t.Begun = t.Local[n:], t.Addr+uint64(n), true
+	if len(t.Local) > 0 {
+		c.queued.Push(&t.Node, t)
+		return
+	}
+	if t.Verb == core.VerbWrite && c.pair.Info().IWARP {
+		// There a write completes when it has been sent. A read cannot overtake it.
+		work.Flags &^= core.SendSignaled
+		c.track(c.send(core.VerbRead, nil, 0), t, 0)
+	}
+	t.Whole = true
+	c.posting.Push(&t.Node, t)
+}
+
+func (c *Channel) track(work *core.SendWork, t *data.Transfer, n int) {
+	work.Flags |= core.SendSignaled
+	c.owners[work.ID%core.PairSends] = piece{t, n}
+	c.pieces++
+	c.bytes += n
+	t.Pieces++
+}
+
+// word returns where the atomic with the given id leaves its result.
+func (c *Channel) word(id uint64) []byte {
+	return c.memory[2*slots*slotSize+id%core.PairSends*wordSize:][:wordSize]
+}
+
+func (c *Channel) retired(id uint64) {
+	p := &c.owners[id%core.PairSends]
+	t := p.transfer
+	if t == nil {
+		return
+	}
+	c.pieces--
+	c.bytes -= p.bytes
+	c.env.Stats.DirectBytes += uint64(p.bytes)
+	*p = piece{}
+	if t.Verb >= core.VerbCompareSwap {
+		t.Value = binary.NativeEndian.Uint64(c.word(id))
+	}
+	if t.Pieces--; t.Pieces == 0 && (t.Whole || t.Stopped) {
+		t.OK = t.Whole
+		c.ended.Push(&t.Node, t)
+	}
+	c.schedule()
+}
+
+func (c *Channel) released() {
+	for _, transfers := range [...]*list.List[data.Transfer]{&c.ended, &c.posting, &c.queued} {
+		for t := transfers.Pop(); t != nil; t = transfers.Pop() {
+			t.Pieces = 0
+			t.Owner.Transferred()
+		}
+	}
+}

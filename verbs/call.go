@@ -1,0 +1,274 @@
+package verbs
+
+import (
+	"net/netip"
+	"time"
+
+	"github.com/fabric/fabric/internal/core"
+)
+
+const resolveTimeout = 2 * time.Second
+
+// A call is a core.Call. It has an event channel of its own, so that it can move
+// between loops.
+type call struct {
+	// These belong to the strand's slow calls, until usable is set.
+	channel core.CMChannel
+	id      core.CMID
+	pair    *pair
+	params  core.CMParams // the dialer's, on the passive side
+
+	strand      *strand
+	state       core.CallState
+	established bool // the event has come; the phase follows once the strand is idle
+	usable      bool
+	local, peer netip.AddrPort
+	events      watch
+	handler     core.Handler
+	closed      bool
+}
+
+var errNoCM = &core.Error{Code: core.Unsupported, Detail: "librdmacm is not installed"}
+
+func (s *Stack) newCMChannel() (core.CMChannel, *core.Error) {
+	device, _, err := s.device()
+	if err != nil {
+		return nil, err
+	}
+	channel, errno := device.NewCMChannel()
+	switch errno {
+	case 0:
+		return channel, nil
+	case core.ENOSYS:
+		return nil, errNoCM
+	}
+	return nil, failure("open rdma_cm", errno)
+}
+
+// addressFailure is failure for a call that is given an IP address.
+func addressFailure(verb string, errno core.Errno) *core.Error {
+	if errno == core.ENODEV {
+		return &core.Error{Code: core.Unreachable, Errno: errno, Detail: "no RDMA device serves that address"}
+	}
+	return failure(verb, errno)
+}
+
+func (d *driver) Dial(from netip.Addr, to netip.AddrPort) core.Call {
+	c := &call{strand: &strand{driver: d}, peer: to}
+	c.step(func() (err *core.Error) {
+		if c.channel, err = d.stack.newCMChannel(); err != nil {
+			return err
+		}
+		id, errno := c.channel.NewID()
+		if errno != 0 {
+			return failure("create an rdma_cm id", errno)
+		}
+		c.id = id
+		return addressFailure("resolve the address", id.ResolveAddr(from, to, resolveTimeout))
+	})
+	return c
+}
+
+// step runs a slow call, and ends c if that fails.
+func (c *call) step(slow func() *core.Error) {
+	var err *core.Error
+	c.strand.run(func() { err = slow() }, func() {
+		if c.closed {
+			return
+		}
+		if err == nil && !c.usable {
+			c.usable = true
+			err = c.Watch(c.handler)
+		}
+		c.update(err)
+	})
+}
+
+// update tells the handler of any change.
+func (c *call) update(err *core.Error) {
+	switch {
+	case c.state.Phase == core.CallEnded:
+	case err != nil:
+		c.state.Phase, c.state.Err = core.CallEnded, err
+		c.events.stop()
+	case c.established && len(c.strand.jobs) == 0:
+		c.state.Phase = core.CallEstablished
+	}
+	if c.handler != nil {
+		c.handler.HandleReady(core.Readable)
+	}
+}
+
+func (c *call) State() core.CallState     { return c.state }
+func (c *call) LocalAddr() netip.AddrPort { return c.local }
+func (c *call) PeerAddr() netip.AddrPort  { return c.peer }
+func (c *call) MoveTo(to core.RDMA)       { c.strand.driver = to.(*driver) }
+
+func (c *call) Watch(h core.Handler) *core.Error {
+	if c.handler = h; h == nil || !c.usable || c.closed || c.state.Phase == core.CallEnded {
+		c.events.stop()
+		return nil
+	}
+	return c.events.start(c.strand.driver, c.channel.FD(), c.handleEvent)
+}
+
+// handleEvent takes one event, since the handler may then close or move c.
+func (c *call) handleEvent() {
+	event, errno := c.channel.NextEvent()
+	switch {
+	case errno == core.EAGAIN || errno == core.EINTR:
+	case errno != 0:
+		c.update(failure("take an rdma_cm event", errno))
+	default:
+		c.update(c.advance(event))
+	}
+}
+
+func (c *call) advance(event core.CMEvent) *core.Error {
+	if len(event.Params.Data) > 0 {
+		c.state.Data = event.Params.Data
+	}
+	switch event.Kind {
+	case core.CMAddrResolved:
+		c.step(func() *core.Error { return failure("resolve the route", c.id.ResolveRoute(resolveTimeout)) })
+	case core.CMRouteResolved:
+		c.state.Phase, c.local = core.CallIdle, unmap(c.id.LocalAddr())
+	case core.CMResponse:
+		c.established = true
+		c.step(func() *core.Error {
+			if err := c.prepare(core.QPReadyToReceive, core.QPReadyToSend); err != nil {
+				return err
+			}
+			return failure("establish", c.id.Establish())
+		})
+	case core.CMEstablished:
+		c.established = true
+	case core.CMRejected:
+		return rejection(event)
+	case core.CMDisconnected:
+		return core.EOF
+	case core.CMDeviceRemoved:
+		return core.ErrDeviceGone
+	case core.CMAddrError, core.CMRouteError, core.CMUnreachable:
+		return &core.Error{Code: core.Unreachable, Errno: event.Errno, Detail: "rdma_cm: " + event.Kind.String()}
+	case core.CMConnectError:
+		return &core.Error{Code: core.Reset, Errno: event.Errno, Detail: "rdma_cm: " + event.Kind.String()}
+	}
+	return nil
+}
+
+func rejection(event core.CMEvent) *core.Error {
+	switch {
+	case event.Reason == core.RejectNoListener || event.Errno == core.ECONNREFUSED:
+		return &core.Error{Code: core.Refused}
+	case len(event.Params.Data) > 0 && (event.Reason == core.RejectByPeer || event.Errno == core.ECONNRESET):
+		return &core.Error{Code: core.Rejected, Data: event.Params.Data}
+	}
+	return core.Errorf(core.Reset, "rdma_cm: rejected, with reason %d", event.Reason)
+}
+
+func (c *call) NewPair(done func(core.Pair, *core.Error)) {
+	d, local := c.strand.driver, c.local.Addr()
+	d.newPair(c.strand, done, func(p *pair) *core.Error {
+		if c.id == nil {
+			return errPairClosed
+		}
+		name, port := c.id.NIC()
+		device, at, err := d.stack.attach(local, override{nic: name, port: port})
+		if err != nil {
+			return err
+		}
+		if err := p.open(device, at, core.RC); err != nil {
+			return err
+		}
+		c.pair = p
+		return c.prepare(core.QPInit)
+	})
+}
+
+// prepare takes the pair through states, as rdma_cm says. iWARP does the later ones itself.
+func (c *call) prepare(states ...core.QPState) *core.Error {
+	for _, state := range states {
+		if c.id == nil {
+			return errPairClosed
+		}
+		if c.pair.info.IWARP && state != core.QPInit {
+			return nil
+		}
+		attr, errno := c.id.QPAttr(state)
+		if errno != 0 {
+			return failure("ask rdma_cm for a queue pair's settings", errno)
+		}
+		attr.Access, attr.Retries, attr.RNRTimer = c.pair.remoteAccess(), min(attr.Retries, retries), rnrTimer
+		attr.ResponderReads = min(attr.ResponderReads, c.pair.info.Addr.Reads)
+		attr.InitiatorReads = min(attr.InitiatorReads, c.pair.info.Addr.Reads)
+		if err := c.pair.modify(&attr); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *call) offer(data []byte) core.CMParams {
+	own := c.pair.info.Addr
+	return core.CMParams{
+		Data: data, QP: own.QP, ResponderReads: own.Reads, InitiatorReads: own.Reads,
+		Retries: retries, RNRRetries: rnrRetries, FlowControl: true,
+	}
+}
+
+func (c *call) Connect(data []byte) {
+	c.answer(func() *core.Error { return failure("connect", c.id.Connect(c.offer(data))) })
+}
+
+func (c *call) Accept(data []byte) {
+	c.answer(func() *core.Error {
+		if err := c.prepare(core.QPReadyToReceive, core.QPReadyToSend); err != nil {
+			return err
+		}
+		own := c.offer(data)
+		own.ResponderReads = min(own.ResponderReads, c.params.ResponderReads)
+		own.InitiatorReads = min(own.InitiatorReads, c.params.InitiatorReads)
+		if errno := c.id.Accept(own); errno != 0 { // mostly because the dialer has given up
+			return &core.Error{Code: core.Reset, Errno: errno, Detail: "accept"}
+		}
+		return nil
+	})
+}
+
+func (c *call) Reject(data []byte) {
+	c.answer(func() *core.Error {
+		if c.id != nil {
+			c.id.Reject(data) // it fails only if the dialer is gone
+		}
+		return core.EOF
+	})
+}
+
+func (c *call) answer(slow func() *core.Error) {
+	if c.state.Phase == core.CallIdle && !c.closed {
+		c.state.Phase = core.CallConnecting
+		c.step(slow)
+	}
+}
+
+func (c *call) Close() {
+	if c.closed {
+		return
+	}
+	c.closed = true
+	c.Watch(nil)
+	c.strand.run(func() {
+		if c.id != nil {
+			c.id.Close()
+		}
+		if c.channel != nil {
+			c.channel.Close()
+		}
+		c.id, c.channel = nil, nil
+	}, func() {})
+}
+
+func unmap(addr netip.AddrPort) netip.AddrPort {
+	return netip.AddrPortFrom(addr.Addr().Unmap(), addr.Port())
+}

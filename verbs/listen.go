@@ -1,0 +1,127 @@
+package verbs
+
+import (
+	"net/netip"
+
+	"github.com/fabric/fabric/internal/core"
+)
+
+const listenBacklog = 1024
+
+// A port is a listener of rdma_cm, and a core.Socket that is Readable for requests.
+type port struct {
+	channel core.CMChannel
+	id      core.CMID
+	addr    netip.AddrPort
+
+	driver  *driver
+	events  watch
+	handler core.Handler
+	moving  int // requests that are still on this channel
+	err     *core.Error
+	closed  bool
+}
+
+// Listen starts a listener, for core.RDMA.Adopt. The IPv6 wildcard stands for both
+// families, or for IPv4 where there is no IPv6.
+func (s *Stack) Listen(addr netip.AddrPort) (core.CallPort, *core.Error) {
+	channel, err := s.newCMChannel()
+	if err != nil {
+		return nil, err
+	}
+	id, errno := channel.NewID()
+	if errno != 0 {
+		channel.Close()
+		return nil, failure("create an rdma_cm id", errno)
+	}
+	if errno = id.Bind(addr); errno == core.EAFNOSUPPORT && addr.Addr() == netip.IPv6Unspecified() {
+		errno = id.Bind(netip.AddrPortFrom(netip.IPv4Unspecified(), addr.Port()))
+	}
+	if errno == 0 {
+		errno = id.Listen(listenBacklog)
+	}
+	p := &port{channel: channel, id: id, addr: unmap(id.LocalAddr())}
+	if errno != 0 {
+		p.destroy()
+		return nil, addressFailure("listen", errno)
+	}
+	return p, nil
+}
+
+func (d *driver) Adopt(listener core.CallPort) { listener.(*port).driver = d }
+
+func (p *port) LocalAddr() netip.AddrPort { return p.addr }
+
+func (p *port) Watch(events core.Events, h core.Handler) *core.Error {
+	if p.handler = h; events == 0 || p.closed || p.moving > 0 || p.err != nil {
+		p.events.stop()
+		if events == 0 {
+			p.handler = nil
+		}
+		return nil
+	}
+	return p.events.start(p.driver, p.channel.FD(), func() { p.handler.HandleReady(core.Readable) })
+}
+
+// Accept takes no further event until the request has moved to its own channel,
+// since the next might be that request's.
+func (p *port) Accept() (core.Call, *core.Error) {
+	if p.moving > 0 || p.err != nil {
+		return nil, p.err
+	}
+	event, errno := p.channel.NextEvent()
+	switch {
+	case errno == core.EAGAIN || errno == core.EINTR:
+		return nil, nil
+	case errno != 0:
+		return nil, failure("take an rdma_cm event", errno)
+	case event.Kind == core.CMDeviceRemoved:
+		p.err = core.ErrDeviceGone
+		return nil, p.err
+	case event.Kind != core.CMRequest:
+		return nil, nil
+	}
+	d := p.driver
+	c := &call{
+		strand: &strand{driver: d}, id: event.ID, params: event.Params,
+		state: core.CallState{Phase: core.CallIdle, Data: event.Params.Data},
+		local: unmap(event.ID.LocalAddr()), peer: unmap(event.ID.PeerAddr()),
+	}
+	p.moving++
+	p.events.stop()
+	c.step(func() (err *core.Error) {
+		if c.channel, err = d.stack.newCMChannel(); err == nil {
+			err = failure("move an rdma_cm id", c.id.Migrate(c.channel))
+		}
+		if err != nil {
+			c.id.Close()
+			c.id = nil
+		}
+		return err
+	})
+	c.strand.run(func() {}, p.moved)
+	return c, nil
+}
+
+func (p *port) moved() {
+	switch p.moving--; {
+	case p.closed:
+		p.driver.background(p.destroy, func() {})
+	case p.handler != nil && p.Watch(core.Readable, p.handler) != nil:
+		p.handler.HandleReady(core.Broken) // it pauses, and watches again
+	}
+}
+
+func (p *port) destroy() {
+	p.id.Close()
+	p.channel.Close()
+}
+
+func (p *port) Close() {
+	if !p.closed {
+		p.closed = true
+		if p.events.stop(); p.moving == 0 {
+			p.driver.background(p.destroy, func() {})
+		}
+	}
+}

@@ -1,0 +1,314 @@
+package verbs
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/fabric/fabric/internal/core"
+)
+
+const (
+	maxPSN = 1<<24 - 1
+	// inlineBytes is the most that we ask to have copied into a work request.
+	inlineBytes = 256
+	// maxReads bounds the reads and atomics that a pair has on the wire, each way.
+	maxReads = 16
+	// ackTimeout is about half a second. With retries, a dead path shows in under four.
+	ackTimeout = 17
+	// retries is not 7, which Soft-RoCE takes as for ever.
+	retries = 6
+	// A receiver that is not ready is tried for ever, every 0.64 ms. Only libfabric
+	// can be, since Go peers count their receives.
+	rnrRetries, rnrTimer = 7, 12
+	hopLimit             = 64
+	// maxEvents bounds what is taken from a channel in one turn.
+	maxEvents = 16
+)
+
+// A pair is a core.Pair. The fields of its first group belong to its strand's slow
+// calls, apart from the data path of qp, cq and the event channels.
+type pair struct {
+	at      attachment
+	kind    core.QPType
+	nic     core.NIC
+	channel core.CQChannel
+	cq      core.CQ
+	qp      core.QP
+	mrs     []core.MR
+	ahs     []core.AH
+	info    core.PairInfo
+
+	strand            *strand
+	completed, faults watch
+	handler           core.Handler
+	err               *core.Error
+	closed            bool
+}
+
+var errPairClosed = &core.Error{Code: core.Closed}
+
+func (p *pair) open(device core.Device, at attachment, kind core.QPType) *core.Error {
+	p.at, p.kind = at, kind
+	nic, errno := device.Open(at.nic)
+	if errno != 0 {
+		return failure("open "+at.nic, errno)
+	}
+	p.nic = nic
+	limits, errno := nic.Query()
+	if errno != 0 {
+		return failure("query "+at.nic, errno)
+	}
+	channel, errno := nic.NewCQChannel()
+	if errno != 0 {
+		return failure("create a completion channel", errno)
+	}
+	p.channel = channel
+	cq, errno := nic.NewCQ(core.PairSends+core.PairReceives, channel, 0)
+	if errno != 0 {
+		return failure("create a completion queue", errno)
+	}
+	p.cq = cq
+	config := core.QPConfig{Type: kind, SendCQ: cq, RecvCQ: cq, Caps: core.QPCaps{
+		SendDepth: core.PairSends, RecvDepth: core.PairReceives, SendSegments: 1, RecvSegments: 1, InlineBytes: inlineBytes,
+	}}
+	qp, errno := nic.NewQP(config)
+	for errno == core.EINVAL && config.Caps.InlineBytes > 0 { // no verb tells the most
+		config.Caps.InlineBytes /= 4
+		qp, errno = nic.NewQP(config)
+	}
+	if errno != 0 {
+		return failure("create a queue pair", errno)
+	}
+	p.qp = qp
+	p.info = core.PairInfo{
+		Where: at.String(), Inline: config.Caps.InlineBytes, IWARP: at.transport == core.TransportIWARP, Atomics: limits.Atomics,
+		Addr: core.PairAddr{
+			QP: qp.Number(), PSN: p.info.Addr.PSN, LID: at.port.LID, GID: at.gid.GID, MTU: at.port.MTU, InfiniBand: !at.isRoCE(),
+			Reads: uint8(min(limits.MaxResponderReads, limits.MaxInitiatorReads, maxReads)),
+		},
+	}
+	return nil
+}
+
+func (p *pair) remoteAccess() core.NICAccess {
+	if p.info.Atomics {
+		return core.RemoteRead | core.RemoteWrite | core.RemoteAtomic
+	}
+	return core.RemoteRead | core.RemoteWrite
+}
+
+func (p *pair) modify(attr *core.QPAttr) *core.Error {
+	if p.qp == nil {
+		return errPairClosed
+	}
+	return failure("connect a queue pair", p.qp.Modify(attr))
+}
+
+// destroy goes on after an error, since each step frees what it can.
+func (p *pair) destroy() {
+	if p.qp != nil {
+		p.qp.Close()
+	}
+	for _, mr := range p.mrs {
+		mr.Close()
+	}
+	for _, ah := range p.ahs {
+		ah.Close()
+	}
+	if p.cq != nil {
+		p.cq.Close()
+	}
+	if p.channel != nil {
+		p.channel.Close()
+	}
+	if p.nic != nil {
+		p.nic.Close()
+	}
+	p.qp, p.mrs, p.ahs, p.cq, p.channel, p.nic = nil, nil, nil, nil, nil, nil
+}
+
+func (p *pair) Info() *core.PairInfo { return &p.info }
+
+// path uses LIDs alone inside one InfiniBand subnet, and GIDs everywhere else.
+func (p *pair) path(peer core.PairAddr) (core.Path, *core.Error) {
+	own := p.info.Addr
+	if peer.InfiniBand != own.InfiniBand {
+		return core.Path{}, core.Errorf(core.Unreachable, "one side has InfiniBand, and the other RoCE")
+	}
+	const subnetPrefix = 8
+	return core.Path{
+		Port: p.at.gid.Port, LID: peer.LID, GID: peer.GID, SourceGID: uint8(p.at.gid.Index), HopLimit: hopLimit,
+		Global: !own.InfiniBand || p.at.port.NeedsGRH || [subnetPrefix]byte(peer.GID[:]) != [subnetPrefix]byte(own.GID[:]),
+	}, nil
+}
+
+func (p *pair) Join(peer core.PairAddr, done func(*core.Error)) {
+	var err *core.Error
+	p.strand.run(func() { err = p.join(peer) }, func() { done(err) })
+}
+
+func (p *pair) join(peer core.PairAddr) (err *core.Error) {
+	own := p.info.Addr
+	toReceive, toSend := core.UDToReceive, core.UDToSend
+	attr := core.QPAttr{
+		MTU: min(own.MTU, peer.MTU), PeerQP: peer.QP, RecvPSN: peer.PSN, SendPSN: own.PSN,
+		ResponderReads: own.Reads, InitiatorReads: min(own.Reads, peer.Reads),
+		AckTimeout: ackTimeout, Retries: retries, RNRRetries: rnrRetries, RNRTimer: rnrTimer,
+	}
+	if p.kind == core.RC {
+		toReceive, toSend = core.RCToReceive, core.RCToSend
+		if attr.Path, err = p.path(peer); err != nil {
+			return err
+		}
+	}
+	attr.Mask, attr.State = toReceive, core.QPReadyToReceive
+	if err := p.modify(&attr); err != nil {
+		return err
+	}
+	attr.Mask, attr.State = toSend, core.QPReadyToSend
+	return p.modify(&attr)
+}
+
+func (p *pair) Route(peer core.PairAddr, done func(core.AH, *core.Error)) {
+	var ah core.AH
+	path, err := p.path(peer)
+	p.strand.run(func() {
+		if p.nic == nil {
+			err = errPairClosed
+		}
+		if err == nil {
+			var errno core.Errno
+			if ah, errno = p.nic.NewAH(path); errno == 0 {
+				p.ahs = append(p.ahs, ah)
+			}
+			err = failure("create an address handle", errno)
+		}
+	}, func() { done(ah, err) })
+}
+
+func (p *pair) Unroute(ah core.AH) {
+	p.strand.run(func() {
+		if i := slices.Index(p.ahs, ah); i >= 0 {
+			p.ahs = slices.Delete(p.ahs, i, i+1)
+			ah.Close()
+		}
+	}, func() {})
+}
+
+func (p *pair) Register(memory []byte, access core.NICAccess, done func(core.MR, *core.Error)) {
+	var mr core.MR
+	err := errPairClosed
+	p.strand.run(func() {
+		if p.nic != nil {
+			var errno core.Errno
+			if mr, errno = p.nic.Register(memory, access); errno == 0 {
+				p.mrs = append(p.mrs, mr)
+			}
+			err = failure("register memory", errno)
+		}
+	}, func() { done(mr, err) })
+}
+
+func (p *pair) Deregister(mr core.MR, done func()) {
+	p.strand.run(func() {
+		if i := slices.Index(p.mrs, mr); i >= 0 {
+			p.mrs = slices.Delete(p.mrs, i, i+1)
+			mr.Close()
+		}
+	}, done)
+}
+
+// broke notes the first failure. After one, the queues are in an unknown state.
+func (p *pair) broke(verb string, errno core.Errno) *core.Error {
+	if errno != 0 {
+		p.err = cmp.Or(p.err, failure(verb, errno))
+	}
+	return p.err
+}
+
+func (p *pair) PostSend(work []core.SendWork) *core.Error {
+	if p.err != nil {
+		return p.err
+	}
+	_, errno := p.qp.PostSend(work)
+	return p.broke("post a send", errno)
+}
+
+func (p *pair) PostRecv(work []core.RecvWork) *core.Error {
+	if p.err != nil {
+		return p.err
+	}
+	_, errno := p.qp.PostRecv(work)
+	return p.broke("post a receive", errno)
+}
+
+func (p *pair) Poll(completions []core.WorkCompletion) (int, *core.Error) {
+	if p.closed {
+		return 0, p.err
+	}
+	n, errno := p.cq.Poll(completions)
+	if err := p.broke("poll for completions", errno); n <= 0 {
+		return 0, err
+	}
+	return n, nil
+}
+
+func (p *pair) Watch(h core.Handler) *core.Error {
+	was := p.handler
+	if p.handler = h; h == nil || p.closed {
+		p.completed.stop()
+		p.faults.stop()
+		return nil
+	}
+	if was != nil {
+		return nil
+	}
+	d := p.strand.driver
+	p.broke("arm a completion queue", p.cq.Arm())
+	return cmp.Or(p.completed.start(d, p.channel.FD(), p.handleCompleted), p.faults.start(d, p.nic.FD(), p.handleFault))
+}
+
+// handleCompleted arms before the handler polls, so that no completion falls between.
+func (p *pair) handleCompleted() {
+	for range maxEvents {
+		if _, errno := p.channel.NextEvent(); errno != 0 {
+			p.eventFailed(&p.completed, errno)
+			break
+		}
+	}
+	p.broke("arm a completion queue", p.cq.Arm())
+	p.handler.HandleReady(core.Readable)
+}
+
+func (p *pair) handleFault() {
+	for range maxEvents {
+		event, errno := p.nic.NextEvent()
+		if errno != 0 {
+			p.eventFailed(&p.faults, errno)
+			break
+		}
+		switch event.Kind {
+		case core.NICFatal:
+			p.err = core.ErrDeviceGone
+		case core.CQOverrun, core.QPFatal, core.QPInvalidRequest, core.QPAccessError:
+			p.err = cmp.Or(p.err, core.Errorf(core.Reset, "the NIC has stopped the queue pair, with event %d", event.Kind))
+		}
+	}
+	p.handler.HandleReady(core.Readable)
+}
+
+// eventFailed stops watching a channel that is broken, and so ready for ever.
+func (p *pair) eventFailed(w *watch, errno core.Errno) {
+	if errno != core.EAGAIN && errno != core.EINTR {
+		p.broke("take an event", errno)
+		w.stop()
+	}
+}
+
+func (p *pair) MoveTo(to core.RDMA) { p.strand.driver = to.(*driver) }
+
+func (p *pair) Close(done func()) {
+	p.closed, p.err = true, cmp.Or(p.err, errPairClosed)
+	p.Watch(nil)
+	p.strand.run(p.destroy, done)
+}
