@@ -19,10 +19,7 @@ import (
 const (
 	maxIdlePeerBytes = 16 << 10
 	peersPerChild    = 2500 // each takes two descriptors
-
-	// A Fabric with many connections sends fewer heartbeats on each, so the hub's idle cost
-	// depends on how its peers are housed.
-	fewPerFabric, manyPerFabric = 250, peersPerChild
+	peersPerFabric   = 250  // too few to be a crowd, so they behave as lone peers do
 )
 
 // A hub is one endpoint, with the default Config, whose peers are in child processes.
@@ -35,17 +32,17 @@ type hub struct {
 func newHub(t testing.TB) *hub {
 	h := &hub{station: newStation(t, fabric.Config{})}
 	h.ctx = t.Context()
-	h.active = h.addPeers(1, 1)
+	h.active = h.addPeers(1)
 	return h
 }
 
 // addPeers waits for a message from each new peer, and returns the address of the last.
-func (h *hub) addPeers(n, perFabric int) (last fabric.Addr) {
+func (h *hub) addPeers(n int) (last fabric.Addr) {
 	for ; n > 0; n -= peersPerChild {
 		h.children++
 		count := min(n, peersPerChild)
 		home := fmt.Sprintf("127.0.5.%d:0", h.children) // one address has too few ports
-		child := rerun("TestIdlePeersAreSmall", h.Addr().String(), home, strconv.Itoa(count), strconv.Itoa(perFabric)).Start(h.ctx)
+		child := rerun("TestIdlePeersAreSmall", h.Addr().String(), home, strconv.Itoa(count)).Start(h.ctx)
 		h.t.Cleanup(func() { child.Wait() })
 		ctx := testContext(h.t)
 		for range count {
@@ -59,12 +56,12 @@ func (h *hub) addPeers(n, perFabric int) (last fabric.Addr) {
 }
 
 // playPeers opens endpoints that each greet the hub. The last echoes until the hub has gone.
-func playPeers(t *testing.T, hubAddr, home string, count, perFabric int) {
+func playPeers(t *testing.T, hubAddr, home string, count int) {
 	ctx, buf := t.Context(), make([]byte, 64)
 	var f *fabric.Fabric
 	var conn *fabric.Conn
 	for i := range count {
-		if i%perFabric == 0 {
+		if i%peersPerFabric == 0 {
 			f = open(t, fabric.Config{Loops: 1})
 		}
 		conn = must(must(f.Endpoint(ctx, home, fabric.EndpointOptions{})).Peer(must(f.Resolve(ctx, hubAddr))))
@@ -101,7 +98,7 @@ func TestIdlePeersAreSmall(t *testing.T) {
 	case 1:
 		playHub(t)
 	default:
-		playPeers(t, part[0], part[1], must(strconv.Atoi(part[2])), must(strconv.Atoi(part[3])))
+		playPeers(t, part[0], part[1], must(strconv.Atoi(part[2])))
 	}
 }
 
@@ -109,7 +106,7 @@ func playHub(t *testing.T) {
 	const peers = 400
 	h := newHub(t)
 	before, _ := footprint()
-	h.addPeers(peers, fewPerFabric)
+	h.addPeers(peers)
 	after, _ := footprint()
 	h.wantPeers(1 + peers)
 	each := (after - before) / peers
@@ -127,28 +124,27 @@ func processorTime(t testing.TB) time.Duration {
 // BenchmarkIdlePeers reports what idle peers cost one endpoint: memory for each, the share
 // of a core while nothing is sent, and the round trip of 64 bytes to one active peer.
 func BenchmarkIdlePeers(b *testing.B) {
-	const idle = 10 * time.Second // a PeerTimeout, and so whole rounds of heartbeats
-	for _, c := range []struct{ peers, perFabric int }{
-		{0, fewPerFabric}, {1000, fewPerFabric}, {10_000, fewPerFabric}, {1000, manyPerFabric}, {10_000, manyPerFabric},
-	} {
-		b.Run(fmt.Sprintf("peers=%d/perFabric=%d", c.peers, c.perFabric), func(b *testing.B) {
+	const idle = 20 * time.Second // whole rounds of heartbeats, at either pace
+	for _, peers := range []int{0, 1000, 10_000} {
+		b.Run(fmt.Sprint("peers=", peers), func(b *testing.B) {
 			h := newHub(b)
 			liveBefore, residentBefore := footprint()
-			h.addPeers(c.peers, c.perFabric)
+			h.addPeers(peers)
+			time.Sleep(idle / 4) // until the pace has settled
+			live, resident := footprint()
 			began, used := time.Now(), processorTime(b)
 			time.Sleep(idle)
 			share := float64(processorTime(b)-used) / float64(time.Since(began))
-			live, resident := footprint()
 
 			for buf := make([]byte, 64); b.Loop(); {
 				must(h.Do(h.ctx, fabric.Op{Kind: fabric.Send, Addr: h.active, Buf: buf}))
 				must(h.Do(h.ctx, fabric.Op{Kind: fabric.Recv, Buf: buf}))
 			}
-			h.wantPeers(1 + c.peers)
+			h.wantPeers(1 + peers)
 			b.ReportMetric(100*share, "%core-idle")
-			if c.peers > 0 {
-				b.ReportMetric((live-liveBefore)/float64(c.peers), "live-B/peer")
-				b.ReportMetric((resident-residentBefore)/float64(c.peers), "resident-B/peer")
+			if peers > 0 {
+				b.ReportMetric((live-liveBefore)/float64(peers), "live-B/peer")
+				b.ReportMetric((resident-residentBefore)/float64(peers), "resident-B/peer")
 			}
 		})
 	}

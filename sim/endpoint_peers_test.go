@@ -56,6 +56,7 @@ func TestEndpointConnectsOnFirstUseAndAfterALoss(t *testing.T) {
 			}
 		}
 		conn := must(a.Peer(b.address()))
+		must(b.Peer(a.address()))
 		wantDials(0)
 		for round := range 3 {
 			check(conn.Send(s.ctx, []byte("there")))

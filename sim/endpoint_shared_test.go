@@ -71,6 +71,7 @@ func TestEndpointLanesCrossAndRedialApart(t *testing.T) {
 			var tasks []*sim.Task
 			for _, lane := range all {
 				for _, other := range all {
+					must(lane.Peer(other.Addr()))
 					text := []byte(fmt.Sprint(lane.Addr(), " to ", other.Addr()))
 					tasks = append(tasks,
 						s.Go("send", func() { check(lane.Send(s.ctx, other.Addr(), text)) }),

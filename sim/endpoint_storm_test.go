@@ -73,3 +73,31 @@ func greetAll(ctx context.Context, t *testing.T, f *fabric.Fabric, others []fabr
 		delete(unheard, got.Addr)
 	}
 }
+
+// An endpoint with a crowd of idle peers sets a slow pace of heartbeats, also for peers
+// that have only this one connection. A death is noticed in time all the same.
+func TestCrowdedEndpointHasFewHeartbeats(t *testing.T) {
+	const peers, rounds, beatsPerTimeout = 600, 2, 3
+	play(t, 0, func(s *scene) {
+		cfg := fabric.Config{Loops: 1}
+		hub, crowd := s.station("hub", cfg), make([]*station, peers)
+		for i := range crowd {
+			crowd[i] = s.station(fmt.Sprint("peer", i), cfg)
+			crowd[i].tell(hub, "hello")
+		}
+		s.sleep(peerTimeout)
+		writes := s.World.Stats().Calls[sim.CallWrite]
+		s.sleep(rounds * peerTimeout)
+		writes = s.World.Stats().Calls[sim.CallWrite] - writes
+		if conns := hub.fabric.Stats().Conns; conns != peers || writes > 2*peers*rounds*beatsPerTimeout {
+			s.Fatalf("%d connections made %d writes", conns, writes)
+		}
+
+		s.Partition(hub.host, crowd[0].host)
+		s.within(peerTimeout+moment, "noticing the loss", func() {
+			for _, st := range []*station{hub, crowd[0]} {
+				wantErr(s, "the final event", s.collect(st.events, 1)[0].Err, fabric.ErrUnreachable)
+			}
+		})
+	})
+}
