@@ -7,7 +7,7 @@ import (
 	"github.com/fabric/fabric/sim/internal/kernel"
 )
 
-// A Call is a system call. Its value is Linux's name for it.
+// A Call is a system call or a verb. Its value is Linux's or rdma-core's name for it.
 type Call string
 
 // The system calls.
@@ -35,13 +35,47 @@ const (
 	CallPoll         Call = "epoll_wait"
 )
 
+// The verbs. CallQueryNIC stands for every query, and CallDestroy for the end of any object.
+const (
+	CallListNICs       Call = "ibv_get_device_list"
+	CallOpenNIC        Call = "ibv_open_device"
+	CallQueryNIC       Call = "ibv_query"
+	CallNICEvent       Call = "ibv_get_async_event"
+	CallRegister       Call = "ibv_reg_mr"
+	CallNewCQChannel   Call = "ibv_create_comp_channel"
+	CallCQEvent        Call = "ibv_get_cq_event"
+	CallNewCQ          Call = "ibv_create_cq"
+	CallPollCQ         Call = "ibv_poll_cq"
+	CallArmCQ          Call = "ibv_req_notify_cq"
+	CallNewQP          Call = "ibv_create_qp"
+	CallModifyQP       Call = "ibv_modify_qp"
+	CallPostSend       Call = "ibv_post_send"
+	CallPostRecv       Call = "ibv_post_recv"
+	CallNewAH          Call = "ibv_create_ah"
+	CallDestroy        Call = "ibv_destroy"
+	CallNewCMChannel   Call = "rdma_create_event_channel"
+	CallCMEvent        Call = "rdma_get_cm_event"
+	CallNewCMID        Call = "rdma_create_id"
+	CallCMBind         Call = "rdma_bind_addr"
+	CallCMListen       Call = "rdma_listen"
+	CallCMResolveAddr  Call = "rdma_resolve_addr"
+	CallCMResolveRoute Call = "rdma_resolve_route"
+	CallCMQPAttr       Call = "rdma_init_qp_attr"
+	CallCMConnect      Call = "rdma_connect"
+	CallCMAccept       Call = "rdma_accept"
+	CallCMReject       Call = "rdma_reject"
+	CallCMEstablish    Call = "rdma_establish"
+	CallCMDisconnect   Call = "rdma_disconnect"
+	CallCMMigrate      Call = "rdma_migrate_id"
+)
+
 // An Event is a system call, a packet's arrival or a fault. Exactly one of Call,
 // Packet and Fault is set.
 type Event struct {
 	Time   time.Duration
 	Host   string
 	Call   Call
-	Packet string // "syn", "syn-ack", "ack", "data", "fin", "probe", "rst" or "datagram"
+	Packet string // "syn", "syn-ack", "ack", "data", "fin", "probe", "rst", "datagram" or "rdma"
 	Fault  Fault
 
 	Peer  string // the host that sent a packet, or that a fault of a link lies towards

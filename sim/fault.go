@@ -41,10 +41,11 @@ const (
 // The faults that only a script causes. They are counted, and have no rate.
 const (
 	FailedCall Fault = "failed-call" // [Host.FailCall]
-	Partition  Fault = "partition"   // [World.Partition], [World.Block] and [Host.DropConnects]
+	Partition  Fault = "partition"   // [World.Partition], [World.Block], [Host.DropConnects] and their like for RDMA
 	Pause      Fault = "pause"       // [Host.Pause]
 	Crash      Fault = "crash"       // [Host.Crash]
 	PowerLoss  Fault = "power-loss"  // [Host.PowerOff]
+	NICRemoval Fault = "nic-removal" // [Host.RemoveNIC]
 )
 
 // RandomFaults returns the faults that can have a rate.

@@ -7,6 +7,7 @@ import (
 
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/sim/internal/kernel"
+	"github.com/fabric/fabric/sim/internal/nic"
 )
 
 // HostConfig configures a [Host]. The zero value of each field means its default.
@@ -24,6 +25,9 @@ type HostConfig struct {
 
 	// NoIPv6 leaves the host with IPv4 alone.
 	NoIPv6 bool
+
+	// NIC gives the host an RDMA device. The default is none.
+	NIC NICConfig
 }
 
 const (
@@ -39,6 +43,7 @@ type Host struct {
 	name    string
 	config  HostConfig
 	machine *kernel.Machine
+	adapter *nic.Adapter // nil if it has none
 	program *program
 	boots   uint64
 }
@@ -52,6 +57,7 @@ func (w *World) AddHost(name string, cfg HostConfig) *Host {
 	cfg.Descriptors = cmp.Or(cfg.Descriptors, defaultDescriptors)
 	h := &Host{world: w, name: name, config: cfg}
 	h.machine = w.net.AddMachine(name, cmp.Or(cfg.Backlog, defaultBacklog), !cfg.NoIPv6)
+	h.addNIC()
 	h.boot()
 	w.names[name] = h
 	return h
@@ -69,7 +75,7 @@ func (h *Host) IPv6() netip.Addr { return h.machine.Addr(core.IPv6) }
 // Seams implements fabric.Host. A Fabric belongs to the program that opened it, and
 // must not be used after that has crashed.
 func (h *Host) Seams() core.Host {
-	return core.Host{Sys: h.program.process, Runtime: h.program, Gate: h.program.gate}
+	return core.Host{Sys: h.program.process, Runtime: h.program, Device: h.program.device, Gate: h.program.gate}
 }
 
 // Go starts a task of the host's program. On a host that is down it never runs. The

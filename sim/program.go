@@ -25,6 +25,7 @@ type program struct {
 	host    *Host
 	process *kernel.Process
 	bare    *kernel.Process // holds the host's Sockets
+	rdma    core.Device     // nil until it is first asked for
 	tasks   *sched.Group
 	secrets dice.Dice
 }

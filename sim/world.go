@@ -11,6 +11,7 @@ import (
 	"github.com/fabric/fabric/sim/internal/clock"
 	"github.com/fabric/fabric/sim/internal/dice"
 	"github.com/fabric/fabric/sim/internal/kernel"
+	"github.com/fabric/fabric/sim/internal/nic"
 	"github.com/fabric/fabric/sim/internal/sched"
 )
 
@@ -62,6 +63,7 @@ type World struct {
 	clock clock.Clock
 	sched *sched.Scheduler
 	net   *kernel.Network
+	rdma  *nic.Network
 	names map[string]*Host
 	ran   bool
 }
@@ -80,6 +82,7 @@ func New(cfg Config) *World {
 		MaxLatency: cmp.Or(cfg.MaxLatency, defaultLatency), MinBuffer: least, MaxBuffer: most,
 		Fail: w.Fail, Trace: tracer(cfg.Trace),
 	})
+	w.rdma = nic.NewNetwork(w.net)
 	w.SetFaults(cfg.Faults)
 	return w
 }

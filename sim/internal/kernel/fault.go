@@ -38,13 +38,14 @@ const (
 	Pause
 	Crash
 	PowerLoss
+	NICRemoval
 	numFaults
 )
 
 var faultNames = [numFaults]string{
 	"short-read", "short-write", "fragment", "eintr", "enobufs", "spurious", "poll-error", "accept", "stall",
 	"loss", "duplicate", "reorder", "reset", "connect-timeout", "emfile", "watch-error",
-	"failed-call", "partition", "pause", "crash", "power-loss",
+	"failed-call", "partition", "pause", "crash", "power-loss", "nic-removal",
 }
 
 func (f Fault) String() string { return faultNames[f] }
@@ -107,8 +108,11 @@ var (
 	noDescriptors = injection{NoDescriptors, []core.Errno{core.EMFILE, core.ENFILE}}
 
 	injections = [numCalls][]injection{
-		callSocket:    {noDescriptors},
-		callNewPoller: {noDescriptors},
+		callSocket:       {noDescriptors},
+		callNewPoller:    {noDescriptors},
+		VerbOpenNIC:      {noDescriptors},
+		VerbNewCQChannel: {noDescriptors},
+		VerbNewCMChannel: {noDescriptors},
 		callAccept: {interrupted, noDescriptors, {AcceptError, []core.Errno{
 			core.ECONNABORTED, core.EPROTO, core.EPERM, core.ENOBUFS, core.ENOMEM, core.EHOSTUNREACH,
 		}}},

@@ -156,7 +156,7 @@ func (p *Process) uninstall(fd core.FD) {
 // socket returns the socket that fd names. If there is none, the run fails.
 func (p *Process) socket(c Call, fd core.FD) *socket {
 	if i := int(fd - firstFD); i >= 0 && i < len(p.files) {
-		if s, ok := p.files[i].(*socket); ok {
+		if s, ok := p.files[i].(*socket); ok && (s.notifier == nil || c == callAdd || c == callModify || c == callRemove) {
 			return s
 		}
 	}

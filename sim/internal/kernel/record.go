@@ -8,7 +8,7 @@ import (
 	"github.com/fabric/fabric/sim/internal/dice"
 )
 
-// A Call is a method of core.Sys or core.Poller that can fail.
+// A Call is a method of core.Sys, core.Poller or core.Device that can fail.
 type Call uint8
 
 const (
@@ -33,6 +33,41 @@ const (
 	callModify
 	callRemove
 	callPoll
+	firstVerb
+)
+
+// The verbs, which a device's model makes through Process.EnterVerb.
+const (
+	VerbListNICs = firstVerb + iota
+	VerbOpenNIC
+	VerbQueryNIC
+	VerbNICEvent
+	VerbRegister
+	VerbNewCQChannel
+	VerbCQEvent
+	VerbNewCQ
+	VerbPollCQ
+	VerbArmCQ
+	VerbNewQP
+	VerbModifyQP
+	VerbPostSend
+	VerbPostRecv
+	VerbNewAH
+	VerbDestroy
+	VerbNewCMChannel
+	VerbCMEvent
+	VerbNewCMID
+	VerbCMBind
+	VerbCMListen
+	VerbCMResolveAddr
+	VerbCMResolveRoute
+	VerbCMQPAttr
+	VerbCMConnect
+	VerbCMAccept
+	VerbCMReject
+	VerbCMEstablish
+	VerbCMDisconnect
+	VerbCMMigrate
 	numCalls
 )
 
@@ -40,6 +75,13 @@ var callNames = [numCalls]string{
 	"socket", "setsockopt", "bind", "listen", "accept", "connect", "so_error", "getsockname", "getpeername",
 	"tcp_info", "read", "write", "recvmmsg", "sendmmsg", "shutdown", "close", "epoll_create", "epoll_add",
 	"epoll_mod", "epoll_del", "epoll_wait",
+
+	"ibv_get_device_list", "ibv_open_device", "ibv_query", "ibv_get_async_event", "ibv_reg_mr",
+	"ibv_create_comp_channel", "ibv_get_cq_event", "ibv_create_cq", "ibv_poll_cq", "ibv_req_notify_cq",
+	"ibv_create_qp", "ibv_modify_qp", "ibv_post_send", "ibv_post_recv", "ibv_create_ah", "ibv_destroy",
+	"rdma_create_event_channel", "rdma_get_cm_event", "rdma_create_id", "rdma_bind_addr", "rdma_listen",
+	"rdma_resolve_addr", "rdma_resolve_route", "rdma_init_qp_attr", "rdma_connect", "rdma_accept", "rdma_reject",
+	"rdma_establish", "rdma_disconnect", "rdma_migrate_id",
 }
 
 func (c Call) String() string { return callNames[c] }

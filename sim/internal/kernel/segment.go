@@ -18,9 +18,10 @@ const (
 	probe // asks for an ack
 	rst
 	udp
+	rdma
 )
 
-var packetNames = [...]string{"syn", "syn-ack", "ack", "data", "fin", "probe", "rst", "datagram"}
+var packetNames = [...]string{"syn", "syn-ack", "ack", "data", "fin", "probe", "rst", "datagram", "rdma"}
 
 const (
 	maxSegment = 64 << 10        // as with segmentation offload

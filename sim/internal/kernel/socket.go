@@ -7,7 +7,7 @@ import (
 	"github.com/fabric/fabric/internal/core"
 )
 
-// A socket is what a descriptor holds of one. At most one of its three roles is set,
+// A socket is what a descriptor holds of one. At most one of its four roles is set,
 // and a TCP socket starts with none.
 type socket struct {
 	machine *Machine
@@ -21,6 +21,7 @@ type socket struct {
 	listener *listener
 	conn     *conn
 	inbox    *inbox
+	notifier *Notifier // not a socket at all, but a poller watches it as one
 }
 
 // options are what an accepted socket inherits.
@@ -41,6 +42,8 @@ const (
 
 func (s *socket) String() string {
 	switch {
+	case s.notifier != nil:
+		return s.notifier.what
 	case s.listener != nil:
 		return fmt.Sprintf("a listener on %v", s.local)
 	case s.conn != nil:
@@ -61,6 +64,8 @@ func (s *socket) events() core.Events {
 		return when(s.listener.queue.Len() > 0, core.Readable)
 	case s.inbox != nil:
 		return s.inbox.events()
+	case s.notifier != nil:
+		return when(s.notifier.readable, core.Readable)
 	default:
 		return core.Writable | core.Broken
 	}
@@ -90,6 +95,8 @@ func (s *socket) release() {
 		s.conn.close()
 	case s.listener != nil:
 		s.listener.close()
+	case s.notifier != nil:
+		s.notifier.released()
 	}
 }
 

@@ -1,0 +1,162 @@
+package nic
+
+import (
+	"slices"
+
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/list"
+	"github.com/fabric/fabric/sim/internal/kernel"
+)
+
+// A device is one program's view of an adapter.
+type device struct {
+	object
+	adapter *Adapter
+	locked  int // bytes that count against the memlock limit
+}
+
+// NewDevice returns the RDMA stack of a process on a's machine.
+func (a *Adapter) NewDevice(p *kernel.Process) core.Device {
+	return &device{object: object{process: p, what: "the RDMA stack"}, adapter: a}
+}
+
+func (d *device) List() (names []string, _ core.Errno) {
+	errno := d.enter(kernel.VerbListNICs)
+	if errno == 0 && !d.adapter.removed {
+		names = []string{nicName}
+	}
+	return names, d.leave(kernel.VerbListNICs, errno)
+}
+
+func (d *device) Open(name string) (core.NIC, core.Errno) {
+	errno := d.enter(kernel.VerbOpenNIC)
+	if errno == 0 && (name != nicName || d.adapter.removed) {
+		errno = core.ENODEV
+	}
+	c := &context{device: d, adapter: d.adapter}
+	c.object = object{process: d.process, what: "an open NIC", gone: new(bool)}
+	if errno == 0 {
+		errno = c.events.open(&c.object, c.release)
+	}
+	if d.leave(kernel.VerbOpenNIC, errno) != 0 {
+		return nil, errno
+	}
+	d.adapter.contexts.Push(&c.inAdapter, c)
+	return c, 0
+}
+
+// A context is an open NIC. Since it cannot be closed before what was made from it,
+// any leak shows as that of its descriptor.
+type context struct {
+	object
+	device    *device
+	adapter   *Adapter
+	events    mailbox[core.NICEvent]
+	qps       list.List[qp]
+	mrs       list.List[mr]
+	channels  list.List[cqChannel]
+	inAdapter list.Node[context]
+}
+
+// child returns the object for something new, which keeps c open until it is closed.
+func (c *context) child(what string) object {
+	c.users++
+	return object{process: c.process, what: what, gone: c.gone}
+}
+
+// accepts reports whether o, which belongs to owner, may be used with c.
+func (c *context) accepts(o *object, owner *context) bool {
+	if o.closed || owner != c {
+		c.process.Misuse("using %s that is closed, or is another open NIC's", o.what)
+		return false
+	}
+	return true
+}
+
+func (c *context) Query() (core.NICInfo, core.Errno) {
+	info := core.NICInfo{
+		Ports: 1, GUID: uint64(c.adapter.lid), Atomics: true, MaxQueuePairs: maxQPs, MaxMRs: maxMRs,
+		MaxQueueDepth: maxQueueDepth, MaxCQDepth: maxCQDepth, MaxSegments: core.MaxSegments, MaxReadSegments: core.MaxSegments,
+		MaxResponderReads: maxReads, MaxInitiatorReads: maxReads, MaxMRBytes: maxMRBytes,
+	}
+	if c.adapter.flavour == IWARP {
+		info.Transport, info.Atomics, info.MaxReadSegments = core.TransportIWARP, false, 1
+	}
+	return info, c.leave(kernel.VerbQueryNIC, c.enter(kernel.VerbQueryNIC))
+}
+
+func (c *context) Port(port uint8) (core.PortInfo, core.Errno) {
+	a, errno := c.adapter, c.enter(kernel.VerbQueryNIC)
+	if errno == 0 && port != thePort {
+		errno = core.EINVAL
+	}
+	info := core.PortInfo{
+		State: core.PortActive, Link: core.LinkEthernet, MTU: a.mtu, NeedsGRH: a.flavour == RoCE, MaxMessageBytes: maxMessageBytes,
+	}
+	if a.flavour == InfiniBand {
+		info.Link, info.LID = core.LinkInfiniBand, a.lid
+	}
+	if !a.up() {
+		info.State = core.PortDown
+	}
+	return info, c.leave(kernel.VerbQueryNIC, errno)
+}
+
+func (c *context) GIDs() ([]core.GIDEntry, core.Errno) {
+	if errno := c.leave(kernel.VerbQueryNIC, c.enter(kernel.VerbQueryNIC)); errno != 0 {
+		return nil, errno
+	}
+	return slices.Clone(c.adapter.gids), 0
+}
+
+func (c *context) FD() core.FD { return c.events.FD() }
+
+func (c *context) NextEvent() (core.NICEvent, core.Errno) { return c.events.next(kernel.VerbNICEvent) }
+
+func (c *context) Close() core.Errno { return c.close(c.events.Close) }
+
+// release takes all that c has off the adapter. It has something left only if its
+// process has died or its NIC is being removed.
+func (c *context) release() {
+	c.inAdapter.Remove()
+	for q := c.qps.Front(); q != nil; q = c.qps.Front() {
+		q.detach()
+	}
+	for m := c.mrs.Front(); m != nil; m = c.mrs.Front() {
+		m.detach()
+	}
+}
+
+// lose is what the removal of the NIC does to c.
+func (c *context) lose() {
+	*c.gone = true
+	c.release()
+	c.events.push(core.NICEvent{Kind: core.NICFatal})
+	for ch := c.channels.Front(); ch != nil; ch = ch.inContext.Next() {
+		ch.events.update()
+	}
+}
+
+type ah struct {
+	object
+	context *context
+	cable   *cable
+	global  bool
+}
+
+func (c *context) NewAH(path core.Path) (core.AH, core.Errno) {
+	errno := c.enter(kernel.VerbNewAH)
+	if errno == 0 && c.adapter.flavour == IWARP {
+		errno = core.EOPNOTSUPP
+	}
+	var route *cable
+	if errno == 0 {
+		route, errno = c.route(path)
+	}
+	if c.leave(kernel.VerbNewAH, errno) != 0 {
+		return nil, errno
+	}
+	return &ah{object: c.child("an address handle"), context: c, cable: route, global: path.Global}, 0
+}
+
+func (h *ah) Close() core.Errno { return h.close(func() { h.context.users-- }) }

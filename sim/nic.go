@@ -1,0 +1,92 @@
+package sim
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/sim/internal/nic"
+)
+
+// A NICKind is a kind of RDMA device.
+type NICKind uint8
+
+// The kinds of NIC. Only NICs of one kind reach each other.
+const (
+	NoNIC      NICKind = iota
+	RoCE               // addressed by GID
+	InfiniBand         // addressed by LID
+	IWARP              // connected by rdma_cm alone, with no datagrams, immediates or atomics
+)
+
+// NICConfig describes a host's RDMA device, whose name is "sim0". The zero value of
+// each field means its default.
+type NICConfig struct {
+	// Kind is NoNIC by default.
+	Kind NICKind
+
+	// MTU is that of its port: 256, 512, 1,024, 2,048 or, by default, 4,096.
+	MTU int
+
+	// Memlock bounds the bytes that the host's program may register, as ulimit -l
+	// does. The default is no bound.
+	Memlock int
+}
+
+var flavours = map[NICKind]nic.Flavour{RoCE: nic.RoCE, InfiniBand: nic.InfiniBand, IWARP: nic.IWARP}
+
+func (h *Host) addNIC() {
+	cfg := h.config.NIC
+	if cfg.Kind == NoNIC {
+		return
+	}
+	mtu := core.MTU4096
+	for mtu > core.MTU256 && mtu.Bytes() > cmp.Or(cfg.MTU, mtu.Bytes()) {
+		mtu--
+	}
+	flavour, known := flavours[cfg.Kind]
+	if !known || cfg.MTU != 0 && cfg.MTU != mtu.Bytes() || cfg.Memlock < 0 {
+		h.world.Fail(fmt.Errorf("sim: the host %s cannot have the NIC %+v", h, cfg))
+	}
+	h.adapter = h.world.rdma.AddAdapter(h.machine, flavour, mtu)
+	h.adapter.SetMemlock(cfg.Memlock)
+}
+
+func (p *program) device() (core.Device, *core.Error) {
+	adapter := p.host.adapter
+	if adapter == nil {
+		return nil, core.Errorf(core.Unsupported, "there is no RDMA device: the simulated host %s has no NIC", p.host)
+	}
+	if p.rdma == nil {
+		p.rdma = adapter.NewDevice(p.process)
+	}
+	return p.rdma, nil
+}
+
+// nic returns the adapter that a scripted fault needs.
+func (h *Host) nic() *nic.Adapter {
+	if h.adapter == nil {
+		panic(fmt.Sprintf("sim: the host %s has no NIC", h))
+	}
+	return h.adapter
+}
+
+// BlockRDMA is [World.Block] for RDMA packets alone, rdma_cm's included. TCP and UDP
+// go on. Like the other faults of NICs, it panics if a host has none.
+func (w *World) BlockRDMA(from, to *Host) (heal func()) { return from.nic().Narrow(to.nic(), -1) }
+
+// NarrowRDMA drops the RDMA packets from one host to another whose payload is above
+// mtu bytes, as a switch with a small MTU does, until heal.
+func (w *World) NarrowRDMA(from, to *Host, mtu int) (heal func()) {
+	return from.nic().Narrow(to.nic(), mtu)
+}
+
+// UnplugNIC takes the port of h's NIC down, until heal. TCP and UDP go on.
+func (h *Host) UnplugNIC() (heal func()) { return h.nic().Unplug() }
+
+// RemoveNIC takes h's NIC away, as unloading its driver does. Posted work never
+// completes. After restore the NIC can be opened anew.
+func (h *Host) RemoveNIC() (restore func()) { return h.nic().Remove() }
+
+// SetMemlock changes [NICConfig.Memlock]. What is registered stays so.
+func (h *Host) SetMemlock(bytes int) { h.nic().SetMemlock(bytes) }
