@@ -91,8 +91,11 @@ type QP interface {
 	// PostSend and PostRecv take 1 to MaxWork requests and ring one doorbell. They
 	// return how many were accepted, and why the next was not: ENOMEM means a full
 	// queue. They do not allocate, and keep nothing but the memory that the
-	// segments name. A slot in the send queue is free again once its completion,
-	// or that of a later send, has been polled.
+	// segments name. A slot in a queue is free again once its completion, or a
+	// later one of that queue, has been polled. The caller keeps within Caps, which
+	// not every NIC checks. On iWARP a receive needs a segment, a read has exactly
+	// one, a send or write completes before it has landed, and work may never be
+	// flushed.
 	PostSend(work []SendWork) (int, Errno)
 	PostRecv(work []RecvWork) (int, Errno)
 	// Close returns once the NIC has stopped touching the QP's buffers. Work that

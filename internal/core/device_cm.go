@@ -36,12 +36,14 @@ type CMChannel interface {
 // its calls fail. All methods but NIC, LocalAddr and PeerAddr are slow.
 type CMID interface {
 	Bind(addr netip.AddrPort) Errno
+	// Listen, on iWARP, takes the TCP port of the same number.
 	Listen(backlog int) Errno
 	// ResolveAddr binds to from, if that is valid.
 	ResolveAddr(from netip.Addr, to netip.AddrPort, timeout time.Duration) Errno
 	ResolveRoute(timeout time.Duration) Errno
 	// QPAttr returns the change that takes the connection's QP to a state.
 	QPAttr(state QPState) (QPAttr, Errno)
+	// Connect, on Soft-iWARP, waits for TCP's handshake and returns its error.
 	Connect(params CMParams) Errno
 	Accept(params CMParams) Errno
 	Reject(data []byte) Errno

@@ -51,6 +51,7 @@ var scripts = []struct {
 	{"overruns CQ", onAll, overrunsCQ},
 
 	{"connects", onAll, connects},
+	{"listens everywhere", onAll, listensEverywhere},
 	{"rejects", onAll, rejects},
 	{"drops request", onAll, dropsRequest},
 	{"nobody listens", onAll, nobodyListens},

@@ -172,6 +172,20 @@ func connects(b *bench) {
 	server.did(4, core.DidRead)
 }
 
+func listensEverywhere(b *bench) {
+	client, server := b.agents()
+	b.ok("bind", server.newID().Bind(netip.AddrPortFrom(netip.IPv4Unspecified(), 0)))
+	b.ok("listen", server.id.Listen(1))
+	name, _ := server.id.NIC()
+	same(b, "the listener's NIC", name, "")
+	addr := netip.AddrPortFrom(server.addr, server.id.LocalAddr().Port())
+	client.dial(addr, "")
+	server.hears(core.CMRequest)
+	name, _ = server.id.NIC()
+	same(b, "the request's NIC", name, b.nics[1])
+	same(b, "the request's address", server.id.LocalAddr(), addr)
+}
+
 func (b *bench) rejection(event core.CMEvent, reason core.RejectReason, onIWARP core.Errno) {
 	b.Helper()
 	if b.kind == sim.IWARP {

@@ -3,11 +3,14 @@
 package rdmacore
 
 import (
+	"errors"
 	"net"
 	"net/netip"
+	"path/filepath"
 	"strings"
 	"testing"
 
+	"github.com/fabric/fabric/internal/cmdtest"
 	"github.com/fabric/fabric/internal/core"
 )
 
@@ -49,5 +52,17 @@ func TestSockaddrRoundTrip(t *testing.T) {
 		if want := netip.MustParseAddrPort(text); addrOf(sockaddrOf(want)) != want {
 			t.Errorf("%v came back as %v", want, addrOf(sockaddrOf(want)))
 		}
+	}
+}
+
+func TestMissingDeviceIsNamed(t *testing.T) {
+	if nics, _ := filepath.Glob("/sys/class/infiniband/*"); len(nics) > 0 {
+		t.Skip("this machine has an RDMA device")
+	}
+	if err := verbsLoaded(); err != nil {
+		cmdtest.Skip(t, errors.New(err.Detail))
+	}
+	if _, err := Load(); err == nil || !strings.Contains(err.Detail, "no RDMA device") {
+		t.Errorf("got %v", err)
 	}
 }
