@@ -167,6 +167,14 @@ func (l *link) send(verb core.Verb, buf []byte, key uint32) *core.SendWork {
 	return work
 }
 
+// sendEmptyRead is send for a read of nothing, on iWARP. That has one segment, though
+// empty: with none, Soft-iWARP takes the length from an earlier request.
+func (l *link) sendEmptyRead() *core.SendWork {
+	work := l.send(core.VerbRead, l.memory[:1], l.key)
+	work.Segments[0].Buf = l.memory[:0]
+	return work
+}
+
 // receive describes a receive for the next flush.
 func (l *link) receive(slot int, buf []byte) {
 	if l.recvs == core.MaxWork {
@@ -220,6 +228,8 @@ func (l *link) complete(c *core.WorkCompletion) {
 		l.fail(core.Errorf(core.Unreachable, "its NIC does not answer"))
 	case c.Status == core.WorkFlushed && l.call != nil && l.call.State().Phase == core.CallEnded:
 		l.fail(l.call.State().Err)
+	case c.Status == core.WorkFlushed && l.pair.Info().IWARP:
+		l.fail(core.EOF) // there a disconnect flushes the pair before rdma_cm tells of it
 	case c.Status != core.WorkOK:
 		l.fail(core.Errorf(core.Reset, "the queue pair has failed: %v", c.Status))
 	case c.ID&receiveID != 0:

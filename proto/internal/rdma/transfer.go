@@ -26,6 +26,7 @@ type transfers struct {
 	bytes    int
 	advance  func() // kept, so that scheduling it does not allocate
 	advanced bool   // it is scheduled
+	moved    bool
 }
 
 type piece struct {
@@ -79,6 +80,13 @@ func (c *Channel) Stop(t *data.Transfer) {
 	}
 }
 
+// Moved implements data.NIC.
+func (c *Channel) Moved() bool {
+	moved := c.moved
+	c.moved = false
+	return moved
+}
+
 func (c *Channel) schedule() {
 	if !c.advanced {
 		c.advanced = true
@@ -116,7 +124,7 @@ func (c *Channel) postPiece(t *data.Transfer) {
 	if t.Verb == core.VerbWrite && c.pair.Info().IWARP {
 		// There a write completes when it has been sent. A read cannot overtake it.
 		work.Flags &^= core.SendSignaled
-		c.track(c.send(core.VerbRead, nil, 0), t, 0)
+		c.track(c.sendEmptyRead(), t, 0)
 	}
 	t.Whole = true
 	c.posting.Push(&t.Node, t)
@@ -141,6 +149,7 @@ func (c *Channel) retired(id uint64) {
 	if t == nil {
 		return
 	}
+	c.moved = true
 	c.pieces--
 	c.bytes -= p.bytes
 	c.env.Stats.DirectBytes += uint64(p.bytes)
