@@ -124,6 +124,9 @@ func (s *session) check(err *core.Error) {
 	case err == data.ErrShutdown && s.heartbeats && !s.link.Left():
 		s.parting, s.closer.run = true, s.close
 		s.closer.queue(&e.open)
+		if channel, ok := s.socket.(*rdma.Channel); ok {
+			channel.Part()
+		}
 		s.link.Deafen()
 		s.machine.Leave()
 	default:

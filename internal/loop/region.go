@@ -83,6 +83,11 @@ func (r *Region) fence(ctx context.Context, l *Loop, key uint64) {
 func (r *Region) Close() {
 	for _, l := range r.group.loops {
 		l.Lock().Withdraw(r.id)
+		l.Unlock()
+	}
+	// Only now, so that the waits for silent peers do not add up.
+	for _, l := range r.group.loops {
+		l.Lock()
 		r.fence(context.Background(), l, 0)
 	}
 	r.group.leave(&r.member)

@@ -108,7 +108,21 @@ func (d *Dial) Reached() bool {
 	return false
 }
 
+var errDropped = &core.Error{Code: core.Reset, Detail: "the listener dropped the request"}
+
+// dropped reports whether m comes from a kernel whose listener has closed or died. With
+// rdma_cm that looks like libfabric's reject without data, so it shows only if the
+// listener cannot be libfabric.
+func (d *Dial) dropped(m *wire.CM) bool {
+	onlyGo := d.cfg.Endpoint.Instance != 0 || len(d.env.Secret) > 0
+	return onlyGo && d.cfg.Transport == core.OnlyRDMA && m.Type == wire.Reject && !m.Marked && len(m.Data) == 0
+}
+
 func (d *Dial) handleMessage(m *wire.CM) {
+	if d.dropped(m) {
+		d.handleFailure(errDropped)
+		return
+	}
 	reply, done, err := d.handshake.handleAnswer(m)
 	switch {
 	case err != nil:

@@ -22,6 +22,8 @@ type NIC interface {
 	Start(t *Transfer)
 	// Stop follows t.Stopped being set. It may tell the Owner before it returns.
 	Stop(t *Transfer)
+	// Moved reports whether a part of a Transfer has completed since the last call.
+	Moved() bool
 }
 
 // A Transfer is a read, write or atomic of the NIC's.
@@ -226,9 +228,21 @@ func (d *direct) Transferred() {
 	}
 }
 
+// tickNIC counts the NIC's work as progress, since a transfer can outlast any timeout.
+// The sender of a message that we pull cannot see that work, and is told.
+func (m *Machine) tickNIC() {
+	if m.limits.NIC == nil || !m.limits.NIC.Moved() {
+		return
+	}
+	m.progressed = true
+	if m.pulls > 0 {
+		m.notice(wire.Frame{Type: wire.Heartbeat, Flags: wire.Direct})
+	}
+}
+
 // wantsPull reports whether the NIC can fetch in's message into its receive.
 func (in *inbound) wantsPull() bool {
-	if in.m.limits.NIC == nil || in.op == nil || in.multi != nil || in.unread == 0 {
+	if in.m.limits.NIC == nil || in.m.leaving || in.op == nil || in.multi != nil || in.unread == 0 {
 		return false
 	}
 	pin := in.m.pin(contiguous(in.buf))
@@ -254,6 +268,7 @@ func (m *Machine) handleExposed(f *wire.Frame) *core.Error {
 	d.in, d.local, d.transfer.Verb = in, contiguous(in.buf)[:in.unread], core.VerbRead
 	d.live.Remove() // it ends with the connection, not with our sending
 	in.op, in.buf, in.direct = nil, core.Vec{}, d
+	m.pulls++
 	d.start(m.pin(d.local), f.Spans[0].Offset, uint32(f.Spans[0].Key))
 	return nil
 }
@@ -261,6 +276,7 @@ func (m *Machine) handleExposed(f *wire.Frame) *core.Error {
 // pulled ends a message that the NIC has let go of. Only now may the sender be told.
 func (in *inbound) pulled(op *core.Op, ok bool, err *core.Error) {
 	in.direct, in.op = nil, op
+	in.m.pulls--
 	if ok {
 		err = nil
 	} else {

@@ -47,7 +47,9 @@ func (m *Machine) Begin(f *wire.Frame) *core.Error {
 	case wire.Yield:
 		return m.handleYield(f)
 	case wire.Heartbeat:
-		if m.peerCrowded = f.Flags&wire.Crowded != 0; m.Paced() {
+		if f.Flags&wire.Direct != 0 {
+			m.progressed = true
+		} else if m.peerCrowded = f.Flags&wire.Crowded != 0; m.Paced() {
 			m.Heartbeat()
 		}
 	case wire.Goodbye:

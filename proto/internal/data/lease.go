@@ -155,6 +155,7 @@ func (m *Machine) handleLease(f *wire.Frame) *core.Error {
 		m.notice(f)
 	})
 	m.shared.Regions.Watch(&w.use, w, key)
+	w.writes = m.shared.Regions.Counter(key)
 	if w.loan, w.region, w.key = true, region, key; ls.lent == nil {
 		ls.lent = map[uint64]*window{}
 	}
@@ -182,8 +183,8 @@ func (m *Machine) handleRelease(f *wire.Frame) *core.Error {
 }
 
 func (m *Machine) handleWrote(f *wire.Frame) {
-	if w := m.leases.lent[f.Tag]; w != nil {
-		w.use.Written(min(f.Len, MaxIDs<<20))
+	if w := m.leases.lent[f.Tag]; w != nil && w.writes != nil {
+		w.writes.Add(min(f.Len, MaxIDs<<20))
 	}
 }
 

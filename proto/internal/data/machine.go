@@ -111,8 +111,8 @@ type Peer struct {
 	pinned   int
 }
 
-// Pinned reports whether a NIC has the memory of an operation, which therefore cannot
-// end yet.
+// Pinned reports whether a NIC has yet to let go of the memory of an operation, or of
+// memory that is being taken from it.
 func (p *Peer) Pinned() bool { return p.pinned > 0 }
 
 func (p *Peer) unpin() {
@@ -159,6 +159,7 @@ type Machine struct {
 	windows           list.List[window]
 	pins              map[uint64]*window // by region
 	leases            leases
+	pulls             int
 
 	// The frame whose payload is arriving belongs to at most one of these.
 	arriving *inbound
@@ -223,6 +224,7 @@ func (m *Machine) Moved() { m.progressed = true }
 // that needs no help from the peer's program, with no progress since the last Tick.
 func (m *Machine) Tick() (stuck bool) {
 	m.tickCredit()
+	m.tickNIC()
 	progressed := m.progressed
 	m.progressed = false
 	return !progressed && m.expectsProgress()

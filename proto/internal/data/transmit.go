@@ -16,7 +16,8 @@ func (m *Machine) Next(out *Out) bool {
 	switch {
 	case m.gone:
 		return false
-	case m.leaving && m.replies.Len() == 0 && (m.err != nil || m.leases.written.Len() == 0):
+	// A goodbye makes the peer take its memory away, which would break a pull.
+	case m.leaving && m.replies.Len() == 0 && (m.err != nil || m.leases.written.Len()+m.pulls == 0):
 		out.Type, m.gone = wire.Goodbye, true
 		return true
 	case m.err != nil:

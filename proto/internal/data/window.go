@@ -23,7 +23,8 @@ type window struct {
 
 	region, key uint64 // of a pin or a loan
 	loan        bool
-	busy        int // transfers that use a pin
+	writes      core.Counter // of a loan; the last are told of after its key has ended
+	busy        int          // transfers that use a pin
 
 	registering, closing, shutting, closed bool
 
@@ -49,7 +50,13 @@ func (m *Machine) newWindow(memory []byte, rights core.Access, opened func(*wind
 // close takes the memory from the NIC, as soon as no transfer of ours uses it.
 func (w *window) close() {
 	m := w.m
-	w.closing = true
+	if !w.closing {
+		m.peer.pinned++
+	}
+	// A revoke that comes now no longer finds w by its key, and still has to wait.
+	if w.closing = true; w.region != 0 && !w.fence.Linked() && !w.closed {
+		m.shared.fences.Push(&w.fence, w)
+	}
 	w.live.Remove()
 	m.shared.Regions.End(&w.use)
 	if m.pins[w.region] == w {
@@ -75,8 +82,8 @@ func (w *window) shut() {
 	if op := w.op; op != nil {
 		w.op = nil
 		m.shared.Complete(op)
-		m.peer.unpin()
 	}
+	m.peer.unpin()
 }
 
 // hold makes op, which has its result, complete when w has closed.
@@ -86,7 +93,6 @@ func (w *window) hold(op *core.Op) {
 		return
 	}
 	w.op, op.Holder = op, held{}
-	w.m.peer.pinned++
 }
 
 // span returns the first n bytes of w, as a peer's NIC names them.

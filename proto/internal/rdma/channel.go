@@ -34,6 +34,7 @@ type Channel struct {
 	first, waiting int // slots that have come and are not read
 	offset         int // in the first of them
 	owed           int
+	parting        bool
 }
 
 // NewChannel makes a Channel of pair, and calls done when its receives are posted or
@@ -149,6 +150,9 @@ func (c *Channel) sendMessage(from *core.Vec) {
 // CloseWrite implements core.Stream. Go peers have a goodbye instead.
 func (c *Channel) CloseWrite() {}
 
+// Part makes Close wait for the last sends even behind transfers, as one is a goodbye.
+func (c *Channel) Part() { c.parting = true }
+
 // Silence implements core.Stream. Go peers have heartbeats instead.
 func (c *Channel) Silence() core.Silence { return core.Silence{} }
 
@@ -156,4 +160,4 @@ func (c *Channel) Silence() core.Silence { return core.Silence{} }
 func (c *Channel) Abort() { c.close(false) }
 
 // Close implements core.Socket. Transfers end once the NIC has let go of their memory.
-func (c *Channel) Close() { c.close(c.pieces == 0) }
+func (c *Channel) Close() { c.close(c.pieces == 0 || c.parting) }

@@ -58,6 +58,9 @@ func (t *Table) Lendable(key uint64, to *Grantee) (memory []byte, access core.Ac
 	return e.memory, access, cmp.Or(e.parent, e).id
 }
 
+// Counter returns what counts the writes through a live key, if anything does.
+func (t *Table) Counter(key uint64) core.Counter { return t.entries[key].writes }
+
 // Watch makes u a use of a live key, so that user learns when the key ends.
 func (t *Table) Watch(u *Use, user User, key uint64) {
 	u.entry, u.user = t.entries[key], user

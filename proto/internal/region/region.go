@@ -116,14 +116,14 @@ func (t *Table) RevokeAll(to *Grantee) {
 func (t *Table) remove(e *entry) {
 	delete(t.entries, e.id)
 	e.spent = false // so that End does not remove it again
+	if e.inParent.Remove(); e.parent == nil {
+		t.sorted = nil // first, since its users may look for another region as they go
+	}
 	for e.children.Len() > 0 {
 		t.remove(e.children.Front())
 	}
 	for e.uses.Len() > 0 {
 		e.uses.Front().user.Revoked()
-	}
-	if e.inParent.Remove(); e.parent == nil {
-		t.sorted = nil
 	}
 	e.inGrantee.Remove()
 	if e.to != nil {
