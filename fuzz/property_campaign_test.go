@@ -20,6 +20,7 @@ var (
 	firstSeed = flag.Uint64("seed", 0, "the campaign's first seed")
 	seeds     = flag.Uint64("seeds", defaultSeeds, "how many seeds the campaign runs")
 	failures  = flag.Int64("failures", 3, "how many failing seeds end the campaign")
+	onlyNICs  = flag.Bool("nics", false, "run only the seeds whose hosts have NICs")
 	trace     = flag.Bool("events", false, "print each seed's scenario and every event")
 )
 
@@ -36,6 +37,7 @@ type tally struct {
 	hash     uint64 // the same on any machine
 	faults   map[sim.Fault]int
 	outcomes workload.Outcomes
+	verbs    workload.Verbs
 }
 
 func (t *tally) add(r campaign.Result) {
@@ -44,6 +46,7 @@ func (t *tally) add(r campaign.Result) {
 	t.seeds++
 	t.events += r.Events
 	t.hash += r.Hash
+	t.verbs.Add(r.Verbs)
 	for f, n := range r.Faults {
 		t.faults[f] += n
 	}
@@ -81,6 +84,9 @@ func TestCampaign(t *testing.T) {
 		workers.Go(func() {
 			for i := next.Add(1) - 1; i < *seeds && failed.Load() < *failures; i = next.Add(1) - 1 {
 				seed := *firstSeed + i
+				if *onlyNICs && !campaign.DrawMix(workload.Seeded(seed)).NICs {
+					continue
+				}
 				result, err := runSeed(seed)
 				if total.add(result); err != nil {
 					failed.Add(1)
@@ -94,7 +100,8 @@ func TestCampaign(t *testing.T) {
 	t.Logf("%d seeds, %d events a seed, %.0f seeds and %.0f events a second, hash %016x",
 		total.seeds, total.events/max(total.seeds, 1), float64(total.seeds)/took, float64(total.events)/took, total.hash)
 	t.Logf("faults: %v", total.faults)
-	if !t.Failed() && *seeds >= defaultSeeds {
+	t.Logf("on NICs: %+v", total.verbs)
+	if !t.Failed() && *seeds >= defaultSeeds && !*onlyNICs {
 		total.checkReach(t)
 	}
 }

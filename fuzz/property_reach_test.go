@@ -14,11 +14,14 @@ import (
 // then say nothing about it.
 func (total *tally) checkReach(t *testing.T) {
 	t.Helper()
-	scripted := []sim.Fault{sim.FailedCall, sim.Partition, sim.Pause, sim.Crash, sim.PowerLoss}
+	scripted := []sim.Fault{sim.FailedCall, sim.Partition, sim.Pause, sim.Crash, sim.PowerLoss, sim.NICRemoval}
 	for _, f := range append(sim.RandomFaults(), scripted...) {
 		if total.faults[f] == 0 {
 			t.Errorf("the fault %q never happened", f)
 		}
+	}
+	if v := total.verbs; min(v.Conns, v.Fallbacks, v.Datagrams, v.Atomics) == 0 || min(v.DirectBytes, v.FailedRegistrations) == 0 {
+		t.Errorf("something never happened on a NIC: %+v", v)
 	}
 	broken := []error{fabric.ErrClosed, fabric.ErrShutdown, fabric.ErrReset, fabric.ErrUnreachable, fabric.ErrCanceled, fabric.ErrTimeout, fabric.ErrChain}
 	refused := []error{fabric.ErrBadKey, fabric.ErrStaleKey, fabric.ErrRange, fabric.ErrAccess}

@@ -12,7 +12,7 @@ import (
 const aftermath = 250 * time.Millisecond
 
 func (t *trial) conditions() workload.Conditions {
-	c := workload.Conditions{Weather: t.weather}
+	c := workload.Conditions{Weather: t.weather, Path: t.path}
 	for _, e := range t.past {
 		for host := range t.hosts {
 			for peer := range t.hosts {
@@ -41,6 +41,9 @@ func (t *trial) weather(a, b int, since time.Duration) workload.Weather {
 	if t.Backlog > 0 && since < t.healed() {
 		return workload.Stormy
 	}
+	if t.hasNICs(a, b) && t.path(a, b) == workload.NoPath {
+		worst = workload.Rough // a dial may wait for its probe
+	}
 	for f := range t.Rates {
 		if since < t.RatesFor+aftermath {
 			worst = max(worst, harmOf(f))
@@ -67,7 +70,7 @@ func (t *trial) healed() time.Duration {
 }
 
 func (k FaultKind) onLink() bool {
-	return k == Partition || k == Block || k == Reset || k == ResetAfter
+	return k == Partition || k == Block || k == Reset || k == ResetAfter || k == BlockRDMA
 }
 
 func (e episode) touches(a, b int) bool {

@@ -12,6 +12,7 @@ type Mix struct {
 	Features workload.Features
 	Random   []sim.Fault
 	Scripted []FaultKind
+	NICs     bool
 }
 
 // FromSeed returns the scenario of a seed. It changes when the generator does.
@@ -23,7 +24,7 @@ func FromSeed(seed uint64) Scenario {
 // DrawMix turns a random subset of features and faults off. Some mixes have no
 // faults, and some only those that must not fail anything.
 func DrawMix(s workload.Source) Mix {
-	mix := Mix{Features: workload.DrawFeatures(s)}
+	mix := Mix{Features: workload.DrawFeatures(s), NICs: s.OneIn(3)}
 	worst := workload.Pick(s, workload.Clear, workload.Rough, workload.Stormy, workload.Stormy, workload.Stormy)
 	for _, f := range sim.RandomFaults() {
 		if harm := harmOf(f); harm <= worst && s.OneIn(2*int(harm)) {
@@ -31,7 +32,7 @@ func DrawMix(s workload.Source) Mix {
 		}
 	}
 	for _, kind := range FaultKinds() {
-		if worst == workload.Stormy && s.OneIn(3) {
+		if worst == workload.Stormy && (mix.NICs || !kind.onNIC()) && s.OneIn(3) {
 			mix.Scripted = append(mix.Scripted, kind)
 		}
 	}
@@ -50,6 +51,9 @@ func Draw(s workload.Source, mix Mix) Scenario {
 	// Most transfers are short, and a few pass the default limits.
 	largest := min(32*sc.Buffer, workload.Pick(s, 4<<10, 4<<10, 4<<10, 16<<10, 100<<10, 100<<10, 300<<10))
 	sc.Plan = workload.Draw(s, mix.Features, largest)
+	if mix.NICs {
+		drawNICs(s, &sc)
+	}
 	for _, f := range mix.Random {
 		sc.Rates[f] = usualRate(f) * workload.Pick(s, 1, 0.1, 4)
 	}
@@ -100,6 +104,8 @@ func drawFault(s workload.Source, sc *Scenario, kinds []FaultKind) Fault {
 		f.At, f.N, f.Call = workload.Pick(s, link.Start, f.At), 1+workload.Scale(s, 3), s.Below(len(failures))
 	case Descriptors:
 		f.At, f.N = link.Start, s.Below(2)
+	case Memlock:
+		f.At, f.N = workload.Pick(s, link.Start, f.At), 1+workload.Scale(s, 2*channelBytes)
 	case Stranger:
 		f.At, f.Host, f.N = link.Start*9/10, link.To, workload.Scale(s, 400)
 	}

@@ -34,7 +34,7 @@ type episode struct {
 }
 
 func (k FaultKind) stopsProgram() bool {
-	return k == Pause || k == Crash || k == PowerOff || k == Reopen
+	return k == Pause || k == Crash || k == PowerOff || k == Reopen || k == RemoveNIC
 }
 
 func (t *trial) inflict(f Fault) {
@@ -57,6 +57,9 @@ func (t *trial) inflict(f Fault) {
 
 // start starts a fault, and returns what ends it, if it lasts.
 func (t *trial) start(f Fault) (heal func()) {
+	if f.Kind.onNIC() {
+		return t.startOnNIC(f)
+	}
 	host, peer := t.hosts[f.Host], t.hosts[f.Peer]
 	switch f.Kind {
 	case Partition:

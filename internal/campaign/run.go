@@ -24,6 +24,7 @@ type Options struct {
 type Result struct {
 	sim.Stats
 	Outcomes workload.Outcomes
+	Verbs    workload.Verbs
 }
 
 // A trial is one run of a scenario.
@@ -46,14 +47,15 @@ func (sc Scenario) Run(opts Options) (Result, error) {
 		TimeLimit: patience * sc.Plan.PeerTimeout, Trace: tracer(opts.Trace),
 	})
 	for i := range sc.Plan.Hosts {
-		t.hosts = append(t.hosts, t.AddHost(fmt.Sprint("host", i), sim.HostConfig{Procs: sc.Procs, Backlog: sc.Backlog}))
+		t.hosts = append(t.hosts, t.AddHost(fmt.Sprint("host", i), sim.HostConfig{Procs: sc.Procs, Backlog: sc.Backlog, NIC: sc.nic(i)}))
 	}
 	t.stranger = t.AddHost("stranger", sim.HostConfig{})
+	t.choke()
 	err := t.World.Run(t.main)
 	if t.run == nil {
 		return Result{}, err
 	}
-	result := Result{Stats: t.Stats(), Outcomes: t.run.Outcomes()}
+	result := Result{Stats: t.Stats(), Outcomes: t.run.Outcomes(), Verbs: t.run.Verbs()}
 	if err != nil {
 		return result, errors.Join(t.run.Violations(), t.run.Unfinished(), err)
 	}

@@ -20,6 +20,9 @@ type Scenario struct {
 	Procs   int
 	Backlog int // zero for an ample one
 
+	NICs   []sim.NICConfig // by host
+	Chokes []Choke
+
 	Rates    sim.Rates
 	RatesFor time.Duration
 	Faults   []Fault
@@ -53,11 +56,17 @@ const (
 	Crash        FaultKind = "crash"
 	PowerOff     FaultKind = "power-off"
 	Reopen       FaultKind = "reopen" // the program closes its Fabric, and opens another
+
+	BlockRDMA FaultKind = "block-rdma" // from Peer to Host
+	Unplug    FaultKind = "unplug"
+	RemoveNIC FaultKind = "remove-nic"
+	Memlock   FaultKind = "memlock" // only N bytes can be registered
 )
 
 // FaultKinds returns every kind.
 func FaultKinds() []FaultKind {
 	return []FaultKind{
 		Partition, Block, DropConnects, Reset, ResetAfter, FailCall, Descriptors, Stranger, Pause, Crash, PowerOff, Reopen,
+		BlockRDMA, Unplug, RemoveNIC, Memlock,
 	}
 }

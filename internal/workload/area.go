@@ -60,10 +60,10 @@ func (n *node) expose(loan Loan, lender *end) *area {
 	)
 	r.call(func() {
 		if !a.Grant {
-			if region, err = n.fabric.Register(a.memory, fabric.RegionOptions{Access: a.Access &^ fabric.Once}); err == nil {
+			if region, err = n.fabric.Register(a.memory, fabric.RegionOptions{Access: a.Access &^ fabric.Once, NICAtomics: a.NICAtomics}); err == nil {
 				key = region.Key()
 			}
-		} else if region, err = n.fabric.Register(a.whole, fabric.RegionOptions{}); err == nil {
+		} else if region, err = n.fabric.Register(a.whole, fabric.RegionOptions{NICAtomics: a.NICAtomics}); err == nil {
 			if key, err = region.Grant(lender.conn, a.memory, a.Access); err != nil && lender.conn.Info().Err != nil {
 				err = nil
 			}
@@ -92,7 +92,9 @@ func (a *area) lend(ctx context.Context) {
 			r.violate(Order, "%v: the wait for %d writes ended after %d", a, want, got)
 		}
 	}
-	a.recallBegan = r.now()
+	if a.recallBegan = r.now(); a.Patient {
+		ctx = context.Background()
+	}
 	if a.Grant && a.Revoke && a.key != (fabric.Key{}) {
 		if r.call(func() { err = a.region.Revoke(ctx, a.key) }); err != nil {
 			r.violate(Cause, "%v: %v", a, err)

@@ -40,14 +40,16 @@ func poisoned(b []byte) bool { return bytes.Count(b, []byte{poisonByte}) == len(
 
 // A buffer is an operation's memory: pieces with guards between them.
 type buffer struct {
-	whole  []byte
-	pieces [][]byte
+	whole      []byte
+	pieces     [][]byte
+	registered bool
 }
 
 // newBuffer returns a poisoned buffer that is cut at places which depend on id.
 // Some pieces may be empty.
-func newBuffer(size, cuts int, id uint64) buffer {
-	b := buffer{whole: make([]byte, size+(cuts+2)*guard), pieces: make([][]byte, cuts+1)}
+func (a *arena) newBuffer(size, cuts int, id uint64) buffer {
+	b := buffer{pieces: make([][]byte, cuts+1)}
+	b.whole, b.registered = a.take(size+(cuts+2)*guard, id)
 	poison(b.whole)
 	start := guard
 	for i, chance := range noise(id, cuts+1) {

@@ -60,6 +60,7 @@ func (r *Run) Check(c Conditions, html string) error {
 		j.checkLink(l)
 	}
 	for _, e := range r.ends {
+		j.checkTransport(e)
 		j.checkEvents(e)
 		j.checkEnding(e)
 		j.checkLosses(e)
@@ -107,7 +108,7 @@ func (j judge) checkOp(o *op) {
 	if !poisoned(o.buffer.whole) {
 		j.violate(MemoryReturns, "%v: its buffer was written after it ended, or out of bounds", o)
 	}
-	if o.cancelEnded.before(o.ready.after) && o.ready.after.came() {
+	if o.cancelEnded.before(o.ready.after) && o.ready.after.came() && !o.byNIC() {
 		j.violate(Timely, "%v: its completion was not ready when Cancel returned", o)
 	}
 	if o.after != nil && o.after.failed() && (o.succeeded() || len(o.receipts) > 0 || !isReceive(o.Kind) && o.executed()) {
@@ -229,7 +230,7 @@ func (j judge) checkArea(a *area) {
 	var used, written, maybeWritten int
 	for _, o := range a.ops {
 		used += count(o.succeeded())
-		written += count(o.Kind == fabric.Write && o.succeeded())
+		written += count(o.Kind == fabric.Write && o.succeeded() && !j.mayGoUncounted(o))
 		maybeWritten += count(o.Kind == fabric.Write && o.executed())
 	}
 	if a.once() && used > 1 {

@@ -32,7 +32,7 @@ func (j judge) explained(o *op) bool {
 		if e.plain() {
 			return isAtomic(o.Kind) || o.has(fabric.Tagged|fabric.Expected)
 		}
-		return o.notifies(e.peer) && !e.peer.Events
+		return o.notifies(e.peer) && !e.peer.Events || j.beyondNIC(o)
 	case is(fabric.ErrAbandoned):
 		return j.weather(e.link) == Stormy || o.abandoned()
 	case isAny(failure, o.refusals...):
@@ -82,6 +82,8 @@ func (j judge) connExplained(e *end, err error, when moment) bool {
 		return true
 	case !isAny(err, fabric.ErrReset, fabric.ErrShutdown):
 		return false
+	case errors.Is(err, fabric.ErrReset) && (e.ambushed(when) || peer.ambushed(when)):
+		return true
 	case peer == nil:
 		return e.link.err != nil || len(e.link.acceptErrs) > 0 || j.crowded(e.link)
 	default:
@@ -93,7 +95,7 @@ func (j judge) connExplained(e *end, err error, when moment) bool {
 // isBreak reports whether err is one that faults of the network or the kernel cause.
 func isBreak(err error) bool {
 	var failure *fabric.Error
-	return isAny(err, fabric.ErrReset, fabric.ErrUnreachable, fabric.ErrTimeout) ||
+	return isAny(err, fabric.ErrReset, fabric.ErrUnreachable, fabric.ErrTimeout, fabric.ErrDeviceGone) ||
 		errors.As(err, &failure) && failure.Err != nil
 }
 
@@ -165,7 +167,7 @@ func (j judge) checkLink(l *link) {
 	case l.err == nil:
 	case failure == nil || !j.dialExplained(l, strangers, calm):
 		j.violate(Cause, "%v: %v", l, l.err)
-	case errors.Is(l.err, fabric.ErrRejected) && !strangers && l.requests > 0 && !bytes.Equal(failure.Data, l.reply):
+	case errors.Is(l.err, fabric.ErrRejected) && !strangers && l.requests > 0 && !bytes.Equal(failure.Data, l.reply) && !j.dropped(l, calm):
 		j.violate(Intact, "%v was rejected with the data %x, not %x", l, failure.Data, l.reply)
 	}
 	limit := j.plan.PeerTimeout
@@ -182,11 +184,13 @@ func (j judge) dialExplained(l *link, strangers, calm bool) bool {
 	switch err := l.err; {
 	case errors.Is(err, fabric.ErrClosed):
 		return l.dialer.stopping.came()
+	case errors.Is(err, errors.ErrUnsupported):
+		return j.plan.Calls && l.dialer.unequipped.before(l.ended)
 	case errors.Is(err, fabric.ErrAuth):
 		return strangers
 	case errors.Is(err, fabric.ErrRejected):
 		// A dialer that speaks only libfabric's protocol can be told nothing else.
-		return l.Answer == Reject || strangers && j.plan.Hosts[l.From].Plain
+		return l.Answer == Reject || strangers && j.plan.Hosts[l.From].Plain || j.dropped(l, calm)
 	case errors.Is(err, fabric.ErrTimeout) && l.Timeout > 0 && took >= l.Timeout:
 		return true
 	case errors.Is(err, fabric.ErrRefused):

@@ -163,6 +163,8 @@ func (j judge) letterExplained(l *letter) bool {
 		return true
 	case errors.Is(err, fabric.ErrTimeout) && l.expired, errors.Is(err, fabric.ErrClosed) && host.stopping.before(l.ended):
 		return true
+	case j.plan.Calls && host.unequipped.before(l.ended) && isAny(err, fabric.ErrDeviceGone, errors.ErrUnsupported):
+		return true
 	case errors.Is(err, fabric.ErrAbandoned):
 		return slices.ContainsFunc(j.letters, func(p *letter) bool { return p.Timeout > 0 && !p.succeeded() && (p.isFor(l) || l.isFor(p)) })
 	case errors.Is(err, fabric.ErrRestarted), errors.Is(err, fabric.ErrStaleKey):

@@ -39,6 +39,7 @@ type end struct {
 	messages map[label]*op // what it has sent
 	loans    []*area
 	events   []event
+	arena    arena
 
 	stopReceives context.CancelFunc
 	receiving    context.Context
@@ -104,6 +105,10 @@ func (e *end) live() {
 	e.stirred = r.env.Now()
 	e.receiving, e.stopReceives = r.env.WithCancel(context.Background())
 	lending, stopLending := r.env.WithCancel(context.Background())
+	if e.Registered {
+		e.arena = e.node.newArena(e.bufferBytes())
+		e.spawn(&e.helpers, "arena", func() { e.arena.closeAfter(lending, r, e.RegisteredFor) })
+	}
 	for _, loan := range e.Loans {
 		a := e.node.expose(loan, e)
 		e.loans = append(e.loans, a)

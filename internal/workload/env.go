@@ -63,6 +63,9 @@ type Conditions struct {
 	// Weather is that between two hosts, from a moment on.
 	Weather func(a, b int, since time.Duration) Weather
 
+	// Path is that between the NICs of two hosts. If it is nil there are none.
+	Path func(a, b int) Path
+
 	Silences []Silence
 }
 

@@ -38,10 +38,11 @@ type node struct {
 	certain   int  // posted operations that will end with no help from the workload
 	joining   int  // dials and accepts under way
 
-	booted, listening, stopping, stopped, crashed moment
+	booted, listening, stopping, stopped, crashed, unequipped moment
 
 	tidy     bool // its connections have ended, so its gauges must return to zero
 	setbacks []error
+	last     fabric.Stats
 }
 
 // Boot starts the program of a host that has crashed or stopped.
@@ -88,6 +89,7 @@ func (n *node) main() {
 		if n.tidy {
 			n.checkGauges()
 		}
+		n.last = n.stats()
 		r.call(func() { n.fabric.Close() })
 	}
 	r.mark(&n.stopped)
@@ -133,7 +135,7 @@ func (n *node) open() (err error) {
 	}
 	n.fabric, n.shared = f, shared
 	n.bytes = n.expose(Loan{Size: max(n.Memory, 1), Access: fabric.RemoteRead | fabric.RemoteWrite}, nil)
-	n.words = n.expose(Loan{Size: sharedWords * wordSize, Access: fabric.RemoteAtomic}, nil)
+	n.words = n.expose(Loan{Size: sharedWords * wordSize, Access: fabric.RemoteAtomic, NICAtomics: n.NICAtomics}, nil)
 	n.queue = queue
 	return nil
 }
@@ -147,12 +149,12 @@ func (n *node) listen() (err error) {
 	if n.RequestEvents {
 		opts.Queue = n.queue
 	}
-	_, addr := r.env.Machine(n.index, listenerService)
+	addr := r.address(n.index, listenerService)
 	var listener *fabric.Listener
 	if r.call(func() { listener, err = n.fabric.Listen(context.Background(), addr, opts) }); err != nil {
 		return err
 	}
-	n.listener, r.addrs[n.index] = listener, listener.Addr().String()
+	n.listener, r.addrs[n.index] = listener, r.scheme()+listener.Addr().String()
 	if !n.RequestEvents {
 		n.spawn("listener", n.serve)
 	}
@@ -183,9 +185,16 @@ func (n *node) serve() {
 	}
 }
 
-// expectClosed checks an error that only the node's own stopping may cause.
+// endedBy reports whether err says that the node has stopped, or has lost the NIC that
+// it listens on.
+func (n *node) endedBy(err error) bool {
+	return n.stopping.came() && errors.Is(err, fabric.ErrClosed) ||
+		n.unequipped.came() && n.run.plan.Calls && errors.Is(err, fabric.ErrDeviceGone)
+}
+
+// expectClosed checks an error that only the node's own end may cause.
 func (n *node) expectClosed(what string, err error) {
-	if !n.stopping.came() || !errors.Is(err, fabric.ErrClosed) {
+	if !n.endedBy(err) {
 		n.run.violate(Cause, "%v: %s failed: %v", n, what, err)
 	}
 }

@@ -18,6 +18,7 @@ type Plan struct {
 	Hosts       []Host
 	Links       []Link
 	Datagrams   bool // the hosts' stations are unreliable
+	Calls       bool // every address is an rdma:// one
 }
 
 // A Host is a program with one Fabric, one listener, one queue and two regions that
@@ -28,6 +29,8 @@ type Host struct {
 	Spin   time.Duration
 	Secret string
 	Plain  bool
+
+	NICAtomics bool // for the words that its peers share
 
 	Depth     int // of the queue
 	Threshold int // the most completions that one wait asks for; with 1 it uses WaitAny
@@ -48,6 +51,8 @@ type Station struct {
 	Room    int           // bytes in the buffer of a receive from anyone
 	Lag     time.Duration // between those receives
 	Writers [][]Letter
+
+	Registered bool // most of its buffers lie in a region
 }
 
 // A Letter is a blocking operation on a station: a send, a receive from one peer, or
@@ -101,6 +106,9 @@ type Side struct {
 	Shared  bool // it receives through its host's shared endpoint
 	Passive bool // it leaves the Shutdown to a peer that is not passive
 
+	Registered    bool          // most of its buffers lie in a region
+	RegisteredFor time.Duration // zero for as long as the connection lasts
+
 	Quit      Quit
 	QuitAfter time.Duration
 }
@@ -123,6 +131,9 @@ type Loan struct {
 	Revoke bool          // the grant is revoked, before its region is closed
 	Life   time.Duration // zero for as long as the connection's
 	Writes int           // if not zero, it ends after this many writes
+
+	Patient    bool // the context of its Revoke has not ended
+	NICAtomics bool
 }
 
 // A Step is one operation. Flags, Tag, Ignore, MinFree, Operand and Compare are as

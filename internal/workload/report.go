@@ -52,6 +52,40 @@ func (r *Run) Outcomes() Outcomes {
 	return all
 }
 
+// Verbs counts what a run did on NICs.
+type Verbs struct {
+	Conns, Fallbacks, Datagrams, Atomics int
+	DirectBytes, FailedRegistrations     uint64 // of the hosts that closed their Fabric
+}
+
+// Add adds other to v.
+func (v *Verbs) Add(other Verbs) {
+	v.Conns += other.Conns
+	v.Fallbacks += other.Fallbacks
+	v.Datagrams += other.Datagrams
+	v.Atomics += other.Atomics
+	v.DirectBytes += other.DirectBytes
+	v.FailedRegistrations += other.FailedRegistrations
+}
+
+// Verbs counts what has been done so far.
+func (r *Run) Verbs() (v Verbs) {
+	for _, n := range r.nodes {
+		v.Add(Verbs{DirectBytes: n.last.DirectBytes, FailedRegistrations: n.last.FailedRegistrations})
+	}
+	for _, e := range r.ends {
+		v.Conns += count(e.verbs())
+		v.Fallbacks += count(errors.Is(e.info.Fallback, fabric.ErrUnreachable))
+	}
+	for _, o := range r.ops {
+		v.Atomics += count(isAtomic(o.Kind) && o.succeeded() && o.area.NICAtomics)
+	}
+	for _, l := range r.letters {
+		v.Datagrams += count(r.plan.Calls && r.plan.Datagrams && l.took())
+	}
+	return v
+}
+
 // Unfinished names the operations that a run which hangs is waiting for.
 func (r *Run) Unfinished() error {
 	var open []string

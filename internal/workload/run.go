@@ -103,8 +103,7 @@ func (r *Run) within(ctx context.Context, d time.Duration) (context.Context, con
 func Start(env Env, plan Plan) *Run {
 	r := &Run{env: env, plan: plan, changed: env.NewCond(), current: make([]*node, len(plan.Hosts)), latest: make([]*station, len(plan.Hosts))}
 	for host := range plan.Hosts {
-		_, addr := env.Machine(host, listenerService)
-		r.addrs = append(r.addrs, addr)
+		r.addrs = append(r.addrs, r.address(host, listenerService))
 		r.Boot(host)
 	}
 	for _, l := range plan.Links {
@@ -112,6 +111,21 @@ func Start(env Env, plan Plan) *Run {
 	}
 	return r
 }
+
+func (r *Run) scheme() string {
+	if r.plan.Calls {
+		return "rdma://"
+	}
+	return ""
+}
+
+func (r *Run) address(host, service int) string {
+	_, addr := r.env.Machine(host, service)
+	return r.scheme() + addr
+}
+
+// Unequipped tells r that a host's NIC is being removed.
+func (r *Run) Unequipped(host int) { r.mark(&r.current[host].unequipped) }
 
 // Crashed tells r that a host's tasks have been killed.
 func (r *Run) Crashed(host int) {

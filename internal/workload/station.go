@@ -14,6 +14,9 @@ const (
 
 	// probeAttempts lets a probe meet a connection that died unnoticed at either end.
 	probeAttempts = 3
+
+	// stationBuffers is how many receives fit into a station's arena.
+	stationBuffers = 16
 )
 
 // A station is one life of a [Station].
@@ -22,6 +25,7 @@ type station struct {
 	node    *node
 	lanes   []*fabric.Endpoint
 	counter *area
+	arena   arena
 	peers   map[route]*fabric.Conn // handles that are kept across losses and restarts
 	writers int                    // tasks that still send
 	letters []*letter
@@ -67,12 +71,15 @@ func (n *node) openStation() (err error) {
 	r := n.run
 	s := &station{Station: n.Station, node: n, peers: map[route]*fabric.Conn{}}
 	opts := fabric.EndpointOptions{Datagram: r.plan.Datagrams, Lanes: s.Lanes, WaitForListener: s.Patient}
-	_, addr := r.env.Machine(n.index, endpointService)
+	addr := r.address(n.index, endpointService)
 	var ep *fabric.Endpoint
 	if r.call(func() { ep, err = n.fabric.Endpoint(context.Background(), addr, opts) }); err != nil {
 		return err
 	}
 	s.lanes, s.counter = ep.Lanes(), n.expose(Loan{Size: wordSize, Access: fabric.RemoteAtomic}, nil)
+	if s.Registered {
+		s.arena = n.newArena(stationBuffers * s.Room)
+	}
 	s.opened, n.station, r.latest[n.index] = r.now(), s, s
 	r.stations = append(r.stations, s)
 	for lane := range s.lanes {
@@ -111,7 +118,7 @@ func (s *station) receive(lane int, class fabric.Flags) {
 	for {
 		l := s.newLetter(plan, ownClient)
 		l.anyone = true
-		if l.do(); isAny(l.result.Err, fabric.ErrClosed) && s.node.stopping.came() {
+		if l.do(); s.node.endedBy(l.result.Err) {
 			return
 		}
 		r.sleep(s.Lag)
@@ -172,7 +179,7 @@ func (l *letter) request() fabric.Op {
 		op.Key, op.Operand = l.target.counter.key, l.id
 		return op
 	}
-	l.buffer = newBuffer(l.Size, 0, l.id)
+	l.buffer = l.from.arena.newBuffer(l.Size, 0, l.id)
 	if op.Buf, _ = l.buffer.lend(); l.Kind == fabric.Send {
 		l.buffer.fill(l.payload())
 	} else if l.Flags&fabric.Tagged != 0 {

@@ -66,9 +66,9 @@ func (q *qp) PostRecv(work []core.RecvWork) (int, core.Errno) {
 	return post(q, kernel.VerbPostRecv, work, (*qp).postRecv)
 }
 
-func (q *qp) checkSegments(segments []core.Segment, most int) core.Errno {
+func (q *qp) checkSegments(segments []core.Segment, most int, mayBeEmpty bool) core.Errno {
 	switch {
-	case slices.ContainsFunc(segments, func(s core.Segment) bool { return len(s.Buf) == 0 }):
+	case !mayBeEmpty && slices.ContainsFunc(segments, func(s core.Segment) bool { return len(s.Buf) == 0 }):
 		return q.misuse("posting an empty segment")
 	case len(segments) > most:
 		return q.misuse("posting %d segments, where %d fit", len(segments), most)
@@ -77,7 +77,7 @@ func (q *qp) checkSegments(segments []core.Segment, most int) core.Errno {
 }
 
 func (q *qp) postRecv(w *core.RecvWork) core.Errno {
-	switch errno := q.checkSegments(w.Segments, q.caps.RecvSegments); {
+	switch errno := q.checkSegments(w.Segments, q.caps.RecvSegments, false); {
 	case errno != 0:
 		return errno
 	case q.state == core.QPReset:
@@ -116,7 +116,8 @@ func (q *qp) checkSend(w *core.SendWork, size int) core.Errno {
 }
 
 func (q *qp) postSend(w *core.SendWork) core.Errno {
-	if errno := q.checkSegments(w.Segments, q.caps.SendSegments); errno != 0 {
+	// On iWARP a read has exactly one segment, even a read of nothing.
+	if errno := q.checkSegments(w.Segments, q.caps.SendSegments, q.isIWARP() && w.Verb == core.VerbRead); errno != 0 {
 		return errno
 	}
 	b := bufferOf(w.Segments)

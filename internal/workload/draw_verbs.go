@@ -1,0 +1,84 @@
+package workload
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/fabric/fabric"
+)
+
+// siegeChunk stands for the default ChunkSize, to keep a siege cheap.
+const siegeChunk = 512
+
+// DrawVerbs adapts a plan to hosts with NICs. With calls set, it connects by rdma_cm.
+func (p *Plan) DrawVerbs(s Source, calls bool) {
+	d := &drawer{Source: s}
+	p.Calls = calls
+	nicAtomics := s.OneIn(3)
+	for i := range p.Hosts {
+		h := &p.Hosts[i]
+		h.Plain = h.Plain && !calls // libfabric's verbs protocol has other limits than its tcp one
+		h.NICAtomics, h.Station.Registered = nicAtomics && s.OneIn(2), !s.OneIn(4)
+		if h.EagerLimit == 0 {
+			h.EagerLimit = Pick(s, 0, 100, 1000) // only what is longer is pulled
+		}
+	}
+	for i := range p.Links {
+		l := &p.Links[i]
+		l.UDP = l.UDP && !calls
+		if from, to := p.Hosts[l.From], p.Hosts[l.To]; !from.Plain && !to.Plain && s.OneIn(2) {
+			d.siege(l, min(cmp.Or(from.ChunkSize, siegeChunk), cmp.Or(to.ChunkSize, siegeChunk)))
+		}
+		for j := range l.Sides {
+			d.verbsSide(&l.Sides[j], nicAtomics)
+		}
+	}
+}
+
+// siege keeps a NIC at work on one loan, so that whatever ends the loan, an operation
+// or the connection finds work in flight.
+func (d *drawer) siege(l *Link, chunk int) {
+	side := d.Below(2)
+	near, far := &l.Sides[side], &l.Sides[1-side]
+	late := func() time.Duration { return time.Duration(300+d.Below(2000)) * time.Microsecond }
+	loan := Loan{Size: maxChunks * chunk, Access: fabric.RemoteRead | fabric.RemoteWrite, Grant: d.OneIn(2), Revoke: d.OneIn(2)}
+	if d.OneIn(2) {
+		loan.Life = late()
+	}
+	far.Loans = append(far.Loans, loan)
+	var steps []Step
+	d.Repeat(4, 16, func() {
+		step := Step{
+			Kind: Pick(d, fabric.Write, fabric.Write, fabric.Read), Loan: len(far.Loans),
+			Size: 1 + d.Below(loan.Size), Offset: d.Below(loan.Size), Posted: d.OneIn(4),
+		}
+		if d.OneIn(4) {
+			step.Timeout = d.soon()
+		}
+		steps = append(steps, step)
+	})
+	near.Actors = append(near.Actors, steps)
+	if quitter := &l.Sides[d.Below(2)]; d.OneIn(4) {
+		quitter.Quit, quitter.QuitAfter = Pick(d, Shutdown, Close, Close), late()
+	}
+}
+
+func (d *drawer) verbsSide(s *Side, nicAtomics bool) {
+	if s.Registered = !d.OneIn(4); s.Registered && d.OneIn(3) {
+		s.RegisteredFor = d.soon()
+	}
+	for i := range s.Loans {
+		l := &s.Loans[i]
+		l.Patient, l.NICAtomics = !d.OneIn(4), nicAtomics && l.Access&fabric.RemoteAtomic != 0
+	}
+	for _, steps := range s.Actors {
+		for i := range steps {
+			if step := &steps[i]; nicAtomics && isAtomic(step.Kind) && !d.OneIn(4) {
+				step.Kind = Pick(d, nicKinds...)
+			}
+		}
+	}
+}
+
+// nicKinds are the atomics that a NIC has.
+var nicKinds = []fabric.Kind{fabric.FetchAdd, fabric.CompareSwap, fabric.Load}
