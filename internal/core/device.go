@@ -95,7 +95,7 @@ type QP interface {
 	// later one of that queue, has been polled. The caller keeps within Caps, which
 	// not every NIC checks. On iWARP a receive needs a segment, a read has exactly
 	// one, a send or write completes before it has landed, and work may never be
-	// flushed.
+	// flushed. If the doorbell itself fails, all count as accepted beside the error.
 	PostSend(work []SendWork) (int, Errno)
 	PostRecv(work []RecvWork) (int, Errno)
 	// Close returns once the NIC has stopped touching the QP's buffers. Work that

@@ -34,7 +34,7 @@ const (
 	netdev  = "eth0"
 	thePort = 1
 
-	maxQPs          = 1 << 16
+	maxQueuePairs   = 1 << 16
 	maxMRs          = 1 << 20
 	maxQueueDepth   = 1 << 14
 	maxCQDepth      = 1<<20 - 1

@@ -169,10 +169,10 @@ func (i *id) abandon() {
 
 // giveUp follows a silence of the peer's.
 func (i *id) giveUp() {
-	switch i.dropMail(); {
-	case i.state == leaving:
+	switch i.dropMail(); i.state {
+	case leaving:
 		i.end(left, core.CMEvent{Kind: core.CMDisconnected, Errno: core.ETIMEDOUT})
-	case i.state == calling || i.state == accepting:
+	case calling, accepting:
 		i.end(finished, core.CMEvent{Kind: core.CMUnreachable, Errno: core.ETIMEDOUT})
 	}
 }

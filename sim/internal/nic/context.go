@@ -75,7 +75,7 @@ func (c *context) accepts(o *object, owner *context) bool {
 
 func (c *context) Query() (core.NICInfo, core.Errno) {
 	info := core.NICInfo{
-		Ports: 1, GUID: uint64(c.adapter.lid), Atomics: true, MaxQueuePairs: maxQPs, MaxMRs: maxMRs,
+		Ports: 1, GUID: uint64(c.adapter.lid), Atomics: true, MaxQueuePairs: maxQueuePairs, MaxMRs: maxMRs,
 		MaxQueueDepth: maxQueueDepth, MaxCQDepth: maxCQDepth, MaxSegments: core.MaxSegments, MaxReadSegments: core.MaxSegments,
 		MaxResponderReads: maxReads, MaxInitiatorReads: maxReads, MaxMRBytes: maxMRBytes,
 	}

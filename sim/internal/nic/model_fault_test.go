@@ -84,7 +84,7 @@ func TestBlockedRDMALeavesTCP(t *testing.T) {
 	onEach(t, onAll, func(m *model) {
 		client, server := m.agents()
 		m.cut(0)
-		client.dial(server.listen(), "")
+		client.dial(server.listen())
 
 		from, to, addr := client.host.Sys, server.host.Sys, netip.AddrPortFrom(server.addr, 80)
 		listener, _ := to.Socket(core.IPv4, core.TCP)

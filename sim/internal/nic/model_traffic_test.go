@@ -115,7 +115,7 @@ func TestConnectSurvivesLoss(t *testing.T) {
 			mustRun(t, kind, sim.Config{Seed: seed}, func(m *model) {
 				client, server := m.agents()
 				heal := m.cut(int(seed % 2))
-				client.dial(server.listen(), "")
+				client.dial(server.listen())
 				m.world.Go("heal", func() { m.sleep(time.Duration(seed) * quiet); heal() })
 				server.hears(core.CMRequest)
 				server.accept("")

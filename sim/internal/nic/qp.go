@@ -72,7 +72,7 @@ func (c *context) checkConfig(config core.QPConfig) core.Errno {
 		max(caps.SendSegments, caps.RecvSegments) > core.MaxSegments,
 		caps.InlineBytes > maxInline:
 		return core.EINVAL
-	case len(c.adapter.qps) == maxQPs:
+	case len(c.adapter.qps) == maxQueuePairs:
 		return core.ENOMEM
 	}
 	return 0

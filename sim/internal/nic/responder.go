@@ -38,10 +38,10 @@ type responder struct {
 // notReadyDelay decodes an RNR timer: 10, 20, 30, 40, 60, 80, 120 µs and so on, with
 // 0 as the longest.
 func notReadyDelay(code uint8) time.Duration {
-	switch {
-	case code == 0:
+	switch code {
+	case 0:
 		code = 32
-	case code == 1:
+	case 1:
 		return 10 * time.Microsecond
 	}
 	return time.Duration(10+5*(code%2)) * time.Microsecond << (code / 2)

@@ -85,10 +85,10 @@ func (g *agent) resolve(to netip.AddrPort) {
 	g.move(core.QPInit)
 }
 
-func (g *agent) dial(to netip.AddrPort, data string) {
+func (g *agent) dial(to netip.AddrPort) {
 	g.Helper()
 	g.resolve(to)
-	g.ok("connect", g.id.Connect(g.params(data)))
+	g.ok("connect", g.id.Connect(g.params("")))
 }
 
 func (g *agent) accept(data string) {
@@ -122,7 +122,7 @@ func (g *agent) confirm(server *agent) {
 func establish(a, z *side) (client, server *agent) {
 	a.Helper()
 	client, server = a.agent(), z.agent()
-	client.dial(server.listen(), "")
+	client.dial(server.listen())
 	server.hears(core.CMRequest)
 	server.accept("")
 	client.answered()
@@ -179,7 +179,7 @@ func listensEverywhere(b *bench) {
 	name, _ := server.id.NIC()
 	same(b, "the listener's NIC", name, "")
 	addr := netip.AddrPortFrom(server.addr, server.id.LocalAddr().Port())
-	client.dial(addr, "")
+	client.dial(addr)
 	server.hears(core.CMRequest)
 	name, _ = server.id.NIC()
 	same(b, "the request's NIC", name, b.nics[1])
@@ -197,7 +197,7 @@ func (b *bench) rejection(event core.CMEvent, reason core.RejectReason, onIWARP 
 
 func rejects(b *bench) {
 	client, server := b.agents()
-	client.dial(server.listen(), "")
+	client.dial(server.listen())
 	server.hears(core.CMRequest)
 	b.ok("reject", server.id.Reject([]byte("no")))
 	event := client.hears(core.CMRejected)
@@ -207,7 +207,7 @@ func rejects(b *bench) {
 
 func dropsRequest(b *bench) {
 	client, server := b.agents()
-	client.dial(server.listen(), "")
+	client.dial(server.listen())
 	server.hears(core.CMRequest)
 	server.closeID()
 	b.rejection(client.hears(core.CMRejected), core.RejectByPeer, core.ECONNRESET)
@@ -226,7 +226,7 @@ func nobodyListens(b *bench) {
 
 func callerGivesUp(b *bench) {
 	client, server := b.agents()
-	client.dial(server.listen(), "")
+	client.dial(server.listen())
 	server.hears(core.CMRequest)
 	client.closeID()
 	same(b, "an event for an ID that has not accepted", server.readable(server.events.FD(), 3*quiet), false)
@@ -236,7 +236,7 @@ func callerGivesUp(b *bench) {
 
 func callerGivesUpLate(b *bench) {
 	client, server := b.agents()
-	client.dial(server.listen(), "")
+	client.dial(server.listen())
 	server.hears(core.CMRequest)
 	server.accept("")
 	client.hears(core.CMResponse)
@@ -309,7 +309,7 @@ func sharesPorts(b *bench) {
 
 func migrates(b *bench) {
 	client, server := establish(b.sides())
-	other := server.side.agent()
+	other := server.agent()
 	b.ok("disconnect", client.id.Disconnect())
 	same(b, "an event waits", server.readable(server.events.FD(), patience), true)
 	b.ok("migrate", server.id.Migrate(other.events))
