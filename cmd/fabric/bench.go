@@ -116,6 +116,9 @@ func (b *benchFlags) run(ctx context.Context, args []string, specs []bench.Spec)
 				return err
 			}
 		}
+		if n := remote.Fabric.Stats().FailedRegistrations; n > 0 {
+			fmt.Fprintf(os.Stderr, "fabric bench: %d registrations failed, and their memory was copied: raise ulimit -l\n", n)
+		}
 		return nil
 	})
 }
@@ -125,6 +128,11 @@ func (b *benchFlags) print(r bench.Result, first bool) error {
 		return json.NewEncoder(os.Stdout).Encode(r)
 	}
 	if first {
+		if r.Device != "" {
+			fmt.Println("device:", r.Device)
+		} else if r.Fallback != "" {
+			fmt.Println(r.Fallback)
+		}
 		fmt.Printf("%-10s %-7s %-9s %9s %12s %10s %10s %10s\n", "test", "op", "transport", "size", "ops/s", "MB/s", "p50 µs", "p99 µs")
 	}
 	_, err := fmt.Printf("%-10s %-7s %-9s %9v %12.0f %10.2f %10.2f %10.2f\n", r.Test, r.Op, r.Transport, r.Size, r.OpsPerSec, r.MBPerSec, r.P50, r.P99)

@@ -21,7 +21,8 @@ whose history must be linearizable. Then measure latency and bandwidth.
 
 With no ADDR, check starts its own peer process on loopback.`,
 		Example: `  fabric check
-  fabric check server:7471`,
+  fabric check server:7471           # over RDMA if that works, and else over TCP
+  fabric check rdma://server:7471    # through rdma_cm`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: action(func(ctx context.Context, args []string) error {
 			return link.withRemote(ctx, args, check.MaxSize, func(remote service.Remote) error {

@@ -8,6 +8,7 @@ import (
 	"math"
 	"net/netip"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -23,7 +24,7 @@ func infoCommand() *cobra.Command {
 		Use:   "info",
 		Short: "List this machine's transports",
 		Long: `List each transport and endpoint type, with its capabilities, its default limits
-and the interfaces that it can use, or else with why it is unavailable.`,
+and the interfaces or RDMA devices that it can use, or else with why it is unavailable.`,
 		Example: `  fabric info
   fabric info --transport tcp --interface lo --json`,
 		Args: cobra.NoArgs,
@@ -40,7 +41,7 @@ and the interfaces that it can use, or else with why it is unavailable.`,
 		}),
 	}
 	set := cmd.Flags()
-	set.Var(oneOf(&hints.Transport, "tcp", "udp"), "transport", "only this transport")
+	set.Var(oneOf(&hints.Transport, "tcp", "udp", "verbs"), "transport", "only this transport")
 	set.Var(oneOf(&hints.Type, fabric.Connected, fabric.Connectionless, fabric.Datagram), "type", "only this endpoint type")
 	set.StringVar(&hints.Interface, "interface", "", "only the interface of this `name`")
 	set.BoolVar(&asJSON, "json", false, "print one JSON object a line")
@@ -54,29 +55,60 @@ func discover(hints fabric.Hints) ([]fabric.Info, error) {
 	}
 	defer f.Close()
 	found, err := f.Discover(hints)
+	if hints.Interface != "" && hints.Transport == "" {
+		// A transport that is unavailable everywhere says nothing about one interface.
+		found = slices.DeleteFunc(found, func(in fabric.Info) bool { return in.Interface == "" })
+	}
 	if err == nil && len(found) == 0 {
 		return nil, errors.New("nothing on this machine fits all the flags; 'fabric info' lists what there is")
 	}
 	return found, err
 }
 
-// describe gives each transport and type once, with its interfaces below.
+// describe gives each transport and type once, with its interfaces or devices below.
 func describe(found []fabric.Info) string {
 	var text strings.Builder
 	line := func(name, value string) { fmt.Fprintf(&text, "  %-14s %s\n", name, value) }
+	var stated string // the limits, which a device's MTU can change
 	for i, in := range found {
 		if i == 0 || in.Transport != found[i-1].Transport || in.Type != found[i-1].Type {
 			fmt.Fprintln(&text, in.Transport, in.Type)
-			if in.Unavailable != nil {
-				line("unavailable", in.Unavailable.Error())
-				continue
-			}
-			line("capabilities", strings.ReplaceAll(in.Caps.String(), ",", ", "))
-			line("limits", limits(in))
+			stated = ""
 		}
-		line("interface", fmt.Sprintf("%s, MTU %d: %s", in.Interface, in.MTU, strings.Trim(fmt.Sprint(in.Addrs), "[]")))
+		if in.Unavailable != nil {
+			line("unavailable", reason(in))
+			continue
+		}
+		if stated == "" {
+			line("capabilities", strings.ReplaceAll(in.Caps.String(), ",", ", "))
+		}
+		if own := limits(in); own != stated {
+			stated = own
+			line("limits", own)
+		}
+		line(place(in))
 	}
 	return text.String()
+}
+
+// reason leaves out the start of the error, which repeats the heading.
+func reason(in fabric.Info) string {
+	return strings.TrimPrefix(in.Unavailable.Error(), "fabric: discover "+in.Transport+": ")
+}
+
+func place(in fabric.Info) (kind, text string) {
+	kind, text = "interface", in.Interface
+	if in.Device != "" {
+		kind, text = "device", fmt.Sprintf("%s port %d (%s)", in.Device, in.Port, in.Protocol)
+		if in.Interface != "" {
+			text += " on " + in.Interface
+		}
+	}
+	text += fmt.Sprintf(", MTU %d", in.MTU)
+	if len(in.Addrs) > 0 {
+		text += ": " + strings.Trim(fmt.Sprint(in.Addrs), "[]")
+	}
+	return kind, text
 }
 
 // limits leaves out those that do not apply, which are zero.
@@ -110,6 +142,9 @@ type infoLine struct {
 	Type           fabric.EndpointType `json:"type"`
 	Unavailable    string              `json:"unavailable,omitempty"`
 	Interface      string              `json:"interface"`
+	Device         string              `json:"device,omitempty"`
+	Port           int                 `json:"port,omitempty"`
+	Protocol       string              `json:"protocol,omitempty"`
 	Addrs          []netip.Addr        `json:"addrs"`
 	MTU            int                 `json:"mtu"`
 	Caps           []string            `json:"caps"`
@@ -127,11 +162,12 @@ func printInfoJSON(found []fabric.Info) error {
 	for _, in := range found {
 		line := infoLine{
 			Transport: in.Transport, Type: in.Type, Interface: in.Interface, Addrs: in.Addrs, MTU: in.MTU,
+			Device: in.Device, Port: in.Port, Protocol: in.Protocol,
 			MaxMessage: in.MaxMessage, MaxPrivateData: in.MaxPrivateData, MaxBufs: in.MaxBufs, MaxLanes: in.MaxLanes,
 			MaxRequests: in.MaxRequests, EagerLimit: in.EagerLimit, Window: in.Window,
 		}
 		if in.Unavailable != nil {
-			line.Unavailable = in.Unavailable.Error()
+			line.Unavailable = reason(in)
 		} else {
 			line.Caps = strings.Split(in.Caps.String(), ",")
 		}

@@ -43,3 +43,29 @@ func TestInfoSaysWhyUnavailable(t *testing.T) {
 		t.Errorf("got %q; want %q", got, wanted)
 	}
 }
+
+func TestInfoHasDevicesOrAReason(t *testing.T) {
+	for text := range strings.Lines(run(t, command(t, "info --json --transport verbs"), 0, `"transport":"verbs"`).Stdout) {
+		var line struct{ Device, Unavailable string }
+		must(t, json.Unmarshal([]byte(text), &line))
+		if line.Device == "" && line.Unavailable == "" {
+			t.Errorf("want a device, or why there is none: %s", text)
+		}
+	}
+}
+
+func TestInfoListsAPortAfterOneThatIsDown(t *testing.T) {
+	got := describe([]fabric.Info{
+		{Transport: "verbs", Type: fabric.Connected, Device: "mlx5_0", Port: 1, Unavailable: errors.New("mlx5_0 port 1 is not active")},
+		{Transport: "verbs", Type: fabric.Connected, Device: "mlx5_0", Port: 2, Protocol: "InfiniBand", MTU: 4096, Caps: fabric.CapRMA, MaxMessage: 1024},
+	})
+	const wanted = `verbs connected
+  unavailable    mlx5_0 port 1 is not active
+  capabilities   rma
+  limits         message 1KiB
+  device         mlx5_0 port 2 (InfiniBand), MTU 4096
+`
+	if got != wanted {
+		t.Errorf("got %q; want %q", got, wanted)
+	}
+}

@@ -29,11 +29,13 @@ const (
 type linkFlags struct {
 	secretFile  string
 	peerTimeout time.Duration
+	rdma        rdmaFlags
 }
 
 func (l *linkFlags) register(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&l.secretFile, "secret-file", "", "`file` with a secret that both sides must prove (default $"+secretVariable+")")
 	registerPeerTimeout(cmd, &l.peerTimeout)
+	l.rdma.register(cmd)
 }
 
 func registerPeerTimeout(cmd *cobra.Command, timeout *time.Duration) {
@@ -43,7 +45,7 @@ func registerPeerTimeout(cmd *cobra.Command, timeout *time.Duration) {
 
 func (l *linkFlags) config() (fabric.Config, error) {
 	secret, err := l.secret()
-	return fabric.Config{Secret: secret, PeerTimeout: l.peerTimeout}, err
+	return fabric.Config{Secret: secret, PeerTimeout: l.peerTimeout, RDMA: l.rdma.RDMAConfig}, err
 }
 
 func (l *linkFlags) secret() ([]byte, error) {
@@ -81,15 +83,19 @@ func (l *linkFlags) withRemote(ctx context.Context, args []string, maxSize size.
 		return err
 	}
 	defer f.Close()
+	remote := service.Remote{Fabric: f, WantsVerbs: l.rdma.given()}
 	if len(args) > 0 {
-		return work(service.Remote{Fabric: f, Addr: withPort(args[0])})
+		remote.Addr = withPort(args[0])
+		l.rdma.warnIfIgnored(remote.Addr)
+		return work(remote)
 	}
 	addr, stop, err := child.Start(ctx, cfg, maxSize)
 	if err != nil {
 		return fmt.Errorf("starting a peer process: %w", err)
 	}
 	defer stop()
-	return work(service.Remote{Fabric: f, Addr: addr})
+	remote.Addr = addr
+	return work(remote)
 }
 
 // withPort adds the default port to an address that is only a host.

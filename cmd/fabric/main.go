@@ -14,6 +14,7 @@ import (
 
 	"github.com/fabric/fabric"
 	"github.com/fabric/fabric/cmd/fabric/internal/child"
+	"github.com/fabric/fabric/cmd/fabric/internal/service"
 )
 
 const (
@@ -88,6 +89,8 @@ func action(run func(ctx context.Context, args []string) error) func(*cobra.Comm
 // advise returns what to try about err, if anything.
 func advise(err error) string {
 	switch {
+	case errors.Is(err, fabric.ErrRefused) && strings.Contains(err.Error(), service.RDMAScheme):
+		return "Is the server running, on an address of its RDMA device? On iWARP it needs 'fabric serve rdma://HOST:PORT'."
 	case errors.Is(err, fabric.ErrRefused):
 		return "Is the server running? By default 'fabric serve' listens only on loopback; 'fabric serve :" + defaultPort + "' listens everywhere."
 	case errors.Is(err, fabric.ErrAuth):

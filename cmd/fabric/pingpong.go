@@ -32,13 +32,14 @@ be libfabric's or this one. Like libfabric's, this one busy-polls.
 
 Nothing is negotiated: give both sides the same -e, -m, -S, -I and -c.`,
 		Example: `  fi_pingpong -p tcp -e msg -c -S all               # on one machine,
-  fabric pingpong -p tcp -e msg -c -S all server    # and then from another`,
+  fabric pingpong -p tcp -e msg -c -S all server    # and then from another
+  fabric pingpong -p verbs -e msg -d mlx5_0 -c server`,
 		Args:    cobra.MaximumNArgs(1),
 		PreRunE: func(_ *cobra.Command, args []string) error { return flags.resolve(args) },
 		RunE:    action(func(ctx context.Context, _ []string) error { return pingpong.Run(ctx, flags.Options, os.Stdout) }),
 	}
 	set := cmd.Flags()
-	set.VarP(oneOf(&flags.provider, "tcp", "net", "udp"), "provider", "p", "libfabric's name for the transport (default the one that suits -e)")
+	set.VarP(oneOf(&flags.provider, "tcp", "net", "udp", "verbs"), "provider", "p", "libfabric's name for the transport (default the one that suits -e)")
 	set.VarP(oneOf(&flags.Endpoint, pingpong.Msg, pingpong.RDM, pingpong.Dgram), "endpoint", "e", "the kind of endpoint")
 	set.VarP(oneOf(&flags.mode, "msg", "tagged"), "mode", "m", "the kind of message")
 	set.StringVarP(&flags.size, "size", "S", "", "one `size`, or 'all' (default six from 64 to 1MiB)")
@@ -46,7 +47,7 @@ Nothing is negotiated: give both sides the same -e, -m, -S, -I and -c.`,
 	set.BoolVarP(&flags.Verify, "check", "c", false, "verify every byte")
 	set.Uint16VarP(&flags.SourcePort, "source-port", "B", 0, fmt.Sprintf("this side's control `port` (default %d for a server, any for a client)", pingpong.DefaultPort))
 	set.Uint16VarP(&flags.DestPort, "dest-port", "P", pingpong.DefaultPort, "the server's control `port`")
-	set.StringVarP(&flags.Domain, "domain", "d", "", "the `interface` to take data on (default that of the control connection)")
+	set.StringVarP(&flags.Domain, "domain", "d", "", "the `interface` to take data on, or with -p verbs the device (default that of the control connection)")
 	set.BoolVarP(&flags.IPv6, "ipv6", "6", false, "reach HOST by IPv6")
 	set.BoolVarP(&flags.verbose, "verbose", "v", false, "log each step")
 	registerPeerTimeout(cmd, &flags.PeerTimeout)
@@ -60,12 +61,14 @@ func (p *pingpongFlags) resolve(args []string) (err error) {
 			return errors.New("HOST is empty")
 		}
 	}
-	p.Tagged = p.mode == "tagged"
+	p.Tagged, p.Verbs = p.mode == "tagged", p.provider == "verbs"
 	p.Log = log.New(io.Discard, "", 0)
 	if p.verbose {
 		p.Log = log.Default()
 	}
 	switch dgram := p.Endpoint == pingpong.Dgram; {
+	case p.Verbs && p.Endpoint != pingpong.Msg:
+		return errors.New("-p verbs needs -e msg")
 	case dgram && p.provider != "" && p.provider != "udp":
 		return fmt.Errorf("-p %s needs -e msg or -e rdm", p.provider)
 	case !dgram && p.provider == "udp":
@@ -92,6 +95,9 @@ func (p *pingpongFlags) sizes() ([]int, error) {
 	}
 	if most := p.Endpoint.MaxSize(); int(n) > most {
 		return nil, fmt.Errorf("-S: -e %s takes at most %d bytes", p.Endpoint, most)
+	}
+	if p.Verbs && n > pingpong.MaxVerbsSize {
+		return nil, fmt.Errorf("-S: -p verbs takes at most %d bytes", pingpong.MaxVerbsSize)
 	}
 	return []int{int(n)}, nil
 }

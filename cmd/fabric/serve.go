@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -27,9 +28,12 @@ func serveCommand() *cobra.Command {
 		Long: `Be the far end for check and bench, for many clients at once, until Ctrl-C.
 Any other client, such as a C program, gets its messages echoed.
 
-ADDR is host:port, and ` + defaultServeAddr + ` by default. Port 0 picks a free port.`,
+ADDR is host:port, and ` + defaultServeAddr + ` by default. Port 0 picks a free port.
+On InfiniBand and RoCE it takes rdma:// clients on the same port. On iWARP they need
+a server of their own, at rdma://host:port.`,
 		Example: `  fabric serve                               # for this machine only
-  fabric serve :7471 --secret-file secret    # on every address`,
+  fabric serve :7471 --secret-file secret    # on every address
+  fabric serve rdma://10.0.0.1:7471          # only through rdma_cm`,
 		Args: cobra.MaximumNArgs(1),
 		PreRunE: func(*cobra.Command, []string) error {
 			if server.MaxClients < 1 {
@@ -42,6 +46,7 @@ ADDR is host:port, and ` + defaultServeAddr + ` by default. Port 0 picks a free 
 			if len(args) > 0 {
 				addr = withPort(args[0])
 			}
+			link.rdma.warnIfIgnored(addr)
 			cfg, err := link.config()
 			if err != nil {
 				return err
@@ -54,12 +59,42 @@ ADDR is host:port, and ` + defaultServeAddr + ` by default. Port 0 picks a free 
 			if err != nil {
 				return err
 			}
-			fmt.Println("listening on", l.Addr())
-			return server.Serve(ctx, l)
+			listeners, name := []*fabric.Listener{l}, l.Addr().String()
+			switch service.Scheme(addr) {
+			case "":
+				listeners = append(listeners, listenBeside(ctx, &server, l.Addr())...)
+			case service.RDMAScheme:
+				name = service.RDMAScheme + name
+			}
+			fmt.Println("listening on", name)
+			return server.Serve(ctx, listeners...)
 		}),
 	}
 	link.register(cmd)
 	cmd.Flags().Var(&server.MaxSize, "max-size", "the longest message, and the most memory, of one client")
 	cmd.Flags().IntVar(&server.MaxClients, "max-clients", defaultMaxClients, "the most connections at once")
 	return cmd
+}
+
+// listenBeside listens through rdma_cm on a TCP listener's address, if a device has
+// that address and a port space of its own.
+func listenBeside(ctx context.Context, server *service.Server, addr fabric.Addr) []*fabric.Listener {
+	ip := addr.AddrPort().Addr().WithZone("")
+	devices := slices.DeleteFunc(service.Devices(server.Fabric), func(in fabric.Info) bool {
+		return !ip.IsUnspecified() && !slices.Contains(in.Addrs, ip)
+	})
+	if len(devices) == 0 {
+		return nil
+	}
+	if slices.ContainsFunc(devices, func(in fabric.Info) bool { return in.Protocol == "iWARP" }) {
+		server.Log.Print("rdma:// clients are not served: on iWARP their port is the TCP port; for them, run 'fabric serve rdma://HOST:PORT' on another port")
+		return nil
+	}
+	l, err := server.Fabric.Listen(ctx, service.RDMAScheme+addr.String(), fabric.ListenOptions{})
+	if err != nil {
+		server.Log.Printf("rdma:// clients are not served: %v", err)
+		return nil
+	}
+	server.Log.Print("rdma:// clients are served on the same port")
+	return []*fabric.Listener{l}
 }

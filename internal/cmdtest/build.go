@@ -15,8 +15,7 @@ const fabricPackage = "github.com/fabric/fabric/cmd/fabric"
 // BuildFabric builds the fabric command into dir, with the race detector if this
 // program has it.
 func BuildFabric(ctx context.Context, dir string) (Command, error) {
-	binary := filepath.Join(dir, "fabric")
-	build := Command{Args: []string{"go", "build", "-buildvcs=false", "-o", binary}}
+	build := Command{Args: []string{"go", "build", "-buildvcs=false", "-o", fabricIn(dir).Args[0]}}
 	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
 		build = build.With("-race")
 	}
@@ -26,5 +25,9 @@ func BuildFabric(ctx context.Context, dir string) (Command, error) {
 	// "go test" keeps a result until a file that the test itself opened has changed.
 	source := Command{Args: []string{"go", "list", "-f", "{{.Dir}}", fabricPackage}}.Run(ctx)
 	err := filepath.WalkDir(strings.TrimSpace(source.Stdout), func(_ string, _ fs.DirEntry, err error) error { return err })
-	return Command{Args: []string{binary}, Env: []string{"FABRIC_SECRET=", "GORACE=halt_on_error=1 atexit_sleep_ms=0"}}, err
+	return fabricIn(dir), err
+}
+
+func fabricIn(dir string) Command {
+	return Command{Args: []string{filepath.Join(dir, "fabric")}, Env: []string{"FABRIC_SECRET=", "GORACE=halt_on_error=1 atexit_sleep_ms=0"}}
 }

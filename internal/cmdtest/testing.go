@@ -2,8 +2,10 @@ package cmdtest
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -15,18 +17,61 @@ const NoSkipVariable = "FABRIC_NO_SKIP"
 // HangTimeout ends a test that would otherwise never end.
 const HangTimeout = time.Minute
 
+const (
+	// vmListVariable names a file. Tests that lack only vmVariable add themselves to it
+	// and skip, so that CI can run exactly those in a step of their own.
+	vmListVariable = "FABRIC_VM_LIST"
+	vmVariable     = "FABRIC_VM=1"
+
+	// dirVariable carries Dir into a virtual machine, where building would take minutes.
+	dirVariable = "FABRIC_TEST_DIR"
+
+	// emulatedHang is HangTimeout in a virtual machine.
+	emulatedHang = 4 * time.Minute
+)
+
+// InVM reports whether this is the virtual machine of package vmtest. What the test
+// built before it booted that is in [Dir].
+func InVM() bool { return os.Getenv("RDMA_VM_DRIVER") != "" && os.Getenv(dirVariable) != "" }
+
 // Skip skips a test for want of something on this machine, except in CI.
 func Skip(t testing.TB, reason error) {
 	t.Helper()
-	if os.Getenv(NoSkipVariable) != "" {
+	if list := os.Getenv(vmListVariable); list != "" && strings.Contains(reason.Error(), vmVariable) {
+		if err := postpone(list, t.Name()); err != nil {
+			t.Fatal(err)
+		}
+	} else if os.Getenv(NoSkipVariable) != "" {
 		t.Fatalf("%v, and %s is set", reason, NoSkipVariable)
 	}
 	t.Skip(reason)
 }
 
+// postpone adds a line with the test's name and its package's directory.
+func postpone(list, name string) error {
+	dir, err := os.Getwd()
+	if err != nil {
+		return err
+	}
+	file, err := os.OpenFile(list, os.O_WRONLY|os.O_APPEND, 0)
+	if err != nil {
+		return err
+	}
+	_, err = fmt.Fprintln(file, name, dir)
+	return errors.Join(err, file.Close())
+}
+
+// Patience returns [HangTimeout], or more under emulation.
+func Patience() time.Duration {
+	if InVM() {
+		return emulatedHang
+	}
+	return HangTimeout
+}
+
 // Context returns a context that ends with the test, or once that must have hung.
 func Context(t testing.TB) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), HangTimeout)
+	ctx, cancel := context.WithTimeout(t.Context(), Patience())
 	t.Cleanup(cancel)
 	return ctx
 }
@@ -36,8 +81,16 @@ var Dir string
 
 // Main is the body of a TestMain.
 func Main(m *testing.M) {
+	if InVM() {
+		Dir = os.Getenv(dirVariable)
+		m.Run()
+		return
+	}
 	var err error
-	if Dir, err = os.MkdirTemp("", "fabric-test-"); err != nil {
+	if Dir, err = os.MkdirTemp("", "fabric-test-"); err == nil {
+		err = os.Setenv(dirVariable, Dir)
+	}
+	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}
@@ -45,7 +98,12 @@ func Main(m *testing.M) {
 	_ = os.RemoveAll(Dir) // at worst it stays among the temporary files
 }
 
-var buildOnce = sync.OnceValues(func() (Command, error) { return BuildFabric(context.Background(), Dir) })
+var buildOnce = sync.OnceValues(func() (Command, error) {
+	if InVM() {
+		return fabricIn(Dir), nil
+	}
+	return BuildFabric(context.Background(), Dir)
+})
 
 // Fabric returns the fabric command with the given arguments.
 func Fabric(t testing.TB, args ...string) Command {
@@ -77,6 +135,12 @@ func Await(t testing.TB, p *Process, pattern string) []string {
 // Serve starts "fabric serve" on a free port of loopback, and returns its address.
 func Serve(t testing.TB, fabric Command, flags ...string) (*Process, string) {
 	t.Helper()
-	p := Start(t, fabric.With("serve", "127.0.0.1:0").With(flags...))
+	return ServeOn(t, fabric, "127.0.0.1:0", flags...)
+}
+
+// ServeOn is [Serve] on the given address.
+func ServeOn(t testing.TB, fabric Command, addr string, flags ...string) (*Process, string) {
+	t.Helper()
+	p := Start(t, fabric.With("serve", addr).With(flags...))
 	return p, Await(t, p, `listening on (\S+)\n`)[1]
 }

@@ -51,12 +51,16 @@ type Spec struct {
 type Result struct {
 	Spec
 	Transport string  `json:"transport"`
+	Device    string  `json:"device,omitempty"`
 	Ops       uint64  `json:"ops"`
 	Seconds   float64 `json:"seconds"`
 	OpsPerSec float64 `json:"ops_per_sec"`
 	MBPerSec  float64 `json:"mb_per_sec"` // in 10^6 bytes
 	P50       float64 `json:"p50_us"`
 	P99       float64 `json:"p99_us"`
+
+	DirectBytes uint64 `json:"direct_bytes"` // that the device moved for this side, with no copy
+	Fallback    string `json:"fallback,omitempty"`
 }
 
 // A load runs operations for about the given time, and returns how many have taken
@@ -67,33 +71,41 @@ type load func(context.Context, time.Duration, *sample) (uint64, error)
 func Run(ctx context.Context, remote service.Remote, spec Spec) (Result, error) {
 	result := Result{Spec: spec}
 	err := remote.Use(ctx, spec.service(), int(spec.Size), func(client *service.Client) error {
-		result.Transport = client.Info().Transport
-		op := spec.op(client)
-		if spec.Test == Latency {
-			return result.measure(ctx, oneByOne{client, op}.run)
-		}
-		queue, err := remote.Fabric.NewQueue(fabric.QueueOptions{Depth: service.Window})
-		if err != nil {
-			return err
-		}
-		defer queue.Close()
-		return result.measure(ctx, (&window{client: client, queue: queue, op: op}).run)
+		info := client.Info()
+		result.Transport, result.Device, result.Fallback = info.Transport, info.Device, remote.Fallback(info)
+		return service.WithBuffer(remote.Fabric, client.Conn, int(spec.Size), func(buf []byte) error {
+			return result.run(ctx, remote.Fabric, client, spec.op(client, buf))
+		})
 	})
 	return result, err
 }
 
-func (r *Result) measure(ctx context.Context, run load) error {
+func (r *Result) run(ctx context.Context, f *fabric.Fabric, client *service.Client, op fabric.Op) error {
+	if r.Test == Latency {
+		return r.measure(ctx, f, oneByOne{client, op}.run)
+	}
+	queue, err := f.NewQueue(fabric.QueueOptions{Depth: service.Window})
+	if err != nil {
+		return err
+	}
+	defer queue.Close()
+	return r.measure(ctx, f, (&window{client: client, queue: queue, op: op}).run)
+}
+
+func (r *Result) measure(ctx context.Context, f *fabric.Fabric, run load) error {
 	times := newSample()
 	if _, err := run(ctx, r.Duration/warmUpShare, times); err != nil {
 		return err
 	}
 	times.reset()
+	before := f.Stats()
 	start := time.Now()
 	ops, err := run(ctx, r.Duration, times)
 	if err != nil {
 		return err
 	}
 	r.Ops, r.Seconds = ops, time.Since(start).Seconds()
+	r.DirectBytes = f.Stats().DirectBytes - before.DirectBytes
 	r.OpsPerSec = float64(ops) / r.Seconds
 	r.MBPerSec = r.OpsPerSec * float64(r.Size) / 1e6
 	r.P50, r.P99 = micros(times.percentile(50)), micros(times.percentile(99))
@@ -117,12 +129,11 @@ func (s Spec) service() service.Name {
 	}
 }
 
-func (s Spec) op(client *service.Client) fabric.Op {
+func (s Spec) op(client *service.Client, buf []byte) fabric.Op {
 	if s.Op == Atomic {
 		return fabric.Op{Kind: fabric.FetchAdd, Conn: client.Conn, Key: client.Key, Operand: 1}
 	}
 	// Untouched memory is one shared page of zeros, which would flatter the caches.
-	buf := make([]byte, s.Size)
 	for i := range buf {
 		buf[i] = byte(i)
 	}

@@ -29,8 +29,8 @@ type step struct {
 	run  func(context.Context, service.Remote) (string, error)
 }
 
+// steps follow the first, which settles the transport.
 var steps = []step{
-	{"accept", accept},
 	{"reject", reject},
 	{"messages", messages},
 	{"tags", tags},
@@ -42,16 +42,50 @@ var steps = []step{
 
 // Run writes a line to out for each step, and stops at the first that fails.
 func Run(ctx context.Context, remote service.Remote, out io.Writer) error {
+	var link fabric.ConnInfo
+	first := step{"accept", func(ctx context.Context, remote service.Remote) (string, error) { return accept(ctx, remote, &link) }}
+	if err := first.report(ctx, remote, out); err != nil {
+		return err
+	}
+	if err := note(out, remote.Fallback(link)); err != nil {
+		return err
+	}
 	for _, s := range steps {
-		proved, err := s.runBounded(ctx, remote)
-		if err != nil {
-			return fmt.Errorf("the %s step failed: %w", s.name, err)
-		}
-		if _, err := fmt.Fprintf(out, "ok  %-10s %s\n", s.name, proved); err != nil {
+		if err := s.report(ctx, remote.Settle(link), out); err != nil {
 			return err
 		}
 	}
-	_, err := fmt.Fprintf(out, "PASS: the link to %s works\n", remote.Addr)
+	if link.Device != "" {
+		if err := note(out, copies(remote.Fabric.Stats())); err != nil {
+			return err
+		}
+	}
+	_, err := fmt.Fprintf(out, "PASS: the link to %s works over %s\n", remote.Addr, link.Transport)
+	return err
+}
+
+// note writes a remark about verbs, if there is one.
+func note(out io.Writer, remark string) (err error) {
+	if remark != "" {
+		_, err = fmt.Fprintf(out, "    %-10s %s\n", "verbs", remark)
+	}
+	return err
+}
+
+func copies(stats fabric.Stats) string {
+	text := fmt.Sprintf("the device moved %d bytes for this side without a copy", stats.DirectBytes)
+	if stats.FailedRegistrations > 0 {
+		text += fmt.Sprintf("; %d registrations failed, and their memory was copied: raise ulimit -l", stats.FailedRegistrations)
+	}
+	return text
+}
+
+func (s step) report(ctx context.Context, remote service.Remote, out io.Writer) error {
+	proved, err := s.runBounded(ctx, remote)
+	if err != nil {
+		return fmt.Errorf("the %s step failed: %w", s.name, err)
+	}
+	_, err = fmt.Fprintf(out, "ok  %-10s %s\n", s.name, proved)
 	return err
 }
 
@@ -65,13 +99,18 @@ func (s step) runBounded(ctx context.Context, remote service.Remote) (string, er
 	return proved, err
 }
 
-func accept(ctx context.Context, remote service.Remote) (string, error) {
+// accept describes its first connection in link.
+func accept(ctx context.Context, remote service.Remote, link *fabric.ConnInfo) (string, error) {
 	// The first request shows that the far end is the right program.
-	if err := remote.Use(ctx, service.Echo, 0, func(*service.Client) error { return nil }); err != nil {
+	err := remote.Use(ctx, service.Echo, 0, func(c *service.Client) error {
+		*link = c.Info()
+		return nil
+	})
+	if err != nil {
 		return "", err
 	}
 	data := randomBytes(fabric.MaxPrivateData)
-	conn, err := remote.Fabric.Dial(ctx, remote.Addr, fabric.DialOptions{Data: data})
+	conn, err := remote.Settle(*link).Dial(ctx, data)
 	if err != nil {
 		return "", err
 	}
@@ -80,7 +119,11 @@ func accept(ctx context.Context, remote service.Remote) (string, error) {
 	if err := same("the private data", info.Data, data); err != nil {
 		return "", err
 	}
-	proved := fmt.Sprintf("%v over %s, protocol version %d, with %d bytes of private data each way", info.Remote, info.Transport, info.Version, len(data))
+	over := info.Transport
+	if info.Device != "" {
+		over += " on " + info.Device
+	}
+	proved := fmt.Sprintf("%v over %s, protocol version %d, with %d bytes of private data each way", info.Remote, over, info.Version, len(data))
 	return proved, conn.Shutdown(ctx)
 }
 

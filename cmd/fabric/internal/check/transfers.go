@@ -33,9 +33,17 @@ func randomBytes(n int) []byte {
 // A roundTrip takes out to the server, and brings it back into in.
 type roundTrip func(out, in []byte) (int, error)
 
-func verifySizes(what string, trip roundTrip) error {
+// verifyRegistered is verifySizes on memory that an RDMA device moves by itself.
+func verifyRegistered(remote service.Remote, c *service.Client, what string, trip roundTrip) error {
+	return service.WithBuffer(remote.Fabric, c.Conn, 2*MaxSize, func(buf []byte) error { return verifySizes(what, buf, trip) })
+}
+
+// verifySizes sends from one half of buf, and receives into the other.
+func verifySizes(what string, buf []byte, trip roundTrip) error {
 	for _, n := range sizes {
-		out, in := randomBytes(n), make([]byte, n)
+		out, in := buf[:n], buf[MaxSize:][:n]
+		rand.Read(out)
+		clear(in)
 		got, err := trip(out, in)
 		if err != nil {
 			return err
@@ -51,7 +59,7 @@ func allSizes() string { return fmt.Sprintf("%d sizes from 0 to %v", len(sizes),
 
 func messages(ctx context.Context, remote service.Remote) (string, error) {
 	return allSizes() + ", echoed and verified", remote.Use(ctx, service.Echo, MaxSize, func(c *service.Client) error {
-		return verifySizes("a message", func(out, in []byte) (int, error) {
+		return verifyRegistered(remote, c, "a message", func(out, in []byte) (int, error) {
 			if err := c.Send(ctx, out); err != nil {
 				return 0, err
 			}
@@ -63,7 +71,8 @@ func messages(ctx context.Context, remote service.Remote) (string, error) {
 func tags(ctx context.Context, remote service.Remote) (string, error) {
 	proved := fmt.Sprintf("%s, and %d tags matched in reverse", allSizes(), reversedTags)
 	return proved, remote.Use(ctx, service.TaggedEcho, MaxSize, func(c *service.Client) error {
-		err := verifySizes("a tagged message", func(out, in []byte) (int, error) {
+		// This memory is not registered, so that on verbs the path that copies runs too.
+		err := verifySizes("a tagged message", make([]byte, 2*MaxSize), func(out, in []byte) (int, error) {
 			tag := ^uint64(len(out))
 			if err := c.SendTagged(ctx, tag, out); err != nil {
 				return 0, err
@@ -108,7 +117,7 @@ func memory(ctx context.Context, remote service.Remote) (string, error) {
 		case !errors.Is(err, fabric.ErrRange):
 			return err
 		}
-		return verifySizes("written memory", func(out, in []byte) (int, error) {
+		return verifyRegistered(remote, c, "written memory", func(out, in []byte) (int, error) {
 			offset := uint64(MaxSize - len(out))
 			if err := c.Write(ctx, c.Key, offset, out); err != nil {
 				return 0, err

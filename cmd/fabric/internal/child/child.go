@@ -32,11 +32,12 @@ const maxClients = 64
 type settings struct {
 	Secret      []byte
 	PeerTimeout time.Duration
+	RDMA        fabric.RDMAConfig
 	MaxSize     size.Bytes
 }
 
-// Start starts a server on loopback that shares cfg's secret and timeout. It runs
-// until stop is called or ctx ends.
+// Start starts a server on loopback that shares cfg's secret, timeout and device.
+// It runs until stop is called or ctx ends.
 func Start(ctx context.Context, cfg fabric.Config, maxSize size.Bytes) (addr string, stop func(), err error) {
 	self, err := os.Executable()
 	if err != nil {
@@ -59,7 +60,7 @@ func Start(ctx context.Context, cfg fabric.Config, maxSize size.Bytes) (addr str
 		_ = cmd.Process.Kill() // it fails only if the child has already ended
 		_ = cmd.Wait()         // it reports the kill
 	}
-	if err = json.NewEncoder(stdin).Encode(settings{cfg.Secret, cfg.PeerTimeout, maxSize}); err == nil {
+	if err = json.NewEncoder(stdin).Encode(settings{cfg.Secret, cfg.PeerTimeout, cfg.RDMA, maxSize}); err == nil {
 		addr, err = bufio.NewReader(stdout).ReadString('\n')
 	}
 	if err != nil {
@@ -85,7 +86,7 @@ func Serve() error {
 		cancel()
 	}()
 
-	f, err := fabric.Open(fabric.Config{Secret: s.Secret, PeerTimeout: s.PeerTimeout})
+	f, err := fabric.Open(fabric.Config{Secret: s.Secret, PeerTimeout: s.PeerTimeout, RDMA: s.RDMA})
 	if err != nil {
 		return err
 	}

@@ -165,7 +165,7 @@ func (c *control) readName() (fabric.Addr, error) {
 	}
 	addr, err := fabric.AddrFromSockaddr(name)
 	if err != nil {
-		return addr, fmt.Errorf("the peer's address, %x, is not one of TCP or UDP; give it -p tcp or -p udp", name)
+		return addr, fmt.Errorf("the peer's address, %x, is not an IP address and port; give both sides the same -p and -e", name)
 	}
 	return addr, nil
 }

@@ -29,6 +29,7 @@ func connected(conn *fabric.Conn, err error) (path, error) {
 type setup struct {
 	fabric  *fabric.Fabric
 	control *control
+	scheme  string
 	domain  []netip.Addr // the addresses to choose from; nil for any
 }
 
@@ -58,6 +59,30 @@ func findDomain(name string) ([]netip.Addr, error) {
 	return ips, nil
 }
 
+// findDevice returns the addresses of the named RDMA device, or of all.
+func findDevice(f *fabric.Fabric, name string) ([]netip.Addr, error) {
+	ports, err := f.Discover(fabric.Hints{Transport: "verbs", Type: fabric.Connected})
+	if err != nil {
+		return nil, err
+	}
+	var ips []netip.Addr
+	why := fmt.Errorf("-d %s: this machine has no such RDMA device; 'fabric info' lists them", name)
+	for _, port := range ports {
+		switch {
+		case name != "" && port.Device != "" && port.Device != name:
+		case port.Unavailable != nil:
+			why = port.Unavailable
+		default:
+			why = fmt.Errorf("%s has no IP address, which rdma_cm needs", port.Device)
+			ips = append(ips, slices.DeleteFunc(port.Addrs, netip.Addr.IsLinkLocalUnicast)...)
+		}
+	}
+	if len(ips) == 0 {
+		return nil, why
+	}
+	return ips, nil
+}
+
 // localAddr returns what to bind. The control connection's own address is the best,
 // since the peer is known to reach it.
 func (s setup) localAddr() string {
@@ -65,7 +90,7 @@ func (s setup) localAddr() string {
 	if s.domain != nil && !slices.Contains(s.domain, ip) {
 		ip = s.domain[max(0, slices.IndexFunc(s.domain, func(other netip.Addr) bool { return other.Is4() == ip.Is4() }))]
 	}
-	return netip.AddrPortFrom(ip, 0).String()
+	return s.scheme + netip.AddrPortFrom(ip, 0).String()
 }
 
 func (s setup) open(ctx context.Context, kind Endpoint) (path, error) {
@@ -86,7 +111,7 @@ func (s setup) dial(ctx context.Context) (path, error) {
 	if err != nil {
 		return path{}, err
 	}
-	return connected(s.fabric.Dial(ctx, addr.String(), fabric.DialOptions{}))
+	return connected(s.fabric.Dial(ctx, s.scheme+addr.String(), fabric.DialOptions{}))
 }
 
 func (s setup) accept(ctx context.Context) (path, error) {

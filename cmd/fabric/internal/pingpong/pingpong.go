@@ -30,6 +30,9 @@ func (e Endpoint) MaxSize() int {
 	return 1<<31 - 1
 }
 
+// MaxVerbsSize is the most that [fabric.RDMAConfig.MaxPlainMessage] can be.
+const MaxVerbsSize = 1 << 30
+
 // DefaultSizes are tried when none is asked for.
 func DefaultSizes(e Endpoint) []int {
 	return e.fit([]int{64, 256, 1 << 10, 4 << 10, 64 << 10, 1 << 20})
@@ -57,8 +60,9 @@ type Options struct {
 	SourcePort uint16 // of the control connection; 0 for the default
 	DestPort   uint16
 	IPv6       bool   // for the control connection
-	Domain     string // the interface for data; empty for that of the control connection
+	Domain     string // the interface or RDMA device for data; empty for that of the control connection
 
+	Verbs      bool // only with Msg
 	Endpoint   Endpoint
 	Tagged     bool
 	Sizes      []int // at least one
@@ -69,17 +73,30 @@ type Options struct {
 	Log         *log.Logger // gets each step
 }
 
+func (o *Options) longest() int { return max(slices.Max(o.Sizes), len(fin)) }
+
 func (o *Options) client() bool { return o.Host != "" }
 
 // Run plays one side of a whole run, and writes the result table to out.
 func Run(ctx context.Context, o Options, out io.Writer) error {
 	// One connection needs one loop.
-	f, err := fabric.Open(fabric.Config{PeerTimeout: o.PeerTimeout, Loops: 1})
+	cfg := fabric.Config{PeerTimeout: o.PeerTimeout, Loops: 1}
+	// The provider is the user's choice, so -p tcp never moves to verbs.
+	if cfg.RDMA.Off = !o.Verbs; o.Verbs {
+		cfg.RDMA.MaxPlainMessage = o.longest()
+	}
+	f, err := fabric.Open(cfg)
 	if err != nil {
 		return err
 	}
 	defer f.Close()
-	domain, err := findDomain(o.Domain)
+	setup := setup{fabric: f}
+	if o.Verbs {
+		setup.scheme = "rdma://"
+		setup.domain, err = findDevice(f, o.Domain)
+	} else {
+		setup.domain, err = findDomain(o.Domain)
+	}
 	if err != nil {
 		return err
 	}
@@ -91,7 +108,7 @@ func Run(ctx context.Context, o Options, out io.Writer) error {
 	defer context.AfterFunc(ctx, func() { ctrl.conn.Close() })()
 	o.Log.Printf("control connection to %v", ctrl.conn.RemoteAddr())
 
-	setup := setup{fabric: f, control: ctrl, domain: domain}
+	setup.control = ctrl
 	path, err := setup.open(ctx, o.Endpoint)
 	if err != nil {
 		return err

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -42,11 +41,18 @@ func newPlayer(f *fabric.Fabric, path path, o *Options) (*player, error) {
 	if err != nil {
 		return nil, err
 	}
-	longest := max(slices.Max(o.Sizes), len(fin))
+	longest := o.longest()
 	p := &player{Options: o, path: path, queue: queue, letters: bytes.Repeat([]byte(alphabet), longest/len(alphabet)+2)}
 	p.ops = [2]fabric.Op{path.send, path.recv}
 	p.ops[0].Kind, p.ops[1].Kind = fabric.Send, fabric.Recv
 	p.ops[1].Buf = bytes.Clone(p.letters[:longest]) // its pages are touched before the clock starts
+	if o.Verbs {
+		for _, memory := range [][]byte{p.letters, p.ops[1].Buf} {
+			if _, err := f.Register(memory, fabric.RegionOptions{}); err != nil { // it closes with f
+				return nil, err
+			}
+		}
+	}
 	if o.Tagged {
 		for i := range p.ops {
 			p.ops[i].Flags, p.ops[i].Tag = fabric.Tagged, tag

@@ -11,8 +11,24 @@ import (
 
 // A Remote is a server, and the Fabric to reach it through.
 type Remote struct {
-	Fabric *fabric.Fabric
-	Addr   string
+	Fabric     *fabric.Fabric
+	Addr       string
+	WantsVerbs bool // the user chose a device
+
+	scheme, transport string // see [Remote.Settle]
+}
+
+// Dial connects with the given private data.
+func (r Remote) Dial(ctx context.Context, data []byte) (*fabric.Conn, error) {
+	conn, err := r.Fabric.Dial(ctx, r.scheme+r.Addr, fabric.DialOptions{Data: data})
+	if err != nil {
+		return nil, err
+	}
+	if info := conn.Info(); r.transport != "" && info.Transport != r.transport {
+		conn.Close()
+		return nil, errors.Join(fmt.Errorf("an earlier connection used %s, but this one uses %s", r.transport, info.Transport), info.Fallback)
+	}
+	return conn, nil
 }
 
 // A Client is a connection to one service.
@@ -25,7 +41,7 @@ type Client struct {
 // Use connects to a service for messages or memory of the given size, runs work,
 // and ends the connection.
 func (r Remote) Use(ctx context.Context, name Name, size int, work func(*Client) error) error {
-	conn, err := r.Fabric.Dial(ctx, r.Addr, fabric.DialOptions{Data: request{name, size}.encode()})
+	conn, err := r.Dial(ctx, request{name, size}.encode())
 	if rejection := (*fabric.Error)(nil); errors.Is(err, fabric.ErrRejected) && errors.As(err, &rejection) {
 		return fmt.Errorf("%w: %q", err, rejection.Data)
 	}

@@ -20,16 +20,30 @@ type Server struct {
 	Log        *log.Logger // gets a line for each client that is refused or ends badly
 }
 
-// Serve answers l's requests until ctx ends. No client's failure ends it.
-func (s *Server) Serve(ctx context.Context, l *fabric.Listener) error {
-	var clients errgroup.Group
+// Serve answers requests until ctx ends, or every listener has failed. No client's
+// failure ends it.
+func (s *Server) Serve(ctx context.Context, listeners ...*fabric.Listener) error {
+	var clients, listening errgroup.Group
 	clients.SetLimit(s.MaxClients)
+	for _, l := range listeners {
+		listening.Go(func() error {
+			err := s.answer(ctx, l, &clients)
+			if len(listeners) > 1 && ctx.Err() == nil {
+				s.Log.Print(err)
+			}
+			return err
+		})
+	}
+	if err := listening.Wait(); ctx.Err() == nil {
+		return err
+	}
+	return clients.Wait()
+}
+
+func (s *Server) answer(ctx context.Context, l *fabric.Listener, clients *errgroup.Group) error {
 	for {
 		req, err := l.Next(ctx)
 		if err != nil {
-			if ctx.Err() != nil {
-				return clients.Wait()
-			}
 			return err
 		}
 		started := clients.TryGo(func() error {
@@ -76,9 +90,9 @@ func (s *Server) serve(ctx context.Context, req *fabric.Request) error {
 	}
 	switch r.name {
 	case Echo, TaggedEcho:
-		return accept(ctx, req, []byte(accepted), func(conn *fabric.Conn) error { return echo(ctx, conn, r) })
+		return s.acceptMessages(ctx, req, r, echo)
 	case Sink, TaggedSink:
-		return accept(ctx, req, []byte(accepted), func(conn *fabric.Conn) error { return s.sink(ctx, conn, r) })
+		return s.acceptMessages(ctx, req, r, s.sink)
 	case Memory:
 		return s.expose(ctx, req, r.size)
 	case Reject:
@@ -86,6 +100,13 @@ func (s *Server) serve(ctx context.Context, req *fabric.Request) error {
 	default:
 		return refuse(req, errors.New("the server has no such service"))
 	}
+}
+
+// acceptMessages gives work a receive for any of the client's messages.
+func (s *Server) acceptMessages(ctx context.Context, req *fabric.Request, r request, work func(context.Context, *fabric.Conn, fabric.Op) error) error {
+	return accept(ctx, req, []byte(accepted), func(conn *fabric.Conn) error {
+		return WithBuffer(s.Fabric, conn, r.size, func(buf []byte) error { return work(ctx, conn, r.name.receive(conn, buf)) })
+	})
 }
 
 func accept(ctx context.Context, req *fabric.Request, data []byte, work func(*fabric.Conn) error) error {

@@ -17,8 +17,7 @@ func echoOne(ctx context.Context, conn *fabric.Conn, receive fabric.Op) error {
 	return err
 }
 
-func echo(ctx context.Context, conn *fabric.Conn, r request) error {
-	receive := r.name.receive(conn, make([]byte, r.size))
+func echo(ctx context.Context, conn *fabric.Conn, receive fabric.Op) error {
 	for {
 		if err := echoOne(ctx, conn, receive); err != nil {
 			return err
@@ -49,7 +48,7 @@ func (s *Server) echoAnySize(ctx context.Context, conn *fabric.Conn) error {
 // sink counts messages. One that carries data is no message to count, but asks for
 // an answer once the count has reached that number; a long message can complete
 // after a short one that followed it.
-func (s *Server) sink(ctx context.Context, conn *fabric.Conn, r request) error {
+func (s *Server) sink(ctx context.Context, conn *fabric.Conn, receive fabric.Op) error {
 	queue, err := s.Fabric.NewQueue(fabric.QueueOptions{Depth: Window})
 	if err != nil {
 		return err
@@ -57,7 +56,6 @@ func (s *Server) sink(ctx context.Context, conn *fabric.Conn, r request) error {
 	defer queue.Close()
 
 	// Nothing reads the messages, so all receives can share one buffer.
-	receive := r.name.receive(conn, make([]byte, r.size))
 	receives := make([]fabric.Op, Window)
 	for i := range receives {
 		receives[i] = receive

@@ -1,0 +1,60 @@
+package service
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/fabric/fabric"
+)
+
+// The schemes that force a transport.
+const (
+	TCPScheme  = "tcp://"
+	RDMAScheme = "rdma://"
+)
+
+// Scheme returns addr's scheme in lower case, or "" if it is a plain address.
+func Scheme(addr string) string {
+	if scheme, _, ok := strings.Cut(addr, "://"); ok {
+		return strings.ToLower(scheme) + "://"
+	}
+	return ""
+}
+
+// Devices returns the ports of this machine's RDMA devices, active or not.
+func Devices(f *fabric.Fabric) []fabric.Info {
+	found, _ := f.Discover(fabric.Hints{Transport: "verbs", Type: fabric.Connected}) // "fabric info" reports the error
+	return slices.DeleteFunc(found, func(in fabric.Info) bool { return in.Device == "" })
+}
+
+// WithBuffer runs work with n bytes that conn's RDMA device, if it has one, moves
+// without a copy. No peer can reach them unasked.
+func WithBuffer(f *fabric.Fabric, conn *fabric.Conn, n int, work func([]byte) error) error {
+	buf := make([]byte, n)
+	if n > 0 && conn.Info().Device != "" {
+		region, err := f.Register(buf, fabric.RegionOptions{})
+		if err != nil {
+			return err
+		}
+		defer region.Close()
+	}
+	return work(buf)
+}
+
+// Fallback says in words why a connection is not on verbs. It is empty unless the
+// user had reason to expect that.
+func (r Remote) Fallback(info fabric.ConnInfo) string {
+	if info.Fallback == nil || !r.WantsVerbs && len(Devices(r.Fabric)) == 0 {
+		return ""
+	}
+	return "fell back to TCP: " + strings.TrimPrefix(info.Fallback.Error(), "fabric: ")
+}
+
+// Settle returns r with its later connections held to the transport of an earlier
+// one. Each would otherwise choose again, and wait for a probe that is known to fail.
+func (r Remote) Settle(info fabric.ConnInfo) Remote {
+	if r.transport = info.Transport; info.Fallback != nil && Scheme(r.Addr) == "" {
+		r.scheme = TCPScheme
+	}
+	return r
+}
