@@ -136,7 +136,8 @@ func (c *call) advance(event core.CMEvent) *core.Error {
 	case core.CMResponse:
 		c.established = true
 		c.step(func() *core.Error {
-			if err := c.prepare(core.QPReadyToReceive, core.QPReadyToSend); err != nil {
+			// Only a QPInit after the response grants the peer access.
+			if err := c.prepare(core.QPInit, core.QPReadyToReceive, core.QPReadyToSend); err != nil {
 				return err
 			}
 			return failure("establish", c.id.Establish())
@@ -196,10 +197,13 @@ func (c *call) prepare(states ...core.QPState) *core.Error {
 			return nil
 		}
 		attr, errno := c.id.QPAttr(state)
-		if errno != 0 {
+		if errno == core.EINVAL { // a passive id gets no event when its dialer gives up
+			return &core.Error{Code: core.Reset, Errno: errno, Detail: "rdma_cm has dropped the connection"}
+		} else if errno != 0 {
 			return failure("ask rdma_cm for a queue pair's settings", errno)
 		}
 		attr.Access, attr.Retries, attr.RNRTimer = c.pair.remoteAccess(), min(attr.Retries, retries), rnrTimer
+		attr.AckTimeout = ackTimeout // with rdma_cm's, a dead path takes four times as long to show
 		attr.ResponderReads = min(attr.ResponderReads, c.pair.info.Addr.Reads)
 		attr.InitiatorReads = min(attr.InitiatorReads, c.pair.info.Addr.Reads)
 		if err := c.pair.modify(&attr); err != nil {

@@ -217,6 +217,10 @@ func failure(verb string, errno core.Errno) *core.Error {
 		return &core.Error{Code: core.Limit, Errno: errno, Detail: verb + ": too much locked memory, see ulimit -l"}
 	case core.EMFILE, core.ENFILE:
 		return &core.Error{Code: core.Limit, Errno: errno, Detail: verb + ": out of descriptors, see ulimit -n"}
+	case core.ECONNREFUSED: // iWARP may know at once
+		return &core.Error{Code: core.Refused, Errno: errno}
+	case core.ECONNRESET:
+		return &core.Error{Code: core.Reset, Errno: errno, Detail: verb}
 	case core.ETIMEDOUT, core.EHOSTUNREACH, core.ENETUNREACH:
 		return &core.Error{Code: core.Unreachable, Errno: errno, Detail: verb}
 	default:

@@ -215,6 +215,9 @@ func (c *Call) handOver() {
 	c.open = true
 	c.env.Clock.Stop(&c.timer)
 	c.link.call, c.link.local, c.link.remote = c.call, c.call.LocalAddr(), c.call.PeerAddr()
+	if c.active && c.pair.Info().IWARP {
+		c.link.nudges = maxNudges
+	}
 	c.call.Watch(nil)
 	c.link.fail(c.inner.Watch(c.events, c.handler))
 }

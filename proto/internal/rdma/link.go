@@ -21,6 +21,9 @@ const (
 	receiveID = 1 << 63
 	// maxLinger bounds the wait for the last sends of a link that is closed.
 	maxLinger = time.Second
+	// A dialer on iWARP nudges up to maxNudges times, at intervals that double.
+	firstNudge = 10 * time.Millisecond
+	maxNudges  = 10
 )
 
 // Env is what the links of one engine have in common.
@@ -83,6 +86,10 @@ type link struct {
 	posted, done uint64 // ids of sends
 	sends, recvs int    // described in env, and not yet posted
 
+	nudges     int    // that are left
+	nudged     uint64 // the id of the last
+	nudgeTimer timer.Timer
+
 	events  core.Events
 	handler core.Handler
 	timer   timer.Timer
@@ -94,7 +101,7 @@ type link struct {
 
 func (l *link) init(env *Env, pair core.Pair, p protocol) {
 	l.env, l.pair, l.protocol = env, pair, p
-	l.timer.Fire = l.handleTimeout
+	l.timer.Fire, l.nudgeTimer.Fire = l.handleTimeout, l.nudge
 }
 
 // allocate registers the memory for messages, and then calls done unless l has closed.
@@ -208,6 +215,27 @@ func (l *link) probe() {
 	l.flush()
 }
 
+// nudge probes until the peer has been heard. Soft-iWARP overlooks what arrives while it
+// is still accepting, until something more arrives.
+func (l *link) nudge() {
+	if l.nudges > 0 && l.err == nil && !l.closed {
+		l.pump()
+		if l.nudged <= l.done { // so that they take one place in the queue
+			l.probe()
+			l.nudged = l.posted
+		}
+		l.nudges = max(l.nudges-1, 0)
+		l.awaitNudge()
+		l.notify()
+	}
+}
+
+func (l *link) awaitNudge() {
+	if l.nudges > 0 && !l.nudgeTimer.Running() {
+		l.env.Clock.Set(&l.nudgeTimer, l.env.Clock.Now.Add(firstNudge<<(maxNudges-l.nudges)))
+	}
+}
+
 // pump takes all completions.
 func (l *link) pump() {
 	for n := core.MaxCompletions; n > 0 && !l.gone; {
@@ -233,6 +261,7 @@ func (l *link) complete(c *core.WorkCompletion) {
 	case c.Status != core.WorkOK:
 		l.fail(core.Errorf(core.Reset, "the queue pair has failed: %v", c.Status))
 	case c.ID&receiveID != 0:
+		l.nudges = 0
 		l.protocol.received(int(c.ID&^receiveID), c)
 	case l.err == nil:
 		for l.done < c.ID {
@@ -250,8 +279,10 @@ func (l *link) Watch(events core.Events, h core.Handler) *core.Error {
 	}
 	if events == 0 {
 		l.env.Clock.Stop(&l.timer)
+		l.env.Clock.Stop(&l.nudgeTimer)
 		return l.watch(nil)
 	}
+	l.awaitNudge()
 	l.recheck() // something may have come while nobody looked
 	return l.watch(l)
 }
@@ -359,6 +390,7 @@ func (l *link) destroy() {
 	l.fail(&core.Error{Code: core.Closed})
 	l.node.Remove()
 	l.env.Clock.Stop(&l.timer)
+	l.env.Clock.Stop(&l.nudgeTimer)
 	if l.socket != nil {
 		l.socket.Close()
 	}
