@@ -2,6 +2,7 @@ package rdma
 
 import (
 	"bytes"
+	"cmp"
 	"net/netip"
 	"time"
 
@@ -125,8 +126,7 @@ func (c *Call) advance() {
 	case c.err != nil:
 	case state.Phase == core.CallEnded:
 		if c.err = state.Err; c.err.Code == core.Rejected {
-			data, _ := unpackData(c.err.Data)
-			c.input, c.err = (&wire.CM{Type: wire.Reject, Data: data}).Append(nil), core.EOF
+			c.rejected(unpackData(c.err.Data))
 		}
 	case state.Phase == core.CallIdle && (c.active || c.marked || c.outgoing != nil) && !c.pairing:
 		c.pairing = true
@@ -146,6 +146,26 @@ func (c *Call) advance() {
 	case state.Phase == core.CallEstablished && c.marked:
 		c.handOver()
 	}
+}
+
+// rejected takes a reject of rdma_cm's. A Go listener's program rejects over the Channel,
+// so a marked one comes from setUpFailed.
+func (c *Call) rejected(data []byte, marked bool) {
+	if marked {
+		c.err = core.Errorf(core.Limit, "the listener says: %q", data)
+	} else {
+		c.input, c.err = (&wire.CM{Type: wire.Reject, Data: data}).Append(nil), core.EOF
+	}
+}
+
+// setUpFailed tells a Go dialer of a limit that the listener has reached, since the
+// listener's own program never sees this request.
+func (c *Call) setUpFailed(err *core.Error) {
+	if c.err == nil && !c.active && c.marked && err.Code == core.Limit {
+		const room = core.MaxRejectData - 1 - len(marker)
+		c.call.Reject(packData([]byte(err.Detail[:min(len(err.Detail), room)]), true))
+	}
+	c.err = cmp.Or(c.err, err)
 }
 
 func (c *Call) advanceDial(state core.CallState) {
@@ -185,7 +205,7 @@ func (l *link) announce(m *wire.CM) {
 func (c *Call) paired(pair core.Pair, err *core.Error) {
 	switch {
 	case err != nil:
-		c.err = err
+		c.setUpFailed(err)
 	case c.closed:
 		pair.Close(func() {})
 	default:
@@ -197,8 +217,8 @@ func (c *Call) paired(pair core.Pair, err *core.Error) {
 // become gives the pair to the kind of link that the peer needs.
 func (c *Call) become() {
 	primed := func(err *core.Error) {
-		if c.primed = err == nil; c.err == nil {
-			c.err = err
+		if c.primed = err == nil; !c.primed {
+			c.setUpFailed(err)
 		}
 		c.changed()
 	}
@@ -332,7 +352,7 @@ func (c *Call) LocalAddr() netip.AddrPort { return c.call.LocalAddr() }
 // RemoteAddr implements core.Stream.
 func (c *Call) RemoteAddr() netip.AddrPort { return c.call.PeerAddr() }
 
-// CloseWrite, KeepAlive and Silence implement core.Stream. They matter only after Unwrap.
+// CloseWrite implements core.Stream. Like KeepAlive and Silence, it matters only after Unwrap.
 func (*Call) CloseWrite() {}
 
 // KeepAlive does nothing.

@@ -9,6 +9,7 @@ package rdma
 import (
 	"cmp"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/fabric/fabric/internal/core"
@@ -83,8 +84,10 @@ type link struct {
 	memory []byte // for messages
 	key    uint32
 
-	posted, done uint64 // ids of sends
-	sends, recvs int    // described in env, and not yet posted
+	posted, done uint64   // ids of sends
+	newest       uint64   // the highest that has completed
+	reads        []uint64 // those of reads in flight, at most a send queue of them
+	sends, recvs int      // described in env, and not yet posted
 
 	nudges     int    // that are left
 	nudged     uint64 // the id of the last
@@ -160,7 +163,9 @@ func (l *link) send(verb core.Verb, buf []byte, key uint32) *core.SendWork {
 	if l.sends == core.MaxWork {
 		l.flush()
 	}
-	l.posted++
+	if l.posted++; verb == core.VerbRead {
+		l.reads = append(l.reads, l.posted)
+	}
 	work := &l.env.sends[l.sends]
 	*work = core.SendWork{ID: l.posted, Verb: verb}
 	if len(buf) > 0 {
@@ -264,10 +269,20 @@ func (l *link) complete(c *core.WorkCompletion) {
 		l.nudges = 0
 		l.protocol.received(int(c.ID&^receiveID), c)
 	case l.err == nil:
-		for l.done < c.ID {
-			l.done++
-			l.protocol.retired(l.done)
-		}
+		l.retireUpTo(c.ID)
+	}
+}
+
+// retireUpTo takes a send's completion, which stands for those before it too. But it stops
+// at a read in flight, since Soft-iWARP completes later sends and writes ahead of that.
+func (l *link) retireUpTo(id uint64) {
+	l.newest = max(l.newest, id)
+	if i := slices.Index(l.reads, id); i >= 0 {
+		l.reads = slices.Delete(l.reads, 0, i+1)
+	}
+	for l.done < l.newest && (len(l.reads) == 0 || l.done+1 < l.reads[0]) {
+		l.done++
+		l.protocol.retired(l.done)
 	}
 }
 
