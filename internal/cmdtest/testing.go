@@ -32,7 +32,10 @@ const (
 
 // InVM reports whether this is the virtual machine of package vmtest. What the test
 // built before it booted that is in [Dir].
-func InVM() bool { return os.Getenv("RDMA_VM_DRIVER") != "" && os.Getenv(dirVariable) != "" }
+func InVM() bool { return inVM }
+
+// inVM is settled before Main sets dirVariable.
+var inVM = os.Getenv("RDMA_VM_DRIVER") != "" && os.Getenv(dirVariable) != ""
 
 // Skip skips a test for want of something on this machine, except in CI.
 func Skip(t testing.TB, reason error) {

@@ -20,11 +20,17 @@ type pair struct {
 	events *fabric.Queue
 	conn   *fabric.Conn
 	c      *peer
+	host   string // of both, with any scheme
 }
 
 func newPair(t *testing.T, r Release, mode addressing) *pair {
 	t.Helper()
-	p := &pair{T: t, ctx: cmdtest.Context(t), fabric: open(t), c: startPeer(t, r, "tcp", "msg", mode)}
+	return pairOf(t, open(t), startPeer(t, r, "tcp", "msg", mode), "127.0.0.1")
+}
+
+func pairOf(t *testing.T, f *fabric.Fabric, c *peer, host string) *pair {
+	t.Helper()
+	p := &pair{T: t, ctx: cmdtest.Context(t), fabric: f, c: c, host: host}
 	var err error
 	p.events, err = p.fabric.NewQueue(fabric.QueueOptions{})
 	must(t, err)
@@ -35,23 +41,31 @@ func newPair(t *testing.T, r Release, mode addressing) *pair {
 func (p *pair) dial(addr fabric.Addr, hello []byte, command string, reply []byte) (*fabric.Conn, error) {
 	p.Helper()
 	wait := background(func() (*fabric.Conn, error) {
-		return p.fabric.Dial(p.ctx, addr.String(), fabric.DialOptions{Data: hello, Queue: p.events})
+		return p.fabric.Dial(p.ctx, fmt.Sprint(p.host, ":", addr.AddrPort().Port()), fabric.DialOptions{Data: hello, Queue: p.events})
 	})
 	wantBytes(p.T, "the request's private data", p.c.event("request"), hello)
 	p.c.answerRequest(command, reply)
 	return wait()
 }
 
-// request has C dial us.
-func (p *pair) request(hello []byte) *fabric.Request {
+// answer has C dial us, and wants it to get reply in the given event. On verbs, C gets
+// on with its dial only while it waits for that.
+func (p *pair) answer(hello, reply []byte, event string, decide func(*fabric.Request) error) {
 	p.Helper()
-	l, err := p.fabric.Listen(p.ctx, "127.0.0.1:0", fabric.ListenOptions{})
+	l, err := p.fabric.Listen(p.ctx, p.host+":0", fabric.ListenOptions{})
 	must(p.T, err)
+	wait := background(func() ([]byte, error) {
+		req, err := l.Next(p.ctx)
+		if err != nil {
+			return nil, err
+		}
+		return req.Data(), decide(req)
+	})
 	p.c.connect(l.Addr(), hello)
-	req, err := l.Next(p.ctx)
+	wantBytes(p.T, "the answer's private data", p.c.event(event), reply)
+	got, err := wait()
 	must(p.T, err)
-	wantBytes(p.T, "the request's private data", req.Data(), hello)
-	return req
+	wantBytes(p.T, "the request's private data", got, hello)
 }
 
 func connected(t *testing.T, r Release, mode addressing) *pair {
@@ -94,26 +108,42 @@ func (p *pair) stillWorks() {
 	wantBytes(p.T, "the echo", back, msg)
 }
 
+// answersOurDial has C reject and then accept, with n bytes of private data.
+func (p *pair) answersOurDial(addr fabric.Addr, n int) {
+	reply := random(n)
+	_, err := p.dial(addr, random(n), "reject", reply)
+	wantError(p.T, err, fabric.ErrRejected)
+	rejection, _ := errors.AsType[*fabric.Error](err)
+	wantBytes(p.T, "the reject's private data", rejection.Data, reply)
+
+	p.conn, err = p.dial(addr, random(n), "accept", reply)
+	must(p.T, err)
+	p.c.event("connected")
+	info := p.conn.Info()
+	wantBytes(p.T, "the accept's private data", info.Data, reply)
+	if info.Version != 0 || info.Tagged || info.Atomics {
+		p.Errorf("C was taken for a Go peer: %+v", info)
+	}
+	p.stillWorks()
+}
+
+// weAnswer rejects and then accepts a dial of C's, with n bytes of private data.
+func (p *pair) weAnswer(n int) {
+	reply := random(n)
+	p.answer(random(n), reply, "refused", func(req *fabric.Request) error { return req.Reject(reply) })
+	p.answer(random(n), reply, "connected", func(req *fabric.Request) (err error) {
+		p.conn, err = req.Accept(p.ctx, fabric.AcceptOptions{Data: reply})
+		return err
+	})
+	p.stillWorks()
+}
+
 func TestCAnswersOurDial(t *testing.T) {
 	eachRelease(t, func(t *testing.T, r Release) {
 		p := newPair(t, r, byOffset)
 		addr := p.c.port("listen")
 		for _, n := range privateSizes {
-			reply := random(n)
-			_, err := p.dial(addr, random(n), "reject", reply)
-			wantError(t, err, fabric.ErrRejected)
-			rejection, _ := errors.AsType[*fabric.Error](err)
-			wantBytes(t, "the reject's private data", rejection.Data, reply)
-
-			p.conn, err = p.dial(addr, random(n), "accept", reply)
-			must(t, err)
-			p.c.event("connected")
-			info := p.conn.Info()
-			wantBytes(t, "the accept's private data", info.Data, reply)
-			if info.Version != 0 || info.Tagged || info.Atomics {
-				t.Errorf("C was taken for a Go peer: %+v", info)
-			}
-			p.stillWorks()
+			p.answersOurDial(addr, n)
 		}
 	})
 }
@@ -122,15 +152,7 @@ func TestWeAnswerCsDial(t *testing.T) {
 	eachRelease(t, func(t *testing.T, r Release) {
 		p := newPair(t, r, byOffset)
 		for _, n := range privateSizes {
-			reply := random(n)
-			must(t, p.request(random(n)).Reject(reply))
-			wantBytes(t, "the reject's private data", p.c.event("refused"), reply)
-
-			var err error
-			p.conn, err = p.request(random(n)).Accept(p.ctx, fabric.AcceptOptions{Data: reply})
-			must(t, err)
-			wantBytes(t, "the accept's private data", p.c.event("connected"), reply)
-			p.stillWorks()
+			p.weAnswer(n)
 		}
 	})
 }

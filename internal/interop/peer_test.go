@@ -25,7 +25,10 @@ func TestMain(m *testing.M) { cmdtest.Main(m) }
 //go:embed testdata/peer.c
 var peerSource []byte
 
-const arenaSize = 64 << 20
+const (
+	arenaSize      = 64 << 20
+	verbsArenaSize = 8 << 20 // all of it gets pinned
+)
 
 // The options and rights of peer.c.
 const (
@@ -43,6 +46,9 @@ const (
 
 var buildPeer = sync.OnceValues(func() (string, error) {
 	ctx, binary := context.Background(), filepath.Join(cmdtest.Dir, "peer")
+	if cmdtest.InVM() {
+		return binary, nil
+	}
 	cc := cmdtest.Command{Args: []string{"cc"}}
 	if cc.With("-include", "rdma/fabric.h", "-fsyntax-only", "-xc", os.DevNull).Run(ctx).Err != nil {
 		return "", fmt.Errorf("a C compiler with libfabric's headers is %w (Debian has gcc and libfabric-dev)", ErrAbsent)
@@ -149,9 +155,13 @@ func startPeer(t *testing.T, r Release, provider, endpoint string, mode addressi
 	need(t, err)
 	arena, err := os.Create(filepath.Join(t.TempDir(), "arena"))
 	must(t, err)
-	must(t, arena.Truncate(arenaSize))
+	size := int64(arenaSize)
+	if provider == "verbs" {
+		size = verbsArenaSize
+	}
+	must(t, arena.Truncate(size))
 
-	ctx, cancel := context.WithTimeout(context.Background(), cmdtest.HangTimeout)
+	ctx, cancel := context.WithTimeout(context.Background(), cmdtest.Patience())
 	cmd := r.Command(binary).With(provider, endpoint, string(mode), arena.Name()).WithEnv(env...).Cmd(ctx)
 	var stderr strings.Builder
 	cmd.Stderr = &stderr

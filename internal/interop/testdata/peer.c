@@ -7,6 +7,8 @@
  * numbers, and gets one line in answer. Buffers are places in ARENA, a file that
  * the test reads and writes too, and are given as an offset and a length. While it
  * waits for a command it keeps libfabric's progress going.
+ *
+ * It listens on, and connects to, PEER_HOST or else loopback.
  */
 #include <arpa/inet.h>
 #include <fcntl.h>
@@ -44,7 +46,9 @@ static struct fid_pep *listener;
 static struct fid_ep *ep;
 static fi_addr_t remote = FI_ADDR_UNSPEC;
 static char *arena;
-static bool paused;
+static void *descriptor; /* of the arena, where buffers must be registered */
+static const char *host;
+static bool verbs, paused;
 
 static void fail(const char *what, const char *why)
 {
@@ -65,6 +69,8 @@ static void progress(void)
 	struct fi_eq_cm_entry entry;
 	uint32_t kind;
 
+	if (verbs) /* the device needs no help, and a peek would take an event */
+		return;
 	/* These take nothing from their queues. */
 	fi_cq_read(cq, NULL, 0);
 	fi_eq_read(eq, &kind, &entry, sizeof entry, FI_PEEK);
@@ -95,12 +101,12 @@ static const char *error_name(int error)
 	}
 }
 
-static struct sockaddr_in loopback(uint64_t port)
+static struct sockaddr_in on_host(uint64_t port)
 {
 	return (struct sockaddr_in){
 		.sin_family = AF_INET,
 		.sin_port = htons((uint16_t)port),
-		.sin_addr.s_addr = htonl(INADDR_LOOPBACK),
+		.sin_addr.s_addr = inet_addr(host),
 	};
 }
 
@@ -134,8 +140,15 @@ static void do_listen(const uint64_t *arg)
 /* connect PORT AT LEN */
 static void do_connect(const uint64_t *arg)
 {
-	struct sockaddr_in to = loopback(arg[0]);
+	struct sockaddr_in to = on_host(arg[0]);
 
+	if (verbs) { /* 1.17 resolves the peer's address as it opens the endpoint */
+		static struct sockaddr_in destination;
+
+		destination = to;
+		info->dest_addr = &destination;
+		info->dest_addrlen = sizeof destination;
+	}
 	open_endpoint(info);
 	POST(fi_connect(ep, &to, arena + arg[1], arg[2]));
 }
@@ -191,7 +204,7 @@ static void do_bind(const uint64_t *arg)
 {
 	struct fi_av_attr attr = {.type = FI_AV_TABLE};
 
-	*(struct sockaddr_in *)info->src_addr = loopback(arg[0]);
+	*(struct sockaddr_in *)info->src_addr = on_host(arg[0]);
 	MUST(fi_av_open(domain, &attr, &av, NULL));
 	open_endpoint(info);
 	print_port(&ep->fid);
@@ -200,7 +213,7 @@ static void do_bind(const uint64_t *arg)
 /* insert PORT: names the RDM peer of later transfers. */
 static void do_insert(const uint64_t *arg)
 {
-	struct sockaddr_in name = loopback(arg[0]);
+	struct sockaddr_in name = on_host(arg[0]);
 
 	POST(fi_av_insert(av, &name, 1, &remote, 0, NULL));
 }
@@ -235,7 +248,7 @@ static uint64_t transmit_flags(uint64_t options)
 static void do_send(const uint64_t *arg)
 {
 	struct iovec iov = {arena + arg[0], arg[1]};
-	struct fi_msg plain = {.msg_iov = &iov, .iov_count = 1, .addr = remote, .data = arg[3]};
+	struct fi_msg plain = {.msg_iov = &iov, .desc = &descriptor, .iov_count = 1, .addr = remote, .data = arg[3]};
 	struct fi_msg_tagged tagged = {.msg_iov = &iov, .iov_count = 1, .addr = remote, .data = arg[3], .tag = arg[4]};
 	uint64_t flags = transmit_flags(arg[2]);
 
@@ -248,7 +261,7 @@ static void do_recv(const uint64_t *arg)
 	char *buf = arena + arg[0];
 
 	POST(arg[2] & TAGGED ? fi_trecv(ep, buf, arg[1], NULL, FI_ADDR_UNSPEC, arg[3], 0, NULL)
-			     : fi_recv(ep, buf, arg[1], NULL, FI_ADDR_UNSPEC, NULL));
+			     : fi_recv(ep, buf, arg[1], descriptor, FI_ADDR_UNSPEC, NULL));
 }
 
 /* read|write AT OPTIONS DATA COUNT, and then COUNT times ADDR LEN KEY */
@@ -257,7 +270,7 @@ static void rma(const uint64_t *arg, ssize_t (*post)(struct fid_ep *, const stru
 	struct iovec local = {arena + arg[0], 0};
 	struct fi_rma_iov parts[MAX_IOVS];
 	struct fi_msg_rma msg = {
-		.msg_iov = &local, .iov_count = 1, .addr = remote,
+		.msg_iov = &local, .desc = &descriptor, .iov_count = 1, .addr = remote,
 		.rma_iov = parts, .rma_iov_count = arg[3], .data = arg[2],
 	};
 
@@ -341,14 +354,18 @@ static void open_fabric(const char *provider, bool rdm, bool virtual)
 {
 	struct fi_info *hints = fi_allocinfo();
 	struct fi_eq_attr eq_attr = {.wait_obj = FI_WAIT_UNSPEC};
-	struct fi_cq_attr cq_attr = {.format = FI_CQ_FORMAT_TAGGED, .wait_obj = FI_WAIT_NONE};
+	struct fi_cq_attr cq_attr = {.format = verbs ? FI_CQ_FORMAT_DATA : FI_CQ_FORMAT_TAGGED, .wait_obj = FI_WAIT_NONE};
 
 	hints->caps = FI_MSG | FI_RMA | (rdm ? FI_TAGGED : 0);
 	hints->addr_format = FI_SOCKADDR_IN;
 	hints->ep_attr->type = rdm ? FI_EP_RDM : FI_EP_MSG;
 	hints->domain_attr->mr_mode = virtual ? FI_MR_BASIC : 0;
+	if (verbs) {
+		hints->mode = FI_RX_CQ_DATA;
+		hints->domain_attr->mr_mode = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
+	}
 	hints->fabric_attr->prov_name = strdup(provider);
-	MUST(fi_getinfo(FI_VERSION(1, 17), "127.0.0.1", "0", FI_SOURCE, hints, &info));
+	MUST(fi_getinfo(FI_VERSION(1, 17), host, "0", FI_SOURCE, hints, &info));
 	fi_freeinfo(hints);
 	MUST(fi_fabric(info->fabric_attr, &fabric, NULL));
 	MUST(fi_eq_open(fabric, &eq_attr, &eq, NULL));
@@ -366,6 +383,12 @@ static void map_arena(const char *path)
 	arena = mmap(NULL, (size_t)file.st_size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
 	if (arena == MAP_FAILED)
 		fail(path, strerror(errno));
+	if (verbs) {
+		struct fid_mr *region;
+
+		MUST(fi_mr_reg(domain, arena, (size_t)file.st_size, FI_SEND | FI_RECV | FI_READ | FI_WRITE, 0, 0, 0, &region, NULL));
+		descriptor = fi_mr_desc(region);
+	}
 }
 
 int main(int argc, char **argv)
@@ -376,6 +399,8 @@ int main(int argc, char **argv)
 	if (argc != 5)
 		fail("usage", "peer PROVIDER msg|rdm offset|virtual ARENA");
 	setvbuf(stdout, NULL, _IOLBF, 0);
+	host = getenv("PEER_HOST") ? getenv("PEER_HOST") : "127.0.0.1";
+	verbs = strcmp(argv[1], "verbs") == 0;
 	open_fabric(argv[1], strcmp(argv[2], "rdm") == 0, strcmp(argv[3], "virtual") == 0);
 	map_arena(argv[4]);
 	printf("%u.%u\n", FI_MAJOR(fi_version()), FI_MINOR(fi_version()));
