@@ -150,6 +150,9 @@ func (f *Fabric) onDevices(offer Info, hints Hints, interfaces []core.Interface)
 	if err == nil && offer.Type == Datagram && len(f.config.Secret) > 0 {
 		err = errDatagramSecret
 	}
+	if err != nil && hints.Interface != "" && hints.Transport == "" {
+		return nil // no device is on that interface, and none was asked for
+	}
 	if err != nil {
 		return []Info{{Transport: offer.Transport, Type: offer.Type, Unavailable: newError("discover", offer.Transport, err)}}
 	}
