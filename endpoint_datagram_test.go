@@ -13,7 +13,7 @@ import (
 )
 
 func datagramStation(t *testing.T) station {
-	return stationAt(t, fabric.Config{}, "127.0.0.1:0", fabric.EndpointOptions{Datagram: true})
+	return stationAt(t, fabric.Config{}, over.anyPort(), fabric.EndpointOptions{Datagram: true})
 }
 
 // A bareUDP is a socket of package net on loopback.

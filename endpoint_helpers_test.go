@@ -24,7 +24,7 @@ type station struct {
 
 func newStation(t testing.TB, cfg fabric.Config) station {
 	t.Helper()
-	return stationAt(t, cfg, "127.0.0.1:0", fabric.EndpointOptions{})
+	return stationAt(t, cfg, over.anyPort(), fabric.EndpointOptions{})
 }
 
 func stationAt(t testing.TB, cfg fabric.Config, addr string, opts fabric.EndpointOptions) station {
@@ -63,6 +63,9 @@ func (s station) do(op fabric.Op) fabric.Completion {
 	s.t.Helper()
 	done, err := s.Do(s.ctx, op)
 	check(s.t, err)
+	if done.Conn != nil && done.Addr != s.Addr() {
+		over.verify(s.t, done.Conn)
+	}
 	return done
 }
 

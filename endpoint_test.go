@@ -188,7 +188,7 @@ func TestEndpointOutlastsItsCounters(t *testing.T) {
 }
 
 func TestEndpointLanesMatchApart(t *testing.T) {
-	server := stationAt(t, fabric.Config{Loops: 2}, "127.0.0.1:0", fabric.EndpointOptions{Lanes: fabric.MaxLanes})
+	server := stationAt(t, fabric.Config{Loops: 2}, over.anyPort(), fabric.EndpointOptions{Lanes: fabric.MaxLanes})
 	client, lanes := newStation(t, fabric.Config{}), server.Lanes()
 	picked := []uint16{0, 1, 2, fabric.MaxLanes - 1}
 	for _, i := range picked {

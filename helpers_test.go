@@ -82,17 +82,41 @@ func join(t testing.TB, client, server side) (_, _ side) {
 	return joinVia(t, client, server, func(addr string) string { return addr })
 }
 
+// A path is how the helpers connect.
+type path struct {
+	scheme, host string
+	udp          bool // carries the handshake
+	transport    string
+	// registered puts the buffers of a side's operations into regions.
+	registered bool
+}
+
+// over is the path in use. Only the tests in the virtual machine change it.
+var over = path{host: "127.0.0.1", transport: "tcp"}
+
+func (p path) anyPort() string { return p.scheme + p.host + ":0" }
+
+// verify requires that the data of a live connection takes p.
+func (p path) verify(t testing.TB, c *fabric.Conn) {
+	t.Helper()
+	if info := c.Info(); info.Err == nil && info.Transport != p.transport {
+		t.Fatalf("the transport is %s, want %s: %v", info.Transport, p.transport, info.Fallback)
+	}
+}
+
 // joinVia is where every test of an established connection gets it from, so it alone
 // knows the transport. Given the listener's address, route returns the one to dial.
 func joinVia(t testing.TB, client, server side, route func(addr string) string) (_, _ side) {
 	t.Helper()
-	l := must(server.fabric.Listen(testContext(t), "127.0.0.1:0", fabric.ListenOptions{}))
+	l := must(server.fabric.Listen(testContext(t), over.anyPort(), fabric.ListenOptions{UDP: over.udp}))
 	accepted := acceptNext(t, l, fabric.AcceptOptions{Queue: server.queue})
 	var err error
-	client.Conn, err = client.fabric.Dial(testContext(t), route(l.Addr().String()), fabric.DialOptions{Queue: client.queue})
+	client.Conn, err = client.fabric.Dial(testContext(t), over.scheme+route(l.Addr().String()), fabric.DialOptions{Queue: client.queue, UDP: over.udp})
 	check(t, err)
 	server.Conn = accepted()
 	check(t, l.Close())
+	over.verify(t, client.Conn)
+	over.verify(t, server.Conn)
 	return client, server
 }
 
@@ -138,8 +162,11 @@ func pattern(seed, n int) []byte {
 	return b
 }
 
-// protocols runs a test with the protocol between Go peers, and with libfabric's.
+// protocols runs a test with the protocol between Go peers, and with libfabric's on TCP.
+// On verbs libfabric has another, with tests of its own.
 func protocols(t *testing.T, test func(*testing.T, fabric.Config)) {
 	t.Run("go", func(t *testing.T) { test(t, fabric.Config{}) })
-	t.Run("plain", func(t *testing.T) { test(t, fabric.Config{Plain: true}) })
+	if over.transport == "tcp" {
+		t.Run("plain", func(t *testing.T) { test(t, fabric.Config{Plain: true}) })
+	}
 }

@@ -25,6 +25,7 @@ func (s side) post(t testing.TB, ops ...fabric.Op) {
 		if ops[i].Conn == nil {
 			ops[i].Conn = s.Conn
 		}
+		s.prepare(ops[i].Buf)
 	}
 	n, err := s.queue.Post(ops...)
 	check(t, err)
