@@ -36,6 +36,7 @@ type dialect struct {
 	name   string
 	config fabric.Config
 	udp    bool
+	nic    sim.NICKind
 }
 
 // must returns a value, or panics, which fails the simulated run.
@@ -85,7 +86,8 @@ type trial struct {
 func runTrial(t testing.TB, what string, seed uint64, d dialect, story func(*trial)) {
 	t.Helper()
 	w := sim.New(sim.Config{Seed: seed, MaxLatency: 20 * time.Microsecond})
-	r := &trial{World: w, dialect: d, client: w.AddHost("client", sim.HostConfig{}), server: w.AddHost("server", sim.HostConfig{})}
+	host := sim.HostConfig{NIC: sim.NICConfig{Kind: d.nic}}
+	r := &trial{World: w, dialect: d, client: w.AddHost("client", host), server: w.AddHost("server", host)}
 	err := w.Run(func(ctx context.Context) {
 		r.ctx = ctx
 		r.dialer, r.served = open(r.client, d.config), open(r.server, d.config)
@@ -107,7 +109,7 @@ func runTrial(t testing.TB, what string, seed uint64, d dialect, story func(*tri
 	}
 }
 
-func open(h *sim.Host, cfg fabric.Config) *fabric.Fabric {
+func open(h fabric.Host, cfg fabric.Config) *fabric.Fabric {
 	cfg.Host = h
 	return must(fabric.Open(cfg))
 }

@@ -7,10 +7,12 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"net/netip"
 	"strings"
 	"testing"
 
 	"github.com/fabric/fabric"
+	"github.com/fabric/fabric/sim"
 )
 
 const (
@@ -52,24 +54,33 @@ func (g *target) expose(f *fabric.Fabric, key uint64, access fabric.Access) []by
 	return memory
 }
 
-// newTarget connects a real peer through a relay. What that records starts after the
-// handshake.
-func newTarget(r *trial) *target {
+// prepareTarget exposes the memory of a target, and of the Fabric that will be its peer.
+func prepareTarget(r *trial, peer *fabric.Fabric) *target {
 	g := &target{trial: r, queue: must(r.served.NewQueue(fabric.QueueOptions{})), pending: map[uint64]fabric.Op{}}
 	const all = fabric.RemoteRead | fabric.RemoteWrite | fabric.RemoteAtomic
 	g.expose(r.served, openKey, all)
-	g.expose(r.dialer, openKey, all)
+	g.expose(peer, openKey, all)
 	readOnly := g.expose(r.served, readKey, fabric.RemoteRead)
 	g.untouched = append(g.untouched, readOnly)
+	return g
+}
 
-	listener := must(r.served.Listen(r.ctx, fmt.Sprint(":", targetPort), fabric.ListenOptions{}))
+func (g *target) connect(peer *fabric.Fabric, to netip.AddrPort) {
+	listener := must(g.served.Listen(g.ctx, fmt.Sprint(":", targetPort), fabric.ListenOptions{}))
 	defer listener.Close()
-	g.relay = startRelay(r.ctx, r.World, r.server, targetPort)
-	r.Go("accept", func() {
-		g.conn = must(must(listener.Next(r.ctx)).Accept(r.ctx, fabric.AcceptOptions{Queue: g.queue}))
+	g.Go("accept", func() {
+		g.conn = must(must(listener.Next(g.ctx)).Accept(g.ctx, fabric.AcceptOptions{Queue: g.queue}))
 	})
-	g.peer = must(r.dialer.Dial(r.ctx, g.relay.addr.String(), fabric.DialOptions{}))
-	r.sleep(lull)
+	g.peer = must(peer.Dial(g.ctx, to.String(), fabric.DialOptions{}))
+	g.sleep(lull)
+}
+
+// newTarget connects a real peer through a relay. What that records starts after the
+// handshake.
+func newTarget(r *trial) *target {
+	g := prepareTarget(r, r.dialer)
+	g.relay = startRelay(r.ctx, r.World, r.server, targetPort)
+	g.connect(r.dialer, g.relay.addr)
 	g.relay.fromDialer = nil
 	return g
 }
@@ -90,7 +101,9 @@ func (g *target) work() {
 		{Kind: fabric.Send, Flags: fabric.Delivered, Buf: g.guarded(8)},
 		{Kind: fabric.Send, Buf: g.guarded(long)},
 	} {
-		op.Conn, op.ID = g.conn, uint64(id)
+		if op.Conn, op.ID = g.conn, uint64(id); g.nic != sim.NoNIC && len(op.Buf) > 0 {
+			g.regions = append(g.regions, must(g.served.Register(op.Buf, fabric.RegionOptions{})))
+		}
 		if _, err := g.queue.Post(op); !errors.Is(err, errors.ErrUnsupported) {
 			check(err)
 			g.pending[op.ID] = op
@@ -136,8 +149,9 @@ func (g *target) receiveAll(ctx context.Context) {
 
 // finish closes both ends, and checks the promises.
 func (g *target) finish() {
-	check(g.peer.Close())
-	g.relay.close(g.ctx)
+	if check(g.peer.Close()); g.relay != nil {
+		g.relay.close(g.ctx)
+	}
 	check(g.conn.Close())
 	g.sleep(lull)
 	late := make([]fabric.Completion, 1)

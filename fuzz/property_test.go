@@ -96,6 +96,14 @@ func TestMemoryComesBack(t *testing.T) {
 	holds(t, campaign.Mix{Features: workload.Transfers | workload.Loans | workload.Timeouts | workload.TinyLimits, Random: pieces})
 }
 
+func TestMemoryComesBackFromANIC(t *testing.T) {
+	const hasty = workload.Timeouts | workload.Quits | workload.TinyLimits
+	holds(t, campaign.Mix{
+		Features: workload.Messages | workload.Transfers | workload.Loans | hasty, NICs: true,
+		Scripted: []campaign.FaultKind{campaign.BlockRDMA, campaign.RemoveNIC, campaign.Pause, campaign.Reopen},
+	})
+}
+
 func TestFailuresAreHonest(t *testing.T) {
 	holds(t, campaign.Mix{Features: workload.Transfers | workload.Atomics | workload.Mistakes | workload.Timeouts, Scripted: breaks})
 }

@@ -77,12 +77,17 @@ type node struct {
 	*fabric.Fabric
 	scene    *scene
 	config   fabric.Config
+	scheme   string
 	listener *fabric.Listener
 	down     bool
 }
 
 func (s *scene) node(name string, cfg fabric.Config) *node {
-	n := &node{Host: s.AddHost(name, sim.HostConfig{}), scene: s, config: cfg}
+	return s.nodeWith(name, cfg, sim.NICConfig{}, "")
+}
+
+func (s *scene) nodeWith(name string, cfg fabric.Config, nic sim.NICConfig, scheme string) *node {
+	n := &node{Host: s.AddHost(name, sim.HostConfig{NIC: nic}), scene: s, config: cfg, scheme: scheme}
 	n.config.Host = n.Host
 	n.open()
 	s.atEnd(func() {
@@ -95,7 +100,7 @@ func (s *scene) node(name string, cfg fabric.Config) *node {
 
 func (n *node) open() {
 	n.Fabric, n.down = must(fabric.Open(n.config)), false
-	n.listener = must(n.Fabric.Listen(n.scene.ctx, fmt.Sprint(":", port), fabric.ListenOptions{}))
+	n.listener = must(n.Fabric.Listen(n.scene.ctx, fmt.Sprint(n.scheme, ":", port), fabric.ListenOptions{}))
 }
 
 // deaths are the ways to kill a host, and what a peer makes of each.
@@ -114,7 +119,7 @@ func (n *node) die(kill func(*sim.Host) func()) (restart func()) {
 }
 
 func (n *node) dial(to *node, events *fabric.Queue) (*fabric.Conn, error) {
-	return n.Fabric.Dial(n.scene.ctx, fmt.Sprint(to.Host, ":", port), fabric.DialOptions{Queue: events})
+	return n.Fabric.Dial(n.scene.ctx, fmt.Sprint(to.scheme, to.Host, ":", port), fabric.DialOptions{Queue: events})
 }
 
 func (n *node) accept(events *fabric.Queue) *fabric.Conn {

@@ -174,7 +174,11 @@ func (d *Dial) handleFailure(err *core.Error) {
 	if err.Errno == core.ETIMEDOUT {
 		err = &core.Error{Code: core.Timeout, Errno: err.Errno}
 	}
-	if d.address == 0 || d.last.Code != core.Refused || reached { // a refusal says more than a missing route
+	if err.Code == core.Unsupported && d.cfg.Transport == core.OnlyRDMA && d.resets > 0 && !reached {
+		err = core.ErrDeviceGone // an earlier attempt had one, whose removal reset it
+	}
+	// A refusal or a lost device says more than a missing route.
+	if d.address == 0 || d.last.Code != core.Refused && d.last.Code != core.DeviceGone || reached {
 		d.last = err
 	}
 	switch {

@@ -66,7 +66,8 @@ func (c *Channel) slot(i int) []byte { return c.memory[i*slotSize:][:slotSize] }
 
 func (c *Channel) received(slot int, done *core.WorkCompletion) {
 	credits := binary.LittleEndian.Uint32(c.slot(slot))
-	if done.Kind != core.DidReceive || done.Bytes < slotHeader || credits > uint32(slots-c.credits) {
+	inTurn := slot == (c.first+c.waiting)%slots // not so after one that was malformed
+	if !inTurn || done.Kind != core.DidReceive || done.Bytes < slotHeader || credits > uint32(slots-c.credits) {
 		c.fail(core.Errorf(core.Protocol, "a malformed message on the queue pair"))
 		return
 	}

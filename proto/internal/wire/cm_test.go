@@ -5,6 +5,8 @@ import (
 	"net/netip"
 	"reflect"
 	"testing"
+
+	"github.com/fabric/fabric/internal/core"
 )
 
 const zeros = " 0000000000000000 0000000000000000 "
@@ -16,6 +18,11 @@ func TestCMVectors(t *testing.T) {
 		"0306000200000000" + zeros + "0000000000000000 6e6f":                        {Type: Reject, Data: []byte("no"), BigEndian: true},
 		"0300000201010000 474f464142524551 0000000000000000 0100000000000000 6869":  {Type: Request, Data: []byte("hi"), Marked: true, Oldest: 1, Newest: 1, Extension: []byte{}},
 		"0306000101010400 474f464142525350 0001000000000000 0000000000000000 21 ff": {Type: Reject, Data: []byte("!"), Marked: true, Oldest: 1, Newest: 1, Reason: Crossed, Extension: []byte{0xff}, BigEndian: true},
+
+		"0383000001010000 474f464142524551 0001000000000000 0100000000000000 ff":   {Type: PairOffer, Data: []byte{}, Marked: true, Oldest: 1, Newest: 1, Extension: []byte{0xff}},
+		"0384000001010000 474f464142525350 0001000000000000 0100000000000000 ff":   {Type: PairAnswer, Data: []byte{}, Marked: true, Oldest: 1, Newest: 1, Extension: []byte{0xff}},
+		"0385000201010000 474f464142524551 0000000000000000 0100000000000000 6e6f": {Type: PairChoice, Data: []byte("no"), Marked: true, Oldest: 1, Newest: 1, Extension: []byte{}},
+		"0306000101010700 474f464142525350 0000000000000000 0000000000000000 21":   {Type: Reject, Data: []byte("!"), Marked: true, Oldest: 1, Newest: 1, Reason: Resolved, Extension: []byte{}, BigEndian: true},
 	} {
 		b := unhex(t, bytesInHex)
 		if got, err := ParseCM(b); err != nil || !reflect.DeepEqual(*got, want) {
@@ -39,6 +46,36 @@ func TestHelloVector(t *testing.T) {
 	}
 	if got.Merge(b[:len(b)-1]) == nil {
 		t.Error("took a field that is cut short")
+	}
+}
+
+func TestVerbsHelloVector(t *testing.T) {
+	want, b := Hello{Verbs: 1, Datagram: 1}, unhex(t, "0f08 0100000000000000 1008 0100000000000000")
+	var got Hello
+	if err := got.Merge(b); err != nil || got != want || !bytes.Equal(want.Append(nil), b) {
+		t.Errorf("got %+v (%v) and %x", got, err, want.Append(nil))
+	}
+}
+
+func TestPairVector(t *testing.T) {
+	want := core.PairAddr{QP: 0x010203, PSN: 0x040506, LID: 0x0708, GID: core.GID{0: 0xfe, 15: 9}, MTU: core.MTU1024, Reads: 16, InfiniBand: true}
+	b := unhex(t, "03020100 06050400 0807 fe000000000000000000000000000009 03 10 01")
+	if got := AppendPair(nil, want); !bytes.Equal(got, b) {
+		t.Errorf("encodes to %x", got)
+	}
+	if got, err := ParsePair(append(b, 0xaa)); err != nil || got != want {
+		t.Errorf("before a later release's byte: %+v (%v)", got, err)
+	}
+	for why, bad := range map[string]string{
+		"cut short":        "03020100 06050400 0807 fe000000000000000000000000000009 03 10",
+		"a 25-bit number":  "03020101 06050400 0807 fe000000000000000000000000000009 03 10 01",
+		"a 25-bit PSN":     "03020100 06050401 0807 fe000000000000000000000000000009 03 10 01",
+		"no MTU":           "03020100 06050400 0807 fe000000000000000000000000000009 00 10 01",
+		"an MTU past 4096": "03020100 06050400 0807 fe000000000000000000000000000009 06 10 01",
+	} {
+		if _, err := ParsePair(unhex(t, bad)); err == nil {
+			t.Errorf("took one with %s", why)
+		}
 	}
 }
 

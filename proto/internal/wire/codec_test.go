@@ -70,6 +70,18 @@ var vectors = []struct {
 	{codec: extended, header: "0385000000001000 1000000000000000", frame: Frame{Type: Heartbeat}},
 	{codec: extended, header: "0386000000001000 1000000000000000", frame: Frame{Type: Goodbye}},
 	{codec: extended, header: "0387000402002000 2000000000000000 0700000000000000 0900000000000000", frame: Frame{Type: Reply, Flags: Untouched, Status: OutOfRange, ID: 7, Value: 9}},
+
+	// On verbs.
+	{codec: extended, header: "0306002000002000 2000000000000000 0700000000000000 1000000000000000", frame: Frame{Type: Proceed, Flags: Direct, ID: 7, Len: 16}},
+	{codec: extended, header: "0388000000013000 3000000000000000 0010000000000000 1000000000000000 9900000000000000 0700000000000000", frame: Frame{Type: Exposed, ID: 7, NumSpans: 1, Spans: spans(Span{0x1000, 16, 0x99})}},
+	{codec: extended, header: "0385002000001000 1000000000000000", frame: Frame{Type: Heartbeat, Flags: Direct}},
+	{codec: extended, header: "0389000000001800 1800000000000000 7700000000000000", frame: Frame{Type: Lease, Tag: 0x77}},
+	{codec: extended, header: "038a000000013800 3800000000000000 0010000000000000 1000000000000000 9900000000000000 7700000000000000 0300000000000000", frame: Frame{Type: Leased, Tag: 0x77, Value: uint64(core.MayRead | core.MayWrite), NumSpans: 1, Spans: spans(Span{0x1000, 16, 0x99})}},
+	{codec: extended, header: "038b000000001800 1800000000000000 7700000000000000", frame: Frame{Type: Recall, Tag: 0x77}},
+	{codec: extended, header: "038c000000001800 1800000000000000 7700000000000000", frame: Frame{Type: Release, Tag: 0x77}},
+	{codec: extended, header: "038d000000002000 2000000000000000 7700000000000000 0500000000000000", frame: Frame{Type: Wrote, Tag: 0x77, Len: 5}},
+	{codec: extended, header: "0304052000013800 3800000000000000 8877665544332211 1000000000000000 0400000000000000 7700000000000000 0700000000000000", frame: Frame{Type: Write, Flags: WithData | WantAck | Direct, Data: data, ID: 7, NumSpans: 1, Spans: spans(Span{0x10, 4, 0x77})}},
+	{codec: extended, header: "0387000408002000 2000000000000000 0700000000000000 0000000000000000", frame: Frame{Type: Reply, Flags: Untouched, Status: UseNIC, ID: 7}},
 }
 
 func TestFrameVectors(t *testing.T) {
