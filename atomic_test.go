@@ -79,7 +79,9 @@ func TestAlignmentIsThatOfTheAddress(t *testing.T) {
 // The target adds to the high half of a word as fast as it can, while peers on several
 // loops change the low half. An update lost on either side shows in the total.
 func TestAtomicsRaceWithTheTargetsOwn(t *testing.T) {
-	const peers, batches, batch, own = 3, 10, 200, 1 << 32
+	const peers, batch, own = 3, 200, 1 << 32
+	// It runs until the two sides have met often. On one core they rarely do.
+	const enoughMeetings, maxBatches = 20_000, 500 / slowdown
 	server := newSide(t, fabric.Config{Loops: peers})
 	word := make([]atomic.Uint64, 1)
 	key := server.expose(t, bytesOfWords(word)).Key()
@@ -107,7 +109,8 @@ func TestAtomicsRaceWithTheTargetsOwn(t *testing.T) {
 		return nil
 	})
 	tickets := map[uint32]bool{}
-	for range batches {
+	batches, meetings := 0, 0
+	for ; batches < maxBatches && meetings < enoughMeetings; batches++ {
 		for _, client := range clients {
 			for i := range ops {
 				ops[i].Conn, ops[i].Key = client.Conn, key
@@ -115,16 +118,20 @@ func TestAtomicsRaceWithTheTargetsOwn(t *testing.T) {
 			client.post(t, ops...)
 		}
 		for _, client := range clients {
-			for _, c := range client.take(t, batch) {
+			done := client.take(t, batch)
+			for i, c := range done {
 				if check(t, c.Err); c.ID == 1 {
 					tickets[uint32(c.Value)] = true
+				}
+				if i > 0 && c.Value/own != done[i-1].Value/own {
+					meetings++
 				}
 			}
 		}
 	}
 	stop.Store(true)
 	<-adding
-	const remote = peers * batches * batch / 5
+	remote := peers * batches * batch / 5
 	wantEqual(t, "distinct old values", len(tickets), remote)
-	wantEqual(t, "word", word[0].Load(), uint64(added)*own+remote)
+	wantEqual(t, "word", word[0].Load(), uint64(added)*own+uint64(remote))
 }

@@ -56,11 +56,11 @@ func TestAddrStoredForm(t *testing.T) {
 		addr         fabric.Addr
 		text, stored string
 	}{
-		{fabric.Addr{}, "", "01 0000 0000"},
-		{addrOf("127.0.0.1:7471"), "127.0.0.1:7471", "01 0000 7f000001 2f1d"},
-		{addrOf("[::ffff:127.0.0.1]:7471"), "127.0.0.1:7471", "01 0000 7f000001 2f1d"},
-		{addrOf("[::1]:7471").WithLane(258), "[::1]:7471#258", "01 0201 00000000000000000000000000000001 2f1d"},
-		{addrOf("[fe80::1%lo]:1"), "[fe80::1%lo]:1", "01 0000 fe800000000000000000000000000001 6c6f 0100"},
+		{fabric.Addr{}, "", "01 0000 02 0000"},
+		{addrOf("127.0.0.1:7471"), "127.0.0.1:7471", "01 0000 06 7f000001 2f1d"},
+		{addrOf("[::ffff:127.0.0.1]:7471"), "127.0.0.1:7471", "01 0000 06 7f000001 2f1d"},
+		{addrOf("[::1]:7471").WithLane(258), "[::1]:7471#258", "01 0201 12 00000000000000000000000000000001 2f1d"},
+		{addrOf("[fe80::1%lo]:1"), "[fe80::1%lo]:1", "01 0000 14 fe800000000000000000000000000001 6c6f 0100"},
 	} {
 		wantEqual(t, "text", c.addr.String(), c.text)
 		wantSame(t, c.text+" appended", must(c.addr.AppendBinary([]byte{0xff})), unhex("ff"+c.stored))
@@ -71,16 +71,16 @@ func TestAddrStoredForm(t *testing.T) {
 	}
 }
 
+func TestAddrWithAnOverlongZoneCannotBeStored(t *testing.T) {
+	wantNamed(t, errOf(addrOf("[fe80::1%"+strings.Repeat("z", 250)+"]:1").MarshalBinary()), fabric.ErrInvalid, "zone")
+}
+
 func TestDamagedAddrIsRefused(t *testing.T) {
 	addr := addrOf("127.0.0.1:1")
 	for _, whole := range []string{"127.0.0.1:7471", "[::1]:7471"} {
 		stored := must(addrOf(whole).MarshalBinary())
 		for n := range stored {
-			if err := addr.UnmarshalBinary(stored[:n]); err == nil {
-				t.Errorf("the first %d bytes of %s decode as %q", n, whole, addr)
-			} else {
-				wantErr(t, err, fabric.ErrInvalid)
-			}
+			wantErr(t, addr.UnmarshalBinary(stored[:n]), fabric.ErrInvalid)
 		}
 		wantErr(t, addr.UnmarshalBinary(append(stored, 0)), fabric.ErrInvalid)
 		wantErr(t, addr.UnmarshalBinary(slices.Concat([]byte{2}, stored[1:])), fabric.ErrVersion)
