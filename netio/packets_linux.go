@@ -22,7 +22,7 @@ type packetBatch struct {
 // A batch points into itself, so it cannot live on the stack.
 var packetBatches = sync.Pool{New: func() any { return new(packetBatch) }}
 
-func (linux) ReadPackets(fd core.FD, packets []core.Packet) (int, core.Errno) {
+func (*linux) ReadPackets(fd core.FD, packets []core.Packet) (int, core.Errno) {
 	b := packetBatches.Get().(*packetBatch)
 	defer packetBatches.Put(b)
 	for i := range packets {
@@ -36,7 +36,7 @@ func (linux) ReadPackets(fd core.FD, packets []core.Packet) (int, core.Errno) {
 	return n, errno
 }
 
-func (linux) WritePackets(fd core.FD, packets []core.Packet) (int, core.Errno) {
+func (*linux) WritePackets(fd core.FD, packets []core.Packet) (int, core.Errno) {
 	b := packetBatches.Get().(*packetBatch)
 	defer packetBatches.Put(b)
 	for i := range packets {

@@ -54,7 +54,7 @@ func newPollable(fd int, err error) (pollable, core.Errno) {
 	return p, errnoOf(err)
 }
 
-func (linux) NewPoller() (core.Poller, core.Errno) {
+func (*linux) NewPoller() (core.Poller, core.Errno) {
 	fd, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
 	if err != nil {
 		return nil, errnoOf(err)

@@ -2,6 +2,7 @@ package netio
 
 import (
 	"net/netip"
+	"syscall"
 	"time"
 	"unsafe"
 
@@ -11,10 +12,11 @@ import (
 )
 
 // System returns the kernel that the process runs on.
-func System() (core.Sys, *core.Error) { return linux{}, nil }
+func System() (core.Sys, *core.Error) { return &linux{}, nil }
 
 // linux makes one system call per method. The calls that move data never block, so
-// they skip the scheduler's bookkeeping.
+// they skip the scheduler's bookkeeping. They also skip every wrapper that they can:
+// the kernel's mitigations make each return after a system call a misprediction.
 type linux struct{}
 
 func errnoOf(err error) core.Errno {
@@ -53,23 +55,23 @@ var (
 	}
 )
 
-func (linux) Socket(family core.Family, kind core.SocketKind) (core.FD, core.Errno) {
+func (*linux) Socket(family core.Family, kind core.SocketKind) (core.FD, core.Errno) {
 	fd, err := unix.Socket(families[family], socketKinds[kind]|newSocket, 0)
 	return core.FD(fd), errnoOf(err)
 }
 
-func (linux) SetOption(fd core.FD, option core.Option, value int) core.Errno {
+func (*linux) SetOption(fd core.FD, option core.Option, value int) core.Errno {
 	if option == core.Reno {
 		return errnoOf(unix.SetsockoptString(int(fd), unix.IPPROTO_TCP, unix.TCP_CONGESTION, "reno"))
 	}
 	return errnoOf(unix.SetsockoptInt(int(fd), options[option].level, options[option].name, value))
 }
 
-func (linux) Bind(fd core.FD, addr netip.AddrPort) core.Errno {
+func (*linux) Bind(fd core.FD, addr netip.AddrPort) core.Errno {
 	return withAddr(unix.SYS_BIND, fd, addr)
 }
 
-func (linux) Connect(fd core.FD, addr netip.AddrPort) core.Errno {
+func (*linux) Connect(fd core.FD, addr netip.AddrPort) core.Errno {
 	return withAddr(unix.SYS_CONNECT, fd, addr)
 }
 
@@ -80,20 +82,20 @@ func withAddr(call uintptr, fd core.FD, addr netip.AddrPort) core.Errno {
 	return core.Errno(errno)
 }
 
-func (linux) Listen(fd core.FD, backlog int) core.Errno {
+func (*linux) Listen(fd core.FD, backlog int) core.Errno {
 	return errnoOf(unix.Listen(int(fd), backlog))
 }
 
-func (linux) Accept(fd core.FD) (core.FD, netip.AddrPort, core.Errno) {
+func (*linux) Accept(fd core.FD) (core.FD, netip.AddrPort, core.Errno) {
 	return forAddr(unix.SYS_ACCEPT4, fd, newSocket)
 }
 
-func (linux) LocalAddr(fd core.FD) (netip.AddrPort, core.Errno) {
+func (*linux) LocalAddr(fd core.FD) (netip.AddrPort, core.Errno) {
 	_, addr, errno := forAddr(unix.SYS_GETSOCKNAME, fd, 0)
 	return addr, errno
 }
 
-func (linux) PeerAddr(fd core.FD) (netip.AddrPort, core.Errno) {
+func (*linux) PeerAddr(fd core.FD) (netip.AddrPort, core.Errno) {
 	_, addr, errno := forAddr(unix.SYS_GETPEERNAME, fd, 0)
 	return addr, errno
 }
@@ -105,7 +107,7 @@ func forAddr(call uintptr, fd core.FD, flags uintptr) (core.FD, netip.AddrPort, 
 	return core.FD(r), sa.get(), core.Errno(errno)
 }
 
-func (linux) SocketError(fd core.FD) core.Errno {
+func (*linux) SocketError(fd core.FD) core.Errno {
 	pending, err := unix.GetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_ERROR)
 	if err != nil {
 		return errnoOf(err)
@@ -113,7 +115,7 @@ func (linux) SocketError(fd core.FD) core.Errno {
 	return core.Errno(pending)
 }
 
-func (linux) Silence(fd core.FD) (core.Silence, core.Errno) {
+func (*linux) Silence(fd core.FD) (core.Silence, core.Errno) {
 	info, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO)
 	if err != nil {
 		return core.Silence{}, errnoOf(err)
@@ -124,13 +126,13 @@ func (linux) Silence(fd core.FD) (core.Silence, core.Errno) {
 	}, 0
 }
 
-func (linux) Read(fd core.FD, bufs [][]byte) (int, core.Errno) {
+func (*linux) Read(fd core.FD, bufs [][]byte) (int, core.Errno) {
 	n, errno := move(unix.SYS_RECVFROM, unix.SYS_RECVMSG, fd, bufs, 0)
 	order()
 	return n, errno
 }
 
-func (linux) Write(fd core.FD, bufs [][]byte) (int, core.Errno) {
+func (*linux) Write(fd core.FD, bufs [][]byte) (int, core.Errno) {
 	order()
 	return move(unix.SYS_SENDTO, unix.SYS_SENDMSG, fd, bufs, unix.MSG_NOSIGNAL)
 }
@@ -138,7 +140,7 @@ func (linux) Write(fd core.FD, bufs [][]byte) (int, core.Errno) {
 // move uses the cheaper call when there is one buffer.
 func move(single, vectored uintptr, fd core.FD, bufs [][]byte, flags uintptr) (int, core.Errno) {
 	if b := bufs[0]; len(bufs) == 1 {
-		n, _, errno := unix.RawSyscall6(single, uintptr(fd), uintptr(unsafe.Pointer(&b[0])), uintptr(len(b)), flags, 0, 0)
+		n, _, errno := syscall.RawSyscall6(single, uintptr(fd), uintptr(unsafe.Pointer(&b[0])), uintptr(len(b)), flags, 0, 0)
 		return count(n, errno)
 	}
 	var vectors [core.MaxVectors]unix.Iovec
@@ -147,7 +149,7 @@ func move(single, vectored uintptr, fd core.FD, bufs [][]byte, flags uintptr) (i
 	}
 	msg := unix.Msghdr{Iov: &vectors[0]}
 	msg.SetIovlen(len(bufs))
-	n, _, errno := unix.RawSyscall(vectored, uintptr(fd), uintptr(unsafe.Pointer(&msg)), flags)
+	n, _, errno := syscall.RawSyscall(vectored, uintptr(fd), uintptr(unsafe.Pointer(&msg)), flags)
 	return count(n, errno)
 }
 
@@ -157,6 +159,6 @@ func vector(b []byte) unix.Iovec {
 	return v
 }
 
-func (linux) CloseWrite(fd core.FD) core.Errno { return errnoOf(unix.Shutdown(int(fd), unix.SHUT_WR)) }
+func (*linux) CloseWrite(fd core.FD) core.Errno { return errnoOf(unix.Shutdown(int(fd), unix.SHUT_WR)) }
 
-func (linux) Close(fd core.FD) core.Errno { return errnoOf(unix.Close(int(fd))) }
+func (*linux) Close(fd core.FD) core.Errno { return errnoOf(unix.Close(int(fd))) }

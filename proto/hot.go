@@ -50,12 +50,12 @@ func (h *hot) interest(p prober, events core.Events) core.Events {
 	return events
 }
 
-func (e *engine) Probe() bool {
+func (e *engine) Probe() (exists, input bool) {
 	h, p := &e.hot, e.hot.prober
-	if p != nil && p.probe() && h.prober == p && h.hits < soloAfter {
+	if input = p != nil && p.probe(); input && h.prober == p && h.hits < soloAfter {
 		h.hits++
 	}
-	return p != nil
+	return p != nil, input
 }
 
 func (e *engine) Rest() { e.hot.rest() }

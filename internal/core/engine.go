@@ -54,9 +54,9 @@ type Engine interface {
 	Collected(event *Op)
 	// Forwarded takes one piece of work to be run under another engine's lock.
 	Forwarded() (to Engine, work func(), ok bool)
-	// Probe reads the most recently active socket without a poll, and reports whether
-	// there is one. A socket that is probed again and again may leave the poller.
-	Probe() bool
+	// Probe reads the most recently active socket without a poll, if there is one,
+	// and reports whether it had input. A socket that is probed again and again may leave the poller.
+	Probe() (exists, input bool)
 	// Rest follows the last Probe before the poller is relied on. Flush must follow it.
 	Rest()
 

@@ -19,8 +19,10 @@ const (
 	// probeEvery spaces a spinning caller's turns. Each takes the socket's lock, and
 	// would slow the very delivery that it waits for.
 	probeEvery = time.Microsecond
-	// pollEvery is how often a spinning caller looks beyond the last active socket.
-	pollEvery = 8 * time.Microsecond
+	// pollEvery is how often a spinning caller looks beyond the last active socket. If
+	// that has just had input, the caller's answer goes first, up to pollAtLeast.
+	pollEvery   = 8 * time.Microsecond
+	pollAtLeast = 4 * pollEvery
 	// A caller that has kept a loop busy for a shift yields, so that the program's
 	// other connections get their turn. A pause of a rest starts a new shift.
 	shift = 400 * time.Microsecond
@@ -224,8 +226,11 @@ func (l *Loop) drive() core.Time {
 		if l.armed.Load() {
 			l.arm(l.spinning.Load() == 0 && l.parked.Load() > 0)
 		}
-		// While the poller is armed, every socket must stay in it.
-		if l.armed.Load() || !l.engine.Probe() || now.Sub(l.polled) >= pollEvery {
+		var probed, input bool
+		if !l.armed.Load() { // while it is, every socket must stay in the poller
+			probed, input = l.engine.Probe()
+		}
+		if since := now.Sub(l.polled); !probed || since >= pollEvery && !input || since >= pollAtLeast {
 			l.poll()
 		}
 	}

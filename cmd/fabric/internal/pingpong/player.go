@@ -105,8 +105,11 @@ func (p *player) message(n, size int) []byte {
 }
 
 func (p *player) run(ctx context.Context, ops []fabric.Op, size int) error {
-	if _, err := p.queue.Post(ops...); err != nil {
-		return err
+	// One at a time, so that the receive is posted while the message is on its way.
+	for i := range ops {
+		if _, err := p.queue.Post(ops[i : i+1]...); err != nil {
+			return err
+		}
 	}
 	// A send that fails must be seen at once, since its answer will never come.
 	for left := len(ops); left > 0; {
