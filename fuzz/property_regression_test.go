@@ -61,3 +61,26 @@ func TestAPlainFloodStaysWithinItsBudget(t *testing.T) {
 	scenario.Buffer, scenario.Plan.Hosts[1] = 4<<10, workload.Host{Plain: true, MaxBuffered: 1}
 	mustPass(t, scenario)
 }
+
+// A handshake over UDP goes on over a TCP connection, and is still one handshake.
+func TestUDPHandshakesFitInMaxPending(t *testing.T) {
+	scenario := oneLink(doing(), doing())
+	scenario.Plan.Hosts[1].MaxPending, scenario.Plan.Links[0].UDP = 2, true
+	scenario.Plan.Links = slices.Repeat(scenario.Plan.Links, 2)
+	for scenario.Jitter = range 100 {
+		mustPass(t, scenario)
+	}
+}
+
+// Only TCP's own probes show that an idle C peer is dead, and asking for them can fail.
+func TestAPlainPeerIsWatchedWhicheverOptionFails(t *testing.T) {
+	const setOption = 2 // among the calls that a fault can fail
+	for nth := 1; nth <= 8; nth++ {
+		waits := doing(workload.Step{Kind: fabric.Send, Flags: fabric.Delivered})
+		scenario := oneLink(waits, doing(workload.Step{Kind: fabric.Recv, Delay: 30 * time.Millisecond}),
+			campaign.Fault{Kind: campaign.FailCall, At: time.Millisecond, For: time.Second, Call: setOption, N: nth},
+			campaign.Fault{Kind: campaign.Partition, Peer: 1, At: 20 * time.Millisecond, For: 10 * time.Second})
+		scenario.Plan.Hosts[0].Plain, scenario.Plan.Links[0].Start = true, 2*time.Millisecond
+		mustPass(t, scenario)
+	}
+}
