@@ -58,9 +58,9 @@ func (s *socket) learnAddr() core.Errno {
 	return errno
 }
 
-// tune sets an option that the socket works without.
-func (s *socket) tune(option core.Option, value int) {
-	s.driver.sys.SetOption(s.fd, option, value)
+// tune sets an option that the socket works without, and reports whether it could.
+func (s *socket) tune(option core.Option, value int) bool {
+	return s.driver.sys.SetOption(s.fd, option, value) == 0
 }
 
 func (s *socket) Close() {

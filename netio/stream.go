@@ -59,12 +59,10 @@ const (
 	maxKeepAlive    = 32767 // seconds, Linux's bound
 )
 
-func (s *stream) KeepAlive(timeout time.Duration) {
+func (s *stream) KeepAlive(timeout time.Duration) bool {
 	seconds := int(min(max(timeout/(keepAliveProbes+1)/time.Second, 1), maxKeepAlive))
-	s.tune(core.KeepAliveIdle, seconds)
-	s.tune(core.KeepAliveInterval, seconds)
-	s.tune(core.KeepAliveCount, keepAliveProbes)
-	s.tune(core.KeepAlive, 1)
+	return s.tune(core.KeepAliveIdle, seconds) && s.tune(core.KeepAliveInterval, seconds) &&
+		s.tune(core.KeepAliveCount, keepAliveProbes) && s.tune(core.KeepAlive, 1)
 }
 
 func (s *stream) Silence() core.Silence {

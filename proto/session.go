@@ -35,6 +35,7 @@ type session struct {
 	parting bool // the conn has let go of it, and it only has to answer a goodbye
 
 	heartbeats   bool
+	keptAlive    bool          // without them, the kernel probes
 	pace         time.Duration // the shorter of the two peers' timeouts
 	heard, spoke core.Time
 	ticked       core.Time
@@ -58,7 +59,7 @@ func newSession(c *conn, machine *data.Machine, made *cm.Established) *session {
 			Tags: true, Atomics: true, Refusals: true,
 		}
 	} else {
-		s.socket.KeepAlive(e.cfg.PeerTimeout)
+		s.keptAlive = s.socket.KeepAlive(e.cfg.PeerTimeout)
 	}
 	s.flusher.run, s.timer.Fire = s.flush, s.handleTimeout
 	s.link = stream.New(&e.streams, s.socket, wire.Codec{Extended: s.heartbeats, BigEndian: made.BigEndian}, machine, s.wake)
@@ -187,6 +188,7 @@ func (s *session) tick() *core.Error {
 	if !s.heartbeats {
 		// A libfabric peer moves data only when its program does, so it is never stuck.
 		stuck = s.link.Left() && s.conn.leaving
+		s.keptAlive = s.keptAlive || s.socket.KeepAlive(timeout)
 		if silence := s.socket.Silence(); silence.For >= timeout-period && silence.Retries >= deadRetries {
 			return core.Errorf(core.Unreachable, "its host has not answered for %v, the PeerTimeout", timeout)
 		}

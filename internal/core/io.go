@@ -59,8 +59,8 @@ type Stream interface {
 	Write(bufs [][]byte) (int, *Error)
 	CloseWrite()
 	// KeepAlive makes the kernel probe an idle peer, so that Silence can tell a
-	// dead host within the timeout.
-	KeepAlive(timeout time.Duration)
+	// dead host within the timeout. It reports whether that has worked.
+	KeepAlive(timeout time.Duration) bool
 	Silence() Silence
 }
 

@@ -102,7 +102,7 @@ func (a *answerer) handleDatagram(d wire.Datagram, from netip.AddrPort) {
 // admit starts a handshake if there is room. Otherwise the dialer will try again.
 func (a *answerer) admit(d wire.Datagram, from netip.AddrPort, m *wire.CM) {
 	l := a.listener
-	if len(a.calls) == maxCalls || l.full() && !l.evict(0) {
+	if len(a.calls) == maxCalls || l.full(0) && !l.evict(0) {
 		return
 	}
 	c := &call{answerer: a, from: from, attempt: d.Attempt, step: d.Step, request: l.newRequest(from)}
@@ -122,8 +122,13 @@ func (a *answerer) offer(r *Request) wire.Hello {
 	return wire.Hello{Port: uint64(a.listener.Addr().Port()), Token: c.token}
 }
 
-// awaitsLink reports whether a handshake can end only if the listener accepts.
-func (a *answerer) awaitsLink() bool { return a != nil && len(a.offers) > 0 }
+// links returns how many TCP connections are due, for handshakes that already have a place.
+func (a *answerer) links() int {
+	if a == nil {
+		return 0
+	}
+	return len(a.offers)
+}
 
 // attach gives a connection to the request whose token it has brought, if there is one.
 func (a *answerer) attach(ready *wire.CM, link *streamCarrier) bool {

@@ -96,7 +96,7 @@ func (l *Listener) HandleReady(events core.Events) {
 		if l.closed {
 			return
 		}
-		if l.full() && l.victim(0) == nil && !l.udp.awaitsLink() {
+		if l.full(l.udp.links()) && l.victim(0) == nil {
 			l.pause() // the kernel's backlog holds the others
 			return
 		}
@@ -113,7 +113,7 @@ func (l *Listener) HandleReady(events core.Events) {
 			}
 			return
 		}
-		if l.full() {
+		if l.full(l.udp.links()) {
 			l.evict(0)
 		}
 		r := l.newRequest(socket.RemoteAddr())
@@ -123,8 +123,9 @@ func (l *Listener) HandleReady(events core.Events) {
 	}
 }
 
-func (l *Listener) full() bool {
-	return l.rejected.Len()+l.silent.Len()+l.talking.Len()+l.waiting.Len()+l.Unseen >= l.cfg.MaxPending
+// full reports whether there is no room, given some extra places.
+func (l *Listener) full(extra int) bool {
+	return l.rejected.Len()+l.silent.Len()+l.talking.Len()+l.waiting.Len()+l.Unseen >= l.cfg.MaxPending+extra
 }
 
 // victim returns the handshake that would make way, or nil. A silent one must be of
