@@ -93,7 +93,7 @@ func (c *Conn) Shutdown(ctx context.Context) error {
 }
 
 // Close aborts c. Its operations end with [ErrClosed], messages on their way may be
-// lost, and the peer gets [ErrReset]. A second Close does nothing.
+// lost, and a Go peer gets [ErrReset]. A second Close does nothing.
 func (c *Conn) Close() error {
 	c.loop.Lock()
 	defer c.loop.Unlock()

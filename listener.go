@@ -105,6 +105,9 @@ type AcceptOptions struct {
 	Shared *Endpoint
 }
 
+// ListenerAddr returns [Listener.Addr] of the listener that r has come to.
+func (r *Request) ListenerAddr() Addr { return AddrFrom(r.request.Listener()) }
+
 // RemoteAddr returns the dialer's address.
 func (r *Request) RemoteAddr() Addr { return AddrFrom(r.request.Peer()) }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"sync"
+	"syscall"
 
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/internal/loop"
@@ -33,7 +34,7 @@ type Queue struct {
 	depth  int
 
 	lampMu sync.Mutex
-	lamp   *pipeLamp // made by SyscallConn
+	lamp   syscall.RawConn // made by SyscallConn
 }
 
 // NewQueue returns an empty queue. It is cheap, and lasts until it or f is closed.

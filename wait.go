@@ -2,11 +2,11 @@ package fabric
 
 import (
 	"context"
-	"os"
 	"syscall"
 
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/internal/loop"
+	"github.com/fabric/fabric/netio"
 )
 
 // WaitAny waits until one of the queues has a completion or is closed, and returns
@@ -39,36 +39,15 @@ func (q *Queue) SyscallConn() (syscall.RawConn, error) {
 	q.lampMu.Lock()
 	defer q.lampMu.Unlock()
 	if q.lamp == nil {
-		r, w, err := os.Pipe()
+		lamp, raw, err := netio.NewLamp()
 		if err != nil {
-			return nil, &Error{Op: op, Err: err}
+			return nil, newError(op, "", err)
 		}
-		lamp := &pipeLamp{r: r, w: w}
 		if !q.queue.SetLamp(lamp) {
 			lamp.Close()
 			return nil, newError(op, "", &core.Error{Code: core.Closed})
 		}
-		q.lamp = lamp
+		q.lamp = raw
 	}
-	return q.lamp.r.SyscallConn()
-}
-
-// A pipeLamp holds one byte while it is lit.
-type pipeLamp struct {
-	r, w *os.File
-	buf  [1]byte
-}
-
-// Set cannot fail or block, since it alternates on a pipe that nobody else reads.
-func (p *pipeLamp) Set(lit bool) {
-	if lit {
-		_, _ = p.w.Write(p.buf[:])
-	} else {
-		_, _ = p.r.Read(p.buf[:])
-	}
-}
-
-func (p *pipeLamp) Close() {
-	_ = p.r.Close()
-	_ = p.w.Close()
+	return q.lamp, nil
 }

@@ -31,6 +31,7 @@ type conn struct {
 	err       *core.Error // why it ended
 	clean     bool        // with a goodbye
 	announced bool
+	unseen    bool // a member's final event has not been collected
 	released  bool
 	patience  timer.Timer // runs while the final event waits for messages to be received
 	settler   task
@@ -227,7 +228,8 @@ func (c *conn) end(err *core.Error) {
 	e.data.Regions.RevokeAll(&c.peer.Grantee)
 	if c.shared != nil {
 		c.shared.ended(c)
-	} else if err.Code == core.Shutdown && c.peer.Kept() > 0 {
+	}
+	if err.Code == core.Shutdown && c.peer.Kept() > 0 {
 		// A program that closes on the final event would lose these messages.
 		e.clock.Set(&c.patience, e.clock.Now.Add(e.cfg.PeerTimeout))
 	}
@@ -264,8 +266,8 @@ func (c *conn) settleEnd() {
 	if drained || !c.patience.Running() {
 		c.announce()
 	}
-	// Until its messages are gone, it counts against the bound on connections.
-	if drained && !c.released {
+	// It counts against the bound on connections for as long as it holds memory.
+	if drained && !c.released && !c.unseen {
 		c.released = true
 		c.closer.cancel()
 		c.inShared.Remove()
@@ -283,5 +285,11 @@ func (c *conn) announce() {
 	c.announced = true
 	event := e.data.NewEvent(core.Ended, c.peer.Events)
 	event.Conn, event.Err = c, c.err
+	if c.unseen = c.member != nil; c.unseen { // peers alone could fill a queue with these
+		event.Holder = holder(func(*core.Op, *core.Error) {
+			c.unseen = false
+			c.unsettle()
+		})
+	}
 	e.complete(event)
 }

@@ -93,7 +93,7 @@ func (l *listener) Addr() netip.AddrPort { return l.addr }
 
 func (l *listener) requested(inbound *cm.Request) {
 	e := l.engine
-	r := &request{engine: e, cm: inbound, peer: inbound.Peer(), data: inbound.Agreed().Data}
+	r := &request{engine: e, cm: inbound, listener: l.addr, peer: inbound.Peer(), data: inbound.Agreed().Data}
 	if l.events == nil {
 		inbound.Gone = r.node.Remove
 		l.unseen.Push(&r.node, r)
@@ -107,6 +107,7 @@ func (l *listener) requested(inbound *cm.Request) {
 			l.cm.Unseen++
 		}
 	}
+	event.Addr.IP = r.peer
 	event.Request, event.Holder = r, holder(func(*core.Op, *core.Error) {
 		if queued = false; gone {
 			l.cm.Unseen--
@@ -152,15 +153,16 @@ func (l *listener) Close() {
 }
 
 type request struct {
-	engine *engine
-	cm     *cm.Request
-	node   list.Node[request]
-	peer   netip.AddrPort
-	data   []byte
+	engine         *engine
+	cm             *cm.Request
+	node           list.Node[request]
+	listener, peer netip.AddrPort
+	data           []byte
 }
 
-func (r *request) Peer() netip.AddrPort { return r.peer }
-func (r *request) Data() []byte         { return r.data }
+func (r *request) Listener() netip.AddrPort { return r.listener }
+func (r *request) Peer() netip.AddrPort     { return r.peer }
+func (r *request) Data() []byte             { return r.data }
 
 func (r *request) Accept(data []byte, op *core.Op) {
 	e := r.engine

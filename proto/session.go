@@ -103,7 +103,10 @@ func (s *session) flush() {
 func (s *session) check(err *core.Error) {
 	e := s.engine
 	if s.link.Heard {
-		s.heard, s.link.Heard = e.clock.Now, false
+		lagged := s.lagging()
+		if s.heard, s.link.Heard = e.clock.Now, false; lagged {
+			s.schedule()
+		}
 		e.hot.heat(s)
 	}
 	if s.link.Spoke {
@@ -138,10 +141,20 @@ func (s *session) close() {
 }
 
 func (s *session) period() time.Duration {
-	if s.engine.data.Crowded() {
-		return s.pace / ticks * crowdStride
+	period := s.pace / ticks
+	if s.lagging() {
+		period = s.engine.cfg.PeerTimeout / ticks
 	}
-	return s.pace / ticks
+	if s.engine.data.Crowded() {
+		return period * crowdStride
+	}
+	return period
+}
+
+// lagging reports whether the peer has asked for a faster pace than ours and does not
+// keep it. It then loses its claim, or silence alone could keep us busy.
+func (s *session) lagging() bool {
+	return s.pace < s.engine.cfg.PeerTimeout && s.engine.clock.Now.Sub(s.heard) > s.pace
 }
 
 // quiet returns how long s may have been silent at a tick without a heartbeat.
@@ -184,7 +197,7 @@ func (s *session) tick() *core.Error {
 	if s.parting {
 		return nil
 	}
-	stuck := s.machine.Tick() || s.link.Blocked() && s.spoke < s.ticked
+	stuck := s.machine.Tick(s.link.Blocked() && s.spoke < s.ticked)
 	if !s.heartbeats {
 		// A libfabric peer moves data only when its program does, so it is never stuck.
 		stuck = s.link.Left() && s.conn.leaving

@@ -151,7 +151,8 @@ type Listener interface {
 
 // A Request is a connection that waits for an answer.
 type Request interface {
-	// Peer and Data are safe for concurrent use.
+	// Listener, Peer and Data are safe for concurrent use.
+	Listener() netip.AddrPort
 	Peer() netip.AddrPort
 	Data() []byte
 	// Accept completes op with a Handoff.

@@ -47,3 +47,9 @@ type Interface struct {
 	MTU   int
 	Addrs []netip.Addr
 }
+
+// A Lamp shows whether a queue has completions. Set is called only for a change.
+type Lamp interface {
+	Set(lit bool)
+	Close()
+}

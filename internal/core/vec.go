@@ -97,7 +97,7 @@ func CopyShared(dst, src []byte) int {
 	for ; len(src) >= word; dst, src = dst[word:], src[word:] {
 		*(*[word]byte)(dst) = *(*[word]byte)(src)
 	}
-	for i := range len(src) { //nolint:staticcheck // copy is what must not be used
+	for i := range src { //nolint:staticcheck // copy is what must not be used
 		dst[i] = src[i]
 	}
 	return n

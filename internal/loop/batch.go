@@ -23,22 +23,12 @@ func (q *Queue) Begin(l *Loop) (Batch, *core.Error) {
 }
 
 // Room returns how many more operations fit.
-func (b *Batch) Room() int {
-	q := b.queue
-	return q.depth - len(q.ops) + len(q.free)
-}
+func (b *Batch) Room() int { return b.queue.depth - b.queue.slots.used() }
 
 // Op returns a zero Op for the caller to fill and Post. There must be Room.
 func (b *Batch) Op() *core.Op {
-	q := b.queue
-	i := len(q.ops)
-	if n := len(q.free) - 1; n >= 0 {
-		i, q.free = q.free[n], q.free[:n]
-	} else {
-		q.ops, q.slots = append(q.ops, new(core.Op)), append(q.slots, slot{})
-	}
-	b.next = q.ops[i]
-	b.next.Sink, b.next.Slot = q, i
+	b.next = b.queue.slots.get()
+	b.next.Sink = b.queue
 	return b.next
 }
 
@@ -49,10 +39,10 @@ func (b *Batch) Post(target core.Target) *core.Error {
 		op.After = b.last
 	}
 	if err := target.Post(op); err != nil {
-		b.queue.freeSlot(op.Slot)
+		b.queue.slots.put(op)
 		return err
 	}
-	b.queue.slots[op.Slot] = slot{id: op.ID, loop: b.loop.set()}
+	b.queue.slots.posted(op, b.loop.set())
 	b.last = op
 	return nil
 }

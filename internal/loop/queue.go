@@ -2,6 +2,7 @@ package loop
 
 import (
 	"context"
+	"iter"
 	"sync"
 	"sync/atomic"
 
@@ -18,20 +19,13 @@ type Queue struct {
 	loops  atomic.Uint64 // a loopSet of where completions come from
 
 	mu      sync.Mutex
-	ops     []*core.Op
-	slots   []slot // parallel to ops, and compact so that Cancel can scan it
-	free    []int
+	slots   slots
 	done    Taken
 	waiters waitList // each needs a number of completions
-	lamp    Lamp
+	lamp    core.Lamp
 	lit     bool
 	closing bool // posts and events are refused
 	closed  bool // and every operation has ended
-}
-
-type slot struct {
-	id   uint64
-	loop loopSet // empty while the slot is free
 }
 
 // Taken is a list of completions, linked by Next.
@@ -137,14 +131,19 @@ func (q *Queue) Release(taken Taken) {
 	q.mu.Lock()
 	for op := taken.First; op != nil; {
 		next := op.Next
-		if op.Event {
+		if !op.Event {
+			q.slots.put(op)
+		} else if op.Sink != nil {
 			op.Next, events = events, op
-		} else {
-			q.freeSlot(op.Slot)
 		}
 		op = next
 	}
 	q.mu.Unlock()
+	q.giveBack(events)
+}
+
+// giveBack returns a list of events to their engines.
+func (q *Queue) giveBack(events *core.Op) {
 	for events != nil {
 		first, last := events, events
 		for last.Next != nil && last.Next.Slot == first.Slot {
@@ -158,30 +157,37 @@ func (q *Queue) Release(taken Taken) {
 	}
 }
 
-func (q *Queue) freeSlot(i int) {
-	*q.ops[i], q.slots[i] = core.Op{}, slot{}
-	q.free = append(q.free, i)
+// detachEvents leaves copies in place of the events that wait, and returns the
+// originals. They hold credit, and nobody need ever collect from a closed queue.
+func (q *Queue) detachEvents() (events *core.Op) {
+	for link := &q.done.First; *link != nil; link = &q.done.last.Next {
+		if event := *link; event.Event && event.Sink != nil {
+			detached := *event
+			detached.Sink, detached.Holder = nil, nil
+			*link, event.Next, events = &detached, events, event
+		}
+		q.done.last = *link
+	}
+	return events
 }
 
 // Cancel ends the operations that have the given id.
-func (q *Queue) Cancel(id uint64) { q.cancel(id, 0, errCanceled) }
+func (q *Queue) Cancel(id uint64) { q.cancel(q.slots.withID(id), errCanceled) }
 
-// cancel ends the operations whose ids equal id outside the bits of ignore.
-func (q *Queue) cancel(id, ignore uint64, err *core.Error) {
+// cancel ends the operations in some slots. It walks them only under q's lock.
+func (q *Queue) cancel(some iter.Seq[*slot], err *core.Error) {
 	var loops loopSet
 	q.mu.Lock()
-	for _, s := range q.slots {
-		if (s.id^id)&^ignore == 0 {
-			loops |= s.loop
-		}
+	for s := range some {
+		loops |= s.loop
 	}
 	q.mu.Unlock()
 	for l := range q.group.each(loops) {
 		engine := l.Lock()
 		q.mu.Lock()
-		for i, s := range q.slots {
-			if (s.id^id)&^ignore == 0 && s.loop == l.set() {
-				engine.Cancel(q.ops[i], err)
+		for s := range some {
+			if s.loop == l.set() {
+				engine.Cancel(&s.op, err)
 			}
 		}
 		q.mu.Unlock()
@@ -193,8 +199,10 @@ func (q *Queue) cancel(id, ignore uint64, err *core.Error) {
 func (q *Queue) Close() {
 	q.mu.Lock()
 	q.closing = true
+	events := q.detachEvents()
 	q.mu.Unlock()
-	q.cancel(0, ^uint64(0), errClosed)
+	q.giveBack(events)
+	q.cancel(q.slots.each, errClosed)
 	q.mu.Lock()
 	q.closed = true
 	q.waiters.wakeAll()

@@ -6,14 +6,8 @@ import (
 	"github.com/fabric/fabric/internal/core"
 )
 
-// A Lamp shows whether a queue has completions. Set is called only for a change.
-type Lamp interface {
-	Set(lit bool)
-	Close()
-}
-
 // SetLamp gives q a lamp, which closes with it. It reports false if q is closed.
-func (q *Queue) SetLamp(lamp Lamp) bool {
+func (q *Queue) SetLamp(lamp core.Lamp) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if !q.closed {

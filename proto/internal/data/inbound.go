@@ -53,8 +53,8 @@ type inbound struct {
 // charged at price, and a frame without a price needs one of Limits.Requests.
 func (m *Machine) admit(f *wire.Frame, price int) (*inbound, *core.Error) {
 	numbered := f.Flags&wire.InOrder == 0 && (f.Type != wire.Message || f.Opens())
-	if !m.credited() {
-		price = overhead
+	if !m.credited() && (price > 0 || m.served == m.limits.Requests) {
+		price = overhead // such a peer knows no limits, so its excess pauses the link
 	}
 	switch {
 	case numbered && (f.ID >= MaxIDs || m.opened(f.ID) != nil):

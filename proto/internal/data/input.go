@@ -13,6 +13,7 @@ func (m *Machine) Begin(f *wire.Frame) *core.Error {
 	if f.Type != wire.Message && f.Type < wire.Credit {
 		m.progressed = true
 	}
+	m.took = m.took || f.Size > 0
 	switch f.Type {
 	case wire.Message, wire.Offer:
 		return m.beginMessage(f)
@@ -35,6 +36,9 @@ func (m *Machine) Begin(f *wire.Frame) *core.Error {
 	case wire.Yield:
 		return m.handleYield(f)
 	case wire.Heartbeat:
+		if f.Flags&wire.Taking != 0 { // our Proceed may be behind those bytes
+			m.progressed, m.fed = true, true
+		}
 		if m.peerCrowded = f.Flags&wire.Crowded != 0; m.Paced() {
 			m.Heartbeat()
 		}
@@ -90,7 +94,7 @@ func (m *Machine) beginChunk(f *wire.Frame) *core.Error {
 		return violation("a chunk of %d bytes that were not asked for", f.Size)
 	}
 	in.unread -= f.Size
-	m.arriving = in
+	m.arriving, m.fed = in, m.fed || f.Size > 0
 	return nil
 }
 

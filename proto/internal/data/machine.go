@@ -6,6 +6,8 @@
 package data
 
 import (
+	"slices"
+
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/internal/list"
 	"github.com/fabric/fabric/proto/internal/region"
@@ -142,6 +144,8 @@ type Machine struct {
 	void     core.Vec
 
 	turn, sinceChunk                int
+	fed                             bool // a transfer's bytes have come since the last tick
+	took, taking                    bool // payload has come since the last tick; the peer is to be told
 	bulkTurn, peerCrowded           bool
 	beat, progressed, leaving, gone bool
 }
@@ -192,16 +196,31 @@ func (m *Machine) Heartbeat() {
 // acknowledgments ride along.
 func (m *Machine) Paced() bool { return m.peerCrowded && !m.shared.Crowded() }
 
-// Moved tells m that a part of a payload has gone or come.
+// Moved tells m that a part of a frame has gone.
 func (m *Machine) Moved() { m.progressed = true }
+
+// Took tells m that a part of a payload has come.
+func (m *Machine) Took() { m.progressed, m.fed, m.took = true, true, true }
 
 // Tick does the periodic work, and reports whether m is stuck: waiting for something
 // that needs no help from the peer's program, with no progress since the last Tick.
-func (m *Machine) Tick() (stuck bool) {
+// With blocked set, the Link's output is such a thing.
+func (m *Machine) Tick(blocked bool) (stuck bool) {
 	m.tickCredit()
-	progressed := m.progressed
-	m.progressed = false
-	return !progressed && m.expectsProgress()
+	if m.took && m.credited() {
+		// Once its bytes are in the kernel, the peer has no other sign that they move.
+		m.took, m.taking = false, true
+		m.link.Wake()
+	}
+	stuck = !m.progressed && (blocked || m.expectsProgress()) || !m.fed && m.holdsReceive()
+	m.progressed, m.fed = false, false
+	return stuck
+}
+
+// holdsReceive reports whether the peer has matched a receive and owes its bytes. Other
+// peers may need that receive, so only bytes count as progress, not other frames.
+func (m *Machine) holdsReceive() bool {
+	return slices.ContainsFunc(m.open, func(in *inbound) bool { return in != nil && in.op != nil })
 }
 
 func (m *Machine) expectsProgress() bool {

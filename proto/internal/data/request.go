@@ -245,6 +245,6 @@ func (m *Machine) beginData(f *wire.Frame) *core.Error {
 		return violation("%d bytes of data that were not asked for", f.Size)
 	}
 	r.unread -= int(f.Size)
-	m.filling = r
+	m.filling, m.fed = r, true
 	return nil
 }

@@ -34,10 +34,17 @@ func (m *Machine) Next(out *Out) bool {
 	if m.nextControl(&out.Frame) || m.nextChunk(out) { // a message may have run out of credit
 		return true
 	}
-	if out.Type = wire.Heartbeat; m.shared.Crowded() {
-		out.Flags = wire.Crowded
+	return beat && m.heartbeat(&out.Frame)
+}
+
+func (m *Machine) heartbeat(f *wire.Frame) bool {
+	if f.Type = wire.Heartbeat; m.shared.Crowded() {
+		f.Flags = wire.Crowded
 	}
-	return beat
+	if m.taking {
+		f.Flags, m.taking = f.Flags|wire.Taking, false
+	}
+	return true
 }
 
 func (m *Machine) nextControl(f *wire.Frame) bool {
@@ -45,7 +52,7 @@ func (m *Machine) nextControl(f *wire.Frame) bool {
 		f.Type, f.ID = wire.Abort, uint64(r.id)
 		return true
 	}
-	return m.nextCredit(f)
+	return m.taking && m.heartbeat(f) || m.nextCredit(f)
 }
 
 func (m *Machine) nextShort(out *Out) (found bool) {

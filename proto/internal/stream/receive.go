@@ -71,7 +71,7 @@ func (l *Link) read() (n int, full bool, err *core.Error) {
 	full = n == direct+len(ahead)
 	if placed := min(n, direct); placed > 0 {
 		l.machine.Sink().Skip(placed)
-		l.machine.Moved()
+		l.machine.Took()
 		l.unread -= uint64(placed)
 	} else if full {
 		l.readAhead = min(16*l.readAhead, maxReadAhead)
@@ -109,18 +109,14 @@ func (l *Link) explain(err *core.Error) *core.Error {
 	return err
 }
 
-// resume goes on where the machine paused.
+// resume goes on where the machine paused. It leaves the socket to the poller, or a
+// peer that pauses it again and again would keep the loop to itself.
 func (l *Link) resume() *core.Error {
-	backlog := l.backlog
-	l.paused, l.backlog = false, nil
-	if err := l.consume(&backlog); err != nil {
-		return err
+	err := l.consume(&l.backlog)
+	if !l.paused {
+		l.backlog = nil
 	}
-	if l.paused {
-		l.backlog = backlog
-		return nil
-	}
-	return l.receive()
+	return err
 }
 
 // parse handles bytes in the staging buffer, which the next link will overwrite.
@@ -144,7 +140,7 @@ func (l *Link) consume(rest *[]byte) *core.Error {
 			n := int(min(l.unread, uint64(len(b))))
 			m.Sink().Fill(b[:n])
 			if b, l.unread = b[n:], l.unread-uint64(n); l.unread > 0 {
-				m.Moved()
+				m.Took()
 				break
 			}
 			l.inFrame = false

@@ -53,6 +53,7 @@ const (
 	Untouched Flags = 0x400  // in a Reply: the failed operation had no effect
 	Capped    Flags = 0x800  // in a Credit: the window could not grow
 	Crowded   Flags = 0x1000 // in a Heartbeat: the sender has many connections, and sets the pace
+	Taking    Flags = 0x4000 // in a Heartbeat: payload bytes are arriving, however slowly
 
 	// InOrder is never on the wire. It marks a frame whose answer has no id, and so
 	// may not be overtaken by a later one's.

@@ -1,0 +1,39 @@
+package netio
+
+import (
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/fabric/fabric/internal/core"
+)
+
+// A lamp is an eventfd that is readable while it is lit.
+type lamp struct{ pollable }
+
+// NewLamp returns a lamp that is not lit, and its descriptor.
+func NewLamp() (core.Lamp, syscall.RawConn, *core.Error) {
+	p, errno := newPollable(unix.Eventfd(0, unix.EFD_CLOEXEC))
+	if errno != 0 {
+		_ = p.file.Close()
+		return nil, nil, failure("eventfd", errno)
+	}
+	return &lamp{p}, p.conn, nil
+}
+
+// Set goes round the os.File, whose lock the program holds while it collects inside
+// RawConn.Read. It cannot fail, since it alternates on a counter that is ours alone.
+func (l *lamp) Set(lit bool) {
+	count := [8]byte{1}
+	if lit {
+		_, _ = unix.Write(l.fd, count[:])
+	} else {
+		_, _ = unix.Read(l.fd, count[:])
+	}
+}
+
+// Close first wakes whoever polls inside RawConn.Control, since it waits for them.
+func (l *lamp) Close() {
+	l.Set(true)
+	_ = l.file.Close()
+}
