@@ -68,6 +68,9 @@ var vectors = []struct {
 	{codec: extended, header: "0383000000001000 1000000000000000", frame: Frame{Type: Starved}},
 	{codec: extended, header: "0384000000001800 1800000000000000 0002000000000000", frame: Frame{Type: Yield, Len: 512}},
 	{codec: extended, header: "0385000000001000 1000000000000000", frame: Frame{Type: Heartbeat}},
+	{codec: extended, header: "0385001000001000 1000000000000000", frame: Frame{Type: Heartbeat, Flags: Crowded}},
+	{codec: extended, header: "0385004000001000 1000000000000000", frame: Frame{Type: Heartbeat, Flags: Taking}},
+	{codec: extended, header: "0385005000001000 1000000000000000", frame: Frame{Type: Heartbeat, Flags: Crowded | Taking}},
 	{codec: extended, header: "0386000000001000 1000000000000000", frame: Frame{Type: Goodbye}},
 	{codec: extended, header: "0387000402002000 2000000000000000 0700000000000000 0900000000000000", frame: Frame{Type: Reply, Flags: Untouched, Status: OutOfRange, ID: 7, Value: 9}},
 }
