@@ -53,16 +53,42 @@ func (a Addr) String() string {
 // a host's addresses it takes the first, IPv4 before IPv6.
 func (f *Fabric) Resolve(ctx context.Context, addr string) (Addr, error) {
 	const op = "resolve"
-	place, suffix, hasLane := strings.Cut(addr, "#")
-	lane, err := strconv.ParseUint(strings.TrimSpace(suffix), 10, 16)
-	if hasLane && err != nil {
-		return Addr{}, invalid(op, addr, "the lane %q is not a number from 0 to 65535", suffix)
+	place, lane, err := cutLane(op, addr)
+	if err != nil {
+		return Addr{}, err
 	}
 	addrs, err := f.resolve(ctx, op, place, f.runtime.Now().Add(f.config.PeerTimeout), loopbacks...)
 	if err != nil {
 		return Addr{}, err
 	}
-	return AddrFrom(addrs[0]).WithLane(uint16(lane)), nil
+	return AddrFrom(addrs[0]).WithLane(lane), nil
+}
+
+func cutLane(op, addr string) (place string, lane uint16, _ error) {
+	place, suffix, hasLane := strings.Cut(addr, "#")
+	n, err := strconv.ParseUint(strings.TrimSpace(suffix), 10, 16)
+	if hasLane && err != nil {
+		return "", 0, invalid(op, addr, "the lane %q is not a number from 0 to 65535", suffix)
+	}
+	return place, uint16(n), nil
+}
+
+// MarshalText returns [Addr.String], so that an Addr can be published in JSON.
+func (a Addr) MarshalText() ([]byte, error) { return []byte(a.String()), nil }
+
+// UnmarshalText reads what [Addr.MarshalText] wrote. Host names need [Fabric.Resolve].
+func (a *Addr) UnmarshalText(text []byte) error {
+	const op = "decode address"
+	place, lane, err := cutLane(op, string(text))
+	if err != nil {
+		return err
+	}
+	var ip netip.AddrPort
+	if ip.UnmarshalText([]byte(strings.TrimSpace(place))) != nil {
+		return invalid(op, string(text), "want ip:port, or ip:port#lane")
+	}
+	*a = AddrFrom(ip).WithLane(lane)
+	return nil
 }
 
 // loopbacks is what an empty host means to one who dials.

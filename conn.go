@@ -60,6 +60,10 @@ type ConnInfo struct {
 	Buffered int    // bytes of its window that the peer's unreceived messages hold
 	Waiting  string // what holds up traffic, if anything, in words
 	Err      error  // why the connection ended; nil while it lives
+
+	// Lost is set once a peer of an [Endpoint] has lost a link that carried sends without
+	// [Delivered]. Some of those may be missing, though later ones arrive.
+	Lost error
 }
 
 // Info describes c as it is now.
@@ -72,6 +76,9 @@ func (c *Conn) Info() ConnInfo {
 		Version: in.Version, Tagged: in.Caps&core.CanTag != 0, Atomics: in.Caps&core.CanAtomic != 0,
 		EagerLimit: in.EagerLimit, MaxRequests: in.MaxRequests, Buffered: in.Buffered, Waiting: in.Waiting,
 	}
+	if in.Lost != nil {
+		info.Lost = newError(Send.String(), c.String(), in.Lost)
+	}
 	if in.Err != nil {
 		info.Err = newError(Closed.String(), c.String(), in.Err)
 	}
@@ -82,7 +89,7 @@ func (c *Conn) Info() ConnInfo {
 // for those already accepted, says goodbye, and waits for the peer to
 // answer. The peer can still receive what was sent, and then gets [ErrShutdown].
 //
-// On any return c is closed. If ctx ends first, it is aborted as by [Conn.Close].
+// It fails if [ConnInfo.Lost] is set. On any return c is closed. If ctx ends first, it is aborted as by [Conn.Close].
 func (c *Conn) Shutdown(ctx context.Context) error {
 	result := c.loop.Control(ctx, func(_ core.Engine, op *core.Op) { c.conn.Shutdown(op) })
 	_ = c.Close() // it cannot fail

@@ -98,7 +98,9 @@ func (f *Fabric) Discover(hints Hints) ([]Info, error) {
 			continue
 		}
 		if why := f.unavailable(offer.Type, len(interfaces)); why != nil {
-			found = append(found, Info{Transport: offer.Transport, Type: offer.Type, Unavailable: newError(op, offer.Transport, why)})
+			if hints.Interface == "" || slices.ContainsFunc(interfaces, func(i core.Interface) bool { return i.Name == hints.Interface }) {
+				found = append(found, Info{Transport: offer.Transport, Type: offer.Type, Unavailable: newError(op, offer.Transport, why)})
+			}
 			continue
 		}
 		for _, device := range interfaces {

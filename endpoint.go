@@ -34,7 +34,7 @@ type EndpointOptions struct {
 	Queue *Queue
 
 	// WaitForListener makes operations wait, for up to [Config.PeerTimeout], for a peer
-	// that is not up yet.
+	// that is not up yet. Those that wait for one peer together share the first's deadline.
 	WaitForListener bool
 
 	// MaxPending is [ListenOptions.MaxPending].
@@ -61,8 +61,8 @@ func (f *Fabric) Endpoint(ctx context.Context, addr string, opts EndpointOptions
 		return nil, newError(op, addr, err)
 	case opts.Lanes < 0 || opts.Lanes > MaxLanes || opts.MaxPending < 0:
 		return nil, invalid(op, addr, "EndpointOptions.Lanes is outside 0 to MaxLanes, %d, or MaxPending is negative", MaxLanes)
-	case opts.Datagram && opts.Lanes > 1:
-		return nil, invalid(op, addr, "a datagram endpoint has no lanes")
+	case (opts.Datagram || f.config.Plain) && opts.Lanes > 1:
+		return nil, invalid(op, addr, "there are no lanes with Datagram or Config.Plain")
 	case opts.Datagram && len(f.config.Secret) > 0:
 		return nil, newError(op, addr, errDatagramSecret)
 	}
@@ -154,8 +154,8 @@ func (ep *Endpoint) Lanes() []*Endpoint { return append([]*Endpoint(nil), ep.lan
 var errNoPeers = &core.Error{Code: core.Unsupported, Detail: "a datagram endpoint has no peers; send to an address"}
 
 // Peer returns the connection to addr, and adds it to ep's peers if need be. It
-// connects on first use, and again after a loss, which fails only the operations of
-// that moment.
+// connects on first use, and again after a loss, which fails the operations of that
+// moment and sets [ConnInfo.Lost].
 //
 // A Conn stands for one incarnation of the peer. When that restarts, the Conn ends
 // with [ErrRestarted] and Peer returns another. A peer for which Peer was never called
@@ -178,7 +178,7 @@ func (ep *Endpoint) Lookup(addr Addr) (*Conn, bool) {
 }
 
 // Remove closes the connection to addr and forgets the peer, as [Conn.Close] does.
-// It reports whether there was one.
+// It reports whether there was one. It does not keep the peer from connecting again.
 func (ep *Endpoint) Remove(addr Addr) bool {
 	c, ok := ep.Lookup(addr)
 	return ok && c.Close() == nil
@@ -222,6 +222,13 @@ func (ep *Endpoint) Recv(ctx context.Context, buf []byte) (int, Addr, error) {
 // Shutdown does [Conn.Shutdown] on every connection of every lane, and returns the
 // first error. On any return the endpoint is closed.
 func (ep *Endpoint) Shutdown(ctx context.Context) error {
+	for _, lane := range ep.lanes {
+		if lane.reliable != nil {
+			lane.loop.Lock()
+			lane.reliable.Leave()
+			lane.loop.Unlock()
+		}
+	}
 	var failure *core.Error
 	for _, lane := range ep.lanes {
 		if lane.reliable != nil {

@@ -4,6 +4,8 @@ import (
 	"encoding/binary"
 	"net/netip"
 	"strconv"
+
+	"github.com/fabric/fabric/netio"
 )
 
 // Linux's sockaddr_in and sockaddr_in6.
@@ -13,8 +15,12 @@ const (
 )
 
 // Sockaddr returns a as a C program on Linux passes it to fi_av_insert. It has no
-// room for a lane.
+// room for a lane. It is nil for the zero Addr, and for a zone that this machine lacks.
 func (a Addr) Sockaddr() []byte {
+	zone, ok := netio.ZoneIndex(a.addr.IP.Addr().Zone())
+	if !ok || !a.addr.IP.IsValid() {
+		return nil
+	}
 	ip, family, size, at := a.addr.IP.Addr(), uint16(familyIPv6), sockaddrIPv6Size, 8
 	if ip.Is4() {
 		family, size, at = familyIPv4, sockaddrIPv4Size, 4
@@ -23,8 +29,8 @@ func (a Addr) Sockaddr() []byte {
 	binary.NativeEndian.PutUint16(name, family)
 	binary.BigEndian.PutUint16(name[2:], a.addr.IP.Port())
 	copy(name[at:], ip.AsSlice())
-	if zone, err := strconv.ParseUint(ip.Zone(), 10, 32); err == nil {
-		binary.NativeEndian.PutUint32(name[24:], uint32(zone))
+	if zone != 0 {
+		binary.NativeEndian.PutUint32(name[24:], zone)
 	}
 	return name
 }

@@ -2,7 +2,6 @@ package netio
 
 import (
 	"encoding/binary"
-	"net"
 	"net/netip"
 	"strconv"
 
@@ -24,7 +23,8 @@ func (sa *sockaddr) set(addr netip.AddrPort) uint32 {
 	}
 	binary.NativeEndian.PutUint16(sa[0:], unix.AF_INET6)
 	*(*[16]byte)(sa[8:]) = ip.As16()
-	binary.NativeEndian.PutUint32(sa[24:], zoneIndex(ip.Zone()))
+	zone, _ := ZoneIndex(ip.Zone()) // the kernel refuses the 0 of an unknown one
+	binary.NativeEndian.PutUint32(sa[24:], zone)
 	return unix.SizeofSockaddrInet6
 }
 
@@ -41,18 +41,4 @@ func (sa *sockaddr) get() netip.AddrPort {
 		return netip.AddrPortFrom(ip, port)
 	}
 	return netip.AddrPort{}
-}
-
-// zoneIndex returns 0 for an unknown zone, which the kernel then refuses.
-func zoneIndex(zone string) uint32 {
-	if zone == "" {
-		return 0
-	}
-	if index, err := strconv.ParseUint(zone, 10, 32); err == nil {
-		return uint32(index)
-	}
-	if device, err := net.InterfaceByName(zone); err == nil {
-		return uint32(device.Index)
-	}
-	return 0
 }

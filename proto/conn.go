@@ -148,6 +148,7 @@ func (c *conn) usable() *core.Error {
 		return c.err
 	}
 	c.unsettle()
+	c.member.renew()
 	return c.member.unreachable()
 }
 
@@ -229,7 +230,7 @@ func (c *conn) end(err *core.Error) {
 	if c.shared != nil {
 		c.shared.ended(c)
 	}
-	if err.Code == core.Shutdown && c.peer.Kept() > 0 {
+	if goodbye := err.Code == core.Shutdown || err == errRestarted && c.member.loss.Code == core.Shutdown; goodbye && c.peer.Kept() > 0 {
 		// A program that closes on the final event would lose these messages.
 		e.clock.Set(&c.patience, e.clock.Now.Add(e.cfg.PeerTimeout))
 	}
@@ -256,9 +257,7 @@ func (c *conn) settle() {
 func (c *conn) settleEnd() {
 	e := c.engine
 	for _, op := range c.shutdowns {
-		if !c.clean {
-			op.Err = c.err
-		}
+		op.Err = c.failure()
 		e.complete(op)
 	}
 	c.shutdowns = nil
@@ -266,13 +265,24 @@ func (c *conn) settleEnd() {
 	if drained || !c.patience.Running() {
 		c.announce()
 	}
+	if drained && c.member != nil {
+		c.shared.forget(c)
+	}
 	// It counts against the bound on connections for as long as it holds memory.
-	if drained && !c.released && !c.unseen {
+	if !c.peer.Holds() && !c.released && !c.unseen {
 		c.released = true
 		c.closer.cancel()
 		c.inShared.Remove()
 		e.cfg.Conns.Give(1)
 	}
+}
+
+// failure returns why an ended conn cannot vouch for all that it has sent, or nil.
+func (c *conn) failure() *core.Error {
+	if c.clean {
+		return c.info.Lost
+	}
+	return c.err
 }
 
 // announce raises the final event, once.

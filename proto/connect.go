@@ -20,6 +20,10 @@ func (e *engine) reserve() *core.Error {
 	return nil
 }
 
+// mayOverdraw reports whether the budget of connections may go one below nothing, for
+// a restarted peer whose old place is about to come free.
+func (e *engine) mayOverdraw() bool { return e.cfg.Conns.Take(0) }
+
 // handOff returns what completes a dial or an accept that has reserved its connection.
 func (e *engine) handOff(op *core.Op) cm.Done {
 	return func(made *cm.Established, err *core.Error) {

@@ -25,18 +25,23 @@ type endpoint struct {
 	shutdowns []*core.Op
 	failure   *core.Error // of the first connection that did not shut down cleanly
 
-	id       core.Identity
-	self     core.Addr
-	members  map[core.Addr]*member
-	listener *cm.Listener
-	lanes    []core.Endpoint
+	id           core.Identity
+	self         core.Addr
+	members      map[core.Addr]*member
+	incarnations map[incarnation]*member // those that have been connected
+	former       map[core.Addr][]*conn   // members that have ended and still have messages
+	listener     *cm.Listener            // of a lane other than 0, it only bounds the handshakes
+	lanes        []core.Endpoint
 }
 
 func (e *engine) NewEndpoint(cfg core.EndpointConfig) (core.Endpoint, *core.Error) {
 	if e.closed {
 		return nil, errClosed
 	}
-	ep := &endpoint{engine: e, cfg: cfg, inbox: data.NewInbox(&e.data), members: map[core.Addr]*member{}}
+	ep := &endpoint{
+		engine: e, cfg: cfg, inbox: data.NewInbox(&e.data),
+		members: map[core.Addr]*member{}, incarnations: map[incarnation]*member{}, former: map[core.Addr][]*conn{},
+	}
 	ep.closer.run = ep.Close
 	ep.closer.queue(&e.open)
 	return ep, nil
@@ -111,12 +116,25 @@ func (ep *endpoint) Post(op *core.Op) *core.Error {
 		ep.inbox.Post(op, nil)
 		return nil
 	}
+	for _, c := range ep.former[op.Addr] {
+		if op.Kind.Receives() && ep.inbox.Has(op, &c.peer) {
+			return c.Post(op)
+		}
+	}
 	m, err := ep.member(op.Addr, true)
 	if err != nil {
 		return err
 	}
 	m.addressed = true
 	return m.conn.Post(op)
+}
+
+// forget drops a former member that has no messages left.
+func (ep *endpoint) forget(c *conn) {
+	addr := c.member.addr
+	if ep.former[addr] = slices.DeleteFunc(ep.former[addr], func(other *conn) bool { return other == c }); len(ep.former[addr]) == 0 {
+		delete(ep.former, addr)
+	}
 }
 
 // route takes a request to its lane.
@@ -131,7 +149,13 @@ func (ep *endpoint) route(r *cm.Request) {
 		ep.requested(r)
 	default:
 		to, arrive := ep.lanes[lane].(*endpoint), r.Move()
-		ep.engine.forwarded = append(ep.engine.forwarded, forward{to.engine, func() { to.requested(arrive(&to.engine.cm)) }})
+		maxPending := ep.listener.MaxPending()
+		ep.engine.forwarded = append(ep.engine.forwarded, forward{to.engine, func() {
+			if to.listener == nil {
+				to.listener = cm.NewAnnex(&to.engine.cm, maxPending, to.requested)
+			}
+			arrive(to.listener)
+		}})
 	}
 }
 
@@ -153,7 +177,8 @@ func (ep *endpoint) requested(r *cm.Request) {
 	}
 	m := ep.members[from]
 	switch {
-	case ep.err != nil:
+	// While it shuts down, a peer or another of its lanes may have operations to finish.
+	case ep.err != nil && m == nil && (agreed.Hello.Instance != ep.id.Instance || !ep.closer.node.Linked()):
 		r.Abort(ep.err)
 	case wire.IsRxmRequest(agreed.Data):
 		r.Refuse(wire.WrongKind, []byte(rxmRefusal))
@@ -177,10 +202,10 @@ func instance(agreed *cm.Agreed) uint64 {
 	return uint64(rdm.PID)<<1 + 2 // even, and so unlike any of ours
 }
 
-// stop takes no new peers.
-func (ep *endpoint) stop() {
-	if ep.err = errClosed; ep.listener != nil {
-		ep.listener.Close(errClosed)
+func (ep *endpoint) Leave() {
+	ep.err = errClosed
+	for c := ep.conns.Front(); c != nil; c = c.inShared.Next() {
+		c.leave()
 	}
 }
 
@@ -190,17 +215,17 @@ func (ep *endpoint) Shutdown(op *core.Op) {
 		ep.engine.fail(op, err)
 	})
 	ep.shutdowns = append(ep.shutdowns, op)
-	ep.stop()
-	for c := ep.conns.Front(); c != nil; c = c.inShared.Next() {
-		c.leave()
-	}
 	ep.finishShutdown()
 }
 
 // ended is told of each connection's end.
 func (ep *endpoint) ended(c *conn) {
-	if ep.live--; c.leaving && !c.clean && ep.err != nil && ep.failure == nil {
-		ep.failure = c.err
+	switch ep.live--; {
+	case ep.failure != nil:
+	case c.leaving && ep.err != nil:
+		ep.failure = c.failure()
+	case c.member != nil && !c.member.inserted && c.peer.Events == nil: // nothing else tells the program
+		ep.failure = c.info.Lost
 	}
 	ep.finishShutdown()
 }
@@ -218,7 +243,9 @@ func (ep *endpoint) finishShutdown() {
 
 func (ep *endpoint) Close() {
 	ep.closer.cancel()
-	ep.stop()
+	if ep.err = errClosed; ep.listener != nil {
+		ep.listener.Close(errClosed)
+	}
 	for c := ep.conns.Front(); c != nil; c = c.inShared.Next() {
 		c.Close()
 	}

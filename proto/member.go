@@ -35,6 +35,8 @@ type member struct {
 	// tells whether the peer has restarted.
 	inquest      *data.Machine
 	inquestTimer timer.Timer
+
+	stay timer.Timer // runs while only its kept messages hold it in the table
 }
 
 var (
@@ -42,6 +44,7 @@ var (
 	errSuperseded = &core.Error{Code: core.Reset, Detail: "the peer has made a new connection"}
 	errShy        = &core.Error{Code: core.Unreachable, Detail: "the peer is behind a firewall, and has no connection to us"}
 	errPlainLane  = &core.Error{Code: core.Unsupported, Detail: "a libfabric peer talks only to and from lane 0"}
+	errBacklog    = &core.Error{Code: core.Limit, Detail: "its earlier messages fill Config.Window or MaxBuffered; receive them first"}
 	errRxm        = &core.Error{Code: core.Rejected, Detail: "the peer runs libfabric's ofi_rxm; it needs the tcp provider of 1.18 or later, or net"}
 )
 
@@ -50,9 +53,30 @@ func (ep *endpoint) newMember(addr core.Addr) *member {
 	c := ep.engine.newConn(addr, ep, ep.cfg.Events)
 	m := &member{endpoint: ep, conn: c, addr: addr, loss: errClosed}
 	m.inquestTimer.Fire = func() { m.closeInquest(m.loss) }
+	m.stay.Fire = func() {
+		if m.needless() {
+			c.end(m.loss)
+			ep.engine.clock.Stop(&c.patience) // it has had its time
+		}
+	}
 	c.member, c.info.Local, c.handle = m, ep.self, ep.cfg.NewHandle(c, addr)
 	ep.members[addr] = m
 	return m
+}
+
+// An incarnation is one lane of one life of an endpoint, whatever it is called.
+type incarnation struct {
+	instance uint64
+	lane     uint16
+}
+
+func (m *member) incarnation() incarnation { return incarnation{m.instance, m.addr.Lane} }
+
+// duplicate reports whether an endpoint that m has dialled is a peer by another address.
+func (m *member) duplicate(instance uint64) bool {
+	ep := m.endpoint
+	other := ep.incarnations[incarnation{instance, m.addr.Lane}]
+	return other != nil && other != m && other.conn.session != nil || instance == ep.id.Instance && m.addr.IP != ep.self.IP
 }
 
 func (m *member) connecting() bool { return m.dial != nil || m.accepting != nil }
@@ -82,14 +106,33 @@ func (m *member) settle() {
 	case c.session != nil || m.connecting():
 	case m.unreachable() != nil && m.wanted():
 		m.giveUp(m.unreachable())
+	case (m.wanted() || m.inquest != nil) && !c.peer.Retire():
+		m.closeInquest(m.loss)
+		m.giveUp(errBacklog)
 	case m.wanted():
 		m.startDial(true)
 	case m.inquest != nil:
 		m.startDial(false)
-	case !m.inserted && c.peer.Kept() == 0: // until then, the program may yet ask for it by address
+	case m.inserted:
+		m.deadline = 0
+	case c.peer.Kept() == 0 || m.endpoint.err != nil:
 		c.announced = m.instance == 0 // it never was a connection
 		c.end(m.loss)
-	default:
+	case !m.stay.Running(): // the program may yet insert it, and receive from it
+		m.deadline = 0
+		c.engine.clock.Set(&m.stay, c.engine.clock.Now.Add(c.engine.cfg.PeerTimeout))
+	}
+}
+
+func (m *member) needless() bool {
+	return !m.inserted && m.conn.session == nil && !m.connecting() && m.inquest == nil && !m.wanted()
+}
+
+// renew gives the next operation a dial and a deadline of its own, if those that the
+// present ones were for have all ended.
+func (m *member) renew() {
+	if m.dial != nil && !m.dial.Reached() && m.inquest == nil && !m.wanted() {
+		m.stopDial()
 		m.deadline = 0
 	}
 }
@@ -104,7 +147,7 @@ func (m *member) startDial(wanted bool) {
 	if ep.self.Lane != 0 || m.addr.Lane != 0 {
 		rdm.Port = 1 // libfabric must not take this for the connection of lane 0
 	}
-	cfg := cm.DialConfig{From: ep.id.From, Endpoint: wire.Hello{
+	cfg := cm.DialConfig{From: ep.id.From, Duplicate: m.duplicate, Endpoint: wire.Hello{
 		Instance: ep.id.Instance, Name: ep.self.IP, Lane: uint64(ep.self.Lane), ToLane: uint64(m.addr.Lane),
 	}}
 	cfg.Addrs, cfg.Data = []netip.AddrPort{m.addr.IP}, rdm.Append(nil)
@@ -183,6 +226,10 @@ func (m *member) requested(r *cm.Request, rdm wire.RDM) {
 		}
 		return
 	}
+	if restarted := m.instance != 0 && m.instance != call.Instance; restarted && !ep.engine.mayOverdraw() || !restarted && !c.peer.Retire() {
+		r.Refuse(wire.AtLimit, nil)
+		return
+	}
 	m.stopDial()
 	m.stopAccepting()
 	m.accepting, m.shy = r, rdm.Firewall
@@ -240,10 +287,13 @@ func (m *member) established(made *cm.Established, dialed bool) {
 		if s := c.session; s != nil {
 			s.close()
 			c.session, c.machine = nil, nil
+			m.noteLoss(s, errSuperseded)
 			s.machine.Fail(errSuperseded)
 		}
 		m.closeInquest(m.loss)
 		m.instance, m.dialed = now, dialed
+		m.endpoint.incarnations[m.incarnation()] = m
+		c.engine.clock.Stop(&m.stay)
 		c.connect(made)
 	}
 }
@@ -252,11 +302,12 @@ func (m *member) established(made *cm.Established, dialed bool) {
 // address, and have only waited for a session, go to the newcomer.
 func (m *member) replace(made *cm.Established, dialed bool) {
 	old, ep := m.conn, m.endpoint
-	if ep.err != nil || ep.engine.reserve() != nil {
+	if ep.err != nil || !ep.engine.mayOverdraw() {
 		made.Socket.Close()
 		old.end(errRestarted)
 		return
 	}
+	ep.engine.cfg.Conns.Give(-1)
 	heir := ep.newMember(m.addr)
 	heir.inserted, heir.addressed, heir.shy = m.inserted, m.addressed, m.shy
 	heir.established(made, dialed)
@@ -287,6 +338,7 @@ func (m *member) lost(s *session, err *core.Error) {
 		s.machine.Fail(err)
 		return
 	}
+	m.noteLoss(s, err)
 	if c.session, m.loss = nil, err; c.leaving {
 		c.end(err)
 		return
@@ -298,6 +350,13 @@ func (m *member) lost(s *session, err *core.Error) {
 		m.closeInquest(err)
 	}
 	c.unsettle()
+}
+
+// noteLoss remembers that sends which have succeeded may not have arrived.
+func (m *member) noteLoss(s *session, err *core.Error) {
+	if info := &m.conn.info; info.Lost == nil && err.Code != core.Shutdown && s.machine.Unconfirmed() {
+		info.Lost = &core.Error{Code: err.Code, Errno: err.Errno, Detail: "a link broke earlier, and messages on it may be lost"}
+	}
 }
 
 // closeInquest fails what depended on the lost session.
@@ -312,9 +371,15 @@ func (m *member) closeInquest(err *core.Error) {
 
 // end takes m out of the table.
 func (m *member) end(err *core.Error) {
-	if m.endpoint.members[m.addr] == m {
-		delete(m.endpoint.members, m.addr)
+	ep := m.endpoint
+	if ep.members[m.addr] == m {
+		delete(ep.members, m.addr)
 	}
+	if ep.incarnations[m.incarnation()] == m {
+		delete(ep.incarnations, m.incarnation())
+	}
+	ep.former[m.addr] = append(ep.former[m.addr], m.conn)
+	ep.engine.clock.Stop(&m.stay)
 	m.stopDial()
 	m.stopAccepting()
 	m.closeInquest(err)

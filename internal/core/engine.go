@@ -198,7 +198,9 @@ type Endpoint interface {
 	Join(id Identity, lane int, lanes []Endpoint)
 	// Peer finds a peer, or with insert set adds it. Otherwise it may return nil.
 	Peer(addr Addr, insert bool) (Conn, *Error)
-	// Shutdown completes op once every connection has been shut down.
+	// Leave starts to shut every connection down.
+	Leave()
+	// Shutdown follows Leave, and completes op once every connection has ended.
 	Shutdown(op *Op)
 }
 
@@ -229,6 +231,7 @@ type ConnInfo struct {
 	Buffered      int    // bytes of credit that unreceived messages hold
 	Waiting       string // what holds up traffic, if anything
 	Err           *Error // why it ended
+	Lost          *Error // why an earlier session ended that had unconfirmed sends
 }
 
 // Stats are counters. Package fabric documents them.

@@ -21,11 +21,12 @@ const maxCalls = 1 << 14
 // expired, so a late copy never makes a second request.
 type answerer struct {
 	port
-	listener *Listener
-	mac      hash.Hash
-	calls    map[uint64]*call // by attempt
-	order    list.List[call]
-	offers   map[[2]uint64]*call // by token
+	listener    *Listener
+	mac         hash.Hash
+	calls       map[uint64]*call // by attempt
+	live, ended list.List[call]
+	floor       uint64              // cookies that expire by then are void, since their calls may be forgotten
+	offers      map[[2]uint64]*call // by token
 }
 
 // A call is the listener's carrier for one attempt.
@@ -35,6 +36,7 @@ type call struct {
 	forget   timer.Timer
 	from     netip.AddrPort
 	attempt  uint64
+	expires  uint64 // of its cookie
 	step     uint8
 	answer   []byte   // to that step, kept to be repeated
 	request  *Request // nil once it has ended
@@ -86,7 +88,7 @@ func (a *answerer) handleDatagram(d wire.Datagram, from netip.AddrPort) {
 			bare.Cookie = a.cookie(from, d.Attempt, uint64(env.Clock.Now.Add(env.PeerTimeout)))
 			a.write(bare.Append(nil), from)
 		}
-	case proven && c == nil && d.Step == 1 && core.Time(d.Cookie.Expires) > env.Clock.Now:
+	case proven && c == nil && d.Step == 1 && d.Cookie.Expires > max(uint64(env.Clock.Now), a.floor):
 		a.admit(d, from, m)
 	case !proven || c == nil || c.request == nil && !c.rejected:
 		a.write(bare.Append(nil), from)
@@ -102,15 +104,19 @@ func (a *answerer) handleDatagram(d wire.Datagram, from netip.AddrPort) {
 // admit starts a handshake if there is room. Otherwise the dialer will try again.
 func (a *answerer) admit(d wire.Datagram, from netip.AddrPort, m *wire.CM) {
 	l := a.listener
+	if oldest := a.ended.Front(); len(a.calls) == maxCalls && oldest != nil {
+		a.floor = max(a.floor, oldest.expires)
+		oldest.drop()
+	}
 	if len(a.calls) == maxCalls || l.full(0) && !l.evict(0) {
 		return
 	}
-	c := &call{answerer: a, from: from, attempt: d.Attempt, step: d.Step, request: l.newRequest(from)}
+	c := &call{answerer: a, from: from, attempt: d.Attempt, expires: d.Cookie.Expires, step: d.Step, request: l.newRequest(from)}
 	c.request.carrier = c
 	c.forget.Fire = c.drop
 	l.env.Clock.Set(&c.forget, l.env.Clock.Now.Add(l.env.PeerTimeout).Add(l.env.PeerTimeout))
 	a.calls[d.Attempt] = c
-	a.order.Push(&c.node, c)
+	a.live.Push(&c.node, c)
 	c.request.handleMessage(m)
 }
 
@@ -144,8 +150,10 @@ func (a *answerer) attach(ready *wire.CM, link *streamCarrier) bool {
 
 func (a *answerer) close() {
 	a.port.close()
-	for a.order.Len() > 0 {
-		a.order.Front().drop()
+	for _, calls := range []*list.List[call]{&a.live, &a.ended} {
+		for calls.Len() > 0 {
+			calls.Front().drop()
+		}
 	}
 }
 
@@ -157,7 +165,9 @@ func (c *call) send(m *wire.CM) {
 
 // close lingers, to repeat a reject.
 func (c *call) close() {
-	delete(c.answerer.offers, c.token)
+	if delete(c.answerer.offers, c.token); c.node.Linked() {
+		c.answerer.ended.Push(&c.node, c)
+	}
 	if c.request = nil; !c.rejected {
 		c.answer = nil
 	}

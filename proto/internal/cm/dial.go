@@ -27,6 +27,8 @@ type DialConfig struct {
 	core.DialConfig
 	From     netip.Addr
 	Endpoint wire.Hello // its fields for connectionless endpoints
+	// Duplicate reports whether an endpoint's instance is a peer already, by another address.
+	Duplicate func(instance uint64) bool
 }
 
 // A Dial makes attempts until it has one outcome.
@@ -153,8 +155,8 @@ func (d *Dial) handleFailure(err *core.Error) {
 		if d.resets++; d.resets == MaxResets || !d.pause() {
 			d.end(nil, err)
 		}
-	case err == errCrossed && d.misnamed():
-		d.end(nil, core.Errorf(core.Invalid, "this is the endpoint %v, which is a peer already; name it by that address", d.handshake.Hello.Name))
+	case err == errCrossed && d.cfg.Duplicate != nil && d.cfg.Duplicate(d.handshake.Hello.Instance):
+		d.end(nil, core.Errorf(core.Invalid, "this is the endpoint %v, which is a peer already by another address; use only one", d.handshake.Hello.Name))
 	case err.Code == core.Rejected && d.crossed(err):
 		d.last = errCrossed
 		d.pause()
@@ -175,12 +177,6 @@ func (d *Dial) handleFailure(err *core.Error) {
 // by echoing the request.
 func (d *Dial) crossed(err *core.Error) bool {
 	return err == errCrossed || d.cfg.Endpoint.Instance != 0 && d.handshake.Version == 0 && bytes.Equal(err.Data, d.cfg.Data)
-}
-
-// misnamed reports whether the endpoint that we reached goes by another address.
-func (d *Dial) misnamed() bool {
-	name, dialed := d.handshake.Hello.Name, d.cfg.Addrs[d.address]
-	return name.Addr() != dialed.Addr().WithZone("") || name.Port() != dialed.Port()
 }
 
 // pause sets the time of the next attempt, and reports whether that is before the deadline.
@@ -214,6 +210,8 @@ func (d *Dial) Cancel(err *core.Error) {
 			err = core.Errorf(core.Timeout, "the peer took the connection but did not accept or reject it")
 		case d.last != nil:
 			err = &core.Error{Code: core.Timeout, Errno: d.last.Errno, Detail: d.last.Detail}
+		case d.cfg.UDP:
+			err = core.Errorf(core.Timeout, "no answer over UDP; the listener needs ListenOptions.UDP")
 		default:
 			err = core.Errorf(core.Timeout, "no answer from the host")
 		}

@@ -114,7 +114,7 @@ var (
 	rejections   = map[wire.Reason]*core.Error{
 		wire.NoVersion: errNoVersion,
 		wire.NoSecret:  errSecretsDiffer,
-		wire.AtLimit:   {Code: core.Limit, Detail: "the peer has Config.MaxConns connections already"},
+		wire.AtLimit:   {Code: core.Limit, Detail: "the peer is at its Config.MaxConns, or has no room until it receives our earlier messages"},
 		wire.Crossed:   errCrossed,
 		wire.WrongKind: {Code: core.Rejected, Detail: "one side is a connectionless endpoint, and the other is not"},
 		wire.NoLane:    {Code: core.Rejected, Detail: "the endpoint has no such lane"},

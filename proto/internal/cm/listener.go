@@ -62,6 +62,15 @@ func Listen(env *Env, cfg ListenConfig) (*Listener, *core.Error) {
 	return l, nil
 }
 
+// NewAnnex returns a Listener with no socket, which bounds the handshakes that another
+// engine's Listener moves to it.
+func NewAnnex(env *Env, maxPending int, requested func(*Request)) *Listener {
+	return &Listener{env: env, cfg: ListenConfig{ListenConfig: core.ListenConfig{MaxPending: maxPending}, Requested: requested}}
+}
+
+// MaxPending returns the bound on l's handshakes.
+func (l *Listener) MaxPending() int { return l.cfg.MaxPending }
+
 func (l *Listener) bind() (err *core.Error) {
 	if l.acceptor, err = l.env.IO.Listen(l.cfg.Addr); err != nil || !l.cfg.UDP {
 		return err
@@ -159,8 +168,9 @@ func (l *Listener) Close(err *core.Error) {
 	if l.closed {
 		return
 	}
-	l.closed = true
-	l.acceptor.Close()
+	if l.closed = true; l.acceptor != nil {
+		l.acceptor.Close()
+	}
 	l.env.Clock.Stop(&l.resume)
 	for _, pending := range []*list.List[Request]{&l.silent, &l.talking, &l.waiting} {
 		for r := pending.Front(); r != nil; {

@@ -25,7 +25,7 @@ type Request struct {
 	Gone func()
 
 	env      *Env
-	listener *Listener // nil once it has moved to another engine
+	listener *Listener
 	peer     netip.AddrPort
 	node     list.Node[Request]
 	pending  list.Node[Request]
@@ -133,9 +133,7 @@ func (r *Request) request() {
 // Accept answers an undecided request. The outcome may come before it returns.
 func (r *Request) Accept(data []byte, done Done) {
 	r.state, r.done = accepting, done
-	if l := r.listener; l != nil {
-		r.queue(&l.talking)
-	}
+	r.queue(&r.listener.talking)
 	switch {
 	case r.handshake.Version == 0:
 		r.stream.finish(r.handshake.accept(data, wire.Hello{}), r.establish)
@@ -172,9 +170,7 @@ func (r *Request) sendReject(m *wire.CM) {
 		r.Abort(nil)
 		return
 	}
-	if l := r.listener; l != nil {
-		r.queue(&l.rejected)
-	}
+	r.queue(&r.listener.rejected)
 	r.stream.linger(m)
 }
 
@@ -204,19 +200,25 @@ func (r *Request) Abort(err *core.Error) {
 	}
 }
 
-// Move takes an undecided request over TCP from its engine. Another engine's lock
-// must be held to call the function that it returns, which gives the request back.
-func (r *Request) Move() func(to *Env) *Request {
+// Move takes an undecided request over a stream from its engine. The function that it
+// returns gives the request to an annex, under the lock of that one's engine.
+func (r *Request) Move() func(annex *Listener) {
 	socket, moved := r.stream.socket, &Request{peer: r.peer, state: undecided, handshake: r.handshake}
 	r.state, r.stream.closed = ended, true
 	r.leave()
 	socket.Watch(0, nil)
-	return func(to *Env) *Request {
+	return func(annex *Listener) {
+		to := annex.env
 		to.IO.Adopt(socket)
+		room := !annex.full(0) || annex.evict(0)
 		moved.stream = &streamCarrier{socket: socket, party: moved, deaf: true}
-		moved.carrier, moved.handshake.env = moved.stream, to
+		moved.listener, moved.carrier, moved.handshake.env = annex, moved.stream, to
 		moved.timer.Fire = func() { moved.handleFailure(errExpired) }
-		moved.enter(to)
-		return moved
+		if moved.enter(to); room {
+			annex.cfg.Requested(moved)
+			return
+		}
+		moved.Reject(wire.Crossed, nil) // which has the dialer try again
+		moved.Abort(nil)
 	}
 }

@@ -139,6 +139,7 @@ func (m *Machine) fits(n int) bool {
 func (m *Machine) charge(in *inbound, n int) {
 	in.cost += n
 	m.window.held += n
+	m.peer.held += n
 	m.shared.Stats.BufferedBytes += int64(n)
 }
 
@@ -147,10 +148,13 @@ func (m *Machine) refund(in *inbound) {
 	w := &m.window
 	paused := m.Paused()
 	w.held -= in.cost
+	m.peer.held -= in.cost
 	m.shared.Stats.BufferedBytes -= int64(in.cost)
 	switch {
 	case m.err != nil:
-		m.shrink()
+		if m.shrink(); m.peer.held == 0 {
+			m.peer.Drained()
+		}
 	case m.credited():
 		if w.owed += in.cost; w.urgent || w.owed >= w.size/2 {
 			m.link.Wake()

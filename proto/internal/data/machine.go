@@ -99,11 +99,30 @@ type Peer struct {
 	Inbox   *Inbox
 	Events  core.Sink
 	Grantee region.Grantee
-	// Drained, if set, is called when the last of its kept messages has been received.
+	// Drained, if set, is called when Kept or Holds may have come to nothing.
 	Drained func()
 
 	receives list.List[receive] // those that only it can match
 	kept     list.List[inbound] // its messages in the Inbox
+	held     int                // credit, in all its machines
+	ended    []*Machine         // that held credit when they failed, and are not retired
+}
+
+// Holds reports whether messages or events of p's still take memory.
+func (p *Peer) Holds() bool { return p.held > 0 }
+
+// Retire moves what p's ended machines hold into the shared budget, and reports whether
+// there is then room for another. Each has a window of its own, so a peer could
+// otherwise take any amount by reconnecting.
+func (p *Peer) Retire() bool {
+	for len(p.ended) > 0 {
+		m := p.ended[0]
+		if !m.shared.Budget.Take(min(m.window.held, m.window.base)) {
+			return false
+		}
+		m.window.size, m.window.base, p.ended = m.window.held, 0, p.ended[1:]
+	}
+	return p.held <= p.Inbox.shared.MaxWindow
 }
 
 // Kept returns how many of p's messages wait for a receive.
@@ -144,6 +163,7 @@ type Machine struct {
 	void     core.Vec
 
 	turn, sinceChunk                int
+	unconfirmed                     bool
 	fed                             bool // a transfer's bytes have come since the last tick
 	took, taking                    bool // payload has come since the last tick; the peer is to be told
 	bulkTurn, peerCrowded           bool
@@ -277,8 +297,13 @@ func (m *Machine) Fail(err *core.Error) {
 	for in := m.inbounds.Front(); in != nil; in = m.inbounds.Front() {
 		in.sever(err)
 	}
-	m.shrink()
+	if m.shrink(); m.window.held > 0 {
+		m.peer.ended = append(m.peer.ended, m)
+	}
 }
+
+// Unconfirmed reports whether a send has succeeded that the peer did not acknowledge.
+func (m *Machine) Unconfirmed() bool { return m.unconfirmed }
 
 func violation(format string, args ...any) *core.Error {
 	return core.Errorf(core.Protocol, format, args...)

@@ -199,6 +199,7 @@ func (r *request) Cancel(_ *core.Op, err *core.Error) {
 func (r *request) Returned() {
 	r.m.progressed = true
 	if r.lent--; r.state == sent {
+		r.m.unconfirmed = true
 		r.end(nil, false)
 	}
 }
