@@ -31,6 +31,7 @@ type conn struct {
 	err       *core.Error // why it ended
 	clean     bool        // with a goodbye
 	announced bool
+	unseen    bool // a member's final event has not been collected
 	released  bool
 	patience  timer.Timer // runs while the final event waits for messages to be received
 	settler   task
@@ -150,6 +151,7 @@ func (c *conn) usable() *core.Error {
 		return c.err
 	}
 	c.unsettle()
+	c.member.renew()
 	return c.member.unreachable()
 }
 
@@ -230,7 +232,8 @@ func (c *conn) end(err *core.Error) {
 	e.data.Regions.RevokeAll(&c.peer.Grantee)
 	if c.shared != nil {
 		c.shared.ended(c)
-	} else if err.Code == core.Shutdown && c.peer.Kept() > 0 {
+	}
+	if goodbye := err.Code == core.Shutdown || err == errRestarted && c.member.loss.Code == core.Shutdown; goodbye && c.peer.Kept() > 0 {
 		// A program that closes on the final event would lose these messages.
 		e.clock.Set(&c.patience, e.clock.Now.Add(e.cfg.PeerTimeout))
 	}
@@ -259,9 +262,7 @@ func (c *conn) settle() {
 func (c *conn) settleEnd() {
 	e := c.engine
 	for _, op := range c.shutdowns {
-		if !c.clean {
-			op.Err = c.err
-		}
+		op.Err = c.failure()
 		e.complete(op)
 	}
 	c.shutdowns = nil
@@ -269,13 +270,24 @@ func (c *conn) settleEnd() {
 	if drained || !c.patience.Running() {
 		c.announce()
 	}
-	// Until its messages are gone, it counts against the bound on connections.
-	if drained && !c.released {
+	if drained && c.member != nil {
+		c.shared.forget(c)
+	}
+	// It counts against the bound on connections for as long as it holds memory.
+	if !c.peer.Holds() && !c.released && !c.unseen {
 		c.released = true
 		c.closer.cancel()
 		c.inShared.Remove()
 		e.cfg.Conns.Give(1)
 	}
+}
+
+// failure returns why an ended conn cannot vouch for all that it has sent, or nil.
+func (c *conn) failure() *core.Error {
+	if c.clean {
+		return c.info.Lost
+	}
+	return c.err
 }
 
 // announce raises the final event, once.
@@ -288,5 +300,11 @@ func (c *conn) announce() {
 	c.announced = true
 	event := e.data.NewEvent(core.Ended, c.peer.Events)
 	event.Conn, event.Err = c, c.err
+	if c.unseen = c.member != nil; c.unseen { // peers alone could fill a queue with these
+		event.Holder = holder(func(*core.Op, *core.Error) {
+			c.unseen = false
+			c.unsettle()
+		})
+	}
 	e.complete(event)
 }

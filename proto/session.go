@@ -37,6 +37,7 @@ type session struct {
 	parting bool // the conn has let go of it, and it only has to answer a goodbye
 
 	heartbeats   bool
+	keptAlive    bool          // without them, the kernel probes
 	pace         time.Duration // the shorter of the two peers' timeouts
 	heard, spoke core.Time
 	ticked       core.Time
@@ -60,7 +61,7 @@ func newSession(c *conn, machine *data.Machine, made *cm.Established) *session {
 			Tags: true, Atomics: true, Refusals: true,
 		}
 	} else {
-		s.socket.KeepAlive(e.cfg.PeerTimeout)
+		s.keptAlive = s.socket.KeepAlive(e.cfg.PeerTimeout)
 	}
 	s.nic, _ = s.socket.(rdma.Movable)
 	if limits.NIC, _ = s.socket.(data.NIC); made.Bare {
@@ -108,7 +109,10 @@ func (s *session) flush() {
 func (s *session) check(err *core.Error) {
 	e := s.engine
 	if s.link.Heard {
-		s.heard, s.link.Heard = e.clock.Now, false
+		lagged := s.lagging()
+		if s.heard, s.link.Heard = e.clock.Now, false; lagged {
+			s.schedule()
+		}
 		e.hot.heat(s)
 	}
 	if s.link.Spoke {
@@ -146,10 +150,20 @@ func (s *session) close() {
 }
 
 func (s *session) period() time.Duration {
-	if s.engine.data.Crowded() {
-		return s.pace / ticks * crowdStride
+	period := s.pace / ticks
+	if s.lagging() {
+		period = s.engine.cfg.PeerTimeout / ticks
 	}
-	return s.pace / ticks
+	if s.engine.data.Crowded() {
+		return period * crowdStride
+	}
+	return period
+}
+
+// lagging reports whether the peer has asked for a faster pace than ours and does not
+// keep it. It then loses its claim, or silence alone could keep us busy.
+func (s *session) lagging() bool {
+	return s.pace < s.engine.cfg.PeerTimeout && s.engine.clock.Now.Sub(s.heard) > s.pace
 }
 
 // quiet returns how long s may have been silent at a tick without a heartbeat.
@@ -193,10 +207,11 @@ func (s *session) tick() *core.Error {
 		return nil
 	}
 	s.machine.Age(period, timeout)
-	stuck := s.machine.Tick() || s.link.Blocked() && s.spoke < s.ticked
+	stuck := s.machine.Tick(s.link.Blocked() && s.spoke < s.ticked)
 	if !s.heartbeats {
 		// A libfabric peer moves data only when its program does, so it is never stuck.
 		stuck = s.link.Left() && s.conn.leaving
+		s.keptAlive = s.keptAlive || s.socket.KeepAlive(timeout)
 		if silence := s.socket.Silence(); silence.For >= timeout-period && silence.Retries >= deadRetries {
 			return core.Errorf(core.Unreachable, "its host has not answered for %v, the PeerTimeout", timeout)
 		}

@@ -226,6 +226,7 @@ func (r *request) Cancel(_ *core.Op, err *core.Error) {
 func (r *request) Returned() {
 	r.m.progressed = true
 	if r.lent--; r.state == sent {
+		r.m.unconfirmed = true
 		r.end(nil, false)
 	}
 }
@@ -286,6 +287,6 @@ func (m *Machine) beginData(f *wire.Frame) *core.Error {
 		return violation("%d bytes of data that were not asked for", f.Size)
 	}
 	r.unread -= int(f.Size)
-	m.filling = r
+	m.filling, m.fed = r, true
 	return nil
 }

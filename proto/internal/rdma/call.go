@@ -355,8 +355,8 @@ func (c *Call) RemoteAddr() netip.AddrPort { return c.call.PeerAddr() }
 // CloseWrite implements core.Stream. Like KeepAlive and Silence, it matters only after Unwrap.
 func (*Call) CloseWrite() {}
 
-// KeepAlive does nothing.
-func (*Call) KeepAlive(time.Duration) {}
+// KeepAlive has nothing to do.
+func (*Call) KeepAlive(time.Duration) bool { return true }
 
 // Silence reports none.
 func (*Call) Silence() core.Silence { return core.Silence{} }
