@@ -1,5 +1,5 @@
-// Package fabric moves messages, tagged messages, remote memory and atomics
-// between programs, and talks to C libfabric on the wire.
+// Package fabric moves messages, tagged messages, remote memory and atomics between
+// programs, over TCP, UDP and RDMA verbs, and talks to C libfabric on the wire.
 //
 // A program opens one [Fabric], then listens or dials:
 //
