@@ -14,7 +14,8 @@ const (
 const GRHBytes = 40
 
 // A Segment is local memory, and the LocalKey of an MR that contains it. It is
-// never empty: some NICs take a length of 0 for 2 GiB.
+// never empty, since some NICs take a length of 0 for 2 GiB, except in the read of
+// nothing on iWARP.
 type Segment struct {
 	Buf []byte
 	Key uint32

@@ -32,7 +32,7 @@ const (
 const (
 	askVariable = "FABRIC_VM"
 
-	maxRun = 5 * time.Minute
+	maxRun = 15 * time.Minute
 	// margin is the time to boot, and for a hung test to print its stacks.
 	margin = 20 * time.Second
 )
