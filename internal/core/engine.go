@@ -59,9 +59,9 @@ type Engine interface {
 	Collected(event *Op)
 	// Forwarded takes one piece of work to be run under another engine's lock.
 	Forwarded() (to Engine, work func(), ok bool)
-	// Probe reads the most recently active socket without a poll, and reports whether
-	// there is one. A socket that is probed again and again may leave the poller.
-	Probe() bool
+	// Probe reads the most recently active socket without a poll, if there is one,
+	// and reports whether it had input. A socket that is probed again and again may leave the poller.
+	Probe() (exists, input bool)
 	// Rest follows the last Probe before the poller is relied on. Flush must follow it.
 	Rest()
 
@@ -179,7 +179,8 @@ type Listener interface {
 
 // A Request is a connection that waits for an answer.
 type Request interface {
-	// Peer and Data are safe for concurrent use.
+	// Listener, Peer and Data are safe for concurrent use.
+	Listener() netip.AddrPort
 	Peer() netip.AddrPort
 	Data() []byte
 	// Accept completes op with a Handoff.
@@ -232,7 +233,9 @@ type Endpoint interface {
 	Join(id Identity, lane int, lanes []Endpoint)
 	// Peer finds a peer, or with insert set adds it. Otherwise it may return nil.
 	Peer(addr Addr, insert bool) (Conn, *Error)
-	// Shutdown completes op once every connection has been shut down.
+	// Leave starts to shut every connection down.
+	Leave()
+	// Shutdown follows Leave, and completes op once every connection has ended.
 	Shutdown(op *Op)
 }
 
@@ -266,6 +269,7 @@ type ConnInfo struct {
 	Buffered      int    // bytes of credit that unreceived messages hold
 	Waiting       string // what holds up traffic, if anything
 	Err           *Error // why it ended
+	Lost          *Error // why an earlier session ended that had unconfirmed sends
 }
 
 // Stats are counters. Package fabric documents them.

@@ -64,6 +64,15 @@ func Listen(env *Env, cfg ListenConfig) (*Listener, *core.Error) {
 	return l, nil
 }
 
+// NewAnnex returns a Listener with no socket, which bounds the handshakes that another
+// engine's Listener moves to it.
+func NewAnnex(env *Env, maxPending int, requested func(*Request)) *Listener {
+	return &Listener{env: env, cfg: ListenConfig{ListenConfig: core.ListenConfig{MaxPending: maxPending}, Requested: requested}}
+}
+
+// MaxPending returns the bound on l's handshakes.
+func (l *Listener) MaxPending() int { return l.cfg.MaxPending }
+
 func (l *Listener) bind() (err *core.Error) {
 	if port := l.cfg.Port; port != nil {
 		l.env.RDMA.Adopt(port)
@@ -103,7 +112,7 @@ func (l *Listener) HandleReady(events core.Events) {
 		if l.closed {
 			return
 		}
-		if l.full() && l.victim(0) == nil && !l.udp.awaitsLink() {
+		if l.full(l.udp.links()) && l.victim(0) == nil {
 			l.pause() // the kernel's backlog holds the others
 			return
 		}
@@ -124,7 +133,7 @@ func (l *Listener) HandleReady(events core.Events) {
 			}
 			return
 		}
-		if l.full() {
+		if l.full(l.udp.links()) {
 			l.evict(0)
 		}
 		r := l.newRequest(socket.RemoteAddr())
@@ -134,8 +143,9 @@ func (l *Listener) HandleReady(events core.Events) {
 	}
 }
 
-func (l *Listener) full() bool {
-	return l.rejected.Len()+l.silent.Len()+l.talking.Len()+l.waiting.Len()+l.Unseen >= l.cfg.MaxPending
+// full reports whether there is no room, given some extra places.
+func (l *Listener) full(extra int) bool {
+	return l.rejected.Len()+l.silent.Len()+l.talking.Len()+l.waiting.Len()+l.Unseen >= l.cfg.MaxPending+extra
 }
 
 // victim returns the handshake that would make way, or nil. A silent one must be of
@@ -169,8 +179,9 @@ func (l *Listener) Close(err *core.Error) {
 	if l.closed {
 		return
 	}
-	l.closed = true
-	l.acceptor.Close()
+	if l.closed = true; l.acceptor != nil {
+		l.acceptor.Close()
+	}
 	l.env.Clock.Stop(&l.resume)
 	for _, pending := range []*list.List[Request]{&l.silent, &l.talking, &l.waiting} {
 		for r := pending.Front(); r != nil; {

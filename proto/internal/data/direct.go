@@ -234,10 +234,7 @@ func (m *Machine) tickNIC() {
 	if m.limits.NIC == nil || !m.limits.NIC.Moved() {
 		return
 	}
-	m.progressed = true
-	if m.pulls > 0 {
-		m.notice(wire.Frame{Type: wire.Heartbeat, Flags: wire.Direct})
-	}
+	m.progressed, m.fed, m.took = true, true, m.took || m.pulls > 0
 }
 
 // wantsPull reports whether the NIC can fetch in's message into its receive.

@@ -6,6 +6,8 @@
 package data
 
 import (
+	"slices"
+
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/internal/list"
 	"github.com/fabric/fabric/proto/internal/region"
@@ -96,37 +98,6 @@ func (s *Shared) fail(op *core.Op, err *core.Error, untouched bool) {
 	s.Complete(op)
 }
 
-// A Peer is the other side. It can outlive a Machine, and have another.
-type Peer struct {
-	Conn    core.Conn
-	Source  uint64 // its name in matching; not 0
-	Inbox   *Inbox
-	Events  core.Sink
-	Grantee region.Grantee
-	// Drained is called when Kept or Pinned may have come to nothing.
-	Drained func()
-
-	receives list.List[receive] // those that only it can match
-	kept     list.List[inbound] // its messages in the Inbox
-	pinned   int
-}
-
-// Pinned reports whether a NIC has yet to let go of the memory of an operation, or of
-// memory that is being taken from it.
-func (p *Peer) Pinned() bool { return p.pinned > 0 }
-
-func (p *Peer) unpin() {
-	if p.pinned--; p.pinned == 0 {
-		p.Drained()
-	}
-}
-
-// Kept returns how many of p's messages wait for a receive.
-func (p *Peer) Kept() int { return p.kept.Len() }
-
-// Awaited reports whether a receive waits for p alone.
-func (p *Peer) Awaited() bool { return p.receives.Len() > 0 }
-
 // A Machine is the data protocol of one connection. Operations can be posted before
 // it starts.
 type Machine struct {
@@ -167,6 +138,9 @@ type Machine struct {
 	void     core.Vec
 
 	turn, sinceChunk                int
+	unconfirmed                     bool
+	fed                             bool // a transfer's bytes have come since the last tick
+	took, taking                    bool // payload has come since the last tick; the peer is to be told
 	bulkTurn, peerCrowded           bool
 	beat, progressed, leaving, gone bool
 }
@@ -217,17 +191,32 @@ func (m *Machine) Heartbeat() {
 // acknowledgments ride along.
 func (m *Machine) Paced() bool { return m.peerCrowded && !m.shared.Crowded() }
 
-// Moved tells m that a part of a payload has gone or come.
+// Moved tells m that a part of a frame has gone.
 func (m *Machine) Moved() { m.progressed = true }
+
+// Took tells m that a part of a payload has come.
+func (m *Machine) Took() { m.progressed, m.fed, m.took = true, true, true }
 
 // Tick does the periodic work, and reports whether m is stuck: waiting for something
 // that needs no help from the peer's program, with no progress since the last Tick.
-func (m *Machine) Tick() (stuck bool) {
+// With blocked set, the Link's output is such a thing.
+func (m *Machine) Tick(blocked bool) (stuck bool) {
 	m.tickCredit()
 	m.tickNIC()
-	progressed := m.progressed
-	m.progressed = false
-	return !progressed && m.expectsProgress()
+	if m.took && m.credited() {
+		// Once its bytes are in the kernel, the peer has no other sign that they move.
+		m.took, m.taking = false, true
+		m.link.Wake()
+	}
+	stuck = !m.progressed && (blocked || m.expectsProgress()) || !m.fed && m.holdsReceive()
+	m.progressed, m.fed = false, false
+	return stuck
+}
+
+// holdsReceive reports whether the peer has matched a receive and owes its bytes. Other
+// peers may need that receive, so only bytes count as progress, not other frames.
+func (m *Machine) holdsReceive() bool {
+	return slices.ContainsFunc(m.open, func(in *inbound) bool { return in != nil && in.op != nil })
 }
 
 func (m *Machine) expectsProgress() bool {
@@ -290,8 +279,13 @@ func (m *Machine) Fail(err *core.Error) {
 	for m.windows.Len() > 0 {
 		m.windows.Front().close()
 	}
-	m.shrink()
+	if m.shrink(); m.window.held > 0 {
+		m.peer.ended = append(m.peer.ended, m)
+	}
 }
+
+// Unconfirmed reports whether a send has succeeded that the peer did not acknowledge.
+func (m *Machine) Unconfirmed() bool { return m.unconfirmed }
 
 func violation(format string, args ...any) *core.Error {
 	return core.Errorf(core.Protocol, format, args...)

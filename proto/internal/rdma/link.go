@@ -146,7 +146,7 @@ func (l *link) MoveTo(env *Env) {
 func (l *link) LocalAddr() netip.AddrPort        { return l.local }
 func (l *link) RemoteAddr() netip.AddrPort       { return l.remote }
 func (l *link) Established() (bool, *core.Error) { return l.err == nil, l.err }
-func (l *link) KeepAlive(time.Duration)          {}
+func (l *link) KeepAlive(time.Duration) bool     { return true }
 
 // fail notes the first failure, unless a later one explains it.
 func (l *link) fail(err *core.Error) {
