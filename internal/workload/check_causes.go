@@ -186,6 +186,8 @@ func (j judge) dialExplained(l *link, strangers, calm bool) bool {
 		return l.dialer.stopping.came()
 	case errors.Is(err, errors.ErrUnsupported):
 		return j.plan.Calls && l.dialer.unequipped.before(l.ended)
+	case j.plan.Calls && errors.Is(err, fabric.ErrLimit): // either side cannot make its queue pair
+		return j.weather(l) == Stormy
 	case errors.Is(err, fabric.ErrAuth):
 		return strangers
 	case errors.Is(err, fabric.ErrRejected):

@@ -165,6 +165,8 @@ func (j judge) letterExplained(l *letter) bool {
 		return true
 	case j.plan.Calls && host.unequipped.before(l.ended) && isAny(err, fabric.ErrDeviceGone, errors.ErrUnsupported):
 		return true
+	case j.plan.Calls && errors.Is(err, fabric.ErrLimit) && !l.anyone: // either side cannot make its queue pair
+		return j.Weather(host.index, l.To, 0) == Stormy
 	case errors.Is(err, fabric.ErrAbandoned):
 		return slices.ContainsFunc(j.letters, func(p *letter) bool { return p.Timeout > 0 && !p.succeeded() && (p.isFor(l) || l.isFor(p)) })
 	case errors.Is(err, fabric.ErrRestarted), errors.Is(err, fabric.ErrStaleKey):

@@ -30,13 +30,13 @@ func (j judge) path(l *link) Path {
 func (j judge) checkTransport(e *end) {
 	switch path := j.path(e.link); {
 	case e.peer != nil && e.verbs() != e.peer.verbs():
-		j.violate(Intact, "%v is on %s, and its peer is not", e, e.info.Transport)
+		j.violate(Cause, "%v is on %s, and its peer is not", e, e.info.Transport)
 	case e.verbs() && (path == NoPath || e.plain()):
 		j.violate(Cause, "%v is on verbs, which cannot work", e)
 	case e.verbs() || e.plain():
 	case j.plan.Calls || path >= PlainPath && j.Weather(e.link.From, e.link.To, 0) != Stormy:
 		j.violate(Cause, "%v has fallen back to TCP: %v", e, e.info.Fallback)
-	case e.info.Fallback == nil:
+	case e.info.Fallback == nil && j.env.Simulated(): // real hosts are on loopback, which never tries
 		j.violate(Cause, "%v does not say why it is on TCP", e)
 	}
 }

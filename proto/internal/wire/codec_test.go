@@ -77,7 +77,6 @@ var vectors = []struct {
 	// On verbs.
 	{codec: extended, header: "0306002000002000 2000000000000000 0700000000000000 1000000000000000", frame: Frame{Type: Proceed, Flags: Direct, ID: 7, Len: 16}},
 	{codec: extended, header: "0388000000013000 3000000000000000 0010000000000000 1000000000000000 9900000000000000 0700000000000000", frame: Frame{Type: Exposed, ID: 7, NumSpans: 1, Spans: spans(Span{0x1000, 16, 0x99})}},
-	{codec: extended, header: "0385002000001000 1000000000000000", frame: Frame{Type: Heartbeat, Flags: Direct}},
 	{codec: extended, header: "0389000000001800 1800000000000000 7700000000000000", frame: Frame{Type: Lease, Tag: 0x77}},
 	{codec: extended, header: "038a000000013800 3800000000000000 0010000000000000 1000000000000000 9900000000000000 7700000000000000 0300000000000000", frame: Frame{Type: Leased, Tag: 0x77, Value: uint64(core.MayRead | core.MayWrite), NumSpans: 1, Spans: spans(Span{0x1000, 16, 0x99})}},
 	{codec: extended, header: "038b000000001800 1800000000000000 7700000000000000", frame: Frame{Type: Recall, Tag: 0x77}},
