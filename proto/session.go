@@ -65,7 +65,7 @@ func newSession(c *conn, machine *data.Machine, made *cm.Established) *session {
 	}
 	s.nic, _ = s.socket.(rdma.Movable)
 	if limits.NIC, _ = s.socket.(data.NIC); made.Bare {
-		limits.Longest, limits.Tags = e.cfg.MaxBareMessage, false
+		limits.Longest, limits.Tags, limits.NoData = e.cfg.MaxBareMessage, false, rdma.OnIWARP(s.socket)
 	}
 	s.flusher.run, s.timer.Fire = s.flush, s.handleTimeout
 	s.link = stream.New(&e.streams, s.socket, wire.Codec{Extended: s.heartbeats, BigEndian: made.BigEndian}, machine, s.wake)

@@ -229,12 +229,13 @@ func (d *direct) Transferred() {
 }
 
 // tickNIC counts the NIC's work as progress, since a transfer can outlast any timeout.
-// The sender of a message that we pull cannot see that work, and is told.
+// So can the registration of a large region. A peer that waits for that, or whose
+// message we pull, cannot see the work, and is told.
 func (m *Machine) tickNIC() {
-	if m.limits.NIC == nil || !m.limits.NIC.Moved() {
+	if m.limits.NIC == nil || !m.limits.NIC.Moved() && m.registering == 0 {
 		return
 	}
-	m.progressed, m.fed, m.took = true, true, m.took || m.pulls > 0
+	m.progressed, m.fed, m.took = true, true, m.took || m.pulls+m.registering > 0
 }
 
 // wantsPull reports whether the NIC can fetch in's message into its receive.

@@ -85,6 +85,13 @@ func (m *Machine) lease(key uint64) *lease {
 	return l
 }
 
+func (m *Machine) forgetDenial(key uint64) {
+	if l := m.leases.held[key]; l != nil && !l.asking && l.access == 0 {
+		l.node.Remove()
+		delete(m.leases.held, key)
+	}
+}
+
 func (m *Machine) handleLeased(f *wire.Frame) *core.Error {
 	l := m.leases.held[f.Tag]
 	if l == nil || !l.asking {
@@ -155,7 +162,9 @@ func (m *Machine) handleLease(f *wire.Frame) *core.Error {
 		m.notice(f)
 	})
 	m.shared.Regions.Watch(&w.use, w, key)
-	w.writes = m.shared.Regions.Counter(key)
+	if access&core.MayWrite != 0 {
+		w.writes = m.shared.Regions.Counter(key)
+	}
 	if w.loan, w.region, w.key = true, region, key; ls.lent == nil {
 		ls.lent = map[uint64]*window{}
 	}

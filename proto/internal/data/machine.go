@@ -34,6 +34,8 @@ type Limits struct {
 	Longest int // the most that one operation may move; 0 if there is no bound
 	NIC     NIC // nil if the link has none
 
+	NoData bool // Op.Data cannot be carried
+
 	Tags, Atomics bool
 	// Refusals is whether an exchange can be refused, cut short or abandoned.
 	// Without, the only way out of one is to end the connection.
@@ -128,6 +130,7 @@ type Machine struct {
 	// What goes through the NIC.
 	directs, unleased list.List[direct]
 	windows           list.List[window]
+	registering       int                // windows
 	pins              map[uint64]*window // by region
 	leases            leases
 	pulls             int

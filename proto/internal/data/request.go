@@ -58,7 +58,7 @@ var (
 		wire.NotExpected: {Code: core.Unexpected},
 		wire.Abandoned:   errAbandoned,
 		wire.NoQueue:     {Code: core.Unsupported, Detail: "the peer's connection has no Queue for notifications"},
-		wire.UseNIC:      {Code: core.Unsupported, Detail: "that region takes only the NIC's own atomics: fetch-add, compare-swap and load, over verbs, through a key that lasts"},
+		wire.UseNIC:      {Code: core.Unsupported, Detail: "that region takes only the NIC's own atomics: fetch-add, compare-swap and load, over verbs, through a key that lasts and can be leased (see Stats.FailedRegistrations)"},
 	}
 )
 
@@ -71,6 +71,8 @@ func (m *Machine) check(op *core.Op) *core.Error {
 		return errNoAtomics
 	case op.Flags&core.Expected != 0 && !l.Refusals:
 		return errNoExpected
+	case op.Flags&core.WithData != 0 && l.NoData:
+		return core.Errorf(core.Unsupported, "iWARP cannot carry Op.Data to a libfabric peer")
 	case l.Longest > 0 && op.Buf.Len() > l.Longest:
 		return core.Errorf(core.Limit, "%d bytes are more than Config.RDMA.MaxPlainMessage, %d", op.Buf.Len(), l.Longest)
 	case l.Longest > 0 && op.Data > math.MaxUint32:
@@ -270,6 +272,7 @@ func (m *Machine) handleReply(f *wire.Frame) *core.Error {
 			r.op = nil
 			r.live.Remove()
 			r.end(nil, true)
+			m.forgetDenial(op.Key.ID) // an atomic has no other way, so it asks again
 			m.newDirect(op).advance()
 			return nil
 		}

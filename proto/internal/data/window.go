@@ -37,7 +37,9 @@ type window struct {
 func (m *Machine) newWindow(memory []byte, rights core.Access, opened func(*window)) *window {
 	w := &window{m: m, registering: true, opened: opened}
 	m.windows.Push(&w.live, w)
+	m.registering++
 	m.limits.NIC.Register(memory, rights, func(mr core.MR) {
+		m.registering--
 		if w.mr, w.registering = mr, false; w.closing {
 			w.close()
 		} else {

@@ -7,9 +7,12 @@ import (
 	"github.com/fabric/fabric/proto/internal/wire"
 )
 
-// bareSlots is the number of receives posted for a libfabric peer. It has no credits,
-// and its NIC retries while there is none.
-const bareSlots = 2
+// A libfabric peer has no credits. Its NIC retries while no receive is posted, so a few
+// will do, except that iWARP cannot retry and gets as many as fit in iwarpBytes.
+const (
+	minBareSlots = 2
+	iwarpBytes   = 16 << 20
+)
 
 // A bare link talks to libfabric's verbs provider, where a message is a SEND with no
 // header. To the engine it is a stream of the tcp provider's frames.
@@ -18,6 +21,7 @@ const bareSlots = 2
 type bare struct {
 	link
 	size  int
+	slots int // for receiving; the one after them is for sending
 	codec wire.Codec
 
 	header  []byte     // of the frame that the engine is writing
@@ -25,6 +29,7 @@ type bare struct {
 	filled  int        // bytes of its payload, or -1 while the header is not whole
 	working uint64     // the id of the request that has the buffer, or 0
 	probing uint64
+	probed  core.Time // since when only the peer's NIC has held the probe up
 	leaving bool
 
 	input []input
@@ -33,20 +38,29 @@ type bare struct {
 // An input is a frame for the engine to read.
 type input struct {
 	header, payload []byte
-	slot            int // to post again afterwards; bareSlots frees the send buffer; or -1
+	slot            int // to post again afterwards; the last frees the send buffer; or -1
 }
 
 func newBare(env *Env, pair core.Pair, done func(*core.Error)) *bare {
-	b := &bare{size: env.MaxBareMessage, filled: -1}
+	b := &bare{size: env.MaxBareMessage, slots: minBareSlots, filled: -1}
+	if pair.Info().IWARP {
+		b.slots = min(max(iwarpBytes/b.size, minBareSlots), core.PairReceives)
+	}
 	b.init(env, pair, b)
-	b.allocate((bareSlots+1)*b.size, func() {
-		for slot := 0; slot < bareSlots && b.err == nil; slot++ {
+	b.allocate((b.slots+1)*b.size, func() {
+		for slot := 0; slot < b.slots && b.err == nil; slot++ {
 			b.receive(slot, b.slot(slot))
 		}
 		b.flush()
 		done(b.err)
 	})
 	return b
+}
+
+// OnIWARP reports whether s is a link to libfabric over iWARP.
+func OnIWARP(s core.Stream) bool {
+	b, ok := s.(*bare)
+	return ok && b.pair.Info().IWARP
 }
 
 func (b *bare) slot(i int) []byte { return b.memory[i*b.size:][:b.size] }
@@ -74,7 +88,7 @@ func (b *bare) retired(id uint64) {
 	switch f := &b.frame; {
 	case id != b.working:
 	case f.Type == wire.Read:
-		b.push(wire.Frame{Type: wire.Data}, b.slot(bareSlots)[:f.Spans[0].Len], bareSlots)
+		b.push(wire.Frame{Type: wire.Data}, b.slot(b.slots)[:f.Spans[0].Len], b.slots)
 	default:
 		if b.working = 0; f.Flags&wire.WantAck != 0 {
 			b.push(wire.Frame{Type: wire.Reply}, nil, -1)
@@ -109,7 +123,7 @@ func (b *bare) Read(bufs [][]byte) (int, *core.Error) {
 		if len(in.header)+len(in.payload) > 0 {
 			break
 		}
-		if in.slot == bareSlots {
+		if in.slot == b.slots {
 			b.working = 0
 		} else if in.slot >= 0 {
 			b.receive(in.slot, b.slot(in.slot))
@@ -137,7 +151,7 @@ func (b *bare) Write(bufs [][]byte) (int, *core.Error) {
 			continue
 		}
 		part := from.Take(int(b.frame.Size) - b.filled)
-		if b.filled = len(part.AppendTo(b.slot(bareSlots)[:b.filled])); b.filled == int(b.frame.Size) {
+		if b.filled = len(part.AppendTo(b.slot(b.slots)[:b.filled])); b.filled == int(b.frame.Size) {
 			b.post()
 		}
 	}
@@ -165,7 +179,7 @@ func (b *bare) takeHeader(from *core.Vec) bool {
 }
 
 func (b *bare) post() {
-	f, buf := &b.frame, b.slot(bareSlots)[:b.filled]
+	f, buf := &b.frame, b.slot(b.slots)[:b.filled]
 	verb := core.VerbSend
 	switch f.Type {
 	case wire.Read:
@@ -180,6 +194,9 @@ func (b *bare) post() {
 	work.Flags |= core.SendSignaled
 	work.Immediate, work.RemoteAddr = uint32(f.Data), f.Spans[0].Offset
 	work.RemoteKey = uint32(min(f.Spans[0].Key, math.MaxUint32))
+	if f.Type == wire.Write && b.pair.Info().IWARP {
+		work = b.confirm()
+	}
 	b.working, b.filled = work.ID, -1
 	b.flush()
 }
@@ -190,12 +207,33 @@ func (b *bare) CloseWrite() {
 	b.notify()
 }
 
-// Silence implements core.Stream. An idle queue pair notices nothing, so each call
-// gives the NIC something to retry, and a dead host fails the link.
+// confirm follows all earlier work with a read of nothing. On iWARP, only a read's
+// completion shows that the peer has answered.
+func (b *bare) confirm() *core.SendWork {
+	work := b.sendEmptyRead()
+	work.Flags |= core.SendSignaled
+	return work
+}
+
+// Silence implements core.Stream. An idle queue pair notices nothing, so it keeps a
+// probe going. One behind other work proves nothing: that may wait for a receive.
 func (b *bare) Silence() core.Silence {
-	if b.probing <= b.done && b.err == nil {
-		b.probe()
-		b.probing = b.posted
+	b.pump()
+	b.notify()
+	switch now := b.env.Clock.Now; {
+	case b.err != nil:
+	case b.probing <= b.done:
+		if b.pair.Info().IWARP {
+			b.confirm()
+			b.flush()
+		} else {
+			b.probe()
+		}
+		b.probing, b.probed = b.posted, now
+	case b.probing > b.done+1 && !b.pair.Info().IWARP:
+		b.probed = now
+	default:
+		return core.Silence{For: now.Sub(b.probed), Retries: math.MaxInt}
 	}
 	return core.Silence{}
 }

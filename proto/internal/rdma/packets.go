@@ -13,7 +13,9 @@ const (
 	// packetSlots is the number of buffers each way. A datagram that finds none is lost.
 	packetSlots = core.PairSends - 1
 	nameSize    = core.DatagramName
-	packetSize  = core.GRHBytes + nameSize + core.MaxDatagram
+	// packetSize holds the longest that any MTU lets anyone send, since one that does not
+	// fit would stop the queue pair.
+	packetSize = core.GRHBytes + 4096
 	// maxRoutes bounds the address handles. The oldest makes way.
 	maxRoutes = 4096
 )
