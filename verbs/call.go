@@ -222,7 +222,14 @@ func (c *call) offer(data []byte) core.CMParams {
 }
 
 func (c *call) Connect(data []byte) {
-	c.answer(func() *core.Error { return failure("connect", c.id.Connect(c.offer(data))) })
+	c.answer(func() *core.Error {
+		errno := c.id.Connect(c.offer(data))
+		if errno == core.EADDRINUSE || errno == core.EADDRNOTAVAIL {
+			// On iWARP, TCP may hold the port that rdma_cm has picked. A reset is tried again.
+			return &core.Error{Code: core.Reset, Errno: errno, Detail: "connect"}
+		}
+		return failure("connect", errno)
+	})
 }
 
 func (c *call) Accept(data []byte) {

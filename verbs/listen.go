@@ -6,7 +6,11 @@ import (
 	"github.com/fabric/fabric/internal/core"
 )
 
-const listenBacklog = 1024
+const (
+	listenBacklog = 1024
+	// maxPortPicks bounds the tries for port 0. On iWARP, TCP may hold rdma_cm's pick.
+	maxPortPicks = 8
+)
 
 // A port is a listener of rdma_cm, and a core.Socket that is Readable for requests.
 type port struct {
@@ -25,6 +29,15 @@ type port struct {
 // Listen starts a listener, for core.RDMA.Adopt. The IPv6 wildcard stands for both
 // families, or for IPv4 where there is no IPv6.
 func (s *Stack) Listen(addr netip.AddrPort) (core.CallPort, *core.Error) {
+	for pick := 1; ; pick++ {
+		p, err := s.listen(addr)
+		if err == nil || err.Errno != core.EADDRINUSE || addr.Port() != 0 || pick == maxPortPicks {
+			return p, err
+		}
+	}
+}
+
+func (s *Stack) listen(addr netip.AddrPort) (core.CallPort, *core.Error) {
 	channel, err := s.newCMChannel()
 	if err != nil {
 		return nil, err
