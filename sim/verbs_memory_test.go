@@ -90,7 +90,9 @@ func TestARevokeWaitsForAConnectionThatIsClosing(t *testing.T) {
 			check(g.far.Close())
 			check(revoke(s.ctx, g))
 			s.untouched(g.memory)
-			g.near.untilClosed()
+			if _, err := g.near.untilClosed(); err == nil {
+				s.Fatalf("an aborted connection ended as if it had been shut down")
+			}
 		})
 	}
 }
