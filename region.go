@@ -109,7 +109,8 @@ func (r *Region) Revoke(ctx context.Context, grant Key) error {
 }
 
 // Close ends r's key and all its grants, and fails the transfers that are using
-// them. No peer touches the memory once it returns. A second Close does nothing.
+// them. No peer touches the memory once it returns. On verbs it waits for the NICs to
+// let go, at worst for PeerTimeout. A second Close does nothing.
 func (r *Region) Close() error {
 	r.region.Close()
 	return nil

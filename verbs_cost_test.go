@@ -7,11 +7,13 @@ import (
 	"time"
 
 	"github.com/fabric/fabric"
+	"github.com/fabric/fabric/internal/vmtest"
 )
 
 // testCosts bounds the doorbells and allocations of each operation, for both peers together.
 func testCosts(t *testing.T, r rig) {
 	const rounds, batch, long = 32, 32, 256 << 10
+	const sinkAllocs = 16 // on iWARP each read registers its buffer
 	ctx := testContext(t)
 	client, server := r.connect(t, fabric.Config{PeerTimeout: 1000 * time.Hour}) // with no heartbeats to count
 	key := server.expose(t, make([]byte, long)).Key()
@@ -58,6 +60,11 @@ func testCosts(t *testing.T, r rig) {
 			before := rung()
 			allocs := testing.AllocsPerRun(rounds-1, round) / float64(c.together) // which adds a round of its own
 			doorbells := (rung() - before) / float64(rounds*c.together)
+			if r.driver == vmtest.SIW && c.op.Kind == fabric.Read {
+				c.doorbells, c.allocs = 1.1, sinkAllocs
+			} else if r.driver == vmtest.SIW && c.allocs > 0 {
+				c.allocs += sinkAllocs
+			}
 			t.Logf("%.2f doorbells and %.2f allocations an operation", doorbells, allocs)
 			if doorbells == 0 || doorbells > c.doorbells {
 				t.Errorf("want up to %v doorbells", c.doorbells)

@@ -237,3 +237,25 @@ func TestEndpointSendsToItself(t *testing.T) {
 		a.hearNothing()
 	})
 }
+
+// The NIC lets go before the endpoint has found out why the connection ended.
+func TestARestartFailsTheNICsTransfersAsRestarted(t *testing.T) {
+	stage(t, 4, func(s *scene) {
+		s.stationNIC = roce
+		a, b := s.station("survivor", inChunks), s.station("victim", inChunks)
+		a.tell(b, "hello")
+		key := must(b.fabric.Register(make([]byte, siegeSize), fabric.RegionOptions{Access: allRights})).Key()
+		buf := noise(siegeSize)
+		must(a.fabric.Register(buf, fabric.RegionOptions{}))
+		a.post(fabric.Op{Kind: fabric.Write, Conn: must(a.Peer(b.address())), Key: key, Buf: buf})
+		for a.fabric.Stats().DirectBytes == 0 {
+			s.sleep(10 * time.Microsecond)
+		}
+		b.host.Crash()()
+		b.start()
+		err := s.collect(a.queue, 1)[0].Err
+		if wantErr(s, "the write", err, fabric.ErrRestarted); errors.Is(err, fabric.ErrNotExecuted) {
+			s.Fatalf("a write that had begun ended with %v", err)
+		}
+	})
+}

@@ -31,7 +31,7 @@ type station struct {
 
 // idleStation returns one whose program has not started.
 func (s *scene) idleStation(name string, cfg fabric.Config, opts fabric.EndpointOptions) *station {
-	st := &station{scene: s, host: s.AddHost(name, sim.HostConfig{}), config: cfg, options: opts}
+	st := &station{scene: s, host: s.AddHost(name, sim.HostConfig{NIC: s.stationNIC}), config: cfg, options: opts}
 	st.config.Host = st.host
 	s.atEnd(func() {
 		if st.fabric != nil {

@@ -33,6 +33,8 @@ type scene struct {
 	ctx      context.Context
 	cleanups []func()
 	onEvent  func(sim.Event)
+
+	stationNIC sim.NICConfig
 }
 
 // stage tells a story under several seeds, every other one with nuisances.

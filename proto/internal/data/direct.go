@@ -34,14 +34,18 @@ type Transfer struct {
 	LocalKey, RemoteKey uint32
 	CompareAdd, Swap    uint64
 	Stopped             bool
-	Owner               interface{ Transferred() }
+	Owner               Owner
 
 	// The NIC's.
 	Node             list.Node[Transfer]
 	Pieces           int
 	Begun, Whole, OK bool
+	Declined         bool // it has not begun, and can still go by frames
 	Value            uint64
 }
+
+// An Owner is told when the NIC has let go of a Transfer.
+type Owner interface{ Transferred() }
 
 // A direct has an operation whose memory the NIC may touch. Such an operation ends
 // only when the NIC has let go, however it is cancelled.
@@ -188,18 +192,17 @@ func (d *direct) Cancel(_ *core.Op, err *core.Error) {
 	}
 	d.err = err
 	d.live.Remove()
-	switch m := d.m; {
-	case d.running:
+	if m, untouched := d.m, !d.transfer.Begun; d.running {
 		d.transfer.Stopped = true
 		m.limits.NIC.Stop(&d.transfer)
-	default:
-		m.shared.fail(d.free(), err, true)
+	} else {
+		m.shared.fail(d.free(), err, untouched)
 	}
 }
 
 var errNICFailed = &core.Error{Code: core.Reset, Detail: "the queue pair has failed"}
 
-// Transferred is told by the NIC.
+// Transferred implements Owner.
 func (d *direct) Transferred() {
 	m, op, t, in, err := d.m, d.op, d.transfer, d.in, d.err
 	m.progressed = true
@@ -210,12 +213,22 @@ func (d *direct) Transferred() {
 		m.unuse(d.lease, t.OK && op.Kind == core.Write && op.Flags&core.WithData == 0)
 	}
 	if !t.OK {
-		err = cmp.Or(err, m.err, errNICFailed)
+		err = cmp.Or(err, m.err)
 	}
 	switch {
+	case t.Declined && err == nil && in != nil:
+		in.direct, in.op, in.buf, op.Holder = nil, op, core.NewVec(d.local, nil), in
+		d.free()
+		m.pulls--
+		in.proceedByFrames()
+	case t.Declined && err == nil:
+		d.byFrames(false)
 	case in != nil:
 		d.free()
-		in.pulled(op, t.OK, err)
+		in.pulled(op, t.OK, cmp.Or(err, errNICFailed))
+	case !t.OK && err == nil:
+		// The link has failed. Why is not known yet: the peer may have restarted.
+		d.running = false
 	case !t.OK:
 		m.shared.fail(d.free(), err, !t.Begun)
 	case op.Flags&core.WithData == 0:
@@ -257,9 +270,7 @@ func (m *Machine) handleExposed(f *wire.Frame) *core.Error {
 	case in.state != arriving || !in.pulling || in.direct != nil:
 		return violation("a message was exposed that was not asked for")
 	case !in.wantsPull():
-		in.state = proceeding
-		m.replies.Push(&in.node, in)
-		m.link.Wake()
+		in.proceedByFrames()
 		return nil
 	}
 	d := m.newDirect(in.op)
@@ -269,6 +280,13 @@ func (m *Machine) handleExposed(f *wire.Frame) *core.Error {
 	m.pulls++
 	d.start(m.pin(d.local), f.Spans[0].Offset, uint32(f.Spans[0].Key))
 	return nil
+}
+
+// proceedByFrames asks again for a message that we had meant to pull.
+func (in *inbound) proceedByFrames() {
+	in.state = proceeding
+	in.m.replies.Push(&in.node, in)
+	in.m.link.Wake()
 }
 
 // pulled ends a message that the NIC has let go of. Only now may the sender be told.

@@ -24,6 +24,7 @@ type transfers struct {
 	owners   [core.PairSends]piece // by the id of the work request
 	pieces   int
 	bytes    int
+	sinks    int    // that are being registered
 	advance  func() // kept, so that scheduling it does not allocate
 	advanced bool   // it is scheduled
 	moved    bool
@@ -41,7 +42,7 @@ func (c *Channel) Atomics() bool { return c.pair.Info().Atomics }
 func (c *Channel) Register(memory []byte, remote core.Access, done func(core.MR)) {
 	var access core.NICAccess
 	if remote == 0 {
-		access = localAccess(c.pair)
+		access = core.LocalWrite
 	}
 	if remote&core.MayRead != 0 {
 		access |= core.RemoteRead
@@ -66,6 +67,14 @@ func (c *Channel) Deregister(mr core.MR, done func()) { c.pair.Deregister(mr, do
 
 // Start implements data.NIC.
 func (c *Channel) Start(t *data.Transfer) {
+	if t.Verb == core.VerbRead && len(t.Local) > 0 && c.pair.Info().IWARP {
+		c.startSink(t)
+	} else {
+		c.enqueue(t)
+	}
+}
+
+func (c *Channel) enqueue(t *data.Transfer) {
 	c.queued.Push(&t.Node, t)
 	c.schedule()
 }
@@ -82,7 +91,7 @@ func (c *Channel) Stop(t *data.Transfer) {
 
 // Moved implements data.NIC.
 func (c *Channel) Moved() bool {
-	moved := c.moved
+	moved := c.moved || c.sinks > 0
 	c.moved = false
 	return moved
 }
