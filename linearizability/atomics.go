@@ -31,7 +31,7 @@ func (initial atomics) parts(calls []Call[Atomic, uint64]) iter.Seq[part] {
 			if word >= 0 && word < len(initial) {
 				spec.Init = initial[word]
 			}
-			if !yield(spec.part(fmt.Sprint("word ", word), group)) {
+			if !spec.plain(group) && !yield(spec.part(fmt.Sprint("word ", word), group)) {
 				return
 			}
 		}

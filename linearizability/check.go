@@ -100,16 +100,20 @@ func operation[Step any](client int, step Step, from, to int64) porcupine.Operat
 func groups[In, Out any, Key comparable](calls []Call[In, Out], key func(In) Key) iter.Seq2[Key, []Call[In, Out]] {
 	return func(yield func(Key, []Call[In, Out]) bool) {
 		var keys []Key
-		byKey := map[Key][]Call[In, Out]{}
-		for _, c := range calls {
-			k := key(c.in)
+		byKey := map[Key][]int{}
+		for i := range calls {
+			k := key(calls[i].in)
 			if byKey[k] == nil {
 				keys = append(keys, k)
 			}
-			byKey[k] = append(byKey[k], c)
+			byKey[k] = append(byKey[k], i)
 		}
 		for _, k := range keys {
-			if !yield(k, byKey[k]) {
+			group := make([]Call[In, Out], len(byKey[k]))
+			for i, index := range byKey[k] {
+				group[i] = calls[index]
+			}
+			if !yield(k, group) {
 				return
 			}
 		}

@@ -70,33 +70,79 @@ func covering(calls []transfer, offset int) []*transfer {
 }
 
 // span yields the parts for a range of bytes that the same transfers cover. A
-// register cares only which values are equal, so one byte stands for all that have
-// the same pattern of equal values.
+// register cares only which values are equal, and an order that explains one byte
+// explains each that has the same equalities, or more.
 func (initial memory) span(transfers []*transfer, from, to int) iter.Seq[part] {
 	return func(yield func(part) bool) {
 		if !slices.ContainsFunc(transfers, func(t *transfer) bool { return !isWrite(t) }) {
 			return
 		}
+		rows := append(make([][]byte, 0, 1+len(transfers)), initial.slice(from, to))
+		for _, t := range transfers {
+			rows = append(rows, moved(t)[from-t.in.Offset:to-t.in.Offset])
+		}
 		seen := map[string]bool{}
-		values := make([]byte, 1+len(transfers))
-		pattern := make([]byte, len(values))
-		for offset := from; offset < to; offset++ {
-			values[0] = 0
-			if offset >= 0 && offset < len(initial) {
-				values[0] = initial[offset]
-			}
-			for i, t := range transfers {
-				values[1+i] = moved(t)[offset-t.in.Offset]
+		values := make([]byte, len(rows))
+		pattern := make([]byte, len(rows))
+		for at := 0; at < to-from; at = nextUnlike(rows, at) {
+			for i, row := range rows {
+				values[i] = row[at]
 			}
 			if renumber(pattern, values); seen[string(pattern)] {
 				continue
 			}
 			seen[string(pattern)] = true
-			if !yield(register(offset, values[0], transfers, values[1:])) {
+			spec, calls := register(values[0], transfers, values[1:])
+			if !spec.plain(calls) && !yield(spec.part(fmt.Sprint("byte ", from+at), calls)) {
 				return
 			}
 		}
 	}
+}
+
+// slice returns the first values of a range of bytes.
+func (initial memory) slice(from, to int) []byte {
+	if from >= 0 && to <= len(initial) {
+		return initial[from:to]
+	}
+	padded := make([]byte, to-from)
+	if from < len(initial) && to > 0 {
+		copy(padded[max(-from, 0):], initial[max(from, 0):])
+	}
+	return padded
+}
+
+// nextUnlike returns the first column after at in which two rows differ that are
+// equal in at, or else the rows' length.
+func nextUnlike(rows [][]byte, at int) int {
+	var first [256][]byte // the first row with each value
+	// Blocks keep a long match of two rows from being compared again and again.
+	const block = 1 << 10
+	for from := at + 1; from < len(rows[0]); from += block {
+		end := min(from+block, len(rows[0]))
+		unlike := end
+		for _, row := range rows {
+			if twin := first[row[at]]; twin == nil {
+				first[row[at]] = row
+			} else {
+				unlike = from + commonPrefix(row[from:unlike], twin[from:unlike])
+			}
+		}
+		if unlike < end {
+			return unlike
+		}
+	}
+	return len(rows[0])
+}
+
+func commonPrefix(a, b []byte) (n int) {
+	if bytes.Equal(a, b) {
+		return len(a)
+	}
+	for a[n] == b[n] {
+		n++
+	}
+	return n
 }
 
 // renumber replaces each value by the rank of its first appearance.
@@ -126,7 +172,7 @@ func (s store) String() string {
 }
 
 // register returns the history of one byte, in which transfers[i] moved values[i].
-func register(offset int, initial byte, transfers []*transfer, values []byte) part {
+func register(initial byte, transfers []*transfer, values []byte) (Spec[byte, store, byte], []Call[store, byte]) {
 	var read [256]bool
 	for i, t := range transfers {
 		read[values[i]] = read[values[i]] || !isWrite(t)
@@ -147,5 +193,5 @@ func register(offset int, initial byte, transfers []*transfer, values []byte) pa
 		}
 		return held, held
 	}}
-	return spec.part(fmt.Sprint("byte ", offset), calls)
+	return spec, calls
 }

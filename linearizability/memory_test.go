@@ -2,6 +2,10 @@ package linearizability
 
 import (
 	"bytes"
+	"fmt"
+	"iter"
+	"math/rand/v2"
+	"os"
 	"testing"
 
 	"github.com/fabric/fabric"
@@ -61,4 +65,65 @@ func TestMemory(t *testing.T) {
 			read(h, 0, string(data))
 		}},
 	})
+}
+
+// The model skips bytes that are like others, and searches only when it has to.
+func TestMemoryAgreesWithASearchOfEachByte(t *testing.T) {
+	const size, rounds = 6, 600
+	legal := 0
+	for seed := range uint64(rounds) {
+		random := rand.New(rand.NewPCG(seed, 0))
+		var h History[Access, []byte]
+		memory := []byte{1, 0, 1, 0, 0, 0}
+		model := Memory(memory[:3])
+		var open []func()
+		for client := range 5 {
+			from := random.IntN(size)
+			data := bytes.Clone(memory[from : from+1+random.IntN(size-from)])
+			in := Access{Offset: from}
+			if random.IntN(2) == 0 {
+				for i := range data {
+					data[i] = byte(random.IntN(3))
+				}
+				in.Write = data
+				copy(memory[from:], data)
+			} else if random.IntN(3) == 0 {
+				data[random.IntN(len(data))] = byte(random.IntN(3))
+			}
+			call := h.Begin(client, in)
+			for open = append(open, func() { call.End(data, nil) }); len(open) > 0 && (client == 4 || random.IntN(2) == 0); {
+				open[0]()
+				open = open[1:]
+			}
+		}
+		got, want := h.Check(model, Options{HTML: os.DevNull}), h.Check(eachByte{1, 0, 1, 0, 0, 0}, Options{HTML: os.DevNull})
+		if fmt.Sprint(got) != fmt.Sprint(want) {
+			t.Fatalf("seed %d: got %v, want %v", seed, got, want)
+		}
+		if got == nil {
+			legal++
+		}
+	}
+	if legal < rounds/10 || legal > rounds*9/10 {
+		t.Errorf("%d of %d histories are legal, which tests one verdict too little", legal, rounds)
+	}
+}
+
+// eachByte is Memory with no short cut.
+type eachByte []byte
+
+//nolint:unused // it implements Model, which the linter cannot see in a generic type
+func (initial eachByte) parts(calls []transfer) iter.Seq[part] {
+	return func(yield func(part) bool) {
+		for offset, first := range initial {
+			transfers := covering(calls, offset)
+			var values []byte
+			for _, t := range transfers {
+				values = append(values, moved(t)[offset-t.in.Offset])
+			}
+			if spec, calls := register(first, transfers, values); !yield(spec.part(fmt.Sprint("byte ", offset), calls)) {
+				return
+			}
+		}
+	}
 }
