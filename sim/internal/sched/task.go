@@ -44,6 +44,7 @@ func (s *Scheduler) Go(g *Group, name string, run func()) *Task {
 	t.resume, t.stop = iter.Pull(func(yield func(struct{}) bool) {
 		defer t.catch()
 		if t.yield = yield; !t.killed {
+			growStack(0)
 			run()
 		}
 	})
@@ -53,6 +54,15 @@ func (s *Scheduler) Go(g *Group, name string, run func()) *Task {
 	}
 	s.ready = append(s.ready, t)
 	return t
+}
+
+// growStack gives a new task the stack that most come to need. Growing it later, a
+// step at a time and with many frames to move, took a twentieth of a run.
+//
+//go:noinline
+func growStack(i int) byte {
+	var frame [10 << 10]byte
+	return frame[i]
 }
 
 func (t *Task) catch() {
