@@ -6,21 +6,22 @@ import (
 	"testing"
 
 	"github.com/fabric/fabric"
+	"github.com/fabric/fabric/internal/campaign"
 	"github.com/fabric/fabric/internal/workload"
 	"github.com/fabric/fabric/sim"
 )
 
 // checkReach fails a campaign that never met some fault or outcome, as its checks
 // then say nothing about it.
-func (total *tally) checkReach(t *testing.T) {
+func checkReach(t *testing.T, total *campaign.Tally) {
 	t.Helper()
 	scripted := []sim.Fault{sim.FailedCall, sim.Partition, sim.Pause, sim.Crash, sim.PowerLoss, sim.NICRemoval}
 	for _, f := range append(sim.RandomFaults(), scripted...) {
-		if total.faults[f] == 0 {
+		if total.Faults[f] == 0 {
 			t.Errorf("the fault %q never happened", f)
 		}
 	}
-	if v := total.verbs; min(v.Conns, v.Fallbacks, v.Datagrams, v.Atomics) == 0 || min(v.DirectBytes, v.FailedRegistrations) == 0 {
+	if v := total.Verbs; min(v.Conns, v.Fallbacks, v.Datagrams, v.Atomics) == 0 || min(v.DirectBytes, v.FailedRegistrations) == 0 {
 		t.Errorf("something never happened on a NIC: %+v", v)
 	}
 	broken := []error{fabric.ErrClosed, fabric.ErrShutdown, fabric.ErrReset, fabric.ErrUnreachable, fabric.ErrCanceled, fabric.ErrTimeout, fabric.ErrChain}
@@ -35,13 +36,13 @@ func (total *tally) checkReach(t *testing.T) {
 		fabric.FetchAdd:  {{fabric.ErrAlignment}},
 	} {
 		for _, err := range slices.Concat(outcomes...) {
-			if total.outcomes[workload.Outcome{Kind: kind, Err: err}] == 0 {
+			if total.Outcomes[workload.Outcome{Kind: kind, Err: err}] == 0 {
 				t.Errorf("no %v ended with %q", kind, err)
 			}
 		}
 	}
 	for kind := fabric.Send; kind <= fabric.Requested; kind++ {
-		if total.outcomes[workload.Outcome{Kind: kind}] == 0 {
+		if total.Outcomes[workload.Outcome{Kind: kind}] == 0 {
 			t.Errorf("no %v succeeded", kind)
 		}
 	}
