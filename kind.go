@@ -1,10 +1,6 @@
 package fabric
 
-import (
-	"strconv"
-
-	"github.com/fabric/fabric/internal/core"
-)
+import "github.com/fabric/fabric/internal/core"
 
 // A Kind is a kind of operation or event.
 type Kind uint8
@@ -38,20 +34,8 @@ const (
 	Notified  // a peer's write with [WithData] has been applied
 )
 
-var kindNames = [...]string{
-	Send: "send", Recv: "recv", Peek: "peek", Read: "read", Write: "write",
-	FetchAdd: "fetch-add", CompareSwap: "compare-swap", Swap: "swap", Load: "load",
-	FetchAnd: "fetch-and", FetchOr: "fetch-or", FetchXor: "fetch-xor", FetchMin: "fetch-min", FetchMax: "fetch-max",
-	Requested: "requested", Closed: "closed", Notified: "notified",
-}
-
 // String returns a name such as "send" or "fetch-add".
-func (k Kind) String() string {
-	if k == 0 || int(k) >= len(kindNames) {
-		return "kind " + strconv.Itoa(int(k))
-	}
-	return kindNames[k]
-}
+func (k Kind) String() string { return core.Kind(k).String() }
 
 // Flags modify an [Op], or describe a [Completion].
 type Flags uint16

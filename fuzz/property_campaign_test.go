@@ -17,7 +17,7 @@ var (
 	seeds     = flag.Uint64("seeds", defaultSeeds, "how many seeds the campaign runs")
 	failures  = flag.Int("failures", 3, "how many failing seeds end the campaign")
 	onlyNICs  = flag.Bool("nics", false, "run only the seeds whose hosts have NICs")
-	trace     = flag.Bool("events", false, "print each seed's scenario and every event")
+	narrate   = flag.Bool("events", false, "print each seed's scenario and every event")
 )
 
 const defaultSeeds = 1000
@@ -32,7 +32,7 @@ func chosenSeeds(yield func(uint64) bool) {
 
 func runSeed(seed uint64) (campaign.Result, error) {
 	opts := campaign.Options{HTML: filepath.Join(os.TempDir(), fmt.Sprintf("fabric-seed-%d.html", seed))}
-	if !*trace {
+	if !*narrate {
 		return campaign.RunSeed(seed, opts)
 	}
 	scenario := campaign.FromSeed(seed)

@@ -9,6 +9,7 @@ import (
 	"net/netip"
 
 	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/mark"
 )
 
 const (
@@ -26,14 +27,15 @@ const (
 type driver struct {
 	sys     core.Sys
 	poller  core.Poller
+	marks   *mark.Counts
 	watched map[uint64]*socket
 	tokens  uint64 // never reused, so an event cannot reach a descriptor's next owner
 	events  [maxEvents]core.Event
 }
 
 // New returns a driver that watches its sockets with poller.
-func New(sys core.Sys, poller core.Poller) core.Driver {
-	return &driver{sys: sys, poller: poller, watched: map[uint64]*socket{}}
+func New(sys core.Sys, poller core.Poller, marks *mark.Counts) core.Driver {
+	return &driver{sys: sys, poller: poller, marks: marks, watched: map[uint64]*socket{}}
 }
 
 func (d *driver) Poll() (int, *core.Error) {
@@ -41,6 +43,7 @@ func (d *driver) Poll() (int, *core.Error) {
 	switch errno {
 	case 0:
 	case core.EINTR:
+		d.marks.Hit(mark.PollInterrupted)
 		return 0, nil
 	default:
 		return 0, failure("poll", errno)

@@ -79,10 +79,24 @@ func (c *conn) connect(made *cm.Established) {
 	if limits.Atomics {
 		c.info.Caps |= core.CanAtomic
 	}
+	c.observe(core.Connected, made.Link, nil)
 	c.unsettle()
 }
 
 func (c *conn) Handle() core.Handle { return c.handle }
+
+func (c *conn) ID() uint64 {
+	cfg := &c.engine.cfg
+	return (c.peer.Source-1)*uint64(cfg.Loops) + uint64(cfg.Loop) + 1
+}
+
+func (c *conn) observe(step core.Step, link uint32, err *core.Error) {
+	o := core.Observation{Step: step, Conn: c.ID(), Link: link, Local: c.info.Local.IP, Peer: c.info.Remote.IP, Err: err}
+	if step == core.Connected {
+		o.Name = c.info.Transport()
+	}
+	c.engine.cfg.Life.Tell(o)
+}
 
 func (c *conn) Info() core.ConnInfo {
 	info := c.info
@@ -218,6 +232,7 @@ func (c *conn) end(err *core.Error) {
 	}
 	c.err = err
 	e.stats.Conns--
+	c.observe(core.ConnEnded, 0, err)
 	if s := c.session; s != nil {
 		c.session = nil
 		s.close()

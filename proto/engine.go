@@ -79,7 +79,8 @@ func New(cfg core.Config) core.Engine {
 	e.data = data.Shared{Complete: e.complete, Fenced: e.checkFences, Budget: cfg.Buffered, MaxWindow: cfg.Window, EagerLimit: cfg.EagerLimit}
 	e.data.Regions.Grants = cfg.Keys
 	e.stats = &e.data.Stats
-	e.streams.Stats = e.stats
+	e.streams.Stats, e.streams.Observer = e.stats, cfg.Traffic
+	e.streams.Marks, e.data.Marks = cfg.Marks, cfg.Marks
 	e.links = rdma.Env{Config: &e.cfg, Clock: &e.clock, Stats: e.stats, Soon: func(f func()) { e.soon = append(e.soon, f) }}
 	e.cm = cm.Env{Links: &e.links, Config: &e.cfg, Clock: &e.clock, Stats: e.stats, Credit: e.data.BaseWindow()}
 	return e

@@ -355,6 +355,7 @@ func (m *member) lost(s *session, err *core.Error) {
 
 // noteLoss remembers that sends which have succeeded may not have arrived.
 func (m *member) noteLoss(s *session, err *core.Error) {
+	m.conn.observe(core.LinkLost, s.link.ID, err)
 	if info := &m.conn.info; info.Lost == nil && err.Code != core.Shutdown && s.machine.Unconfirmed() {
 		info.Lost = &core.Error{Code: err.Code, Errno: err.Errno, Detail: "a link broke earlier, and messages on it may be lost"}
 	}

@@ -24,6 +24,7 @@ const module = "github.com/fabric/fabric/"
 var pure = []string{
 	"bytes", "cmp", "container/heap", "crypto/hmac", "crypto/sha256", "encoding/binary", "fmt", "hash",
 	"math", "math/bits", "net/netip", "slices", "time", module + "internal/core", module + "internal/list",
+	module + "internal/mark",
 }
 
 // Remote atomics act on words that the program shares, so this one file may use the

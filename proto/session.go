@@ -69,6 +69,7 @@ func newSession(c *conn, machine *data.Machine, made *cm.Established) *session {
 	}
 	s.flusher.run, s.timer.Fire = s.flush, s.handleTimeout
 	s.link = stream.New(&e.streams, s.socket, wire.Codec{Extended: s.heartbeats, BigEndian: made.BigEndian}, machine, s.wake)
+	s.link.Conn, s.link.ID = c.ID(), made.Link
 	machine.Start(s.link, limits)
 	s.wake()
 	s.schedule()

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/fabric/fabric/internal/mark"
 	"github.com/fabric/fabric/sim/internal/kernel"
 )
 
@@ -99,24 +100,13 @@ func (e Event) String() string {
 	}
 }
 
-func tracer(trace func(Event)) func(kernel.Event) {
-	if trace == nil {
-		return nil
-	}
-	return func(e kernel.Event) {
-		trace(Event{
-			Time: time.Duration(e.Time), Host: e.Host, Call: Call(e.Call), Packet: e.Packet, Fault: Fault(e.Fault),
-			Peer: e.Peer, FD: int(e.FD), N: e.N, Errno: e.Errno,
-		})
-	}
-}
-
 // Stats counts what has happened in a World.
 type Stats struct {
 	Events  int // calls, packets and faults together
 	Packets int
 	Calls   map[Call]int
 	Faults  map[Fault]int
+	Marks   map[string]int // how often each of the library's rare branches was taken; see [Marks]
 
 	// Hash covers every event, its time and the bytes written. Two runs that have the
 	// same hash did the same things.
@@ -137,5 +127,10 @@ func (w *World) Stats() Stats {
 			s.Faults[Fault(kernel.Fault(f).String())] = n
 		}
 	}
+	s.Marks = w.marks.Hits()
 	return s
 }
+
+// Marks lists the names of the library's rare branches, such as a cancel in the middle
+// of a frame. They show how hard a test has pressed, and may change in any release.
+func Marks() []string { return mark.Names() }

@@ -75,7 +75,10 @@ func (h *Host) IPv6() netip.Addr { return h.machine.Addr(core.IPv6) }
 // Seams implements fabric.Host. A Fabric belongs to the program that opened it, and
 // must not be used after that has crashed.
 func (h *Host) Seams() core.Host {
-	return core.Host{Sys: h.program.process, Runtime: h.program, Device: h.program.device, Gate: h.program.gate}
+	return core.Host{
+		Sys: h.program.process, Runtime: h.program, Device: h.program.device, Gate: h.program.gate,
+		Observer: h.observer(), Marks: &h.world.marks,
+	}
 }
 
 // Go starts a task of the host's program. On a host that is down it never runs. The

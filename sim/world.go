@@ -5,9 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"time"
 
 	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/mark"
+	"github.com/fabric/fabric/internal/trace"
 	"github.com/fabric/fabric/sim/internal/clock"
 	"github.com/fabric/fabric/sim/internal/dice"
 	"github.com/fabric/fabric/sim/internal/kernel"
@@ -38,6 +41,11 @@ type Config struct {
 
 	// Trace, if set, is told of every event. It must not call the World.
 	Trace func(Event)
+
+	// TraceJSON, if set, gets a line of JSON for each event, for each frame, operation
+	// and change of state in any Fabric, and for the run's failure. `fabric view` shows
+	// it as a page. Each line is one Write, and the run is the same with or without it.
+	TraceJSON io.Writer
 }
 
 const (
@@ -66,6 +74,8 @@ type World struct {
 	rdma  *nic.Network
 	names map[string]*Host
 	ran   bool
+	trace *trace.Writer // nil without Config.TraceJSON
+	marks mark.Counts
 }
 
 // New returns a world with no hosts.
@@ -80,7 +90,7 @@ func New(cfg Config) *World {
 	w.net = kernel.New(kernel.Config{
 		Clock: &w.clock, Tasks: w.sched, Dice: w.seed.Derive("network"),
 		MaxLatency: cmp.Or(cfg.MaxLatency, defaultLatency), MinBuffer: least, MaxBuffer: most,
-		Fail: w.Fail, Trace: tracer(cfg.Trace),
+		Fail: w.Fail, Trace: w.startTrace(cfg.Trace, cfg.TraceJSON),
 	})
 	w.rdma = nic.NewNetwork(w.net)
 	w.SetFaults(cfg.Faults)
@@ -97,6 +107,10 @@ func (w *World) Run(main func(ctx context.Context)) error {
 		return errors.New("sim: a World runs once")
 	}
 	w.ran = true
+	return w.endTrace(w.run(main))
+}
+
+func (w *World) run(main func(ctx context.Context)) error {
 	w.Go("main", func() { main(context.Background()) })
 	if err := w.sched.Run(core.Time(w.limit)); err != nil {
 		return fmt.Errorf("sim: at %v: %w", w.Now(), err)

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"net/netip"
 	"time"
+
+	"github.com/fabric/fabric/internal/mark"
 )
 
 // The bounds of the protocol, which no configuration may pass.
@@ -39,6 +41,10 @@ type Config struct {
 	Buffered Budget // bytes of credit beyond each connection's base
 	Conns    Budget
 	Keys     Budget // grants
+
+	Loop, Loops int // which of how many, so that the ids of connections differ
+	Observers
+	Marks *mark.Counts
 }
 
 // An Engine runs the protocols of one loop. Neither it nor anything that it
@@ -204,6 +210,8 @@ type Conn interface {
 	Target
 	// Handle is safe for concurrent use.
 	Handle() Handle
+	// ID tells it from the Fabric's other connections. It is never 0.
+	ID() uint64
 	Info() ConnInfo
 	// Shutdown completes op once the connection has ended.
 	Shutdown(op *Op)
@@ -270,6 +278,14 @@ type ConnInfo struct {
 	Waiting       string // what holds up traffic, if anything
 	Err           *Error // why it ended
 	Lost          *Error // why an earlier session ended that had unconfirmed sends
+}
+
+// Transport names what carries the connection.
+func (in *ConnInfo) Transport() string {
+	if in.Device != "" {
+		return "verbs"
+	}
+	return "tcp"
 }
 
 // Stats are counters. Package fabric documents them.

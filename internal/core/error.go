@@ -38,6 +38,17 @@ const (
 	NumCodes
 )
 
+var codeNames = [NumCodes]string{
+	System: "system", Closed: "closed", Shutdown: "shutdown", Refused: "refused", Rejected: "rejected", Timeout: "timeout",
+	Reset: "reset", Unreachable: "unreachable", Restarted: "restarted", Version: "version", Auth: "auth", Protocol: "protocol",
+	Canceled: "canceled", Abandoned: "abandoned", Truncated: "truncated", NoMessage: "no-message", Unexpected: "unexpected",
+	Chain: "chain", BadKey: "bad-key", StaleKey: "stale-key", Range: "range", Denied: "access", Alignment: "alignment",
+	Full: "full", Limit: "limit", Invalid: "invalid", Unsupported: "unsupported", DeviceGone: "device-gone",
+}
+
+// String returns the name that traces and logs use.
+func (c Code) String() string { return codeNames[c] }
+
 // An Error is a failure. It is immutable, so that many operations can share one.
 type Error struct {
 	Code   Code

@@ -3,6 +3,8 @@ package core
 import (
 	"context"
 	"net/netip"
+
+	"github.com/fabric/fabric/internal/mark"
 )
 
 // A Host is everything that a Fabric takes from outside.
@@ -15,6 +17,9 @@ type Host struct {
 	// Gate, if set, is called with no lock held before a loop's lock is taken. The
 	// simulator switches tasks there.
 	Gate func()
+	// Observer and Marks, if set, are the simulator's view of a Fabric.
+	Observer Observer
+	Marks    *mark.Counts
 }
 
 // Runtime is the clock, the scheduler and the rest of the process. No method is

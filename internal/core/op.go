@@ -1,6 +1,9 @@
 package core
 
-import "net/netip"
+import (
+	"net/netip"
+	"strconv"
+)
 
 // A Kind says what an Op does. Up to Notified, the values equal package fabric's.
 type Kind uint8
@@ -28,6 +31,21 @@ const (
 
 	Control // a dial, an accept, a shutdown or a wait for a request
 )
+
+var kindNames = [...]string{
+	Send: "send", Recv: "recv", Peek: "peek", Read: "read", Write: "write",
+	FetchAdd: "fetch-add", CompareSwap: "compare-swap", Swap: "swap", Load: "load",
+	FetchAnd: "fetch-and", FetchOr: "fetch-or", FetchXor: "fetch-xor", FetchMin: "fetch-min", FetchMax: "fetch-max",
+	Requested: "requested", Ended: "closed", Notified: "notified",
+}
+
+// String names the kinds that package fabric has.
+func (k Kind) String() string {
+	if k == 0 || int(k) >= len(kindNames) {
+		return "kind " + strconv.Itoa(int(k))
+	}
+	return kindNames[k]
+}
 
 // Atomic reports whether k acts on one 64-bit word.
 func (k Kind) Atomic() bool { return k >= FetchAdd && k <= FetchMax }
@@ -80,9 +98,10 @@ type Op struct {
 
 	Result
 
-	Sink Sink // where the loop delivers the result
-	Slot int  // for the Sink's own use
-	Next *Op  // links completed operations
+	Sink Sink   // where the loop delivers the result
+	Slot int    // for the Sink's own use
+	Next *Op    // links completed operations
+	Seq  uint64 // ties its completion to its post, for an Observer
 
 	Holder Holder // the engine's state for the operation, while it has any
 	Then   *Op    // what is chained to this operation

@@ -38,7 +38,7 @@ func (b *Batch) Post(target core.Target) *core.Error {
 	if op.Flags&core.Chained != 0 {
 		op.After = b.last
 	}
-	if err := target.Post(op); err != nil {
+	if err := b.loop.post(target, op); err != nil {
 		b.queue.slots.put(op)
 		return err
 	}

@@ -40,7 +40,7 @@ func (c *Call) Run(ctx context.Context, target core.Target) *core.Error {
 	if err == nil {
 		c.Op.Sink = c
 		c.loop.Lock()
-		err = target.Post(&c.Op)
+		err = c.loop.post(target, &c.Op)
 		c.loop.release(c.loop.mayHold())
 	}
 	if err == nil {

@@ -39,6 +39,7 @@ type Config struct {
 type Group struct {
 	host        core.Host
 	loops       []*Loop
+	size        int // of loops, once all have started
 	picked      atomic.Uint32
 	incarnation uint64
 	spin        time.Duration
@@ -62,7 +63,7 @@ var errClosed = &core.Error{Code: core.Closed}
 // Start starts the loops.
 func Start(host core.Host, cfg Config) (*Group, *core.Error) {
 	random := rand.NewChaCha8(host.Runtime.Seed())
-	g := &Group{host: host, incarnation: random.Uint64() | 1, spin: cfg.Spin}
+	g := &Group{host: host, incarnation: random.Uint64() | 1, spin: cfg.Spin, size: cfg.Loops}
 	g.keyIDs.init(random)
 	// Half of the processors stay free for the rest of the program.
 	g.spinners.Give(max(host.Runtime.Procs()/2, 1))
@@ -71,13 +72,16 @@ func Start(host core.Host, cfg Config) (*Group, *core.Error) {
 	engine := cfg.Engine
 	engine.Incarnation, engine.Keys = g.incarnation, &g.keys
 	engine.Buffered, engine.Conns = newBudget(cfg.MaxBuffered), newBudget(cfg.MaxConns)
+	engine.Life, engine.Traffic = engine.Life.And(host.Observer), engine.Traffic.And(host.Observer)
+	engine.Loops, engine.Marks = cfg.Loops, host.Marks
 	for index := range cfg.Loops {
 		poller, errno := host.Sys.NewPoller()
 		if errno != 0 {
 			g.Close()
 			return nil, &core.Error{Code: core.System, Errno: errno, Detail: "create a poller"}
 		}
-		l := &Loop{group: g, index: index, poller: poller, driver: netio.New(host.Sys, poller)}
+		l := &Loop{group: g, index: index, poller: poller, driver: netio.New(host.Sys, poller, host.Marks), observers: engine.Observers}
+		engine.Loop = index
 		engine.IO, engine.Random = l.driver, rand.NewChaCha8(host.Runtime.Seed()).Uint64
 		if cfg.RDMA != nil {
 			engine.RDMA = cfg.RDMA.Driver(l.driver, l.offload, engine.Random)

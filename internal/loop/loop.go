@@ -55,6 +55,8 @@ type Loop struct {
 	engine              core.Engine
 	driver              core.Driver
 	workers             workers
+	observers           core.Observers
+	posts               uint64 // counted only for the observers
 	closed              bool
 	held                int
 	pollErrors          uint64
@@ -138,7 +140,9 @@ func (l *Loop) deliver() (again bool) {
 			last, n = last.Next, n+1
 		}
 		next := last.Next
-		last.Next = nil
+		if last.Next = nil; l.observers.Traffic != nil {
+			l.observeCompleted(first)
+		}
 		if !first.Sink.Deliver(l.index, first, last, n) {
 			l.collect(first)
 			again = true
@@ -212,6 +216,7 @@ func (l *Loop) poll() {
 		l.polled = l.now
 		if _, err := l.driver.Poll(); err != nil {
 			l.pollErrors++
+			l.observers.Life.Tell(core.Observation{Step: core.PollFailed, Err: err})
 			l.backoff = l.now.Add(pollBackoff)
 			l.arm(false)
 		}

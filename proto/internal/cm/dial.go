@@ -67,7 +67,8 @@ func (d *Dial) Start() {
 		patience = min(addressPatience, d.cfg.Deadline.Sub(now)/time.Duration(left))
 	}
 	d.env.Clock.Set(&d.timer, min(d.cfg.Deadline, now.Add(patience)))
-	d.handshake = newHandshake(d.env, d.cfg.Endpoint, d.cfg.Transport, d.cfg.Addrs[d.address].Addr())
+	d.handshake = newHandshake(d.env, d.cfg.Endpoint, d.cfg.Transport, d.cfg.Addrs[d.address])
+	d.observe(core.Dialing, nil)
 	var err *core.Error
 	if to := d.cfg.Addrs[d.address]; d.cfg.UDP {
 		d.carrier, err = newCaller(d.env, to, d)
@@ -79,6 +80,10 @@ func (d *Dial) Start() {
 		return
 	}
 	d.carrier.send(d.handshake.request(d.cfg.Data))
+}
+
+func (d *Dial) observe(step core.Step, err *core.Error) {
+	d.env.Life.Tell(core.Observation{Step: step, Peer: d.handshake.peer, N: uint64(d.attempts), Err: err})
 }
 
 func (d *Dial) connect(to netip.AddrPort) *core.Error {
@@ -173,6 +178,9 @@ func (d *Dial) hangUp() {
 func (d *Dial) handleFailure(err *core.Error) {
 	reached := d.Reached() && err.Code != core.Refused // rdma_cm refuses only after the request
 	d.hangUp()
+	if err.Detail != resolved {
+		d.observe(core.DialFailed, err)
+	}
 	if err.Errno == core.ETIMEDOUT {
 		err = &core.Error{Code: core.Timeout, Errno: err.Errno}
 	}
@@ -249,6 +257,7 @@ func (d *Dial) Cancel(err *core.Error) {
 			err = core.Errorf(core.Timeout, "no answer from the host")
 		}
 	}
+	d.observe(core.DialFailed, err)
 	d.end(nil, err)
 }
 

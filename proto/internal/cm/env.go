@@ -62,6 +62,7 @@ type Agreed struct {
 	BigEndian bool
 	Data      []byte     // the peer's private data
 	Hello     wire.Hello // of a Go peer
+	Link      uint32     // with a Go peer, what both ends call this link in a trace
 }
 
 // Established is a finished handshake. Its socket is not watched.

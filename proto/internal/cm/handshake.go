@@ -30,6 +30,7 @@ const minTimeout = 10 * time.Millisecond
 type handshake struct {
 	Agreed
 	env        *Env
+	peer       netip.AddrPort
 	local      wire.Hello
 	expect     wire.CMType
 	transcript hash.Hash // nil without a secret
@@ -38,12 +39,12 @@ type handshake struct {
 }
 
 // newHandshake adds this engine's limits to an endpoint's part of the hello.
-func newHandshake(env *Env, local wire.Hello, transport core.Transport, peer netip.Addr) handshake {
+func newHandshake(env *Env, local wire.Hello, transport core.Transport, peer netip.AddrPort) handshake {
 	local.Nonce = [2]uint64{env.Random(), env.Random()}
 	local.Incarnation, local.Timeout = env.Incarnation, uint64(env.PeerTimeout)
 	local.Credit, local.Eager, local.Requests = uint64(env.Credit), uint64(env.EagerLimit), uint64(env.MaxRequests)
-	h := handshake{env: env, local: local, expect: wire.Request}
-	if transport == core.AnyTransport && env.RDMA != nil && (env.AnyAddress || !peer.IsLoopback()) {
+	h := handshake{env: env, peer: peer, local: local, expect: wire.Request}
+	if transport == core.AnyTransport && env.RDMA != nil && (env.AnyAddress || !peer.Addr().IsLoopback()) {
 		if h.noVerbs = env.RDMA.Absent(); h.noVerbs == nil {
 			h.local.Verbs = 1
 		}
@@ -54,8 +55,15 @@ func newHandshake(env *Env, local wire.Hello, transport core.Transport, peer net
 	return h
 }
 
+func (h *handshake) observe(step core.Step, t wire.CMType) {
+	if observe := h.env.Life; observe != nil {
+		observe(core.Observation{Step: step, Name: t.String(), Link: h.Link, Peer: h.peer})
+	}
+}
+
 // message returns one to send, in the agreed version.
 func (h *handshake) message(t wire.CMType, data, extension []byte) *wire.CM {
+	h.observe(core.HandshakeSent, t)
 	if h.Version == 0 {
 		return &wire.CM{Type: t, Data: data}
 	}
@@ -104,6 +112,7 @@ func (h *handshake) meet(extension []byte) *core.Error {
 		p.Credit < core.MinWindow || p.Credit > core.MaxWindow || p.Lane|p.ToLane > math.MaxUint16 {
 		return core.Errorf(core.Protocol, "a handshake with limits that are out of range")
 	}
+	h.Link = uint32(h.local.Nonce[0]+p.Nonce[0]) | 1 // nonces travel in the clear
 	return nil
 }
 
@@ -141,6 +150,7 @@ func Resolution(outcome *core.Error) (core.PairAddr, *core.Error) {
 // request opens the conversation.
 func (h *handshake) request(data []byte) *wire.CM {
 	h.expect = wire.Challenge
+	h.observe(core.HandshakeSent, wire.Request)
 	return h.record(&wire.CM{Type: wire.Request, Data: data, Marked: !h.env.Plain, Oldest: wire.MinVersion, Newest: wire.MaxVersion})
 }
 
@@ -148,6 +158,7 @@ func (h *handshake) request(data []byte) *wire.CM {
 // and whether the connection is made once that has gone.
 func (h *handshake) handleAnswer(m *wire.CM) (reply *wire.CM, done bool, _ *core.Error) {
 	m.Marked = m.Marked && !h.env.Plain
+	h.observe(core.HandshakeReceived, m.Type)
 	switch {
 	case m.Type == wire.Reject:
 		return nil, false, h.rejection(m)
@@ -211,6 +222,7 @@ func (h *handshake) rejection(m *wire.CM) *core.Error {
 // an error that is a reject.
 func (h *handshake) handleCall(m *wire.CM) (reply *wire.CM, _ *core.Error) {
 	m.Marked = m.Marked && !h.env.Plain
+	h.observe(core.HandshakeReceived, m.Type)
 	switch {
 	case m.Type != h.expect || m.Type != wire.Request && !m.Marked:
 		return nil, outOfTurn(m)

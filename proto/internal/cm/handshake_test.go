@@ -53,7 +53,7 @@ func (s story) tell(t *testing.T, out *strings.Builder) {
 		}
 		return err != nil
 	}
-	dialer, listener := newHandshake(s.dialer, wire.Hello{}, core.OnlyTCP, netip.Addr{}), newHandshake(s.listener, wire.Hello{}, core.OnlyTCP, netip.Addr{})
+	dialer, listener := newHandshake(s.dialer, wire.Hello{}, core.OnlyTCP, netip.AddrPort{}), newHandshake(s.listener, wire.Hello{}, core.OnlyTCP, netip.AddrPort{})
 	for call := dialer.request([]byte("hi")); call != nil; {
 		answer, err := listener.handleCall(carry("->", call))
 		switch {

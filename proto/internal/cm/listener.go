@@ -60,6 +60,7 @@ func Listen(env *Env, cfg ListenConfig) (*Listener, *core.Error) {
 	if err != nil {
 		return nil, err
 	}
+	env.Life.Tell(core.Observation{Step: core.Listening, Local: l.Addr()})
 	l.watch()
 	return l, nil
 }
@@ -96,9 +97,14 @@ func (l *Listener) SetName(name netip.AddrPort) { l.cfg.Endpoint.Name = name }
 
 func (l *Listener) watch() {
 	if err := l.acceptor.Watch(core.Readable, l); err != nil {
-		l.env.Stats.AcceptErrors++
+		l.noteError(err)
 		l.pause()
 	}
+}
+
+func (l *Listener) noteError(err *core.Error) {
+	l.env.Stats.AcceptErrors++
+	l.env.Life.Tell(core.Observation{Step: core.AcceptFailed, Local: l.Addr(), Err: err})
 }
 
 func (l *Listener) pause() {
@@ -122,7 +128,7 @@ func (l *Listener) HandleReady(events core.Events) {
 			return
 		}
 		if err != nil {
-			l.env.Stats.AcceptErrors++
+			l.noteError(err)
 			if err.Code == core.Limit && l.evict(grace) {
 				continue
 			}

@@ -41,7 +41,7 @@ type Request struct {
 }
 
 func (l *Listener) newRequest(peer netip.AddrPort) *Request {
-	r := &Request{listener: l, peer: peer, handshake: newHandshake(l.env, l.cfg.Endpoint, l.cfg.Transport, peer.Addr())}
+	r := &Request{listener: l, peer: peer, handshake: newHandshake(l.env, l.cfg.Endpoint, l.cfg.Transport, peer)}
 	r.timer.Fire = func() { r.handleFailure(errExpired) }
 	r.enter(l.env)
 	r.queue(&l.silent)
@@ -101,7 +101,7 @@ func (r *Request) handleMessage(m *wire.CM) {
 	}
 	switch reply, err := r.handshake.handleCall(m); {
 	case err != nil && reply != nil:
-		r.env.Stats.RefusedHandshakes++
+		r.noteRefusal(err)
 		r.sendReject(reply)
 	case err != nil:
 		r.handleFailure(err)
@@ -169,8 +169,21 @@ func (r *Request) Reject(reason wire.Reason, data []byte) {
 
 // Refuse is Reject for a request that the program never sees.
 func (r *Request) Refuse(reason wire.Reason, data []byte) {
-	r.env.Stats.RefusedHandshakes++
+	r.noteRefusal(refusals[reason])
 	r.Reject(reason, data)
+}
+
+// refusals say in our words what rejections say in the dialer's.
+var refusals = map[wire.Reason]*core.Error{
+	wire.AtLimit:   {Code: core.Limit, Detail: "Config.MaxConns is reached, or the dialer's earlier messages fill its window"},
+	wire.Crossed:   {Code: core.Rejected, Detail: "the endpoint has dialled itself by another address"},
+	wire.WrongKind: rejections[wire.WrongKind],
+	wire.NoLane:    rejections[wire.NoLane],
+}
+
+func (r *Request) noteRefusal(why *core.Error) {
+	r.env.Stats.RefusedHandshakes++
+	r.env.Life.Tell(core.Observation{Step: core.Refusing, Peer: r.peer, Err: why})
 }
 
 func (r *Request) sendReject(m *wire.CM) {
@@ -186,7 +199,7 @@ func (r *Request) sendReject(m *wire.CM) {
 
 func (r *Request) handleFailure(err *core.Error) {
 	if r.state == greeting {
-		r.env.Stats.RefusedHandshakes++
+		r.noteRefusal(err)
 	}
 	r.Abort(err)
 }

@@ -113,6 +113,7 @@ func (u *upgrade) say(t, expect wire.CMType) {
 }
 
 func (u *upgrade) handleMessage(m *wire.CM) {
+	u.handshake.observe(core.HandshakeReceived, m.Type)
 	var err *core.Error
 	switch {
 	case !m.Marked || u.expect == 0 || m.Type != u.expect && (u.dialer || m.Type != wire.PairChoice || len(m.Data) == 0):

@@ -10,6 +10,7 @@ import (
 
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/internal/list"
+	"github.com/fabric/fabric/internal/mark"
 	"github.com/fabric/fabric/proto/internal/region"
 	"github.com/fabric/fabric/proto/internal/wire"
 )
@@ -74,6 +75,7 @@ type Shared struct {
 	MaxWindow  int
 	EagerLimit int
 	Stats      core.Stats
+	Marks      *mark.Counts
 	Events     list.Pool[core.Op]
 
 	requests list.Pool[request]

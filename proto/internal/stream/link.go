@@ -4,6 +4,7 @@ package stream
 
 import (
 	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/mark"
 	"github.com/fabric/fabric/proto/internal/data"
 	"github.com/fabric/fabric/proto/internal/wire"
 )
@@ -11,7 +12,9 @@ import (
 // Shared is what the links of one engine have in common. A link borrows buffers only
 // while it has bytes in them, so an idle one costs almost nothing.
 type Shared struct {
-	Stats *core.Stats
+	Stats    *core.Stats
+	Observer core.Observer // of frames
+	Marks    *mark.Counts
 
 	staging []byte
 	vectors [core.MaxVectors][]byte
@@ -48,6 +51,11 @@ type Link struct {
 
 	// Heard and Spoke are set when bytes come and go. The owner clears them.
 	Heard, Spoke bool
+
+	// Conn and ID name the link to an observer, for which the frames are counted.
+	Conn           uint64
+	ID             uint32
+	sent, received uint64
 }
 
 // New returns a Link that calls wake when it wants Flush to be called.
@@ -144,4 +152,22 @@ func (l *Link) Close() {
 	l.stopSending(core.EOF)
 	l.backlog = nil
 	l.socket.Close()
+}
+
+// observe leaves out what the program has put into f, and a key, which Tag can hold.
+func (l *Link) observe(step core.Step, count *uint64, f *wire.Frame) {
+	*count++
+	o := core.Observation{Step: step, Name: f.Type.String(), Conn: l.Conn, Link: l.ID, Seq: *count, ID: f.ID, N: max(f.Size, f.Len)}
+	switch f.Type {
+	case wire.Message, wire.Offer:
+		if f.Flags&wire.Tagged != 0 {
+			o.Tag = f.Tag
+		}
+	case wire.Read, wire.Write:
+		o.N = 0
+		for _, span := range f.Spans[:f.NumSpans] {
+			o.N += span.Len
+		}
+	}
+	l.shared.Observer(o)
 }

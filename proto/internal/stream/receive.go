@@ -191,6 +191,9 @@ func (l *Link) begin(header []byte) *core.Error {
 	} else if f.Size > core.MaxPayload {
 		return core.Errorf(core.Protocol, "a frame of %d bytes", f.Size)
 	}
+	if l.shared.Observer != nil {
+		l.observe(core.FrameReceived, &l.received, f)
+	}
 	l.inFrame, l.unread, l.direct = true, f.Size, f.Size >= directLimit
 	return l.machine.Begin(f)
 }

@@ -41,6 +41,9 @@ func (l *Link) fill() bool {
 		if l.outbox == nil {
 			l.outbox = l.shared.getOutbox()
 		}
+		if l.shared.Observer != nil {
+			l.observe(core.FrameSent, &l.sent, &out.Frame)
+		}
 		l.outbox.add(&l.codec, out)
 	}
 	out.Payload, out.Lender = core.Vec{}, nil // keep no caller's buffer alive

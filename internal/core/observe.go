@@ -1,0 +1,77 @@
+package core
+
+import "net/netip"
+
+// An Observer is told what an engine does, under the lock of its loop. It must not
+// block or call back.
+type Observer func(Observation)
+
+// Observers watch one engine. Either may be nil, which costs only that check.
+type Observers struct {
+	Life    Observer // handshakes, and the states of connections
+	Traffic Observer // frames, posts and completions
+}
+
+// Tell passes o on, if there is an observer. The data path checks for itself, so
+// that it builds no Observation in vain.
+func (observe Observer) Tell(o Observation) {
+	if observe != nil {
+		observe(o)
+	}
+}
+
+// And returns an Observer that tells both. Either may be nil.
+func (observe Observer) And(other Observer) Observer {
+	switch {
+	case observe == nil:
+		return other
+	case other == nil:
+		return observe
+	}
+	return func(o Observation) {
+		observe(o)
+		other(o)
+	}
+}
+
+// A Step is a kind of Observation.
+type Step uint8
+
+// The steps of traffic, and then those of life.
+const (
+	Posted Step = iota
+	Completed
+	FrameSent // taken for the next write
+	FrameReceived
+
+	HandshakeSent
+	HandshakeReceived
+
+	Listening
+	AcceptFailed
+	PollFailed
+	Dialing    // an attempt starts
+	DialFailed // an attempt has; another may follow
+	Refusing   // a dialer, which the program never sees
+	Connected
+	LinkLost // by a peer of an endpoint, which may connect again
+	ConnEnded
+	NumSteps
+)
+
+// An Observation is one thing that an engine has done. It has no field for a payload,
+// private data, a key, an atomic's word or a secret.
+type Observation struct {
+	Step Step
+	Name string // the kind of operation, frame or message; for Connected, the transport
+	Conn uint64 // a ConnInfo.ID, or 0
+	Link uint32 // the same at both ends of a link between Go peers; otherwise 0
+	Seq  uint64 // numbers a loop's operations, or a link's frames in one direction, from 1
+	ID   uint64 // an Op's own, or a frame's exchange
+	Tag  uint64
+	N    uint64 // bytes; for Dialing, the attempt
+
+	Local, Peer netip.AddrPort
+	Err         *Error // its Data is not for observers
+	Untouched   bool   // a failed operation had no effect
+}
