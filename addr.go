@@ -65,12 +65,13 @@ func (f *Fabric) Resolve(ctx context.Context, addr string) (Addr, error) {
 }
 
 func cutLane(op, addr string) (place string, lane uint16, _ error) {
-	place, suffix, hasLane := strings.Cut(addr, "#")
+	host := strings.LastIndexByte(addr, ']') + 1 // a zone may have a # in it
+	place, suffix, hasLane := strings.Cut(addr[host:], "#")
 	n, err := strconv.ParseUint(strings.TrimSpace(suffix), 10, 16)
 	if hasLane && err != nil {
 		return "", 0, invalid(op, addr, "the lane %q is not a number from 0 to 65535", suffix)
 	}
-	return place, uint16(n), nil
+	return addr[:host] + place, uint16(n), nil
 }
 
 // MarshalText returns [Addr.String], so that an Addr can be published in JSON.
@@ -84,7 +85,7 @@ func (a *Addr) UnmarshalText(text []byte) error {
 		return err
 	}
 	var ip netip.AddrPort
-	if ip.UnmarshalText([]byte(strings.TrimSpace(place))) != nil {
+	if ip.UnmarshalText([]byte(strings.TrimSpace(place))) != nil || !ip.IsValid() && lane != 0 {
 		return invalid(op, string(text), "want ip:port, or ip:port#lane")
 	}
 	*a = AddrFrom(ip).WithLane(lane)
