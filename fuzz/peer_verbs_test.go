@@ -6,71 +6,8 @@ import (
 	"testing"
 
 	"github.com/fabric/fabric"
-	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/sim"
 )
-
-// maxForged fits into a slot of a connection's queue pair.
-const maxForged = 4 << 10
-
-// A forger is a host whose NIC records the messages of a real peer, and can send other
-// bytes in place of one.
-type forger struct {
-	*sim.Host
-	sent    [][]byte
-	forged  int // which of them is replaced
-	forgery []byte
-}
-
-func (f *forger) Seams() core.Host {
-	host := f.Host.Seams()
-	open := host.Device
-	host.Device = func() (core.Device, *core.Error) {
-		device, err := open()
-		return forgingDevice{device, f}, err
-	}
-	return host
-}
-
-type (
-	forgingDevice struct {
-		core.Device
-		*forger
-	}
-	forgingNIC struct {
-		core.NIC
-		*forger
-	}
-	forgingQP struct {
-		core.QP
-		*forger
-	}
-)
-
-func (d forgingDevice) Open(name string) (core.NIC, core.Errno) {
-	nic, errno := d.Device.Open(name)
-	return forgingNIC{nic, d.forger}, errno
-}
-
-func (n forgingNIC) NewQP(config core.QPConfig) (core.QP, core.Errno) {
-	qp, errno := n.NIC.NewQP(config)
-	return forgingQP{qp, n.forger}, errno
-}
-
-func (q forgingQP) PostSend(work []core.SendWork) (int, core.Errno) {
-	for i := range work {
-		w := &work[i]
-		if w.Verb != core.VerbSend {
-			continue
-		}
-		message := &w.Segments[0].Buf
-		if len(q.forgery) > 0 && len(q.sent) == q.forged {
-			*message, w.Flags = append((*message)[:0], q.forgery...), w.Flags&^core.SendInline
-		}
-		q.sent = append(q.sent, bytes.Clone(*message))
-	}
-	return q.QP.PostSend(work)
-}
 
 // forge lets a peer on verbs do ops and say goodbye, with one of its messages replaced,
 // and returns those that it sent.
@@ -120,6 +57,6 @@ func FuzzVerbsFrames(f *testing.F) {
 		}
 	}
 	f.Fuzz(func(t *testing.T, deed, which uint8, forgery []byte) {
-		forge(t, deeds[int(deed)%len(deeds)], int(which), forgery[:min(len(forgery), maxForged)])
+		forge(t, deeds[int(deed)%len(deeds)], int(which), forgery)
 	})
 }

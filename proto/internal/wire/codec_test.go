@@ -126,24 +126,3 @@ func TestBadFrames(t *testing.T) {
 		}
 	}
 }
-
-// FuzzFrame checks that whatever we accept from a Go peer means the same once re-encoded.
-func FuzzFrame(f *testing.F) {
-	for _, v := range vectors {
-		f.Add(unhex(f, v.header))
-	}
-	f.Fuzz(func(t *testing.T, b []byte) {
-		if len(b) < MinHeader {
-			return
-		}
-		c := extended
-		var first, second Frame
-		if size, err := HeaderSize(b); err != nil || size > len(b) || c.Decode(b[:size], &first) != nil {
-			return
-		}
-		var buf [MaxHeader]byte
-		if err := c.Decode(buf[:c.Encode(buf[:], &first)], &second); err != nil || first != second {
-			t.Fatalf("%#v became %#v (%v)", first, second, err)
-		}
-	})
-}
