@@ -37,7 +37,11 @@ func Open(cfg Config) (*Fabric, error) {
 
 // Close aborts everything that f owns. Blocked calls and posted operations end
 // with [ErrClosed]. A second Close does nothing.
+//
+// First it gives each [Stream] that has been closed up to [Config.PeerTimeout] to
+// deliver what was written to it.
 func (f *Fabric) Close() error {
+	f.group.Linger(f.config.PeerTimeout)
 	f.group.Close()
 	return nil
 }

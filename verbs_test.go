@@ -44,6 +44,10 @@ var (
 		TestEndpointAtomics, TestEndpointDropsAnUnexpectedReply, TestEndpointReceivesFromOneSourceOrAny, TestEndpointLanesMatchApart,
 		TestEndpointShutdownDeliversWhatWasPosted,
 	}
+	streamSuite = suite{
+		TestStreamIsANetConn, TestStreamHalfClose, TestStreamDeadlinesLoseNothing, TestStreamCloseDelivers,
+		TestStreamAbortIsNoEOF, TestStreamCarriesHTTP, TestStreamCarriesTLS,
+	}
 	datagramSuite = suite{
 		TestDatagramTruncationIsReported, TestDatagramReceiveIsCancelled, TestDatagramEndpointRefusesWhatItCannotDo,
 	}
@@ -110,6 +114,7 @@ func TestVerbs(t *testing.T) {
 				}
 				conform(t, "tcp", r.probed(false), messages, memorySuite, endpointSuite)
 				conform(t, "udp", r.probed(true), messages, memorySuite) // endpoints have no such handshake
+				conform(t, "streams", r.called(), streamSuite)
 				conform(t, "datagrams", r.called(), datagramSuite)
 				r.run(t, testDatagrams, testOverrides, testBlockedRDMA, testUnequalMTUs, testRetriesRunOut, testStalledWrite, testLinkDown)
 			} else {

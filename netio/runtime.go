@@ -29,6 +29,11 @@ func wallTime(t core.Time) time.Time {
 
 func (process) Now() core.Time { return core.Time(time.Since(epoch)) }
 
+func (p process) At(date time.Time) core.Time {
+	left := time.Until(date) // first, so that the result is never early
+	return p.Now().Add(left)
+}
+
 func (process) Seed() (seed [32]byte) {
 	_, _ = rand.Read(seed[:]) // it is documented never to fail
 	return seed

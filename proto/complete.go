@@ -16,6 +16,10 @@ func (e *engine) complete(op *core.Op) {
 		}
 		op.Done = true
 		e.count(op)
+		if p, ok := op.Sink.(*pipe); ok {
+			p.Deliver(0, op, op, 1)
+			return
+		}
 		if e.last == nil {
 			e.first = op
 		} else {

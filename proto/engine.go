@@ -45,6 +45,8 @@ type engine struct {
 	dirty    list.List[task] // and what has output
 	hot      hot
 
+	lingerers lingerers
+
 	first, last *core.Op // completed
 	chained     []*core.Op
 	soon        []func()

@@ -81,6 +81,8 @@ type Engine interface {
 	// Handoff even if it fails.
 	Adopt(h Handoff, cfg ConnConfig) (Conn, *Error)
 
+	Pipes
+
 	// NewEndpoint returns a receive context with no address.
 	NewEndpoint(cfg EndpointConfig) (Endpoint, *Error)
 	// Datagrams returns an unreliable endpoint.

@@ -3,6 +3,7 @@ package core
 import (
 	"context"
 	"net/netip"
+	"time"
 
 	"github.com/fabric/fabric/internal/mark"
 )
@@ -27,6 +28,8 @@ type Host struct {
 type Runtime interface {
 	// Now must advance between calls, or a spinning waiter never parks.
 	Now() Time
+	// At returns what Now will say, or has said, at a date.
+	At(date time.Time) Time
 	// Seed returns fresh secret randomness.
 	Seed() [32]byte
 	// Procs returns how many tasks can run at once.

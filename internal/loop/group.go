@@ -41,6 +41,7 @@ type Group struct {
 	loops       []*Loop
 	size        int // of loops, once all have started
 	picked      atomic.Uint32
+	piped       atomic.Bool // a Pipe has been made
 	incarnation uint64
 	spin        time.Duration
 	spinners    budget

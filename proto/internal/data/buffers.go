@@ -31,3 +31,9 @@ func (b *buffers) put(buf []byte) {
 		b.bytes += cost(n)
 	}
 }
+
+// Buffer returns n bytes of memory, with any content.
+func (s *Shared) Buffer(n int) []byte { return s.buffers.get(n) }
+
+// Recycle takes back what Buffer gave.
+func (s *Shared) Recycle(buf []byte) { s.buffers.put(buf) }

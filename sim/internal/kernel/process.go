@@ -80,6 +80,9 @@ func (p *Process) Now() core.Time {
 	return p.boot + p.busy
 }
 
+// At returns what p's clock reads at a time of the network's.
+func (p *Process) At(t core.Time) core.Time { return p.boot.Add(time.Duration(t)) }
+
 // Lead returns how long a task of p should wait before it goes on.
 func (p *Process) Lead() time.Duration {
 	p.spend(clockCost)

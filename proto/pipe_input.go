@@ -1,0 +1,85 @@
+package proto
+
+import "github.com/fabric/fabric/internal/core"
+
+var (
+	errEndOfStream = &core.Error{Code: core.Shutdown}
+	errCutShort    = &core.Error{Code: core.Reset, Detail: "the peer shut the connection down before the end of the stream"}
+)
+
+// A pipeInput waits for each message with a peek, so that an idle pipe holds no buffer.
+type pipeInput struct {
+	pipeHalf
+	receive errand
+	buf     []byte // the current message
+	unread  []byte // what the program has not had of it
+}
+
+func (p *pipe) Read(op *core.Op) {
+	p.in.calls = append(p.in.calls, op)
+	p.unsettle()
+}
+
+func (p *pipe) serveReads() {
+	for in := &p.in; len(in.calls) > 0; {
+		op, err := in.calls[0], p.barred(&in.pipeHalf)
+		if err == nil && op.Buf.Len() > 0 {
+			if p.fill(op); op.N == 0 {
+				if err = in.err; err == nil {
+					return
+				}
+			}
+		}
+		in.finish(p.engine, err)
+	}
+}
+
+// fill gives op the bytes that can be had without waiting.
+func (p *pipe) fill(op *core.Op) {
+	for in := &p.in; op.Buf.Len() > 0 && p.fetch(); {
+		n := copy(op.Buf.Next(len(in.unread)), in.unread)
+		if op.N, in.unread = op.N+n, in.unread[n:]; len(in.unread) == 0 {
+			p.recycle(&in.buf)
+		}
+	}
+}
+
+// fetch works towards the next bytes, and reports whether there are any.
+func (p *pipe) fetch() bool {
+	in := &p.in
+	for r := &in.receive; len(in.unread) == 0; {
+		switch {
+		case in.err != nil || r.running():
+			return false
+		case !r.posted:
+			p.post(r, core.Peek, nil)
+		case r.Err != nil && r.Err.Code == core.Shutdown:
+			in.err = errCutShort // with libfabric's protocol, a crash looks like this too
+		case r.Err != nil:
+			in.err = r.Err
+		case r.Len > maxPiece:
+			in.err = core.Errorf(core.Protocol, "a message of %d bytes in a stream, where the most is %d", r.Len, maxPiece)
+		case r.Kind == core.Peek:
+			in.buf = p.engine.data.Buffer(r.Len)
+			p.post(r, core.Recv, in.buf)
+		case r.Len == 0:
+			in.err = errEndOfStream
+		default:
+			in.unread, r.posted = in.buf, false
+		}
+	}
+	return true
+}
+
+// discard drops the input that has come, and waits for more.
+func (p *pipe) discard() {
+	for in := &p.in; p.fetch(); {
+		in.unread = nil
+		p.recycle(&in.buf)
+	}
+}
+
+func (p *pipe) recycle(buf *[]byte) {
+	p.engine.data.Recycle(*buf)
+	*buf = nil
+}

@@ -1,0 +1,139 @@
+package fabric
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/loop"
+)
+
+// A Stream is a [net.Conn] over any transport. It behaves as a [net.TCPConn] does, and
+// also notices a dead peer within [Config.PeerTimeout].
+//
+// Its errors are [io.EOF] or a [*net.OpError]. That wraps [os.ErrDeadlineExceeded],
+// [net.ErrClosed] or an [*Error]. A deadline that passes loses no bytes: set another,
+// and go on.
+type Stream struct {
+	conn  *Conn
+	pipe  loop.Pipe
+	local Addr
+}
+
+// DialStream is [Fabric.Dial] for a byte stream, to a [Fabric.ListenStream]. The
+// connection is a [*Stream]. The options cannot have Data, Queue or Shared.
+func (f *Fabric) DialStream(ctx context.Context, addr string, opts DialOptions) (net.Conn, error) {
+	const op = "dial"
+	if len(opts.Data) > 0 || opts.Queue != nil || opts.Shared != nil {
+		return nil, netError(op, addr, invalid(op, addr, "a stream takes no DialOptions.Data, Queue or Shared"))
+	}
+	conn, err := f.Dial(ctx, addr, opts)
+	if err != nil {
+		return nil, netError(op, addr, err)
+	}
+	return newStream(conn), nil
+}
+
+func newStream(c *Conn) *Stream {
+	return &Stream{conn: c, pipe: c.loop.NewPipe(c.conn), local: c.Info().Local}
+}
+
+// Read waits for some bytes. It returns [io.EOF] only when it has given all that the
+// peer wrote before its Close or CloseWrite. Any other end is an error.
+func (s *Stream) Read(b []byte) (int, error) {
+	n, err := s.pipe.Read(b)
+	if err != nil && err.Code == core.Shutdown {
+		return n, io.EOF
+	}
+	return n, s.failure("read", err)
+}
+
+// Write returns once all of b is buffered. If a deadline passes first, the peer gets
+// exactly the bytes that it counts. Writes that run together are not interleaved.
+func (s *Stream) Write(b []byte) (int, error) {
+	n, err := s.pipe.Write(b)
+	return n, s.failure("write", err)
+}
+
+// CloseWrite ends the output. The peer reads what was written and then [io.EOF], and can
+// still write.
+func (s *Stream) CloseWrite() error { return s.failure("close", s.pipe.CloseWrite()) }
+
+// Close is CloseWrite that also drops the input and ends blocked calls. It does not
+// wait. What was written still goes, unless the peer takes none of it for six times
+// [Config.PeerTimeout]. Call [Fabric.Close] before the program exits: it waits for that.
+func (s *Stream) Close() error { return s.failure("close", s.pipe.Close()) }
+
+// SetDeadline sets both deadlines, as [net.Conn] describes.
+func (s *Stream) SetDeadline(t time.Time) error {
+	return s.failure("set", s.pipe.SetDeadline(core.Input|core.Output, t))
+}
+
+// SetReadDeadline sets the deadline of reads, blocked ones included.
+func (s *Stream) SetReadDeadline(t time.Time) error {
+	return s.failure("set", s.pipe.SetDeadline(core.Input, t))
+}
+
+// SetWriteDeadline sets the deadline of writes, blocked ones included.
+func (s *Stream) SetWriteDeadline(t time.Time) error {
+	return s.failure("set", s.pipe.SetDeadline(core.Output, t))
+}
+
+// LocalAddr returns this side's [Addr].
+func (s *Stream) LocalAddr() net.Addr { return s.local }
+
+// RemoteAddr returns the peer's [Addr].
+func (s *Stream) RemoteAddr() net.Addr { return s.conn.remote }
+
+// Info describes the connection that carries s.
+func (s *Stream) Info() ConnInfo { return s.conn.Info() }
+
+func (s *Stream) failure(op string, err *core.Error) error {
+	if err == nil {
+		return nil
+	}
+	e := &net.OpError{Op: op, Net: s.local.Network(), Source: s.local, Addr: s.conn.remote}
+	switch {
+	case err.Code == core.Timeout:
+		e.Err = os.ErrDeadlineExceeded
+	case err.Code == core.Closed:
+		e.Err = net.ErrClosed
+	case err.Code == core.Reset && err.Errno == 0:
+		e.Err = netCause{newError(op, s.conn.String(), &core.Error{Code: core.Reset, Errno: core.ECONNRESET, Detail: err.Detail})}
+	default:
+		e.Err = netCause{newError(op, s.conn.String(), err)}
+	}
+	return e
+}
+
+// netError gives an *Error the form of package net's.
+func netError(op, addr string, err error) error {
+	e := &net.OpError{Op: op, Net: Addr{}.Network(), Addr: addrText(addr), Err: net.ErrClosed}
+	if cause, ok := errors.AsType[*Error](err); ok && cause.code != core.Closed {
+		e.Err = netCause{cause}
+	}
+	return e
+}
+
+// An addrText is an address as the caller gave it.
+type addrText string
+
+func (addrText) Network() string  { return Addr{}.Network() }
+func (a addrText) String() string { return string(a) }
+
+// A netCause is an Error inside a net.OpError, which has named the operation and the peer.
+type netCause struct{ err *Error }
+
+func (c netCause) Error() string {
+	bare := *c.err
+	bare.Op, bare.Peer = "", ""
+	return strings.TrimLeft(strings.TrimPrefix(bare.Error(), "fabric"), ": ")
+}
+
+func (c netCause) Unwrap() error { return c.err }
+func (c netCause) Timeout() bool { return c.err.Timeout() }
