@@ -39,6 +39,10 @@ type Config struct {
 	// is 10 minutes.
 	TimeLimit time.Duration
 
+	// EventLimit is the number of events at which a run counts as hung. It bounds the
+	// real time that a run takes. The default is no limit.
+	EventLimit int
+
 	// Trace, if set, is told of every event. It must not call the World.
 	Trace func(Event)
 
@@ -84,7 +88,7 @@ func New(cfg Config) *World {
 	w.sched = sched.New(&w.clock, w.seed.Derive("scheduler"))
 	most := cmp.Or(cfg.MaxBuffer, max(defaultMaxBuffer, cfg.MinBuffer))
 	least := cmp.Or(cfg.MinBuffer, min(defaultMinBuffer, most))
-	if least < 1 || least > most || cfg.MaxLatency < 0 || cfg.TimeLimit < 0 {
+	if least < 1 || least > most || cfg.MaxLatency < 0 || cfg.TimeLimit < 0 || cfg.EventLimit < 0 {
 		w.Fail(errors.New("sim: Config has a negative value, or a MinBuffer above its MaxBuffer"))
 	}
 	w.net = kernel.New(kernel.Config{
@@ -92,6 +96,7 @@ func New(cfg Config) *World {
 		MaxLatency: cmp.Or(cfg.MaxLatency, defaultLatency), MinBuffer: least, MaxBuffer: most,
 		Fail: w.Fail, Trace: w.startTrace(cfg.Trace, cfg.TraceJSON),
 	})
+	w.net.AtEvent(cfg.EventLimit, func() { w.Fail(fmt.Errorf("%w: still busy at the limit of %d events", ErrHang, cfg.EventLimit)) })
 	w.rdma = nic.NewNetwork(w.net)
 	w.SetFaults(cfg.Faults)
 	return w

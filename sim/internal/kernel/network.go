@@ -52,6 +52,7 @@ type Network struct {
 	Config
 	rates    Rates
 	record   Record
+	alarm    alarm
 	machines []*Machine
 	owners   map[netip.Addr]*Machine
 	spare    []*segment // never more than were once in flight together

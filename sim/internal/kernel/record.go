@@ -113,6 +113,14 @@ type Record struct {
 // Record returns the sums.
 func (n *Network) Record() Record { return n.record }
 
+type alarm struct {
+	at   int
+	ring func()
+}
+
+// AtEvent has ring called at the nth event, counting from 1.
+func (n *Network) AtEvent(nth int, ring func()) { n.alarm = alarm{nth, ring} }
+
 // The classes of event, as the hash tells them apart.
 const (
 	classCall = iota << 8
@@ -122,7 +130,9 @@ const (
 
 func (m *Machine) count(kind int, detail uint64) {
 	r := &m.net.record
-	r.Events++
+	if r.Events++; r.Events == m.net.alarm.at {
+		m.net.alarm.ring()
+	}
 	r.Hash = dice.Mix(dice.Mix(r.Hash+uint64(m.net.Clock.Now()), uint64(m.id)<<16|uint64(kind)), detail)
 }
 

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"iter"
-	"runtime/debug"
 
 	"github.com/fabric/fabric/internal/list"
 	"github.com/fabric/fabric/sim/internal/clock"
@@ -69,7 +68,7 @@ func (t *Task) catch() {
 	switch r := recover().(type) {
 	case nil, unwind:
 	default:
-		t.sched.Fail(fmt.Errorf("%w in %v: %v\n%s", ErrPanic, t, r, debug.Stack()))
+		t.sched.Fail(fmt.Errorf("%w in %v: %v%s", ErrPanic, t, r, callers()))
 	}
 }
 
