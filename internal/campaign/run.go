@@ -1,23 +1,36 @@
 package campaign
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"runtime/debug"
+	"strings"
 	"time"
 
+	"github.com/fabric/fabric/internal/trace"
 	"github.com/fabric/fabric/internal/workload"
 	"github.com/fabric/fabric/sim"
 )
 
-// patience is how many PeerTimeouts a run may take before it counts as hung.
-const patience = 100
+// How many PeerTimeouts, and how many events, a run may take before it counts as hung.
+const (
+	patience         = 100
+	defaultMaxEvents = 20_000_000
+)
 
 // Options configures [Scenario.Run].
 type Options struct {
 	Trace io.Writer // gets a line for each call, packet, fault and operation
 	HTML  string    // gets the view of a history that is not linearizable
+
+	TraceJSON io.Writer // gets the trace of package trace, with the violations
+	Title     string    // if set, is a note at the start of that
+
+	MaxEvents int // zero for defaultMaxEvents
 }
 
 // A Result is what a run did.
@@ -40,26 +53,54 @@ type trial struct {
 
 // Run runs the scenario. The error has the promises that were broken, and what the
 // simulator found: a hang, a panic, a leak or a misuse of the kernel.
-func (sc Scenario) Run(opts Options) (Result, error) {
+func (sc Scenario) Run(opts Options) (result Result, err error) {
 	t := &trial{Scenario: sc, trace: opts.Trace, occupied: make([]bool, len(sc.Plan.Hosts))}
 	t.World = sim.New(sim.Config{
 		Seed: sc.Jitter, Faults: sc.Rates, MaxLatency: sc.Latency, MinBuffer: sc.Buffer, MaxBuffer: 4 * sc.Buffer,
-		TimeLimit: patience * sc.Plan.PeerTimeout, Trace: tracer(opts.Trace),
+		TimeLimit: patience * sc.Plan.PeerTimeout, EventLimit: cmp.Or(opts.MaxEvents, defaultMaxEvents),
+		Trace: tracer(opts.Trace), TraceJSON: opts.TraceJSON,
 	})
+	if opts.Title != "" {
+		t.Note("", opts.Title)
+	}
+	// The scheduler catches a task's panic, but not one of the kernel or of a check.
+	defer func() {
+		if r := recover(); r != nil {
+			result, err = Result{Stats: t.Stats()}, fmt.Errorf("%w outside any task: %v\n\t%s", sim.ErrPanic, r, bytes.ReplaceAll(debug.Stack(), []byte("\n"), []byte("\n\t")))
+		}
+	}()
 	for i := range sc.Plan.Hosts {
 		t.hosts = append(t.hosts, t.AddHost(fmt.Sprint("host", i), sim.HostConfig{Procs: sc.Procs, Backlog: sc.Backlog, NIC: sc.nic(i)}))
 	}
 	t.stranger = t.AddHost("stranger", sim.HostConfig{})
 	t.choke()
-	err := t.World.Run(t.main)
+	err = t.World.Run(t.main)
 	if t.run == nil {
 		return Result{}, err
 	}
-	result := Result{Stats: t.Stats(), Outcomes: t.run.Outcomes(), Verbs: t.run.Verbs()}
+	result = Result{Stats: t.Stats(), Outcomes: t.run.Outcomes(), Verbs: t.run.Verbs()}
 	if err != nil {
-		return result, errors.Join(t.run.Violations(), t.run.Unfinished(), err)
+		err = errors.Join(t.run.Violations(), t.run.Unfinished(), err)
+	} else {
+		err = t.run.Check(t.conditions(), opts.HTML)
 	}
-	return result, t.run.Check(t.conditions(), opts.HTML)
+	if err != nil && opts.TraceJSON != nil {
+		t.traceViolations(opts, errors.Is(err, sim.ErrHang))
+	}
+	return result, err
+}
+
+// traceViolations puts each where it happened. The simulator has traced its own.
+func (t *trial) traceViolations(opts Options, hung bool) {
+	w := trace.NewWriter(opts.TraceJSON)
+	for _, v := range t.run.Findings(hung) {
+		// A file's name would make the trace depend on more than the scenario.
+		r := trace.Record{Kind: trace.Violation, Time: v.At, ID: v.ID, Text: strings.TrimSuffix(v.Error(), "; see "+opts.HTML)}
+		if v.Host != workload.Nowhere {
+			r.Host = t.hosts[v.Host].String()
+		}
+		w.Record(r)
+	}
 }
 
 func tracer(w io.Writer) func(sim.Event) {

@@ -52,7 +52,7 @@ func (sc Scenario) RunTwice(opts Options) (Result, error) {
 	if err != nil {
 		return result, err
 	}
-	again, err := sc.Run(Options{HTML: opts.HTML})
+	again, err := sc.Run(Options{HTML: opts.HTML, MaxEvents: opts.MaxEvents})
 	if err != nil {
 		return result, fmt.Errorf("%w: only it failed: %w", ErrDiverged, err)
 	}
@@ -60,6 +60,19 @@ func (sc Scenario) RunTwice(opts Options) (Result, error) {
 		return result, fmt.Errorf("%w: %d events, and then %d", ErrDiverged, result.Events, again.Events)
 	}
 	return result, nil
+}
+
+// Guard calls run, and leaves it behind if ctx ends or it is stuck.
+func Guard(ctx context.Context, run func() (Result, error)) (Result, error) {
+	j := job{done: make(chan struct{})}
+	go func() {
+		defer close(j.done)
+		j.Result, j.Err = run()
+	}()
+	if err := await(ctx, j.done); err != nil {
+		return Result{}, err
+	}
+	return j.Result, j.Err
 }
 
 // Search calls run for each seed, on all cores, and yields the verdicts in the order

@@ -2,7 +2,6 @@ package workload
 
 import (
 	"context"
-	"fmt"
 	"io"
 	"slices"
 	"time"
@@ -186,9 +185,4 @@ func (r *Run) awaitIdle() {
 func probe(from, to int) Link {
 	steps := []Step{{Kind: fabric.Write, Size: 8}, {Kind: fabric.Read, Size: 16}, {Kind: fabric.FetchAdd, Operand: 1}}
 	return Link{From: from, To: to, Sides: [2]Side{{Actors: [][]Step{steps}}}}
-}
-
-// violate records that a promise was broken.
-func (r *Run) violate(promise Promise, format string, args ...any) {
-	r.violations = append(r.violations, fmt.Errorf("%w: %s", promise, fmt.Sprintf(format, args...)))
 }
