@@ -3,7 +3,8 @@
 // by time, which comes in bursts. Only those in sight exist, so a long trace stays quick.
 
 const ROW = 22, GUTTER = 140, HEAD = 28, MIN_COLUMN = 210, LANE = 14, DOT = 11; // pixels
-const FREQUENT = 20; // a kind of fault that happens more often than this is background
+// These faults are background, and so is any other that is frequent.
+const MINOR = ['short-read', 'short-write', 'fragment', 'eintr', 'enobufs', 'spurious', 'stall'], FREQUENT = 50;
 const GAP = 1e7; // nanoseconds of quiet that get a rule
 const MAX_LISTED = 12, MAX_ARROWS = 300;
 
@@ -36,14 +37,14 @@ const faultCounts = tally(all.filter(i => get('kind', i) === 'fault').map(i => g
 const KINDS = new Map(Object.entries({
   'call': ['calls', '·'], 'packet': ['packets', '·'], 'fault': ['faults', '▲'], 'dropped': ['faults', '…'],
   'post': ['operations', '○'], 'completion': ['operations', '●'], 'state': ['states', '◆'],
-  'frame-sent': ['frames', '→'], 'frame-received': ['frames', '←'],
-  'handshake-sent': ['handshakes', '→'], 'handshake-received': ['handshakes', '←'], 'violation': ['violations', '✖'],
+  'frame-sent': ['frames', '□'], 'frame-received': ['frames', '■'],
+  'handshake-sent': ['handshakes', '□'], 'handshake-received': ['handshakes', '■'], 'violation': ['violations', '✖'],
 }));
 const kindOf = i => KINDS.get(get('kind', i)) ?? ['notes', '#'];
 const group = all.map(i => {
   const [name] = kindOf(i);
   if (name === 'frames' && get('name', i) === 'heartbeat') return 'heartbeats';
-  return name === 'faults' && faultCounts.get(get('name', i)) > FREQUENT ? 'frequent' : name;
+  return name === 'faults' && (MINOR.includes(get('name', i)) || faultCounts.get(get('name', i)) > FREQUENT) ? 'minor' : name;
 });
 const violations = all.filter(i => group[i] === 'violations');
 const faults = all.filter(i => group[i] === 'faults');
@@ -63,18 +64,21 @@ const clock = i => (times[i] / 1e6).toFixed(3);
 
 function describe(i) {
   const r = record(i);
-  const size = r.n !== '0' && `${r.n} B`, id = r.id && `#${r.id}`, tag = r.tag && `tag ${r.tag}`, conn = r.conn && `c${r.conn}`;
+  const size = r.n !== '0' && `${r.n} B`, id = r.id && `#${r.id}`, conn = r.conn && `c${r.conn}`;
+  const tag = r.tag && `tag ${r.tag.length > 6 ? `0x${BigInt(r.tag).toString(16)}` : r.tag}`;
   const words = (...parts) => parts.filter(Boolean).join(' ');
   switch (r.kind) {
     case 'call': return `${r.name}(${r.fd}) = ${r.error || r.n}`;
     case 'packet': return words(r.name, size, 'from', r.peer);
     case 'fault': return words(r.name, r.peer && `towards ${r.peer}`);
     case 'dropped': return `${r.n} records dropped`;
-    case 'post': return words('post', r.name, id, size, tag, conn);
-    case 'completion': return words(r.name, id, r.error || 'ok', size, tag, conn);
-    case 'frame-sent': case 'frame-received': return words(r.name, size, tag, conn);
-    case 'handshake-sent': case 'handshake-received': return words(r.name, r.peer);
-    case 'state': return words(r.name, conn, r.error, r.peer || r.local, r.text);
+    case 'post': return words(conn, 'post', r.name, id, size, tag);
+    case 'completion': return words(conn, r.name, id, r.error || 'ok', size, tag);
+    case 'frame-sent': return words(conn, 'sent', r.name, size, tag);
+    case 'frame-received': return words(conn, 'got', r.name, size, tag);
+    case 'handshake-sent': return words('sent', r.name, 'to', r.peer);
+    case 'handshake-received': return words('got', r.name, 'from', r.peer);
+    case 'state': return words(conn, r.name, r.error && `(${r.error})`, r.peer || r.local, r.text);
     default: return words(r.name, r.text.split('\n')[0]) || r.kind;
   }
 }
@@ -83,7 +87,7 @@ function describe(i) {
 
 const shownGroups = new Map(Object.entries({
   faults: true, states: true, handshakes: true, operations: true, frames: true,
-  notes: true, heartbeats: false, frequent: false, packets: false, calls: false,
+  notes: true, heartbeats: false, minor: false, packets: false, calls: false,
 }));
 let rows = [], rowOf = new Int32Array(all.length), arrows = [], chosen = -1, focus = null, columnWidth = MIN_COLUMN;
 
@@ -156,7 +160,8 @@ function rowElement(row) {
   const label = element('span', describe(i), { className: group[i] + (failed(i) ? ' failed' : '') });
   label.prepend(element('i', kindOf(i)[1]));
   // A row has one record, so its text may run into the next columns.
-  label.style.cssText = `left: ${left(i)}px; max-width: calc(100% - ${left(i)}px)`;
+  const x = group[i] === 'violations' ? GUTTER + scroller.scrollLeft : left(i);
+  label.style.cssText = `left: ${x}px; max-width: calc(100% - ${x}px)`;
   div.append(time, label);
   return div;
 }
@@ -299,7 +304,7 @@ function choose(i) {
 const groupCounts = tally(group);
 for (const [name, shown] of shownGroups) {
   if (!groupCounts.has(name)) continue;
-  const text = `${name === 'frequent' ? 'frequent faults' : name} ${groupCounts.get(name).toLocaleString('en')}`;
+  const text = `${name === 'minor' ? 'minor faults' : name} ${groupCounts.get(name).toLocaleString('en')}`;
   const button = element('button', text, { className: name, ariaPressed: shown });
   button.onclick = () => {
     shownGroups.set(name, !shownGroups.get(name));
@@ -324,7 +329,7 @@ document.onkeydown = event => {
 $('search').oninput = filter;
 $('focus').onclick = () => { focus = null; filter(); };
 scroller.onscroll = draw;
-onresize = () => { layOut(); draw(); };
+onresize = matchMedia('(prefers-color-scheme: dark)').onchange = () => { layOut(); draw(); };
 
 showVerdict();
 filter();
