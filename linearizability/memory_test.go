@@ -112,7 +112,9 @@ func TestMemoryAgreesWithASearchOfEachByte(t *testing.T) {
 // eachByte is Memory with no short cut.
 type eachByte []byte
 
-//nolint:unused // it implements Model, which the linter cannot see in a generic type
+// It implements Model, which the linter cannot always see in a generic type.
+var _ = eachByte.parts
+
 func (initial eachByte) parts(calls []transfer) iter.Seq[part] {
 	return func(yield func(part) bool) {
 		for offset, first := range initial {

@@ -33,7 +33,10 @@ type Verdict struct {
 // Seeds yields n seeds from first on.
 func Seeds(first, n uint64) iter.Seq[uint64] {
 	return func(yield func(uint64) bool) {
-		for i := uint64(0); i < n && yield(first+i); i++ {
+		for i := range n {
+			if !yield(first + i) {
+				return
+			}
 		}
 	}
 }

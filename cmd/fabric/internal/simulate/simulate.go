@@ -28,7 +28,7 @@ func Run(ctx context.Context, opts Options, out io.Writer) error {
 	for v := range campaign.Search(ctx, campaign.Seeds(opts.Seed, opts.Seeds), run) {
 		if s.Add(v.Result); v.Err != nil {
 			s.failed = append(s.failed, v.Seed)
-			fmt.Fprintf(out, "seed %d: %v\nreplay: fabric sim --seed %d\n\n", v.Seed, v.Err, v.Seed)
+			_, _ = fmt.Fprintf(out, "seed %d: %v\nreplay: fabric sim --seed %d\n\n", v.Seed, v.Err, v.Seed)
 		}
 		if v.Err != nil && len(s.failed) == opts.Failures || opts.Duration > 0 && time.Since(s.start) >= opts.Duration {
 			break

@@ -17,10 +17,10 @@ type summary struct {
 
 func (s *summary) write(out io.Writer) {
 	took := time.Since(s.start).Seconds()
-	fmt.Fprintf(out, "seeds   %d from %d, %.0f a second\n", s.Runs, s.first, float64(s.Runs)/took)
-	fmt.Fprintf(out, "events  %d, %.0f a second, hash %016x\n", s.Events, float64(s.Events)/took, s.Hash)
-	fmt.Fprintf(out, "faults  %v\n", s.Faults)
+	_, _ = fmt.Fprintf(out, "seeds   %d from %d, %.0f a second\n", s.Runs, s.first, float64(s.Runs)/took)
+	_, _ = fmt.Fprintf(out, "events  %d, %.0f a second, hash %016x\n", s.Events, float64(s.Events)/took, s.Hash)
+	_, _ = fmt.Fprintf(out, "faults  %v\n", s.Faults)
 	if len(s.failed) > 0 {
-		fmt.Fprintf(out, "failed  %v\n", s.failed)
+		_, _ = fmt.Fprintf(out, "failed  %v\n", s.failed)
 	}
 }
