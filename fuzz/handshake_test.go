@@ -139,7 +139,7 @@ func callsOfAHandshake(r *trial) (calls []sim.Call) {
 	r.sleep(lull)
 	for call, n := range r.Stats().Calls {
 		// Removing a watch fails only if there is none, so the driver relies on it.
-		if n > before[call] && call != sim.CallUnwatch {
+		if n > before[call] && call != "epoll_del" {
 			calls = append(calls, call)
 		}
 	}
@@ -181,17 +181,17 @@ func (d dialect) harmless(call sim.Call, errno syscall.Errno) bool {
 	// With these errors the simulator also breaks the connection.
 	fatal := isOneOf(kindOf(errno), fabric.ErrRefused, fabric.ErrReset, fabric.ErrUnreachable, syscall.EPROTO)
 	switch call {
-	case sim.CallPoll, sim.CallReadPackets, sim.CallWritePackets:
+	case "epoll_wait", "recvmmsg", "sendmmsg":
 		return true
-	case sim.CallAccept:
+	case "accept":
 		return !fatal || !d.udp // after UDP, the dialer does not wait to be accepted on TCP
-	case sim.CallRead, sim.CallWrite:
+	case "read", "write":
 		return isOneOf(errno, syscall.EAGAIN, syscall.EINTR, syscall.ENOBUFS, syscall.ENOMEM)
-	case sim.CallConnect:
+	case "connect":
 		return isOneOf(errno, syscall.EINTR, syscall.EINPROGRESS)
-	case sim.CallLocalAddr:
+	case "getsockname":
 		return !fatal && !d.udp // it is part of binding a UDP socket
-	case sim.CallSetOption, sim.CallCloseWrite, sim.CallClose:
+	case "setsockopt", "shutdown", "close":
 		return !fatal
 	default:
 		return false

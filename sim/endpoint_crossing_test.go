@@ -28,18 +28,18 @@ type crossing struct {
 func (c *crossing) note(e sim.Event) {
 	inbound := e.Host == "high" && e.FD == c.inbound
 	switch {
-	case e.Call == sim.CallConnect:
+	case e.Call == "connect":
 		c.dialers[e.Host] = true
 	case e.Errno != "":
 		return
-	case e.Call == sim.CallAccept && e.Host == "high":
+	case e.Call == "accept" && e.Host == "high":
 		c.inbound = e.N
-	case e.Call == sim.CallRead:
+	case e.Call == "read":
 		c.heardLate = c.heardLate || inbound && c.delivered && e.N > 0
 		return
-	case e.Call == sim.CallClose:
+	case e.Call == "close":
 		c.loserLast = c.loserLast || inbound && c.heardLate
-	case e.Call != sim.CallAccept && e.Call != sim.CallWrite:
+	case e.Call != "accept" && e.Call != "write":
 		return
 	}
 	if !c.delivered {

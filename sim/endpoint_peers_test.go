@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/fabric/fabric"
-	"github.com/fabric/fabric/sim"
 )
 
 // Case 5: the client starts first. Its send is refused, and a later one is delivered.
@@ -51,7 +50,7 @@ func TestEndpointConnectsOnFirstUseAndAfterALoss(t *testing.T) {
 		wantDials := func(want int) {
 			s.Helper()
 			s.sleep(2 * peerTimeout)
-			if got := s.World.Stats().Calls[sim.CallConnect]; got != want {
+			if got := s.World.Stats().Calls["connect"]; got != want {
 				s.Fatalf("%d dials, want %d", got, want)
 			}
 		}

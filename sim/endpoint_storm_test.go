@@ -46,7 +46,7 @@ func TestThousandEndpointsStartAtOnce(t *testing.T) {
 		check(barrier.Wait(ctx, func() bool { return finished == hosts }))
 		t.Logf("all finished after %v", w.Now().Round(time.Millisecond))
 	})
-	dials := w.Stats().Calls[sim.CallConnect]
+	dials := w.Stats().Calls["connect"]
 	if t.Logf("%d dials took %d SYNs", dials, syns); syns <= dials {
 		t.Fatal("no backlog overflowed")
 	}
@@ -86,9 +86,9 @@ func TestCrowdedEndpointHasFewHeartbeats(t *testing.T) {
 			crowd[i].tell(hub, "hello")
 		}
 		s.sleep(peerTimeout)
-		writes := s.World.Stats().Calls[sim.CallWrite]
+		writes := s.World.Stats().Calls["write"]
 		s.sleep(rounds * peerTimeout)
-		writes = s.World.Stats().Calls[sim.CallWrite] - writes
+		writes = s.World.Stats().Calls["write"] - writes
 		if conns := hub.fabric.Stats().Conns; conns != peers || writes > 2*peers*rounds*beatsPerTimeout {
 			s.Fatalf("%d connections made %d writes", conns, writes)
 		}

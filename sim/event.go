@@ -8,67 +8,9 @@ import (
 	"github.com/fabric/fabric/sim/internal/kernel"
 )
 
-// A Call is a system call or a verb. Its value is Linux's or rdma-core's name for it.
+// A Call is a system call or a verb, by Linux's or rdma-core's name for it: "connect",
+// "accept", "read", "write", "ibv_reg_mr" and so on. [Stats.Calls] has those that a run made.
 type Call string
-
-// The system calls.
-const (
-	CallSocket       Call = "socket"
-	CallSetOption    Call = "setsockopt"
-	CallBind         Call = "bind"
-	CallListen       Call = "listen"
-	CallAccept       Call = "accept"
-	CallConnect      Call = "connect"
-	CallSocketError  Call = "so_error"
-	CallLocalAddr    Call = "getsockname"
-	CallPeerAddr     Call = "getpeername"
-	CallSilence      Call = "tcp_info"
-	CallRead         Call = "read"
-	CallWrite        Call = "write"
-	CallReadPackets  Call = "recvmmsg"
-	CallWritePackets Call = "sendmmsg"
-	CallCloseWrite   Call = "shutdown"
-	CallClose        Call = "close"
-	CallNewPoller    Call = "epoll_create"
-	CallWatch        Call = "epoll_add"
-	CallModify       Call = "epoll_mod"
-	CallUnwatch      Call = "epoll_del"
-	CallPoll         Call = "epoll_wait"
-)
-
-// The verbs. CallQueryNIC stands for every query, and CallDestroy for the end of any object.
-const (
-	CallListNICs       Call = "ibv_get_device_list"
-	CallOpenNIC        Call = "ibv_open_device"
-	CallQueryNIC       Call = "ibv_query"
-	CallNICEvent       Call = "ibv_get_async_event"
-	CallRegister       Call = "ibv_reg_mr"
-	CallNewCQChannel   Call = "ibv_create_comp_channel"
-	CallCQEvent        Call = "ibv_get_cq_event"
-	CallNewCQ          Call = "ibv_create_cq"
-	CallPollCQ         Call = "ibv_poll_cq"
-	CallArmCQ          Call = "ibv_req_notify_cq"
-	CallNewQP          Call = "ibv_create_qp"
-	CallModifyQP       Call = "ibv_modify_qp"
-	CallPostSend       Call = "ibv_post_send"
-	CallPostRecv       Call = "ibv_post_recv"
-	CallNewAH          Call = "ibv_create_ah"
-	CallDestroy        Call = "ibv_destroy"
-	CallNewCMChannel   Call = "rdma_create_event_channel"
-	CallCMEvent        Call = "rdma_get_cm_event"
-	CallNewCMID        Call = "rdma_create_id"
-	CallCMBind         Call = "rdma_bind_addr"
-	CallCMListen       Call = "rdma_listen"
-	CallCMResolveAddr  Call = "rdma_resolve_addr"
-	CallCMResolveRoute Call = "rdma_resolve_route"
-	CallCMQPAttr       Call = "rdma_init_qp_attr"
-	CallCMConnect      Call = "rdma_connect"
-	CallCMAccept       Call = "rdma_accept"
-	CallCMReject       Call = "rdma_reject"
-	CallCMEstablish    Call = "rdma_establish"
-	CallCMDisconnect   Call = "rdma_disconnect"
-	CallCMMigrate      Call = "rdma_migrate_id"
-)
 
 // An Event is a system call, a packet's arrival or a fault. Exactly one of Call,
 // Packet and Fault is set.

@@ -101,14 +101,14 @@ func TestDescriptorsRunOut(t *testing.T) {
 		_, spare := s.connect(client, server)
 		near, far := s.connect(client, server)
 
-		accepts := s.World.Stats().Calls[sim.CallAccept]
+		accepts := s.World.Stats().Calls["accept"]
 		last := s.Go("last", func() {
 			near, far := s.connect(client, server)
 			s.exchange(near.Conn, far.Conn)
 		})
 		s.sleep(3 * time.Second)
 		s.exchange(near.Conn, far.Conn)
-		accepts = s.World.Stats().Calls[sim.CallAccept] - accepts
+		accepts = s.World.Stats().Calls["accept"] - accepts
 		if last.Done() || server.Stats().AcceptErrors == 0 || accepts > 500 {
 			s.Fatalf("with no descriptor: connected %t, %d accepts, %+v", last.Done(), accepts, server.Stats())
 		}
@@ -164,7 +164,7 @@ func TestDialGivesUpAfterSpacedAttempts(t *testing.T) {
 		}
 		var attempts []time.Duration
 		s.onEvent = func(e sim.Event) {
-			if e.Call == sim.CallConnect {
+			if e.Call == "connect" {
 				attempts = append(attempts, e.Time)
 			}
 		}

@@ -106,7 +106,7 @@ func (w *World) Carried(from, to *Host) int { return from.machine.Carried(to.mac
 func (h *Host) FailCall(call Call, nth int, errno syscall.Errno) *Trap {
 	c, ok := kernel.CallNamed(string(call))
 	if !ok || nth < 1 || errno == 0 {
-		h.world.Fail(fmt.Errorf("sim: cannot fail call %d of %q with errno %d", nth, call, uintptr(errno)))
+		h.world.Fail(fmt.Errorf("sim: cannot fail call %d of %q with errno %d; the calls are %v", nth, call, uintptr(errno), kernel.CallNames()))
 	}
 	return &Trap{h.machine.FailCall(c, nth, core.Errno(errno))}
 }

@@ -98,9 +98,9 @@ func TestPlainPeerThatPausesItsLinkGetsBoundedTurns(t *testing.T) {
 		s.onEvent = func(e sim.Event) {
 			switch {
 			case e.Host != "server":
-			case e.Call == sim.CallPoll:
+			case e.Call == "epoll_wait":
 				sincePoll = 0
-			case e.Call == sim.CallRead && e.Errno == "":
+			case e.Call == "read" && e.Errno == "":
 				total, sincePoll = total+e.N, sincePoll+e.N
 				longest = max(longest, sincePoll)
 			}

@@ -267,9 +267,9 @@ func TestFailCall(t *testing.T) {
 		r := newModelRig(t, a)
 		defer r.finish()
 		client, server := r.pair()
-		a.FailCall(sim.CallWrite, 1, syscall.EIO).Disarm()
-		a.FailCall(sim.CallWrite, 2, syscall.ENOBUFS)
-		fatal := a.FailCall(sim.CallWrite, 4, syscall.ETIMEDOUT)
+		a.FailCall("write", 1, syscall.EIO).Disarm()
+		a.FailCall("write", 2, syscall.ENOBUFS)
+		fatal := a.FailCall("write", 4, syscall.ETIMEDOUT)
 		for _, errno := range []core.Errno{0, core.ENOBUFS, 0, core.ETIMEDOUT, core.EPIPE} {
 			r.write(client, "x", errno)
 		}

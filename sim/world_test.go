@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -81,6 +82,14 @@ func TestRunRefuses(t *testing.T) {
 		if err == nil || !strings.Contains(err.Error(), text) {
 			t.Errorf("got %v, want an error with %s", err, text)
 		}
+	}
+}
+
+func TestFailCallListsTheCalls(t *testing.T) {
+	w := sim.New(sim.Config{})
+	w.AddHost("a", sim.HostConfig{}).FailCall("send", 1, syscall.EIO)
+	if err := w.Run(func(context.Context) {}); err == nil || !strings.Contains(err.Error(), " read write ") {
+		t.Errorf("got %v", err)
 	}
 }
 

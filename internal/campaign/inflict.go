@@ -17,14 +17,14 @@ var failures = []struct {
 	call  sim.Call
 	errno syscall.Errno
 }{
-	{sim.CallSocket, syscall.ENOBUFS}, {sim.CallSocket, syscall.EMFILE}, {sim.CallSetOption, syscall.ENOMEM},
-	{sim.CallBind, syscall.EADDRINUSE}, {sim.CallListen, syscall.EADDRINUSE},
-	{sim.CallAccept, syscall.ECONNABORTED}, {sim.CallAccept, syscall.ENFILE}, {sim.CallAccept, syscall.EPROTO},
-	{sim.CallConnect, syscall.ENETUNREACH}, {sim.CallConnect, syscall.EADDRNOTAVAIL}, {sim.CallLocalAddr, syscall.ENOBUFS},
-	{sim.CallRead, syscall.ECONNRESET}, {sim.CallRead, syscall.ETIMEDOUT}, {sim.CallRead, syscall.EHOSTUNREACH},
-	{sim.CallWrite, syscall.EPIPE}, {sim.CallWrite, syscall.ECONNRESET}, {sim.CallWrite, syscall.ENOBUFS},
-	{sim.CallCloseWrite, syscall.ENOTCONN}, {sim.CallClose, syscall.EINTR},
-	{sim.CallWatch, syscall.ENOSPC}, {sim.CallModify, syscall.ENOMEM}, {sim.CallPoll, syscall.EINTR},
+	{"socket", syscall.ENOBUFS}, {"socket", syscall.EMFILE}, {"setsockopt", syscall.ENOMEM},
+	{"bind", syscall.EADDRINUSE}, {"listen", syscall.EADDRINUSE},
+	{"accept", syscall.ECONNABORTED}, {"accept", syscall.ENFILE}, {"accept", syscall.EPROTO},
+	{"connect", syscall.ENETUNREACH}, {"connect", syscall.EADDRNOTAVAIL}, {"getsockname", syscall.ENOBUFS},
+	{"read", syscall.ECONNRESET}, {"read", syscall.ETIMEDOUT}, {"read", syscall.EHOSTUNREACH},
+	{"write", syscall.EPIPE}, {"write", syscall.ECONNRESET}, {"write", syscall.ENOBUFS},
+	{"shutdown", syscall.ENOTCONN}, {"close", syscall.EINTR},
+	{"epoll_add", syscall.ENOSPC}, {"epoll_mod", syscall.ENOMEM}, {"epoll_wait", syscall.EINTR},
 }
 
 // An episode is a fault as it happened.

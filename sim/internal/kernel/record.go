@@ -86,6 +86,9 @@ var callNames = [numCalls]string{
 
 func (c Call) String() string { return callNames[c] }
 
+// CallNames lists what String can return.
+func CallNames() []string { return slices.Clone(callNames[:]) }
+
 // CallNamed is the inverse of String.
 func CallNamed(name string) (Call, bool) {
 	i := slices.Index(callNames[:], name)

@@ -217,7 +217,7 @@ func TestCompletionWakesSleeper(t *testing.T) {
 func TestFailCall(t *testing.T) {
 	mustRun(t, sim.RoCE, sim.Config{}, func(m *model) {
 		s := m.side(0)
-		m.ends[0].FailCall(sim.CallRegister, 2, syscall.EFAULT)
+		m.ends[0].FailCall("ibv_reg_mr", 2, syscall.EFAULT)
 		s.register(s.area, 0)
 		_, errno := s.nic.Register(s.area, 0)
 		m.fails("the second call", errno, core.EFAULT)
