@@ -20,7 +20,11 @@ var (
 	narrate   = flag.Bool("events", false, "print each seed's scenario and every event")
 )
 
-const defaultSeeds = 1000
+const (
+	defaultSeeds = 1000
+	// markSeeds is how many it takes to be sure of the rarest mark.
+	markSeeds = 5000
+)
 
 func chosenSeeds(yield func(uint64) bool) {
 	for seed := range campaign.Seeds(*firstSeed, *seeds) {
@@ -57,8 +61,12 @@ func TestCampaign(t *testing.T) {
 	t.Logf("%d seeds, %d events a seed, %.0f seeds and %.0f events a second, hash %016x",
 		total.Runs, total.Events/max(total.Runs, 1), float64(total.Runs)/took, float64(total.Events)/took, total.Hash)
 	t.Logf("faults: %v", total.Faults)
+	t.Logf("marks: %v", total.Marks)
 	t.Logf("on NICs: %+v", total.Verbs)
 	if !t.Failed() && *seeds >= defaultSeeds && !*onlyNICs {
 		checkReach(t, &total)
+		if *seeds >= markSeeds {
+			checkMarks(t, &total)
+		}
 	}
 }

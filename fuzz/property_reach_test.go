@@ -47,3 +47,13 @@ func checkReach(t *testing.T, total *campaign.Tally) {
 		}
 	}
 }
+
+// checkMarks fails a campaign that has missed one of the library's rare branches.
+func checkMarks(t *testing.T, total *campaign.Tally) {
+	t.Helper()
+	for _, name := range sim.Marks() {
+		if total.Marks[name] == 0 {
+			t.Errorf("no seed hit the mark %s", name)
+		}
+	}
+}

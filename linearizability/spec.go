@@ -24,7 +24,9 @@ type Spec[State comparable, In any, Out comparable] struct {
 	Key func(In) string
 }
 
-//nolint:unused // it implements Model, which the linter cannot see in a generic type
+// It implements Model, which the linter cannot always see in a generic type.
+var _ = Spec[int, int, int].parts
+
 func (s Spec[State, In, Out]) parts(calls []Call[In, Out]) iter.Seq[part] {
 	key := s.Key
 	if key == nil {

@@ -51,6 +51,8 @@ func (d *driver) Poll() (int, *core.Error) {
 	for _, event := range d.events[:n] {
 		if s := d.watched[event.Token]; s != nil {
 			s.handler.HandleReady(event.Events)
+		} else {
+			d.marks.Hit(mark.StaleEvent)
 		}
 	}
 	return n, nil

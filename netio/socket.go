@@ -4,6 +4,7 @@ import (
 	"net/netip"
 
 	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/mark"
 )
 
 // A socket is a descriptor and its watch.
@@ -81,6 +82,7 @@ func (a *acceptor) Accept() (core.Stream, *core.Error) {
 	case 0:
 		return &stream{socket: socket{driver: a.driver, fd: fd}, remote: unmap(addr)}, nil
 	case core.EAGAIN, core.EINTR, core.ECONNABORTED: // if another is waiting, the next poll says so
+		a.driver.marks.HitIf(errno == core.ECONNABORTED, mark.AcceptAborted)
 		return nil, nil
 	default:
 		return nil, failure("accept", errno)

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/mark"
 )
 
 type stream struct {
@@ -22,6 +23,7 @@ func (s *stream) Established() (bool, *core.Error) {
 	// No error also describes a connect that is still under way.
 	switch _, errno := sys.PeerAddr(s.fd); {
 	case errno == core.ENOTCONN:
+		s.driver.marks.Hit(mark.ConnectUnderWay)
 		return false, nil
 	case errno != 0:
 		return false, failure("connect", errno)

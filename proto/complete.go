@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/mark"
 )
 
 var errChain = &core.Error{Code: core.Chain}
@@ -35,6 +36,7 @@ func (e *engine) complete(op *core.Op) {
 			e.chained = append(e.chained, next)
 			return
 		default:
+			e.cfg.Marks.Hit(mark.ChainBroken)
 			next.Err, next.Untouched = errChain, true
 		}
 		op = next

@@ -6,6 +6,7 @@ import (
 
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/internal/list"
+	"github.com/fabric/fabric/internal/mark"
 	"github.com/fabric/fabric/proto/internal/cm"
 	"github.com/fabric/fabric/proto/internal/data"
 	"github.com/fabric/fabric/proto/internal/timer"
@@ -250,6 +251,7 @@ func (c *conn) end(err *core.Error) {
 	}
 	if goodbye := err.Code == core.Shutdown || err == errRestarted && c.member.loss.Code == core.Shutdown; goodbye && c.peer.Kept() > 0 {
 		// A program that closes on the final event would lose these messages.
+		e.cfg.Marks.Hit(mark.FinalEventHeld)
 		e.clock.Set(&c.patience, e.clock.Now.Add(e.cfg.PeerTimeout))
 	}
 	c.unsettle()

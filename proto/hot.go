@@ -1,6 +1,9 @@
 package proto
 
-import "github.com/fabric/fabric/internal/core"
+import (
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/mark"
+)
 
 // soloAfter is how many probes in a row must have found input before a socket leaves
 // the poller. Each arrival then spares its sender the poller's bookkeeping.
@@ -54,6 +57,7 @@ func (e *engine) Probe() (exists, input bool) {
 	h, p := &e.hot, e.hot.prober
 	if input = p != nil && p.probe(); input && h.prober == p && h.hits < soloAfter {
 		h.hits++
+		e.cfg.Marks.HitIf(h.hits == soloAfter, mark.SocketLeftPoller)
 	}
 	return p != nil, input
 }

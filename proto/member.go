@@ -4,6 +4,7 @@ import (
 	"net/netip"
 
 	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/mark"
 	"github.com/fabric/fabric/proto/internal/cm"
 	"github.com/fabric/fabric/proto/internal/data"
 	"github.com/fabric/fabric/proto/internal/peer"
@@ -206,6 +207,7 @@ func (m *member) requested(r *cm.Request, rdm wire.RDM) {
 	c, ep := m.conn, m.endpoint
 	answer := rdm.Answer(ep.pid()).Append(nil)
 	if m.addr == ep.self {
+		m.endpoint.engine.cfg.Marks.Hit(mark.DialedItself)
 		m.requestedBySelf(r, rdm, answer)
 		return
 	}
@@ -222,6 +224,7 @@ func (m *member) requested(r *cm.Request, rdm wire.RDM) {
 		Moved:    state.Connected && c.session.socket.RemoteAddr().Addr() != r.Peer().Addr(),
 	}
 	if !peer.Accepts(state, call) {
+		m.endpoint.engine.cfg.Marks.Hit(mark.CrossedRequestRefused)
 		if r.Reject(wire.Crossed, r.Agreed().Data); state.Connected {
 			c.machine.Heartbeat()
 		}
@@ -231,6 +234,7 @@ func (m *member) requested(r *cm.Request, rdm wire.RDM) {
 		r.Refuse(wire.AtLimit, nil)
 		return
 	}
+	m.endpoint.engine.cfg.Marks.HitIf(m.dial != nil, mark.OwnDialDropped)
 	m.stopDial()
 	m.stopAccepting()
 	m.accepting, m.shy = r, rdm.Firewall
@@ -286,6 +290,7 @@ func (m *member) established(made *cm.Established, dialed bool) {
 		m.replace(made, dialed)
 	default:
 		if s := c.session; s != nil {
+			m.endpoint.engine.cfg.Marks.Hit(mark.LinkSuperseded)
 			s.close()
 			c.session, c.machine = nil, nil
 			m.noteLoss(s, errSuperseded)
@@ -303,6 +308,7 @@ func (m *member) established(made *cm.Established, dialed bool) {
 // address, and have only waited for a session, go to the newcomer.
 func (m *member) replace(made *cm.Established, dialed bool) {
 	old, ep := m.conn, m.endpoint
+	m.endpoint.engine.cfg.Marks.Hit(mark.PeerRestarted)
 	if ep.err != nil || !ep.engine.mayOverdraw() {
 		made.Socket.Close()
 		old.end(errRestarted)
@@ -346,6 +352,7 @@ func (m *member) lost(s *session, err *core.Error) {
 	}
 	c.machine, m.inquest = nil, s.machine
 	if err.Code == core.Reset && s.heartbeats && m.unreachable() == nil && (!s.machine.Idle() || c.peer.Awaited()) {
+		m.endpoint.engine.cfg.Marks.Hit(mark.InquestOpened)
 		e.clock.Set(&m.inquestTimer, e.clock.Now.Add(e.cfg.PeerTimeout/inquestShare))
 	} else {
 		m.closeInquest(err)

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/mark"
 	"github.com/fabric/fabric/proto/internal/cm"
 	"github.com/fabric/fabric/proto/internal/data"
 	"github.com/fabric/fabric/proto/internal/rdma"
@@ -127,6 +128,7 @@ func (s *session) check(err *core.Error) {
 		s.close()
 		return
 	case err == data.ErrShutdown && s.heartbeats && !s.link.Left():
+		e.cfg.Marks.Hit(mark.GoodbyeAnswered)
 		s.parting, s.closer.run = true, s.close
 		s.closer.queue(&e.open)
 		if channel, ok := s.socket.(*rdma.Channel); ok {
@@ -202,6 +204,7 @@ func (s *session) handleTimeout() {
 func (s *session) tick() *core.Error {
 	now, timeout, period := s.engine.clock.Now, s.engine.cfg.PeerTimeout, s.period()
 	if s.heartbeats && now.Sub(s.heard) >= timeout {
+		s.engine.cfg.Marks.Hit(mark.PeerSilent)
 		return core.Errorf(core.Unreachable, "nothing heard for %v, the PeerTimeout", timeout)
 	}
 	if s.parting {
@@ -214,6 +217,7 @@ func (s *session) tick() *core.Error {
 		stuck = s.link.Left() && s.conn.leaving
 		s.keptAlive = s.keptAlive || s.socket.KeepAlive(timeout)
 		if silence := s.socket.Silence(); silence.For >= timeout-period && silence.Retries >= deadRetries {
+			s.engine.cfg.Marks.Hit(mark.PlainPeerDead)
 			return core.Errorf(core.Unreachable, "its host has not answered for %v, the PeerTimeout", timeout)
 		}
 	} else if now.Sub(s.spoke) >= s.quiet() {
@@ -224,6 +228,7 @@ func (s *session) tick() *core.Error {
 		s.stuck = 0
 	}
 	if s.ticked = now; s.stuck > timeout {
+		s.engine.cfg.Marks.Hit(mark.PeerStuck)
 		return core.Errorf(core.Unreachable, "it is there, but has made no progress for %v, the PeerTimeout", timeout)
 	}
 	return nil

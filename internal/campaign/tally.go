@@ -11,6 +11,7 @@ type Tally struct {
 	Events   uint64
 	Hash     uint64 // the same on any machine, and in any order of the runs
 	Faults   map[sim.Fault]int
+	Marks    map[string]int
 	Outcomes workload.Outcomes
 	Verbs    workload.Verbs
 }
@@ -22,6 +23,7 @@ func (t *Tally) Add(r Result) {
 	t.Hash += r.Hash
 	t.Verbs.Add(r.Verbs)
 	addCounts(&t.Faults, r.Faults)
+	addCounts(&t.Marks, r.Marks)
 	addCounts(&t.Outcomes, r.Outcomes)
 }
 

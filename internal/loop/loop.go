@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/mark"
 )
 
 const (
@@ -216,6 +217,7 @@ func (l *Loop) poll() {
 		l.polled = l.now
 		if _, err := l.driver.Poll(); err != nil {
 			l.pollErrors++
+			l.group.host.Marks.Hit(mark.PollFailed)
 			l.observers.Life.Tell(core.Observation{Step: core.PollFailed, Err: err})
 			l.backoff = l.now.Add(pollBackoff)
 			l.arm(false)
@@ -268,6 +270,7 @@ func (l *Loop) mayHold() bool {
 		return false
 	}
 	l.held++
+	l.group.host.Marks.Hit(mark.OutputHeld)
 	l.holding.Store(true)
 	return l.waking.Load() > 0
 }

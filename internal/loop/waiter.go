@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 
 	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/mark"
 )
 
 // maxMisses bounds the back-off of spinning, at one spin in 1<<maxMisses waits.
@@ -141,6 +142,7 @@ func (g *Group) park(ctx context.Context, w *waiter, loops loopSet) bool {
 		woken = w.signal.Wait(ctx)
 		if !woken {
 			if done = !w.state.CompareAndSwap(parked, running); done {
+				g.host.Marks.Hit(mark.ResultCrossedTimeout)
 				woken = w.signal.Wait(context.Background()) // the Notify is on its way
 			}
 		}

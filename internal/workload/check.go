@@ -73,6 +73,9 @@ func (r *Run) Check(c Conditions, html string) error {
 	for _, a := range r.areas {
 		j.checkArea(a)
 	}
+	for _, s := range r.streams {
+		j.checkStream(s)
+	}
 	j.checkStations()
 	if len(r.violations) == 0 {
 		j.checkHistories(html)

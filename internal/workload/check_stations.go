@@ -32,8 +32,11 @@ func (j judge) checkStations() {
 		if l.took() {
 			g.checkArrival(l)
 		}
-		if l.Kind == fabric.FetchAdd && l.succeeded() {
+		if isRemote(l.Kind) && l.succeeded() {
 			g.identify(l, l.conn, l.target)
+		}
+		if l.Kind == fabric.Read && l.succeeded() && !bytes.Equal(l.got, l.target.shelf.initial[:l.Size]) {
+			j.violate(Intact, "%v got other bytes than its peer has", l)
 		}
 	}
 	g.checkMissing()

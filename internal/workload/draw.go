@@ -42,6 +42,7 @@ const (
 	Stations
 	Lanes
 	Datagrams
+	Streams
 
 	AllFeatures Features = 1<<iota - 1
 )
@@ -51,7 +52,7 @@ const (
 func DrawFeatures(s Source) Features {
 	var on Features
 	for f := Features(1); f&AllFeatures != 0; f <<= 1 {
-		rare := f&(Quits|Idling|Refusals|Secrets|PlainHosts|Floods|Datagrams) != 0
+		rare := f&(Quits|Idling|Refusals|Secrets|PlainHosts|Floods|Datagrams|Streams) != 0
 		odds := 4
 		if f == Stations {
 			odds = 2
@@ -86,6 +87,9 @@ func Draw(s Source, on Features, largest int) Plan {
 	s.Repeat(1, 5, func() { d.plan.Links = append(d.plan.Links, d.link()) })
 	if on&Stations != 0 {
 		d.stations()
+	}
+	if on&Streams != 0 {
+		s.Repeat(1, 2, func() { d.plan.Streams = append(d.plan.Streams, d.stream()) })
 	}
 	return d.plan
 }

@@ -83,6 +83,8 @@ func (d *drawer) letter(largest int, plain bool) Letter {
 		l.Kind, l.Size, l.Timeout = fabric.Recv, largest, d.soon()
 	case !plain && d.sometimes(Atomics, 4):
 		l.Kind, l.Flags = fabric.FetchAdd, 0
+	case !plain && d.sometimes(Transfers, 3):
+		l.Kind, l.Flags = fabric.Read, 0
 	case d.sometimes(Deliveries, 4):
 		l.Flags |= fabric.Delivered
 	}

@@ -36,6 +36,7 @@ type Env interface {
 const (
 	listenerService = iota
 	endpointService
+	streamServices // one for each stream
 )
 
 // Nowhere is the host of a task that no pause or crash stops.

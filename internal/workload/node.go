@@ -109,20 +109,25 @@ func (n *node) persist(step func() error) bool {
 	return false
 }
 
+func (n *node) config() fabric.Config {
+	machine, _ := n.run.env.Machine(n.index, listenerService)
+	return fabric.Config{
+		Host: machine, PeerTimeout: n.run.plan.PeerTimeout, Secret: []byte(n.Secret), Plain: n.Plain,
+		Window: n.Window, MaxBuffered: n.MaxBuffered, MaxRequests: n.MaxRequests,
+		EagerLimit: n.EagerLimit, ChunkSize: n.ChunkSize, Loops: n.Loops, Spin: n.Spin,
+		RDMA: fabric.RDMAConfig{MaxPlainMessage: plainMessage},
+	}
+}
+
 func (n *node) open() (err error) {
-	r := n.run
-	machine, _ := r.env.Machine(n.index, listenerService)
+	r, cfg := n.run, n.config()
 	var (
 		f      *fabric.Fabric
 		queue  *fabric.Queue
 		shared *fabric.Endpoint
 	)
 	r.call(func() {
-		f, err = fabric.Open(fabric.Config{
-			Host: machine, PeerTimeout: r.plan.PeerTimeout, Secret: []byte(n.Secret), Plain: n.Plain,
-			Window: n.Window, MaxBuffered: n.MaxBuffered, MaxRequests: n.MaxRequests,
-			EagerLimit: n.EagerLimit, ChunkSize: n.ChunkSize, Loops: n.Loops, Spin: n.Spin,
-		})
+		f, err = fabric.Open(cfg)
 		if err == nil {
 			queue, err = f.NewQueue(fabric.QueueOptions{Depth: n.Depth})
 		}
@@ -210,8 +215,11 @@ func (n *node) checkBudget(s fabric.Stats) {
 	for _, s := range n.run.stations {
 		conns += n.Station.Lanes * s.Lanes
 	}
+	for _, s := range n.run.streams {
+		conns += max(2, len(s.mouths))
+	}
 	each := ownCredit
-	if slices.ContainsFunc(n.run.plan.Hosts, func(h Host) bool { return h.Plain }) {
+	if slices.ContainsFunc(n.run.plan.Hosts, func(h Host) bool { return h.Plain }) || len(n.run.streams) > 0 {
 		each += plainExcess
 	}
 	budget := cmp.Or(n.MaxBuffered, 256<<20) + conns*each

@@ -17,6 +17,7 @@ type Plan struct {
 	PeerTimeout time.Duration
 	Hosts       []Host
 	Links       []Link
+	Streams     []Stream
 	Datagrams   bool // the hosts' stations are unreliable
 	Calls       bool // every address is an rdma:// one
 }
@@ -55,8 +56,8 @@ type Station struct {
 	Registered bool // most of its buffers lie in a region
 }
 
-// A Letter is a blocking operation on a station: a send, a receive from one peer, or
-// a fetch-add.
+// A Letter is a blocking operation on a station: a send, a receive from one peer, a
+// read or a fetch-add.
 type Letter struct {
 	Kind  fabric.Kind
 	Flags fabric.Flags

@@ -25,6 +25,7 @@ type Run struct {
 	ends       []*end
 	ops        []*op // by ID, from 1
 	areas      []*area
+	streams    []*stream
 	stations   []*station
 	letters    []*letter // by ID, from 1
 	violations []error
@@ -108,6 +109,9 @@ func Start(env Env, plan Plan) *Run {
 	for _, l := range plan.Links {
 		r.schedule(l)
 	}
+	for _, s := range plan.Streams {
+		r.scheduleStream(s)
+	}
 	return r
 }
 
@@ -177,7 +181,7 @@ func (r *Run) awaitIdle() {
 	await(r.changed, func() bool {
 		return !slices.ContainsFunc(r.current, func(n *node) bool { return !n.listening.came() }) &&
 			!slices.ContainsFunc(r.links, (*link).busy) && !slices.ContainsFunc(r.ends, (*end).busy) &&
-			!slices.ContainsFunc(r.stations, (*station).busy)
+			!slices.ContainsFunc(r.stations, (*station).busy) && !slices.ContainsFunc(r.streams, (*stream).busy)
 	})
 }
 

@@ -25,6 +25,7 @@ type station struct {
 	node    *node
 	lanes   []*fabric.Endpoint
 	counter *area
+	shelf   *area // is only read
 	arena   arena
 	peers   map[route]*fabric.Conn // handles that are kept across losses and restarts
 	writers int                    // tasks that still send
@@ -77,6 +78,7 @@ func (n *node) openStation() (err error) {
 		return err
 	}
 	s.lanes, s.counter = ep.Lanes(), n.expose(Loan{Size: wordSize, Access: fabric.RemoteAtomic}, nil)
+	s.shelf = n.expose(Loan{Size: max(s.Room, idSize), Access: fabric.RemoteRead}, nil)
 	if s.Registered {
 		s.arena = n.newArena(stationBuffers * s.Room)
 	}
@@ -179,6 +181,9 @@ func (l *letter) request() fabric.Op {
 		op.Key, op.Operand = l.target.counter.key, l.id
 		return op
 	}
+	if l.Kind == fabric.Read {
+		op.Key, l.Size = l.target.shelf.key, min(l.Size, l.target.shelf.Size)
+	}
 	l.buffer = l.from.arena.newBuffer(l.Size, 0, l.id)
 	if op.Buf, _ = l.buffer.lend(); l.Kind == fabric.Send {
 		l.buffer.fill(l.payload())
@@ -222,7 +227,7 @@ func (l *letter) do() {
 	} else if conn != nil {
 		s.peers[l.route()] = conn
 	}
-	if l.Kind == fabric.Recv {
+	if l.Kind == fabric.Recv || l.Kind == fabric.Read {
 		l.got = l.buffer.bytes(0, c.N)
 	}
 	l.buffer.poison()

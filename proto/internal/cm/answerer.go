@@ -9,6 +9,7 @@ import (
 
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/internal/list"
+	"github.com/fabric/fabric/internal/mark"
 	"github.com/fabric/fabric/proto/internal/timer"
 	"github.com/fabric/fabric/proto/internal/wire"
 )
@@ -91,9 +92,11 @@ func (a *answerer) handleDatagram(d wire.Datagram, from netip.AddrPort) {
 	case proven && c == nil && d.Step == 1 && d.Cookie.Expires > max(uint64(env.Clock.Now), a.floor):
 		a.admit(d, from, m)
 	case !proven || c == nil || c.request == nil && !c.rejected:
+		env.Marks.Hit(mark.DatagramTooLate)
 		a.write(bare.Append(nil), from)
 	case c.from != from:
 	case d.Step == c.step && c.answer != nil:
+		env.Marks.Hit(mark.AnswerRepeated)
 		a.write(c.answer, from)
 	case d.Step == c.step+1 && c.answer != nil && c.request != nil:
 		c.step, c.answer = d.Step, nil

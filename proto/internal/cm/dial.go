@@ -8,6 +8,7 @@ import (
 
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/internal/list"
+	"github.com/fabric/fabric/internal/mark"
 	"github.com/fabric/fabric/proto/internal/rdma"
 	"github.com/fabric/fabric/proto/internal/timer"
 	"github.com/fabric/fabric/proto/internal/wire"
@@ -193,20 +194,25 @@ func (d *Dial) handleFailure(err *core.Error) {
 	}
 	switch {
 	case err.Code == core.Reset:
+		d.env.Marks.HitIf(d.resets > 0, mark.ResetRetried)
 		if d.resets++; d.resets == MaxResets || !d.pause() {
+			d.env.Marks.HitIf(d.resets == MaxResets, mark.ResetsExhausted)
 			d.end(nil, err)
 		}
 	case err == errCrossed && d.cfg.Duplicate != nil && d.cfg.Duplicate(d.handshake.Hello.Instance):
 		d.end(nil, core.Errorf(core.Invalid, "this is the endpoint %v, which is a peer already by another address; use only one", d.handshake.Hello.Name))
 	case err.Code == core.Rejected && d.crossed(err):
+		d.env.Marks.Hit(mark.DialCrossed)
 		d.last = errCrossed
 		d.pause()
 	case reached:
 		d.end(nil, err)
 	case d.address+1 < len(d.cfg.Addrs):
+		d.env.Marks.Hit(mark.NextAddress)
 		d.address++
 		d.Start()
 	case d.cfg.WaitForListener && (d.last.Code == core.Refused || d.last.Code == core.Unreachable || d.last.Code == core.Timeout):
+		d.env.Marks.Hit(mark.ListenerAwaited)
 		d.address = 0
 		d.pause()
 	default:

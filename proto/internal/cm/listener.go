@@ -6,6 +6,7 @@ import (
 
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/internal/list"
+	"github.com/fabric/fabric/internal/mark"
 	"github.com/fabric/fabric/proto/internal/rdma"
 	"github.com/fabric/fabric/proto/internal/timer"
 	"github.com/fabric/fabric/proto/internal/wire"
@@ -119,6 +120,7 @@ func (l *Listener) HandleReady(events core.Events) {
 			return
 		}
 		if l.full(l.udp.links()) && l.victim(0) == nil {
+			l.env.Marks.Hit(mark.ListenerFull)
 			l.pause() // the kernel's backlog holds the others
 			return
 		}
@@ -129,6 +131,7 @@ func (l *Listener) HandleReady(events core.Events) {
 		}
 		if err != nil {
 			l.noteError(err)
+			l.env.Marks.HitIf(err.Code == core.Limit, mark.AcceptOutOfDescriptors)
 			if err.Code == core.Limit && l.evict(grace) {
 				continue
 			}
@@ -175,6 +178,7 @@ var errEvicted = &core.Error{Code: core.Limit, Detail: "the dialer was slow, and
 func (l *Listener) evict(age time.Duration) bool {
 	r := l.victim(age)
 	if r != nil {
+		l.env.Marks.Hit(mark.HandshakeEvicted)
 		r.handleFailure(errEvicted)
 	}
 	return r != nil

@@ -5,6 +5,7 @@ import (
 
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/internal/list"
+	"github.com/fabric/fabric/internal/mark"
 	"github.com/fabric/fabric/proto/internal/timer"
 	"github.com/fabric/fabric/proto/internal/wire"
 )
@@ -233,6 +234,7 @@ func (r *Request) Move() func(annex *Listener) {
 	return func(annex *Listener) {
 		to := annex.env
 		to.Adopt(socket)
+		to.Marks.Hit(mark.RequestMoved)
 		room := !annex.full(0) || annex.evict(0)
 		moved.stream = &streamCarrier{socket: socket, party: moved, deaf: true}
 		moved.listener, moved.carrier, moved.handshake.env = annex, moved.stream, to

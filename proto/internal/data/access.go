@@ -2,6 +2,7 @@ package data
 
 import (
 	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/mark"
 	"github.com/fabric/fabric/proto/internal/region"
 	"github.com/fabric/fabric/proto/internal/wire"
 )
@@ -134,7 +135,9 @@ func (in *inbound) Returned() {
 
 // Revoked implements region.User.
 func (in *inbound) Revoked() {
+	in.m.shared.Marks.HitIf(in.kind == wire.Write, mark.RevokeInMidWrite)
 	if in.state == over { // the link copies what is left of the last frame
+		in.m.shared.Marks.Hit(mark.RevokeInLastFrame)
 		in.detach()
 		in.free()
 		return

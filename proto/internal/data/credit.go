@@ -4,6 +4,7 @@ import (
 	"math/bits"
 
 	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/mark"
 	"github.com/fabric/fabric/proto/internal/wire"
 )
 
@@ -94,6 +95,7 @@ func (m *Machine) handleStarved() {
 	w := &m.window
 	step := m.grow(w.size * min(growth-1, core.MaxWindow/w.size))
 	w.grown += step
+	m.shared.Marks.HitIf(step == 0, mark.WindowCapped)
 	w.capped, w.answer, w.urgent = step == 0, true, true
 	m.link.Wake()
 }
@@ -117,6 +119,7 @@ func (m *Machine) handleYield(f *wire.Frame) *core.Error {
 		return violation("a yield of credit that the peer does not have")
 	}
 	w.size -= int(f.Len)
+	m.shared.Marks.Hit(mark.CreditYielded)
 	w.capped = false
 	m.shared.Budget.Give(int(f.Len))
 	return nil

@@ -5,6 +5,7 @@ import (
 
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/internal/list"
+	"github.com/fabric/fabric/internal/mark"
 	"github.com/fabric/fabric/proto/internal/region"
 	"github.com/fabric/fabric/proto/internal/wire"
 )
@@ -193,6 +194,7 @@ func (d *direct) Cancel(_ *core.Op, err *core.Error) {
 	d.err = err
 	d.live.Remove()
 	if m, untouched := d.m, !d.transfer.Begun; d.running {
+		m.shared.Marks.Hit(mark.CancelWaitsForNIC)
 		d.transfer.Stopped = true
 		m.limits.NIC.Stop(&d.transfer)
 	} else {
@@ -228,6 +230,7 @@ func (d *direct) Transferred() {
 		in.pulled(op, t.OK, cmp.Or(err, errNICFailed))
 	case !t.OK && err == nil:
 		// The link has failed. Why is not known yet: the peer may have restarted.
+		m.shared.Marks.Hit(mark.LinkFailedUnderNIC)
 		d.running = false
 	case !t.OK:
 		m.shared.fail(d.free(), err, !t.Begun)
@@ -270,6 +273,7 @@ func (m *Machine) handleExposed(f *wire.Frame) *core.Error {
 	case in.state != arriving || !in.pulling || in.direct != nil:
 		return violation("a message was exposed that was not asked for")
 	case !in.wantsPull():
+		m.shared.Marks.Hit(mark.PinGoneBeforePull)
 		in.proceedByFrames()
 		return nil
 	}

@@ -3,6 +3,7 @@ package data
 import (
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/internal/list"
+	"github.com/fabric/fabric/internal/mark"
 	"github.com/fabric/fabric/proto/internal/match"
 	"github.com/fabric/fabric/proto/internal/wire"
 )
@@ -158,6 +159,7 @@ func (in *inbound) refuse(status wire.Status, untouched bool) {
 // sever ends in with its connection. A whole message can still be received.
 func (in *inbound) sever(err *core.Error) {
 	if in.state == kept && in.kind == wire.Message {
+		in.m.shared.Marks.Hit(mark.MessageOutlivesLink)
 		in.live.Remove()
 		in.unnumber()
 		return
@@ -215,6 +217,7 @@ func (in *inbound) Cancel(op *core.Op, err *core.Error) {
 		}
 		return
 	}
+	in.m.shared.Marks.Hit(mark.MatchedReceiveCanceled)
 	in.deliver(err)
 	if in.m.limits.Refusals {
 		in.refuse(wire.Abandoned, false)

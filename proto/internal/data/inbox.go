@@ -3,6 +3,7 @@ package data
 import (
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/internal/list"
+	"github.com/fabric/fabric/internal/mark"
 	"github.com/fabric/fabric/proto/internal/match"
 )
 
@@ -116,6 +117,7 @@ func (x *Inbox) offer(in *inbound) bool {
 			in.take(r.carve(in))
 			return true
 		default: // a fresh buffer may hold it whole
+			x.shared.Marks.Hit(mark.MultiTooShort)
 			x.recvs.Remove(found)
 			r.settle()
 		}

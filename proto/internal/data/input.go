@@ -2,6 +2,7 @@ package data
 
 import (
 	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/mark"
 	"github.com/fabric/fabric/proto/internal/wire"
 )
 
@@ -49,6 +50,7 @@ func (m *Machine) Begin(f *wire.Frame) *core.Error {
 		return m.handleYield(f)
 	case wire.Heartbeat:
 		if f.Flags&wire.Taking != 0 { // our Proceed may be behind those bytes
+			m.shared.Marks.Hit(mark.PeerIsTaking)
 			m.progressed, m.fed = true, true
 		}
 		if m.peerCrowded = f.Flags&wire.Crowded != 0; m.Paced() {
@@ -101,6 +103,7 @@ func (m *Machine) beginChunk(f *wire.Frame) *core.Error {
 	in := m.opened(f.ID)
 	switch {
 	case in == nil && m.limits.Refusals:
+		m.shared.Marks.Hit(mark.ChunkCrossedRefusal)
 		return nil
 	case in == nil || in.state != arriving || in.direct != nil || f.Size > in.unread || f.Size < in.unread && !m.limits.Refusals:
 		return violation("a chunk of %d bytes that were not asked for", f.Size)
@@ -112,6 +115,7 @@ func (m *Machine) beginChunk(f *wire.Frame) *core.Error {
 
 // handleAbort ignores an exchange that has ended, since its end crossed the abort.
 func (m *Machine) handleAbort(f *wire.Frame) {
+	m.shared.Marks.HitIf(m.opened(f.ID) == nil, mark.AbortCrossedEnd)
 	if in := m.opened(f.ID); in != nil {
 		in.refuse(wire.Abandoned, false)
 	}

@@ -5,6 +5,7 @@ import (
 
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/internal/list"
+	"github.com/fabric/fabric/internal/mark"
 	"github.com/fabric/fabric/proto/internal/wire"
 )
 
@@ -116,6 +117,7 @@ func (m *Machine) handleRecall(f *wire.Frame) *core.Error {
 	for d := m.directs.Front(); d != nil; {
 		next := d.live.Next()
 		if d.lease == l {
+			m.shared.Marks.Hit(mark.RecallUnderTransfer)
 			d.Cancel(d.op, refusals[wire.BadKey])
 		}
 		d = next
@@ -175,6 +177,7 @@ func (m *Machine) handleLease(f *wire.Frame) *core.Error {
 func leased(key uint64) wire.Frame { return wire.Frame{Type: wire.Leased, Tag: key, NumSpans: 1} }
 
 func (m *Machine) deny(w *window) {
+	m.shared.Marks.Hit(mark.LeaseDenied)
 	delete(m.leases.lent, w.key)
 	m.notice(leased(w.key))
 }

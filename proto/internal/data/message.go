@@ -4,6 +4,7 @@ import (
 	"math"
 
 	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/mark"
 	"github.com/fabric/fabric/proto/internal/match"
 	"github.com/fabric/fabric/proto/internal/wire"
 )
@@ -43,6 +44,7 @@ func (m *Machine) beginMessage(f *wire.Frame) *core.Error {
 	case f.Type == wire.Offer:
 		inbox.keep(in, kept)
 	case !in.store():
+		m.shared.Marks.Hit(mark.MessageParked)
 		inbox.keep(in, parked)
 	}
 	return nil

@@ -5,6 +5,7 @@ import (
 
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/internal/list"
+	"github.com/fabric/fabric/internal/mark"
 	"github.com/fabric/fabric/proto/internal/wire"
 )
 
@@ -219,6 +220,7 @@ func (r *request) Cancel(_ *core.Op, err *core.Error) {
 	r.node.Remove()
 	// A short read, write or atomic is about to be answered anyway.
 	if m.limits.Refusals && (r.kind == core.Send || r.size > m.limits.Eager) {
+		m.shared.Marks.HitIf(r.state == streaming, mark.CancelInMidTransfer)
 		m.signals.Push(&r.node, r)
 		m.link.Wake()
 	}
@@ -245,6 +247,7 @@ func (m *Machine) handleProceed(f *wire.Frame) *core.Error {
 		r.window.close() // the peer cannot pull after all
 	}
 	r.state, r.matched, r.buf = streaming, true, r.buf.Take(int(f.Len))
+	m.shared.Marks.HitIf(r.op == nil, mark.ProceedAfterCancel)
 	if r.op != nil && (f.Flags&wire.Direct == 0 || !r.expose()) {
 		r.stream()
 	}
@@ -269,6 +272,7 @@ func (m *Machine) handleReply(f *wire.Frame) *core.Error {
 	}
 	if op := r.op; op != nil && r.kind.Atomic() {
 		if op.Value = f.Value; f.Status == wire.UseNIC && !r.tried && m.limits.NIC != nil {
+			m.shared.Marks.Hit(mark.AtomicAskedAgain)
 			r.op = nil
 			r.live.Remove()
 			r.end(nil, true)
@@ -290,6 +294,7 @@ func (m *Machine) beginData(f *wire.Frame) *core.Error {
 		return violation("%d bytes of data that were not asked for", f.Size)
 	}
 	r.unread -= int(f.Size)
+	m.shared.Marks.HitIf(r.op == nil, mark.DataAfterCancel)
 	m.filling, m.fed = r, true
 	return nil
 }

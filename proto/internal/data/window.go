@@ -5,6 +5,7 @@ import (
 
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/internal/list"
+	"github.com/fabric/fabric/internal/mark"
 	"github.com/fabric/fabric/proto/internal/region"
 	"github.com/fabric/fabric/proto/internal/wire"
 )
@@ -41,6 +42,7 @@ func (m *Machine) newWindow(memory []byte, rights core.Access, opened func(*wind
 	m.limits.NIC.Register(memory, rights, func(mr core.MR) {
 		m.registering--
 		if w.mr, w.registering = mr, false; w.closing {
+			m.shared.Marks.Hit(mark.CloseWhileRegistering)
 			w.close()
 		} else {
 			w.opened(w)
@@ -152,6 +154,7 @@ func (s *Shared) Exposed(region, key uint64, force bool) (exposed bool) {
 		next := w.fence.Next()
 		if w.region == region && (key == 0 || w.key == key) {
 			if force {
+				s.Marks.Hit(mark.RevokeForced)
 				w.close()
 			}
 			exposed = exposed || !w.closed

@@ -14,6 +14,7 @@ import (
 
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/internal/list"
+	"github.com/fabric/fabric/internal/mark"
 	"github.com/fabric/fabric/proto/internal/timer"
 )
 
@@ -258,6 +259,7 @@ func (l *link) pump() {
 func (l *link) complete(c *core.WorkCompletion) {
 	switch {
 	case c.Status == core.WorkRetriesExceeded:
+		l.env.Marks.Hit(mark.RetriesExceeded)
 		l.fail(core.Errorf(core.Unreachable, "its NIC does not answer"))
 	case c.Status == core.WorkFlushed && l.call != nil && l.call.State().Phase == core.CallEnded:
 		l.fail(l.call.State().Err)
@@ -392,6 +394,7 @@ func (l *link) close(linger bool) {
 		return
 	}
 	l.env.lingering.Push(&l.node, l)
+	l.env.Marks.Hit(mark.CloseLingers)
 	l.env.Clock.Set(&l.timer, l.env.Clock.Now.Add(min(maxLinger, l.env.PeerTimeout)))
 	l.probe()
 	l.HandleReady(core.Readable)

@@ -107,6 +107,7 @@ func (l *Link) HandleReady(events core.Events) *core.Error {
 		l.wake()
 	}
 	if l.paused && events&(core.PeerClosed|core.Broken) != 0 {
+		l.shared.Marks.Hit(mark.HangUpWhilePaused)
 		l.hungUp = true
 		l.wake()
 	}
@@ -129,6 +130,7 @@ func (l *Link) Flush() *core.Error {
 	}
 	if l.err == nil && l.sendErr != nil && !l.paused && !l.hungUp && !l.deaf {
 		// The peer's last words, a goodbye perhaps, count for more than our failed write.
+		l.shared.Marks.Hit(mark.DrainAfterFailedWrite)
 		if err := l.drain(); err != nil {
 			return err
 		}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 
 	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/mark"
 	"github.com/fabric/fabric/proto/internal/data"
 	"github.com/fabric/fabric/proto/internal/wire"
 )
@@ -102,6 +103,7 @@ func (l *Link) explain(err *core.Error) *core.Error {
 	case err != core.EOF:
 		return err
 	case l.sendErr != nil && l.sendErr.Errno != core.EPIPE && l.sendErr.Errno != 0:
+		l.shared.Marks.Hit(mark.WriteTookTheError)
 		return l.sendErr // a write took the error, so the read saw none
 	case !l.codec.Extended && !l.inFrame && l.headerLen == 0:
 		return data.ErrShutdown // libfabric has no other goodbye
@@ -123,6 +125,7 @@ func (l *Link) resume() *core.Error {
 func (l *Link) parse(b []byte) *core.Error {
 	err := l.consume(&b)
 	if l.paused {
+		l.shared.Marks.Hit(mark.InputPaused)
 		l.backlog = bytes.Clone(b)
 		l.wake()
 	}
@@ -163,6 +166,7 @@ func (l *Link) consume(rest *[]byte) *core.Error {
 func (l *Link) nextHeader(b []byte) (header []byte, used int, _ *core.Error) {
 	had := l.headerLen
 	if had > 0 {
+		l.shared.Marks.Hit(mark.HeaderCut)
 		b = l.header[:had+copy(l.header[had:], b)]
 	}
 	if len(b) >= wire.MinHeader {

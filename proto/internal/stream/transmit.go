@@ -2,6 +2,7 @@ package stream
 
 import (
 	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/mark"
 	"github.com/fabric/fabric/proto/internal/data"
 	"github.com/fabric/fabric/proto/internal/wire"
 )
@@ -106,6 +107,7 @@ var errHalfSent = &core.Error{
 // Release implements data.Link. A frame that has begun must be finished, so it
 // copies what is left: between Go peers, a few chunks at most.
 func (l *Link) Release(lender data.Lender) {
+	l.shared.Marks.HitIf(l.outbox != nil, mark.ReleaseInMidWrite)
 	if l.outbox != nil && !l.outbox.release(lender) {
 		l.stopSending(errHalfSent)
 		l.Fail(errHalfSent)

@@ -1,0 +1,63 @@
+package workload
+
+import (
+	"errors"
+	"io"
+	"net"
+	"slices"
+
+	"github.com/fabric/fabric"
+)
+
+func (j judge) checkStream(s *stream) {
+	calm := j.calm(s)
+	for _, err := range s.setbacks {
+		if err != nil && calm {
+			j.violate(Cause, "%v: %v", s, err)
+		}
+	}
+	if calm && len(s.mouths) != 2 {
+		j.violate(OneEnding, "%v has %d ends", s, len(s.mouths))
+		return
+	}
+	for i, m := range s.mouths {
+		// An end that crashed cannot say what it wrote last.
+		if errors.Is(m.readErr, io.EOF) && !slices.ContainsFunc(s.mouths, func(peer *mouth) bool {
+			whole := peer.wrote == m.read || s.nodes[peer.side].crashed.came() && peer.wrote < m.read
+			return peer.side != m.side && peer.ending.before(m.readEnded) && whole
+		}) {
+			j.violate(Intact, "%v read io.EOF after %d bytes, which is not where its peer ended", m, m.read)
+		}
+		if calm {
+			j.checkMouth(m, s.mouths[1-i])
+		}
+	}
+}
+
+// calm reports whether nothing but its own ends can make s fail.
+func (j judge) calm(s *stream) bool {
+	var secrets [2]string
+	foreign := false
+	for side, n := range s.nodes {
+		if n.leaving() && !n.tidy {
+			return false
+		}
+		if foreign = foreign || s.Flows[side].Foreign; !s.Flows[side].Foreign {
+			secrets[side] = n.Secret
+		}
+	}
+	// libfabric's verbs protocol has no credits, and iWARP cannot wait for a receive.
+	brittle := foreign && j.plan.Calls && j.Path(s.From, s.To) == PlainPath
+	return secrets[0] == secrets[1] && !brittle && j.Weather(s.From, s.To, s.began.at) != Stormy
+}
+
+// checkMouth requires that a call has failed only because an end had closed.
+func (j judge) checkMouth(m, peer *mouth) {
+	closed := func(err error) bool { return errors.Is(err, net.ErrClosed) && m.CloseAfter > 0 }
+	if err := m.readErr; !errors.Is(err, io.EOF) && !closed(err) {
+		j.violate(Cause, "%v has read %d of %d bytes: %v", m, m.read, peer.wrote, err)
+	}
+	if err := m.writeErr; err != nil && !closed(err) && (peer.CloseAfter == 0 || !errors.Is(err, fabric.ErrReset)) {
+		j.violate(Cause, "%v has written %d bytes: %v", m, m.wrote, err)
+	}
+}

@@ -1,0 +1,30 @@
+package workload
+
+// maxStreamReads keeps a stream with a tiny buffer from taking all of a run's time.
+const maxStreamReads = 32
+
+func (d *drawer) stream() Stream {
+	l := Pick(d, d.plan.Links...)
+	s := Stream{From: l.From, To: l.To, Start: l.Start} // where the faults are aimed
+	largest := d.largest
+	for _, h := range [...]Host{d.plan.Hosts[s.From], d.plan.Hosts[s.To]} {
+		if h.ChunkSize > 0 {
+			largest = min(largest, maxChunks*h.ChunkSize)
+		}
+	}
+	for i := range s.Flows {
+		f := &s.Flows[i]
+		d.Repeat(0, 4, func() { f.Writes = append(f.Writes, Scale(d, largest/2)) })
+		f.Lag, f.Foreign = Pick(d, 0, 0, d.soon()), d.OneIn(3)
+		if d.sometimes(Timeouts, 2) {
+			f.Patience = d.soon()
+		}
+		if d.sometimes(Quits, 2) {
+			f.CloseAfter = d.soon()
+		}
+	}
+	for i := range s.Flows {
+		s.Flows[i].Room = s.Flows[1-i].size()/maxStreamReads + Scale(d, largest)
+	}
+	return s
+}

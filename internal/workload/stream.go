@@ -1,0 +1,254 @@
+package workload
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/fabric/fabric"
+)
+
+// plainMessage is every host's MaxPlainMessage. A link to libfabric's verbs provider
+// registers several of them, and the default would take all of a run's time.
+const plainMessage = 4 << 10
+
+// clockLead bounds how far a simulated host's clock is ahead, by the processor time that
+// it has just used.
+const clockLead = 500 * time.Microsecond
+
+// A Stream is a byte stream with a listener of its own.
+type Stream struct {
+	From, To int
+	Start    time.Duration
+	Flows    [2]Flow // the dialer's and the listener's
+}
+
+// A Flow is what one end of a stream does. It reads to the end while it writes, then
+// ends its output, and closes once both are done.
+type Flow struct {
+	Writes     []int
+	Room       int           // bytes in the buffer of a read, less one
+	Lag        time.Duration // between reads
+	Patience   time.Duration // if not zero, each call has this deadline, and is repeated
+	CloseAfter time.Duration // if not zero, it closes in mid-traffic
+
+	Foreign bool // it has a Fabric of its own, which speaks only libfabric's protocols
+}
+
+// A stream is the record of a [Stream].
+type stream struct {
+	Stream
+	index int
+	nodes [2]*node // nil until it starts
+	addr  string
+
+	began, listened, dialled moment
+	setbacks                 [2]error // of the dial, and of the listen
+	tasks                    [2]int
+	mouths                   []*mouth
+}
+
+// A mouth is one end of a stream. Retries can leave the listener with several.
+type mouth struct {
+	Flow
+	stream *stream
+	side   int
+	conn   *fabric.Stream
+
+	wrote, read       int
+	writeErr, readErr error
+	ending, readEnded moment // when it began to end its output, and had its last read
+}
+
+func (s *stream) String() string {
+	return fmt.Sprintf("stream %d (host %d to %d)", s.index, s.From, s.To)
+}
+
+func (m *mouth) String() string {
+	return fmt.Sprintf("%s of %v", [...]string{"the dialer", "the acceptor"}[m.side], m.stream)
+}
+
+// content returns n of the bytes that a side writes, from an offset on.
+func (s *stream) content(side, offset, n int) []byte {
+	return noise(uint64(2*s.index+side), offset+n)[offset:]
+}
+
+func (s *stream) running(side int) bool { return s.tasks[side] > 0 && !s.nodes[side].crashed.came() }
+
+func (s *stream) busy() bool { return !s.began.came() || s.running(0) || s.running(1) }
+
+func (s *stream) spawn(side int, name string, task func()) {
+	s.tasks[side]++
+	s.nodes[side].spawn(name, func() {
+		task()
+		s.tasks[side]--
+		s.nodes[side].run.changed.Broadcast()
+	})
+}
+
+func (r *Run) scheduleStream(plan Stream) {
+	s := &stream{Stream: plan, index: len(r.streams)}
+	r.streams = append(r.streams, s)
+	r.env.Go(Nowhere, "schedule", func() {
+		r.sleep(s.Start)
+		s.nodes = [2]*node{r.current[s.From], r.current[s.To]}
+		await(r.changed, func() bool {
+			return !slices.ContainsFunc(s.nodes[:], func(n *node) bool { return n.queue == nil && !n.leaving() })
+		})
+		if s.began = r.now(); !slices.ContainsFunc(s.nodes[:], (*node).leaving) {
+			s.spawn(1, "stream listener", func() { s.withFabric(1, s.listen) })
+			s.spawn(0, "stream dialer", func() { s.withFabric(0, s.dial) })
+		}
+		r.changed.Broadcast()
+	})
+}
+
+// withFabric runs a side, whose other tasks must all end before its own Fabric closes.
+func (s *stream) withFabric(side int, act func(*fabric.Fabric)) {
+	n := s.nodes[side]
+	r, f := n.run, n.fabric
+	if !s.Flows[side].Foreign {
+		act(f)
+		return
+	}
+	cfg := n.config()
+	cfg.Plain, cfg.Secret, cfg.Loops = true, nil, 1
+	if r.call(func() { f, s.setbacks[side] = fabric.Open(cfg) }); s.setbacks[side] == nil {
+		act(f)
+		await(r.changed, func() bool { return s.tasks[side] == 1 })
+		r.call(func() { f.Close() })
+	}
+}
+
+func (s *stream) listen(f *fabric.Fabric) {
+	r := s.nodes[1].run
+	addr := r.address(s.To, streamServices+s.index)
+	var (
+		listener net.Listener
+		err      error
+	)
+	if r.call(func() { listener, err = f.ListenStream(context.Background(), addr, fabric.ListenOptions{}) }); err != nil {
+		s.setbacks[1] = err
+		return
+	}
+	s.addr, s.listened = r.scheme()+listener.Addr().String(), r.now()
+	r.changed.Broadcast()
+	s.spawn(1, "stream closer", func() {
+		await(r.changed, func() bool { return s.dialled.came() || !s.running(0) })
+		// The accept can end after the dial, by as much as a handshake may take.
+		r.awaitFor(r.plan.PeerTimeout, r.changed, func() bool {
+			return s.setbacks[0] != nil || slices.ContainsFunc(s.mouths, func(m *mouth) bool { return m.side == 1 && m.readErr == nil })
+		})
+		r.call(func() { listener.Close() })
+	})
+	for {
+		var conn net.Conn
+		if r.call(func() { conn, err = listener.Accept() }); err != nil {
+			return
+		}
+		s.open(1, conn)
+	}
+}
+
+func (s *stream) dial(f *fabric.Fabric) {
+	r := s.nodes[0].run
+	if await(r.changed, func() bool { return s.listened.came() || !s.running(1) }); !s.listened.came() {
+		return
+	}
+	var (
+		conn net.Conn
+		err  error
+	)
+	r.call(func() { conn, err = f.DialStream(context.Background(), s.addr, fabric.DialOptions{}) })
+	if s.setbacks[0], s.dialled = err, r.now(); err == nil {
+		s.open(0, conn)
+	}
+	r.changed.Broadcast()
+}
+
+func (s *stream) open(side int, conn net.Conn) {
+	m := &mouth{Flow: s.Flows[side], stream: s, side: side, conn: conn.(*fabric.Stream)}
+	r := m.run()
+	s.mouths = append(s.mouths, m)
+	r.changed.Broadcast()
+	halves := 2
+	for _, half := range []func(){m.readAll, m.writeAll} {
+		s.spawn(side, "stream", func() {
+			half()
+			halves--
+		})
+	}
+	s.spawn(side, "stream end", func() {
+		r.awaitFor(m.CloseAfter, r.changed, func() bool { return halves == 0 })
+		r.mark(&m.ending)
+		r.call(func() { m.conn.Close() })
+	})
+}
+
+func (m *mouth) run() *Run { return m.stream.nodes[m.side].run }
+
+// patiently makes a call under a deadline, and takes its passing for success. Each miss
+// doubles the next deadline, so that a long silence costs few calls.
+func (m *mouth) patiently(patience *time.Duration, setDeadline func(time.Time) error, call func() (int, error)) (n int, err error) {
+	r := m.run()
+	ctx, cancel := r.within(context.Background(), *patience)
+	deadline, _ := ctx.Deadline()
+	cancel()
+	began := r.env.Now()
+	r.call(func() {
+		if err = setDeadline(deadline); err == nil {
+			n, err = call()
+		}
+	})
+	if !errors.Is(err, os.ErrDeadlineExceeded) {
+		return n, err
+	}
+	if *patience == 0 || r.env.Now()-began < *patience-clockLead {
+		r.violate(Cause, "%v: a deadline of %v passed after %v", m, *patience, r.env.Now()-began)
+		return n, err
+	}
+	*patience *= 2
+	return n, nil
+}
+
+func (m *mouth) writeAll() {
+	r, patience := m.run(), m.Patience
+	for _, size := range m.Writes {
+		for first := true; (first || size > 0) && m.writeErr == nil; first = false {
+			buf := bytes.Clone(m.stream.content(m.side, m.wrote, size))
+			n, err := m.patiently(&patience, m.conn.SetWriteDeadline, func() (int, error) { return m.conn.Write(buf) })
+			m.wrote, m.writeErr, size = m.wrote+n, err, size-n
+			poison(buf)
+		}
+	}
+	if m.writeErr == nil {
+		r.mark(&m.ending)
+		r.call(func() { m.writeErr = m.conn.CloseWrite() })
+	}
+}
+
+func (m *mouth) readAll() {
+	r, patience := m.run(), m.Patience
+	buf := make([]byte, m.Room+1)
+	for m.readErr == nil {
+		n, err := m.patiently(&patience, m.conn.SetReadDeadline, func() (int, error) { return m.conn.Read(buf) })
+		if m.read+n > m.stream.Flows[1-m.side].size() || !bytes.Equal(buf[:n], m.stream.content(1-m.side, m.read, n)) {
+			r.violate(Intact, "%v read %d bytes at %d that were not written there", m, n, m.read)
+			break
+		}
+		m.read, m.readErr, m.readEnded = m.read+n, err, r.now()
+		r.sleep(m.Lag)
+	}
+}
+
+func (f *Flow) size() (n int) {
+	for _, size := range f.Writes {
+		n += size
+	}
+	return n
+}
