@@ -29,6 +29,7 @@ func (p *Plan) DrawVerbs(s Source, calls bool) {
 		if from, to := p.Hosts[l.From], p.Hosts[l.To]; !from.Plain && !to.Plain && s.OneIn(2) {
 			d.siege(l, min(cmp.Or(from.ChunkSize, siegeChunk), cmp.Or(to.ChunkSize, siegeChunk)))
 		}
+		d.browse(p, l)
 		for j := range l.Sides {
 			d.verbsSide(&l.Sides[j], nicAtomics)
 		}
@@ -61,6 +62,18 @@ func (d *drawer) siege(l *Link, chunk int) {
 	if quitter := &l.Sides[d.Below(2)]; d.OneIn(4) {
 		quitter.Quit, quitter.QuitAfter = Pick(d, Shutdown, Close, Close), late()
 	}
+}
+
+// browse keeps the NIC of a station reading from l's other host, which faults are aimed at.
+func (d *drawer) browse(p *Plan, l *Link) {
+	from, to := &p.Hosts[l.From], &p.Hosts[l.To]
+	if p.Datagrams || min(from.Station.Lanes, to.Station.Lanes) == 0 || from.Plain || to.Plain || from.Secret != to.Secret || d.OneIn(2) {
+		return
+	}
+	var reads []Letter
+	d.Repeat(4, 24, func() { reads = append(reads, Letter{Kind: fabric.Read, To: l.To, ByHandle: d.OneIn(2)}) })
+	reads[0].Delay = l.Start
+	from.Station.Writers = append(from.Station.Writers, reads)
 }
 
 func (d *drawer) verbsSide(s *Side, nicAtomics bool) {
