@@ -41,7 +41,7 @@ func runSeed(seed uint64) (campaign.Result, error) {
 	}
 	scenario := campaign.FromSeed(seed)
 	opts.Trace = os.Stdout
-	fmt.Printf("%+v\n", scenario)
+	fmt.Printf("%s", scenario.Encode(""))
 	return scenario.Run(opts)
 }
 

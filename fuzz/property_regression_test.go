@@ -10,8 +10,8 @@ import (
 	"github.com/fabric/fabric/internal/workload"
 )
 
-// These are bugs that the campaign found. They are kept as scenarios, since a seed
-// means another one once the generator changes.
+// These are bugs that the campaign found, and that need a loop to say. The others are
+// files in testdata/scenarios.
 
 func oneLink(dialer, acceptor workload.Side, faults ...campaign.Fault) campaign.Scenario {
 	return campaign.Scenario{Buffer: 16, Faults: faults, Plan: workload.Plan{
@@ -27,19 +27,8 @@ func doing(steps ...workload.Step) workload.Side {
 func mustPass(t *testing.T, scenario campaign.Scenario) {
 	t.Helper()
 	if _, err := scenario.Run(campaign.Options{}); err != nil {
-		t.Fatalf("%v\nscenario: %+v", err, scenario)
+		t.Fatalf("%v\n%s", err, replayOf(t.Name(), scenario))
 	}
-}
-
-func TestAMultiBufferFillsUp(t *testing.T) {
-	send := workload.Step{Kind: fabric.Send, Size: 20}
-	mustPass(t, oneLink(doing(send, send), doing(workload.Step{Kind: fabric.Recv, Flags: fabric.Multi, Size: 30, Posted: true})))
-}
-
-func TestAHostCrashesWhileItWaitsForAQueueAndForWrites(t *testing.T) {
-	lender := doing(workload.Step{Kind: fabric.Recv})
-	lender.Loans = []workload.Loan{{Size: 8, Access: fabric.RemoteWrite, Writes: 1}}
-	mustPass(t, oneLink(doing(), lender, campaign.Fault{Kind: campaign.Crash, Host: 1, At: 20 * time.Millisecond}))
 }
 
 // The dialer's goodbye is stuck behind a message when the acceptor's comes, and then
@@ -60,16 +49,6 @@ func TestAPlainFloodStaysWithinItsBudget(t *testing.T) {
 	scenario := oneLink(doing(flood...), doing(workload.Step{Kind: fabric.Send, Delay: 30 * time.Millisecond}))
 	scenario.Buffer, scenario.Plan.Hosts[1] = 4<<10, workload.Host{Plain: true, MaxBuffered: 1}
 	mustPass(t, scenario)
-}
-
-// A handshake over UDP goes on over a TCP connection, and is still one handshake.
-func TestUDPHandshakesFitInMaxPending(t *testing.T) {
-	scenario := oneLink(doing(), doing())
-	scenario.Plan.Hosts[1].MaxPending, scenario.Plan.Links[0].UDP = 2, true
-	scenario.Plan.Links = slices.Repeat(scenario.Plan.Links, 2)
-	for scenario.Jitter = range 100 {
-		mustPass(t, scenario)
-	}
 }
 
 // Only TCP's own probes show that an idle C peer is dead, and asking for them can fail.

@@ -59,7 +59,7 @@ func holds(t *testing.T, mix campaign.Mix) {
 		mix.Features |= workload.DrawFeatures(s)
 		scenario := campaign.Draw(s, mix)
 		if _, err := scenario.Run(campaign.Options{HTML: html}); err != nil {
-			t.Fatalf("%v\nscenario: %+v", err, scenario)
+			t.Fatalf("%v\n%s", err, replayOf(t.Name(), scenario))
 		}
 	})
 }

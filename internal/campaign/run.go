@@ -33,6 +33,8 @@ type Options struct {
 	MaxEvents int // zero for defaultMaxEvents
 }
 
+func (o Options) maxEvents() int { return cmp.Or(o.MaxEvents, defaultMaxEvents) }
+
 // A Result is what a run did.
 type Result struct {
 	sim.Stats
@@ -57,7 +59,7 @@ func (sc Scenario) Run(opts Options) (result Result, err error) {
 	t := &trial{Scenario: sc, trace: opts.Trace, occupied: make([]bool, len(sc.Plan.Hosts))}
 	t.World = sim.New(sim.Config{
 		Seed: sc.Jitter, Faults: sc.Rates, MaxLatency: sc.Latency, MinBuffer: sc.Buffer, MaxBuffer: 4 * sc.Buffer,
-		TimeLimit: patience * sc.Plan.PeerTimeout, EventLimit: cmp.Or(opts.MaxEvents, defaultMaxEvents),
+		TimeLimit: patience * sc.Plan.PeerTimeout, EventLimit: opts.maxEvents(),
 		Trace: tracer(opts.Trace), TraceJSON: opts.TraceJSON,
 	})
 	if opts.Title != "" {
@@ -80,7 +82,7 @@ func (sc Scenario) Run(opts Options) (result Result, err error) {
 	}
 	result = Result{Stats: t.Stats(), Outcomes: t.run.Outcomes(), Verbs: t.run.Verbs()}
 	if err != nil {
-		err = errors.Join(t.run.Violations(), t.run.Unfinished(), err)
+		err = errors.Join(t.run.Violations(), err, t.run.Unfinished())
 	} else {
 		err = t.run.Check(t.conditions(), opts.HTML)
 	}

@@ -41,21 +41,27 @@ func Seeds(first, n uint64) iter.Seq[uint64] {
 	}
 }
 
+// A Runner is [Scenario.Run], or something around it.
+type Runner func(Scenario, Options) (Result, error)
+
 // RunSeed runs a seed's scenario, and for some seeds proves that it runs the same again.
-func RunSeed(seed uint64, opts Options) (Result, error) {
+func RunSeed(seed uint64, opts Options) (Result, error) { return Runner(Scenario.Run).Seed(seed, opts) }
+
+// Seed is [RunSeed] with run.
+func (run Runner) Seed(seed uint64, opts Options) (Result, error) {
 	if seed%rerunEvery == 0 {
-		return FromSeed(seed).RunTwice(opts)
+		return run.Twice(FromSeed(seed), opts)
 	}
-	return FromSeed(seed).Run(opts)
+	return run(FromSeed(seed), opts)
 }
 
-// RunTwice is Run that fails with [ErrDiverged] unless a second, untraced run does the same.
-func (sc Scenario) RunTwice(opts Options) (Result, error) {
-	result, err := sc.Run(opts)
+// Twice runs a scenario, and fails with [ErrDiverged] unless a second, untraced run does the same.
+func (run Runner) Twice(sc Scenario, opts Options) (Result, error) {
+	result, err := run(sc, opts)
 	if err != nil {
 		return result, err
 	}
-	again, err := sc.Run(Options{HTML: opts.HTML, MaxEvents: opts.MaxEvents})
+	again, err := run(sc, Options{HTML: opts.HTML, MaxEvents: opts.MaxEvents})
 	if err != nil {
 		return result, fmt.Errorf("%w: only it failed: %w", ErrDiverged, err)
 	}

@@ -3,6 +3,7 @@ package simulate
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -11,32 +12,91 @@ import (
 	"github.com/fabric/fabric/internal/campaign"
 )
 
-// Options says what to run.
+// Options says what to run, and what to keep of it.
 type Options struct {
 	Seed, Seeds uint64
 	Duration    time.Duration // zero for no limit
 	Failures    int           // how many end the search; zero for no limit
+	Save        string        // the directory for failing scenarios
+
+	Replay string // a scenario's file, to run in place of seeds
+
+	Trace, HTML string // files, if not empty
+
+	Out      io.Writer
+	Progress io.Writer // a terminal, or nil
 }
 
-// Run runs the seeds, and writes each failure and then a summary to out.
-func Run(ctx context.Context, opts Options, out io.Writer) error {
+// A session is one use of the command.
+type session struct {
+	Options
+	run      campaign.Runner
+	summary  summary
+	progress progress
+}
+
+// quiet are the options of a run that leaves no file.
+var quiet = campaign.Options{HTML: os.DevNull}
+
+// Run writes each failure and then a summary to opts.Out. If ctx ends, it first reports
+// and saves what it has.
+func Run(ctx context.Context, opts Options) error {
 	tuneCollector()
-	s := summary{first: opts.Seed, start: time.Now()}
-	run := func(seed uint64) (campaign.Result, error) {
-		return campaign.RunSeed(seed, campaign.Options{HTML: os.DevNull})
+	return runWith(ctx, opts, campaign.Scenario.Run)
+}
+
+func runWith(ctx context.Context, opts Options, run campaign.Runner) error {
+	s := &session{Options: opts, run: run, summary: summary{start: time.Now()}, progress: progress{terminal: opts.Progress}}
+	if err := s.checkFiles(); err != nil {
+		return err
 	}
-	for v := range campaign.Search(ctx, campaign.Seeds(opts.Seed, opts.Seeds), run) {
-		if s.Add(v.Result); v.Err != nil {
-			s.failed = append(s.failed, v.Seed)
-			_, _ = fmt.Fprintf(out, "seed %d: %v\nreplay: fabric sim --seed %d\n\n", v.Seed, v.Err, v.Seed)
+	if s.Replay != "" {
+		return s.replay(ctx)
+	}
+	err := s.search(ctx)
+	s.summary.writeSeeds(s.Out, s.Seed)
+	s.summary.write(s.Out)
+	shown := s.Seed
+	if failed := s.summary.failed; len(failed) > 0 {
+		shown = failed[0]
+		err = errors.Join(fmt.Errorf("%d of %d seeds failed", len(failed), s.summary.Runs), err)
+	}
+	return errors.Join(err, s.record(ctx, fmt.Sprint("seed ", shown), campaign.FromSeed(shown)), ctx.Err())
+}
+
+func (s *session) search(ctx context.Context) (err error) {
+	defer s.progress.clear()
+	run := func(seed uint64) (campaign.Result, error) { return s.run.Seed(seed, quiet) }
+	for v := range campaign.Search(ctx, campaign.Seeds(s.Seed, s.Seeds), run) {
+		if s.summary.Add(v.Result); v.Err != nil {
+			s.summary.failed = append(s.summary.failed, v.Seed)
+			if err = s.keep(ctx, v); err != nil || len(s.summary.failed) == s.Failures {
+				break
+			}
 		}
-		if v.Err != nil && len(s.failed) == opts.Failures || opts.Duration > 0 && time.Since(s.start) >= opts.Duration {
+		if s.Duration > 0 && time.Since(s.summary.start) >= s.Duration {
 			break
 		}
+		s.progress.show(func() string { return s.summary.status(s.Seeds, s.Duration) })
 	}
-	s.write(out)
-	if len(s.failed) > 0 {
-		return fmt.Errorf("%d of %d seeds failed", len(s.failed), s.Runs)
+	return err
+}
+
+func (s *session) replay(ctx context.Context) error {
+	scenario, err := campaign.Load(s.Replay)
+	if err != nil {
+		return err
 	}
-	return ctx.Err()
+	result, err := campaign.Guard(ctx, func() (campaign.Result, error) { return s.run.Twice(scenario, quiet) })
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	verdict := "passed"
+	if s.summary.Add(result); err != nil {
+		say(s.Out, "%s: %v\nreplay: %s\n\n", s.Replay, err, replayCommand(s.Replay))
+		verdict, err = "failed", errors.New("the scenario failed")
+	}
+	say(s.Out, "%-8s%v\n", verdict, scenario.Size())
+	s.summary.write(s.Out)
+	return errors.Join(err, s.record(ctx, scenario.Size().String(), scenario))
 }
