@@ -35,7 +35,9 @@ func (s *socket) Watch(events core.Events, h core.Handler) *core.Error {
 			d.watched[s.token] = s
 		}
 	default:
-		errno = d.poller.Modify(s.fd, events, s.token)
+		if errno = d.poller.Modify(s.fd, events, s.token); errno != 0 {
+			s.Watch(0, nil) // events that nobody wants any more would spin the loop
+		}
 	}
 	if errno != 0 {
 		return failure("watch", errno)

@@ -35,7 +35,7 @@ type Handler interface {
 // Socket is what all sockets have in common.
 type Socket interface {
 	// Watch reports events, and Broken, to h. No events ends the watch, which
-	// cannot fail.
+	// cannot fail. A failure ends it too.
 	Watch(events Events, h Handler) *Error
 	LocalAddr() netip.AddrPort
 	// Close may be called more than once.
