@@ -80,6 +80,9 @@ func removeDevice(ctx context.Context, t *testing.T, w *sim.World, kind sim.NICK
 	for _, c := range calls {
 		blocked = append(blocked, w.Go(c.name, func() { wantGone("blocked "+c.name, c.call()) }))
 	}
+	for _, lane := range must(f.Endpoint(ctx, "rdma://loser:5", fabric.EndpointOptions{Lanes: 3})).Lanes() {
+		blocked = append(blocked, w.Go("lane", func() { wantGone("a lane's Recv", errOf(lane.Do(ctx, fabric.Op{Kind: fabric.Recv}))) }))
+	}
 	if kind != sim.IWARP {
 		ep := must(f.Endpoint(ctx, "rdma://loser:3", fabric.EndpointOptions{Datagram: true}))
 		blocked = append(blocked, w.Go("datagram", func() { wantGone("a datagram's Recv", errOf(ep.Do(ctx, fabric.Op{Kind: fabric.Recv}))) }))

@@ -57,7 +57,7 @@ func (ep *endpoint) Listen(home core.Home) (core.Identity, *core.Error) {
 		ListenConfig: core.ListenConfig{Transport: home.Transport, Port: home.Port, Addr: home.Bind, MaxPending: home.MaxPending},
 		Endpoint:     wire.Hello{Instance: id.Instance},
 		Requested:    ep.route,
-		Failed:       ep.end,
+		Failed:       ep.lose,
 	})
 	if err != nil {
 		return core.Identity{}, err
@@ -69,6 +69,22 @@ func (ep *endpoint) Listen(home core.Home) (core.Identity, *core.Error) {
 
 func (ep *endpoint) Join(id core.Identity, lane int, lanes []core.Endpoint) {
 	ep.id, ep.self, ep.lanes = id, core.Addr{IP: id.Name, Lane: uint16(lane)}, lanes
+	if lane == 0 && ep.err != nil {
+		ep.lose(ep.err) // the others were not known then
+	}
+}
+
+// lose ends every lane, since all are reached through the listener of lane 0.
+func (ep *endpoint) lose(err *core.Error) {
+	ep.end(err)
+	for _, lane := range ep.lanes {
+		to := lane.(*endpoint)
+		ep.engine.forwarded = append(ep.engine.forwarded, forward{to.engine, func() {
+			if to.closer.node.Linked() {
+				to.end(err)
+			}
+		}})
+	}
 }
 
 // pid stands for the instance towards libfabric. It is above every real process id.
