@@ -88,7 +88,7 @@ func newTarget(r *trial) *target {
 // work posts the target's operations. Those that a plain peer cannot take are refused.
 func (g *target) work() {
 	key := fabric.RawKey(0, openKey)
-	for id, op := range []fabric.Op{
+	ops := []fabric.Op{
 		{Kind: fabric.Recv, Buf: g.guarded(16)},
 		{Kind: fabric.Recv, Buf: g.guarded(long)},
 		{Kind: fabric.Recv, Flags: fabric.Multi, Buf: g.guarded(100), MinFree: 8},
@@ -100,10 +100,15 @@ func (g *target) work() {
 		{Kind: fabric.FetchAdd, Key: key, Operand: 1},
 		{Kind: fabric.Send, Flags: fabric.Delivered, Buf: g.guarded(8)},
 		{Kind: fabric.Send, Buf: g.guarded(long)},
-	} {
-		if op.Conn, op.ID = g.conn, uint64(id); g.nic != sim.NoNIC && len(op.Buf) > 0 {
+	}
+	// Registering is slow enough for a forged answer to end the connection, so it comes first.
+	for _, op := range ops {
+		if g.nic != sim.NoNIC && len(op.Buf) > 0 {
 			g.regions = append(g.regions, must(g.served.Register(op.Buf, fabric.RegionOptions{})))
 		}
+	}
+	for id, op := range ops {
+		op.Conn, op.ID = g.conn, uint64(id)
 		if _, err := g.queue.Post(op); !errors.Is(err, errors.ErrUnsupported) {
 			check(err)
 			g.pending[op.ID] = op

@@ -27,7 +27,7 @@ const (
 	Stall       Fault = "stall"       // a task loses the processor, for up to 2 ms, before it takes a lock
 	Loss        Fault = "loss"        // a packet vanishes; TCP sends it again after 200 ms or more
 	Duplicate   Fault = "duplicate"   // a datagram arrives twice
-	Reorder     Fault = "reorder"     // a datagram is overtaken
+	Reorder     Fault = "reorder"     // a datagram is overtaken, or a TCP segment is, by those of other connections
 )
 
 // The faults that can cost a connection, a dial, a listen or an open.
@@ -116,6 +116,12 @@ type Trap struct{ trap *kernel.Trap }
 
 // Sprung reports whether the fault has happened.
 func (t *Trap) Sprung() bool { return t.trap.Sprung }
+
+// Repeat sets t again each time that it springs, until Disarm. It returns t.
+func (t *Trap) Repeat() *Trap {
+	t.trap.Repeats = true
+	return t
+}
 
 // Disarm keeps the fault from happening.
 func (t *Trap) Disarm() { t.trap.Disarmed = true }

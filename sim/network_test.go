@@ -281,6 +281,33 @@ func TestFailCall(t *testing.T) {
 	})
 }
 
+func TestATrapRepeatsUntilItIsDisarmed(t *testing.T) {
+	w, a, b := twoHosts(sim.Config{})
+	run(t, w, func(ctx context.Context) {
+		r := newModelRig(t, a)
+		defer r.finish()
+		client, _ := r.pair()
+		trap := a.FailCall("write", 2, syscall.ENOBUFS).Repeat()
+		for _, errno := range []core.Errno{0, core.ENOBUFS, 0, core.ENOBUFS, 0} {
+			r.write(client, "x", errno)
+		}
+		trap.Disarm()
+		r.write(client, "x", 0)
+
+		w.ResetAfter(a, b, 3).Repeat()
+		for range 3 {
+			client, server := barePair(ctx, a, b)
+			check(client.Write(ctx, noise(10)))
+			got, err := readAll(ctx, server)
+			if wantErr(t, "receiver", err, syscall.ECONNRESET); len(got) != 3 {
+				t.Errorf("a cut at 3 let %d bytes through", len(got))
+			}
+			client.Close()
+			server.Close()
+		}
+	})
+}
+
 func TestSleepEndsOnlyWhenLinuxWouldEndIt(t *testing.T) {
 	w, a, _ := twoHosts(sim.Config{})
 	run(t, w, func(ctx context.Context) {

@@ -90,3 +90,8 @@ func (h *Host) RemoveNIC() (restore func()) { return h.nic().Remove() }
 
 // SetMemlock changes [NICConfig.Memlock]. What is registered stays so.
 func (h *Host) SetMemlock(bytes int) { h.nic().SetMemlock(bytes) }
+
+// NICReaches reports whether h's NIC may still read or write any of memory, for work
+// that is under way or for a peer. Memory that the library has handed back must be
+// out of its reach.
+func (h *Host) NICReaches(memory []byte) bool { return h.adapter != nil && h.adapter.Reaches(memory) }

@@ -107,7 +107,7 @@ func TestSameSeedSameRun(t *testing.T) {
 		}
 	}
 	for fault := range rates {
-		if datagramsOnly := fault == sim.Duplicate || fault == sim.Reorder; struck[fault] == datagramsOnly {
+		if datagramsOnly := fault == sim.Duplicate; struck[fault] == datagramsOnly {
 			t.Errorf("%s struck: %t", fault, struck[fault])
 		}
 	}

@@ -55,7 +55,11 @@ func (s *scene) untouched(memory []byte) {
 func TestARevokeStopsTheNICAndKeepsTheConnection(t *testing.T) {
 	onNICs(t, 4, func(s *scene, w way) {
 		g := s.besiege(w)
+		reached := g.server.NICReaches(g.memory)
 		s.within(moment, "the revoke", func() { check(g.region.Revoke(s.ctx, g.key)) })
+		if still := g.server.NICReaches(g.memory); !reached || still {
+			s.Errorf("the NIC reaches the memory: %t before the revoke, and %t after", reached, still)
+		}
 		s.untouched(g.memory)
 		wantErr(s, "the write", g.near.next().Err, fabric.ErrBadKey)
 		s.exchange(g.near.Conn, g.far.Conn)

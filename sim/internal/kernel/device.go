@@ -9,8 +9,10 @@ import (
 
 // This file is what the model of a device needs of the kernel.
 
-// slowCost is what a verb that goes to the firmware spends.
-const slowCost = 30 * time.Microsecond
+const (
+	slowCost   = 30 * time.Microsecond // what a verb that goes to the firmware spends
+	lateChance = 0.5                   // that it takes effect only then
+)
 
 // EnterVerb begins a verb, and returns the error that it is to fail with, if any.
 func (p *Process) EnterVerb(c Call) core.Errno {
@@ -18,8 +20,19 @@ func (p *Process) EnterVerb(c Call) core.Errno {
 	case VerbPostSend, VerbPostRecv, VerbPollCQ, VerbArmCQ, VerbCQEvent, VerbNICEvent, VerbCMEvent:
 	default:
 		p.spend(slowCost)
+		p.dawdle()
 	}
 	return p.enter(c)
+}
+
+// dawdle sometimes has a slow verb take effect at its end, so that the NIC works on
+// while a key is being revoked or a queue pair destroyed.
+func (p *Process) dawdle() {
+	if clock := p.machine.net.Clock; !p.bare && !p.dead && clock.Next() <= p.busy && p.machine.dice.Chance(lateChance) {
+		for clock.Next() <= p.busy {
+			clock.Step(p.busy)
+		}
+	}
 }
 
 // LeaveVerb ends a verb that made, moved or took n things, and returns its error.

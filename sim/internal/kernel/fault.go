@@ -159,17 +159,19 @@ func fatal(errno core.Errno) bool {
 // A Trap is a scripted fault: a call that will fail, or a byte that brings a reset.
 type Trap struct {
 	Sprung, Disarmed bool
+	Repeats          bool // it is set again each time that it springs
 
 	left  int // calls or bytes
+	every int // what left starts again from
 	call  Call
 	errno core.Errno
 }
 
-func (t *Trap) spent() bool { return t.Sprung || t.Disarmed }
+func (t *Trap) spent() bool { return t.Sprung && !t.Repeats || t.Disarmed }
 
 // FailCall makes the nth such call from now fail.
 func (m *Machine) FailCall(c Call, nth int, errno core.Errno) *Trap {
-	t := &Trap{left: nth, call: c, errno: errno}
+	t := &Trap{left: nth, every: nth, call: c, errno: errno}
 	m.traps = append(m.traps, t)
 	return t
 }
@@ -181,7 +183,7 @@ func (m *Machine) spring(c Call) (errno core.Errno) {
 			continue
 		}
 		if t.left--; t.left <= 0 && errno == 0 {
-			t.Sprung, errno = true, t.errno
+			t.Sprung, t.left, errno = true, t.every, t.errno
 			m.Note(FailedCall)
 		}
 	}

@@ -64,7 +64,7 @@ func (m *Machine) Carried(peer *Machine) int { return m.linkTo(peer).carried }
 // ResetAfter resets the connection that carries the nth byte from m to peer,
 // counting from now or from the reset that was scripted before.
 func (m *Machine) ResetAfter(peer *Machine, n int) *Trap {
-	l, t := m.linkTo(peer), &Trap{left: max(n, 0)}
+	l, t := m.linkTo(peer), &Trap{left: max(n, 0), every: max(n, 0)}
 	l.cuts = append(l.cuts, t)
 	return t
 }
@@ -78,6 +78,7 @@ func (l *link) carry(n int) (passed int, reset bool) {
 	switch {
 	case len(l.cuts) > 0 && l.cuts[0].left <= n:
 		n, reset, l.cuts[0].Sprung = l.cuts[0].left, true, true
+		l.cuts[0].left += l.cuts[0].every
 		l.from.noteFault(Reset, l.to.name)
 	case l.suffers(Reset):
 		n, reset = l.luck[Reset].Below(n+1), true

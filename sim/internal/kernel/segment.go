@@ -46,7 +46,11 @@ func (c *conn) transmit(kind packetKind, start, end int64) {
 	if !c.link.admits() {
 		return
 	}
-	c.lastArrival = max(c.lastArrival, net.after(c.latency)).Add(time.Duration(end-start) * byteTime)
+	delay := c.latency
+	if kind == data && c.link.suffers(Reorder) { // other connections overtake it
+		delay += c.link.luck[Reorder].Within(reorderLatencies * c.latency)
+	}
+	c.lastArrival = max(c.lastArrival, net.after(delay)).Add(time.Duration(end-start) * byteTime)
 	g := net.launch(c.link, kind, c, c.peer, c.lastArrival)
 	g.start, g.end, g.ack, g.edge = start, end, c.received, c.offered
 	if c.finReceived {
