@@ -8,6 +8,7 @@ import (
 	"github.com/fabric/fabric"
 	"github.com/fabric/fabric/internal/campaign"
 	"github.com/fabric/fabric/internal/workload"
+	"github.com/fabric/fabric/sim"
 )
 
 // These are bugs that the campaign found, and that need a loop to say. The others are
@@ -60,6 +61,20 @@ func TestAPlainPeerIsWatchedWhicheverOptionFails(t *testing.T) {
 			campaign.Fault{Kind: campaign.FailCall, At: time.Millisecond, For: time.Second, Call: setOption, N: nth},
 			campaign.Fault{Kind: campaign.Partition, Peer: 1, At: 20 * time.Millisecond, For: 10 * time.Second})
 		scenario.Plan.Hosts[0].Plain, scenario.Plan.Links[0].Start = true, 2*time.Millisecond
+		mustPass(t, scenario)
+	}
+}
+
+// A datagram endpoint stops watching for room once an interrupted send has gone, and that can fail.
+func TestAWatchThatCannotChangeDoesNotSpin(t *testing.T) {
+	const modify = 20 // among the calls that a fault can fail
+	scenario := oneLink(doing(), doing(), campaign.Fault{Kind: campaign.Outage, Host: 0, Call: modify, For: 100 * time.Millisecond})
+	scenario.Plan.Datagrams, scenario.Rates, scenario.RatesFor = true, sim.Rates{sim.Interrupt: 0.5}, time.Second
+	for host := range scenario.Plan.Hosts {
+		letters := slices.Repeat([]workload.Letter{{Kind: fabric.Send, To: 1 - host}}, 5)
+		scenario.Plan.Hosts[host].Station = workload.Station{Lanes: 1, Room: 8, Writers: [][]workload.Letter{letters}}
+	}
+	for scenario.Jitter = range 40 {
 		mustPass(t, scenario)
 	}
 }

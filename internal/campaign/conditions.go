@@ -12,7 +12,7 @@ import (
 const aftermath = 250 * time.Millisecond
 
 func (t *trial) conditions() workload.Conditions {
-	c := workload.Conditions{Weather: t.weather, Path: t.path}
+	c := workload.Conditions{Weather: t.weather, Path: t.path, Awake: t.awake}
 	for _, e := range t.past {
 		for host := range t.hosts {
 			for peer := range t.hosts {
@@ -57,6 +57,16 @@ func (t *trial) weather(a, b int, since time.Duration) workload.Weather {
 	return worst
 }
 
+// numbs reports whether e keeps a host's program from noticing things on time.
+func (e episode) numbs(host int) bool {
+	blind := e.Kind == Outage && slices.Contains([]sim.Call{"epoll_wait", "epoll_add"}, failures[e.Call].call)
+	return e.Host == host && (e.Kind == Pause || blind)
+}
+
+func (t *trial) awake(host int, from, until time.Duration) bool {
+	return !slices.ContainsFunc(t.past, func(e episode) bool { return e.numbs(host) && e.from <= until && from <= e.until })
+}
+
 // healed returns when the last fault was over and the last planned dial had begun.
 func (t *trial) healed() time.Duration {
 	last := t.RatesFor
@@ -70,7 +80,7 @@ func (t *trial) healed() time.Duration {
 }
 
 func (k FaultKind) onLink() bool {
-	return k == Partition || k == Block || k == Reset || k == ResetAfter || k == BlockRDMA
+	return k == Partition || k == Block || k == Reset || k == ResetAfter || k == ResetEvery || k == BlockRDMA
 }
 
 func (e episode) touches(a, b int) bool {
@@ -84,7 +94,7 @@ func (t *trial) harm(e episode) workload.Weather {
 	switch {
 	case e.Kind == Stranger && t.Plan.Hosts[e.Host].MaxPending == 0:
 		return workload.Clear
-	case e.Kind == Pause && e.For <= t.Plan.PeerTimeout/10:
+	case e.Kind == Pause && e.For <= min(t.Plan.PeerTimeout/10, time.Second):
 		return workload.Rough
 	default:
 		return workload.Stormy
@@ -97,7 +107,7 @@ func (t *trial) silence(e episode, host, peer int) (workload.Silence, bool) {
 	also := func(match func(other episode) bool) bool {
 		return slices.ContainsFunc(t.past, func(other episode) bool { return other.from <= e.until && match(other) })
 	}
-	paused := also(func(other episode) bool { return other.Kind == Pause && other.Host == host && other.until >= e.from })
+	paused := also(func(other episode) bool { return other.numbs(host) && other.until >= e.from })
 	// A kernel that outlives its program may yet deliver what was lost on the way.
 	_, lossy := t.Rates[sim.Loss]
 	lossy = lossy || also(func(other episode) bool { return other.Kind.onLink() && other.touches(host, peer) })

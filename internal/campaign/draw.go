@@ -1,6 +1,7 @@
 package campaign
 
 import (
+	"slices"
 	"time"
 
 	"github.com/fabric/fabric/internal/workload"
@@ -32,11 +33,19 @@ func DrawMix(s workload.Source) Mix {
 		}
 	}
 	for _, kind := range FaultKinds() {
-		if worst == workload.Stormy && (mix.NICs || !kind.onNIC()) && s.OneIn(3) {
+		odds := 3
+		if kind.onNIC() {
+			odds = 2 // few mixes can have it
+		}
+		if worst == workload.Stormy && (mix.NICs || !kind.onNIC()) && s.OneIn(odds) {
 			mix.Scripted = append(mix.Scripted, kind)
 		}
 	}
 	return mix
+}
+
+func (mix Mix) harmless() bool {
+	return len(mix.Scripted) == 0 && !slices.ContainsFunc(mix.Random, func(f sim.Fault) bool { return harmOf(f) == workload.Stormy })
 }
 
 // Draw returns a scenario with the given mix.
@@ -51,6 +60,9 @@ func Draw(s workload.Source, mix Mix) Scenario {
 	// Most transfers are short, and a few pass the default limits.
 	largest := min(32*sc.Buffer, workload.Pick(s, 4<<10, 4<<10, 4<<10, 16<<10, 100<<10, 100<<10, 300<<10))
 	sc.Plan = workload.Draw(s, mix.Features, largest)
+	if mix.harmless() && s.OneIn(2) {
+		sc.Plan.PeerTimeout = workload.LongTimeout
+	}
 	if mix.NICs {
 		drawNICs(s, &sc)
 	}
@@ -100,6 +112,12 @@ func drawFault(s workload.Source, sc *Scenario, kinds []FaultKind) Fault {
 		if f.N = workload.Scale(s, 8<<10); s.OneIn(3) {
 			f.At = link.Start
 		}
+	case ResetEvery: // mostly within a handshake
+		f.At, f.N = workload.Pick(s, link.Start, f.At), s.Below(workload.Pick(s, 200, 600, 2000))
+	case DropConnects:
+		f.At, f.Host, f.Peer = link.Start*9/10, link.To, link.From
+	case Outage: // a loop that cannot poll wakes every millisecond, which is dear to simulate
+		f.At, f.For, f.Call = workload.Pick(s, link.Start, f.At), min(f.For, 100*time.Millisecond), workload.Pick(s, lasting()...)
 	case FailCall:
 		f.At, f.N, f.Call = workload.Pick(s, link.Start, f.At), 1+workload.Scale(s, 3), s.Below(len(failures))
 	case Descriptors:
@@ -109,5 +127,23 @@ func drawFault(s workload.Source, sc *Scenario, kinds []FaultKind) Fault {
 	case Stranger:
 		f.At, f.Host, f.N = link.Start*9/10, link.To, workload.Scale(s, 400)
 	}
+	if !slices.Contains([]FaultKind{DropConnects, Descriptors, Stranger}, f.Kind) && s.OneIn(2) {
+		aimAtOperation(s, sc, &f)
+	}
 	return f
+}
+
+// aimAtOperation moves f to within about a round trip of an operation's start.
+func aimAtOperation(s workload.Source, sc *Scenario, f *Fault) {
+	cue, from, to := sc.Plan.DrawCue(s)
+	if cue.Nth == 0 {
+		return
+	}
+	f.Cue, f.Host, f.Peer, f.At = cue, from, to, time.Duration(s.Below(int(2*sc.Latency)))
+	if f.PeersCue = s.OneIn(2); f.PeersCue {
+		f.Host, f.Peer = to, from
+	}
+	if f.Kind == ResetAfter {
+		f.N = workload.Scale(s, 256)
+	}
 }

@@ -35,3 +35,6 @@ func (e *env) Machine(host, service int) (fabric.Host, string) {
 }
 
 func (*env) Simulated() bool { return true }
+
+// NICReaches implements [workload.Inspector].
+func (e *env) NICReaches(host int, memory []byte) bool { return e.hosts[host].NICReaches(memory) }

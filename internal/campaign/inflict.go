@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"net/netip"
+	"slices"
 	"syscall"
 	"time"
 
@@ -25,6 +26,19 @@ var failures = []struct {
 	{"write", syscall.EPIPE}, {"write", syscall.ECONNRESET}, {"write", syscall.ENOBUFS},
 	{"shutdown", syscall.ENOTCONN}, {"close", syscall.EINTR},
 	{"epoll_add", syscall.ENOSPC}, {"epoll_mod", syscall.ENOMEM}, {"epoll_wait", syscall.EINTR},
+	{"epoll_wait", syscall.ENOMEM},
+}
+
+// lasting returns the failures that can go on for as long as a machine lacks something.
+func lasting() (calls []int) {
+	for i, f := range failures {
+		lack := slices.Contains([]syscall.Errno{syscall.ENOBUFS, syscall.ENOMEM, syscall.ENFILE, syscall.ENOSPC}, f.errno)
+		// Linux would not call such a socket writable, and the checks rely on keep-alives and addresses.
+		if lack && f.call != "write" && f.call != "setsockopt" && f.call != "getsockname" {
+			calls = append(calls, i)
+		}
+	}
+	return calls
 }
 
 // An episode is a fault as it happened.
@@ -38,6 +52,11 @@ func (k FaultKind) stopsProgram() bool {
 }
 
 func (t *trial) inflict(f Fault) {
+	if f.PeersCue {
+		t.run.AwaitCue(f.Cue, f.Peer, f.Host)
+	} else {
+		t.run.AwaitCue(f.Cue, f.Host, f.Peer)
+	}
 	t.sleep(f.At)
 	if f.Kind.stopsProgram() {
 		if t.occupied[f.Host] {
@@ -72,6 +91,10 @@ func (t *trial) start(f Fault) (heal func()) {
 		t.Reset(host, peer)
 	case ResetAfter:
 		return t.ResetAfter(peer, host, f.N).Disarm
+	case ResetEvery:
+		return t.ResetAfter(peer, host, f.N).Repeat().Disarm
+	case Outage:
+		return host.FailCall(failures[f.Call].call, 1, failures[f.Call].errno).Repeat().Disarm
 	case FailCall:
 		return host.FailCall(failures[f.Call].call, f.N, failures[f.Call].errno).Disarm
 	case Descriptors:

@@ -36,7 +36,11 @@ type Fault struct {
 	At, For    time.Duration
 	Host, Peer int
 	N          int
-	Call       int // for FailCall, which of the failures that a kernel can have
+	Call       int // for FailCall and Outage, which of the failures that a kernel can have
+
+	// If there is a Cue, At counts from that operation of Host's with Peer.
+	Cue      workload.Cue
+	PeersCue bool // it is one of Peer's with Host
 }
 
 // A FaultKind is a kind of [Fault].
@@ -49,7 +53,9 @@ const (
 	DropConnects FaultKind = "drop-connects"
 	Reset        FaultKind = "reset"
 	ResetAfter   FaultKind = "reset-after" // N more bytes from Peer to Host
+	ResetEvery   FaultKind = "reset-every" // N bytes from Peer to Host
 	FailCall     FaultKind = "fail-call"   // the Nth such call
+	Outage       FaultKind = "outage"      // every such call fails
 	Descriptors  FaultKind = "descriptors" // only N more can be opened
 	Stranger     FaultKind = "stranger"    // connects, says N bytes, and stays
 	Pause        FaultKind = "pause"
@@ -66,7 +72,7 @@ const (
 // FaultKinds returns every kind.
 func FaultKinds() []FaultKind {
 	return []FaultKind{
-		Partition, Block, DropConnects, Reset, ResetAfter, FailCall, Descriptors, Stranger, Pause, Crash, PowerOff, Reopen,
-		BlockRDMA, Unplug, RemoveNIC, Memlock,
+		Partition, Block, DropConnects, Reset, ResetAfter, ResetEvery, FailCall, Outage, Descriptors, Stranger,
+		Pause, Crash, PowerOff, Reopen, BlockRDMA, Unplug, RemoveNIC, Memlock,
 	}
 }

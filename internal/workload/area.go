@@ -105,6 +105,7 @@ func (a *area) lend(ctx context.Context) {
 	ended := r.now()
 	a.look(0, a.Size)
 	a.recallEnded = ended
+	a.node.checkReturned(a, a.memory)
 	poison(a.memory)
 	var writes uint64
 	r.call(func() { writes = a.region.Writes() })

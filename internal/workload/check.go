@@ -52,9 +52,7 @@ type judge struct {
 func (r *Run) Check(c Conditions, html string) error {
 	j := judge{r, c}
 	for _, n := range r.nodes {
-		if len(n.setbacks) > 0 && c.Weather(n.index, n.index, n.booted.at) != Stormy {
-			r.violate(Cause, "%v did not start: %v", n, n.setbacks[0])
-		}
+		j.checkNode(n)
 	}
 	for _, l := range r.links {
 		j.checkLink(l)
@@ -99,6 +97,7 @@ func (j judge) checkOp(o *op) {
 		j.checkReceipt(o, got)
 	}
 	j.checkDeadline(o)
+	j.checkPrompt(o)
 	if !o.ended.came() {
 		if !o.end.node.crashed.came() {
 			j.violate(OneEnding, "%v never ended", o)
@@ -179,7 +178,7 @@ func (j judge) checkDeadline(o *op) {
 // deadline returns the time by which a silence of its peer must end what e began
 // to wait for at since, if there is such a time.
 func (j judge) deadline(e *end, since time.Duration) (limit time.Duration, ok bool) {
-	peer := [...]int{e.link.To, e.link.From}[e.side]
+	peer := e.peerHost()
 	timeout := j.plan.PeerTimeout
 	if e.plain() {
 		timeout = max(timeout, leastKeepAlive)

@@ -164,6 +164,8 @@ func (j judge) checkLink(l *link) {
 		j.violate(Order, "%v connected, though it was never accepted", l)
 	case l.err == nil && calm && (len(l.ends) != 2 || l.requests != 1) && l.Sides[0].Quit == Stay:
 		j.violate(OneEnding, "%v has %d requests and %d ends: %v", l, l.requests, len(l.ends), l.acceptErrs)
+	case l.requests > 1 && calm:
+		j.violate(OneEnding, "%v reached the listener's program %d times", l, l.requests)
 	case l.err == nil:
 	case failure == nil || !j.dialExplained(l, strangers, calm):
 		j.violate(Cause, "%v: %v", l, l.err)
@@ -174,7 +176,7 @@ func (j judge) checkLink(l *link) {
 	if l.Timeout > 0 {
 		limit = l.Timeout
 	}
-	if took := l.ended.at - l.began.at; j.Weather(l.From, l.From, l.began.at) == Clear && took > limit+slack {
+	if took := l.ended.at - l.began.at; j.overdue(l.From, l.began.at, l.ended.at, limit) {
 		j.violate(Timely, "%v took %v to dial, and its limit is %v", l, took, limit)
 	}
 }
@@ -196,7 +198,7 @@ func (j judge) dialExplained(l *link, strangers, calm bool) bool {
 	case errors.Is(err, fabric.ErrTimeout) && l.Timeout > 0 && took >= l.Timeout:
 		return true
 	case errors.Is(err, fabric.ErrRefused):
-		return !calm || !l.listener.listening.before(l.began) && (!l.Patient || l.Timeout > 0)
+		return !l.listener.listenedThrough(l.began, l.ended) && (!calm || !l.Patient || l.Timeout > 0)
 	default:
 		return isBreak(err) && (!calm || l.Answer == Ignore)
 	}

@@ -168,8 +168,10 @@ func (j judge) letterExplained(l *letter) bool {
 		return true
 	case j.plan.Calls && host.unequipped.before(l.ended) && isAny(err, fabric.ErrDeviceGone, errors.ErrUnsupported):
 		return true
-	case j.plan.Calls && errors.Is(err, fabric.ErrLimit) && !l.anyone: // either side cannot make its queue pair
-		return j.Weather(host.index, l.To, 0) == Stormy
+	case j.plan.Calls && errors.Is(err, fabric.ErrLimit) && !l.anyone && j.Weather(host.index, l.To, 0) == Stormy:
+		return true // either side cannot make its queue pair
+	case errors.Is(err, fabric.ErrLimit) && !l.anyone && !isBreak(err):
+		return j.troubled(host.index, l.To) && (j.backlogged(host.index, l.To, l) || j.backlogged(l.To, host.index, l))
 	case errors.Is(err, fabric.ErrAbandoned):
 		return slices.ContainsFunc(j.letters, func(p *letter) bool { return p.Timeout > 0 && !p.succeeded() && (p.isFor(l) || l.isFor(p)) })
 	case errors.Is(err, fabric.ErrRestarted), errors.Is(err, fabric.ErrStaleKey):
@@ -185,6 +187,20 @@ func (j judge) letterExplained(l *letter) bool {
 	default:
 		return j.troubled(host.index, l.To)
 	}
+}
+
+// backlogged reports whether a host with little room can have held messages of a peer's
+// while l was under way. They keep a lost link from being made again.
+func (j judge) backlogged(host, peer int, l *letter) bool {
+	if h := j.plan.Hosts[host]; h.Window == 0 && h.MaxBuffered == 0 {
+		return false
+	}
+	return slices.ContainsFunc(j.letters, func(m *letter) bool {
+		sent := m.Kind == fabric.Send && m.from.node.index == peer && m.To == host && m.began.before(l.ended)
+		return sent && !errors.Is(m.result.Err, fabric.ErrNotExecuted) && !slices.ContainsFunc(j.letters, func(recv *letter) bool {
+			return recv.took() && recv.message() == m && recv.ended.before(l.began)
+		})
+	})
 }
 
 func (l *letter) row() int {

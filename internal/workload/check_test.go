@@ -96,6 +96,13 @@ func failure(kind error, outcome ...error) error {
 	return errors.Join(append(outcome, &fabric.Error{Kind: kind})...)
 }
 
+func stormy(int, int, time.Duration) Weather { return Stormy }
+
+// clinging has NICs that let go of nothing.
+type clinging struct{ Env }
+
+func (clinging) NICReaches(int, []byte) bool { return true }
+
 func TestACorrectRunPasses(t *testing.T) {
 	s := newSample(t)
 	if err := s.Check(s.Conditions, os.DevNull); err != nil {
@@ -119,6 +126,10 @@ func TestEachCheckCanFail(t *testing.T) {
 
 		{"a buffer is written late", MemoryReturns, func(s *sample) { s.getFirst.buffer.pieces[0][40] = 0 }},
 		{"a buffer is overrun", MemoryReturns, func(s *sample) { s.read.buffer.whole[guard+16] = 0 }},
+		{"a NIC keeps a buffer", MemoryReturns, func(s *sample) {
+			s.env = clinging{s.env}
+			s.dialer.node.checkReturned(s.read, s.read.buffer.whole)
+		}},
 		{"revoked memory is written", MemoryReturns, func(s *sample) { s.lent.area.memory[7] = 0 }},
 
 		{"a refused send arrives", Honest, func(s *sample) { s.first.result.Err = failure(fabric.ErrReset, fabric.ErrNotExecuted) }},
@@ -148,12 +159,16 @@ func TestEachCheckCanFail(t *testing.T) {
 		{"a reset on a clear day", Cause, func(s *sample) { s.read.result.Err = failure(fabric.ErrReset) }},
 		{"a protocol error in a storm", Cause, func(s *sample) {
 			s.read.result.Err = failure(fabric.ErrProtocol)
-			s.Weather = func(int, int, time.Duration) Weather { return Stormy }
+			s.Weather = stormy
 		}},
 		{"a cancel that nobody asked for", Cause, func(s *sample) { s.read.result.Err = failure(fabric.ErrCanceled) }},
 		{"a good key is refused", Cause, func(s *sample) { s.read.result.Err = failure(fabric.ErrBadKey) }},
 		{"a wrong reason", Cause, func(s *sample) { s.badKey.result.Err = failure(fabric.ErrRange) }},
 		{"a dial is refused", Cause, func(s *sample) { s.links[0].err = failure(fabric.ErrRefused) }},
+		{"a listener refuses in a storm", Cause, func(s *sample) { s.links[0].err, s.Weather = failure(fabric.ErrRefused), stormy }},
+		{"a limit with nothing to fill it", Cause, func(s *sample) {
+			s.note.result.Err, s.plan.Hosts[0].Window, s.Weather = failure(fabric.ErrLimit), 1, stormy
+		}},
 		{"a shutdown fails", Cause, func(s *sample) { s.dialer.shutdownErr = failure(fabric.ErrUnreachable) }},
 
 		{"a bad key works", Guarded, func(s *sample) { s.badKey.result.Err = nil }},
@@ -183,6 +198,16 @@ func TestEachCheckCanFail(t *testing.T) {
 		}},
 		{"Cancel returns early", Timely, func(s *sample) { s.idle.ready.after = s.now() }},
 		{"a slow dial", Timely, func(s *sample) { s.links[0].ended.at += 2 * time.Second }},
+		{"a slow dial in a storm", Timely, func(s *sample) {
+			s.links[0].ended.at += 2 * time.Second
+			s.Weather, s.Awake = stormy, func(int, time.Duration, time.Duration) bool { return true }
+		}},
+		{"a dial is tried too often", Timely, func(s *sample) {
+			s.links[0].ended.at += 100 * time.Millisecond
+			s.Weather, s.dialer.node.station, s.dialer.node.last.DialRetries = stormy, nil, 2*maxAttempts
+		}},
+		{"only a heartbeat moves a read on", Timely, func(s *sample) { s.plan.PeerTimeout, s.read.ready.at = LongTimeout, LongTimeout/4 }},
+		{"a listener outwaits its NIC", Timely, func(s *sample) { s.acceptor.node.unwarned, s.acceptor.node.unequipped = true, s.first.began }},
 		{"a receive sleeps through its message", Timely, func(s *sample) {
 			s.idle.Flags, s.idle.Tag, s.getSecond.began = 0, 0, s.now()
 		}},

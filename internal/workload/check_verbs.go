@@ -2,6 +2,7 @@ package workload
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/fabric/fabric"
@@ -88,4 +89,12 @@ func (j judge) mayGoUncounted(o *op) bool {
 		earliest(e.closeBegan, e.node.stopping).before(e.shutdownEnded) && e.Quit != Stay ||
 		e.peer.quitting().before(e.peer.finishing)
 	return o.byNIC() && !o.has(fabric.WithData) && (hasty || cut)
+}
+
+// checkReturned checks memory that the library has just handed back. Poison shows only
+// the touches that happen, and a NIC seldom has one due at that very moment.
+func (n *node) checkReturned(owner fmt.Stringer, memory []byte) {
+	if nics, ok := n.run.env.(Inspector); ok && nics.NICReaches(n.index, memory) {
+		n.run.violate(MemoryReturns, "%v has ended, and the NIC can still reach its memory", owner)
+	}
 }

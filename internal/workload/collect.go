@@ -31,6 +31,9 @@ func (n *node) collect() {
 			// With no timeout to hide it, a lost wake-up is a hang.
 			atLeast = max(1, min(n.Threshold, n.certain))
 		}
+		if n.late() {
+			await(r.changed, n.gone)
+		}
 		var (
 			got int
 			err error
@@ -42,6 +45,9 @@ func (n *node) collect() {
 		ready := window{after: emptied, at: r.env.Now()}
 		if atLeast > 1 {
 			ready.at = began.at
+		}
+		if n.late() {
+			ready.at = min(ready.at, n.stopping.at)
 		}
 		for _, c := range out[:got] {
 			n.dispatch(c, ready)
@@ -62,6 +68,9 @@ func (n *node) collect() {
 		}
 	}
 }
+
+// late reports whether the queue is left until the Fabric has closed in mid-traffic.
+func (n *node) late() bool { return n.ReadsLate && n.stopping.came() && !n.tidy }
 
 func (n *node) awaitAny() {
 	var (

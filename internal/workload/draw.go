@@ -64,6 +64,9 @@ func DrawFeatures(s Source) Features {
 	return on
 }
 
+// ampleKeys is more than a plan has at once, and few enough to count at its end.
+const ampleKeys = 128
+
 // A drawer draws one plan.
 type drawer struct {
 	Source
@@ -107,7 +110,10 @@ func (d *drawer) host(secret string) Host {
 	}
 	h.Window, h.MaxBuffered = tiny(1<<10, 1500, 4<<10, 40<<10), tiny(1, 2<<10, 64<<10)
 	h.EagerLimit, h.ChunkSize = tiny(1, 16, 200, 2000), tiny(1, 7, 64, 1000, 5000)
-	h.MaxRequests, h.Depth = tiny(1, 2, 5), tiny(1, 2, 8)
+	h.MaxRequests, h.Depth, h.ReadsLate = tiny(1, 2, 5), tiny(1, 2, 8), d.OneIn(2)
+	if d.sometimes(Loans, 16) {
+		h.MaxKeys = ampleKeys
+	}
 	if d.sometimes(Refusals, 4) {
 		h.ListenAfter = Scale(d, 5*time.Millisecond)
 	}
@@ -134,7 +140,7 @@ func (d *drawer) link() Link {
 		l.Start += Pick(d, 10*time.Millisecond, 100*time.Millisecond, 2*d.plan.PeerTimeout)
 	}
 	if d.sometimes(Refusals, 2) {
-		l.Answer, l.AnswerAfter, l.Patient = Pick(d, Accept, Accept, Reject, Ignore), Scale(d, 2*time.Millisecond), d.OneIn(2)
+		l.Answer, l.AnswerAfter, l.Patient = Pick(d, Accept, Accept, Reject, Reject, Ignore), Scale(d, 2*time.Millisecond), d.OneIn(2)
 		l.Timeout = Pick(d, 0, time.Duration(d.Below(2000))*time.Microsecond)
 		l.AcceptTimeout = Pick(d, 0, 0, d.soon())
 	}

@@ -72,6 +72,8 @@ func (e *end) String() string {
 
 func (e *end) busy() bool { return !e.finished.came() && !e.node.crashed.came() }
 
+func (e *end) peerHost() int { return [...]int{e.link.To, e.link.From}[e.side] }
+
 func (e *end) plain() bool { return e.info.Version == 0 }
 
 // classes returns the kinds of message that e's connection carries.

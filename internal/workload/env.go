@@ -32,6 +32,12 @@ type Env interface {
 	Simulated() bool
 }
 
+// An Inspector is an Env that can see into its NICs.
+type Inspector interface {
+	// NICReaches reports whether a host's NIC may still read or write any of memory.
+	NICReaches(host int, memory []byte) bool
+}
+
 // A host's services.
 const (
 	listenerService = iota
@@ -66,6 +72,10 @@ type Conditions struct {
 
 	// Path is that between the NICs of two hosts. If it is nil there are none.
 	Path func(a, b int) Path
+
+	// Awake reports whether a host's program could run and poll for all of a time. If
+	// it is nil, only clear weather shows that.
+	Awake func(host int, from, until time.Duration) bool
 
 	Silences []Silence
 }

@@ -41,6 +41,7 @@ type node struct {
 	booted, listening, stopping, stopped, crashed, unequipped moment
 
 	tidy     bool // its connections have ended, so its gauges must return to zero
+	unwarned bool // a wait on its NIC outlasted the NIC
 	setbacks []error
 	last     fabric.Stats
 }
@@ -88,6 +89,7 @@ func (n *node) main() {
 		await(r.changed, n.leaving)
 		if n.tidy {
 			n.checkGauges()
+			n.checkKeys()
 		}
 		n.last = n.stats()
 		r.call(func() { n.fabric.Close() })
@@ -113,7 +115,7 @@ func (n *node) config() fabric.Config {
 	machine, _ := n.run.env.Machine(n.index, listenerService)
 	return fabric.Config{
 		Host: machine, PeerTimeout: n.run.plan.PeerTimeout, Secret: []byte(n.Secret), Plain: n.Plain,
-		Window: n.Window, MaxBuffered: n.MaxBuffered, MaxRequests: n.MaxRequests,
+		Window: n.Window, MaxBuffered: n.MaxBuffered, MaxRequests: n.MaxRequests, MaxKeys: n.MaxKeys,
 		EagerLimit: n.EagerLimit, ChunkSize: n.ChunkSize, Loops: n.Loops, Spin: n.Spin,
 		RDMA: fabric.RDMAConfig{MaxPlainMessage: plainMessage},
 	}
@@ -185,6 +187,7 @@ func (n *node) serve() {
 			n.spawn("answer", func() { n.answer(request) })
 		case !expired || !errors.Is(err, fabric.ErrTimeout):
 			n.expectClosed("the listener", err)
+			n.noteEnd(n.listening, err)
 			return
 		}
 	}
@@ -195,6 +198,12 @@ func (n *node) serve() {
 func (n *node) endedBy(err error) bool {
 	return n.stopping.came() && errors.Is(err, fabric.ErrClosed) ||
 		n.unequipped.came() && n.run.plan.Calls && errors.Is(err, fabric.ErrDeviceGone)
+}
+
+// noteEnd takes the last error of a listener or an endpoint.
+func (n *node) noteEnd(opened moment, err error) {
+	lostNIC := n.run.plan.Calls && n.unequipped.came() && opened.before(n.unequipped)
+	n.unwarned = n.unwarned || lostNIC && !errors.Is(err, fabric.ErrDeviceGone)
 }
 
 // expectClosed checks an error that only the node's own end may cause.
@@ -246,5 +255,25 @@ func (n *node) checkGauges() {
 			return
 		}
 		r.sleep(pause)
+	}
+}
+
+// checkKeys requires that all the keys which have ended can be had again.
+func (n *node) checkKeys() {
+	if n.MaxKeys == 0 {
+		return
+	}
+	keys := 2 // the regions that its peers share
+	if n.station != nil {
+		keys += 2 + count(n.station.Registered)
+	}
+	var err error
+	for memory := make([]byte, 1); keys <= n.MaxKeys; keys++ {
+		if n.run.call(func() { _, err = n.fabric.Register(memory, fabric.RegionOptions{}) }); err != nil {
+			break
+		}
+	}
+	if keys != n.MaxKeys || !errors.Is(err, fabric.ErrLimit) {
+		n.run.violate(Bounded, "%v has room for %d keys, and its MaxKeys is %d: %v", n, keys, n.MaxKeys, err)
 	}
 }

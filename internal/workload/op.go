@@ -113,6 +113,7 @@ func (o *op) label() label { return label{o.has(fabric.Tagged), o.Tag, o.Size} }
 func (o *op) begin() {
 	o.began = o.end.node.run.now()
 	o.end.open[count(isReceive(o.Kind))]++
+	o.end.node.run.giveCue(o.Kind, false, o.end.node.index, o.end.peerHost())
 	o.end.node.run.narrate(o.end.node, o, nil)
 }
 
@@ -160,6 +161,9 @@ func (o *op) complete(c fabric.Completion, ready window) {
 		r.violate(MemoryReturns, "%v: the library changed the bytes that it was to send", o)
 	case o.Kind == fabric.Write && c.Err == nil && len(o.refusals) == 0:
 		o.area.glance(o.Offset, o.Size)
+	}
+	if e.verbs() {
+		e.node.checkReturned(o, o.buffer.whole)
 	}
 	o.buffer.poison()
 	clear(o.request.Bufs)

@@ -11,6 +11,10 @@ import (
 	"github.com/fabric/fabric"
 )
 
+// LongTimeout is a PeerTimeout whose heartbeats are too rare to hide a lost wake-up.
+// With one so long, the checks bound what an operation may take.
+const LongTimeout = 800 * time.Second
+
 // A Plan is plain data. Any link, loan, actor or step can be taken out of one, and
 // what is left still runs to its end.
 type Plan struct {
@@ -25,7 +29,7 @@ type Plan struct {
 // A Host is a program with one Fabric, one listener, one queue and two regions that
 // all its peers share. Limits are named as in package fabric, where zero is the default.
 type Host struct {
-	Window, MaxBuffered, MaxRequests, EagerLimit, ChunkSize, Loops int
+	Window, MaxBuffered, MaxRequests, EagerLimit, ChunkSize, Loops, MaxKeys int
 
 	Spin   time.Duration
 	Secret string
@@ -33,8 +37,9 @@ type Host struct {
 
 	NICAtomics bool // for the words that its peers share
 
-	Depth     int // of the queue
-	Threshold int // the most completions that one wait asks for; with 1 it uses WaitAny
+	Depth     int  // of the queue
+	Threshold int  // the most completions that one wait asks for; with 1 it uses WaitAny
+	ReadsLate bool // it leaves the queue alone while its Fabric is closing
 
 	MaxPending    int
 	ListenAfter   time.Duration

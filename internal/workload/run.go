@@ -18,6 +18,7 @@ type Run struct {
 	latest   []*station // by host; it may have stopped
 	addrs    []string
 	narrator io.Writer
+	prompts  []*prompt
 
 	clock      int64
 	nodes      []*node

@@ -15,6 +15,9 @@ const (
 	// probeAttempts lets a probe meet a connection that died unnoticed at either end.
 	probeAttempts = 3
 
+	// maxBarren is how many receives in a row may fail with no message, a retryPause apart.
+	maxBarren = 2000
+
 	// stationBuffers is how many receives fit into a station's arena.
 	stationBuffers = 16
 )
@@ -117,11 +120,22 @@ func (s *station) busy() bool { return s.writers > 0 && !s.node.crashed.came() }
 func (s *station) receive(lane int, class fabric.Flags) {
 	r := s.node.run
 	plan := Letter{Kind: fabric.Recv, Flags: class, Lane: lane, Size: s.Room}
-	for {
+	for failures := 0; ; {
 		l := s.newLetter(plan, ownClient)
 		l.anyone = true
 		if l.do(); s.node.endedBy(l.result.Err) {
+			if !r.plan.Datagrams {
+				s.node.noteEnd(s.opened, l.result.Err)
+			}
 			return
+		}
+		if failures++; l.took() || l.blind() {
+			failures = 0
+		} else if failures == maxBarren {
+			r.violate(Cause, "%v fails again and again: %v", l, l.result.Err)
+			return
+		} else if failures > 1 {
+			r.sleep(retryPause)
 		}
 		r.sleep(s.Lag)
 	}
@@ -207,6 +221,7 @@ func (l *letter) do() {
 	conn := s.peers[l.route()]
 	ctx, cancel := r.within(context.Background(), l.Timeout)
 	r.mark(&l.began)
+	r.giveCue(l.Kind, true, s.node.index, l.To)
 	r.narrate(s.node, l, nil)
 	var c fabric.Completion
 	r.call(func() {
@@ -230,6 +245,7 @@ func (l *letter) do() {
 	if l.Kind == fabric.Recv || l.Kind == fabric.Read {
 		l.got = l.buffer.bytes(0, c.N)
 	}
+	s.node.checkReturned(l, l.buffer.whole)
 	l.buffer.poison()
 	r.narrate(s.node, l, &l.result)
 }

@@ -1,0 +1,83 @@
+package workload
+
+import (
+	"time"
+
+	"github.com/fabric/fabric"
+)
+
+const (
+	// roughSlack is slack for a host whose calls fail or stall now and then.
+	roughSlack = 5 * slack
+
+	// longestWork is more than the traffic of any plan takes, and a fraction of the
+	// time between the heartbeats of a LongTimeout.
+	longestWork = LongTimeout / 40
+
+	// maxAttempts is how often a dial tries if it does not wait for its listener: until
+	// six have been reset, and once more for a host's other address.
+	maxAttempts = 7
+	// leastBackoff is the shortest pause after a reset.
+	leastBackoff = 5 * time.Millisecond
+)
+
+// overdue reports whether a wait that depends on one host alone outlasted its limit.
+func (j judge) overdue(host int, began, ended, limit time.Duration) bool {
+	if j.Weather(host, host, began) == Clear {
+		return ended-began > limit+slack
+	}
+	return ended-began > limit+roughSlack && j.Awake != nil && j.Awake(host, began, ended)
+}
+
+func (j judge) checkNode(n *node) {
+	if len(n.setbacks) > 0 && j.Weather(n.index, n.index, n.booted.at) != Stormy {
+		j.violate(Cause, "%v did not start: %v", n, n.setbacks[0])
+	}
+	// A listener that is full takes no events.
+	if n.unwarned && n.MaxPending == 0 && j.overdue(n.index, n.unequipped.at, n.stopping.at, 0) {
+		j.violate(Timely, "%v lost its NIC at %v, and still waited on it at %v", n, n.unequipped.at, n.stopping.at)
+	}
+	if most, ok := j.mostRetries(n); ok && n.last.DialRetries > uint64(most) {
+		j.violate(Timely, "%v has tried its dials again %d times, and may %d times", n, n.last.DialRetries, most)
+	}
+}
+
+// mostRetries bounds those of n's dials, unless it has some that only time bounds.
+func (j judge) mostRetries(n *node) (most int, ok bool) {
+	for _, l := range j.links {
+		switch {
+		case l.dialer != n:
+		case l.Patient:
+			return 0, false
+		case l.ended.at-l.began.at < leastBackoff || j.weather(l) != Stormy && !j.crowded(l) && !l.gaveUp:
+			most++
+		default:
+			most += maxAttempts - 1
+		}
+	}
+	for _, s := range j.streams {
+		most += (maxAttempts - 1) * count(s.nodes[0] == n)
+	}
+	return most, n.station == nil
+}
+
+// listenedThrough reports whether n's listener was open for all of a time.
+func (n *node) listenedThrough(from, until moment) bool {
+	return n.listening.before(from) && !earliest(n.stopping, n.crashed, n.unequipped).before(until)
+}
+
+// checkPrompt finds an operation that only a timer has moved on. What is not a receive
+// needs nothing from the peer's program once that takes every message.
+func (j judge) checkPrompt(o *op) {
+	peer := o.end.peer
+	if j.plan.PeerTimeout < LongTimeout || !o.ended.came() || peer == nil || isReceive(o.Kind) || o.after != nil {
+		return
+	}
+	free := o.began.at
+	if o.Kind == fabric.Send || o.has(fabric.WithData) || o.end.plain() {
+		free = max(free, peer.draining.at)
+	}
+	if o.ready.at > free+longestWork && j.weather(o.end.link) != Stormy {
+		j.violate(Timely, "%v had nothing to wait for from %v on, and ended at %v", o, free, o.ready.at)
+	}
+}

@@ -1,0 +1,81 @@
+package workload
+
+import (
+	"slices"
+	"time"
+
+	"github.com/fabric/fabric"
+)
+
+// cuePatience bounds the wait for a cue, which other faults can keep from coming.
+const cuePatience = 100 * time.Millisecond
+
+// A Cue is the start of an operation between two hosts. A fault that waits for one finds
+// work in flight, which one at a set time seldom does. The zero Cue has always come.
+type Cue struct {
+	Kind   fabric.Kind
+	Nth    int  // of that kind, from 1
+	Letter bool // it is a station's, and not a link's
+}
+
+// A prompt is a task that waits for a cue.
+type prompt struct {
+	Cue
+	from, to int
+	came     Cond
+}
+
+// AwaitCue waits until one host begins such an operation with another.
+func (r *Run) AwaitCue(cue Cue, from, to int) {
+	p := &prompt{cue, from, to, r.env.NewCond()}
+	r.prompts = append(r.prompts, p)
+	r.awaitFor(cuePatience, p.came, func() bool { return p.Nth <= 0 })
+	r.prompts = slices.DeleteFunc(r.prompts, func(other *prompt) bool { return other == p })
+}
+
+func (r *Run) giveCue(kind fabric.Kind, letter bool, from, to int) {
+	for _, p := range r.prompts {
+		if p.Kind == kind && p.Letter == letter && p.from == from && p.to == to {
+			p.Nth--
+			p.came.Broadcast()
+		}
+	}
+}
+
+// DrawCue picks one of the plan's operations that sends something, if it has any. Reads,
+// writes and atomics leave most to go wrong, so it favours those.
+func (p *Plan) DrawCue(s Source) (cue Cue, from, to int) {
+	type choice struct {
+		Cue
+		from, to int
+	}
+	var choices [2][2][]choice // by Letter, and by whether it touches remote memory
+	counts := map[choice]int{}
+	add := func(kind fabric.Kind, letter bool, from, to int) {
+		if c := (choice{Cue{Kind: kind, Letter: letter}, from, to}); !isReceive(kind) {
+			counts[c]++
+			c.Nth = counts[c]
+			group := &choices[count(letter)][count(isRemote(kind))]
+			*group = append(*group, c)
+		}
+	}
+	for _, l := range p.Links {
+		hosts := [2]int{l.From, l.To}
+		for side := range l.Sides {
+			for _, step := range slices.Concat(l.Sides[side].Actors...) {
+				add(step.Kind, false, hosts[side], hosts[1-side])
+			}
+		}
+	}
+	for host := range p.Hosts {
+		for _, l := range slices.Concat(p.Hosts[host].Station.Writers...) {
+			add(l.Kind, true, host, l.To)
+		}
+	}
+	groups := [][]choice{choices[0][0], choices[0][1], choices[0][1], choices[1][0], choices[1][1], choices[1][1]}
+	if groups = slices.DeleteFunc(groups, func(g []choice) bool { return len(g) == 0 }); len(groups) == 0 {
+		return Cue{}, 0, 0
+	}
+	c := Pick(s, Pick(s, groups...)...)
+	return c.Cue, c.from, c.to
+}
