@@ -161,6 +161,9 @@ func (s *station) probe() {
 			way := route{plan.Lane, plan.To, plan.ToLane}
 			if !tried[way] && !r.plan.Datagrams {
 				tried[way] = true
+				if s.peers[way] != nil { // the handle may have outlived its peer
+					s.newLetter(Letter{Kind: fabric.Send, Flags: fabric.Delivered, Lane: way.lane, To: way.to, ToLane: way.toLane, ByHandle: true}, ownClient).do()
+				}
 				for _, class := range s.classes() {
 					s.insist(Letter{Kind: fabric.Send, Flags: class | fabric.Delivered, Lane: way.lane, To: way.to, ToLane: way.toLane})
 				}
