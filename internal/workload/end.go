@@ -309,5 +309,13 @@ func (e *end) deaf() moment {
 	if ev := e.closedEvent(); ev != nil {
 		closed = ev.seen
 	}
-	return earliest(closed, e.closeEnded, e.shutdownEnded, e.node.stopped, e.node.crashed)
+	closed = earliest(closed, e.node.stopped, e.node.crashed)
+	switch {
+	case !e.verbs():
+		return earliest(closed, e.closeEnded, e.shutdownEnded)
+	case e.shutdownErr == nil:
+		return earliest(closed, e.shutdownEnded)
+	default: // Close does not wait for the NIC, nor does a Shutdown that gives up
+		return closed
+	}
 }
