@@ -87,7 +87,7 @@ func fieldsOf(v reflect.Value) iter.Seq[field] {
 		for i, name := range fieldNames[v.Type()] {
 			f := field{name, v.Field(i), namesHost(v, i)}
 			if fault != nil && name == "call" {
-				f.value, f.always = reflect.ValueOf((*callIndex)(&fault.Call)).Elem(), fault.Kind == FailCall
+				f.value, f.always = reflect.ValueOf((*callIndex)(&fault.Call)).Elem(), fault.Kind == FailCall || fault.Kind == Outage
 			}
 			if !yield(f) {
 				return

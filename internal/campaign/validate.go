@@ -150,6 +150,9 @@ func (v *validator) hosts() {
 		if h.Window != 0 {
 			within(v, &h.Window, core.MinWindow, maxNumber)
 		}
+		if h.MaxKeys != 0 {
+			within(v, &h.MaxKeys, workload.AmpleKeys, maxSteps)
+		}
 		within(v, &h.MaxRequests, 0, core.MaxRequests)
 		within(v, &h.Loops, 0, maxFew)
 		within(v, &h.Threshold, 0, maxFew)
@@ -272,5 +275,6 @@ func (v *validator) faults() {
 		if f.Kind == FailCall {
 			within(v, &f.N, 1, maxNumber)
 		}
+		need(v, f.Kind != Outage || slices.Contains(lasting(), f.Call), &f.Call, "is no failure that can last")
 	}
 }

@@ -64,8 +64,8 @@ func DrawFeatures(s Source) Features {
 	return on
 }
 
-// ampleKeys is more than a plan has at once, and few enough to count at its end.
-const ampleKeys = 128
+// AmpleKeys is more than a drawn plan has at once, and few enough to count at its end.
+const AmpleKeys = 128
 
 // A drawer draws one plan.
 type drawer struct {
@@ -112,7 +112,7 @@ func (d *drawer) host(secret string) Host {
 	h.EagerLimit, h.ChunkSize = tiny(1, 16, 200, 2000), tiny(1, 7, 64, 1000, 5000)
 	h.MaxRequests, h.Depth, h.ReadsLate = tiny(1, 2, 5), tiny(1, 2, 8), d.OneIn(2)
 	if d.sometimes(Loans, 16) {
-		h.MaxKeys = ampleKeys
+		h.MaxKeys = AmpleKeys
 	}
 	if d.sometimes(Refusals, 4) {
 		h.ListenAfter = Scale(d, 5*time.Millisecond)
