@@ -25,8 +25,7 @@ func (e *env) Go(host int, name string, task func()) {
 }
 
 // The scheduler already runs one task at a time.
-func (*env) Leave() {}
-func (*env) Enter() {}
+func (*env) Leave() (enter func()) { return func() {} }
 
 func (e *env) NewCond() workload.Cond { return e.World.NewCond() }
 

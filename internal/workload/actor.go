@@ -68,7 +68,7 @@ func (o *op) do(parent context.Context) {
 		err error
 	)
 	o.begin()
-	r.call(func() { c, err = o.end.conn.Do(ctx, o.request) })
+	r.call(func() { c, err = o.end.node.lib.Do(o.end.conn, ctx, o.request) })
 	if ctx.Err() != nil {
 		r.mark(&o.canceled)
 	}
@@ -93,7 +93,7 @@ func (e *end) post(batch []*op) {
 			err      error
 		)
 		harvests := n.harvests
-		r.call(func() { accepted, err = n.queue.Post(requests...) })
+		r.call(func() { accepted, err = n.lib.Post(n.queue, requests...) })
 		taken, rest := batch[:accepted], batch[accepted:]
 		for _, o := range taken {
 			o.accepted()
@@ -153,7 +153,7 @@ func (o *op) accepted() {
 func (o *op) cancel() {
 	if n := o.end.node; !o.ended.came() {
 		n.run.mark(&o.canceled)
-		n.run.call(func() { n.queue.Cancel(o.request.ID) })
+		n.run.call(func() { n.lib.Cancel(n.queue, o.request.ID) })
 		n.run.mark(&o.cancelEnded)
 	}
 }

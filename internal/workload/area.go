@@ -48,8 +48,7 @@ func (n *node) expose(loan Loan, lender *end) *area {
 	if a.holdsWords() {
 		a.Size = max(a.Size/wordSize, 1) * wordSize
 	}
-	// Go aligns a block whose size is a multiple of 8.
-	a.whole = make([]byte, (a.Size+2*guard+wordSize-1)/wordSize*wordSize)
+	a.whole = n.lib.Memory((a.Size + 2*guard + wordSize - 1) / wordSize * wordSize)
 	poison(a.whole)
 	a.memory, a.initial = a.whole[guard:][:a.Size], noise(^uint64(a.index), a.Size)
 	copy(a.memory, a.initial)
@@ -60,11 +59,11 @@ func (n *node) expose(loan Loan, lender *end) *area {
 	)
 	r.call(func() {
 		if !a.Grant {
-			if region, err = n.fabric.Register(a.memory, fabric.RegionOptions{Access: a.Access &^ fabric.Once, NICAtomics: a.NICAtomics}); err == nil {
-				key = region.Key()
+			if region, err = n.lib.Register(n.fabric, a.memory, fabric.RegionOptions{Access: a.Access &^ fabric.Once, NICAtomics: a.NICAtomics}); err == nil {
+				key = n.lib.Key(region)
 			}
-		} else if region, err = n.fabric.Register(a.whole, fabric.RegionOptions{NICAtomics: a.NICAtomics}); err == nil {
-			if key, err = region.Grant(lender.conn, a.memory, a.Access); err != nil && lender.conn.Info().Err != nil {
+		} else if region, err = n.lib.Register(n.fabric, a.whole, fabric.RegionOptions{NICAtomics: a.NICAtomics}); err == nil {
+			if key, err = n.lib.Grant(region, lender.conn, a.memory, a.Access); err != nil && n.lib.Info(lender.conn).Err != nil {
 				err = nil
 			}
 		}
@@ -77,7 +76,7 @@ func (n *node) expose(loan Loan, lender *end) *area {
 
 // lend waits out a loan, takes the memory back, and poisons it.
 func (a *area) lend(ctx context.Context) {
-	r := a.node.run
+	r, lib := a.node.run, a.node.lib
 	if a.region == nil {
 		return
 	}
@@ -88,7 +87,7 @@ func (a *area) lend(ctx context.Context) {
 		_ = r.env.NewCond().Wait(ctx, func() bool { return false }) // only ctx ends it
 	} else {
 		var got uint64
-		if r.call(func() { err, got = a.region.WaitWrites(ctx, want), a.region.Writes() }); err == nil && got < want {
+		if r.call(func() { err, got = lib.WaitWrites(a.region, ctx, want), lib.Writes(a.region) }); err == nil && got < want {
 			r.violate(Order, "%v: the wait for %d writes ended after %d", a, want, got)
 		}
 	}
@@ -96,11 +95,11 @@ func (a *area) lend(ctx context.Context) {
 		ctx = context.Background()
 	}
 	if a.Grant && a.Revoke && a.key != (fabric.Key{}) {
-		if r.call(func() { err = a.region.Revoke(ctx, a.key) }); err != nil {
+		if r.call(func() { err = lib.Revoke(a.region, ctx, a.key) }); err != nil {
 			r.violate(Cause, "%v: %v", a, err)
 		}
 	} else {
-		r.call(func() { a.region.Close() })
+		r.call(func() { _ = lib.CloseRegion(a.region) })
 	}
 	ended := r.now()
 	a.look(0, a.Size)
@@ -108,12 +107,12 @@ func (a *area) lend(ctx context.Context) {
 	a.node.checkReturned(a, a.memory)
 	poison(a.memory)
 	var writes uint64
-	r.call(func() { writes = a.region.Writes() })
+	r.call(func() { writes = lib.Writes(a.region) })
 	a.writes = writes
 	if a.Revoke {
 		// The region stays open for a while, so that only the revoking protects it.
 		r.awaitFor(quiet, a.lender.changed, func() bool { return a.lender.closeEnded.came() })
-		r.call(func() { a.region.Close() })
+		r.call(func() { _ = lib.CloseRegion(a.region) })
 	}
 }
 

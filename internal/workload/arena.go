@@ -23,29 +23,30 @@ type arena struct {
 
 func (n *node) newArena(size int) (a arena) {
 	var err error
-	a.free = make([]byte, size+spareArena)
-	if n.run.call(func() { a.region, err = n.fabric.Register(a.free, fabric.RegionOptions{}) }); err != nil {
+	a.free = n.lib.Memory(size + spareArena)
+	if n.run.call(func() { a.region, err = n.lib.Register(n.fabric, a.free, fabric.RegionOptions{}) }); err != nil {
 		n.expectClosed("registering buffers", err)
 	}
 	return a
 }
 
 // take returns n bytes for the operation id, and whether they are a's.
-func (a *arena) take(n int, id uint64) (memory []byte, inside bool) {
+func (a *arena) take(lib *Library, n int, id uint64) (memory []byte, inside bool) {
 	if n > len(a.free) || id%heapEvery == 0 {
-		return make([]byte, n), false
+		return lib.Memory(n), false
 	}
 	memory, a.free = a.free[:n:n], a.free[n:]
 	return memory, true
 }
 
 // closeAfter closes the region, which must harm no operation whose buffer is in it.
-func (a *arena) closeAfter(ctx context.Context, r *Run, life time.Duration) {
+func (a *arena) closeAfter(ctx context.Context, n *node, life time.Duration) {
+	r := n.run
 	ctx, cancel := r.within(ctx, life)
 	defer cancel()
 	_ = r.env.NewCond().Wait(ctx, func() bool { return false }) // only ctx ends it
 	if a.region != nil {
-		r.call(func() { a.region.Close() })
+		r.call(func() { _ = n.lib.CloseRegion(a.region) })
 	}
 }
 

@@ -47,9 +47,9 @@ type buffer struct {
 
 // newBuffer returns a poisoned buffer that is cut at places which depend on id.
 // Some pieces may be empty.
-func (a *arena) newBuffer(size, cuts int, id uint64) buffer {
+func (a *arena) newBuffer(lib *Library, size, cuts int, id uint64) buffer {
 	b := buffer{pieces: make([][]byte, cuts+1)}
-	b.whole, b.registered = a.take(size+(cuts+2)*guard, id)
+	b.whole, b.registered = a.take(lib, size+(cuts+2)*guard, id)
 	poison(b.whole)
 	start := guard
 	for i, chance := range noise(id, cuts+1) {

@@ -89,7 +89,7 @@ func (g ledger) checkArrival(l *letter) {
 		g.violate(Intact, "%v was received twice, the second time by %v", m, l)
 	case c.Len != m.Size || (c.Err != nil) != (fits < m.Size) || !bytes.Equal(l.got, m.payload()[:fits]):
 		g.violate(Intact, "%v got other bytes than those of %v: %+v", l, m, c)
-	case c.Addr != m.from.lanes[m.Lane].Addr():
+	case c.Addr != m.from.addrs[m.Lane]:
 		g.violate(Intact, "%v was reported as from %v", m, c.Addr)
 	}
 	g.receiver[m] = l

@@ -20,8 +20,7 @@ type simulated struct {
 }
 
 func (s *simulated) Go(_ int, name string, task func()) { s.World.Go(name, task) }
-func (*simulated) Leave()                               {}
-func (*simulated) Enter()                               {}
+func (*simulated) Leave() func()                        { return func() {} }
 func (*simulated) Simulated() bool                      { return true }
 func (s *simulated) NewCond() Cond                      { return s.World.NewCond() }
 

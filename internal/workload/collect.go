@@ -40,7 +40,7 @@ func (n *node) collect() {
 		)
 		began := r.now()
 		ctx, cancel := r.within(context.Background(), timeout)
-		r.call(func() { got, err = n.queue.Wait(ctx, out, atLeast) })
+		r.call(func() { got, err = n.lib.Wait(n.queue, ctx, out, atLeast) })
 		cancel()
 		ready := window{after: emptied, at: r.env.Now()}
 		if atLeast > 1 {
@@ -77,7 +77,7 @@ func (n *node) awaitAny() {
 		ready int
 		err   error
 	)
-	if n.run.call(func() { ready, err = fabric.WaitAny(context.Background(), n.queue) }); ready != 0 || err != nil {
+	if n.run.call(func() { ready, err = n.lib.WaitAny(context.Background(), n.queue) }); ready != 0 || err != nil {
 		n.run.violate(Cause, "%v: WaitAny returned %d and %v", n, ready, err)
 	}
 }

@@ -109,7 +109,7 @@ func (e *end) live() {
 	lending, stopLending := r.env.WithCancel(context.Background())
 	if e.Registered {
 		e.arena = e.node.newArena(e.bufferBytes())
-		e.spawn(&e.helpers, "arena", func() { e.arena.closeAfter(lending, r, e.RegisteredFor) })
+		e.spawn(&e.helpers, "arena", func() { e.arena.closeAfter(lending, e.node, e.RegisteredFor) })
 	}
 	for _, loan := range e.Loans {
 		a := e.node.expose(loan, e)
@@ -144,7 +144,7 @@ func (e *end) awaitStall() {
 		}
 	}
 	var info fabric.ConnInfo
-	r.call(func() { info = e.conn.Info() })
+	r.call(func() { info = e.node.lib.Info(e.conn) })
 	if window := cmp.Or(e.node.Window, 8<<20); info.Buffered < 0 || info.Buffered > window && !e.plain() {
 		r.violate(Bounded, "%v buffers %d bytes, and its window is %d", e, info.Buffered, window)
 	}
@@ -241,7 +241,7 @@ func (e *end) finish() {
 	}
 	e.close()
 	var info fabric.ConnInfo
-	r.call(func() { info = e.conn.Info() })
+	r.call(func() { info = e.node.lib.Info(e.conn) })
 	e.finalErr = info.Err
 	if e.Events {
 		await(e.changed, func() bool { return e.closedEvent() != nil })
@@ -268,7 +268,7 @@ func (e *end) shutdown(timeout time.Duration) {
 	e.shutdownBegan = r.now()
 	ctx, cancel := r.within(context.Background(), timeout)
 	var err error
-	r.call(func() { err = e.conn.Shutdown(ctx) })
+	r.call(func() { err = e.node.lib.Shutdown(e.conn, ctx) })
 	cancel()
 	e.shutdownErr, e.shutdownEnded = err, r.now()
 	e.changed.Broadcast()
@@ -277,7 +277,7 @@ func (e *end) shutdown(timeout time.Duration) {
 func (e *end) close() {
 	r := e.node.run
 	r.mark(&e.closeBegan)
-	r.call(func() { e.conn.Close() })
+	r.call(func() { _ = e.node.lib.CloseConn(e.conn) })
 	r.mark(&e.closeEnded)
 }
 

@@ -11,11 +11,10 @@ import (
 //
 // One task at a time runs the workload's own code, so that needs no locks. A task
 // gives up its turn while it sleeps, while it waits on a Cond, and between Leave
-// and Enter, which surround each call into package fabric.
+// and its enter, which surround each call into package fabric.
 type Env interface {
 	Go(host int, name string, task func())
-	Leave()
-	Enter()
+	Leave() (enter func())
 
 	Now() time.Duration
 	Sleep(ctx context.Context, d time.Duration) error

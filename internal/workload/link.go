@@ -90,7 +90,7 @@ func (n *node) dial(l *link) {
 	addr := r.addrs[l.To]
 	l.began = r.now()
 	ctx, cancel := r.within(context.Background(), l.Timeout)
-	e, err := n.join(l, 0, func() (*fabric.Conn, error) { return n.fabric.Dial(ctx, addr, opts) })
+	e, err := n.join(l, 0, func() (*fabric.Conn, error) { return n.lib.Dial(n.fabric, ctx, addr, opts) })
 	cancel()
 	poison(opts.Data)
 	l.err, l.ended = err, r.now()
@@ -102,9 +102,11 @@ func (n *node) dial(l *link) {
 
 func (n *node) answer(request *fabric.Request) {
 	r := n.run
-	l := r.linkWith(len(request.Data()))
-	if l == nil || l.To != n.index || !bytes.Equal(request.Data(), l.hello) {
-		r.violate(Intact, "%v got a request that nobody sent, with data %x", n, request.Data())
+	var hello []byte
+	r.call(func() { hello = n.lib.RequestData(request) })
+	l := r.linkWith(len(hello))
+	if l == nil || l.To != n.index || !bytes.Equal(hello, l.hello) {
+		r.violate(Intact, "%v got a request that nobody sent, with data %x", n, hello)
 		return
 	}
 	l.requests++
@@ -118,11 +120,11 @@ func (n *node) answer(request *fabric.Request) {
 	switch l.Answer {
 	case Accept:
 		ctx, cancel := r.within(context.Background(), l.AcceptTimeout)
-		e, err = n.join(l, 1, func() (*fabric.Conn, error) { return request.Accept(ctx, opts) })
+		e, err = n.join(l, 1, func() (*fabric.Conn, error) { return n.lib.Accept(request, ctx, opts) })
 		l.gaveUp = l.gaveUp || err != nil && ctx.Err() != nil
 		cancel()
 	case Reject:
-		r.call(func() { err = request.Reject(opts.Data) })
+		r.call(func() { err = n.lib.Reject(request, opts.Data) })
 	}
 	poison(opts.Data)
 	if err != nil {
@@ -144,7 +146,7 @@ func (n *node) join(l *link, side int, connect func() (*fabric.Conn, error)) (*e
 	n.joining++
 	r.call(func() {
 		if e.conn, err = connect(); err == nil {
-			e.info = e.conn.Info()
+			e.info = n.lib.Info(e.conn)
 		}
 	})
 	n.joining--

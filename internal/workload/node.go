@@ -25,6 +25,7 @@ type node struct {
 	index int
 	tasks int
 
+	lib          *Library
 	fabric       *fabric.Fabric
 	listener     *fabric.Listener
 	queue        *fabric.Queue
@@ -49,7 +50,7 @@ type node struct {
 // Boot starts the program of a host that has crashed or stopped.
 func (r *Run) Boot(host int) {
 	n := &node{
-		Host: r.plan.Hosts[host], run: r, index: host, booted: r.now(),
+		Host: r.plan.Hosts[host], run: r, index: host, lib: r.launch(host), booted: r.now(),
 		ends: map[*fabric.Conn]*end{}, collected: r.env.NewCond(),
 	}
 	r.current[host] = n
@@ -92,7 +93,7 @@ func (n *node) main() {
 			n.checkKeys()
 		}
 		n.last = n.stats()
-		r.call(func() { n.fabric.Close() })
+		r.call(func() { _ = n.lib.CloseFabric(n.fabric) })
 	}
 	r.mark(&n.stopped)
 	r.changed.Broadcast()
@@ -129,12 +130,12 @@ func (n *node) open() (err error) {
 		shared *fabric.Endpoint
 	)
 	r.call(func() {
-		f, err = fabric.Open(cfg)
+		f, err = n.lib.Open(cfg)
 		if err == nil {
-			queue, err = f.NewQueue(fabric.QueueOptions{Depth: n.Depth})
+			queue, err = n.lib.NewQueue(f, fabric.QueueOptions{Depth: n.Depth})
 		}
 		if err == nil {
-			shared, err = f.SharedEndpoint()
+			shared, err = n.lib.SharedEndpoint(f)
 		}
 	})
 	if err != nil {
@@ -158,10 +159,15 @@ func (n *node) listen() (err error) {
 	}
 	addr := r.address(n.index, listenerService)
 	var listener *fabric.Listener
-	if r.call(func() { listener, err = n.fabric.Listen(context.Background(), addr, opts) }); err != nil {
+	r.call(func() {
+		if listener, err = n.lib.Listen(n.fabric, context.Background(), addr, opts); err == nil {
+			addr = n.lib.ListenerAddr(listener).String()
+		}
+	})
+	if err != nil {
 		return err
 	}
-	n.listener, r.addrs[n.index] = listener, r.scheme()+listener.Addr().String()
+	n.listener, r.addrs[n.index] = listener, r.scheme()+addr
 	if !n.RequestEvents {
 		n.spawn("listener", n.serve)
 	}
@@ -179,7 +185,7 @@ func (n *node) serve() {
 			err     error
 		)
 		ctx, cancel := n.run.within(context.Background(), patience)
-		n.run.call(func() { request, err = n.listener.Next(ctx) })
+		n.run.call(func() { request, err = n.lib.Next(n.listener, ctx) })
 		expired := ctx.Err() != nil
 		cancel()
 		switch {
@@ -214,7 +220,7 @@ func (n *node) expectClosed(what string, err error) {
 }
 
 func (n *node) stats() (s fabric.Stats) {
-	n.run.call(func() { s = n.fabric.Stats() })
+	n.run.call(func() { s = n.lib.Stats(n.fabric) })
 	return s
 }
 
@@ -241,7 +247,7 @@ func (n *node) checkBudget(s fabric.Stats) {
 // nothing is left.
 func (n *node) checkGauges() {
 	r := n.run
-	r.call(func() { n.listener.Close() })
+	r.call(func() { _ = n.lib.CloseListener(n.listener) })
 	if n.station != nil {
 		n.station.shutdown()
 	}
@@ -268,8 +274,8 @@ func (n *node) checkKeys() {
 		keys += 2 + count(n.station.Registered)
 	}
 	var err error
-	for memory := make([]byte, 1); keys <= n.MaxKeys; keys++ {
-		if n.run.call(func() { _, err = n.fabric.Register(memory, fabric.RegionOptions{}) }); err != nil {
+	for memory := n.lib.Memory(1); keys <= n.MaxKeys; keys++ {
+		if n.run.call(func() { _, err = n.lib.Register(n.fabric, memory, fabric.RegionOptions{}) }); err != nil {
 			break
 		}
 	}

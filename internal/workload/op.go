@@ -101,7 +101,7 @@ func (e *end) prepare(step Step, client int) *op {
 		o.data = noise(id, o.Size)
 	}
 	if o.Kind != fabric.Peek && !isAtomic(o.Kind) {
-		o.buffer = e.arena.newBuffer(o.Size, o.Pieces, id)
+		o.buffer = e.arena.newBuffer(e.node.lib, o.Size, o.Pieces, id)
 		o.buffer.fill(o.data)
 		o.request.Buf, o.request.Bufs = o.buffer.lend()
 	}

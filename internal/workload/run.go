@@ -66,9 +66,9 @@ func (r *Run) mark(m *moment) {
 
 // call makes a call into package fabric, during which other tasks run.
 func (r *Run) call(f func()) {
-	r.env.Leave()
+	enter := r.env.Leave()
 	f()
-	r.env.Enter()
+	enter()
 }
 
 func (r *Run) sleep(d time.Duration) {
@@ -154,13 +154,13 @@ func (r *Run) Stop(host int) {
 // for the plan's links, proves that each host can still talk to the next, and stops
 // the hosts. If the library makes no progress, it does not return.
 func (r *Run) Finish() {
-	r.awaitIdle()
+	r.AwaitIdle()
 	for from, n := range r.current {
 		r.schedule(probe(from, (from+1)%len(r.current)))
 		if n.station != nil {
 			n.station.spawn(n.station.probe)
 		}
-		r.awaitIdle()
+		r.AwaitIdle()
 	}
 	// Stations may lag behind. Each message that one takes starts another receive.
 	for taken := 0; taken != len(r.letters); r.sleep(quiet) {
@@ -178,7 +178,8 @@ func (r *Run) Finish() {
 	}
 }
 
-func (r *Run) awaitIdle() {
+// AwaitIdle waits until every host listens, and all that the plan has begun is over.
+func (r *Run) AwaitIdle() {
 	await(r.changed, func() bool {
 		return !slices.ContainsFunc(r.current, func(n *node) bool { return !n.listening.came() }) &&
 			!slices.ContainsFunc(r.links, (*link).busy) && !slices.ContainsFunc(r.ends, (*end).busy) &&

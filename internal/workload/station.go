@@ -27,6 +27,7 @@ type station struct {
 	Station
 	node    *node
 	lanes   []*fabric.Endpoint
+	addrs   []fabric.Addr // by lane
 	counter *area
 	shelf   *area // is only read
 	arena   arena
@@ -76,11 +77,19 @@ func (n *node) openStation() (err error) {
 	s := &station{Station: n.Station, node: n, peers: map[route]*fabric.Conn{}}
 	opts := fabric.EndpointOptions{Datagram: r.plan.Datagrams, Lanes: s.Lanes, WaitForListener: s.Patient}
 	addr := r.address(n.index, endpointService)
-	var ep *fabric.Endpoint
-	if r.call(func() { ep, err = n.fabric.Endpoint(context.Background(), addr, opts) }); err != nil {
+	r.call(func() {
+		var ep *fabric.Endpoint
+		if ep, err = n.lib.Endpoint(n.fabric, context.Background(), addr, opts); err == nil {
+			s.lanes = n.lib.Lanes(ep)
+		}
+		for _, lane := range s.lanes {
+			s.addrs = append(s.addrs, n.lib.EndpointAddr(lane))
+		}
+	})
+	if err != nil {
 		return err
 	}
-	s.lanes, s.counter = ep.Lanes(), n.expose(Loan{Size: wordSize, Access: fabric.RemoteAtomic}, nil)
+	s.counter = n.expose(Loan{Size: wordSize, Access: fabric.RemoteAtomic}, nil)
 	s.shelf = n.expose(Loan{Size: max(s.Room, idSize), Access: fabric.RemoteRead}, nil)
 	if s.Registered {
 		s.arena = n.newArena(stationBuffers * s.Room)
@@ -201,7 +210,7 @@ func (l *letter) request() fabric.Op {
 	if l.Kind == fabric.Read {
 		op.Key, l.Size = l.target.shelf.key, min(l.Size, l.target.shelf.Size)
 	}
-	l.buffer = l.from.arena.newBuffer(l.Size, 0, l.id)
+	l.buffer = l.from.arena.newBuffer(l.from.node.lib, l.Size, 0, l.id)
 	if op.Buf, _ = l.buffer.lend(); l.Kind == fabric.Send {
 		l.buffer.fill(l.payload())
 	} else if l.Flags&fabric.Tagged != 0 {
@@ -211,15 +220,15 @@ func (l *letter) request() fabric.Op {
 }
 
 func (l *letter) do() {
-	s, r := l.from, l.from.node.run
+	s, r, lib := l.from, l.from.node.run, l.from.node.lib
 	ep, op := s.lanes[l.Lane], l.request()
 	var addr fabric.Addr
 	if !l.anyone {
-		addr = l.target.lanes[l.ToLane].Addr()
+		addr = l.target.addrs[l.ToLane]
 	}
 	if l.Forget {
 		l.began = r.now()
-		r.call(func() { ep.Remove(addr) })
+		r.call(func() { lib.Remove(ep, addr) })
 	}
 	conn := s.peers[l.route()]
 	ctx, cancel := r.within(context.Background(), l.Timeout)
@@ -229,13 +238,13 @@ func (l *letter) do() {
 	var c fabric.Completion
 	r.call(func() {
 		if l.ByHandle && conn == nil {
-			conn, _ = ep.Peer(addr) // if it fails, so does the operation, and says why
+			conn, _ = lib.Peer(ep, addr) // if it fails, so does the operation, and says why
 		}
 		if l.ByHandle && conn != nil {
-			c, _ = conn.Do(ctx, op) // the error is the completion's
+			c, _ = lib.Do(conn, ctx, op) // the error is the completion's
 		} else {
 			op.Addr, conn = addr, nil
-			c, _ = ep.Do(ctx, op)
+			c, _ = lib.EndpointDo(ep, ctx, op)
 		}
 	})
 	l.result, l.ended, l.expired, l.conn = c, r.now(), ctx.Err() != nil, conn
@@ -256,6 +265,6 @@ func (l *letter) do() {
 func (s *station) shutdown() {
 	r := s.node.run
 	var err error
-	r.call(func() { err = s.lanes[0].Shutdown(context.Background()) })
+	r.call(func() { err = s.node.lib.ShutdownEndpoint(s.lanes[0], context.Background()) })
 	s.shutdownErr = err
 }

@@ -58,6 +58,7 @@ type mouth struct {
 	Flow
 	stream *stream
 	side   int
+	lib    *Library
 	conn   *fabric.Stream
 
 	wrote, read       int
@@ -118,25 +119,30 @@ func (s *stream) withFabric(side int, act func(*fabric.Fabric)) {
 	}
 	cfg := n.config()
 	cfg.Plain, cfg.Secret, cfg.Loops = true, nil, 1
-	if r.call(func() { f, s.setbacks[side] = fabric.Open(cfg) }); s.setbacks[side] == nil {
+	if r.call(func() { f, s.setbacks[side] = n.lib.Open(cfg) }); s.setbacks[side] == nil {
 		act(f)
 		await(r.changed, func() bool { return s.tasks[side] == 1 })
-		r.call(func() { f.Close() })
+		r.call(func() { _ = n.lib.CloseFabric(f) })
 	}
 }
 
 func (s *stream) listen(f *fabric.Fabric) {
-	r := s.nodes[1].run
+	r, lib := s.nodes[1].run, s.nodes[1].lib
 	addr := r.address(s.To, streamServices+s.index)
 	var (
 		listener net.Listener
 		err      error
 	)
-	if r.call(func() { listener, err = f.ListenStream(context.Background(), addr, fabric.ListenOptions{}) }); err != nil {
+	r.call(func() {
+		if listener, err = lib.ListenStream(f, context.Background(), addr, fabric.ListenOptions{}); err == nil {
+			addr = lib.StreamAddr(listener)
+		}
+	})
+	if err != nil {
 		s.setbacks[1] = err
 		return
 	}
-	s.addr, s.listened = r.scheme()+listener.Addr().String(), r.now()
+	s.addr, s.listened = r.scheme()+addr, r.now()
 	r.changed.Broadcast()
 	s.spawn(1, "stream closer", func() {
 		await(r.changed, func() bool { return s.dialled.came() || !s.running(0) })
@@ -144,11 +150,11 @@ func (s *stream) listen(f *fabric.Fabric) {
 		r.awaitFor(r.plan.PeerTimeout, r.changed, func() bool {
 			return s.setbacks[0] != nil || slices.ContainsFunc(s.mouths, func(m *mouth) bool { return m.side == 1 && m.readErr == nil })
 		})
-		r.call(func() { listener.Close() })
+		r.call(func() { _ = lib.CloseStreamListener(listener) })
 	})
 	for {
 		var conn net.Conn
-		if r.call(func() { conn, err = listener.Accept() }); err != nil {
+		if r.call(func() { conn, err = lib.AcceptStream(listener) }); err != nil {
 			return
 		}
 		s.open(1, conn)
@@ -164,7 +170,7 @@ func (s *stream) dial(f *fabric.Fabric) {
 		conn net.Conn
 		err  error
 	)
-	r.call(func() { conn, err = f.DialStream(context.Background(), s.addr, fabric.DialOptions{}) })
+	r.call(func() { conn, err = s.nodes[0].lib.DialStream(f, context.Background(), s.addr, fabric.DialOptions{}) })
 	if s.setbacks[0], s.dialled = err, r.now(); err == nil {
 		s.open(0, conn)
 	}
@@ -172,7 +178,7 @@ func (s *stream) dial(f *fabric.Fabric) {
 }
 
 func (s *stream) open(side int, conn net.Conn) {
-	m := &mouth{Flow: s.Flows[side], stream: s, side: side, conn: conn.(*fabric.Stream)}
+	m := &mouth{Flow: s.Flows[side], stream: s, side: side, lib: s.nodes[side].lib, conn: conn.(*fabric.Stream)}
 	r := m.run()
 	s.mouths = append(s.mouths, m)
 	r.changed.Broadcast()
@@ -186,7 +192,7 @@ func (s *stream) open(side int, conn net.Conn) {
 	s.spawn(side, "stream end", func() {
 		r.awaitFor(m.CloseAfter, r.changed, func() bool { return halves == 0 })
 		r.mark(&m.ending)
-		r.call(func() { m.conn.Close() })
+		r.call(func() { _ = m.lib.CloseStream(m.conn) })
 	})
 }
 
@@ -194,14 +200,14 @@ func (m *mouth) run() *Run { return m.stream.nodes[m.side].run }
 
 // patiently makes a call under a deadline, and takes its passing for success. Each miss
 // doubles the next deadline, so that a long silence costs few calls.
-func (m *mouth) patiently(patience *time.Duration, setDeadline func(time.Time) error, call func() (int, error)) (n int, err error) {
+func (m *mouth) patiently(patience *time.Duration, setDeadline func(*fabric.Stream, time.Time) error, call func() (int, error)) (n int, err error) {
 	r := m.run()
+	began := r.env.Now()
 	ctx, cancel := r.within(context.Background(), *patience)
 	deadline, _ := ctx.Deadline()
 	cancel()
-	began := r.env.Now()
 	r.call(func() {
-		if err = setDeadline(deadline); err == nil {
+		if err = setDeadline(m.conn, deadline); err == nil {
 			n, err = call()
 		}
 	})
@@ -221,22 +227,22 @@ func (m *mouth) writeAll() {
 	for _, size := range m.Writes {
 		for first := true; (first || size > 0) && m.writeErr == nil; first = false {
 			buf := bytes.Clone(m.stream.content(m.side, m.wrote, size))
-			n, err := m.patiently(&patience, m.conn.SetWriteDeadline, func() (int, error) { return m.conn.Write(buf) })
+			n, err := m.patiently(&patience, m.lib.SetWriteDeadline, func() (int, error) { return m.lib.Write(m.conn, buf) })
 			m.wrote, m.writeErr, size = m.wrote+n, err, size-n
 			poison(buf)
 		}
 	}
 	if m.writeErr == nil {
 		r.mark(&m.ending)
-		r.call(func() { m.writeErr = m.conn.CloseWrite() })
+		r.call(func() { m.writeErr = m.lib.CloseWrite(m.conn) })
 	}
 }
 
 func (m *mouth) readAll() {
 	r, patience := m.run(), m.Patience
-	buf := make([]byte, m.Room+1)
+	buf := m.lib.Memory(m.Room + 1)
 	for m.readErr == nil {
-		n, err := m.patiently(&patience, m.conn.SetReadDeadline, func() (int, error) { return m.conn.Read(buf) })
+		n, err := m.patiently(&patience, m.lib.SetReadDeadline, func() (int, error) { return m.lib.Read(m.conn, buf) })
 		if m.read+n > m.stream.Flows[1-m.side].size() || !bytes.Equal(buf[:n], m.stream.content(1-m.side, m.read, n)) {
 			r.violate(Intact, "%v read %d bytes at %d that were not written there", m, n, m.read)
 			break
