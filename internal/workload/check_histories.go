@@ -4,7 +4,11 @@ import (
 	"cmp"
 	"encoding/binary"
 	"errors"
+	"fmt"
+	"os"
 	"slices"
+	"sort"
+	"time"
 
 	"github.com/fabric/fabric"
 	"github.com/fabric/fabric/linearizability"
@@ -18,12 +22,14 @@ type replay[In, Out any] struct {
 }
 
 type mark struct {
-	seq int64
-	do  func()
+	moment
+	ends fmt.Stringer // the operation, if this is where its result is known
+	do   func()
 }
 
 // An entry is one call of a history. Moments that never came are left out.
 type entry[In, Out any] struct {
+	of                    fmt.Stringer // the operation; nil for a look
 	client                int
 	in                    In
 	out                   Out
@@ -33,21 +39,43 @@ type entry[In, Out any] struct {
 
 func (r *replay[In, Out]) add(e entry[In, Out]) {
 	var call *linearizability.Call[In, Out]
-	r.marks = append(r.marks, mark{e.began.seq, func() { call = r.history.Begin(e.client, e.in) }})
+	r.marks = append(r.marks, mark{e.began, nil, func() { call = r.history.Begin(e.client, e.in) }})
 	if e.settled.came() {
-		r.marks = append(r.marks, mark{max(e.settled.seq, e.began.seq), func() { call.Settle() }})
+		r.marks = append(r.marks, mark{moment{max(e.settled.seq, e.began.seq), e.settled.at}, nil, func() { call.Settle() }})
 	}
 	if e.ended.came() {
-		r.marks = append(r.marks, mark{e.ended.seq, func() { call.End(e.out, e.err) }})
+		r.marks = append(r.marks, mark{e.ended, e.of, func() { call.End(e.out, e.err) }})
 	}
 }
 
-func (r *replay[In, Out]) check(model linearizability.Model[In, Out], html string) error {
+// blameTimeout bounds the check of a history's beginning, whose open calls make it slower.
+const blameTimeout = 2 * time.Second
+
+// A breach is why a history failed its check, and the mark from which no order explains it.
+type breach struct {
+	err error
+	mark
+}
+
+func (r *replay[In, Out]) check(model linearizability.Model[In, Out], html string) *breach {
 	slices.SortStableFunc(r.marks, func(a, b mark) int { return cmp.Compare(a.seq, b.seq) })
-	for _, m := range r.marks {
+	err := r.checkUpTo(len(r.marks), model, linearizability.Options{HTML: html})
+	if err == nil {
+		return nil
+	}
+	first := sort.Search(len(r.marks)-1, func(i int) bool {
+		return errors.Is(err, linearizability.ErrViolation) &&
+			errors.Is(r.checkUpTo(i+1, model, linearizability.Options{HTML: os.DevNull, Timeout: blameTimeout}), linearizability.ErrViolation)
+	})
+	return &breach{err, r.marks[first]}
+}
+
+func (r *replay[In, Out]) checkUpTo(n int, model linearizability.Model[In, Out], opts linearizability.Options) error {
+	r.history = linearizability.History[In, Out]{}
+	for _, m := range r.marks[:n] {
 		m.do()
 	}
-	return r.history.Check(model, linearizability.Options{HTML: html})
+	return r.history.Check(model, opts)
 }
 
 // checkHistories stops at the first violation, whose view is then the one in html.
@@ -57,20 +85,29 @@ func (j judge) checkHistories(html string) {
 		if a.holdsWords() {
 			check = checkWords
 		}
-		if err := check(a, html); err != nil {
-			j.violate(Linearizable, "%v: %v", a, err)
+		if j.breached(a, check(a, html)) {
 			return
 		}
 	}
 	for _, e := range j.ends {
-		if err := checkMatches(e, html); err != nil {
-			j.violate(Linearizable, "%v: %v", e, err)
+		if j.breached(e, checkMatches(e, html)) {
 			return
 		}
 	}
-	if err := j.checkLetterOrder(html); err != nil {
-		j.violate(Linearizable, "the stations: %v", err)
+	j.breached("the stations", j.checkLetterOrder(html))
+}
+
+func (j judge) breached(subject any, b *breach) bool {
+	if b == nil {
+		return false
 	}
+	v := j.violation(Linearizable, "%v: %v", subject, b.err)
+	if b.ends != nil {
+		v = j.violation(Linearizable, "%v has a result that no order explains; for %v, %v", b.ends, subject, b.err)
+	}
+	v.At = b.at
+	j.violations = append(j.violations, v)
+	return true
 }
 
 // owner is the client that stands for an area's own host.
@@ -89,7 +126,7 @@ func (o *op) reaches() bool {
 
 func (o *op) settled() moment { return earliest(o.area.recallEnded, o.end.peer.deaf()) }
 
-func checkBytes(a *area, html string) error {
+func checkBytes(a *area, html string) *breach {
 	type call = entry[linearizability.Access, []byte]
 	var r replay[linearizability.Access, []byte]
 	for _, o := range a.ops {
@@ -97,7 +134,7 @@ func checkBytes(a *area, html string) error {
 			continue
 		}
 		e := call{
-			client: o.row(), in: linearizability.Access{Offset: o.Offset}, err: o.result.Err,
+			of: o, client: o.row(), in: linearizability.Access{Offset: o.Offset}, err: o.result.Err,
 			began: o.began, settled: o.settled(), ended: o.ended,
 		}
 		if e.out = o.data; o.Kind == fabric.Write {
@@ -125,13 +162,13 @@ func words(memory []byte) []uint64 {
 	return all
 }
 
-func checkWords(a *area, html string) error {
+func checkWords(a *area, html string) *breach {
 	type call = entry[linearizability.Atomic, uint64]
 	var r replay[linearizability.Atomic, uint64]
 	for _, o := range a.ops {
 		if o.reaches() {
 			r.add(call{
-				client: o.row(), out: o.result.Value, err: o.result.Err, began: o.began, settled: o.settled(), ended: o.ended,
+				of: o, client: o.row(), out: o.result.Value, err: o.result.Err, began: o.began, settled: o.settled(), ended: o.ended,
 				in: linearizability.Atomic{Kind: o.Kind, Word: o.Offset / wordSize, Operand: o.Operand, Compare: o.Compare},
 			})
 		}
@@ -139,7 +176,7 @@ func checkWords(a *area, html string) error {
 	for _, l := range a.node.run.letters {
 		if l.Kind == fabric.FetchAdd && l.target.counter == a {
 			r.add(call{
-				client: l.row(), in: linearizability.Atomic{Kind: l.Kind, Operand: l.id}, out: l.result.Value, err: l.result.Err,
+				of: l, client: l.row(), in: linearizability.Atomic{Kind: l.Kind, Operand: l.id}, out: l.result.Value, err: l.result.Err,
 				began: l.began, settled: earliest(a.node.stopped, a.node.crashed), ended: l.ended,
 			})
 		}
@@ -153,7 +190,7 @@ func checkWords(a *area, html string) error {
 }
 
 // checkMatches checks the messages that came to e.
-func checkMatches(e *end, html string) error {
+func checkMatches(e *end, html string) *breach {
 	if e.peer == nil {
 		return nil
 	}
@@ -173,7 +210,7 @@ func checkMatches(e *end, html string) error {
 
 func (o *op) match() entry[linearizability.Match, []uint64] {
 	e := entry[linearizability.Match, []uint64]{
-		client: o.row(), err: o.result.Err, began: o.began, settled: o.placed, ended: o.ended,
+		of: o, client: o.row(), err: o.result.Err, began: o.began, settled: o.placed, ended: o.ended,
 		in: linearizability.Match{
 			Kind: o.Kind, Receiver: count(o.has(fabric.Tagged)), Tag: o.Tag, Ignore: o.Ignore,
 			Message: o.request.ID, Expected: o.has(fabric.Expected),

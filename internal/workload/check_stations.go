@@ -208,7 +208,7 @@ func (l *letter) row() int {
 }
 
 // checkLetterOrder checks the matching of every lane, which has many senders.
-func (j judge) checkLetterOrder(html string) error {
+func (j judge) checkLetterOrder(html string) *breach {
 	if j.plan.Datagrams {
 		return nil
 	}
@@ -224,7 +224,7 @@ func (j judge) checkLetterOrder(html string) error {
 	}
 	for _, l := range j.letters {
 		self, peer := name(l.from.node.index, l.Lane), name(l.To, l.ToLane)
-		c := call{client: l.row(), err: l.result.Err, began: l.began, ended: l.ended}
+		c := call{of: l, client: l.row(), err: l.result.Err, began: l.began, ended: l.ended}
 		c.in = linearizability.Match{Kind: l.Kind, Receiver: peer, Sender: self, Message: l.id}
 		switch {
 		case l.Kind == fabric.Send && (arrived[l] || !j.troubled(l.from.node.index, l.To)):

@@ -236,3 +236,11 @@ func TestEachCheckCanFail(t *testing.T) {
 		})
 	}
 }
+
+func TestAHistoryFailsAtItsFirstWrongResult(t *testing.T) {
+	s := newSample(t)
+	s.addAgain.result.Value++
+	if v, ok := errors.AsType[*Violation](s.Check(s.Conditions, os.DevNull)); !ok || v.ID != s.addAgain.request.ID || v.At != s.addAgain.ended.at {
+		t.Errorf("want the end of %v, and got %#v", s.addAgain, v)
+	}
+}
