@@ -1,0 +1,81 @@
+//go:build linux
+
+package main
+
+import (
+	"bytes"
+	"fmt"
+	"strings"
+	"time"
+)
+
+const playCommand = "play"
+
+// The libraries that this program can play with.
+const (
+	withFabric       = "fabric"
+	withSleepyFabric = "fabric-no-spin"
+	withNet          = "net"
+)
+
+// A game is one side's part in a run.
+type game struct {
+	work    work
+	count   int
+	serving bool
+	addr    string
+	buf     []byte // all operations share it, as those of the peers do
+}
+
+// A round does n operations. On the client it returns once the server has seen them all.
+type round func(n int) error
+
+func warmUp(count int) int { return count / 10 }
+
+// play takes "LIBRARY WORK SIZE COUNT serve|ask PORT".
+func play(args []string) error {
+	var (
+		g                   game
+		library, role, port string
+		size                int
+	)
+	if _, err := fmt.Sscan(strings.Join(args, " "), &library, &g.work, &size, &g.count, &role, &port); err != nil {
+		return err
+	}
+	g.serving, g.addr, g.buf = role == "serve", "127.0.0.1:"+port, bytes.Repeat([]byte{1}, size)
+	prepare := g.onNet
+	if library != withNet {
+		prepare = func() (round, error) { return g.onFabric(library == withFabric) }
+	}
+	run, err := prepare()
+	if err == nil {
+		err = run(warmUp(g.count))
+	}
+	if err != nil {
+		return err
+	}
+	start := time.Now()
+	if err := run(g.count); err != nil {
+		return err
+	}
+	fmt.Println(time.Since(start).Seconds())
+	if g.serving {
+		time.Sleep(runTimeout) // the client may still need it, and then it is killed
+	}
+	return nil
+}
+
+func ready() { fmt.Println("ready") }
+
+// rally alternates sends and receives, n in all. The client starts.
+func (g *game) rally(n int, send, receive func() error) (err error) {
+	if g.serving {
+		send, receive = receive, send
+	}
+	for i := 0; i < n/2 && err == nil; i++ {
+		if err = send(); err == nil {
+			err = receive()
+		}
+	}
+	return err
+}

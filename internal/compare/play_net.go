@@ -1,0 +1,55 @@
+//go:build linux
+
+package main
+
+import (
+	"bytes"
+	"io"
+	"net"
+
+	"golang.org/x/sync/errgroup"
+)
+
+// onNet plays calls or crowd with a connection for each goroutine.
+func (g *game) onNet() (round, error) {
+	open := func() (net.Conn, error) { return net.Dial("tcp", g.addr) }
+	if g.serving {
+		l, err := net.Listen("tcp", g.addr)
+		if err != nil {
+			return nil, err
+		}
+		ready()
+		open = l.Accept
+	}
+	conns := make([]net.Conn, 1)
+	if g.work == crowd {
+		conns = make([]net.Conn, crowdSize)
+	}
+	for i := range conns {
+		var err error
+		if conns[i], err = open(); err != nil {
+			return nil, err
+		}
+	}
+	talk := func(i, n int) error {
+		buf := bytes.Clone(g.buf)
+		return g.rally(n,
+			func() error { _, err := conns[i].Write(buf); return err },
+			func() error { _, err := io.ReadFull(conns[i], buf); return err })
+	}
+	if g.work == crowd {
+		return together(talk), nil
+	}
+	return func(n int) error { return talk(0, n) }, nil
+}
+
+// together shares a round's requests among a crowd. Each is two messages.
+func together(talk func(i, messages int) error) round {
+	return func(n int) error {
+		var group errgroup.Group
+		for i := range crowdSize {
+			group.Go(func() error { return talk(i, n/crowdSize*2) })
+		}
+		return group.Wait()
+	}
+}

@@ -1,0 +1,43 @@
+//go:build linux
+
+package main
+
+// A work is what a player does. The C player knows the first five.
+type work string
+
+const (
+	pingpong work = "pingpong" // tagged, polling; each way is one operation
+	stream   work = "stream"   // tagged, in a window
+	write    work = "write"
+	read     work = "read"
+	connect  work = "connect"
+	calls    work = "calls" // a blocking ping-pong
+	crowd    work = "crowd" // requests and replies from many goroutines
+)
+
+const (
+	window    = 64
+	crowdSize = 256
+
+	small = 64
+	page  = 4 << 10
+	large = 1 << 20
+)
+
+func (t *track) races() []*race {
+	all := func(w work, ucxTest string, size int, more ...*entrant) []*entrant {
+		return append([]*entrant{t.fabric(w, size), t.libfabric(w, size), t.ucx(ucxTest, size)}, more...)
+	}
+	return []*race{
+		{name: "64 B tagged latency, polling", unit: micros, target: 0.8, entrants: all(pingpong, "tag_lat", small, t.fiPingpong(small))},
+		{name: "64 B tagged rate", unit: millions, target: 8, entrants: all(stream, "tag_bw", small)},
+		{name: "1 MiB tagged bandwidth", unit: gigabytes(large), target: 1, entrants: all(stream, "tag_bw", large)},
+		{name: "1 MiB tagged ping-pong", unit: micros, target: 1, entrants: []*entrant{t.fabric(pingpong, large), t.fiPingpong(large)}},
+		{name: "1 MiB RMA write", unit: gigabytes(large), target: 1, entrants: all(write, "ucp_put_bw", large)},
+		{name: "4 KiB RMA read", unit: gigabytes(page), target: 2.5, entrants: all(read, "ucp_get", page)},
+		{name: "64 B blocking calls", unit: micros, target: 0.7, entrants: []*entrant{t.fabric(calls, small), t.net(calls, small)}},
+		{name: "64 B blocking calls, no spinning", unit: micros, target: 1.6, entrants: []*entrant{t.sleepyFabric(calls, small), t.net(calls, small)}},
+		{name: "256 goroutines, request and reply", unit: millions, target: 2, entrants: []*entrant{t.fabric(crowd, small), t.net(crowd, small)}},
+		{name: "Connect, accept and close", unit: thousands, target: 1, entrants: []*entrant{t.fabric(connect, 0), t.libfabric(connect, 0)}},
+	}
+}
