@@ -3,6 +3,7 @@ package fabric
 import (
 	"context"
 	"encoding/binary"
+	"errors"
 	"math"
 	"net"
 	"net/netip"
@@ -77,12 +78,15 @@ func cutLane(op, addr string) (place string, lane uint16, _ error) {
 // MarshalText returns [Addr.String], so that an Addr can be published in JSON.
 func (a Addr) MarshalText() ([]byte, error) { return []byte(a.String()), nil }
 
-// UnmarshalText reads what [Addr.MarshalText] wrote. Host names need [Fabric.Resolve].
+// UnmarshalText reads what [Addr.MarshalText] wrote, or libfabric's fi_av_straddr. Host names need [Fabric.Resolve].
 func (a *Addr) UnmarshalText(text []byte) error {
 	const op = "decode address"
 	place, lane, err := cutLane(op, string(text))
 	if err != nil {
 		return err
+	}
+	if scheme, rest := cutScheme(place); strings.HasPrefix(scheme, "fi_sockaddr_in") && rest != "" {
+		place = rest
 	}
 	var ip netip.AddrPort
 	if ip.UnmarshalText([]byte(strings.TrimSpace(place))) != nil || !ip.IsValid() && lane != 0 {
@@ -130,12 +134,24 @@ func (a *Addr) UnmarshalBinary(b []byte) error {
 	return nil
 }
 
-var schemes = map[string]core.Transport{"tcp": core.OnlyTCP, "rdma": core.OnlyRDMA}
+// The last two are how libfabric prints an address.
+var schemes = map[string]core.Transport{
+	"tcp": core.OnlyTCP, "rdma": core.OnlyRDMA, "fi_sockaddr_in": core.AnyTransport, "fi_sockaddr_in6": core.AnyTransport,
+}
+
+// cutScheme returns addr's scheme in lower case, if it has one, and the rest.
+func cutScheme(addr string) (scheme, rest string) {
+	addr = strings.TrimSpace(addr)
+	if scheme, rest, ok := strings.Cut(addr, "://"); ok && scheme != "" && !strings.Contains(scheme, "[") {
+		return strings.ToLower(scheme), rest
+	}
+	return "", addr
+}
 
 // transportOf returns what the scheme of a valid address asks for.
 func transportOf(addr string) core.Transport {
-	scheme, _, _ := strings.Cut(strings.TrimSpace(addr), "://")
-	return schemes[strings.ToLower(scheme)]
+	scheme, _ := cutScheme(addr)
+	return schemes[scheme]
 }
 
 var errRDMAOff = &core.Error{Code: core.Unsupported, Detail: "Config.RDMA.Off is set"}
@@ -161,16 +177,13 @@ func (f *Fabric) callPort(transport core.Transport, addr netip.AddrPort) (core.C
 
 // splitAddr takes apart [scheme://]host:port.
 func splitAddr(op, addr string) (host string, port uint16, _ error) {
-	rest := strings.TrimSpace(addr)
-	if scheme, after, ok := strings.Cut(rest, "://"); ok {
-		if transportOf(addr) == core.AnyTransport {
-			return "", 0, invalid(op, addr, "the scheme %q is not known; use tcp://, rdma:// or none", scheme)
-		}
-		rest = after
+	scheme, rest := cutScheme(addr)
+	if _, known := schemes[scheme]; !known && scheme != "" {
+		return "", 0, invalid(op, addr, "the scheme %q is not known; use tcp://, rdma:// or none", scheme)
 	}
 	host, service, err := net.SplitHostPort(rest)
-	if err != nil {
-		return "", 0, invalid(op, addr, "want host:port, such as 127.0.0.1:7471 or [::1]:7471")
+	if bad, ok := errors.AsType[*net.AddrError](err); ok {
+		return "", 0, invalid(op, addr, "%s; want host:port, such as 127.0.0.1:7471 or [::1]:7471", bad.Err)
 	}
 	n, err := strconv.ParseUint(service, 10, 16)
 	if err != nil {

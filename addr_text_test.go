@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"net"
 	"net/netip"
+	"strings"
 	"testing"
 
 	"github.com/fabric/fabric"
@@ -36,4 +37,28 @@ func TestSockaddrKeepsANamedZoneOrIsNil(t *testing.T) {
 	wantEqual(t, "scope", int(binary.NativeEndian.Uint32(zoned("lo")[24:])), must(net.InterfaceByName("lo")).Index)
 	wantEqual(t, "nil for an unknown zone", zoned("nope") == nil, true)
 	wantEqual(t, "nil for the zero Addr", fabric.Addr{}.Sockaddr() == nil, true)
+}
+
+func TestAddressesAsPeopleTypeThem(t *testing.T) {
+	f := open(t, fabric.Config{})
+	for typed, clean := range map[string]string{
+		":7471": "127.0.0.1:7471", " 127.0.0.1:7471\r\n": "127.0.0.1:7471", "127.0.0.1:07471": "127.0.0.1:7471",
+		"TCP://127.0.0.1:7471": "127.0.0.1:7471", "[::ffff:127.0.0.1]:7471": "127.0.0.1:7471",
+		"[0:0::1]:7471": "[::1]:7471", "[FE80::1%lo]:7471": "[fe80::1%lo]:7471",
+		"fi_sockaddr_in://127.0.0.1:7471": "127.0.0.1:7471", "FI_SOCKADDR_IN6://[::1]:7471": "[::1]:7471",
+	} {
+		wantEqual(t, typed, must(f.Resolve(testContext(t), typed)).String(), clean)
+	}
+	for typed, cause := range map[string]string{
+		"localhost": "missing port", "[::1]": "missing port", "::1:7471": "too many colons", "[::1:7471": "missing ']'",
+		"127.0.0.1:http": "not a number", "udp://127.0.0.1:1": "scheme", "fi_sockaddr_ib://[::1]:1": "scheme",
+	} {
+		_, err := f.Resolve(testContext(t), typed)
+		if wantErr(t, err, fabric.ErrInvalid); !strings.Contains(err.Error(), cause) {
+			t.Errorf("%q: want %q in: %v", typed, cause, err)
+		}
+	}
+	var printed fabric.Addr
+	check(t, printed.UnmarshalText([]byte("fi_sockaddr_in://127.0.0.1:7471\n")))
+	wantEqual(t, "as libfabric prints it", printed.String(), "127.0.0.1:7471")
 }

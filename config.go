@@ -3,6 +3,8 @@ package fabric
 import (
 	"bytes"
 	"cmp"
+	"io"
+	"log/slog"
 	"math"
 	"time"
 
@@ -72,6 +74,18 @@ type Config struct {
 	// RDMA configures the use of InfiniBand, RoCE and iWARP.
 	RDMA RDMAConfig
 
+	// Logger, if set, is told of the lives of connections, and never of payloads, private
+	// data, keys or the secret.
+	Logger *slog.Logger
+
+	// Trace, if set, gets a line of JSON for each frame and operation too, which
+	// "fabric view" shows. It slows every operation. After an error it gets no more.
+	//
+	// Each of the two is called from one goroutine, with no lock held, until
+	// [Fabric.Close] returns. If one falls 16,384 records behind, it misses the next,
+	// and is told how many.
+	Trace io.Writer
+
 	// Host is the machine to run on. The default is this one; package sim has others.
 	Host Host
 }
@@ -116,12 +130,11 @@ const (
 	unbounded          = int(^uint(0) >> 1)
 )
 
-func (c Config) host() (core.Host, *core.Error) {
+func (c Config) host() core.Host {
 	if c.Host != nil {
-		return c.Host.Seams(), nil
+		return c.Host.Seams()
 	}
-	sys, err := netio.System()
-	return core.Host{Sys: sys, Runtime: netio.Runtime(), Device: verbs.System}, err
+	return core.Host{Sys: netio.System(), Runtime: netio.Runtime(), Device: verbs.System}
 }
 
 // resolve checks c and fills in its defaults.

@@ -16,23 +16,24 @@ type Fabric struct {
 	runtime     core.Runtime
 	config      core.Config
 	incarnation uint64
+	relays      relays
 }
 
 // Open starts a Fabric. The zero Config works.
 func Open(cfg Config) (*Fabric, error) {
-	host, err := cfg.host()
-	if err != nil {
-		return nil, newError("open", "", err)
-	}
+	host := cfg.host()
 	resolved, err := cfg.resolve(host)
 	if err != nil {
 		return nil, newError("open", "", err)
 	}
-	group, err := loop.Start(host, resolved)
-	if err != nil {
+	f := &Fabric{sys: host.Sys, rdma: resolved.RDMA, runtime: host.Runtime, config: resolved.Engine}
+	f.relays, resolved.Engine.Observers = cfg.startRelays(host.Runtime)
+	if f.group, err = loop.Start(host, resolved); err != nil {
+		f.relays.close()
 		return nil, newError("open", "", err)
 	}
-	return &Fabric{group: group, sys: host.Sys, rdma: resolved.RDMA, runtime: host.Runtime, config: resolved.Engine, incarnation: group.Incarnation()}, nil
+	f.incarnation = f.group.Incarnation()
+	return f, nil
 }
 
 // Close aborts everything that f owns. Blocked calls and posted operations end
@@ -43,6 +44,7 @@ func Open(cfg Config) (*Fabric, error) {
 func (f *Fabric) Close() error {
 	f.group.Linger(f.config.PeerTimeout)
 	f.group.Close()
+	f.relays.close()
 	return nil
 }
 

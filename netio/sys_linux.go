@@ -11,9 +11,6 @@ import (
 	"github.com/fabric/fabric/internal/core"
 )
 
-// System returns the kernel that the process runs on.
-func System() (core.Sys, *core.Error) { return &linux{}, nil }
-
 // linux makes one system call per method. The calls that move data never block, so
 // they skip the scheduler's bookkeeping. They also skip every wrapper that they can:
 // the kernel's mitigations make each return after a system call a misprediction.

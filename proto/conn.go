@@ -23,6 +23,7 @@ type conn struct {
 	session  *session
 	shared   *endpoint // where it receives, unless it has an Inbox of its own
 	inShared list.Node[conn]
+	inEngine list.Node[conn]
 	member   *member
 
 	active    int // sends, reads, writes and atomics that have not ended
@@ -54,6 +55,7 @@ func (e *engine) newConn(remote core.Addr, shared *endpoint, events core.Sink) *
 	}
 	c.settler.run, c.closer.run, c.patience.Fire = c.settle, c.Close, c.unsettle
 	c.closer.queue(&e.open)
+	e.conns.Push(&c.inEngine, c)
 	return c
 }
 
@@ -101,7 +103,8 @@ func (c *conn) observe(step core.Step, link uint32, err *core.Error) {
 
 func (c *conn) Info() core.ConnInfo {
 	info := c.info
-	info.Err = c.err
+	info.ID, info.State, info.Err = c.ID(), c.state(), c.err
+	info.Sending, info.Receiving = c.active, c.peer.Receives()
 	if c.machine != nil {
 		info.Buffered = c.machine.Buffered()
 	}
@@ -113,6 +116,20 @@ func (c *conn) Info() core.ConnInfo {
 		info.Waiting = "the handshake has not finished"
 	}
 	return info
+}
+
+func (c *conn) state() string {
+	switch {
+	case c.err != nil:
+		return "ended"
+	case c.leaving:
+		return "closing"
+	case c.session != nil:
+		return "open"
+	case c.member.connecting():
+		return "connecting"
+	}
+	return "idle"
 }
 
 var errLeaving = &core.Error{Code: core.Closed, Detail: "the connection is shutting down"}
@@ -295,6 +312,7 @@ func (c *conn) settleEnd() {
 		c.released = true
 		c.closer.cancel()
 		c.inShared.Remove()
+		c.inEngine.Remove()
 		e.cfg.Conns.Give(1)
 	}
 }

@@ -44,6 +44,7 @@ type engine struct {
 	settling list.List[task] // what Flush must look at first
 	dirty    list.List[task] // and what has output
 	hot      hot
+	conns    list.List[conn]
 
 	lingerers lingerers
 
@@ -122,6 +123,13 @@ func (e *engine) Forwarded() (core.Engine, func(), bool) {
 }
 
 func (e *engine) AddStats(s *core.Stats) { s.Add(e.stats) }
+
+func (e *engine) AppendConns(to []core.ConnInfo) []core.ConnInfo {
+	for c := e.conns.Front(); c != nil; c = c.inEngine.Next() {
+		to = append(to, c.Info())
+	}
+	return to
+}
 
 func (e *engine) Close() {
 	e.closed = true

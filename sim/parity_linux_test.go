@@ -10,10 +10,7 @@ import (
 )
 
 func newLinuxRig(t *testing.T) *rig {
-	sys, err := netio.System()
-	if err != nil {
-		t.Fatal(err)
-	}
+	sys := netio.System()
 	r := newRig(t, core.Host{Sys: sys, Runtime: netio.Runtime()})
 	r.linger = func(fd core.FD) {
 		check(unix.SetsockoptLinger(int(fd), unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1}))

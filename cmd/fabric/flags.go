@@ -6,6 +6,9 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 )
 
 // choice is a flag that takes one of a few words, in any case.
@@ -27,12 +30,26 @@ func (c choice[T]) Set(text string) error {
 	return nil
 }
 
-func (c choice[T]) Type() string {
+func (c choice[T]) Type() string { return strings.Join(c.choices(), "|") }
+
+func (c choice[T]) choices() []string {
 	words := make([]string, len(c.words))
 	for i, word := range c.words {
 		words[i] = string(word)
 	}
-	return strings.Join(words, "|")
+	return words
+}
+
+// completeChoices lets a shell offer the words of each choice.
+func completeChoices(root *cobra.Command) {
+	for _, cmd := range root.Commands() {
+		cmd.Flags().VisitAll(func(flag *pflag.Flag) {
+			if c, ok := flag.Value.(interface{ choices() []string }); ok {
+				// It fails only for a flag that is missing, or has a completion.
+				_ = cmd.RegisterFlagCompletionFunc(flag.Name, cobra.FixedCompletions(c.choices(), cobra.ShellCompDirectiveNoFileComp))
+			}
+		})
+	}
 }
 
 // positiveDuration is a flag for a duration that is more than zero.

@@ -30,12 +30,14 @@ type linkFlags struct {
 	secretFile  string
 	peerTimeout time.Duration
 	rdma        rdmaFlags
+	observe     observeFlags
 }
 
 func (l *linkFlags) register(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&l.secretFile, "secret-file", "", "`file` with a secret that both sides must prove (default $"+secretVariable+")")
 	registerPeerTimeout(cmd, &l.peerTimeout)
 	l.rdma.register(cmd)
+	l.observe.register(cmd)
 }
 
 func registerPeerTimeout(cmd *cobra.Command, timeout *time.Duration) {
@@ -78,24 +80,21 @@ func (l *linkFlags) withRemote(ctx context.Context, args []string, maxSize size.
 	if err != nil {
 		return err
 	}
-	f, err := fabric.Open(cfg)
-	if err != nil {
-		return err
-	}
-	defer f.Close()
-	remote := service.Remote{Fabric: f, WantsVerbs: l.rdma.given()}
-	if len(args) > 0 {
-		remote.Addr = withPort(args[0])
-		l.rdma.warnIfIgnored(remote.Addr)
+	return l.observe.with(cfg, func(f *fabric.Fabric) error {
+		remote := service.Remote{Fabric: f, WantsVerbs: l.rdma.given()}
+		if len(args) > 0 {
+			remote.Addr = withPort(args[0])
+			l.rdma.warnIfIgnored(remote.Addr)
+			return work(remote)
+		}
+		addr, stop, err := child.Start(ctx, cfg, maxSize)
+		if err != nil {
+			return fmt.Errorf("starting a peer process: %w", err)
+		}
+		defer stop()
+		remote.Addr = addr
 		return work(remote)
-	}
-	addr, stop, err := child.Start(ctx, cfg, maxSize)
-	if err != nil {
-		return fmt.Errorf("starting a peer process: %w", err)
-	}
-	defer stop()
-	remote.Addr = addr
-	return work(remote)
+	})
 }
 
 // withPort adds the default port to an address that is only a host.

@@ -56,15 +56,18 @@ The exit status is 0 on success, 1 on failure and 2 on bad usage.`,
   fabric serve :7471      # on one machine,
   fabric check server     # and then from another`,
 		RunE:          func(*cobra.Command, []string) error { return errors.New("a command is needed, such as 'fabric check'") },
+		Version:       version(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.AddCommand(serveCommand(), checkCommand(), benchCommand(), pingpongCommand(), infoCommand(), viewCommand(), simCommand(), &cobra.Command{
+	root.AddCommand(serveCommand(), checkCommand(), benchCommand(), pingpongCommand(), infoCommand(), viewCommand(), simCommand(), versionCommand(), &cobra.Command{
 		Use:    child.Command,
 		Hidden: true,
 		Args:   cobra.NoArgs,
 		RunE:   action(func(context.Context, []string) error { return child.Serve() }),
 	})
+	root.SetVersionTemplate("fabric {{.Version}}\n")
+	completeChoices(root)
 	return root
 }
 

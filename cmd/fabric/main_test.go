@@ -3,6 +3,7 @@ package main
 import (
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"testing"
 
@@ -147,4 +148,14 @@ func TestWithPort(t *testing.T) {
 			t.Errorf("withPort(%q) = %q; want %q", addr, got, want)
 		}
 	}
+}
+
+func TestVersionAndCompletion(t *testing.T) {
+	printed := run(t, command(t, "version"), 0, "fabric ", runtime.Version()).Stdout
+	run(t, command(t, "--version"), 0, printed)
+	for _, shell := range []string{"bash", "zsh", "fish", "powershell"} {
+		run(t, command(t, "completion "+shell), 0, "__complete")
+	}
+	run(t, command(t, "__complete pi"), 0, "pingpong")
+	run(t, command(t, "__complete bench --op").With(""), 0, "tagged\nwrite\n")
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"os"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -27,6 +28,7 @@ func serveCommand() *cobra.Command {
 		Short: "Be the far end for check and bench",
 		Long: `Be the far end for check and bench, for many clients at once, until Ctrl-C.
 Any other client, such as a C program, gets its messages echoed.
+SIGUSR1 prints a table of the connections.
 
 ADDR is host:port, and ` + defaultServeAddr + ` by default. Port 0 picks a free port.
 On InfiniBand and RoCE it takes rdma:// clients on the same port. On iWARP they need
@@ -51,29 +53,46 @@ a server of their own, at rdma://host:port.`,
 			if err != nil {
 				return err
 			}
-			if server.Fabric, err = fabric.Open(cfg); err != nil {
-				return err
-			}
-			defer server.Fabric.Close()
-			l, err := server.Fabric.Listen(ctx, addr, fabric.ListenOptions{})
-			if err != nil {
-				return err
-			}
-			listeners, name := []*fabric.Listener{l}, l.Addr().String()
-			switch service.Scheme(addr) {
-			case "":
-				listeners = append(listeners, listenBeside(ctx, &server, l.Addr())...)
-			case service.RDMAScheme:
-				name = service.RDMAScheme + name
-			}
-			fmt.Println("listening on", name)
-			return server.Serve(ctx, listeners...)
+			return link.observe.with(cfg, func(f *fabric.Fabric) error {
+				server.Fabric = f
+				return serve(ctx, &server, addr)
+			})
 		}),
 	}
 	link.register(cmd)
 	cmd.Flags().Var(&server.MaxSize, "max-size", "the longest message, and the most memory, of one client")
 	cmd.Flags().IntVar(&server.MaxClients, "max-clients", defaultMaxClients, "the most connections at once")
 	return cmd
+}
+
+func serve(ctx context.Context, server *service.Server, addr string) error {
+	asked := make(chan os.Signal, 1)
+	notifyTable(asked)
+	l, err := server.Fabric.Listen(ctx, addr, fabric.ListenOptions{})
+	if err != nil {
+		return err
+	}
+	listeners, name := []*fabric.Listener{l}, l.Addr().String()
+	switch service.Scheme(addr) {
+	case "":
+		listeners = append(listeners, listenBeside(ctx, server, l.Addr())...)
+	case service.RDMAScheme:
+		name = service.RDMAScheme + name
+	}
+	go printConnsWhenAsked(ctx, server.Fabric, asked)
+	fmt.Println("listening on", name)
+	return server.Serve(ctx, listeners...)
+}
+
+func printConnsWhenAsked(ctx context.Context, f *fabric.Fabric, asked <-chan os.Signal) {
+	for {
+		select {
+		case <-asked:
+			_ = printConns(os.Stdout, f.Conns()) // the clients matter more than the table
+		case <-ctx.Done():
+			return
+		}
+	}
 }
 
 // listenBeside listens through rdma_cm on a TCP listener's address, if a device has

@@ -86,11 +86,16 @@ func (p *Process) Wait() Result {
 	return Result{p.command, p.cmd.ProcessState.ExitCode(), p.stdout.String(), p.stderr.String(), p.err}
 }
 
-// Stop sends p a signal, unless it has ended, and waits for it.
-func (p *Process) Stop(signal os.Signal) Result {
+// Signal sends p a signal, unless it has ended.
+func (p *Process) Signal(signal os.Signal) {
 	if p.cmd.Process != nil {
 		_ = p.cmd.Process.Signal(signal) // the Result shows whether it had ended before
 	}
+}
+
+// Stop sends p a signal, and waits for it.
+func (p *Process) Stop(signal os.Signal) Result {
+	p.Signal(signal)
 	return p.Wait()
 }
 

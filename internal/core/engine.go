@@ -107,6 +107,8 @@ type Engine interface {
 
 	// AddStats adds this engine's counters to s.
 	AddStats(s *Stats)
+	// AppendConns describes each connection that counts against the bound.
+	AppendConns(to []ConnInfo) []ConnInfo
 	// Close ends everything. Later calls fail with Closed.
 	Close()
 }
@@ -268,18 +270,21 @@ const (
 
 // ConnInfo describes a connection.
 type ConnInfo struct {
-	Device        string // the NIC that carries it, if one does
-	Fallback      *Error // otherwise why not, if verbs could have
-	Local, Remote Addr
-	Data          []byte
-	Caps          Caps
-	Version       int
-	EagerLimit    int
-	MaxRequests   int
-	Buffered      int    // bytes of credit that unreceived messages hold
-	Waiting       string // what holds up traffic, if anything
-	Err           *Error // why it ended
-	Lost          *Error // why an earlier session ended that had unconfirmed sends
+	ID                 uint64
+	State              string
+	Sending, Receiving int
+	Device             string // the NIC that carries it, if one does
+	Fallback           *Error // otherwise why not, if verbs could have
+	Local, Remote      Addr
+	Data               []byte
+	Caps               Caps
+	Version            int
+	EagerLimit         int
+	MaxRequests        int
+	Buffered           int    // bytes of credit that unreceived messages hold
+	Waiting            string // what holds up traffic, if anything
+	Err                *Error // why it ended
+	Lost               *Error // why an earlier session ended that had unconfirmed sends
 }
 
 // Transport names what carries the connection.

@@ -112,6 +112,15 @@ func (g *Group) Stats() core.Stats {
 	return s
 }
 
+// Conns describes the loops' connections.
+func (g *Group) Conns() (all []core.ConnInfo) {
+	for _, l := range g.loops {
+		all = l.Lock().AppendConns(all)
+		l.Unlock()
+	}
+	return all
+}
+
 // Close ends everything, and waits for the background tasks.
 func (g *Group) Close() {
 	g.mu.Lock()

@@ -53,5 +53,8 @@ func (p *Peer) unpin() {
 // Kept returns how many of p's messages wait for a receive.
 func (p *Peer) Kept() int { return p.kept.Len() }
 
-// Awaited reports whether a receive waits for p alone.
-func (p *Peer) Awaited() bool { return p.receives.Len() > 0 }
+// Receives returns how many wait for p alone.
+func (p *Peer) Receives() int { return p.receives.Len() }
+
+// Awaited reports whether any does.
+func (p *Peer) Awaited() bool { return p.Receives() > 0 }

@@ -33,10 +33,7 @@ func onLinux(t *testing.T, driver vmtest.Driver, kind sim.NICKind) {
 }
 
 func newLinuxBench(t *testing.T, kind sim.NICKind, ends [2]vmtest.End) *bench {
-	sys, err := netio.System()
-	if err != nil {
-		t.Fatal(err)
-	}
+	sys := netio.System()
 	b := &bench{T: t, kind: kind, sleep: time.Sleep}
 	for i, end := range ends {
 		b.hosts[i] = core.Host{Sys: sys, Runtime: netio.Runtime(), Device: verbs.System}

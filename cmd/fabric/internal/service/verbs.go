@@ -13,10 +13,12 @@ const (
 	RDMAScheme = "rdma://"
 )
 
-// Scheme returns addr's scheme in lower case, or "" if it is a plain address.
+// Scheme returns the one of those that addr has, in any case, or "".
 func Scheme(addr string) string {
-	if scheme, _, ok := strings.Cut(addr, "://"); ok {
-		return strings.ToLower(scheme) + "://"
+	for _, scheme := range []string{TCPScheme, RDMAScheme} {
+		if strings.HasPrefix(strings.ToLower(addr), scheme) {
+			return scheme
+		}
 	}
 	return ""
 }
@@ -55,6 +57,9 @@ func (r Remote) Fallback(info fabric.ConnInfo) string {
 func (r Remote) Settle(info fabric.ConnInfo) Remote {
 	if r.transport = info.Transport; info.Fallback != nil && Scheme(r.Addr) == "" {
 		r.scheme = TCPScheme
+		if _, rest, ok := strings.Cut(r.Addr, "://"); ok { // as libfabric prints it
+			r.Addr = rest
+		}
 	}
 	return r
 }

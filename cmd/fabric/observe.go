@@ -1,0 +1,82 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/spf13/cobra"
+
+	"github.com/fabric/fabric"
+)
+
+// observeFlags let the user see inside a command's Fabric.
+type observeFlags struct{ log, trace string }
+
+var logLevels = map[string]slog.Level{"error": slog.LevelError, "warn": slog.LevelWarn, "info": slog.LevelInfo, "debug": slog.LevelDebug}
+
+func (o *observeFlags) register(cmd *cobra.Command) {
+	cmd.Flags().Var(oneOf(&o.log, "error", "warn", "info", "debug"), "log", "log the lives of connections to standard error")
+	cmd.Flags().StringVar(&o.trace, "trace", "", "write every frame and operation to this `file`, for 'fabric view'")
+}
+
+// with runs work on a Fabric that is observed as the flags ask.
+func (o *observeFlags) with(cfg fabric.Config, work func(*fabric.Fabric) error) (err error) {
+	if o.log != "" {
+		cfg.Logger = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: logLevels[o.log]}))
+	}
+	if o.trace != "" {
+		var file traceFile
+		if file.File, err = os.Create(o.trace); err != nil {
+			return fmt.Errorf("--trace: %w", err)
+		}
+		cfg.Trace = &file
+		defer func() { err = cmp.Or(err, file.err, file.Close()) }()
+	}
+	f, err := fabric.Open(cfg)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	return work(f)
+}
+
+// A traceFile keeps its error, which the library has nobody to tell.
+type traceFile struct {
+	*os.File
+	err error
+}
+
+func (f *traceFile) Write(b []byte) (n int, _ error) {
+	n, f.err = f.File.Write(b)
+	return n, f.err
+}
+
+func printConns(w io.Writer, conns []fabric.ConnInfo) error {
+	var text strings.Builder
+	text.WriteString("id\tstate\ttransport\tlocal\tremote\tbuffered\twaiting for\n")
+	for _, c := range conns {
+		fmt.Fprintf(&text, "%d\t%s\t%s\t%v\t%v\t%d\t%s\n", c.ID, c.State, c.Transport, c.Local, c.Remote, c.Buffered, waitingFor(c))
+	}
+	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	_, err := io.WriteString(table, text.String())
+	return cmp.Or(err, table.Flush())
+}
+
+func waitingFor(c fabric.ConnInfo) string {
+	switch {
+	case c.Err != nil:
+		return "its messages to be received; " + strings.TrimPrefix(c.Err.Error(), "fabric: ")
+	case c.Waiting != "":
+		return c.Waiting
+	case c.Sending > 0:
+		return fmt.Sprintf("operations to end (%d)", c.Sending)
+	case c.Receiving > 0:
+		return fmt.Sprintf("messages (%d)", c.Receiving)
+	}
+	return "nothing"
+}

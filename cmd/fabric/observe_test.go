@@ -1,0 +1,51 @@
+//go:build unix
+
+package main
+
+import (
+	"os"
+	"path/filepath"
+	"regexp"
+	"syscall"
+	"testing"
+
+	"github.com/fabric/fabric"
+	"github.com/fabric/fabric/internal/cmdtest"
+)
+
+func TestServePrintsItsConnections(t *testing.T) {
+	server, addr := cmdtest.Serve(t, command(t, ""), "--log", "info")
+	f, err := fabric.Open(fabric.Config{})
+	must(t, err)
+	defer f.Close()
+	conn, err := f.Dial(cmdtest.Context(t), "fi_sockaddr_in://"+addr, fabric.DialOptions{Data: []byte("unlisted")})
+	must(t, err)
+	_, err = server.Await("msg=connected")
+	must(t, err)
+	server.Signal(syscall.SIGUSR1)
+	_, err = server.Await(`id +state +transport +local +remote +buffered +waiting for\n\d+ +open +tcp +` +
+		regexp.QuoteMeta(addr) + " +" + regexp.QuoteMeta(conn.Info().Local.String()) + " +0 ")
+	must(t, err)
+	want(t, server.Stop(os.Interrupt), 0)
+}
+
+func TestTracesOfARealLinkOpenInTheViewer(t *testing.T) {
+	dir := t.TempDir()
+	near, far, page := filepath.Join(dir, "near"), filepath.Join(dir, "far"), filepath.Join(dir, "page")
+	server, addr := cmdtest.Serve(t, command(t, ""), "--trace", far)
+	bench := command(t, "bench --test latency --size 64 --duration 1ms "+addr)
+	run(t, bench.With("--trace", near), 0)
+	want(t, server.Stop(os.Interrupt), 0)
+	run(t, command(t, "view --html").With(page, near, far), 0, "records")
+	html, err := os.ReadFile(page)
+	must(t, err)
+	for _, word := range []string{"frame-sent", "frame-received", "goodbye", addr} {
+		if !regexp.MustCompile(regexp.QuoteMeta(word)).Match(html) {
+			t.Errorf("the page lacks %q", word)
+		}
+	}
+	run(t, command(t, "check --trace").With(filepath.Join(dir, "absent", "trace")), exitFailure, "--trace", "no such file")
+	if _, err := os.Stat("/dev/full"); err == nil {
+		run(t, command(t, "bench --test latency --size 64 --duration 1ms --trace /dev/full"), exitFailure, "no space")
+	}
+}

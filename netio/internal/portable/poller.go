@@ -1,0 +1,130 @@
+package portable
+
+import (
+	"sync"
+	"time"
+
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/list"
+)
+
+// A poller is told of each change by its sockets, under their locks.
+type poller struct {
+	sys   *sys
+	bell  chan struct{}
+	alarm *time.Timer
+
+	mu            sync.Mutex
+	ready         list.List[watch]
+	due           time.Time // zero for never
+	armed, closed bool
+}
+
+// A watch is a socket's place in a poller.
+type watch struct {
+	poller *poller
+	node   list.Node[watch]
+	wanted core.Events
+	event  core.Event
+}
+
+func (s *sys) NewPoller() (core.Poller, core.Errno) {
+	p := &poller{sys: s, bell: make(chan struct{}, 1)}
+	p.alarm = time.AfterFunc(0, p.ring)
+	return p, 0
+}
+
+func (p *poller) ring() {
+	select {
+	case p.bell <- struct{}{}:
+	default:
+	}
+}
+
+func (w *watch) update(events core.Events) {
+	p := w.poller
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	switch w.event.Events = events & (w.wanted | core.Broken); {
+	case w.event.Events == 0:
+		w.node.Remove()
+	case !w.node.Linked():
+		if p.ready.Push(&w.node, w); p.armed {
+			p.ring()
+		}
+	}
+}
+
+func (p *poller) Add(fd core.FD, events core.Events, token uint64) core.Errno {
+	return p.set(fd, &watch{poller: p, wanted: events, event: core.Event{Token: token}})
+}
+
+func (p *poller) Modify(fd core.FD, events core.Events, token uint64) core.Errno {
+	return p.Add(fd, events, token)
+}
+
+func (p *poller) Remove(fd core.FD) core.Errno { return p.set(fd, nil) }
+
+func (p *poller) set(fd core.FD, w *watch) core.Errno {
+	k := p.sys.lock(fd)
+	defer k.mu.Unlock()
+	if k.watch != nil {
+		k.watch.update(0)
+	}
+	k.watch = w
+	k.stir()
+	return 0
+}
+
+// Poll puts those that it reports last in line.
+func (p *poller) Poll(events []core.Event) (int, core.Errno) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	n := min(len(events), p.ready.Len())
+	for i := range n {
+		w := p.ready.Pop()
+		events[i] = w.event
+		p.ready.Push(&w.node, w)
+	}
+	return n, 0
+}
+
+func (p *poller) Sleep() {
+	p.mu.Lock()
+	awake := p.closed || p.armed && p.ready.Len() > 0 || !p.due.IsZero() && time.Until(p.due) <= 0
+	p.mu.Unlock()
+	if !awake {
+		<-p.bell
+	}
+}
+
+func (p *poller) Arm(on bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.armed = on; on && p.ready.Len() > 0 {
+		p.ring()
+	}
+}
+
+func (p *poller) SetAlarm(at core.Time) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.due = p.sys.date(at); p.due.IsZero() {
+		p.alarm.Stop()
+	} else {
+		p.alarm.Reset(time.Until(p.due))
+	}
+}
+
+// Yield sleeps, because only an idle processor is sure to look at Go's own poller.
+func (*poller) Yield() { time.Sleep(time.Microsecond) }
+
+// Close waits for the output of closed streams, which would be lost if the program ended.
+func (p *poller) Close() {
+	p.mu.Lock()
+	p.closed = true
+	p.mu.Unlock()
+	p.alarm.Stop()
+	p.ring()
+	p.sys.awaitFlushed()
+}

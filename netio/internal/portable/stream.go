@@ -1,0 +1,220 @@
+package portable
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"net"
+	"net/netip"
+	"time"
+
+	"github.com/fabric/fabric/internal/core"
+)
+
+const (
+	// maxBuffered bounds a stream's input, and its output. As much again can be on its way.
+	maxBuffered = 256 << 10
+	// A stream reads minRead bytes at once, and more while they are filled.
+	minRead = 1 << 10
+	// closeLinger bounds the wait for the kernel to take a closed stream's output.
+	closeLinger = 2 * time.Second
+)
+
+// A stream is a TCP connection. Its fields are under its socket's lock.
+type stream struct {
+	conn   *net.TCPConn // nil while it connects, and if that has failed
+	cancel context.CancelFunc
+
+	input, output       bytes.Buffer
+	inputEnded, broken  bool
+	halfClosed, sending bool // the program writes no more; a goroutine has yet to write
+}
+
+func (t *stream) events() (events core.Events) {
+	if t.broken {
+		return core.Readable | core.Writable | core.PeerClosed | core.Broken
+	}
+	if t.input.Len() > 0 {
+		events = core.Readable
+	}
+	if t.inputEnded {
+		events = core.Readable | core.PeerClosed
+	}
+	if t.conn != nil && t.output.Len() < maxBuffered {
+		events |= core.Writable
+	}
+	return events
+}
+
+func (s *sys) Connect(fd core.FD, addr netip.AddrPort) core.Errno {
+	k := s.lock(fd)
+	defer k.mu.Unlock()
+	ctx, cancel := context.WithCancel(context.Background())
+	k.stream = &stream{cancel: cancel}
+	go k.dial(ctx, k.local, addr)
+	return core.EINPROGRESS
+}
+
+func (k *socket) dial(ctx context.Context, from, to netip.AddrPort) {
+	dialer := net.Dialer{KeepAlive: -1}
+	if from.IsValid() {
+		dialer.LocalAddr = net.TCPAddrFromAddrPort(from)
+	}
+	conn, err := dialer.DialContext(ctx, "tcp", to.String())
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	switch {
+	case err != nil:
+		k.fail(err)
+		k.stream.inputEnded = true
+	case k.closed:
+		conn.Close()
+	default:
+		k.connected(conn.(*net.TCPConn))
+	}
+	k.stir()
+}
+
+func (k *socket) connected(conn *net.TCPConn) {
+	k.stream.conn, k.local = conn, conn.LocalAddr().(*net.TCPAddr).AddrPort()
+	go k.receive()
+}
+
+func (k *socket) fail(err error) {
+	if t := k.stream; !t.broken {
+		t.broken, k.err = true, errnoOf(err)
+	}
+}
+
+func (s *sys) PeerAddr(fd core.FD) (netip.AddrPort, core.Errno) {
+	k := s.lock(fd)
+	defer k.mu.Unlock()
+	if k.stream == nil || k.stream.conn == nil {
+		return netip.AddrPort{}, core.ENOTCONN
+	}
+	return k.stream.conn.RemoteAddr().(*net.TCPAddr).AddrPort(), 0
+}
+
+func (k *socket) receive() {
+	t, buf := k.stream, make([]byte, minRead)
+	for ended := false; !ended; {
+		n, err := t.conn.Read(buf)
+		k.mu.Lock()
+		t.input.Write(buf[:n])
+		if t.inputEnded = err != nil; err != nil && !errors.Is(err, io.EOF) {
+			k.fail(err)
+		}
+		for k.stir(); t.input.Len() >= maxBuffered && !k.closed; {
+			k.changed.Wait()
+		}
+		ended = t.inputEnded || k.closed
+		k.mu.Unlock()
+		if n == len(buf) && n < maxBuffered {
+			buf = make([]byte, 4*n)
+		}
+	}
+}
+
+// Read gives all that came before an error, as Linux does.
+func (s *sys) Read(fd core.FD, bufs [][]byte) (n int, _ core.Errno) {
+	k := s.lock(fd)
+	defer k.mu.Unlock()
+	t := k.stream
+	for _, buf := range bufs {
+		n += copy(buf, t.input.Next(len(buf)))
+	}
+	switch {
+	case n > 0:
+		k.stir()
+		return n, 0
+	case t.inputEnded:
+		return 0, k.takeError()
+	}
+	return 0, core.EAGAIN
+}
+
+func (s *sys) Write(fd core.FD, bufs [][]byte) (n int, _ core.Errno) {
+	k := s.lock(fd)
+	defer k.mu.Unlock()
+	t := k.stream
+	switch {
+	case t.broken || t.halfClosed:
+		return 0, cmp.Or(k.takeError(), core.EPIPE)
+	case t.events()&core.Writable == 0:
+		return 0, core.EAGAIN
+	}
+	for _, buf := range bufs {
+		part, _ := t.output.Write(buf[:min(len(buf), maxBuffered-t.output.Len())]) // it cannot fail
+		n += part
+	}
+	k.startSending()
+	k.stir()
+	return n, 0
+}
+
+func (s *sys) CloseWrite(fd core.FD) core.Errno {
+	k := s.lock(fd)
+	defer k.mu.Unlock()
+	if k.stream.conn == nil {
+		return core.ENOTCONN
+	}
+	k.stream.halfClosed = true
+	k.startSending()
+	return 0
+}
+
+func (k *socket) startSending() {
+	if t := k.stream; !t.sending {
+		t.sending = true
+		go k.send()
+	}
+}
+
+// send runs for as long as there is output, and then does what was left to it.
+func (k *socket) send() {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	t := k.stream
+	var batch bytes.Buffer
+	for t.output.Len() > 0 && !t.broken {
+		batch, t.output = t.output, batch
+		k.stir()
+		k.mu.Unlock()
+		_, err := batch.WriteTo(t.conn)
+		if k.mu.Lock(); err != nil {
+			k.fail(err)
+			k.stir()
+		}
+	}
+	switch t.sending, t.output = false, batch; {
+	case k.closed:
+		t.conn.Close()
+		k.sys.countFlushing(-1)
+	case t.halfClosed:
+		_ = t.conn.CloseWrite() // a broken connection shows in the next read
+	}
+}
+
+// closeStream lets the output go first, unless input is unread. Then it resets, as a kernel does.
+func (k *socket) closeStream() {
+	t := k.stream
+	if t.cancel != nil {
+		t.cancel()
+	}
+	if t.conn == nil {
+		return
+	}
+	linger := closeLinger
+	if t.input.Len() > 0 {
+		linger = 0
+		_ = t.conn.SetLinger(0) // it fails only if the connection has been reset
+	}
+	if !t.sending {
+		t.conn.Close()
+		return
+	}
+	k.sys.countFlushing(1)
+	_ = t.conn.SetWriteDeadline(time.Now().Add(linger)) // it fails only once conn is closed
+}

@@ -1,0 +1,8 @@
+//go:build linux && !fabric_portable
+
+package netio
+
+import "github.com/fabric/fabric/internal/core"
+
+// System returns the kernel that the process runs on.
+func System() core.Sys { return &linux{} }

@@ -1,0 +1,44 @@
+package fabric
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/observe"
+)
+
+// relays carry what the engines observe to [Config.Logger] and [Config.Trace].
+type relays []*observe.Relay
+
+func (c Config) startRelays(runtime core.Runtime) (started relays, observers core.Observers) {
+	if c.Logger != nil {
+		r := observe.Start(runtime, observe.Log(c.Logger, func(err *core.Error) string { return netCause{newError("", "", err)}.Error() }))
+		started, observers.Life = append(started, r), r.Observe
+	}
+	if c.Trace != nil {
+		host, _ := os.Hostname() // without it, the process id is name enough
+		r := observe.Start(runtime, observe.Trace(c.Trace, fmt.Sprintf("%s[%d]", host, os.Getpid())))
+		started, observers.Life, observers.Traffic = append(started, r), observers.Life.And(r.Observe), r.Observe
+	}
+	return started, observers
+}
+
+func (rs relays) close() {
+	for _, r := range rs {
+		r.Close()
+	}
+}
+
+// Conns describes f's connections, by [ConnInfo.ID]. It includes the peers of endpoints,
+// and connections that have ended and still keep messages.
+func (f *Fabric) Conns() []ConnInfo {
+	var all []ConnInfo
+	for _, in := range f.group.Conns() {
+		all = append(all, connInfo(&in))
+	}
+	slices.SortFunc(all, func(a, b ConnInfo) int { return cmp.Compare(a.ID, b.ID) })
+	return all
+}
