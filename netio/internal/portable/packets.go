@@ -1,7 +1,6 @@
 package portable
 
 import (
-	"bytes"
 	"net"
 	"net/netip"
 
@@ -17,8 +16,11 @@ const (
 // packets is a UDP socket.
 type packets struct {
 	conn  *net.UDPConn
-	queue []datagram
+	ring [maxQueued]datagram
+	first, queued int
 }
+
+func (p *packets) pop() { p.first, p.queued = (p.first+1)%maxQueued, p.queued-1 }
 
 // A datagram is the result of one read.
 type datagram struct {
@@ -45,8 +47,10 @@ func (k *socket) receivePackets() {
 	for closed := false; !closed; {
 		n, from, err := p.conn.ReadFromUDPAddrPort(buf)
 		k.mu.Lock()
-		p.queue = append(p.queue, datagram{bytes.Clone(buf[:max(n, 0)]), from, err})
-		for k.stir(); len(p.queue) == maxQueued && !k.closed; {
+		d := &p.ring[(p.first+p.queued)%maxQueued]
+		*d = datagram{append(d.data[:0], buf[:max(n, 0)]...), from, err}
+		p.queued++
+		for k.stir(); p.queued == maxQueued && !k.closed; {
 			k.changed.Wait()
 		}
 		closed = k.closed
@@ -59,19 +63,20 @@ func (s *sys) ReadPackets(fd core.FD, into []core.Packet) (n int, _ core.Errno) 
 	defer k.mu.Unlock()
 	defer k.stir()
 	p := k.packets
-	for ; n < len(into) && len(p.queue) > 0 && p.queue[0].err == nil; n++ {
-		d := p.queue[0]
+	for ; n < len(into) && p.queued > 0 && p.ring[p.first].err == nil; n++ {
+		d := &p.ring[p.first]
 		copy(into[n].Buf, d.data)
-		into[n].Addr, into[n].Len, p.queue = d.from, len(d.data), p.queue[1:]
+		into[n].Addr, into[n].Len = d.from, len(d.data)
+		p.pop()
 	}
 	switch {
 	case n > 0:
 		return n, 0
-	case len(p.queue) == 0:
+	case p.queued == 0:
 		return 0, core.EAGAIN
 	}
-	err := p.queue[0].err
-	p.queue = p.queue[1:]
+	err := p.ring[p.first].err
+	p.pop()
 	return 0, errnoOf(err)
 }
 

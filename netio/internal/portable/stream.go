@@ -15,7 +15,7 @@ import (
 
 const (
 	// maxBuffered bounds a stream's input, and its output. As much again can be on its way.
-	maxBuffered = 256 << 10
+	maxBuffered = 64 << 10
 	// A stream reads minRead bytes at once, and more while they are filled.
 	minRead = 1 << 10
 	// closeLinger bounds the wait for the kernel to take a closed stream's output.
@@ -26,8 +26,10 @@ const (
 type stream struct {
 	conn   *net.TCPConn // nil while it connects, and if that has failed
 	cancel context.CancelFunc
+	send func() // kept, so that starting it does not allocate
 
 	input, output       bytes.Buffer
+	batch bytes.Buffer // the output that send has taken
 	inputEnded, broken  bool
 	halfClosed, sending bool // the program writes no more; a goroutine has yet to write
 }
@@ -79,6 +81,7 @@ func (k *socket) dial(ctx context.Context, from, to netip.AddrPort) {
 
 func (k *socket) connected(conn *net.TCPConn) {
 	k.stream.conn, k.local = conn, conn.LocalAddr().(*net.TCPAddr).AddrPort()
+	k.stream.send = k.send
 	go k.receive()
 }
 
@@ -168,7 +171,7 @@ func (s *sys) CloseWrite(fd core.FD) core.Errno {
 func (k *socket) startSending() {
 	if t := k.stream; !t.sending {
 		t.sending = true
-		go k.send()
+		go t.send()
 	}
 }
 
@@ -177,18 +180,17 @@ func (k *socket) send() {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	t := k.stream
-	var batch bytes.Buffer
 	for t.output.Len() > 0 && !t.broken {
-		batch, t.output = t.output, batch
+		t.batch, t.output = t.output, t.batch
 		k.stir()
 		k.mu.Unlock()
-		_, err := batch.WriteTo(t.conn)
+		_, err := t.batch.WriteTo(t.conn)
 		if k.mu.Lock(); err != nil {
 			k.fail(err)
 			k.stir()
 		}
 	}
-	switch t.sending, t.output = false, batch; {
+	switch t.sending = false; {
 	case k.closed:
 		t.conn.Close()
 		k.sys.countFlushing(-1)

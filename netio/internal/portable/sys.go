@@ -102,7 +102,7 @@ func (k *socket) events() core.Events {
 		return k.stream.events()
 	case k.listener != nil && k.listener.ready():
 		return core.Readable
-	case k.packets != nil && len(k.packets.queue) > 0:
+	case k.packets != nil && k.packets.queued > 0:
 		return core.Readable | core.Writable
 	case k.packets != nil:
 		return core.Writable
