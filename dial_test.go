@@ -120,7 +120,7 @@ func TestConnInfoTellsTheProtocol(t *testing.T) {
 				want = fabric.ConnInfo{}
 			}
 			for _, ends := range [][2]side{{client, server}, {server, client}} {
-				want.Transport, want.MaxRequests = "tcp", 256
+				want.ID, want.State, want.Transport, want.MaxRequests = ends[0].Info().ID, "open", "tcp", 256
 				want.Local, want.Remote = ends[1].RemoteAddr(), ends[1].Info().Local
 				wantEqual(t, "Info", fmt.Sprintf("%+v", ends[0].Info()), fmt.Sprintf("%+v", want))
 			}

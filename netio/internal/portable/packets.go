@@ -15,8 +15,8 @@ const (
 
 // packets is a UDP socket.
 type packets struct {
-	conn  *net.UDPConn
-	ring [maxQueued]datagram
+	conn          *net.UDPConn
+	ring          [maxQueued]datagram
 	first, queued int
 }
 

@@ -22,7 +22,7 @@ type poller struct {
 
 // A watch is a socket's place in a poller.
 type watch struct {
-	poller *poller
+	poller *poller // nil while it has none
 	node   list.Node[watch]
 	wanted core.Events
 	event  core.Event
@@ -43,6 +43,9 @@ func (p *poller) ring() {
 
 func (w *watch) update(events core.Events) {
 	p := w.poller
+	if p == nil {
+		return
+	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	switch w.event.Events = events & (w.wanted | core.Broken); {
@@ -55,24 +58,28 @@ func (w *watch) update(events core.Events) {
 	}
 }
 
+// set leaves w not ready, until the next update.
+func (w *watch) set(p *poller, wanted core.Events, token uint64) {
+	w.update(0)
+	w.poller, w.wanted, w.event.Token = p, wanted, token
+}
+
 func (p *poller) Add(fd core.FD, events core.Events, token uint64) core.Errno {
-	return p.set(fd, &watch{poller: p, wanted: events, event: core.Event{Token: token}})
+	k := p.sys.lock(fd)
+	defer k.mu.Unlock()
+	k.watch.set(p, events, token)
+	k.watch.update(k.events())
+	return 0
 }
 
 func (p *poller) Modify(fd core.FD, events core.Events, token uint64) core.Errno {
 	return p.Add(fd, events, token)
 }
 
-func (p *poller) Remove(fd core.FD) core.Errno { return p.set(fd, nil) }
-
-func (p *poller) set(fd core.FD, w *watch) core.Errno {
+func (p *poller) Remove(fd core.FD) core.Errno {
 	k := p.sys.lock(fd)
 	defer k.mu.Unlock()
-	if k.watch != nil {
-		k.watch.update(0)
-	}
-	k.watch = w
-	k.stir()
+	k.watch.set(nil, 0, 0)
 	return 0
 }
 

@@ -26,10 +26,10 @@ const (
 type stream struct {
 	conn   *net.TCPConn // nil while it connects, and if that has failed
 	cancel context.CancelFunc
-	send func() // kept, so that starting it does not allocate
+	send   func() // kept, so that starting it does not allocate
 
 	input, output       bytes.Buffer
-	batch bytes.Buffer // the output that send has taken
+	batch               bytes.Buffer // the output that send has taken
 	inputEnded, broken  bool
 	halfClosed, sending bool // the program writes no more; a goroutine has yet to write
 }

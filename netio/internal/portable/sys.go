@@ -60,7 +60,7 @@ type socket struct {
 	closed  bool
 	local   netip.AddrPort
 	err     core.Errno // as SO_ERROR
-	watch   *watch
+	watch   watch
 
 	stream   *stream
 	listener *listener
@@ -91,9 +91,7 @@ func (s *sys) lock(fd core.FD) *socket {
 // stir follows each change that a goroutine or a poller may be waiting for.
 func (k *socket) stir() {
 	k.changed.Broadcast()
-	if k.watch != nil {
-		k.watch.update(k.events())
-	}
+	k.watch.update(k.events())
 }
 
 func (k *socket) events() core.Events {
@@ -168,10 +166,8 @@ func (*sys) Silence(core.FD) (core.Silence, core.Errno) { return core.Silence{},
 
 func (s *sys) Close(fd core.FD) core.Errno {
 	k := s.lock(fd)
-	if k.watch != nil {
-		k.watch.update(0)
-	}
-	k.closed, k.watch = true, nil
+	k.watch.set(nil, 0, 0)
+	k.closed = true
 	switch k.stir(); {
 	case k.stream != nil:
 		k.closeStream()
