@@ -11,15 +11,19 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/fabric/fabric/cmd/fabric/internal/bench"
+	"github.com/fabric/fabric/cmd/fabric/internal/progress"
 	"github.com/fabric/fabric/cmd/fabric/internal/service"
 	"github.com/fabric/fabric/cmd/fabric/internal/size"
 )
 
-const (
-	smallSize    = 64
-	largeSize    = 1 << 20
-	maxBenchSize = 1<<31 - 1
-)
+const maxBenchSize = 1<<31 - 1
+
+// sweeps are each test's sizes, unless the user gives some.
+var sweeps = map[bench.Test][]size.Bytes{
+	bench.Latency:   {64, 1 << 10, 16 << 10, 256 << 10, 1 << 20},
+	bench.Rate:      {64, 256, 1 << 10, 4 << 10},
+	bench.Bandwidth: {16 << 10, 64 << 10, 256 << 10, 1 << 20},
+}
 
 type benchFlags struct {
 	link     linkFlags
@@ -31,7 +35,7 @@ type benchFlags struct {
 }
 
 func benchCommand() *cobra.Command {
-	flags := benchFlags{op: bench.Send, duration: time.Second}
+	flags := benchFlags{op: bench.Send, duration: time.Second / 2}
 	var specs []bench.Spec
 	cmd := &cobra.Command{
 		Use:   "bench [ADDR]",
@@ -55,7 +59,7 @@ A message counts only once the server has received it.`,
 	set := cmd.Flags()
 	set.Var(oneOf(&flags.test, bench.Latency, bench.Rate, bench.Bandwidth), "test", "what to measure (default all three)")
 	set.Var(oneOf(&flags.op, bench.Send, bench.Tagged, bench.Write, bench.Read, bench.Atomic), "op", "the operation")
-	set.StringSliceVar(&flags.sizes, "size", nil, "`sizes` such as 64,64k,1MiB (default 64, and 1MiB for bandwidth)")
+	set.StringSliceVar(&flags.sizes, "size", nil, "`sizes` such as 64,64k,1MiB (default a sweep that suits each test)")
 	set.Var((*positiveDuration)(&flags.duration), "duration", "how long each measurement runs")
 	set.BoolVar(&flags.json, "json", false, "print one JSON object a line")
 	return cmd
@@ -87,12 +91,8 @@ func (b *benchFlags) specs() ([]bench.Spec, error) {
 	var specs []bench.Spec
 	for _, test := range tests {
 		sizes := chosen
-		switch {
-		case len(chosen) > 0:
-		case test == bench.Bandwidth:
-			sizes = []size.Bytes{largeSize}
-		default:
-			sizes = []size.Bytes{smallSize}
+		if len(chosen) == 0 {
+			sizes = sweeps[test]
 		}
 		for _, n := range sizes {
 			specs = append(specs, bench.Spec{Test: test, Op: b.op, Size: n, Duration: b.duration})
@@ -107,9 +107,11 @@ func (b *benchFlags) run(ctx context.Context, args []string, specs []bench.Spec)
 		largest = max(largest, spec.Size)
 	}
 	return b.link.withRemote(ctx, args, largest, func(remote service.Remote) error {
+		line := progress.Line{Terminal: progress.Terminal()}
 		for i, spec := range specs {
+			line.Show(func() string { return fmt.Sprintf("%d of %d: %s at %v", i+1, len(specs), spec.Test, spec.Size) })
 			result, err := bench.Run(ctx, remote, spec)
-			if err != nil {
+			if line.Clear(); err != nil {
 				return err
 			}
 			if err := b.print(result, i == 0); err != nil {

@@ -58,7 +58,7 @@ func TestBenchJSON(t *testing.T) {
 }
 
 func TestBenchTable(t *testing.T) {
-	run(t, command(t, "bench --duration 1ns"), 0, "ops/s", "p99", "latency", "rate", "64B", "bandwidth", "1MiB")
+	run(t, command(t, "bench --duration 1ns"), 0, "ops/s", "p99", "latency", "rate", "64B", "16KiB", "bandwidth", "1MiB")
 }
 
 // busyBench returns a bench that is under way, and has minutes left to run.
@@ -86,7 +86,7 @@ func TestBenchCountsOnlyWhatArrives(t *testing.T) {
 
 	// This sink owns up to one message fewer than it got.
 	var received uint64
-	for buf := make([]byte, smallSize); ; received++ {
+	for buf := make([]byte, 64); ; received++ {
 		got, err := conn.Do(ctx, fabric.Op{Kind: fabric.Recv, Buf: buf})
 		must(t, err)
 		if got.Flags&fabric.WithData != 0 {

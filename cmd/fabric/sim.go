@@ -8,16 +8,14 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/fabric/fabric/cmd/fabric/internal/progress"
 	"github.com/fabric/fabric/cmd/fabric/internal/simulate"
 )
 
 const defaultSeeds = 1000
 
 func simCommand() *cobra.Command {
-	opts := simulate.Options{Out: os.Stdout}
-	if info, err := os.Stderr.Stat(); err == nil && info.Mode()&os.ModeCharDevice != 0 && os.Getenv("TERM") != "dumb" {
-		opts.Progress = os.Stderr
-	}
+	opts := simulate.Options{Out: os.Stdout, Progress: progress.Terminal()}
 	cmd := &cobra.Command{
 		Use:   "sim",
 		Short: "Search for bugs in the simulator",

@@ -16,17 +16,17 @@ import (
 // keep reports a failing seed, shrinks its scenario and saves that.
 func (s *session) keep(ctx context.Context, v campaign.Verdict) error {
 	defer func(began time.Time) { s.summary.shrinking += time.Since(began) }(time.Now())
-	s.progress.clear()
+	s.progress.Clear()
 	// This comes first, in case the process does not live to say more.
 	say(s.Out, "seed %d: %v\nreplay: fabric sim --seed %d\n\n", v.Seed, v.Err, v.Seed)
 
 	found := campaign.Failure{Scenario: campaign.FromSeed(v.Seed), Result: v.Result, Err: v.Err}
 	report := func(size campaign.Size) {
-		s.progress.show(func() string { return fmt.Sprintf("shrinking seed %d: %v", v.Seed, size) })
+		s.progress.Show(func() string { return fmt.Sprintf("shrinking seed %d: %v", v.Seed, size) })
 	}
 	report(found.Size())
 	small := campaign.Shrink(ctx, found, s.run, quiet, report)
-	s.progress.clear()
+	s.progress.Clear()
 
 	headline, _, _ := strings.Cut(small.Err.Error(), "\n")
 	path, err := save(s.Save, v.Seed, small.Encode(headline))

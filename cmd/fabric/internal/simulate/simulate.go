@@ -9,6 +9,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/fabric/fabric/cmd/fabric/internal/progress"
 	"github.com/fabric/fabric/internal/campaign"
 )
 
@@ -32,7 +33,7 @@ type session struct {
 	Options
 	run      campaign.Runner
 	summary  summary
-	progress progress
+	progress progress.Line
 }
 
 // quiet are the options of a run that leaves no file.
@@ -46,7 +47,7 @@ func Run(ctx context.Context, opts Options) error {
 }
 
 func runWith(ctx context.Context, opts Options, run campaign.Runner) error {
-	s := &session{Options: opts, run: run, summary: summary{start: time.Now()}, progress: progress{terminal: opts.Progress}}
+	s := &session{Options: opts, run: run, summary: summary{start: time.Now()}, progress: progress.Line{Terminal: opts.Progress}}
 	if err := s.checkFiles(); err != nil {
 		return err
 	}
@@ -65,7 +66,7 @@ func runWith(ctx context.Context, opts Options, run campaign.Runner) error {
 }
 
 func (s *session) search(ctx context.Context) (err error) {
-	defer s.progress.clear()
+	defer s.progress.Clear()
 	run := func(seed uint64) (campaign.Result, error) { return s.run.Seed(seed, quiet) }
 	for v := range campaign.Search(ctx, campaign.Seeds(s.Seed, s.Seeds), run) {
 		if s.summary.Add(v.Result); v.Err != nil {
@@ -77,7 +78,7 @@ func (s *session) search(ctx context.Context) (err error) {
 		if s.Duration > 0 && time.Since(s.summary.start) >= s.Duration {
 			break
 		}
-		s.progress.show(func() string { return s.summary.status(s.Seeds, s.Duration) })
+		s.progress.Show(func() string { return s.summary.status(s.Seeds, s.Duration) })
 	}
 	return err
 }

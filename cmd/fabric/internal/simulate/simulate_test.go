@@ -12,6 +12,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/fabric/fabric/cmd/fabric/internal/progress"
 	"github.com/fabric/fabric/internal/campaign"
 	"github.com/fabric/fabric/internal/trace"
 	"github.com/fabric/fabric/internal/workload"
@@ -56,7 +57,7 @@ func TestAFailureIsShrunkSavedAndReplayed(t *testing.T) {
 		fmt.Sprintf(`seed %d: intact delivery: three links\nreplay: fabric sim --seed %[1]d\n`, seeds[1]),
 		`to [12] hosts?, 3 links, 0 operations and 0 faults: intact delivery: three links\nreplay: fabric sim --replay '.*bob'\\''s bugs.*yaml'\n`,
 		fmt.Sprintf(`failed  %d, %d\ntrace .*, of seed %[1]d\n$`, seeds[0], seeds[1]))
-	wantIn(t, terminal.String(), "shrinking seed", regexp.QuoteMeta(eraseLine)+"$")
+	wantIn(t, terminal.String(), "shrinking seed", regexp.QuoteMeta(progress.Erase)+"$")
 
 	saved, err := filepath.Glob(filepath.Join(dir, "*"))
 	if err != nil || len(saved) != 2 {
