@@ -104,8 +104,9 @@ func isBreak(err error) bool {
 func (e *end) strained() bool {
 	// With no goodbye, a peer that is in mid-frame can only stop there.
 	return e.shutdownBegan.before(e.finishing) || slices.ContainsFunc(e.ops, func(o *op) bool {
+		late := o.executed() && !o.succeeded() // it can reach the target at any later time
 		return o.executed() && !isReceive(o.Kind) && o.canceled.came() ||
-			o.began.came() && o.area != nil && (len(o.refusals) > 0 || o.area.mayHaveEnded(o))
+			o.began.came() && o.area != nil && (len(o.refusals) > 0 || o.area.mayHaveEnded(o) || late && o.area.recallBegan.came())
 	})
 }
 

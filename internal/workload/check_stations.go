@@ -172,6 +172,8 @@ func (j judge) letterExplained(l *letter) bool {
 		return true // either side cannot make its queue pair
 	case errors.Is(err, fabric.ErrLimit) && !l.anyone && !isBreak(err):
 		return j.troubled(host.index, l.To) && (j.backlogged(host.index, l.To, l) || j.backlogged(l.To, host.index, l))
+	case errors.Is(err, fabric.ErrRejected) && !l.anyone: // libfabric's protocol has no word for a limit
+		return (host.Plain || j.plan.Hosts[l.To].Plain) && j.troubled(host.index, l.To) && j.backlogged(l.To, host.index, l)
 	case errors.Is(err, fabric.ErrAbandoned):
 		return slices.ContainsFunc(j.letters, func(p *letter) bool { return p.Timeout > 0 && !p.succeeded() && (p.isFor(l) || l.isFor(p)) })
 	case errors.Is(err, fabric.ErrRestarted), errors.Is(err, fabric.ErrStaleKey):
