@@ -83,11 +83,11 @@ func Draw(s workload.Source, mix Mix) Scenario {
 
 func usualRate(f sim.Fault) float64 {
 	switch f {
-	case sim.ShortRead, sim.ShortWrite, sim.Fragment, sim.Duplicate, sim.Reorder:
+	case sim.ShortRead, sim.ShortWrite, sim.Fragment, sim.Duplicate, sim.Reorder, sim.Stall:
 		return 0.15
 	case sim.Reset:
 		return 0.003
-	case sim.Loss, sim.NoBuffers, sim.PollError, sim.Stall:
+	case sim.Loss, sim.NoBuffers, sim.PollError:
 		return 0.01
 	default:
 		return 0.05
@@ -113,7 +113,7 @@ func drawFault(s workload.Source, sc *Scenario, kinds []FaultKind) Fault {
 			f.At = link.Start
 		}
 	case ResetEvery: // mostly within a handshake
-		f.At, f.N = workload.Pick(s, link.Start, f.At), s.Below(workload.Pick(s, 200, 600, 2000))
+		f.At, f.N = workload.Pick(s, link.Start, link.Start, link.Start, f.At), s.Below(workload.Pick(s, 200, 200, 600, 2000))
 	case DropConnects:
 		f.At, f.Host, f.Peer = link.Start*9/10, link.To, link.From
 	case Outage: // a loop that cannot poll wakes every millisecond, which is dear to simulate
@@ -127,7 +127,7 @@ func drawFault(s workload.Source, sc *Scenario, kinds []FaultKind) Fault {
 	case Stranger:
 		f.At, f.Host, f.N = link.Start*9/10, link.To, workload.Scale(s, 400)
 	}
-	if !slices.Contains([]FaultKind{DropConnects, Descriptors, Stranger}, f.Kind) && s.OneIn(2) {
+	if !slices.Contains([]FaultKind{ResetEvery, DropConnects, Descriptors, Stranger}, f.Kind) && s.OneIn(2) {
 		aimAtOperation(s, sc, &f)
 	}
 	return f

@@ -27,7 +27,48 @@ func (d *drawer) stations() {
 			h.Station.Lanes = 2 + d.Below(2)
 		}
 	}
+	// With a C peer a crossing has the most ways to go, and the least to settle it by.
+	if !d.plan.Datagrams && (d.on&PlainHosts != 0 || d.OneIn(3)) {
+		d.muster()
+	}
 	d.Repeat(0, 24, func() { d.correspond(largest) })
+	for _, l := range d.plan.Links {
+		if !d.plan.Datagrams && d.OneIn(2) {
+			d.rally(l)
+		}
+	}
+}
+
+// muster has each host write to each other as its first act, so that all dials cross.
+func (d *drawer) muster() {
+	hosts := d.plan.Hosts
+	for from := range hosts {
+		for to := range hosts {
+			if s := &hosts[from].Station; from != to && hosts[from].Secret == hosts[to].Secret {
+				hello := Letter{Kind: fabric.Send, Flags: Pick(d, 0, fabric.Delivered), To: to}
+				s.Writers = append(s.Writers, []Letter{hello, hello})
+			}
+		}
+	}
+}
+
+// rally keeps the stations of l's hosts busy with each other, since faults are aimed there.
+func (d *drawer) rally(l Link) {
+	from, to := &d.plan.Hosts[l.From], &d.plan.Hosts[l.To]
+	if from.Secret != to.Secret {
+		return
+	}
+	letter := Letter{Kind: fabric.FetchAdd, To: l.To}
+	if from.Plain || to.Plain || d.on&Atomics == 0 {
+		letter.Kind, letter.Flags = fabric.Send, fabric.Delivered
+	}
+	var letters []Letter
+	d.Repeat(4, 16, func() {
+		letter.ByHandle = d.OneIn(2)
+		letters = append(letters, letter)
+	})
+	letters[0].Delay = l.Start
+	from.Station.Writers = append(from.Station.Writers, letters)
 }
 
 // correspond adds a letter, and often one that goes the other way, so that dials cross.

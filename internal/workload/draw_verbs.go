@@ -59,8 +59,15 @@ func (d *drawer) siege(l *Link, chunk int) {
 		steps = append(steps, step)
 	})
 	near.Actors = append(near.Actors, steps)
-	if quitter := &l.Sides[d.Below(2)]; d.OneIn(4) {
+	switch quitter := &l.Sides[d.Below(2)]; {
+	case d.OneIn(4):
 		quitter.Quit, quitter.QuitAfter = Pick(d, Shutdown, Close, Close), late()
+	case d.OneIn(3): // in mid-transfer, and late enough for the NIC to have its keys
+		near.Quit, near.QuitAfter = Close, Scale(d, 20*time.Microsecond)
+		near.QuitCue = Cue{Kind: steps[len(steps)-1].Kind}
+		for _, step := range steps {
+			near.QuitCue.Nth += count(step.Kind == near.QuitCue.Kind)
+		}
 	}
 }
 

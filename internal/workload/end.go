@@ -250,6 +250,7 @@ func (e *end) finish() {
 
 func (e *end) quit() {
 	r := e.node.run
+	r.AwaitCue(e.QuitCue, e.node.index, e.peerHost())
 	switch {
 	case r.awaitFor(max(e.QuitAfter, 1), e.changed, func() bool { return e.finishing.came() }):
 	case e.Quit == Shutdown:

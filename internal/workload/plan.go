@@ -117,6 +117,7 @@ type Side struct {
 
 	Quit      Quit
 	QuitAfter time.Duration
+	QuitCue   Cue // QuitAfter counts from this operation of its host's with the peer's
 }
 
 // A Quit ends a connection in mid-traffic.

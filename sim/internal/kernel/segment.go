@@ -48,7 +48,7 @@ func (c *conn) transmit(kind packetKind, start, end int64) {
 	}
 	delay := c.latency
 	if kind == data && c.link.suffers(Reorder) { // other connections overtake it
-		delay += c.link.luck[Reorder].Within(reorderLatencies * c.latency)
+		delay += c.link.luck[Reorder].Within(reorderLatencies * net.MaxLatency)
 	}
 	c.lastArrival = max(c.lastArrival, net.after(delay)).Add(time.Duration(end-start) * byteTime)
 	g := net.launch(c.link, kind, c, c.peer, c.lastArrival)
