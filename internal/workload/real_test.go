@@ -15,8 +15,8 @@ type loopback struct{ *Goroutines }
 
 func (loopback) Machine(_, _ int) (fabric.Host, string) { return nil, "127.0.0.1:0" }
 
-// onLoopback returns a finished run. A real machine can be late, so its weather is rough.
-func onLoopback(t *testing.T, plan Plan) (*Run, Conditions) {
+// onLoopback returns a finished run, in which it has called disturb.
+func onLoopback(t *testing.T, plan Plan, disturb func(*Run)) *Run {
 	t.Helper()
 	if runtime.GOOS != "linux" {
 		t.Skip("real sockets need Linux")
@@ -25,12 +25,13 @@ func onLoopback(t *testing.T, plan Plan) (*Run, Conditions) {
 	var r *Run
 	finished := env.Run(cmdtest.Context(t), func() {
 		r = Start(env, plan)
+		disturb(r)
 		r.Finish()
 	})
 	if !finished {
 		t.Fatalf("the run hangs: %v\n%v", r.Unfinished(), r.Violations())
 	}
-	return r, Conditions{Weather: func(int, int, time.Duration) Weather { return Rough }}
+	return r
 }
 
 func TestPlansOnRealSockets(t *testing.T) {
@@ -40,7 +41,8 @@ func TestPlansOnRealSockets(t *testing.T) {
 		source := Seeded(seed)
 		plan := Draw(source, DrawFeatures(source)&^slow, 300<<10)
 		plan.PeerTimeout = 20 * time.Second
-		r, conditions := onLoopback(t, plan)
+		r := onLoopback(t, plan, func(*Run) {})
+		conditions := Conditions{Weather: func(int, int, time.Duration) Weather { return Rough }} // a real machine can be late
 		if err := r.Check(conditions, filepath.Join(t.ArtifactDir(), "history.html")); err != nil {
 			t.Errorf("plan %d: %v", seed, err)
 		}

@@ -1,0 +1,59 @@
+package workload
+
+import (
+	"errors"
+	"os"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/fabric/fabric"
+)
+
+// drawCrowd returns a plan with many connections between a few hosts, whose operations
+// time out, whose loans are revoked, and whose ends quit in mid-traffic.
+func drawCrowd(s Source) Plan {
+	const (
+		links = 40
+		hasty = Messages | Tags | Transfers | Atomics | Loans | Posts | Timeouts | Quits | SharedReceives
+		// The stations' addresses do not outlast a Stop, and the others wait for PeerTimeouts.
+		left = Stations | Streams | Idling | LateLinks | Refusals
+	)
+	d := &drawer{Source: s, on: (DrawFeatures(s) | hasty) &^ left, largest: 32 << 10}
+	d.plan = Draw(s, d.on, d.largest)
+	for d.plan.PeerTimeout = 20 * time.Second; len(d.plan.Links) < links; {
+		d.plan.Links = append(d.plan.Links, d.link())
+	}
+	return d.plan
+}
+
+// This is for the race detector: hundreds of goroutines cancel and close at once, and
+// a Fabric is closed under those of one host.
+func TestACrowdCancelsAndCloses(t *testing.T) {
+	const victim = 0
+	var canceled, closed int
+	for seed := range uint64(2) {
+		r := onLoopback(t, drawCrowd(Seeded(seed)), func(r *Run) {
+			await(r.changed, func() bool { return !slices.ContainsFunc(r.links, (*link).busy) })
+			r.Stop(victim)
+			r.Boot(victim)
+		})
+		weather := func(a, b int, since time.Duration) Weather {
+			if (a == victim || b == victim) && since <= r.nodes[victim].stopped.at {
+				return Stormy
+			}
+			return Rough
+		}
+		if err := r.Check(Conditions{Weather: weather}, os.DevNull); err != nil {
+			t.Errorf("plan %d: %v", seed, err)
+		}
+		for _, o := range r.ops {
+			canceled += count(o.canceled.came() && isAny(o.result.Err, fabric.ErrCanceled, fabric.ErrTimeout))
+			closed += count(errors.Is(o.result.Err, fabric.ErrClosed))
+		}
+		t.Logf("plan %d: %d operations", seed, len(r.ops))
+	}
+	if t.Logf("%d were cancelled, and %d met a Close", canceled, closed); canceled == 0 || closed == 0 {
+		t.Error("nothing was disturbed")
+	}
+}
