@@ -116,7 +116,7 @@ func locate(text []byte, failure error) error {
 		_, err := parse(slices.Concat(lines[:i+1]...))
 		return err != nil && err.Error() == failure.Error()
 	})
-	return fmt.Errorf("line %d: %s", first+1, yamlPrefix.ReplaceAllString(failure.Error(), ""))
+	return fmt.Errorf("line %d: %s, in %+.60q", first+1, yamlPrefix.ReplaceAllString(failure.Error(), ""), bytes.Trim(lines[first], " \r\n"))
 }
 
 // A place is where a part of a scenario stands in its file. For one that is left out,

@@ -2,6 +2,8 @@ package campaign
 
 import (
 	"bytes"
+	"errors"
+	"flag"
 	"fmt"
 	"os"
 	"reflect"
@@ -137,7 +139,7 @@ func TestDamageIsFoundOnItsLine(t *testing.T) {
 		{"n: 3, ", "", "n is 0"},
 		{"read/ECONNRESET", "read/EPIPE", "write/EPIPE"},
 		{"      loops: 3", "     loops: 3", "did not find expected"},
-		{"      loops: 3", "\tloops: 3", "tab"},
+		{"      loops: 3", "\tloops: 3", `in "\tloops: 3"`},
 		{"window: 1500", "window: 15", "want from 1024"},
 		{"{plain: true}", "{plain: true, secret: x}", "secret cannot be proved"},
 		{"{plain: true}", "{plain: true", "did not find expected"},
@@ -187,5 +189,62 @@ func TestAScenarioIsBounded(t *testing.T) {
 		if got := fmt.Sprint(err); !strings.HasPrefix(got, "line 3: ") || !strings.Contains(got, want) {
 			t.Errorf("want %q, and got: %v", want, err)
 		}
+	}
+}
+
+var mutants = flag.Int("mutants", 150, "how many scenarios get extreme values")
+
+// A fuzzer seldom gets past the syntax, so this changes the values themselves.
+func TestWhatIsAcceptedRunsWithoutAPanic(t *testing.T) {
+	base, accepted := mustDecode(t, golden(t)), 0
+	for seed := range uint64(*mutants) {
+		sc, dice := base.clone(), workload.Seeded(seed)
+		if seed >= 150 {
+			sc = FromSeed(seed)
+		}
+		dice.Repeat(1, 4, func() { mutate(&sc, dice) })
+		if sc.flaw() != nil {
+			continue
+		}
+		accepted++
+		_, err := sc.Run(Options{HTML: os.DevNull, MaxEvents: 10_000})
+		if errors.Is(err, sim.ErrPanic) || errors.Is(err, sim.ErrMisuse) || errors.Is(err, fabric.ErrInvalid) {
+			t.Errorf("mutant %d: %v\n%s", seed, err, sc.Encode(""))
+		}
+	}
+	if accepted < *mutants/4 {
+		t.Errorf("only %d of %d were accepted", accepted, *mutants)
+	}
+}
+
+// mutate picks a field and then one of its instances, or the steps' would crowd out the rest.
+func mutate(sc *Scenario, dice workload.Source) {
+	var names []string
+	instances := map[string][]reflect.Value{}
+	walk(reflect.ValueOf(sc).Elem(), func(v reflect.Value) {
+		if v.Kind() != reflect.Struct {
+			return
+		}
+		for f := range fieldsOf(v) {
+			name := v.Type().Name() + f.name
+			if instances[name] = append(instances[name], f.value); len(instances[name]) == 1 {
+				names = append(names, name)
+			}
+		}
+	})
+	v := workload.Pick(dice, instances[workload.Pick(dice, names...)]...)
+	switch known, named := vocabularies[v.Type()]; {
+	case named:
+		_ = known.decode(scalar(workload.Pick(dice, known.words...)), v, "") // it is one of its words
+	case v.Type() == durationType:
+		v.SetInt(int64(workload.Pick(dice, 0, -1, 1, time.Millisecond, time.Second, maxDuration)))
+	case v.CanInt():
+		v.SetInt(workload.Pick[int64](dice, 0, -1, 1, 2, 3, 7, maxFew, 256, 1024, maxLetter, maxNumber))
+	case v.CanUint():
+		v.SetUint(workload.Pick[uint64](dice, 0, 1, 1<<64-1))
+	case v.Kind() == reflect.Bool:
+		v.SetBool(!v.Bool())
+	default:
+		v.SetZero()
 	}
 }

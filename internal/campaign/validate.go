@@ -204,6 +204,7 @@ func (v *validator) links() {
 		if !v.host(&l.From) || !v.host(&l.To) {
 			return
 		}
+		within(v, &l.AnswerAfter, 0, v.Plan.PeerTimeout/2)
 		within(v, &l.Hello, 0, fabric.MaxPrivateData)
 		within(v, &l.Reply, 0, fabric.MaxPrivateData)
 		plain := v.Plan.Hosts[l.From].Plain || v.Plan.Hosts[l.To].Plain

@@ -67,9 +67,11 @@ func play(t *testing.T, hosts []*netns.Host, p plot, f fault) (conclusive bool) 
 		p.end(syscall.SIGKILL)
 	}
 	if !finished {
-		if t.Error(context.Cause(r.ctx)); r.run != nil {
-			t.Error(errors.Join(r.run.Violations(), r.run.Unfinished()))
+		err := context.Cause(r.ctx)
+		if r.run != nil {
+			err = errors.Join(err, r.run.Violations(), r.run.Unfinished())
 		}
+		t.Error(err)
 		return true
 	}
 	defer r.memory.free()
