@@ -146,7 +146,7 @@ func (r *round) Launch(host int) *workload.Library {
 	r.Go(host, "watch", func() { r.watch(host, p) })
 	lib := p.library()
 	do := lib.Do
-	lib.Do = func(conn *fabric.Conn, ctx context.Context, op fabric.Op) (c fabric.Completion, err error) { //nolint:revive // a method's receiver comes first
+	lib.Do = func(conn *fabric.Conn, ctx context.Context, op fabric.Op) (c fabric.Completion, err error) {
 		if op.Tag == witnessTag {
 			close(r.cue)
 			<-r.inForce

@@ -17,6 +17,7 @@ rates-for: 100ms
 faults:
   - {kind: partition, at: 1.5ms, for: 30ms, host: 0, peer: 2}
   - {kind: fail-call, at: 2ms, for: 1s, host: 2, peer: 0, n: 3, call: read/ECONNRESET}
+  - {kind: outage, for: 1ms, host: 3, peer: 2, call: socket/ENOBUFS, cue: {kind: send, nth: 1, letter: true}, peers-cue: true}
 plan:
   peer-timeout: 3s
   hosts:
@@ -26,11 +27,13 @@ plan:
       eager-limit: 200
       chunk-size: 64
       loops: 3
+      max-keys: 128
       spin: -1ns
       secret: sesame
       nic-atomics: true
       depth: 8
       threshold: 2
+      reads-late: true
       max-pending: 4
       listen-after: 20us
       request-events: true
