@@ -58,7 +58,7 @@ func (f *Fabric) Resolve(ctx context.Context, addr string) (Addr, error) {
 	if err != nil {
 		return Addr{}, err
 	}
-	addrs, err := f.resolve(ctx, op, place, f.runtime.Now().Add(f.config.PeerTimeout), loopbacks...)
+	addrs, err := f.resolve(ctx, op, place, f.group.Deadline(f.config.PeerTimeout), loopbacks...)
 	if err != nil {
 		return Addr{}, err
 	}
@@ -172,6 +172,7 @@ func (f *Fabric) callPort(transport core.Transport, addr netip.AddrPort) (core.C
 	if transport != core.OnlyRDMA {
 		return nil, nil
 	}
+	defer f.group.Hold()()
 	return f.rdma.Listen(addr)
 }
 

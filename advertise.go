@@ -12,7 +12,7 @@ import (
 
 // home works out where an endpoint is bound, and what it calls itself.
 func (f *Fabric) home(ctx context.Context, op, addr, advertise string) (core.Home, error) {
-	deadline := f.runtime.Now().Add(f.config.PeerTimeout)
+	deadline := f.group.Deadline(f.config.PeerTimeout)
 	bind, err := f.resolve(ctx, op, addr, deadline, netip.IPv6Unspecified())
 	if err != nil {
 		return core.Home{}, err

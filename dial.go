@@ -56,7 +56,7 @@ func (f *Fabric) Dial(ctx context.Context, addr string, opts DialOptions) (*Conn
 	if _, ok := ctx.Deadline(); ok && opts.WaitForListener && opts.Timeout == 0 {
 		timeout = time.Duration(core.Never)
 	}
-	deadline := f.runtime.Now().Add(timeout)
+	deadline := f.group.Deadline(timeout)
 	addrs, err := f.resolve(ctx, op, addr, deadline, loopbacks...)
 	if err != nil {
 		return nil, err

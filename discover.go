@@ -82,6 +82,8 @@ type Info struct {
 // hints. If nothing does, the list is empty.
 func (f *Fabric) Discover(hints Hints) ([]Info, error) {
 	const op = "discover"
+	f.group.Enter()
+	defer f.group.Hold()()
 	offers := f.offers()
 	switch {
 	case hints.Transport != "" && !slices.ContainsFunc(offers, func(o Info) bool { return o.Transport == hints.Transport }):

@@ -49,7 +49,7 @@ func (f *Fabric) Close() error {
 }
 
 // Go runs task in a new goroutine. Under the simulator the goroutine starts in a
-// reproducible order, which a go statement's does not.
+// reproducible order even before its first call, which a go statement's does not.
 func (f *Fabric) Go(ctx context.Context, task func(context.Context)) {
 	f.runtime.Go(func() { task(ctx) })
 }

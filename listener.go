@@ -45,7 +45,7 @@ func (f *Fabric) Listen(ctx context.Context, addr string, opts ListenOptions) (*
 	if opts.MaxPending < 0 {
 		return nil, invalid(op, addr, "ListenOptions.MaxPending is negative")
 	}
-	addrs, err := f.resolve(ctx, op, addr, f.runtime.Now().Add(f.config.PeerTimeout), netip.IPv6Unspecified())
+	addrs, err := f.resolve(ctx, op, addr, f.group.Deadline(f.config.PeerTimeout), netip.IPv6Unspecified())
 	if err != nil {
 		return nil, err
 	}

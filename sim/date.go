@@ -4,7 +4,6 @@ import (
 	"time"
 
 	"github.com/fabric/fabric/internal/core"
-	"github.com/fabric/fabric/sim/internal/sched"
 )
 
-func (p *program) At(date time.Time) core.Time { return p.process.At(sched.At(date)) }
+func (p *program) At(date time.Time) core.Time { return p.process.At(p.host.world.sched.At(date)) }

@@ -1,18 +1,19 @@
-// Package sim runs package fabric, unchanged, on simulated hosts: in virtual time,
+// Package sim runs programs that use package fabric on simulated hosts: in virtual time,
 // under faults, and in an order that depends only on a seed.
 //
-//	w := sim.New(sim.Config{Seed: 1})
-//	server := w.AddHost("server", sim.HostConfig{})
-//	err := w.Run(func(ctx context.Context) {
-//		f, err := fabric.Open(fabric.Config{Host: server})
-//		...
+//	sim.Run(t, sim.Config{Chaos: true}, func(ctx context.Context, w *sim.World) {
+//		w.Start("server", sim.HostConfig{}, serve)
+//		w.Start("client", sim.HostConfig{}, ask).Wait(ctx)
 //	})
 //
-// The driving rule: one task runs at a time, and it may block only in package
-// fabric or in this one. Start tasks with [Host.Go], [World.Go] or Fabric.Go, make
-// contexts with [World.WithTimeout] and [World.WithCancel], and wait with
-// [World.Sleep], [Task.Wait] or a [Cond]. Tasks share memory without locks. A go
-// statement, a channel or a real timer escapes the simulator.
+// [Run] is for tests, and takes ordinary Go: goroutines, channels, contexts and timers.
+// Its one rule is not to hold a contended sync.Mutex during a call of package fabric.
+// The methods of [World] and [Host] script faults, and [Config.Chaos] leaves them to the
+// seed. docs/simulator.md is the manual.
 //
-// Separate worlds share nothing, and can run in parallel.
+// [World.Run] needs no test and is faster, but runs tasks in place of
+// goroutines. One task runs at a time, and it may block only in package fabric or in this
+// one. Start tasks with [Host.Go], [World.Go] or Fabric.Go, make contexts with
+// [World.WithTimeout] and [World.WithCancel], and wait with [World.Sleep], [Task.Wait] or
+// a [Cond]. Separate worlds of tasks share nothing, and can run in parallel.
 package sim

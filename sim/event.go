@@ -57,6 +57,7 @@ type Stats struct {
 
 // Stats returns the figures so far.
 func (w *World) Stats() Stats {
+	defer w.enter()()
 	r := w.net.Record()
 	s := Stats{Events: r.Events, Packets: r.Packets, Hash: r.Hash, Calls: map[Call]int{}, Faults: map[Fault]int{}}
 	for c, n := range r.Calls {

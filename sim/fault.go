@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"syscall"
+	"time"
 
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/sim/internal/kernel"
@@ -46,6 +47,8 @@ const (
 	Crash      Fault = "crash"       // [Host.Crash]
 	PowerLoss  Fault = "power-loss"  // [Host.PowerOff]
 	NICRemoval Fault = "nic-removal" // [Host.RemoveNIC]
+	Delay      Fault = "delay"       // [World.Delay]
+	Reject     Fault = "reject"      // [Host.RejectConnects]
 )
 
 // RandomFaults returns the faults that can have a rate.
@@ -62,13 +65,20 @@ type Rates map[Fault]float64
 
 // SetFaults replaces [Config.Faults]. Nil ends all random faults.
 func (w *World) SetFaults(rates Rates) {
+	defer w.enter()()
+	if w.setFaults(rates); w.chaos != nil {
+		w.chaos.base = maps.Clone(rates)
+	}
+}
+
+func (w *World) setFaults(rates Rates) {
 	var table kernel.Rates
 	for _, name := range slices.Sorted(maps.Keys(rates)) {
 		f, ok := kernel.RandomFaultNamed(string(name))
 		if rate := rates[name]; ok && rate >= 0 && rate <= 1 {
 			table[f] = rate
 		} else {
-			w.Fail(fmt.Errorf("sim: the fault %q cannot have the rate %v", name, rate))
+			w.sched.Fail(fmt.Errorf("sim: the fault %q cannot have the rate %v", name, rate))
 		}
 	}
 	w.net.SetRates(table)
@@ -76,7 +86,10 @@ func (w *World) SetFaults(rates Rates) {
 
 // Block silently drops every packet from one host to another, until heal. Blocks
 // add up, and a second heal does nothing.
-func (w *World) Block(from, to *Host) (heal func()) { return from.machine.Block(to.machine) }
+func (w *World) Block(from, to *Host) (heal func()) {
+	defer w.enter()()
+	return w.inTurn(from.machine.Block(to.machine))
+}
 
 // Partition is [World.Block] in both directions.
 func (w *World) Partition(a, b *Host) (heal func()) {
@@ -85,43 +98,75 @@ func (w *World) Partition(a, b *Host) (heal func()) {
 }
 
 // DropConnects silently drops every SYN that comes to h, until heal.
-func (h *Host) DropConnects() (heal func()) { return h.machine.DropConnects() }
+func (h *Host) DropConnects() (heal func()) {
+	defer h.world.enter()()
+	return h.world.inTurn(h.machine.DropConnects())
+}
+
+// RejectConnects refuses every TCP connection that comes to h, as if nobody listened,
+// until heal. Those that are open go on.
+func (h *Host) RejectConnects() (heal func()) {
+	defer h.world.enter()()
+	return h.world.inTurn(h.machine.RejectConnects())
+}
+
+// Delay makes every packet from one host to another take d longer, until heal. Delays
+// add up, and packets keep their order.
+func (w *World) Delay(from, to *Host, d time.Duration) (heal func()) {
+	defer w.enter()()
+	if d < 0 || d > w.limit {
+		w.sched.Fail(fmt.Errorf("sim: the delay %v is negative, or longer than Config.TimeLimit", d))
+	}
+	return w.inTurn(from.machine.Delay(to.machine, min(max(d, 0), w.limit)))
+}
 
 // Reset resets every connection between two hosts at both ends, now.
-func (w *World) Reset(a, b *Host) { a.machine.Reset(b.machine) }
+func (w *World) Reset(a, b *Host) {
+	defer w.enter()()
+	a.machine.Reset(b.machine)
+}
 
 // ResetAfter lets n more bytes of TCP payload arrive from one host at another, and
 // then resets the connection that carried the last. With n zero it resets the next
 // that carries any. Several calls take turns: each counts from the reset before it.
 func (w *World) ResetAfter(from, to *Host, n int) *Trap {
-	return &Trap{from.machine.ResetAfter(to.machine, n)}
+	defer w.enter()()
+	return &Trap{w, from.machine.ResetAfter(to.machine, n)}
 }
-
-// Carried returns how many bytes of TCP payload have arrived from one host at another.
-func (w *World) Carried(from, to *Host) int { return from.machine.Carried(to.machine) }
 
 // FailCall makes the nth such call from now, counting from 1, fail with errno. An
 // error that Linux gives only for a broken connection also breaks it, and a failed
 // close still frees its descriptor.
 func (h *Host) FailCall(call Call, nth int, errno syscall.Errno) *Trap {
+	defer h.world.enter()()
 	c, ok := kernel.CallNamed(string(call))
 	if !ok || nth < 1 || errno == 0 {
-		h.world.Fail(fmt.Errorf("sim: cannot fail call %d of %q with errno %d; the calls are %v", nth, call, uintptr(errno), kernel.CallNames()))
+		h.world.sched.Fail(fmt.Errorf("sim: cannot fail call %d of %q with errno %d; the calls are %v", nth, call, uintptr(errno), kernel.CallNames()))
 	}
-	return &Trap{h.machine.FailCall(c, nth, core.Errno(errno))}
+	return &Trap{h.world, h.machine.FailCall(c, nth, core.Errno(errno))}
 }
 
 // A Trap is a scripted fault that waits for its moment.
-type Trap struct{ trap *kernel.Trap }
+type Trap struct {
+	world *World
+	trap  *kernel.Trap
+}
 
 // Sprung reports whether the fault has happened.
-func (t *Trap) Sprung() bool { return t.trap.Sprung }
+func (t *Trap) Sprung() bool {
+	defer t.world.enter()()
+	return t.trap.Sprung
+}
 
 // Repeat sets t again each time that it springs, until Disarm. It returns t.
 func (t *Trap) Repeat() *Trap {
+	defer t.world.enter()()
 	t.trap.Repeats = true
 	return t
 }
 
 // Disarm keeps the fault from happening.
-func (t *Trap) Disarm() { t.trap.Disarmed = true }
+func (t *Trap) Disarm() {
+	defer t.world.enter()()
+	t.trap.Disarmed = true
+}

@@ -2,12 +2,15 @@ package sim
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"net/netip"
 
+	"github.com/fabric/fabric"
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/sim/internal/kernel"
 	"github.com/fabric/fabric/sim/internal/nic"
+	"github.com/fabric/fabric/sim/internal/sched"
 )
 
 // HostConfig configures a [Host]. The zero value of each field means its default.
@@ -28,6 +31,9 @@ type HostConfig struct {
 
 	// NIC gives the host an RDMA device. The default is none.
 	NIC NICConfig
+
+	// Fabric configures the Fabric of [World.Start] and [Host.Fabric].
+	Fabric fabric.Config
 }
 
 const (
@@ -46,10 +52,15 @@ type Host struct {
 	adapter *nic.Adapter // nil if it has none
 	program *program
 	boots   uint64
+
+	main     func(context.Context, *fabric.Fabric) error // nil if it has none
+	mainTask *sched.Task
+	exited   bool // main has returned by itself
 }
 
 // AddHost adds a host, before or during the run. It panics if the name is taken.
 func (w *World) AddHost(name string, cfg HostConfig) *Host {
+	defer w.enter()()
 	if w.names[name] != nil {
 		panic(fmt.Sprintf("sim: there is already a host %q", name))
 	}
@@ -59,7 +70,7 @@ func (w *World) AddHost(name string, cfg HostConfig) *Host {
 	h.machine = w.net.AddMachine(name, cmp.Or(cfg.Backlog, defaultBacklog), !cfg.NoIPv6)
 	h.addNIC()
 	h.boot()
-	w.names[name] = h
+	w.names[name], w.hosts = h, append(w.hosts, h)
 	return h
 }
 
@@ -75,28 +86,31 @@ func (h *Host) IPv6() netip.Addr { return h.machine.Addr(core.IPv6) }
 // Seams implements fabric.Host. A Fabric belongs to the program that opened it, and
 // must not be used after that has crashed.
 func (h *Host) Seams() core.Host {
-	return core.Host{
-		Sys: h.program.process, Runtime: h.program, Device: h.program.device, Gate: h.program.gate,
-		Observer: h.observer(), Marks: &h.world.marks,
-	}
+	defer h.world.enter()()
+	return h.program.Seams()
 }
 
 // Go starts a task of the host's program. On a host that is down it never runs. The
 // name appears in the report of a hang.
 func (h *Host) Go(name string, run func()) *Task {
+	defer h.world.enter()()
 	return &Task{h.world.sched.Go(h.program.tasks, name, run)}
 }
 
-// Pause stops the host's program, as SIGSTOP does. Its kernel goes on.
+// Pause stops the host's program, as SIGSTOP does. Its kernel goes on. A goroutine stops
+// at its next call of a Fabric.
 func (h *Host) Pause() (resume func()) {
+	defer h.world.enter()()
 	h.machine.Note(kernel.Pause)
-	return h.program.tasks.Pause()
+	return h.world.inTurn(h.program.tasks.Pause())
 }
 
 // Crash kills the host's program, as kill -9 does: the kernel closes its sockets, so
-// peers get a FIN or an RST. Its tasks unwind without another call taking effect.
-// After restart the host has a new program, with no tasks yet.
+// peers get a FIN or an RST. No further call of its Fabrics takes effect. Its tasks
+// unwind; goroutines see their calls fail, and must return. After restart the host has
+// a new program, which runs the main of [World.Start] if it has one.
 func (h *Host) Crash() (restart func()) {
+	defer h.world.enter()()
 	h.machine.Crash()
 	return h.down()
 }
@@ -104,6 +118,7 @@ func (h *Host) Crash() (restart func()) {
 // PowerOff is [Host.Crash] with no word to any peer. The host answers nothing until
 // restart, and then resets what arrives for its old connections.
 func (h *Host) PowerOff() (restart func()) {
+	defer h.world.enter()()
 	h.machine.PowerOff()
 	return h.down()
 }
@@ -111,18 +126,24 @@ func (h *Host) PowerOff() (restart func()) {
 func (h *Host) down() (restart func()) {
 	dead := h.program
 	dead.tasks.Kill()
-	return func() {
+	dead.stop()
+	return h.world.inTurn(func() {
 		if h.program == dead {
 			h.boot()
+			h.launch()
 		}
-	}
+	})
 }
 
 // Descriptors returns how many the host's program holds.
-func (h *Host) Descriptors() int { return h.program.process.Descriptors() }
+func (h *Host) Descriptors() int {
+	defer h.world.enter()()
+	return h.program.process.Descriptors()
+}
 
 // SetDescriptors changes [HostConfig.Descriptors]. Those already open stay open.
 func (h *Host) SetDescriptors(limit int) {
+	defer h.world.enter()()
 	h.config.Descriptors = limit
 	h.program.process.SetLimit(limit)
 }

@@ -46,7 +46,7 @@ func (h *Host) addNIC() {
 	}
 	flavour, known := flavours[cfg.Kind]
 	if !known || cfg.MTU != 0 && cfg.MTU != mtu.Bytes() || cfg.Memlock < 0 {
-		h.world.Fail(fmt.Errorf("sim: the host %s cannot have the NIC %+v", h, cfg))
+		h.world.sched.Fail(fmt.Errorf("sim: the host %s cannot have the NIC %+v", h, cfg))
 	}
 	h.adapter = h.world.rdma.AddAdapter(h.machine, flavour, mtu)
 	h.adapter.SetMemlock(cfg.Memlock)
@@ -73,25 +73,41 @@ func (h *Host) nic() *nic.Adapter {
 
 // BlockRDMA is [World.Block] for RDMA packets alone, rdma_cm's included. TCP and UDP
 // go on. Like the other faults of NICs, it panics if a host has none.
-func (w *World) BlockRDMA(from, to *Host) (heal func()) { return from.nic().Narrow(to.nic(), -1) }
+func (w *World) BlockRDMA(from, to *Host) (heal func()) {
+	defer w.enter()()
+	return w.inTurn(from.nic().Narrow(to.nic(), -1))
+}
 
 // NarrowRDMA drops the RDMA packets from one host to another whose payload is above
 // mtu bytes, as a switch with a small MTU does, until heal.
 func (w *World) NarrowRDMA(from, to *Host, mtu int) (heal func()) {
-	return from.nic().Narrow(to.nic(), mtu)
+	defer w.enter()()
+	return w.inTurn(from.nic().Narrow(to.nic(), mtu))
 }
 
 // UnplugNIC takes the port of h's NIC down, until heal. TCP and UDP go on.
-func (h *Host) UnplugNIC() (heal func()) { return h.nic().Unplug() }
+func (h *Host) UnplugNIC() (heal func()) {
+	defer h.world.enter()()
+	return h.world.inTurn(h.nic().Unplug())
+}
 
 // RemoveNIC takes h's NIC away, as unloading its driver does. Posted work never
 // completes. After restore the NIC can be opened anew.
-func (h *Host) RemoveNIC() (restore func()) { return h.nic().Remove() }
+func (h *Host) RemoveNIC() (restore func()) {
+	defer h.world.enter()()
+	return h.world.inTurn(h.nic().Remove())
+}
 
 // SetMemlock changes [NICConfig.Memlock]. What is registered stays so.
-func (h *Host) SetMemlock(bytes int) { h.nic().SetMemlock(bytes) }
+func (h *Host) SetMemlock(bytes int) {
+	defer h.world.enter()()
+	h.nic().SetMemlock(bytes)
+}
 
 // NICReaches reports whether h's NIC may still read or write any of memory, for work
 // that is under way or for a peer. Memory that the library has handed back must be
 // out of its reach.
-func (h *Host) NICReaches(memory []byte) bool { return h.adapter != nil && h.adapter.Reaches(memory) }
+func (h *Host) NICReaches(memory []byte) bool {
+	defer h.world.enter()()
+	return h.adapter != nil && h.adapter.Reaches(memory)
+}

@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/fabric/fabric"
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/sim/internal/dice"
 	"github.com/fabric/fabric/sim/internal/kernel"
@@ -17,6 +18,9 @@ const (
 	lookupTime = 100 * time.Microsecond
 	mtu        = 1500
 	localMTU   = 65536
+
+	// maxIdleSteps bounds the steps of a program between two events.
+	maxIdleSteps = 1 << 18
 )
 
 // A program is what runs on a host between a start and a crash. It implements
@@ -28,6 +32,12 @@ type program struct {
 	rdma    core.Device     // nil until it is first asked for
 	tasks   *sched.Group
 	secrets dice.Dice
+
+	fabric       *fabric.Fabric     // that of Host.Fabric
+	closers      []func()           // of the Fabrics that end with it
+	cancel       context.CancelFunc // of main
+	stopped      bool
+	events, idle int // the network's at its last step, and its steps since they changed
 }
 
 func (h *Host) boot() {
@@ -38,21 +48,68 @@ func (h *Host) boot() {
 		process: h.machine.Start(h.config.Descriptors),
 		bare:    h.machine.StartBare(),
 		tasks:   h.world.sched.NewGroup(h.name),
-		secrets: h.world.seed.Derive("secrets").Derive(h.name).Split(h.boots),
+		stopped: h.world.ended && h.world.driver != nil,
+		secrets: h.world.dice.Derive("secrets").Derive(h.name).Split(h.boots),
 	}
+}
+
+// Seams implements fabric.Host.
+func (p *program) Seams() core.Host {
+	h := p.host
+	seams := core.Host{Sys: p.process, Runtime: p, Device: p.device, Gate: p.gate, Observer: h.observer(), Marks: &h.world.marks}
+	if h.world.driver != nil {
+		seams.Kernel, seams.Gate, seams.Opened = kernelLock{p}, nil, p.opened
+		seams.Sys = lockingSys{p.process, seams.Kernel}
+	}
+	if h.world.bubble != nil {
+		p.enter()
+		seams.Gate, seams.Enter = p.goroutineGate, p.enter
+	}
+	return seams
 }
 
 // gate is where tasks take turns, and where they wait out the time that their
 // program has spent.
 func (p *program) gate() {
-	s := p.host.world.sched
-	s.Switch(p.process.Lead())
-	if !p.tasks.Enter() {
-		s.Abort(fmt.Errorf("%w: a Fabric was used after its host %s crashed", ErrMisuse, p.host))
+	w := p.host.world
+	if w.chaos != nil {
+		w.chaos.step()
+	}
+	w.sched.Switch(p.process.Lead())
+	if !p.tasks.Enter() && w.bubble == nil {
+		w.sched.Abort(fmt.Errorf("%w: a Fabric was used after its host %s crashed", ErrMisuse, p.host))
 	}
 }
 
-func (p *program) Now() core.Time { return p.process.Now() }
+func (p *program) goroutineGate() {
+	if p.enter(); p.host.world.bubble.Driving() {
+		p.gate()
+	}
+}
+
+// enter is core.Host.Enter.
+func (p *program) enter() {
+	w := p.host.world
+	defer w.enter()()
+	p.tasks.Enter()
+	// Such a loop takes nanoseconds a turn, so it would never come to a time limit.
+	if events, _ := w.net.Progress(); events != p.events {
+		p.events, p.idle = events, 0
+	} else if p.idle++; p.idle == maxIdleSteps && w.bubble.Driving() {
+		w.sched.Abort(fmt.Errorf("%w: %s calls its Fabric again and again to no effect", ErrSpin, p.host))
+	}
+}
+
+func (p *program) Now() core.Time {
+	w := p.host.world
+	switch {
+	case w.bubble != nil:
+		defer w.sched.Leave()
+	case w.driver != nil:
+		return p.process.At(w.driver.Now()) // the caller may not hold the kernel
+	}
+	return p.process.Now()
+}
 
 func (p *program) Seed() (seed [32]byte) {
 	for i := range seed {
@@ -69,6 +126,7 @@ func (p *program) Lookup(ctx context.Context, name string, deadline core.Time) (
 	if err := w.Sleep(ctx, min(lookupTime, left)); err != nil {
 		return nil, err
 	}
+	defer w.enter()()
 	switch h := w.names[name]; {
 	case left < lookupTime:
 		return nil, &net.DNSError{Err: "i/o timeout", Name: name, IsTimeout: true}
@@ -86,6 +144,6 @@ func (p *program) Interfaces() ([]core.Interface, error) {
 	return []core.Interface{{Name: "lo", MTU: localMTU, Addrs: m.Loopbacks()}, {Name: "eth0", MTU: mtu, Addrs: m.Addrs()}}, nil
 }
 
-func (p *program) Go(task func()) { p.host.world.sched.Go(p.tasks, "fabric", task) }
+func (p *program) Go(task func()) { p.host.world.sched.Go(p.tasks, sched.Internal, task) }
 
 func (p *program) NewSignal() core.Signal { return p.host.world.sched.NewSignal() }

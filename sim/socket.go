@@ -16,6 +16,7 @@ import (
 //
 // Its errors are a [syscall.Errno], a context's, [io.EOF] or [net.ErrClosed].
 type Socket struct {
+	world   *World
 	process *kernel.Process
 	fd      core.FD
 	closed  bool
@@ -30,11 +31,12 @@ func (h *Host) socket(ip netip.Addr) (*Socket, error) {
 	if errno != 0 {
 		return nil, errno.System()
 	}
-	return &Socket{process: h.program.bare, fd: fd}, nil
+	return &Socket{world: h.world, process: h.program.bare, fd: fd}, nil
 }
 
 // Dial connects a bare socket from h to addr.
 func (h *Host) Dial(ctx context.Context, addr netip.AddrPort) (*Socket, error) {
+	defer h.world.enter()()
 	s, err := h.socket(addr.Addr())
 	if err != nil {
 		return nil, err
@@ -63,6 +65,7 @@ func (s *Socket) connected() core.Errno {
 
 // Listen returns a bare socket that listens on a port of h's IPv4 addresses.
 func (h *Host) Listen(port uint16) (*Socket, error) {
+	defer h.world.enter()()
 	s, err := h.socket(netip.IPv4Unspecified())
 	if err != nil {
 		return nil, err
@@ -80,6 +83,7 @@ func (h *Host) Listen(port uint16) (*Socket, error) {
 
 // retry repeats call, whenever s has the given events, until it does not give EAGAIN.
 func (s *Socket) retry(ctx context.Context, events core.Events, call func() core.Errno) error {
+	defer s.world.enter()()
 	for !s.closed {
 		switch errno := call(); {
 		case errno == 0:
@@ -95,7 +99,7 @@ func (s *Socket) retry(ctx context.Context, events core.Events, call func() core
 
 // Accept waits for a connection to a listening socket.
 func (s *Socket) Accept(ctx context.Context) (*Socket, error) {
-	conn := &Socket{process: s.process}
+	conn := &Socket{world: s.world, process: s.process}
 	err := s.retry(ctx, core.Readable, func() (errno core.Errno) {
 		conn.fd, _, errno = s.process.Accept(s.fd)
 		return errno
@@ -137,6 +141,7 @@ func (s *Socket) Write(ctx context.Context, data []byte) error {
 
 // CloseWrite sends a FIN after what has been written.
 func (s *Socket) CloseWrite() {
+	defer s.world.enter()()
 	if !s.closed {
 		s.process.CloseWrite(s.fd)
 	}
@@ -145,6 +150,7 @@ func (s *Socket) CloseWrite() {
 // Close closes s as a program would: with a FIN, or an RST if input is unread. A
 // second Close does nothing.
 func (s *Socket) Close() {
+	defer s.world.enter()()
 	if !s.closed {
 		s.closed = true
 		s.process.Close(s.fd)
@@ -153,6 +159,7 @@ func (s *Socket) Close() {
 
 // Abort closes s with an RST.
 func (s *Socket) Abort() {
+	defer s.world.enter()()
 	if !s.closed {
 		s.process.Abort(s.fd)
 		s.Close()

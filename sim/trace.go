@@ -27,9 +27,15 @@ func (w *World) startTrace(each func(Event), lines io.Writer) func(kernel.Event)
 			each(e)
 		}
 		if w.trace != nil {
-			w.trace.Record(e.record())
+			w.record(e.record())
 		}
 	}
+}
+
+func (w *World) record(r trace.Record) {
+	w.traceMu.Lock()
+	defer w.traceMu.Unlock()
+	w.trace.Record(r)
 }
 
 func (e Event) record() trace.Record {
@@ -51,15 +57,17 @@ func (h *Host) observer() core.Observer {
 	if w.trace == nil {
 		return nil
 	}
-	return func(o core.Observation) { w.trace.Record(trace.Observed(w.Now(), h.name, &o)) }
+	return func(o core.Observation) { w.record(trace.Observed(time.Duration(w.clock.Now()), h.name, &o)) }
 }
 
 // endTrace writes down why the run failed, if it did, and adds the trace's own failure.
-func (w *World) endTrace(failure error) error {
+func (w *World) endTrace(at time.Duration, failure error) error {
+	w.traceMu.Lock()
+	defer w.traceMu.Unlock()
 	switch {
 	case w.trace == nil:
 	case failure != nil:
-		_ = w.trace.Violation(w.Now(), "", failure) // the run's failure matters more
+		_ = w.trace.Violation(at, "", failure) // the run's failure matters more
 	case w.trace.Err() != nil:
 		return fmt.Errorf("sim: writing the trace: %w", w.trace.Err())
 	}
@@ -70,6 +78,6 @@ func (w *World) endTrace(failure error) error {
 // on the timeline of the named host, or with an empty name across all of them.
 func (w *World) Note(host, text string) {
 	if w.trace != nil {
-		w.trace.Record(trace.Record{Time: w.Now(), Host: host, Kind: trace.Note, Text: text})
+		w.record(trace.Record{Time: w.Now(), Host: host, Kind: trace.Note, Text: text})
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"sync"
 	"time"
 
 	"github.com/fabric/fabric/internal/core"
@@ -22,6 +23,14 @@ import (
 type Config struct {
 	// Seed decides everything that is left to chance.
 	Seed uint64
+
+	// Seeds is how many seeds [Run] tries, counting from Seed. The default is 20.
+	Seeds int
+
+	// Chaos lets the seed choose faults: rates for the random ones, and up to eight
+	// partitions, delays, resets, rejections, pauses, crashes and power failures. Each
+	// heals within 30 s. Only the hosts of [World.Start] crash. See [World.Calm].
+	Chaos bool
 
 	// Faults gives the rate of each random fault. The default is none.
 	Faults Rates
@@ -43,12 +52,29 @@ type Config struct {
 	// real time that a run takes. The default is no limit.
 	EventLimit int
 
+	// Unrepeatable stops [Run] from running seeds twice to prove that they replay. Set
+	// it for code that leaves things to chance, as net/http does. Its
+	// failures are real, but may not come again with their seed.
+	Unrepeatable bool
+
+	// Ungated takes [Run] out of its bubble: goroutines run in parallel, in real time,
+	// and may block on anything. Set it for code that holds a contended sync.Mutex
+	// during a call, as HTTP/2 does, or that does real I/O. Nothing replays, leaks go
+	// unnoticed, Seeds is 1 by default, and TimeLimit is real and 5 minutes by default.
+	Ungated bool
+
+	// Watchdog is the real time for which a [Run] may stand still before it fails with
+	// the stacks of the goroutines that hold it up. The default is 2 s if they are
+	// blocked, and a minute if they compute.
+	Watchdog time.Duration
+
 	// Trace, if set, is told of every event. It must not call the World.
 	Trace func(Event)
 
 	// TraceJSON, if set, gets a line of JSON for each event, for each frame, operation
 	// and change of state in any Fabric, and for the run's failure. `fabric view` shows
 	// it as a page. Each line is one Write, and the run is the same with or without it.
+	// With it, [Run] takes only one seed.
 	TraceJSON io.Writer
 }
 
@@ -57,6 +83,7 @@ const (
 	defaultMinBuffer = 4 << 10
 	defaultMaxBuffer = 256 << 10
 	defaultTimeLimit = 10 * time.Minute
+	ungatedTimeLimit = 5 * time.Minute // half of what go test allows
 )
 
 // Why a run failed. Test for these with [errors.Is].
@@ -70,35 +97,45 @@ var (
 
 // A World is a network of hosts, their tasks and a clock.
 type World struct {
-	seed  dice.Dice
-	limit time.Duration
-	clock clock.Clock
-	sched *sched.Scheduler
-	net   *kernel.Network
-	rdma  *nic.Network
-	names map[string]*Host
-	ran   bool
-	trace *trace.Writer // nil without Config.TraceJSON
-	marks mark.Counts
+	seed       uint64
+	dice       dice.Dice
+	limit      time.Duration
+	clock      clock.Clock
+	sched      *sched.Scheduler
+	net        *kernel.Network
+	rdma       *nic.Network
+	names      map[string]*Host
+	hosts      []*Host
+	exits      sched.Cond    // of mains
+	driver     sched.Driver  // nil unless it is under Run
+	bubble     *sched.Bubble // the driver, unless that is ungated
+	chaos      *chaos        // nil if there is none
+	ran, ended bool
+	traceMu    sync.Mutex    // a net.Conn writes without waiting for its turn
+	trace      *trace.Writer // nil without Config.TraceJSON
+	marks      mark.Counts
 }
 
 // New returns a world with no hosts.
 func New(cfg Config) *World {
-	w := &World{seed: dice.New(cfg.Seed), limit: cmp.Or(cfg.TimeLimit, defaultTimeLimit), names: map[string]*Host{}}
-	w.sched = sched.New(&w.clock, w.seed.Derive("scheduler"))
+	w := &World{seed: cfg.Seed, dice: dice.New(cfg.Seed), limit: cmp.Or(cfg.TimeLimit, defaultTimeLimit), names: map[string]*Host{}}
+	w.sched = sched.New(&w.clock, w.dice.Derive("scheduler"))
 	most := cmp.Or(cfg.MaxBuffer, max(defaultMaxBuffer, cfg.MinBuffer))
 	least := cmp.Or(cfg.MinBuffer, min(defaultMinBuffer, most))
 	if least < 1 || least > most || cfg.MaxLatency < 0 || cfg.TimeLimit < 0 || cfg.EventLimit < 0 {
-		w.Fail(errors.New("sim: Config has a negative value, or a MinBuffer above its MaxBuffer"))
+		w.sched.Fail(errors.New("sim: Config has a negative value, or a MinBuffer above its MaxBuffer"))
 	}
 	w.net = kernel.New(kernel.Config{
-		Clock: &w.clock, Tasks: w.sched, Dice: w.seed.Derive("network"),
+		Clock: &w.clock, Tasks: w.sched, Dice: w.dice.Derive("network"),
 		MaxLatency: cmp.Or(cfg.MaxLatency, defaultLatency), MinBuffer: least, MaxBuffer: most,
-		Fail: w.Fail, Trace: w.startTrace(cfg.Trace, cfg.TraceJSON),
+		Fail: w.sched.Fail, Trace: w.startTrace(cfg.Trace, cfg.TraceJSON),
 	})
-	w.net.AtEvent(cfg.EventLimit, func() { w.Fail(fmt.Errorf("%w: still busy at the limit of %d events", ErrHang, cfg.EventLimit)) })
+	w.net.AtEvent(cfg.EventLimit, func() { w.sched.Fail(fmt.Errorf("%w: still busy at the limit of %d events", ErrHang, cfg.EventLimit)) })
 	w.rdma = nic.NewNetwork(w.net)
-	w.SetFaults(cfg.Faults)
+	w.exits = w.sched.NewCond()
+	if w.setFaults(cfg.Faults); cfg.Chaos {
+		w.chaos = &chaos{world: w, dice: w.dice.Derive("chaos"), base: cfg.Faults}
+	}
 	return w
 }
 
@@ -112,11 +149,16 @@ func (w *World) Run(main func(ctx context.Context)) error {
 		return errors.New("sim: a World runs once")
 	}
 	w.ran = true
-	return w.endTrace(w.run(main))
+	err := w.run(main)
+	return w.endTrace(w.Now(), err)
 }
 
 func (w *World) run(main func(ctx context.Context)) error {
-	w.Go("main", func() { main(context.Background()) })
+	w.Go("main", func() {
+		w.startChaos()
+		main(context.Background())
+		w.end(func() {})
+	})
 	if err := w.sched.Run(core.Time(w.limit)); err != nil {
 		return fmt.Errorf("sim: at %v: %w", w.Now(), err)
 	}
@@ -126,9 +168,38 @@ func (w *World) run(main func(ctx context.Context)) error {
 	return nil
 }
 
-// Fail makes [World.Run] return err, unless it has failed already. The calling task
-// runs on until it next blocks.
-func (w *World) Fail(err error) { w.sched.Fail(err) }
+// Fail makes the run fail with err, unless it has failed already. The caller runs on
+// until it next blocks.
+func (w *World) Fail(err error) {
+	defer w.enter()()
+	w.sched.Fail(err)
+}
+
+// Seed returns the seed of this run, for a test's own random choices.
+func (w *World) Seed() uint64 { return w.seed }
+
+// enter begins each call that a goroutine can make under [Run]. It waits for the
+// goroutine's turn.
+func (w *World) enter() (leave func()) {
+	if w.driver == nil {
+		return func() {}
+	}
+	w.sched.Enter()
+	return w.sched.Leave
+}
+
+// inTurn returns heal as a call that waits for its turn.
+func (w *World) inTurn(heal func()) func() {
+	return func() {
+		defer w.enter()()
+		heal()
+	}
+}
 
 // Now returns the virtual time since the start.
-func (w *World) Now() time.Duration { return time.Duration(w.clock.Now()) }
+func (w *World) Now() time.Duration {
+	if w.driver != nil {
+		return time.Duration(w.driver.Now())
+	}
+	return time.Duration(w.clock.Now())
+}

@@ -3,6 +3,7 @@ package core
 import (
 	"context"
 	"net/netip"
+	"sync"
 	"time"
 
 	"github.com/fabric/fabric/internal/mark"
@@ -18,6 +19,17 @@ type Host struct {
 	// Gate, if set, is called with no lock held before a loop's lock is taken. The
 	// simulator switches tasks there.
 	Gate func()
+	// Enter, if set, orders goroutines that the simulator did not start. One of them has
+	// its turn from Enter or Gate until it returns to the program, and only then may it
+	// touch what others can see. It is called with no lock held.
+	Enter func()
+	// Kernel is set for such goroutines, also if they run freely and there is neither Gate
+	// nor Enter. It is taken before any other lock, and held while Sys or Device is used.
+	// Its holder may lock it again, and gives it up while it waits on a Signal.
+	Kernel sync.Locker
+	// Opened, if set, is given what closes a new Fabric. A goroutine cannot be killed, so
+	// that is how a simulated crash ends its calls.
+	Opened func(closeFabric func())
 	// Observer and Marks, if set, are the simulator's view of a Fabric.
 	Observer Observer
 	Marks    *mark.Counts

@@ -11,6 +11,7 @@ type Batch struct {
 
 // Begin starts a Batch.
 func (q *Queue) Begin(l *Loop) (Batch, *core.Error) {
+	q.group.Enter()
 	q.Follow(l)
 	l.Lock()
 	q.mu.Lock()

@@ -36,6 +36,7 @@ func (c *Call) Deliver(int, *core.Op, *core.Op, int) bool {
 
 // Run posts c.Op on target, and returns when it has a result or is refused.
 func (c *Call) Run(ctx context.Context, target core.Target) *core.Error {
+	c.loop.group.Enter()
 	err := ContextError(ctx)
 	if err == nil {
 		c.Op.Sink = c
@@ -61,6 +62,7 @@ func (c *Call) wait(ctx context.Context) {
 
 // Control calls start under the lock, and waits for the engine to complete op.
 func (l *Loop) Control(ctx context.Context, start func(e core.Engine, op *core.Op)) core.Result {
+	l.group.Enter()
 	if err := ContextError(ctx); err != nil {
 		return core.Result{Err: err}
 	}

@@ -63,6 +63,7 @@ var errClosed = &core.Error{Code: core.Closed}
 
 // Start starts the loops.
 func Start(host core.Host, cfg Config) (*Group, *core.Error) {
+	defer hold(host.Kernel)()
 	random := rand.NewChaCha8(host.Runtime.Seed())
 	g := &Group{host: host, incarnation: random.Uint64() | 1, spin: cfg.Spin, size: cfg.Loops}
 	g.keyIDs.init(random)
@@ -90,7 +91,35 @@ func Start(host core.Host, cfg Config) (*Group, *core.Error) {
 		l.start(proto.New(engine))
 		g.loops = append(g.loops, l)
 	}
+	if host.Opened != nil {
+		host.Opened(g.Close)
+	}
 	return g, nil
+}
+
+// Enter begins a call that reads or changes shared state before it takes a loop's
+// lock, so that the simulator can order that too.
+func (g *Group) Enter() {
+	if g.host.Enter != nil {
+		g.host.Enter()
+	}
+}
+
+// Hold lets the caller use the host's Sys and Device without a loop's lock, until release.
+func (g *Group) Hold() (release func()) { return hold(g.host.Kernel) }
+
+func hold(kernel sync.Locker) (release func()) {
+	if kernel == nil {
+		return func() {}
+	}
+	kernel.Lock()
+	return kernel.Unlock
+}
+
+// Deadline returns the time at which timeout will have passed.
+func (g *Group) Deadline(timeout time.Duration) core.Time {
+	g.Enter()
+	return g.host.Runtime.Now().Add(timeout)
 }
 
 // Incarnation tells this Group from every other, past or present. It is never 0.
@@ -98,6 +127,7 @@ func (g *Group) Incarnation() uint64 { return g.incarnation }
 
 // Pick returns each loop in turn.
 func (g *Group) Pick() *Loop {
+	g.Enter()
 	return g.loops[(g.picked.Add(1)-1)%uint32(len(g.loops))]
 }
 
@@ -123,6 +153,7 @@ func (g *Group) Conns() (all []core.ConnInfo) {
 
 // Close ends everything, and waits for the background tasks.
 func (g *Group) Close() {
+	g.Enter()
 	g.mu.Lock()
 	g.closed = true
 	g.mu.Unlock()

@@ -83,6 +83,9 @@ func (l *Loop) Lock() core.Engine {
 	if gate := l.group.host.Gate; gate != nil {
 		gate()
 	}
+	if kernel := l.group.host.Kernel; kernel != nil {
+		kernel.Lock()
+	}
 	if !l.mu.TryLock() {
 		l.contenders.Add(1)
 		l.mu.Lock()
@@ -105,12 +108,20 @@ func (l *Loop) unlock(hold bool) {
 	l.cover(hold)
 	to, work, forward := l.engine.Forwarded()
 	hire := l.workers.wanted()
-	l.mu.Unlock()
+	l.letGo()
 	if hire {
 		l.group.host.Runtime.Go(l.work)
 	}
 	if forward {
 		l.forward(to, work)
+	}
+}
+
+// letGo undoes Lock, and does no more.
+func (l *Loop) letGo() {
+	l.mu.Unlock()
+	if kernel := l.group.host.Kernel; kernel != nil {
+		kernel.Unlock()
 	}
 }
 
@@ -199,7 +210,7 @@ func (l *Loop) background() {
 		l.poller.Sleep()
 		l.Lock()
 		if l.closed {
-			l.mu.Unlock()
+			l.letGo()
 			return
 		}
 		l.poll()

@@ -75,10 +75,15 @@ func (p Pipe) Close() *core.Error {
 // they hold mutexes, and the simulator cannot switch tasks then. So there it does not
 // pass the gate, and leave has a new task do the work.
 func (l *Loop) enter() {
-	if l.group.host.Gate == nil {
+	host := &l.group.host
+	if host.Gate == nil {
 		l.Lock()
-	} else {
-		l.mu.Lock()
+		return
+	}
+	if l.mu.Lock(); host.Enter != nil {
+		// Runtime.Now needs a turn. Package time has the simulator's clock too.
+		l.now = max(l.now, host.Runtime.At(time.Now()))
+		l.engine.SetTime(l.now)
 	}
 }
 

@@ -38,6 +38,7 @@ type Taken struct {
 
 // NewQueue returns an empty queue with room for depth operations.
 func (g *Group) NewQueue(depth int, busy bool) (*Queue, *core.Error) {
+	g.Enter()
 	q := &Queue{group: g, depth: depth, busy: busy}
 	return q, g.join(&q.member, q.Close)
 }
@@ -80,6 +81,7 @@ func (q *Queue) Deliver(loop int, first, last *core.Op, n int) bool {
 
 // Wait takes up to most completions, once there are least. Give them back with Release.
 func (q *Queue) Wait(ctx context.Context, least, most int) (Taken, *core.Error) {
+	q.group.Enter()
 	q.mu.Lock()
 	if least == 0 && q.done.n == 0 {
 		q.mu.Unlock()
@@ -181,6 +183,7 @@ func (q *Queue) Cancel(id uint64) { q.cancel(q.slots.withID(id), errCanceled) }
 // cancel ends the operations in some slots. It walks them only under q's lock.
 func (q *Queue) cancel(some iter.Seq[*slot], err *core.Error) {
 	var loops loopSet
+	q.group.Enter()
 	q.mu.Lock()
 	for s := range some {
 		loops |= s.loop
@@ -201,6 +204,7 @@ func (q *Queue) cancel(some iter.Seq[*slot], err *core.Error) {
 
 // Close ends every operation, and then every wait.
 func (q *Queue) Close() {
+	q.group.Enter()
 	q.mu.Lock()
 	q.closing = true
 	events := q.detachEvents()

@@ -26,7 +26,7 @@ type Region struct {
 
 // Register exposes memory, also by the key that raw points to.
 func (g *Group) Register(memory []byte, access core.Access, raw *uint64) (*Region, *core.Error) {
-	if !g.keys.Take(1) {
+	if g.Enter(); !g.keys.Take(1) {
 		return nil, core.ErrMaxKeys
 	}
 	r := &Region{group: g, id: g.keyIDs.next(0)}
@@ -53,6 +53,7 @@ func (r *Region) ID() uint64 { return r.id }
 
 // Grant exposes part of r to a connection on l, and returns the key.
 func (r *Region) Grant(l *Loop, to core.Conn, part []byte, access core.Access) (uint64, *core.Error) {
+	r.group.Enter()
 	id := r.group.keyIDs.next(l.index)
 	engine := l.Lock()
 	defer l.Unlock()
@@ -114,6 +115,7 @@ func (r *Region) Writes() uint64 { return r.writes.Load() }
 
 // WaitWrites waits until there have been n.
 func (r *Region) WaitWrites(ctx context.Context, n uint64) *core.Error {
+	r.group.Enter()
 	r.watched.Add(1)
 	defer r.watched.Add(-1)
 	r.mu.Lock()

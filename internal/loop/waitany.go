@@ -28,6 +28,7 @@ func (q *Queue) showLamp() {
 func WaitAny(ctx context.Context, queues []*Queue) (int, *core.Error) {
 	const usual = 8 // stays on the stack
 	g := queues[0].group
+	g.Enter()
 	call := g.loops[0].NewCall() // for its waiter
 	defer call.Free()
 	for {

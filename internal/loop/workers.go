@@ -40,7 +40,9 @@ func (l *Loop) work() {
 		j := w.jobs[0]
 		w.jobs[0], w.jobs = job{}, w.jobs[1:]
 		l.Unlock()
+		release := l.group.Hold()
 		j.slow()
+		release()
 		l.Lock()
 		j.then()
 	}

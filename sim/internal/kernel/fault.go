@@ -39,13 +39,15 @@ const (
 	Crash
 	PowerLoss
 	NICRemoval
+	Delay
+	Reject
 	numFaults
 )
 
 var faultNames = [numFaults]string{
 	"short-read", "short-write", "fragment", "eintr", "enobufs", "spurious", "poll-error", "accept", "stall",
 	"loss", "duplicate", "reorder", "reset", "connect-timeout", "emfile", "watch-error",
-	"failed-call", "partition", "pause", "crash", "power-loss", "nic-removal",
+	"failed-call", "partition", "pause", "crash", "power-loss", "nic-removal", "delay", "reject",
 }
 
 func (f Fault) String() string { return faultNames[f] }

@@ -16,7 +16,8 @@ type link struct {
 	dice     *dice.Dice // for sizes and delays
 	luck     luck
 	blocks   int
-	cuts     []*Trap // the first counts bytes, and the rest wait
+	delay    time.Duration // on top of every latency
+	cuts     []*Trap       // the first counts bytes, and the rest wait
 	carried  int
 
 	lastDatagram core.Time // when it arrives

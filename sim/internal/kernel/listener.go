@@ -54,7 +54,7 @@ func (m *Machine) gotSyn(g *segment) {
 		dialer.answer.transmit(synAck, 0, 0)
 	case dialer.local == dialer.remote && dialer.state == synSent:
 		dialer.gotSynAck(g) // its ephemeral port is the one it dialled
-	case s == nil:
+	case s == nil || m.hostile > 0:
 		g.refuse()
 	case !s.listener.full() && s.listener.halfOpen.Len() < maxHalfOpen:
 		accepted := &socket{machine: m, family: s.family, kind: core.TCP, local: dialer.remote, options: s.options}

@@ -30,6 +30,7 @@ type Machine struct {
 
 	off       bool
 	deaf      int // reasons to drop SYNs
+	hostile   int // reasons to refuse them
 	links     map[*Machine]*link
 	ports     map[port][]*socket
 	nextPort  int

@@ -183,7 +183,7 @@ func (e *poller) Sleep() {
 	p, net := e.process, e.process.machine.net
 	start := max(p.busy, net.Clock.Now())
 	e.summoned = false
-	if e.closed || e.alarm <= start || e.armed && e.anyReady() {
+	if e.closed && !p.dead || e.alarm <= start || e.armed && e.anyReady() {
 		e.yield(0)
 	} else {
 		until := e.alarm

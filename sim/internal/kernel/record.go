@@ -124,6 +124,9 @@ type alarm struct {
 // AtEvent has ring called at the nth event, counting from 1.
 func (n *Network) AtEvent(nth int, ring func()) { n.alarm = alarm{nth, ring} }
 
+// Progress returns two of the sums, more cheaply.
+func (n *Network) Progress() (events int, hash uint64) { return n.record.Events, n.record.Hash }
+
 // The classes of event, as the hash tells them apart.
 const (
 	classCall = iota << 8

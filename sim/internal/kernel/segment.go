@@ -46,7 +46,7 @@ func (c *conn) transmit(kind packetKind, start, end int64) {
 	if !c.link.admits() {
 		return
 	}
-	delay := c.latency
+	delay := c.latency + c.link.delay
 	if kind == data && c.link.suffers(Reorder) { // other connections overtake it
 		delay += c.link.luck[Reorder].Within(reorderLatencies * net.MaxLatency)
 	}
@@ -104,7 +104,7 @@ func (g *segment) refuse() {
 		c.transmit(ack, 0, 0) // as in TIME_WAIT: the last ack was lost
 		return
 	}
-	arrival := m.net.after(sender.latency)
+	arrival := m.net.after(sender.latency + m.linkTo(g.link.from).delay)
 	if g.to != nil {
 		arrival = max(arrival, g.to.lastArrival) // it must not overtake what that end sent
 	}

@@ -92,7 +92,7 @@ func (l *link) post(d datagram) {
 		arrived := d
 		net.Clock.Set(&clock.Timer{Fire: func() { l.deliver(&arrived) }}, l.lastDatagram.Add(late))
 	}
-	l.lastDatagram = max(l.lastDatagram, net.after(l.latency()))
+	l.lastDatagram = max(l.lastDatagram, net.after(l.latency()+l.delay))
 	if l.suffers(Reorder) {
 		fly(l.luck[Reorder].Within(reorderLatencies * net.MaxLatency))
 	} else {

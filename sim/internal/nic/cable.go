@@ -83,7 +83,7 @@ func (c *cable) depart(payload int) (core.Time, bool) {
 	if c == nil || !c.passes(payload) || !c.Admits() {
 		return 0, false
 	}
-	c.last = max(c.last, c.from.now().Add(c.latency)).Add(time.Duration(1 + payload/bytesPerNanosecond))
+	c.last = max(c.last, c.from.now().Add(c.latency+c.Delay())).Add(time.Duration(1 + payload/bytesPerNanosecond))
 	return c.last, true
 }
 

@@ -206,9 +206,10 @@ func TestCompletionWakesSleeper(t *testing.T) {
 		m.ok("arm", z.cq.Arm())
 		m.ok("watch", z.poller.Add(z.channel.FD(), core.Readable, 1))
 		z.poller.Arm(true)
-		sleeper := m.ends[1].Go("sleeper", z.poller.Sleep)
+		awake := false
+		sleeper := m.ends[1].Go("sleeper", func() { z.poller.Sleep(); awake = true })
 		m.sleep(quiet)
-		same(m.bench, "awake too soon", sleeper.Done(), false)
+		same(m.bench, "awake too soon", awake, false)
 		a.post(send(2, nil))
 		same(m.bench, "the wait's error", sleeper.Wait(context.Background()), nil)
 	})

@@ -10,7 +10,7 @@ import (
 	"github.com/fabric/fabric/sim/internal/clock"
 )
 
-// epoch is the date at which the clock reads zero.
+// epoch is the date at which virtual time begins, here as in a synctest bubble.
 var epoch = time.Date(2000, time.January, 1, 0, 0, 0, 0, time.UTC)
 
 var errForeign = errors.New("a context from package context cannot wake a task: use World.WithTimeout or World.WithCancel")
@@ -37,6 +37,11 @@ func (s *Scheduler) WithCancel(parent context.Context) (context.Context, context
 
 // WithDeadline is context.WithDeadline for tasks.
 func (s *Scheduler) WithDeadline(parent context.Context, deadline core.Time) (context.Context, context.CancelFunc) {
+	if s.driver != nil && deadline == core.Never {
+		return context.WithCancel(parent)
+	} else if s.driver != nil {
+		return context.WithDeadline(parent, s.epoch.Add(time.Duration(deadline)))
+	}
 	c := &scope{sched: s, parent: parent, deadline: deadline, err: parent.Err()}
 	if c.err == nil {
 		if above := s.own(parent); above != nil {

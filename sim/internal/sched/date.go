@@ -7,4 +7,4 @@ import (
 )
 
 // At returns what the clock reads at a date.
-func At(date time.Time) core.Time { return core.Time(date.Sub(epoch)) }
+func (s *Scheduler) At(date time.Time) core.Time { return core.Time(date.Sub(s.epoch)) }

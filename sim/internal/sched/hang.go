@@ -21,31 +21,47 @@ func (s *Scheduler) hang(reason string) error {
 	for t := s.tasks.Front(); t != nil; t = t.inScheduler.Next() {
 		waiting = append(waiting, t)
 	}
-	var places []string
-	names := map[string][]string{}
+	var crowd crowd
 	for _, t := range waiting {
 		t.destroy()
 		name := t.String()
 		if t.group != nil && t.group.pauses > 0 {
 			name += " (paused)"
 		}
-		if names[t.where] == nil {
-			places = append(places, t.where)
-		}
-		names[t.where] = append(names[t.where], name)
+		crowd.add(name, t.where)
 	}
+	return fmt.Errorf("%w: %s%v", ErrHang, reason, &crowd)
+}
+
+// A crowd is who waits where.
+type crowd struct {
+	places []string
+	names  map[string][]string
+}
+
+func (c *crowd) add(name, place string) {
+	if c.names == nil {
+		c.names = map[string][]string{}
+	}
+	if c.names[place] == nil {
+		c.places = append(c.places, place)
+	}
+	c.names[place] = append(c.names[place], name)
+}
+
+func (c *crowd) String() string {
 	var report strings.Builder
-	for _, place := range places[:min(len(places), maxPlaces)] {
-		who := names[place]
+	for _, place := range c.places[:min(len(c.places), maxPlaces)] {
+		who := c.names[place]
 		if len(who) > maxNames {
-			who = append(who[:maxNames], fmt.Sprintf("%d more", len(who)-maxNames))
+			who = append(who[:maxNames:maxNames], fmt.Sprintf("%d more", len(who)-maxNames))
 		}
 		fmt.Fprintf(&report, "\n%s:%s", strings.Join(who, ", "), place)
 	}
-	if len(places) > maxPlaces {
-		fmt.Fprintf(&report, "\nand tasks in %d more places", len(places)-maxPlaces)
+	if len(c.places) > maxPlaces {
+		fmt.Fprintf(&report, "\nand tasks in %d more places", len(c.places)-maxPlaces)
 	}
-	return fmt.Errorf("%w: %s%s", ErrHang, reason, report.String())
+	return report.String()
 }
 
 // callers returns the calling task's stack, a line a frame, without the scheduler's part.

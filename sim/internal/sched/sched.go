@@ -1,5 +1,6 @@
 // Package sched runs tasks as coroutines, one at a time, in an order that a seed
-// decides. The clock moves when no task can run.
+// decides. The clock moves when no task can run. With a Driver, the tasks are
+// ordinary goroutines.
 package sched
 
 import (
@@ -32,12 +33,18 @@ type Scheduler struct {
 	ready   []*Task
 	current *Task
 	err     error
+	epoch   time.Time // the date at which the clock reads zero
+
+	driver    Driver // nil if the tasks are coroutines
+	begun     int64  // goroutines that have joined the tasks
+	roster    roster
+	abandoned ending
 }
 
 // New returns a scheduler with no tasks.
 func New(c *clock.Clock, d *dice.Dice) *Scheduler {
 	// Some bugs need a switch at every step, and others a long run without one.
-	return &Scheduler{clock: c, dice: d, unrest: dice.Pick(d, 0.02, 0.2, 0.5, 1)}
+	return &Scheduler{clock: c, dice: d, epoch: epoch, unrest: dice.Pick(d, 0.02, 0.2, 0.5, 1)}
 }
 
 // Fail ends the run, unless it has failed already.
@@ -51,6 +58,9 @@ func (s *Scheduler) Fail(err error) {
 func (s *Scheduler) Abort(err error) {
 	t := s.running()
 	s.Fail(fmt.Errorf("%w, by %v at %s", err, t, callers()))
+	for t.guest != nil {
+		t.park()
+	}
 	t.killed = true
 	panic(unwind{})
 }
@@ -81,9 +91,10 @@ func (s *Scheduler) Run(limit core.Time) error {
 }
 
 // turn runs one ready task until it blocks.
-func (s *Scheduler) turn() {
-	i, last := s.dice.Below(len(s.ready)), len(s.ready)-1
-	t := s.ready[i]
+func (s *Scheduler) turn() { s.turnOf(s.dice.Below(len(s.ready))) }
+
+func (s *Scheduler) turnOf(i int) {
+	t, last := s.ready[i], len(s.ready)-1
 	s.ready[i], s.ready[last] = s.ready[last], nil
 	s.ready = s.ready[:last]
 	if g := t.group; g != nil && g.pauses > 0 && !t.killed {
@@ -91,7 +102,12 @@ func (s *Scheduler) turn() {
 		return
 	}
 	s.current = t
-	_, alive := t.resume()
+	var alive bool
+	if t.guest != nil {
+		alive = s.driver.(*Bubble).resume(t) // an Ungated gives no turns
+	} else {
+		_, alive = t.resume()
+	}
 	s.current = nil
 	if !alive {
 		t.end()
@@ -125,7 +141,7 @@ func (s *Scheduler) Switch(delay time.Duration) {
 	t := s.running()
 	if delay > 0 {
 		s.delay(t, s.clock.Now().Add(delay))
-	} else if len(s.ready) > 0 && s.dice.Chance(s.unrest) {
+	} else if len(s.ready) > 0 && t.guest == nil && s.dice.Chance(s.unrest) {
 		s.ready = append(s.ready, t)
 		t.suspend()
 	}
@@ -134,7 +150,7 @@ func (s *Scheduler) Switch(delay time.Duration) {
 // delay fires timers itself while t is the only task that can run, which saves two
 // switches of coroutine.
 func (s *Scheduler) delay(t *Task, until core.Time) {
-	for len(s.ready) == 0 && s.err == nil && until <= s.limit {
+	for len(s.ready) == 0 && s.err == nil && until <= s.limit && t.guest == nil {
 		if s.clock.Skip(until) {
 			return
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"iter"
+	"math"
 
 	"github.com/fabric/fabric/internal/list"
 	"github.com/fabric/fabric/sim/internal/clock"
@@ -19,6 +20,7 @@ type Task struct {
 	resume func() (struct{}, bool)
 	yield  func(struct{}) bool
 	stop   func()
+	guest  *guest // in place of those, for a goroutine
 
 	parked, killed, done bool
 	where                string // its stack when it was destroyed
@@ -32,9 +34,18 @@ type Task struct {
 // unwind is the panic that ends a killed task.
 type unwind struct{}
 
-// Go starts a task in g, which may be nil.
+// Internal names the tasks of the library and of the simulator. With a Driver they start
+// even in a dead group, whose Fabrics need them to close.
+const Internal = "fabric"
+
+// Go starts a task in g, which may be nil. With a Driver, only an Internal task can be
+// started by a goroutine that is not a guest.
 func (s *Scheduler) Go(g *Group, name string, run func()) *Task {
 	t := &Task{sched: s, group: g, name: name, joiners: s.NewCond()}
+	if s.driver != nil && (name == Internal || g == nil || !g.dead) {
+		s.spawn(t, run)
+		return t
+	}
 	if g != nil && g.dead {
 		t.done = true
 		return t
@@ -84,11 +95,17 @@ func (t *Task) String() string {
 func (t *Task) Done() bool { return t.done }
 
 // Join waits for t to end.
-func (t *Task) Join(ctx context.Context) error { return t.joiners.Wait(ctx, t.Done) }
+func (t *Task) Join(ctx context.Context) error {
+	return t.joiners.Wait(ctx, func() bool { return t.done })
+}
 
 // suspend hands control to the scheduler.
 func (t *Task) suspend() {
-	if !t.yield(struct{}{}) {
+	if g := t.guest; g != nil {
+		done := g.done
+		g.done = nil
+		t.sched.driver.suspend(t, done)
+	} else if !t.yield(struct{}{}) {
 		t.where = callers()
 	}
 	if t.killed {
@@ -164,7 +181,14 @@ func (g *Group) release() {
 	g.held = nil
 }
 
-// Kill makes each of g's tasks unwind when it next runs or blocks.
+// Resume ends every pause, those to come included.
+func (g *Group) Resume() {
+	g.pauses = math.MinInt / 2
+	g.release()
+}
+
+// Kill makes each of g's coroutines unwind when it next runs or blocks. Goroutines
+// cannot be killed, and run on.
 func (g *Group) Kill() {
 	g.dead = true
 	for t := g.tasks.Front(); t != nil; t = t.inGroup.Next() {

@@ -2,6 +2,7 @@ package sched
 
 import (
 	"context"
+	"sync/atomic"
 	"time"
 
 	"github.com/fabric/fabric/internal/core"
@@ -11,7 +12,9 @@ import (
 // await parks the calling task until it is woken or ctx ends.
 func (s *Scheduler) await(ctx context.Context) {
 	t := s.running()
-	if c := s.own(ctx); c != nil {
+	if t.guest != nil {
+		t.guest.done = ctx.Done()
+	} else if c := s.own(ctx); c != nil {
 		c.waiters.Push(&t.inContext, t)
 	}
 	t.park()
@@ -20,6 +23,8 @@ func (s *Scheduler) await(ctx context.Context) {
 
 // Sleep waits for d, or until ctx ends.
 func (s *Scheduler) Sleep(ctx context.Context, d time.Duration) error {
+	s.Enter()
+	defer s.Leave()
 	t, until := s.running(), s.clock.Now().Add(d)
 	s.clock.Set(&t.timer, until)
 	for t.timer.Pending() || until == core.Never {
@@ -43,6 +48,8 @@ func (s *Scheduler) NewCond() Cond { return Cond{sched: s} }
 
 // Wait waits until ready reports true, or ctx ends.
 func (c *Cond) Wait(ctx context.Context, ready func() bool) error {
+	c.sched.Enter()
+	defer c.sched.Leave()
 	for !ready() {
 		if err := ctx.Err(); err != nil {
 			return err
@@ -69,7 +76,12 @@ type signal struct {
 }
 
 // NewSignal returns a signal for s's tasks.
-func (s *Scheduler) NewSignal() core.Signal { return &signal{sched: s} }
+func (s *Scheduler) NewSignal() core.Signal {
+	if s.driver != nil {
+		return &sharedSignal{sched: s}
+	}
+	return &signal{sched: s}
+}
 
 func (g *signal) Notify() {
 	g.notified = true
@@ -93,4 +105,32 @@ func (g *signal) Wait(ctx context.Context) bool {
 	}
 	g.notified = false
 	return true
+}
+
+// A sharedSignal is for a Driver, where any goroutine may notify, guest or not.
+type sharedSignal struct {
+	sched    *Scheduler
+	notified atomic.Bool
+	waiter   atomic.Pointer[Task]
+}
+
+func (g *sharedSignal) Notify() {
+	g.notified.Store(true)
+	if t := g.waiter.Load(); t != nil {
+		g.sched.driver.stir(t)
+	}
+}
+
+func (g *sharedSignal) Wait(ctx context.Context) bool {
+	s := g.sched
+	s.Enter()
+	defer s.Leave()
+	if g.waiter.Swap(s.current) != nil {
+		panic("sim: two goroutines wait on one Signal")
+	}
+	for !g.notified.Load() && ctx.Err() == nil {
+		s.await(ctx)
+	}
+	g.waiter.Store(nil)
+	return (ctx.Err() == nil || s.dice.Chance(0.5)) && g.notified.Swap(false)
 }

@@ -1,0 +1,129 @@
+package sim
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"strings"
+	"testing"
+	"testing/synctest"
+
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/trace"
+	"github.com/fabric/fabric/sim/internal/sched"
+)
+
+// An attempt is one run of one seed under [Run].
+type attempt struct {
+	log        *journal
+	err        error // what the simulator found
+	testFailed bool
+}
+
+func (a *attempt) failed() bool { return a.err != nil || a.testFailed }
+
+// try runs one seed.
+func try(t *testing.T, cfg Config, body func(context.Context, *World)) *attempt {
+	a, failedBefore := &attempt{log: &journal{}}, t.Failed()
+	test := func(ctx context.Context, w *World) {
+		defer w.traceTestFailure(t, failedBefore)
+		body(ctx, w)
+	}
+	var w *World
+	if cfg.Ungated {
+		w, a.err = a.ungated(cfg, test)
+	} else {
+		w, a.err = a.inBubble(t, cfg, test)
+	}
+	if a.err = w.endTrace(a.log.end(), a.err); a.err != nil {
+		w.sched.Abandon()
+	}
+	a.testFailed = t.Failed() && !failedBefore
+	return a
+}
+
+// inBubble runs body in a bubble, and watches it from outside.
+func (a *attempt) inBubble(t *testing.T, cfg Config, body func(context.Context, *World)) (*World, error) {
+	w := a.log.newWorld(cfg)
+	outer := t.Context().Done() // made on first use, which must not be in a bubble
+	started, ended := make(chan struct{}), make(chan error, 1)
+	go func() {
+		var err error
+		defer func() { // also when synctest gives up on t, as it does after a data race
+			if r := recover(); r != nil && err == nil {
+				err = fmt.Errorf("goroutines outlive the run%s", w.sched.Describe())
+			}
+			ended <- err
+		}()
+		synctest.Test(t, func(*testing.T) {
+			w.bubble = w.sched.NewBubble(outer)
+			close(started)
+			if err = w.drive(w.bubble, body); err == nil {
+				err = w.net.CheckLeaks()
+			}
+		})
+	}()
+	select {
+	case <-started:
+		return w, watch(w.bubble, cfg.Watchdog, ended)
+	case err := <-ended:
+		return w, err
+	}
+}
+
+func (a *attempt) ungated(cfg Config, body func(context.Context, *World)) (*World, error) {
+	cfg.TimeLimit = cmp.Or(cfg.TimeLimit, ungatedTimeLimit)
+	w := a.log.newWorld(cfg)
+	return w, w.drive(w.sched.NewUngated(), body)
+}
+
+func (w *World) traceTestFailure(t *testing.T, failedBefore bool) {
+	if w.trace != nil && t.Failed() && !failedBefore {
+		w.record(trace.Record{Time: w.Now(), Kind: trace.Violation, Text: t.Name() + " failed"})
+	}
+}
+
+// drive is [World.Run] for goroutines.
+func (w *World) drive(driver sched.Driver, body func(context.Context, *World)) error {
+	w.driver, w.ran = driver, true
+	err := driver.Drive(func() {
+		w.sched.Go(nil, "the test", func() {
+			ctx, cancel := context.WithCancel(context.Background())
+			defer w.end(cancel)
+			w.startChaos()
+			body(ctx, w)
+		})
+	}, core.Time(w.limit))
+	if err != nil {
+		return fmt.Errorf("at %v: %w", w.Now(), err)
+	}
+	return nil
+}
+
+// repeat runs a's seed again. It returns the new attempt, which has failed if it went
+// another way.
+func (a *attempt) repeat(t *testing.T, cfg Config, body func(context.Context, *World)) *attempt {
+	cfg.Trace, cfg.TraceJSON = nil, nil
+	again := try(t, cfg, body)
+	if difference := a.log.compare(again.log); difference != "" && again.err == nil {
+		again.err = fmt.Errorf("the run does not replay: %s\n%s", difference, replayAdvice)
+	}
+	return again
+}
+
+const replayAdvice = `Something is left to chance that the seed does not decide: the order of a map, a select with
+several cases ready, global randomness, state kept from an earlier run, or goroutines that race
+for a channel or a lock. Config.Unrepeatable turns this check off.`
+
+func (a *attempt) report(t *testing.T, cfg Config) string {
+	var text strings.Builder
+	if fmt.Fprintf(&text, "sim: seed %d failed", cfg.Seed); a.err != nil {
+		fmt.Fprintf(&text, ": %v", a.err)
+	}
+	text.WriteString(a.log.faults())
+	if cfg.Ungated || cfg.Unrepeatable {
+		text.WriteString("\nthis test leaves things to chance, so its replay may go another way")
+	}
+	fmt.Fprintf(&text, "\nreplay: %s", replayCommand(t.Name(), cfg.Seed))
+	return text.String()
+}

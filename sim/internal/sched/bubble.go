@@ -1,0 +1,216 @@
+package sched
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing/synctest"
+	"time"
+
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/sim/internal/stacks"
+)
+
+const (
+	// grace is the virtual time that goroutines have to return once all else has ended.
+	grace = time.Minute
+	// maxVisitsAtOnce is maxTurnsAtOnce for guests, whose turns cost more.
+	maxVisitsAtOnce = 1 << 20
+)
+
+// A Bubble is a Driver for the goroutines of a synctest bubble.
+//
+// They run freely until they call Enter. That is the gate: the driver waits until all
+// are blocked, and lets one through. Its visit lasts until it next comes to the gate,
+// or blocks in some other way, whenever that is. The simulator wakes nobody
+// itself, so a guest is alone while it is in our code.
+type Bubble struct {
+	sched  *Scheduler
+	driver uint64 // its goroutine
+	outer  <-chan struct{}
+	timer  *time.Timer
+	poke   chan struct{}
+	ranked chan stacks.Rank
+	guests uint64
+
+	open  atomic.Bool
+	beats atomic.Uint64
+	fence atomic.Uint32
+
+	mu       sync.Mutex
+	arrivals []*Task
+	stirred  []*Task // woken by somebody who may not be a guest
+}
+
+// NewBubble is called in a synctest bubble, by the goroutine that will call Drive. Guests
+// do not wait on outer, which is from outside the bubble and stays open until the end.
+func (s *Scheduler) NewBubble(outer <-chan struct{}) *Bubble {
+	self := stacks.Self()
+	b := &Bubble{sched: s, driver: self.ID, outer: outer, timer: time.NewTimer(time.Hour), poke: make(chan struct{}, 1), ranked: make(chan stacks.Rank)}
+	s.driver, s.epoch, s.roster.bubble = b, time.Now(), self.Bubble
+	return b
+}
+
+// Driving reports whether the run has begun, and has not ended well.
+func (b *Bubble) Driving() bool { return b.open.Load() }
+
+// Beats counts the driver's steps. Anybody may call it.
+func (b *Bubble) Beats() uint64 { return b.beats.Load() }
+
+// Now implements Driver.
+func (b *Bubble) Now() core.Time { return b.sched.At(time.Now()) }
+
+func (b *Bubble) enter() {
+	if b.sched.abandoned.halt(); !b.open.Load() {
+		return
+	}
+	t := b.sched.newGuest()
+	b.post(&b.arrivals, t)
+	for <-t.guest.orders == identify {
+		b.ranked <- stacks.Self().Rank()
+	}
+}
+
+// leave tells the race detector that a visit may be over, and may be called at any time.
+// synctest.Wait does not tell it of a goroutine that blocks in sync.WaitGroup.Wait.
+func (b *Bubble) leave() { b.fence.Add(1) }
+
+func (b *Bubble) spawned()     {}
+func (b *Bubble) stir(t *Task) { b.post(&b.stirred, t) }
+
+func (b *Bubble) post(box *[]*Task, t *Task) {
+	b.mu.Lock()
+	*box = append(*box, t)
+	b.mu.Unlock()
+	select {
+	case b.poke <- struct{}{}:
+	default:
+	}
+}
+
+// suspend leaves it to the driver, not the select, to decide between the end of a
+// context and other news.
+func (b *Bubble) suspend(t *Task, done <-chan struct{}) {
+	if t.guest.suspended = true; done == b.outer {
+		done = nil
+	}
+	select {
+	case <-t.guest.orders:
+	case <-done:
+		b.stir(t)
+		<-t.guest.orders
+	}
+}
+
+// resume runs a guest, and reports whether it is still one.
+func (b *Bubble) resume(t *Task) bool {
+	t.guest.suspended = false
+	t.guest.orders <- proceed
+	b.settle()
+	return t.guest.suspended
+}
+
+// settle waits until no other goroutine of the bubble can run.
+func (b *Bubble) settle() {
+	synctest.Wait()
+	b.sched.abandoned.halt()
+	b.fence.Load()
+	b.beats.Add(1)
+}
+
+// admit takes in what has happened since the driver last looked, in an order that
+// does not depend on Go's scheduler. It returns the only arrival, if there is one.
+func (b *Bubble) admit() (only *Task) {
+	select {
+	case <-b.poke:
+	default:
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	slices.SortFunc(b.stirred, func(x, y *Task) int { return cmp.Compare(x.guest.number, y.guest.number) })
+	for _, t := range b.stirred {
+		t.wake()
+	}
+	if len(b.arrivals) == 1 {
+		only = b.arrivals[0]
+	} else {
+		for _, t := range b.arrivals {
+			t.guest.orders <- identify
+			t.guest.rank = <-b.ranked
+		}
+		slices.SortFunc(b.arrivals, func(x, y *Task) int { return x.guest.rank.Compare(y.guest.rank) })
+	}
+	for _, t := range b.arrivals {
+		b.guests++
+		t.guest.number = b.guests
+		b.sched.ready = append(b.sched.ready, t)
+	}
+	b.arrivals, b.stirred = b.arrivals[:0], b.stirred[:0]
+	return only
+}
+
+// idle moves both clocks to until, or to when a goroutine first comes to the gate.
+func (b *Bubble) idle(until core.Time) {
+	if d := until.Sub(b.Now()); d > 0 {
+		b.timer.Reset(d)
+		select {
+		case <-b.timer.C:
+		case <-b.poke:
+		}
+		b.timer.Stop()
+		b.settle()
+		until = b.Now()
+	}
+	if clock := b.sched.clock; !clock.Skip(until) {
+		clock.Step(until)
+	}
+}
+
+// Drive implements Driver. After the last task, other goroutines get a grace. After a
+// failure the gate stays shut.
+func (b *Bubble) Drive(start func(), limit core.Time) error {
+	s := b.sched
+	b.open.Store(true)
+	start()
+	b.settle()
+	end := core.Never
+	turns, since := 0, s.clock.Now()
+	for s.err == nil {
+		if now := s.clock.Now(); now != since {
+			turns, since = 0, now
+		}
+		// A system call can move the network on, and with it the Scheduler's clock.
+		if lag := since.Sub(b.Now()); lag > 0 {
+			b.timer.Reset(lag)
+			<-b.timer.C
+			b.settle()
+		}
+		only := b.admit()
+		idle := len(s.ready) == 0
+		if s.tasks.Len() > 0 || !idle {
+			end = core.Never
+		} else if end == core.Never {
+			end = since.Add(grace)
+		}
+		switch turns++; {
+		case turns == maxVisitsAtOnce:
+			s.Fail(fmt.Errorf("%w: goroutines wake each other for ever%s", ErrHang, s.Describe()))
+		case since >= end:
+			b.open.Store(false)
+			return nil
+		case since >= limit && end == core.Never:
+			return s.overdue(limit)
+		case only != nil && !s.dice.Chance(s.unrest):
+			s.turnOf(len(s.ready) - 1)
+		case !idle:
+			s.turn()
+		case end != core.Never:
+			b.idle(min(s.clock.Next(), end))
+		default:
+			b.idle(min(s.clock.Next(), limit))
+		}
+	}
+	return s.err
+}

@@ -1,0 +1,153 @@
+package sim
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"regexp"
+	"runtime"
+	"runtime/debug"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+)
+
+const (
+	seedVariable  = "FABRIC_SEED"
+	seedsVariable = "FABRIC_SEEDS"
+	traceVariable = "FABRIC_TRACE"
+
+	defaultSeeds = 20
+	repeatEvery  = 10 // of so many seeds, the first runs twice
+)
+
+// Run calls body once for each of [Config.Seeds] seeds, each time in a new World. It
+// stops at the first run that fails, by t or by one of the simulator's checks. Then it
+// prints the command that replays that run, and ends the test.
+//
+// Body and all that it starts are ordinary goroutines in a [testing/synctest] bubble:
+// they may use channels, contexts, timers and package sync, and time is virtual. The
+// seed decides the order of their calls of package fabric and of this one.
+//
+// When body returns, its context and those of the hosts end, every Fabric is closed,
+// and every goroutine must return. Some seeds run twice, to prove that they replay, so
+// body must keep no state from one call to the next.
+//
+// The environment variables FABRIC_SEED and FABRIC_SEEDS replace [Config.Seed] and
+// [Config.Seeds]. The first, when alone, runs just that seed. FABRIC_TRACE names a file
+// that gets the [Config.TraceJSON] of the last seed that ran.
+//
+// Until Run returns, GOMAXPROCS is 1. [Config.Ungated] does without that and the bubble.
+func Run(t *testing.T, cfg Config, body func(ctx context.Context, w *World)) {
+	t.Helper()
+	first, count, err := cfg.seeds()
+	if err != nil {
+		t.Fatal(err)
+	}
+	if !cfg.Ungated {
+		defer oneProcessor()()
+	}
+	for i := range count {
+		if cfg.Seed = first + uint64(i); testing.Verbose() || t.Failed() {
+			// The only clue if a goroutine panics, or if t cannot fail a second time.
+			t.Logf("sim: seed %d", cfg.Seed)
+		}
+		run := tryTraced(t, cfg, body)
+		if !run.failed() && !cfg.Unrepeatable && !cfg.Ungated && i%repeatEvery == 0 {
+			run = run.repeat(t, cfg, body)
+		}
+		if t.Skipped() {
+			t.SkipNow()
+		}
+		if run.failed() {
+			t.Fatal(run.report(t, cfg))
+		}
+	}
+}
+
+// tryTraced is try, with the trace that the environment asks for.
+func tryTraced(t *testing.T, cfg Config, body func(context.Context, *World)) *attempt {
+	t.Helper()
+	if name := os.Getenv(traceVariable); name != "" {
+		file, err := os.Create(name)
+		if err != nil {
+			t.Fatalf("sim: %s: %v", traceVariable, err)
+		}
+		defer file.Close() // the run has checked each write
+		cfg.TraceJSON = file
+	}
+	return try(t, cfg, body)
+}
+
+// seeds returns the first seed, and how many there are.
+func (c Config) seeds() (first uint64, count int, err error) {
+	if first, count = c.Seed, cmp.Or(c.Seeds, defaultSeeds); c.Ungated {
+		count = cmp.Or(c.Seeds, 1)
+	}
+	if text := os.Getenv(seedVariable); text != "" {
+		if first, err = strconv.ParseUint(text, 10, 64); err != nil {
+			return 0, 0, fmt.Errorf("sim: %s is %q, and must be a whole number", seedVariable, text)
+		}
+		count = 1
+	}
+	if text := os.Getenv(seedsVariable); text != "" {
+		if count, err = strconv.Atoi(text); err != nil || count < 1 {
+			return 0, 0, fmt.Errorf("sim: %s is %q, and must be a positive number", seedsVariable, text)
+		}
+	}
+	if count < 0 || c.Watchdog < 0 {
+		return 0, 0, errors.New("sim: Config.Seeds or Config.Watchdog is negative")
+	}
+	if count > 1 && c.TraceJSON != nil {
+		return 0, 0, fmt.Errorf("sim: Config.TraceJSON takes one run, and there are %d seeds", count)
+	}
+	return first, count, nil
+}
+
+var processors struct {
+	sync.Mutex
+	runs, before int
+}
+
+// oneProcessor makes the runtime number goroutines in the order of their creation,
+// which is all that tells apart those of one go statement. It also makes a turn
+// several times cheaper.
+func oneProcessor() (restore func()) {
+	p := &processors
+	p.Lock()
+	defer p.Unlock()
+	if p.runs++; p.runs == 1 {
+		p.before = runtime.GOMAXPROCS(1)
+	}
+	return func() {
+		p.Lock()
+		defer p.Unlock()
+		if p.runs--; p.runs == 0 {
+			runtime.GOMAXPROCS(p.before)
+		}
+	}
+}
+
+// replayCommand returns the shell command that runs one seed of a test.
+func replayCommand(test string, seed uint64) string {
+	levels := strings.Split(test, "/")
+	for i, name := range levels {
+		levels[i] = "^" + regexp.QuoteMeta(name) + "$"
+	}
+	command, pkg := fmt.Sprintf("%s=%d go test", seedVariable, seed), "."
+	if info, ok := debug.ReadBuildInfo(); ok {
+		// The test of a main package has no suffix, and one of files has no package.
+		if path := strings.TrimSuffix(info.Path, ".test"); path != "" && path != "command-line-arguments" {
+			pkg = path
+		}
+		for _, s := range info.Settings {
+			if s.Key == "-race" || s.Key == "-tags" {
+				command += " " + strings.TrimSuffix(s.Key+"="+s.Value, "=true")
+			}
+		}
+	}
+	return fmt.Sprintf("%s -run '%s' %s", command, strings.ReplaceAll(strings.Join(levels, "/"), "'", `'\''`), pkg)
+}
