@@ -1,0 +1,72 @@
+//go:build unix && !bug
+
+package counter
+
+import (
+	"flag"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/fabric/fabric/internal/cmdtest"
+)
+
+var update = flag.Bool("update", false, "rewrite the outputs in the tutorial")
+
+const (
+	tutorial  = "../../docs/tutorial.md"
+	traceFile = "/tmp/run.jsonl" // as the tutorial calls it
+)
+
+var (
+	console = regexp.MustCompile("(?s)```console\n.*?```")
+	// Which seed fails, and how, changes with the library's timing.
+	incidental = regexp.MustCompile(`(?m)(^ +[\d.]+ms .* ! .*\n)+|,"(conn|seq)".*|\b\d[\d.]*`)
+	timing     = regexp.MustCompile(`[\d.]+s\b`)
+)
+
+// TestTutorial runs the tutorial's commands, and compares what they print with the page.
+func TestTutorial(t *testing.T) {
+	trace := filepath.Join(t.TempDir(), "run.jsonl")
+	shell := func(command string, code int) string {
+		t.Helper()
+		sh := cmdtest.Command{Args: []string{"sh", "-c"}, Env: []string{"FABRIC_SEED=", "FABRIC_SEEDS=", "FABRIC_TRACE="}}
+		r := sh.With("cd ../.. && " + strings.ReplaceAll(command, traceFile, "'"+trace+"'")).Run(cmdtest.Context(t))
+		if r.Code != code {
+			t.Fatalf("want exit %d of %v", code, r)
+		}
+		return r.Stdout
+	}
+	const find = "go test -tags bug ./examples/counter"
+	found := shell(find, 1)
+	_, replay, _ := strings.Cut(found, "replay: ")
+	replay, _, _ = strings.Cut(replay, "\n")
+	replay = "FABRIC_TRACE=" + traceFile + " " + replay
+	if again := shell(replay, 1); timing.ReplaceAllString(again, "") != timing.ReplaceAllString(found, "") {
+		t.Errorf("the replay printed\n%s\nand the search\n%s", again, found)
+	}
+	const look = "grep fetch-add " + traceFile + " | grep -m1 -B1 -A2 error"
+	blocks := []string{"$ " + find + "\n" + found, "$ " + replay + "\n", "$ " + look + "\n" + shell(look, 0)}
+
+	page, err := os.ReadFile(tutorial)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if n := len(console.FindAll(page, -1)); n != len(blocks) {
+		t.Fatalf("the page has %d console blocks, want %d", n, len(blocks))
+	}
+	fresh := console.ReplaceAllStringFunc(string(page), func(shown string) string {
+		printed := "```console\n" + blocks[0] + "```"
+		if blocks = blocks[1:]; !*update && incidental.ReplaceAllString(shown, "_") != incidental.ReplaceAllString(printed, "_") {
+			t.Errorf("the page shows\n%s\nand -update would make that\n%s", shown, printed)
+		}
+		return printed
+	})
+	if *update {
+		if err := os.WriteFile(tutorial, []byte(fresh), 0o644); err != nil {
+			t.Fatal(err)
+		}
+	}
+}
