@@ -148,7 +148,8 @@ func (s *stream) listen(f *fabric.Fabric) {
 		await(r.changed, func() bool { return s.dialled.came() || !s.running(0) })
 		// The accept can end after the dial, by as much as a handshake may take.
 		r.awaitFor(r.plan.PeerTimeout, r.changed, func() bool {
-			return s.setbacks[0] != nil || slices.ContainsFunc(s.mouths, func(m *mouth) bool { return m.side == 1 && m.readErr == nil })
+			over := slices.ContainsFunc(s.mouths, func(m *mouth) bool { return m.side == 0 && m.readErr != nil })
+			return s.setbacks[0] != nil || slices.ContainsFunc(s.mouths, func(m *mouth) bool { return m.side == 1 && (m.readErr == nil || over) })
 		})
 		r.call(func() { _ = lib.CloseStreamListener(listener) })
 	})
