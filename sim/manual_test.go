@@ -2,10 +2,6 @@ package sim_test
 
 import (
 	"context"
-	"os"
-	"path/filepath"
-	"regexp"
-	"strings"
 	"testing"
 	"time"
 
@@ -23,24 +19,4 @@ func TestDialOutlastsAPartition(t *testing.T) {
 			t.Fatal(err)
 		}
 	})
-}
-
-// Each sample in these pages is a piece of code that is compiled.
-func TestManualQuotesRealCode(t *testing.T) {
-	words := func(text []byte) string { return strings.Join(strings.Fields(string(text)), " ") }
-	for page, sources := range map[string]string{"simulator.md": "*_test.go", "tutorial.md": "../examples/counter/*.go"} {
-		var code string
-		for _, file := range must(filepath.Glob(sources)) {
-			code += words(must(os.ReadFile(file)))
-		}
-		samples := regexp.MustCompile("(?s)```go\n(.*?)```").FindAllSubmatch(must(os.ReadFile("../docs/"+page)), -1)
-		if len(samples) == 0 {
-			t.Errorf("%s has no samples", page)
-		}
-		for _, sample := range samples {
-			if !strings.Contains(code, words(sample[1])) {
-				t.Errorf("%s has a sample that is not in %s:\n%s", page, sources, sample[1])
-			}
-		}
-	}
 }

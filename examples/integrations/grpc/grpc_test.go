@@ -16,6 +16,7 @@ import (
 
 	"github.com/fabric/fabric"
 	"github.com/fabric/fabric/internal/tlstest"
+	"github.com/fabric/fabric/sim"
 )
 
 // longName makes a request of many pieces, and of more than HTTP/2's first window.
@@ -77,4 +78,15 @@ func TestOverLoopback(t *testing.T) {
 	if err := converse(t.Context(), fabrics[0], fabrics[1], "127.0.0.1:0"); err != nil {
 		t.Fatal(err)
 	}
+}
+
+// gRPC holds mutexes while it writes, so the simulator's gate has to be off.
+func TestInTheSimulator(t *testing.T) {
+	cfg := sim.Config{Ungated: true, Faults: sim.Rates{sim.ShortRead: 0.2, sim.ShortWrite: 0.2, sim.Fragment: 0.2}}
+	sim.Run(t, cfg, func(ctx context.Context, w *sim.World) {
+		server, client := w.AddHost("server", sim.HostConfig{}), w.AddHost("client", sim.HostConfig{})
+		if err := converse(ctx, server.Fabric(), client.Fabric(), "server:7471"); err != nil {
+			t.Error(err)
+		}
+	})
 }
