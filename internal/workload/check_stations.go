@@ -200,7 +200,8 @@ func (j judge) backlogged(host, peer int, l *letter) bool {
 	return slices.ContainsFunc(j.letters, func(m *letter) bool {
 		sent := m.Kind == fabric.Send && m.from.node.index == peer && m.To == host && m.began.before(l.ended)
 		return sent && !errors.Is(m.result.Err, fabric.ErrNotExecuted) && !slices.ContainsFunc(j.letters, func(recv *letter) bool {
-			return recv.took() && recv.message() == m && recv.ended.before(l.began)
+			// l can share a dial whose refusal was already on its way.
+			return recv.took() && recv.message() == m && recv.ended.at+slack < l.began.at
 		})
 	})
 }

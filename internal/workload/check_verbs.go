@@ -1,6 +1,7 @@
 package workload
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -51,10 +52,22 @@ func (o *op) byNIC() bool {
 	case isAtomic(o.Kind):
 		return o.area.NICAtomics
 	case o.Kind == fabric.Send:
-		return o.Size > o.end.info.EagerLimit && o.end.peer != nil && o.end.peer.Registered
+		peer := o.end.peer
+		return peer != nil && peer.Registered && (o.Size > o.end.info.EagerLimit || peer.node.cramps(o.Size))
 	default:
 		return o.buffer.registered
 	}
+}
+
+// cramps reports whether a message may cost over half of a window that cannot grow. It
+// then waits for its receive like a long one.
+func (h *Host) cramps(size int) bool {
+	const overhead = 512
+	window := h.Window
+	if h.MaxBuffered > 0 {
+		window = min(cmp.Or(window, ownCredit), ownCredit)
+	}
+	return size > 0 && window > 0 && overhead+2*size > window/2
 }
 
 // dropped reports whether l's rejection can be that of a kernel whose listener is gone.

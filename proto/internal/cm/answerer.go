@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"hash"
 	"net/netip"
+	"time"
 
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/internal/list"
@@ -111,7 +112,12 @@ func (a *answerer) admit(d wire.Datagram, from netip.AddrPort, m *wire.CM) {
 		a.floor = max(a.floor, oldest.expires)
 		oldest.drop()
 	}
-	if len(a.calls) == maxCalls || l.full(0) && !l.evict(0) {
+	// A silent connection may be the link of a handshake that has its place already.
+	links, age := min(a.links(), l.silent.Len()), time.Duration(0)
+	if links == l.silent.Len() {
+		age = grace
+	}
+	if len(a.calls) == maxCalls || l.full(links) && !l.evict(age) {
 		return
 	}
 	c := &call{answerer: a, from: from, attempt: d.Attempt, expires: d.Cookie.Expires, step: d.Step, request: l.newRequest(from)}
