@@ -57,7 +57,9 @@ func (h *Host) boot() {
 func (p *program) Seams() core.Host {
 	h := p.host
 	seams := core.Host{Sys: p.process, Runtime: p, Device: p.device, Gate: p.gate, Observer: h.observer(), Marks: &h.world.marks}
-	if h.world.driver != nil {
+	if h.world.driver == nil {
+		seams.SlowGate = p.slowGate
+	} else {
 		seams.Kernel, seams.Gate, seams.Opened = kernelLock{p}, nil, p.opened
 		seams.Sys = lockingSys{p.process, seams.Kernel}
 	}
@@ -80,6 +82,9 @@ func (p *program) gate() {
 		w.sched.Abort(fmt.Errorf("%w: a Fabric was used after its host %s crashed", ErrMisuse, p.host))
 	}
 }
+
+// slowGate lets whoever a worker has just woken run before its next verb takes effect.
+func (p *program) slowGate() { p.host.world.sched.Switch(p.process.SlowLead()) }
 
 func (p *program) goroutineGate() {
 	if p.enter(); p.host.world.bubble.Driving() {

@@ -19,6 +19,8 @@ type Host struct {
 	// Gate, if set, is called with no lock held before a loop's lock is taken. The
 	// simulator switches tasks there.
 	Gate func()
+	// SlowGate, if set, is called likewise before a worker's slow call, which others overtake.
+	SlowGate func()
 	// Enter, if set, orders goroutines that the simulator did not start. One of them has
 	// its turn from Enter or Gate until it returns to the program, and only then may it
 	// touch what others can see. It is called with no lock held.

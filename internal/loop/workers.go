@@ -40,6 +40,9 @@ func (l *Loop) work() {
 		j := w.jobs[0]
 		w.jobs[0], w.jobs = job{}, w.jobs[1:]
 		l.Unlock()
+		if gate := l.group.host.SlowGate; gate != nil {
+			gate()
+		}
 		release := l.group.Hold()
 		j.slow()
 		release()

@@ -25,6 +25,15 @@ func (p *Process) EnterVerb(c Call) core.Errno {
 	return p.enter(c)
 }
 
+// SlowLead is Lead for a task that is about to call slow verbs, and may sleep in them.
+func (p *Process) SlowLead() time.Duration {
+	lead := p.Lead()
+	if p.machine.dice.Chance(lateChance) {
+		lead += time.Duration(p.machine.dice.Scale(1, int(slowCost)))
+	}
+	return lead
+}
+
 // dawdle sometimes has a slow verb take effect at its end, so that the NIC works on
 // while a key is being revoked or a queue pair destroyed.
 func (p *Process) dawdle() {
