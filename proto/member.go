@@ -103,6 +103,9 @@ func (m *member) wanted() bool {
 
 func (m *member) settle() {
 	c := m.conn
+	if c.session == nil && m.deadline == 0 && m.wanted() { // also during an accept or an inquest
+		m.deadline = m.timeout()
+	}
 	switch {
 	case c.session != nil || m.connecting():
 	case m.unreachable() != nil && m.wanted():
@@ -115,14 +118,18 @@ func (m *member) settle() {
 	case m.inquest != nil:
 		m.startDial(false)
 	case m.inserted:
-		m.deadline = 0
 	case c.peer.Kept() == 0 || m.endpoint.err != nil:
 		c.announced = m.instance == 0 // it never was a connection
 		c.end(m.loss)
 	case !m.stay.Running(): // the program may yet insert it, and receive from it
-		m.deadline = 0
-		c.engine.clock.Set(&m.stay, c.engine.clock.Now.Add(c.engine.cfg.PeerTimeout))
+		c.engine.clock.Set(&m.stay, m.timeout())
 	}
+}
+
+// timeout returns the time that is one PeerTimeout away.
+func (m *member) timeout() core.Time {
+	e := m.endpoint.engine
+	return e.clock.Now.Add(e.cfg.PeerTimeout)
 }
 
 func (m *member) needless() bool {
@@ -132,18 +139,17 @@ func (m *member) needless() bool {
 // renew gives the next operation a dial and a deadline of its own, if those that the
 // present ones were for have all ended.
 func (m *member) renew() {
-	if m.dial != nil && !m.dial.Reached() && m.inquest == nil && !m.wanted() {
+	if m.wanted() {
+		return
+	}
+	if m.deadline = 0; m.dial != nil && !m.dial.Reached() && m.inquest == nil {
 		m.stopDial()
-		m.deadline = 0
 	}
 }
 
 // startDial dials for operations that wait, or else only for an inquest.
 func (m *member) startDial(wanted bool) {
 	ep, e := m.endpoint, m.endpoint.engine
-	if m.deadline == 0 {
-		m.deadline = e.clock.Now.Add(e.cfg.PeerTimeout)
-	}
 	rdm := wire.RDM{Version: 1, Port: ep.self.IP.Port(), PID: ep.pid()}
 	if ep.self.Lane != 0 || m.addr.Lane != 0 {
 		rdm.Port = 1 // libfabric must not take this for the connection of lane 0
@@ -153,7 +159,9 @@ func (m *member) startDial(wanted bool) {
 	}}
 	cfg.Transport = ep.id.Transport
 	cfg.Addrs, cfg.Data = []netip.AddrPort{m.addr.IP}, rdm.Append(nil)
-	cfg.Deadline, cfg.WaitForListener = m.deadline, wanted && ep.cfg.WaitForListener
+	if cfg.Deadline = m.timeout(); wanted {
+		cfg.Deadline, cfg.WaitForListener = m.deadline, ep.cfg.WaitForListener
+	}
 	m.dial = cm.NewDial(&e.cm, cfg, func(made *cm.Established, err *core.Error) {
 		if m.dial == nil {
 			return // we cancelled it
@@ -162,8 +170,7 @@ func (m *member) startDial(wanted bool) {
 			m.established(made, true)
 			return
 		}
-		m.closeInquest(m.loss)
-		if m.deadline = 0; wanted {
+		if m.closeInquest(m.loss); wanted {
 			m.giveUp(err)
 		}
 		m.conn.unsettle()
@@ -188,7 +195,7 @@ func (m *member) stopAccepting() {
 // giveUp fails what waits for a session.
 func (m *member) giveUp(err *core.Error) {
 	c := m.conn
-	if err.Code == core.Rejected && wire.IsRxmReject(err.Data) {
+	if m.deadline = 0; err.Code == core.Rejected && wire.IsRxmReject(err.Data) {
 		err = errRxm
 	}
 	if c.leaving {
@@ -308,7 +315,9 @@ func (m *member) established(made *cm.Established, dialed bool) {
 // address, and have only waited for a session, go to the newcomer.
 func (m *member) replace(made *cm.Established, dialed bool) {
 	old, ep := m.conn, m.endpoint
-	m.endpoint.engine.cfg.Marks.Hit(mark.PeerRestarted)
+	if ep.engine.cfg.Marks.Hit(mark.PeerRestarted); old.session != nil {
+		m.noteLoss(old.session, errRestarted)
+	}
 	if ep.err != nil || !ep.engine.mayOverdraw() {
 		made.Socket.Close()
 		old.end(errRestarted)

@@ -141,3 +141,35 @@ func TestUDPDialToAPlainListenerNamesTheOption(t *testing.T) {
 		}
 	})
 }
+
+func TestShutdownReportsSendsLostInARestart(t *testing.T) {
+	stage(t, 2, func(s *scene) {
+		a, b := s.idleStation("a", fabric.Config{}, fabric.EndpointOptions{}), s.station("b", fabric.Config{})
+		a.fabric = must(fabric.Open(a.config)) // with no queue, so that no event tells of the loss
+		a.Endpoint = must(a.fabric.Endpoint(s.ctx, a.address().String(), a.options))
+		a.tell(b, "first")
+		restart := b.host.PowerOff()
+		check(a.Send(s.ctx, b.address(), []byte("lost")))
+		s.sleep(moment)
+		restart()
+		b.start().tell(a, "back") // before a's kernel has sent it again, and been reset
+		wantErr(s, "the shutdown", a.Shutdown(s.ctx), fabric.ErrRestarted)
+	})
+}
+
+// After a reset, an endpoint dials once to learn whether the peer has restarted.
+func TestASendJustAfterAResetWaitsOnePeerTimeout(t *testing.T) {
+	stage(t, 2, func(s *scene) {
+		a, b := s.station("a", fabric.Config{}), s.station("b", fabric.Config{})
+		a.tell(b, "first")
+		a.post(fabric.Op{Kind: fabric.Send, Flags: fabric.Delivered, Endpoint: a.Endpoint, Addr: b.address()})
+		s.sleep(moment)
+		defer s.Partition(a.host, b.host)()
+		s.Reset(a.host, b.host)
+		s.sleep(moment)
+		s.within(peerTimeout+moment, "the next send", func() {
+			wantErr(s, "the next send", a.Send(s.ctx, b.address(), nil), fabric.ErrNotExecuted)
+		})
+		wantErr(s, "the send that was cut off", s.collect(a.queue, 1)[0].Err, fabric.ErrReset)
+	})
+}
