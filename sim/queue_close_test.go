@@ -58,3 +58,19 @@ func TestClosedQueueReturnsTheBudgetAndKeepsItsEvents(t *testing.T) {
 		})
 	}
 }
+
+func TestClosedQueueTellsOfAMessageThatAMultiReceiveHadMatched(t *testing.T) {
+	stage(t, 2, func(s *scene) {
+		client, server := s.node("client", fabric.Config{}), s.node("server", fabric.Config{})
+		near, far := s.connect(client, server)
+		check(near.post(fabric.Op{Kind: fabric.Send, Buf: make([]byte, 100<<10)}))
+		s.sleep(moment)
+		defer client.Pause()() // so that the offer gets no bytes
+		q := must(server.NewQueue(fabric.QueueOptions{}))
+		must(q.Post(fabric.Op{Kind: fabric.Recv, Flags: fabric.Multi, Conn: far.Conn, Buf: make([]byte, 200<<10)}))
+		check(q.Close())
+		done := s.collect(q, 2)
+		wantErr(s, "the part", done[0].Err, fabric.ErrConsumed)
+		wantErr(s, "the receive", done[1].Err, fabric.ErrClosed)
+	})
+}

@@ -57,16 +57,30 @@ func (q *Queue) Origin(event *core.Op) *Loop { return q.group.loops[event.Slot] 
 func (q *Queue) Deliver(loop int, first, last *core.Op, n int) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if first.Event {
-		if q.closing {
-			return false
+	switch {
+	case !first.Event:
+		if q.pending -= n; q.pending == 0 {
+			q.closers.wakeAll()
 		}
+	case q.closing:
+		for event := first; event != nil; event = event.Next {
+			if event.Kind == core.Recv { // a part of a Multi receive, which has consumed a message
+				part := detached(event)
+				part.Next = nil
+				q.add(loop, part, part, 1)
+			}
+		}
+		return false
+	default:
 		for event := first; event != nil; event = event.Next {
 			event.Slot = loop
 		}
-	} else if q.pending -= n; q.pending == 0 {
-		q.closers.wakeAll()
 	}
+	q.add(loop, first, last, n)
+	return true
+}
+
+func (q *Queue) add(loop int, first, last *core.Op, n int) {
 	if q.done.n == 0 {
 		q.done.First = first
 	} else {
@@ -76,7 +90,6 @@ func (q *Queue) Deliver(loop int, first, last *core.Op, n int) bool {
 	q.done.n += n
 	q.showLamp()
 	q.waiters.wake(uint64(q.done.n), q.group.loops[loop])
-	return true
 }
 
 // Wait takes up to most completions, once there are least. Give them back with Release.
@@ -168,13 +181,19 @@ func (q *Queue) giveBack(events *core.Op) {
 func (q *Queue) detachEvents() (events *core.Op) {
 	for link := &q.done.First; *link != nil; link = &q.done.last.Next {
 		if event := *link; event.Event && event.Sink != nil {
-			detached := *event
-			detached.Sink, detached.Holder = nil, nil
-			*link, event.Next, events = &detached, events, event
+			*link = detached(event)
+			event.Next, events = events, event
 		}
 		q.done.last = *link
 	}
 	return events
+}
+
+// detached returns a copy of an event, which need not go back to its engine.
+func detached(event *core.Op) *core.Op {
+	copied := *event
+	copied.Sink, copied.Holder = nil, nil
+	return &copied
 }
 
 // Cancel ends the operations that have the given id.
