@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/signal"
 	"strings"
@@ -31,7 +32,7 @@ func main() {
 		return
 	}
 	if ctx.Err() != nil {
-		err = failure{errors.New("interrupted")}
+		err = interrupted(err)
 	}
 	// The library's errors begin with its name, which the command's path repeats.
 	fmt.Fprintf(os.Stderr, "%s: %s\n", cmd.CommandPath(), strings.Replace(err.Error(), "fabric: ", "", 1))
@@ -43,6 +44,14 @@ func main() {
 	}
 	fmt.Fprintf(os.Stderr, "Run '%s --help' for usage.\n", cmd.CommandPath())
 	os.Exit(exitUsage)
+}
+
+// interrupted stands for whatever an interruption has caused. A lost file is still told.
+func interrupted(err error) failure {
+	if file, ok := errors.AsType[*fs.PathError](err); ok {
+		return failure{fmt.Errorf("interrupted; %w", file)}
+	}
+	return failure{errors.New("interrupted")}
 }
 
 func rootCommand() *cobra.Command {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -35,7 +36,7 @@ func (o *observeFlags) with(cfg fabric.Config, work func(*fabric.Fabric) error) 
 			return fmt.Errorf("--trace: %w", err)
 		}
 		cfg.Trace = &file
-		defer func() { err = cmp.Or(err, file.err, file.Close()) }()
+		defer func() { err = errors.Join(err, cmp.Or(file.err, file.Close())) }()
 	}
 	f, err := fabric.Open(cfg)
 	if err != nil {

@@ -49,3 +49,22 @@ func TestTracesOfARealLinkOpenInTheViewer(t *testing.T) {
 		run(t, command(t, "bench --test latency --size 64 --duration 1ms --trace /dev/full"), exitFailure, "no space")
 	}
 }
+
+func TestAnInterruptedServerTellsOfItsLostTrace(t *testing.T) {
+	if _, err := os.Stat("/dev/full"); err != nil {
+		t.Skip(err)
+	}
+	server, addr := cmdtest.Serve(t, command(t, ""), "--trace", "/dev/full")
+	must(t, echoes(cmdtest.Context(t), dial(t, open(t), addr), 1))
+	want(t, server.Stop(os.Interrupt), exitFailure, "no space")
+}
+
+func TestViewEndsOnInterrupt(t *testing.T) {
+	fifo := filepath.Join(t.TempDir(), "trace")
+	must(t, syscall.Mkfifo(fifo, 0o600))
+	viewer := cmdtest.Start(t, command(t, "view").With(fifo))
+	writer, err := os.OpenFile(fifo, os.O_WRONLY, 0) // returns once the viewer reads
+	must(t, err)
+	defer writer.Close()
+	want(t, viewer.Stop(os.Interrupt), exitFailure, "interrupted")
+}

@@ -25,11 +25,18 @@ joins each frame's sending to its arrival.`,
 		Example: `  fabric view run.jsonl                                 # writes run.jsonl.html
   fabric view server.jsonl client.jsonl --html both.html`,
 		Args: cobra.MinimumNArgs(1),
-		RunE: action(func(_ context.Context, args []string) error {
+		RunE: action(func(ctx context.Context, args []string) error {
 			if page == "" {
 				page = args[0] + ".html"
 			}
-			return view(page, args)
+			done := make(chan error, 1)
+			go func() { done <- view(page, args) }() // a pipe can block it for ever
+			select {
+			case err := <-done:
+				return err
+			case <-ctx.Done():
+				return ctx.Err()
+			}
 		}),
 	}
 	cmd.Flags().StringVar(&page, "html", "", "the `file` to write (default: the first TRACE, with .html added)")
