@@ -171,7 +171,7 @@ func (c Config) resolve(host core.Host) (loop.Config, *core.Error) {
 		},
 	}
 	if limit("RDMA.Port", c.RDMA.Port, 0, 1, math.MaxUint8); !c.RDMA.Off {
-		cfg.RDMA = verbs.NewStack(host, c.RDMA.choice())
+		cfg.RDMA = verbs.New(host, c.RDMA.choice())
 	}
 	switch {
 	case cfg.Engine.PeerTimeout < minPeerTimeout:

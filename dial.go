@@ -40,10 +40,9 @@ type DialOptions struct {
 // forces TCP, and rdma://host:port reaches a listener on an rdma:// address through
 // rdma_cm.
 //
-// It tries each of the
-// host's addresses, and retries a few times if the handshake is reset. It fails
-// with [ErrRefused], [ErrRejected], [ErrTimeout], [ErrReset], [ErrUnreachable],
-// [ErrVersion] or [ErrAuth].
+// It tries each of the host's addresses, and retries a few times if the handshake is
+// reset. It fails with [ErrRefused], [ErrRejected], [ErrTimeout], [ErrReset],
+// [ErrUnreachable], [ErrVersion] or [ErrAuth].
 func (f *Fabric) Dial(ctx context.Context, addr string, opts DialOptions) (*Conn, error) {
 	const op = "dial"
 	if err := cmp.Or(checkData(opts.Data), f.checkQueue(opts.Queue), f.checkShared(opts.Shared), f.checkTransport(addr, opts.UDP)); err != nil {

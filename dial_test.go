@@ -115,12 +115,12 @@ func TestConnInfoTellsTheProtocol(t *testing.T) {
 		t.Run(fmt.Sprint("plain ", plain), func(t *testing.T) {
 			client, server := join(t, newSide(t, fabric.Config{Plain: plain[0]}), newSide(t, fabric.Config{Plain: plain[1]}))
 			wantWorking(t, client.Conn, server.Conn)
-			want := fabric.ConnInfo{Version: 1, Tagged: true, Atomics: true, EagerLimit: 64 << 10}
+			want := fabric.ConnInfo{Version: 1, Caps: fabric.CapMessages | fabric.CapRMA | fabric.CapTagged | fabric.CapAtomics, EagerLimit: 64 << 10}
 			if plain[0] || plain[1] {
-				want = fabric.ConnInfo{}
+				want = fabric.ConnInfo{Caps: fabric.CapMessages | fabric.CapRMA}
 			}
 			for _, ends := range [][2]side{{client, server}, {server, client}} {
-				want.ID, want.State, want.Transport, want.MaxRequests = ends[0].Info().ID, "open", "tcp", 256
+				want.ID, want.State, want.Transport, want.MaxRequests = ends[0].Info().ID, fabric.StateOpen, "tcp", 256
 				want.Local, want.Remote = ends[1].RemoteAddr(), ends[1].Info().Local
 				wantEqual(t, "Info", fmt.Sprintf("%+v", ends[0].Info()), fmt.Sprintf("%+v", want))
 			}

@@ -22,9 +22,8 @@ type EndpointOptions struct {
 	Advertise string
 
 	// Datagram makes the endpoint unreliable: each message is one datagram, over UDP
-	// or with an rdma:// address over an unreliable queue pair. It
-	// can be lost, repeated or overtaken. It has only plain sends and receives, and
-	// no peers or lanes.
+	// or with an rdma:// address over an unreliable queue pair. It can be lost, repeated
+	// or overtaken. It has only plain sends and receives, and no peers or lanes.
 	Datagram bool
 
 	// Lanes is the number of lanes behind the address, each with its own matching and,
@@ -57,13 +56,15 @@ type Endpoint struct {
 // [Fabric.Listen]. It accepts every peer that [Config.Secret] allows.
 func (f *Fabric) Endpoint(ctx context.Context, addr string, opts EndpointOptions) (*Endpoint, error) {
 	const op = "open endpoint"
-	switch err := cmp.Or(f.checkQueue(opts.Queue), f.checkTransport(addr, opts.Datagram && f.config.Plain && transportOf(addr) == core.OnlyRDMA)); {
+	switch err := cmp.Or(f.checkQueue(opts.Queue), f.checkTransport(addr, false)); {
 	case err != nil:
 		return nil, newError(op, addr, err)
 	case opts.Lanes < 0 || opts.Lanes > MaxLanes || opts.MaxPending < 0:
 		return nil, invalid(op, addr, "EndpointOptions.Lanes is outside 0 to MaxLanes, %d, or MaxPending is negative", MaxLanes)
 	case (opts.Datagram || f.config.Plain) && opts.Lanes > 1:
 		return nil, invalid(op, addr, "there are no lanes with Datagram or Config.Plain")
+	case opts.Datagram && f.config.Plain && transportOf(addr) == core.OnlyRDMA:
+		return nil, invalid(op, addr, "there are no rdma:// datagrams with Config.Plain")
 	case opts.Datagram && len(f.config.Secret) > 0:
 		return nil, newError(op, addr, errDatagramSecret)
 	}

@@ -5,14 +5,13 @@ import (
 
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/internal/loop"
-	"github.com/fabric/fabric/verbs"
 )
 
 // A Fabric owns a program's listeners, connections, queues and regions.
 type Fabric struct {
 	group       *loop.Group
 	sys         core.Sys
-	rdma        *verbs.Stack // nil if it is off
+	rdma        core.RDMAStack // nil if it is off
 	runtime     core.Runtime
 	config      core.Config
 	incarnation uint64
@@ -27,7 +26,7 @@ func Open(cfg Config) (*Fabric, error) {
 		return nil, newError("open", "", err)
 	}
 	f := &Fabric{sys: host.Sys, rdma: resolved.RDMA, runtime: host.Runtime, config: resolved.Engine}
-	f.relays, resolved.Engine.Observers = cfg.startRelays(host.Runtime)
+	f.relays, resolved.Engine.Observers = cfg.startRelays(host)
 	if f.group, err = loop.Start(host, resolved); err != nil {
 		f.relays.close()
 		return nil, newError("open", "", err)

@@ -215,7 +215,7 @@ func postEveryKind(l *ledger, key fabric.Key) {
 			l.post(op)
 		}
 	}
-	if l.side.Info().Atomics {
+	if l.side.Info().Caps&fabric.CapAtomics != 0 {
 		l.post(fabric.Op{Kind: fabric.Recv, Flags: fabric.Tagged})
 		for kind := range atomicModels {
 			l.post(fabric.Op{Kind: kind, Key: key})

@@ -248,7 +248,7 @@ func TestEveryEdgeSize(t *testing.T) {
 func wantMessagesOfSize(t *testing.T, client, server side, msg []byte) {
 	t.Helper()
 	levels := []fabric.Flags{0, fabric.Delivered, fabric.WithData}
-	if client.Info().Tagged {
+	if client.Info().Caps&fabric.CapTagged != 0 {
 		levels = append(levels, fabric.Tagged, fabric.Tagged|fabric.Delivered|fabric.WithData)
 	}
 	buf := make([]byte, len(msg))

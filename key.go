@@ -6,7 +6,7 @@ import (
 	"github.com/fabric/fabric/internal/core"
 )
 
-// KeySize is the length of a [Key]'s stored form.
+// KeySize is the length of a [Key]'s stored form, in this and every later release.
 const KeySize = 33
 
 const keyFormat = 1

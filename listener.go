@@ -70,6 +70,15 @@ func (f *Fabric) Listen(ctx context.Context, addr string, opts ListenOptions) (*
 	return &Listener{fabric: f, loop: l, listener: listener}, nil
 }
 
+// callPort starts a listener of rdma_cm, if the transport needs one.
+func (f *Fabric) callPort(transport core.Transport, addr netip.AddrPort) (core.CallPort, *core.Error) {
+	if transport != core.OnlyRDMA {
+		return nil, nil
+	}
+	defer f.group.Hold()()
+	return f.rdma.Listen(addr)
+}
+
 // Addr returns the address that l is bound to.
 func (l *Listener) Addr() Addr { return AddrFrom(l.listener.Addr()) }
 

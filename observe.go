@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"sync/atomic"
 
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/internal/observe"
@@ -13,17 +14,30 @@ import (
 // relays carry what the engines observe to [Config.Logger] and [Config.Trace].
 type relays []*observe.Relay
 
-func (c Config) startRelays(runtime core.Runtime) (started relays, observers core.Observers) {
+func (c Config) startRelays(host core.Host) (started relays, observers core.Observers) {
 	if c.Logger != nil {
-		r := observe.Start(runtime, observe.Log(c.Logger, func(err *core.Error) string { return netCause{newError("", "", err)}.Error() }))
+		r := observe.Start(host.Runtime, observe.Log(c.Logger, func(err *core.Error) string { return netCause{newError("", "", err)}.Error() }))
 		started, observers.Life = append(started, r), r.Observe
 	}
 	if c.Trace != nil {
-		host, _ := os.Hostname() // without it, the process id is name enough
-		r := observe.Start(runtime, observe.Trace(c.Trace, fmt.Sprintf("%s[%d]", host, os.Getpid())))
+		r := observe.Start(host.Runtime, observe.Trace(c.Trace, traceName(host)))
 		started, observers.Life, observers.Traffic = append(started, r), observers.Life.And(r.Observe), r.Observe
 	}
 	return started, observers
+}
+
+var traced atomic.Int64
+
+// traceName tells a Fabric from all others in a view of several traces.
+func traceName(host core.Host) string {
+	if host.Name != "" {
+		return host.Name
+	}
+	machine, _ := os.Hostname() // without it, the process id is name enough
+	if n := traced.Add(1); n > 1 {
+		return fmt.Sprintf("%s[%d.%d]", machine, os.Getpid(), n)
+	}
+	return fmt.Sprintf("%s[%d]", machine, os.Getpid())
 }
 
 func (rs relays) close() {

@@ -109,8 +109,9 @@ func (r *Region) Revoke(ctx context.Context, grant Key) error {
 }
 
 // Close ends r's key and all its grants, and fails the transfers that are using
-// them. No peer touches the memory once it returns. On verbs it waits for the NICs to
-// let go, at worst for PeerTimeout. A second Close does nothing.
+// them. No peer touches the memory once it returns. On verbs it waits for peers to give
+// their hardware keys back, at worst for PeerTimeout, and for this side's own reads and
+// writes that a NIC has begun. A second Close does nothing.
 func (r *Region) Close() error {
 	r.region.Close()
 	return nil

@@ -5,7 +5,7 @@ import (
 	"net/netip"
 	"strconv"
 
-	"github.com/fabric/fabric/netio"
+	"github.com/fabric/fabric/internal/zone"
 )
 
 // Linux's sockaddr_in and sockaddr_in6.
@@ -17,7 +17,7 @@ const (
 // Sockaddr returns a as a C program on Linux passes it to fi_av_insert. It has no
 // room for a lane. It is nil for the zero Addr, and for a zone that this machine lacks.
 func (a Addr) Sockaddr() []byte {
-	zone, ok := netio.ZoneIndex(a.addr.IP.Addr().Zone())
+	scope, ok := zone.Index(a.addr.IP.Addr().Zone())
 	if !ok || !a.addr.IP.IsValid() {
 		return nil
 	}
@@ -29,8 +29,8 @@ func (a Addr) Sockaddr() []byte {
 	binary.NativeEndian.PutUint16(name, family)
 	binary.BigEndian.PutUint16(name[2:], a.addr.IP.Port())
 	copy(name[at:], ip.AsSlice())
-	if zone != 0 {
-		binary.NativeEndian.PutUint32(name[24:], zone)
+	if scope != 0 {
+		binary.NativeEndian.PutUint32(name[24:], scope)
 	}
 	return name
 }
@@ -43,8 +43,8 @@ func AddrFromSockaddr(name []byte) (Addr, error) {
 		ip = netip.AddrFrom4([4]byte(name[4:]))
 	case len(name) >= sockaddrIPv6Size && binary.NativeEndian.Uint16(name) == familyIPv6:
 		ip = netip.AddrFrom16([16]byte(name[8:]))
-		if zone := binary.NativeEndian.Uint32(name[24:]); zone != 0 {
-			ip = ip.WithZone(strconv.FormatUint(uint64(zone), 10))
+		if scope := binary.NativeEndian.Uint32(name[24:]); scope != 0 {
+			ip = ip.WithZone(strconv.FormatUint(uint64(scope), 10))
 		}
 	default:
 		return Addr{}, invalid("decode address", "", "%d bytes are neither a sockaddr_in nor a sockaddr_in6", len(name))

@@ -7,6 +7,7 @@ import (
 
 	"github.com/fabric/fabric"
 	"github.com/fabric/fabric/internal/campaign"
+	"github.com/fabric/fabric/internal/mark"
 	"github.com/fabric/fabric/internal/workload"
 	"github.com/fabric/fabric/sim"
 )
@@ -51,7 +52,7 @@ func checkReach(t *testing.T, total *campaign.Tally) {
 // checkMarks fails a campaign that has missed one of the library's rare branches.
 func checkMarks(t *testing.T, total *campaign.Tally) {
 	t.Helper()
-	for _, name := range sim.Marks() {
+	for _, name := range mark.Names() {
 		if total.Marks[name] == 0 {
 			t.Errorf("no seed hit the mark %s", name)
 		}

@@ -1,13 +1,11 @@
 package netio
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"net"
 	"net/netip"
 	"runtime"
-	"strconv"
 	"time"
 
 	"github.com/fabric/fabric/internal/core"
@@ -70,18 +68,6 @@ func (process) Interfaces() ([]core.Interface, error) {
 		up = append(up, found)
 	}
 	return up, nil
-}
-
-// ZoneIndex returns the number of an IPv6 zone, which is 0 for none.
-func ZoneIndex(zone string) (uint32, bool) {
-	if index, err := strconv.ParseUint(cmp.Or(zone, "0"), 10, 32); err == nil {
-		return uint32(index), true
-	}
-	device, err := net.InterfaceByName(zone)
-	if err != nil {
-		return 0, false
-	}
-	return uint32(device.Index), true
 }
 
 func (process) Go(task func()) { go task() }

@@ -6,6 +6,8 @@ import (
 	"strconv"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/fabric/fabric/internal/zone"
 )
 
 // A sockaddr holds a sockaddr_in or a sockaddr_in6. Package unix's own would allocate.
@@ -23,8 +25,8 @@ func (sa *sockaddr) set(addr netip.AddrPort) uint32 {
 	}
 	binary.NativeEndian.PutUint16(sa[0:], unix.AF_INET6)
 	*(*[16]byte)(sa[8:]) = ip.As16()
-	zone, _ := ZoneIndex(ip.Zone()) // the kernel refuses the 0 of an unknown one
-	binary.NativeEndian.PutUint32(sa[24:], zone)
+	scope, _ := zone.Index(ip.Zone()) // the kernel refuses the 0 of an unknown one
+	binary.NativeEndian.PutUint32(sa[24:], scope)
 	return unix.SizeofSockaddrInet6
 }
 
@@ -35,8 +37,8 @@ func (sa *sockaddr) get() netip.AddrPort {
 		return netip.AddrPortFrom(netip.AddrFrom4([4]byte(sa[4:])), port)
 	case unix.AF_INET6:
 		ip := netip.AddrFrom16([16]byte(sa[8:]))
-		if zone := binary.NativeEndian.Uint32(sa[24:]); zone != 0 {
-			ip = ip.WithZone(strconv.FormatUint(uint64(zone), 10))
+		if scope := binary.NativeEndian.Uint32(sa[24:]); scope != 0 {
+			ip = ip.WithZone(strconv.FormatUint(uint64(scope), 10))
 		}
 		return netip.AddrPortFrom(ip, port)
 	}

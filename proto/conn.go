@@ -66,7 +66,7 @@ func (c *conn) connect(made *cm.Established) {
 	}
 	c.session = newSession(c, c.machine, made)
 	limits := c.machine.Limits()
-	c.info.Version, c.info.MaxRequests, c.info.Caps = made.Version, limits.Requests, 0
+	c.info.Version, c.info.MaxRequests, c.info.Tags, c.info.Atomics = made.Version, limits.Requests, limits.Tags, limits.Atomics
 	if c.info.Device, c.info.Fallback = "", made.Fallback; c.session.nic != nil {
 		c.info.Device = c.session.nic.Where()
 	}
@@ -75,12 +75,6 @@ func (c *conn) connect(made *cm.Established) {
 	}
 	if limits.Eager < math.MaxInt {
 		c.info.EagerLimit = limits.Eager
-	}
-	if limits.Tags {
-		c.info.Caps |= core.CanTag
-	}
-	if limits.Atomics {
-		c.info.Caps |= core.CanAtomic
 	}
 	c.observe(core.Connected, made.Link, nil)
 	c.unsettle()

@@ -22,7 +22,7 @@ func (e *engine) Expose(x core.Exposure) *core.Error {
 
 func (e *engine) Withdraw(region uint64)           { e.data.Regions.Withdraw(region) }
 func (e *engine) Revoke(region, grant uint64) bool { return e.data.Regions.Revoke(region, grant) }
-func (e *engine) Exposed(region, key uint64) bool  { return e.data.Exposed(region, key, false) }
+func (e *engine) Exposed(region, key uint64) bool  { return e.data.Reachable(region, key, false) }
 
 // A fence waits until no NIC can use a revoked key.
 type fence struct {
@@ -31,7 +31,7 @@ type fence struct {
 }
 
 func (e *engine) Fence(region, key uint64, op *core.Op) {
-	op.Holder = holder(func(*core.Op, *core.Error) { e.data.Exposed(region, key, true) })
+	op.Holder = holder(func(*core.Op, *core.Error) { e.data.Reachable(region, key, true) })
 	e.fences = append(e.fences, fence{region, key, op})
 	e.checkFences()
 }

@@ -103,7 +103,7 @@ func (w *World) drive(driver sched.Driver, body func(context.Context, *World)) e
 // repeat runs a's seed again. It returns the new attempt, which has failed if it went
 // another way.
 func (a *attempt) repeat(t *testing.T, cfg Config, body func(context.Context, *World)) *attempt {
-	cfg.Trace, cfg.TraceJSON = nil, nil
+	cfg.OnEvent, cfg.Trace = nil, nil
 	again := try(t, cfg, body)
 	if difference := a.log.compare(again.log); difference != "" && again.err == nil {
 		again.err = fmt.Errorf("the run does not replay: %s\n%s", difference, replayAdvice)

@@ -16,7 +16,7 @@ import (
 func TestThousandEndpointsStartAtOnce(t *testing.T) {
 	const hosts, peers, backlog = 1000, 32, 4
 	syns := 0
-	w := sim.New(sim.Config{Seed: 1, Trace: func(e sim.Event) {
+	w := sim.New(sim.Config{Seed: 1, OnEvent: func(e sim.Event) {
 		if e.Packet == "syn" {
 			syns++
 		}

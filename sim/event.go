@@ -4,12 +4,12 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/fabric/fabric/internal/mark"
 	"github.com/fabric/fabric/sim/internal/kernel"
 )
 
-// A Call is a system call or a verb, by Linux's or rdma-core's name for it: "connect",
-// "accept", "read", "write", "ibv_reg_mr" and so on. [Stats.Calls] has those that a run made.
+// A Call is a system call or a verb: "connect", "accept", "read", "write", "epoll_add",
+// "ibv_reg_mr" and so on. [Stats.Calls] has those that a run made, and [Host.FailCall]
+// lists all if it is given an unknown one.
 type Call string
 
 // An Event is a system call, a packet's arrival or a fault. Exactly one of Call,
@@ -48,7 +48,10 @@ type Stats struct {
 	Packets int
 	Calls   map[Call]int
 	Faults  map[Fault]int
-	Marks   map[string]int // how often each of the library's rare branches was taken; see [Marks]
+
+	// Marks counts the library's rare branches that were taken, such as a cancel in the
+	// middle of a frame. It shows how hard a test has pressed. The names are for people.
+	Marks map[string]int
 
 	// Hash covers every event, its time and the bytes written. Two runs that have the
 	// same hash did the same things.
@@ -73,7 +76,3 @@ func (w *World) Stats() Stats {
 	s.Marks = w.marks.Hits()
 	return s
 }
-
-// Marks lists the names of the library's rare branches, such as a cancel in the middle
-// of a frame. They show how hard a test has pressed, and may change in any release.
-func Marks() []string { return mark.Names() }

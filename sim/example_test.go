@@ -93,7 +93,7 @@ func ExampleHost() {
 }
 
 func ExampleConfig() {
-	w := sim.New(sim.Config{Trace: func(e sim.Event) {
+	w := sim.New(sim.Config{OnEvent: func(e sim.Event) {
 		if e.Packet != "" || e.Fault != "" {
 			fmt.Printf("%s: %s%s\n", e.Host, e.Packet, e.Fault)
 		}

@@ -17,18 +17,18 @@ type Fault string
 // The faults that a correct program rides out, at the cost of time. The comments
 // say what a rate is the chance of.
 const (
-	ShortRead   Fault = "short-read"  // a read takes less than it could
-	ShortWrite  Fault = "short-write" // a write takes less than it could
-	Fragment    Fault = "fragment"    // a TCP segment is split, and its parts arrive apart
-	Interrupt   Fault = "eintr"       // a poll, read, write, accept or connect gives EINTR
-	NoBuffers   Fault = "enobufs"     // a read or write gives ENOBUFS or ENOMEM
-	Spurious    Fault = "spurious"    // a poll reports a socket that is not ready, or a sleep ends early
-	PollError   Fault = "poll-error"  // a poll gives ENOMEM or EIO
-	AcceptError Fault = "accept"      // an accept fails, which may cost the connection
-	Stall       Fault = "stall"       // a task loses the processor, for up to 2 ms, before it takes a lock
-	Loss        Fault = "loss"        // a packet vanishes; TCP sends it again after 200 ms or more
-	Duplicate   Fault = "duplicate"   // a datagram arrives twice
-	Reorder     Fault = "reorder"     // a datagram is overtaken, or a TCP segment is, by those of other connections
+	ShortRead   Fault = "short-read"   // a read takes less than it could
+	ShortWrite  Fault = "short-write"  // a write takes less than it could
+	Fragment    Fault = "fragment"     // a TCP segment is split, and its parts arrive apart
+	Interrupt   Fault = "eintr"        // a poll, read, write, accept or connect gives EINTR
+	NoBuffers   Fault = "enobufs"      // a read or write gives ENOBUFS or ENOMEM
+	Spurious    Fault = "spurious"     // a poll reports a socket that is not ready, or a sleep ends early
+	PollError   Fault = "poll-error"   // a poll gives ENOMEM or EIO
+	AcceptError Fault = "accept-error" // an accept fails, which may cost the connection
+	Stall       Fault = "stall"        // a task loses the processor, for up to 2 ms, before it takes a lock
+	Loss        Fault = "loss"         // a packet vanishes; TCP sends it again after 200 ms or more
+	Duplicate   Fault = "duplicate"    // a datagram arrives twice
+	Reorder     Fault = "reorder"      // a datagram is overtaken, or a TCP segment is, by those of other connections
 )
 
 // The faults that can cost a connection, a dial, a listen or an open.

@@ -64,6 +64,10 @@ func (w *World) AddHost(name string, cfg HostConfig) *Host {
 	if w.names[name] != nil {
 		panic(fmt.Sprintf("sim: there is already a host %q", name))
 	}
+	if cfg.Procs < 0 || cfg.Descriptors < 0 || cfg.Backlog < 0 {
+		w.sched.Fail(fmt.Errorf("sim: the HostConfig of %s has a negative value", name))
+		cfg.Procs, cfg.Descriptors, cfg.Backlog = 0, 0, 0
+	}
 	cfg.Procs = cmp.Or(cfg.Procs, defaultProcs)
 	cfg.Descriptors = cmp.Or(cfg.Descriptors, defaultDescriptors)
 	h := &Host{world: w, name: name, config: cfg}
@@ -108,7 +112,8 @@ func (h *Host) Pause() (resume func()) {
 // Crash kills the host's program, as kill -9 does: the kernel closes its sockets, so
 // peers get a FIN or an RST. No further call of its Fabrics takes effect. Its tasks
 // unwind; goroutines see their calls fail, and must return. After restart the host has
-// a new program, which runs the main of [World.Start] if it has one.
+// a new program, which runs the main of [World.Start] if it has one. Crashes add up:
+// the host is down until each has had its restart.
 func (h *Host) Crash() (restart func()) {
 	defer h.world.enter()()
 	h.machine.Crash()
@@ -127,8 +132,10 @@ func (h *Host) down() (restart func()) {
 	dead := h.program
 	dead.tasks.Kill()
 	dead.stop()
+	dead.deaths++
+	pending := 1
 	return h.world.inTurn(func() {
-		if h.program == dead {
+		if dead.deaths, pending = dead.deaths-pending, 0; dead.deaths == 0 && h.program == dead {
 			h.boot()
 			h.launch()
 		}

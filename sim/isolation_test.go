@@ -16,7 +16,7 @@ import (
 func playWithBuffers(t *testing.T, size int, story func(*scene)) {
 	t.Helper()
 	s := &scene{T: t, onEvent: func(sim.Event) {}}
-	s.World = sim.New(sim.Config{MinBuffer: size, MaxBuffer: size, Trace: func(e sim.Event) { s.onEvent(e) }})
+	s.World = sim.New(sim.Config{MinBuffer: size, MaxBuffer: size, OnEvent: func(e sim.Event) { s.onEvent(e) }})
 	run(t, s.World, func(ctx context.Context) {
 		s.ctx = ctx
 		story(s)

@@ -31,8 +31,8 @@ type entry struct {
 // newWorld returns a World whose events go into j.
 func (j *journal) newWorld(cfg Config) *World {
 	var w *World
-	also := cfg.Trace
-	cfg.Trace = func(e Event) {
+	also := cfg.OnEvent
+	cfg.OnEvent = func(e Event) {
 		_, hash := w.net.Progress()
 		if j.add(entry{e, hash}); also != nil {
 			also(e)

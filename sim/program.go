@@ -37,6 +37,7 @@ type program struct {
 	closers      []func()           // of the Fabrics that end with it
 	cancel       context.CancelFunc // of main
 	stopped      bool
+	deaths       int // crashes and power failures that no restart has answered
 	events, idle int // the network's at its last step, and its steps since they changed
 }
 
@@ -56,7 +57,7 @@ func (h *Host) boot() {
 // Seams implements fabric.Host.
 func (p *program) Seams() core.Host {
 	h := p.host
-	seams := core.Host{Sys: p.process, Runtime: p, Device: p.device, Gate: p.gate, Observer: h.observer(), Marks: &h.world.marks}
+	seams := core.Host{Name: h.name, Sys: p.process, Runtime: p, Device: p.device, Gate: p.gate, Observer: h.observer(), Marks: &h.world.marks}
 	if h.world.driver == nil {
 		seams.SlowGate = p.slowGate
 	} else {
@@ -115,6 +116,8 @@ func (p *program) Now() core.Time {
 	}
 	return p.process.Now()
 }
+
+func (p *program) At(date time.Time) core.Time { return p.process.At(p.host.world.sched.At(date)) }
 
 func (p *program) Seed() (seed [32]byte) {
 	for i := range seed {

@@ -89,7 +89,7 @@ func TestSameSeedSameRun(t *testing.T) {
 		var stats [2]sim.Stats
 		for i := range traces {
 			runtime.GOMAXPROCS(1 + 3*i)
-			cfg := sim.Config{Seed: seed, Faults: rates, Trace: func(e sim.Event) { traces[i] = append(traces[i], e) }}
+			cfg := sim.Config{Seed: seed, Faults: rates, OnEvent: func(e sim.Event) { traces[i] = append(traces[i], e) }}
 			stats[i], _ = gossip(t, cfg, sim.HostConfig{}, 4, 3, 5)
 		}
 		for i := range min(len(traces[0]), len(traces[1])) {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"regexp"
 	"runtime"
@@ -38,7 +39,7 @@ const (
 //
 // The environment variables FABRIC_SEED and FABRIC_SEEDS replace [Config.Seed] and
 // [Config.Seeds]. The first, when alone, runs just that seed. FABRIC_TRACE names a file
-// that gets the [Config.TraceJSON] of the last seed that ran.
+// that gets the [Config.Trace] of the last seed that ran.
 //
 // Until Run returns, GOMAXPROCS is 1. [Config.Ungated] does without that and the bubble.
 func Run(t *testing.T, cfg Config, body func(ctx context.Context, w *World)) {
@@ -77,14 +78,18 @@ func tryTraced(t *testing.T, cfg Config, body func(context.Context, *World)) *at
 			t.Fatalf("sim: %s: %v", traceVariable, err)
 		}
 		defer file.Close() // the run has checked each write
-		cfg.TraceJSON = file
+		if cfg.Trace == nil {
+			cfg.Trace = file
+		} else {
+			cfg.Trace = io.MultiWriter(cfg.Trace, file)
+		}
 	}
 	return try(t, cfg, body)
 }
 
 // seeds returns the first seed, and how many there are.
 func (c Config) seeds() (first uint64, count int, err error) {
-	if first, count = c.Seed, cmp.Or(c.Seeds, defaultSeeds); c.Ungated {
+	if first, count = c.Seed, cmp.Or(c.Seeds, defaultSeeds); c.Ungated || c.Trace != nil {
 		count = cmp.Or(c.Seeds, 1)
 	}
 	if text := os.Getenv(seedVariable); text != "" {
@@ -101,8 +106,8 @@ func (c Config) seeds() (first uint64, count int, err error) {
 	if count < 0 || c.Watchdog < 0 {
 		return 0, 0, errors.New("sim: Config.Seeds or Config.Watchdog is negative")
 	}
-	if count > 1 && c.TraceJSON != nil {
-		return 0, 0, fmt.Errorf("sim: Config.TraceJSON takes one run, and there are %d seeds", count)
+	if count > 1 && c.Trace != nil {
+		return 0, 0, fmt.Errorf("sim: Config.Trace takes one run, and there are %d seeds", count)
 	}
 	return first, count, nil
 }

@@ -144,7 +144,7 @@ func TestGoroutinesFailWithAReason(t *testing.T) {
 		"bad_seeds":   {env: []string{"FABRIC_SEEDS=0"}, want: `FABRIC_SEEDS is "0", and must be`},
 		"bad_trace":   {env: []string{"FABRIC_TRACE=."}, want: `FABRIC_TRACE: open \.: `},
 		"bad_config":  {cfg: sim.Config{Faults: sim.Rates{sim.Loss: 2}}, want: `"loss" cannot have the rate 2`},
-		"many_traces": {cfg: sim.Config{TraceJSON: io.Discard}, want: `TraceJSON takes one run, and there are 20 seeds`},
+		"many_traces": {cfg: sim.Config{Trace: io.Discard, Seeds: 20}, want: `Trace takes one run, and there are 20 seeds`},
 	}
 	for name, c := range cases {
 		t.Run(name, func(t *testing.T) {

@@ -48,7 +48,7 @@ func stage(t *testing.T, seeds uint64, story func(*scene)) {
 func play(t *testing.T, seed uint64, story func(*scene)) {
 	t.Helper()
 	s := &scene{T: t, seed: seed, onEvent: func(sim.Event) {}}
-	s.World = sim.New(sim.Config{Seed: seed, Trace: func(e sim.Event) { s.onEvent(e) }})
+	s.World = sim.New(sim.Config{Seed: seed, OnEvent: func(e sim.Event) { s.onEvent(e) }})
 	if seed%2 == 1 {
 		s.SetFaults(nuisances)
 	}

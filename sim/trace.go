@@ -74,7 +74,7 @@ func (w *World) endTrace(at time.Duration, failure error) error {
 	return failure
 }
 
-// Note adds a line of the caller's own to [Config.TraceJSON], if that is set. It shows
+// Note adds a line of the caller's own to [Config.Trace], if that is set. It shows
 // on the timeline of the named host, or with an empty name across all of them.
 func (w *World) Note(host, text string) {
 	if w.trace != nil {

@@ -28,8 +28,8 @@ func TestTraceTellsTheWholeStory(t *testing.T) {
 			const hosts, peers, messages = 3, 2, 4
 			var first, second bytes.Buffer
 			blind, _ := gossip(t, sim.Config{Seed: 7}, host, hosts, peers, messages)
-			seen, _ := gossip(t, sim.Config{Seed: 7, TraceJSON: &first}, host, hosts, peers, messages)
-			gossip(t, sim.Config{Seed: 7, TraceJSON: &second}, host, hosts, peers, messages)
+			seen, _ := gossip(t, sim.Config{Seed: 7, Trace: &first}, host, hosts, peers, messages)
+			gossip(t, sim.Config{Seed: 7, Trace: &second}, host, hosts, peers, messages)
 			if blind.Hash != seen.Hash {
 				t.Error("tracing changed the run")
 			}
@@ -93,7 +93,7 @@ func TestTraceTellsTheWholeStory(t *testing.T) {
 
 func TestTraceEndsWithTheFailure(t *testing.T) {
 	var lines bytes.Buffer
-	w := sim.New(sim.Config{TraceJSON: &lines})
+	w := sim.New(sim.Config{Trace: &lines})
 	err := w.Run(func(ctx context.Context) {
 		w.Note("a", "so far")
 		check(w.Sleep(ctx, time.Second))
@@ -109,7 +109,7 @@ func TestTraceEndsWithTheFailure(t *testing.T) {
 func TestRunReportsATraceThatWasNotWritten(t *testing.T) {
 	reader, writer := io.Pipe()
 	reader.Close()
-	err := sim.New(sim.Config{TraceJSON: writer}).Run(func(context.Context) {})
+	err := sim.New(sim.Config{Trace: writer}).Run(func(context.Context) {})
 	if !errors.Is(err, io.ErrClosedPipe) || !strings.Contains(err.Error(), "trace") {
 		t.Errorf("Run gave %v", err)
 	}

@@ -47,11 +47,7 @@ type pair struct {
 func (s *scene) pair(w way, cfg fabric.Config) (p pair) {
 	p.client, p.server = s.nodeWith("client", cfg, w.nic, w.scheme), s.nodeWith("server", cfg, w.nic, w.scheme)
 	p.near, p.far = s.connect(p.client, p.server)
-	for _, e := range []*end{p.near, p.far} {
-		if info := e.Info(); info.Transport != "verbs" {
-			s.Fatalf("the connection is on %s: %v", info.Transport, info.Fallback)
-		}
-	}
+	s.wantVerbs(p.near, p.far)
 	return p
 }
 

@@ -68,14 +68,14 @@ type Config struct {
 	// blocked, and a minute if they compute.
 	Watchdog time.Duration
 
-	// Trace, if set, is told of every event. It must not call the World.
-	Trace func(Event)
+	// OnEvent, if set, is told of every event. It must not call the World.
+	OnEvent func(Event)
 
-	// TraceJSON, if set, gets a line of JSON for each event, for each frame, operation
+	// Trace, if set, gets a line of JSON for each event, for each frame, operation
 	// and change of state in any Fabric, and for the run's failure. `fabric view` shows
 	// it as a page. Each line is one Write, and the run is the same with or without it.
 	// With it, [Run] takes only one seed.
-	TraceJSON io.Writer
+	Trace io.Writer
 }
 
 const (
@@ -112,7 +112,7 @@ type World struct {
 	chaos      *chaos        // nil if there is none
 	ran, ended bool
 	traceMu    sync.Mutex    // a net.Conn writes without waiting for its turn
-	trace      *trace.Writer // nil without Config.TraceJSON
+	trace      *trace.Writer // nil without Config.Trace
 	marks      mark.Counts
 }
 
@@ -128,7 +128,7 @@ func New(cfg Config) *World {
 	w.net = kernel.New(kernel.Config{
 		Clock: &w.clock, Tasks: w.sched, Dice: w.dice.Derive("network"),
 		MaxLatency: cmp.Or(cfg.MaxLatency, defaultLatency), MinBuffer: least, MaxBuffer: most,
-		Fail: w.sched.Fail, Trace: w.startTrace(cfg.Trace, cfg.TraceJSON),
+		Fail: w.sched.Fail, Trace: w.startTrace(cfg.OnEvent, cfg.Trace),
 	})
 	w.net.AtEvent(cfg.EventLimit, func() { w.sched.Fail(fmt.Errorf("%w: still busy at the limit of %d events", ErrHang, cfg.EventLimit)) })
 	w.rdma = nic.NewNetwork(w.net)

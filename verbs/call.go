@@ -28,23 +28,6 @@ type call struct {
 	closed      bool
 }
 
-var errNoCM = &core.Error{Code: core.Unsupported, Detail: "librdmacm is not installed"}
-
-func (s *Stack) newCMChannel() (core.CMChannel, *core.Error) {
-	device, _, err := s.device()
-	if err != nil {
-		return nil, err
-	}
-	channel, errno := device.NewCMChannel()
-	switch errno {
-	case 0:
-		return channel, nil
-	case core.ENOSYS:
-		return nil, errNoCM
-	}
-	return nil, failure("open rdma_cm", errno)
-}
-
 // addressFailure is failure for a call that is given an IP address.
 func addressFailure(verb string, errno core.Errno) *core.Error {
 	if errno == core.ENODEV {
@@ -175,7 +158,7 @@ func (c *call) NewPair(done func(core.Pair, *core.Error)) {
 			return errPairClosed
 		}
 		name, port := c.id.NIC()
-		device, at, err := d.stack.attach(local, override{nic: name, port: port})
+		device, at, err := d.stack.attach(local, core.RDMAChoice{Device: name, Port: port})
 		if err != nil {
 			return err
 		}
@@ -208,6 +191,9 @@ func (c *call) prepare(states ...core.QPState) *core.Error {
 		attr.InitiatorReads = min(attr.InitiatorReads, c.pair.info.Addr.Reads)
 		if err := c.pair.modify(&attr); err != nil {
 			return err
+		}
+		if state == core.QPReadyToReceive && attr.Path.Global {
+			c.pair.relabel(int(attr.Path.SourceGID))
 		}
 	}
 	return nil

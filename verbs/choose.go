@@ -1,9 +1,11 @@
 package verbs
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/fabric/fabric/internal/core"
 )
@@ -57,28 +59,17 @@ func attachmentsOf(name string, nic core.NIC) ([]attachment, core.Errno) {
 	return all, 0
 }
 
-// An override narrows the choice of an attachment. The zero value leaves it open.
-type override struct {
-	nic    string
-	port   uint8
-	gid    int // counts only with hasGID, since 0 is an index
-	hasGID bool
+func (a attachment) suits(want core.RDMAChoice) bool {
+	return cmp.Or(want.Device, a.nic) == a.nic && cmp.Or(want.Port, a.gid.Port) == a.gid.Port && (!want.HasGID || want.GID == a.gid.Index)
 }
 
-func (o override) allows(a attachment) bool {
-	return (o.nic == "" || o.nic == a.nic) && (o.port == 0 || o.port == a.gid.Port) && (!o.hasGID || o.gid == a.gid.Index)
-}
-
-func (o override) String() string {
-	text := "device"
-	if o.nic != "" {
-		text += " " + o.nic
+func describe(want core.RDMAChoice) string {
+	text := strings.TrimSpace("device " + want.Device)
+	if want.Port != 0 {
+		text += fmt.Sprintf(" with port %d", want.Port)
 	}
-	if o.port != 0 {
-		text += fmt.Sprintf(" with port %d", o.port)
-	}
-	if o.hasGID {
-		text += fmt.Sprintf(" with GID %d", o.gid)
+	if want.HasGID {
+		text += fmt.Sprintf(" with GID %d", want.GID)
 	}
 	return text
 }
@@ -114,18 +105,18 @@ func (a attachment) fit(local netip.Addr, netdev string) fit {
 }
 
 // choose picks the attachment for a connection whose local IP address is given. Of
-// those that want allows, it takes the best by rank, and the first of equals. Only an
-// override can select one that is unrelated to the address.
-func choose(all []attachment, interfaces []core.Interface, local netip.Addr, want override) (attachment, *core.Error) {
-	if !slices.ContainsFunc(all, want.allows) {
-		return attachment{}, core.Errorf(core.Unsupported, "there is no RDMA %v", want)
+// those that want allows, it takes the best by rank, and the first of equals. Only a want
+// that is set can select one that is unrelated to the address.
+func choose(all []attachment, interfaces []core.Interface, local netip.Addr, want core.RDMAChoice) (attachment, *core.Error) {
+	if !slices.ContainsFunc(all, func(a attachment) bool { return a.suits(want) }) {
+		return attachment{}, core.Errorf(core.Unsupported, "there is no RDMA %s", describe(want))
 	}
 	local = local.Unmap()
 	netdev := interfaceOf(interfaces, local)
 	var best attachment
 	var bestRank []int
 	for _, a := range all {
-		if !want.allows(a) || want == (override{}) && a.fit(local, netdev) == unrelated {
+		if !a.suits(want) || want == (core.RDMAChoice{}) && a.fit(local, netdev) == unrelated {
 			continue
 		}
 		if r := a.rank(local, netdev); slices.Compare(r, bestRank) > 0 {

@@ -60,31 +60,31 @@ func TestChoose(t *testing.T) {
 		name  string
 		all   []attachment
 		local string
-		want  override
+		want  core.RDMAChoice
 		gives string
 	}{
-		{"a table that starts at 4", pod, "10.1.0.5", override{}, "a port 1 GID 7 (RoCE v2)"},
-		{"a mapped address", pod, "::ffff:10.1.0.5", override{}, "a port 1 GID 7"},
-		{"only v1", pod[:3], "10.1.0.5", override{}, "a port 1 GID 6 (RoCE v1)"},
-		{"v2 listed first", two, "10.2.0.5", override{}, "b port 1 GID 2"},
-		{"IPv6", two, "fd00::5", override{}, "b port 1 GID 1"},
-		{"a zone", two, "fe80::5%net2", override{}, "b port 1 GID 0"},
-		{"an address of no NIC", two, "10.9.0.1", override{}, "error: no RDMA device has the address 10.9.0.1"},
-		{"a port that is down", []attachment{down}, "10.1.0.5", override{}, "error: a port 1 GID 7 (RoCE v2) is not active"},
-		{"no NIC", nil, "10.1.0.5", override{}, "error: there is no RDMA device"},
+		{"a table that starts at 4", pod, "10.1.0.5", core.RDMAChoice{}, "a port 1 GID 7 (RoCE v2)"},
+		{"a mapped address", pod, "::ffff:10.1.0.5", core.RDMAChoice{}, "a port 1 GID 7"},
+		{"only v1", pod[:3], "10.1.0.5", core.RDMAChoice{}, "a port 1 GID 6 (RoCE v1)"},
+		{"v2 listed first", two, "10.2.0.5", core.RDMAChoice{}, "b port 1 GID 2"},
+		{"IPv6", two, "fd00::5", core.RDMAChoice{}, "b port 1 GID 1"},
+		{"a zone", two, "fe80::5%net2", core.RDMAChoice{}, "b port 1 GID 0"},
+		{"an address of no NIC", two, "10.9.0.1", core.RDMAChoice{}, "error: no RDMA device has the address 10.9.0.1"},
+		{"a port that is down", []attachment{down}, "10.1.0.5", core.RDMAChoice{}, "error: a port 1 GID 7 (RoCE v2) is not active"},
+		{"no NIC", nil, "10.1.0.5", core.RDMAChoice{}, "error: there is no RDMA device"},
 
-		{"a chosen GID", pod, "10.1.0.5", override{gid: 6, hasGID: true}, "a port 1 GID 6"},
-		{"a chosen GID 0", two, "10.2.0.5", override{hasGID: true}, "b port 1 GID 0"},
-		{"a chosen NIC", two, "10.9.0.1", override{nic: "b"}, "b port 1 GID 2"},
-		{"a chosen port", ib, "10.3.0.5", override{port: 1}, "ib port 1"},
-		{"a GID that is not there", pod, "10.1.0.5", override{nic: "a", hasGID: true}, "error: there is no RDMA device a with GID 0"},
+		{"a chosen GID", pod, "10.1.0.5", core.RDMAChoice{GID: 6, HasGID: true}, "a port 1 GID 6"},
+		{"a chosen GID 0", two, "10.2.0.5", core.RDMAChoice{HasGID: true}, "b port 1 GID 0"},
+		{"a chosen NIC", two, "10.9.0.1", core.RDMAChoice{Device: "b"}, "b port 1 GID 2"},
+		{"a chosen port", ib, "10.3.0.5", core.RDMAChoice{Port: 1}, "ib port 1"},
+		{"a GID that is not there", pod, "10.1.0.5", core.RDMAChoice{Device: "a", HasGID: true}, "error: there is no RDMA device a with GID 0"},
 
-		{"IPoIB", ib, "10.3.0.5", override{}, "ib port 2 GID 0 (InfiniBand)"},
-		{"InfiniBand beside Ethernet", ib, "10.9.0.1", override{}, "ib port 1"},
-		{"the active port", []attachment{infiniBandRow(1, core.PortInit, ""), ib[1]}, "10.9.0.1", override{}, "ib port 2"},
-		{"RoCE before unrelated InfiniBand", slices.Concat(ib, pod), "10.1.0.5", override{}, "a port 1 GID 7"},
-		{"iWARP", iwarp, "10.1.0.5", override{}, "w port 1 GID 0 (iWARP)"},
-		{"iWARP on another interface", iwarp, "10.9.0.1", override{}, "error: no RDMA device has"},
+		{"IPoIB", ib, "10.3.0.5", core.RDMAChoice{}, "ib port 2 GID 0 (InfiniBand)"},
+		{"InfiniBand beside Ethernet", ib, "10.9.0.1", core.RDMAChoice{}, "ib port 1"},
+		{"the active port", []attachment{infiniBandRow(1, core.PortInit, ""), ib[1]}, "10.9.0.1", core.RDMAChoice{}, "ib port 2"},
+		{"RoCE before unrelated InfiniBand", slices.Concat(ib, pod), "10.1.0.5", core.RDMAChoice{}, "a port 1 GID 7"},
+		{"iWARP", iwarp, "10.1.0.5", core.RDMAChoice{}, "w port 1 GID 0 (iWARP)"},
+		{"iWARP on another interface", iwarp, "10.9.0.1", core.RDMAChoice{}, "error: no RDMA device has"},
 	} {
 		chosen, err := choose(c.all, interfaces, netip.MustParseAddr(c.local), c.want)
 		got := chosen.String()
@@ -106,7 +106,7 @@ func TestChooseAmongRealNICs(t *testing.T) {
 				t.Fatal(err)
 			}
 			for _, end := range ends {
-				if got, err := choose(all, interfaces, end.Addr, override{}); err != nil || got.String() != end.NIC+rest {
+				if got, err := choose(all, interfaces, end.Addr, core.RDMAChoice{}); err != nil || got.String() != end.NIC+rest {
 					t.Errorf("%v is on %v (%v), want %s", end.Addr, got, err, end.NIC+rest)
 				}
 			}

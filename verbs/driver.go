@@ -1,125 +1,28 @@
-// Package verbs runs the protocols on RDMA queue pairs. Its driver turns raw verbs
-// into what package proto asks for, and is the same on rdma-core and on the
-// simulated NIC.
-//
-// Programs use package fabric. This package exports only the wiring.
 package verbs
 
 import (
 	"net/netip"
-	"sync/atomic"
 
 	"github.com/fabric/fabric/internal/core"
 )
 
-// A Stack is the RDMA stack of one host, as all its loops share it. It is safe for
-// concurrent use, and its methods are slow.
-type Stack struct {
-	host   core.Host
-	want   override
-	absent atomic.Pointer[core.Error]
-}
-
-// NewStack looks for nothing until it is asked.
-func NewStack(host core.Host, choice core.RDMAChoice) *Stack {
-	s := &Stack{host: host, want: override{nic: choice.Device, port: choice.Port, gid: choice.GID, hasGID: choice.HasGID}}
-	if host.Device == nil {
-		s.absent.Store(errNoDevice)
-	}
-	return s
-}
-
-var errNoDevice = &core.Error{Code: core.Unsupported, Detail: "this machine has no RDMA device"}
-
-// device returns the stack and the names of its NICs, of which there is at least one.
-func (s *Stack) device() (core.Device, []string, *core.Error) {
-	if s.host.Device == nil {
-		return nil, nil, errNoDevice
-	}
-	device, err := s.host.Device()
-	var names []string
-	if err == nil {
-		var errno core.Errno
-		if names, errno = device.List(); errno != 0 && errno != core.ENOSYS {
-			return nil, nil, failure("list the RDMA devices", errno)
-		}
-		if len(names) == 0 {
-			err = errNoDevice
-		}
-	}
-	s.absent.Store(err)
-	return device, names, err
-}
-
-// attachments lists those of every NIC that opens.
-func (s *Stack) attachments() (core.Device, []attachment, *core.Error) {
-	device, names, err := s.device()
-	var all []attachment
-	for _, name := range names {
-		nic, errno := device.Open(name)
-		if errno == 0 {
-			var own []attachment
-			own, errno = attachmentsOf(name, nic)
-			all = append(all, own...)
-			nic.Close()
-		}
-		if errno != 0 {
-			err = failure("open "+name, errno)
-		}
-	}
-	if len(all) > 0 {
-		err = nil
-	}
-	return device, all, err
-}
-
-// attach picks the way onto the network for a local address.
-func (s *Stack) attach(local netip.Addr, want override) (core.Device, attachment, *core.Error) {
-	device, all, err := s.attachments()
-	if err != nil {
-		return nil, attachment{}, err
-	}
-	interfaces, _ := s.host.Runtime.Interfaces() // without them, only a GID's own address fits
-	at, err := choose(all, interfaces, local, want)
-	return device, at, err
-}
-
-// Ports describes each port of each NIC.
-func (s *Stack) Ports() ([]core.RDMAPort, *core.Error) {
-	_, all, err := s.attachments()
-	var ports []core.RDMAPort
-	for i, at := range all {
-		if i > 0 && all[i-1].nic == at.nic && all[i-1].gid.Port == at.gid.Port {
-			continue
-		}
-		port := core.RDMAPort{
-			Device: at.nic, Port: int(at.gid.Port), Protocol: at.protocol(), Interface: at.gid.Netdev,
-			MTU: at.port.MTU.Bytes(), Datagrams: at.transport == core.TransportIB,
-		}
-		if at.isRoCE() {
-			port.Protocol = "RoCE" // the version belongs to each GID
-		}
-		if at.port.State != core.PortActive {
-			port.Err = core.Errorf(core.Unreachable, "%s port %d is not active", at.nic, at.gid.Port)
-		}
-		ports = append(ports, port)
-	}
-	return ports, err
-}
-
 type driver struct {
-	stack      *Stack
+	stack      *stack
 	sockets    core.Driver
 	background core.Background
 	random     func() uint64
 }
 
-// Driver returns the RDMA of one loop. It watches its descriptors with sockets.
-func (s *Stack) Driver(sockets core.Driver, background core.Background, random func() uint64) core.RDMA {
+func (s *stack) Driver(sockets core.Driver, background core.Background, random func() uint64) core.RDMA {
 	return &driver{stack: s, sockets: sockets, background: background, random: random}
 }
 
-func (d *driver) Absent() *core.Error { return d.stack.absent.Load() }
+func (d *driver) Absent(now core.Time) *core.Error {
+	if a := d.stack.absent.Load(); a != nil && now < a.until {
+		return a.err
+	}
+	return nil
+}
 
 var errNeedsCM = &core.Error{Code: core.Unsupported, Detail: "an iWARP device makes only connections, and only with rdma:// addresses"}
 

@@ -26,9 +26,7 @@ type port struct {
 	closed  bool
 }
 
-// Listen starts a listener, for core.RDMA.Adopt. The IPv6 wildcard stands for both
-// families, or for IPv4 where there is no IPv6.
-func (s *Stack) Listen(addr netip.AddrPort) (core.CallPort, *core.Error) {
+func (s *stack) Listen(addr netip.AddrPort) (core.CallPort, *core.Error) {
 	for pick := 1; ; pick++ {
 		p, err := s.listen(addr)
 		if err == nil || err.Errno != core.EADDRINUSE || addr.Port() != 0 || pick == maxPortPicks {
@@ -37,7 +35,7 @@ func (s *Stack) Listen(addr netip.AddrPort) (core.CallPort, *core.Error) {
 	}
 }
 
-func (s *Stack) listen(addr netip.AddrPort) (core.CallPort, *core.Error) {
+func (s *stack) listen(addr netip.AddrPort) (core.CallPort, *core.Error) {
 	channel, err := s.newCMChannel()
 	if err != nil {
 		return nil, err

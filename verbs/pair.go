@@ -81,13 +81,27 @@ func (p *pair) open(device core.Device, at attachment, kind core.QPType) *core.E
 	}
 	p.qp = qp
 	p.info = core.PairInfo{
-		Where: at.String(), Inline: config.Caps.InlineBytes, IWARP: at.transport == core.TransportIWARP, Atomics: limits.Atomics,
+		Where: at.String(), Inline: qp.Caps().InlineBytes, IWARP: at.transport == core.TransportIWARP, Atomics: limits.Atomics,
 		Addr: core.PairAddr{
 			QP: qp.Number(), PSN: p.info.Addr.PSN, LID: at.port.LID, GID: at.gid.GID, MTU: at.port.MTU, InfiniBand: !at.isRoCE(),
 			Reads: uint8(min(limits.MaxResponderReads, limits.MaxInitiatorReads, maxReads)),
 		},
 	}
 	return nil
+}
+
+// relabel names the GID that rdma_cm has picked, which need not be the one that we would have.
+func (p *pair) relabel(index int) {
+	if index == p.at.gid.Index {
+		return
+	}
+	gids, _ := p.nic.GIDs() // without them, only its index is known
+	at := p.at
+	at.gid.Index = index
+	if i := slices.IndexFunc(gids, func(g core.GIDEntry) bool { return g.Port == at.gid.Port && g.Index == index }); i >= 0 {
+		at.gid = gids[i]
+	}
+	p.info.Where = at.String()
 }
 
 func (p *pair) remoteAccess() core.NICAccess {

@@ -9,7 +9,7 @@ import (
 )
 
 // Add counts one event. A request that arrives twice, or late, changes nothing.
-func (c *Counter) Add(ctx context.Context) error {
+func (c *counter) Add(ctx context.Context) error {
 	c.count++
 	return c.retry(ctx, fabric.Op{Kind: fabric.FetchMax, Operand: c.count})
 }

@@ -9,6 +9,6 @@ import (
 )
 
 // Add counts one event, and sometimes two.
-func (c *Counter) Add(ctx context.Context) error {
+func (c *counter) Add(ctx context.Context) error {
 	return c.retry(ctx, fabric.Op{Kind: fabric.FetchAdd, Operand: 1})
 }

@@ -9,8 +9,8 @@ import (
 	"github.com/fabric/fabric"
 )
 
-// A Counter owns one word of a server's memory. One goroutine may use it at a time.
-type Counter struct {
+// A counter owns one word of a server's memory. One goroutine may use it at a time.
+type counter struct {
 	Endpoint *fabric.Endpoint
 	Server   fabric.Addr
 	Word     fabric.Key
@@ -19,7 +19,7 @@ type Counter struct {
 }
 
 // retry does op on the word, and does it again until it succeeds or ctx ends.
-func (c *Counter) retry(ctx context.Context, op fabric.Op) error {
+func (c *counter) retry(ctx context.Context, op fabric.Op) error {
 	for op.Key = c.Word; ctx.Err() == nil; time.Sleep(100 * time.Millisecond) {
 		var err error
 		if op.Conn, err = c.Endpoint.Peer(c.Server); err != nil { // it dials again if need be

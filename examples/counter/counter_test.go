@@ -22,7 +22,7 @@ func TestEachEventCountsOnce(t *testing.T) {
 			t.Fatal(err)
 		}
 
-		c := Counter{Endpoint: near, Server: far.Addr(), Word: region.Key()}
+		c := counter{Endpoint: near, Server: far.Addr(), Word: region.Key()}
 		for range 50 {
 			if err := c.Add(ctx); err != nil {
 				t.Fatal(err)

@@ -11,6 +11,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -20,6 +21,9 @@ const (
 	module = "github.com/fabric/fabric"
 	record = "api.txt"
 )
+
+// unnamedResult is how the compiler leaves the result of a generic function that defers.
+var unnamedResult = regexp.MustCompile(`\(#rv1 (\w+)\)`)
 
 var update = flag.Bool("update", false, "rewrite "+record)
 
@@ -53,6 +57,9 @@ func TestExportedAPIIsAsRecorded(t *testing.T) {
 		for _, name := range pkg.Scope().Names() {
 			got = append(got, describe(pkg.Scope().Lookup(name))...)
 		}
+	}
+	for i, line := range got {
+		got[i] = unnamedResult.ReplaceAllString(line, "$1")
 	}
 	if *update {
 		if err := os.WriteFile(record, []byte(strings.Join(got, "\n")+"\n"), 0o666); err != nil {

@@ -58,6 +58,9 @@ func (t *trial) inflict(f Fault) {
 		t.run.AwaitCue(f.Cue, f.Host, f.Peer)
 	}
 	t.sleep(f.At)
+	if f.Kind.onNIC() && t.nic(f.Host).Kind == sim.NoNIC || f.Kind == BlockRDMA && !t.hasNICs(f.Host, f.Peer) {
+		return // it cannot happen, and so excuses nothing
+	}
 	if f.Kind.stopsProgram() {
 		if t.occupied[f.Host] {
 			return

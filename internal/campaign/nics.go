@@ -93,8 +93,6 @@ func (k FaultKind) onNIC() bool {
 func (t *trial) startOnNIC(f Fault) (heal func()) {
 	host := t.hosts[f.Host]
 	switch {
-	case !t.hasNICs(f.Host, f.Peer):
-		return nil
 	case f.Kind == BlockRDMA:
 		return t.BlockRDMA(t.hosts[f.Peer], host)
 	case f.Kind == Unplug:

@@ -60,7 +60,7 @@ func (sc Scenario) Run(opts Options) (result Result, err error) {
 	t.World = sim.New(sim.Config{
 		Seed: sc.Jitter, Faults: sc.Rates, MaxLatency: sc.Latency, MinBuffer: sc.Buffer, MaxBuffer: 4 * sc.Buffer,
 		TimeLimit: patience * sc.Plan.PeerTimeout, EventLimit: opts.maxEvents(),
-		Trace: tracer(opts.Trace), TraceJSON: opts.TraceJSON,
+		OnEvent: tracer(opts.Trace), Trace: opts.TraceJSON,
 	})
 	if opts.Title != "" {
 		t.Note("", opts.Title)

@@ -65,9 +65,9 @@ func (sc Scenario) loopbacks() (n int) {
 	return n
 }
 
-// cause returns the first promise or rule that a run broke. It is nil for a failure
+// Cause returns the first promise or rule that a run broke. It is nil for a failure
 // that another run need not repeat.
-func cause(err error) error {
+func Cause(err error) error {
 	if errors.Is(err, ErrDiverged) {
 		return nil
 	}
@@ -102,7 +102,7 @@ type shrinker struct {
 // Shrink returns a smaller scenario that fails for the same cause, or f if it finds
 // none. It tells report of each step, and when ctx ends returns what it has.
 func Shrink(ctx context.Context, f Failure, run Runner, opts Options, report func(Size)) Failure {
-	s := &shrinker{ctx: ctx, run: run, opts: opts, cause: cause(f.Err), budget: shrinkEvents, best: f, report: report, loopbacks: f.loopbacks()}
+	s := &shrinker{ctx: ctx, run: run, opts: opts, cause: Cause(f.Err), budget: shrinkEvents, best: f, report: report, loopbacks: f.loopbacks()}
 	if s.draft = f.clone(); s.cause == nil || s.draft.flaw() != nil {
 		return f
 	}
@@ -162,7 +162,7 @@ func (s *shrinker) fails() bool {
 		if s.budget -= result.Events + runOverhead; s.ctx.Err() != nil || errors.Is(err, ErrStuck) {
 			s.budget = 0
 		}
-		if errors.Is(cause(err), s.cause) && s.endless == (result.Events >= s.opts.MaxEvents) {
+		if errors.Is(Cause(err), s.cause) && s.endless == (result.Events >= s.opts.MaxEvents) {
 			s.best.Result, s.best.Err, s.shrunk, s.loopbacks = result, err, true, s.draft.loopbacks()
 			s.report(s.draft.Size())
 			return true

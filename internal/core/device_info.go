@@ -4,21 +4,11 @@ package core
 
 // NICInfo describes a NIC.
 type NICInfo struct {
-	Transport     NICTransport
-	Ports         uint8
-	GUID          uint64
-	Atomics       bool
-	MaxQueuePairs int
-	MaxMRs        int
-	// No verb reports the largest inline send: NewQP refuses too much with EINVAL,
-	// and QP.Caps tells what it granted.
-	MaxQueueDepth     int // max_qp_wr
-	MaxCQDepth        int // max_cqe
-	MaxSegments       int // max_sge
-	MaxReadSegments   int // max_sge_rd
+	Transport         NICTransport
+	Ports             uint8
+	Atomics           bool
 	MaxResponderReads int // max_qp_rd_atom
 	MaxInitiatorReads int // max_qp_init_rd_atom
-	MaxMRBytes        uint64
 }
 
 // A NICTransport is the protocol that a NIC speaks.
@@ -32,12 +22,11 @@ const (
 
 // PortInfo describes one port of a NIC.
 type PortInfo struct {
-	State           PortState
-	Link            LinkLayer
-	MTU             PathMTU // the active one
-	LID             uint16  // 0 on Ethernet
-	NeedsGRH        bool    // even on InfiniBand, every Path must be Global
-	MaxMessageBytes uint32
+	State    PortState
+	Link     LinkLayer
+	MTU      PathMTU // the active one
+	LID      uint16  // 0 on Ethernet
+	NeedsGRH bool    // even on InfiniBand, every Path must be Global
 }
 
 // A PortState is the logical state of a port.

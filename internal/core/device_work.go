@@ -35,6 +35,9 @@ const (
 	VerbFetchAdd
 )
 
+// Atomic reports whether v acts on one 64-bit word.
+func (v Verb) Atomic() bool { return v == VerbCompareSwap || v == VerbFetchAdd }
+
 // SendFlags modify a SendWork.
 type SendFlags uint8
 

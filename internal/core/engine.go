@@ -259,15 +259,6 @@ type Identity struct {
 	Instance  uint64
 }
 
-// Caps is a set of abilities beyond untagged messages, reads and writes.
-type Caps uint8
-
-// The abilities.
-const (
-	CanTag Caps = 1 << iota
-	CanAtomic
-)
-
 // ConnInfo describes a connection.
 type ConnInfo struct {
 	ID                 uint64
@@ -277,7 +268,7 @@ type ConnInfo struct {
 	Fallback           *Error // otherwise why not, if verbs could have
 	Local, Remote      Addr
 	Data               []byte
-	Caps               Caps
+	Tags, Atomics      bool // the peer has them
 	Version            int
 	EagerLimit         int
 	MaxRequests        int

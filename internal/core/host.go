@@ -11,10 +11,11 @@ import (
 
 // A Host is everything that a Fabric takes from outside.
 type Host struct {
+	Name    string // of a simulated one
 	Sys     Sys
 	Runtime Runtime
-	// Device, if set, returns the RDMA stack or says what is missing. It is slow the
-	// first time, so a Fabric that needs no RDMA does not call it.
+	// Device returns the RDMA devices or says what is missing. It is slow the first
+	// time, so a Fabric that needs no RDMA does not call it.
 	Device func() (Device, *Error)
 	// Gate, if set, is called with no lock held before a loop's lock is taken. The
 	// simulator switches tasks there.

@@ -13,11 +13,23 @@ type RDMAChoice struct {
 // Background runs slow with no lock held, and later then under the loop's.
 type Background func(slow, then func())
 
+// An RDMAStack is the NICs of one host, as all its loops share them. It is safe for
+// concurrent use.
+type RDMAStack interface {
+	// Ports describes each port of each NIC. It is slow.
+	Ports() ([]RDMAPort, *Error)
+	// Listen starts a listener, for RDMA.Adopt. The IPv6 wildcard stands for both
+	// families, or for IPv4 where there is no IPv6. It is slow.
+	Listen(addr netip.AddrPort) (CallPort, *Error)
+	// Driver returns the RDMA of one loop, which watches its descriptors with sockets.
+	Driver(sockets Driver, background Background, random func() uint64) RDMA
+}
+
 // RDMA is to queue pairs what IO is to sockets. Nothing here blocks. A done function
 // is called later, exactly once, as an input to the engine, even if that has closed.
 type RDMA interface {
-	// Absent says why no NIC can be had, once that is known.
-	Absent() *Error
+	// Absent says why no NIC can be had, if a recent search has shown that.
+	Absent(now Time) *Error
 	// NewPair makes a queue pair, in QPInit, on the NIC that serves a local address.
 	NewPair(local netip.Addr, kind QPType, done func(Pair, *Error))
 	// Dial starts to resolve a route with rdma_cm.

@@ -121,7 +121,7 @@ func (p *pair) answersOurDial(addr fabric.Addr, n int) {
 	p.c.event("connected")
 	info := p.conn.Info()
 	wantBytes(p.T, "the accept's private data", info.Data, reply)
-	if info.Version != 0 || info.Tagged || info.Atomics {
+	if info.Version != 0 || info.Caps != fabric.CapMessages|fabric.CapRMA {
 		p.Errorf("C was taken for a Go peer: %+v", info)
 	}
 	p.stillWorks()

@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	someData = 0x1122334455667788
+	someData uint64 = 0x1122334455667788
 	someTag  = 0x71b2c3d4e5f60718 // libfabric 1.17 keeps the top bit for itself
 )
 

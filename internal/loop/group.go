@@ -18,7 +18,6 @@ import (
 	"github.com/fabric/fabric/internal/list"
 	"github.com/fabric/fabric/netio"
 	"github.com/fabric/fabric/proto"
-	"github.com/fabric/fabric/verbs"
 )
 
 // MaxLoops is the most loops in a Group, so that a set of them fits one word.
@@ -31,8 +30,8 @@ type Config struct {
 	Loops                          int
 	Spin                           time.Duration
 	MaxBuffered, MaxConns, MaxKeys int
-	RDMA                           *verbs.Stack // nil to do without
-	Engine                         core.Config  // its limits; the Group supplies the rest
+	RDMA                           core.RDMAStack // nil to do without
+	Engine                         core.Config    // its limits; the Group supplies the rest
 }
 
 // A Group is the loops of one Fabric, and what they share.

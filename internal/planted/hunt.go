@@ -1,15 +1,11 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 	"os"
-	"strings"
 
 	"github.com/fabric/fabric/internal/campaign"
 	"github.com/fabric/fabric/internal/workload"
-	"github.com/fabric/fabric/linearizability"
-	"github.com/fabric/fabric/sim"
 )
 
 // A catch is a seed on which the campaign found a violation.
@@ -40,15 +36,12 @@ func hunt(opts options) ([]catch, error) {
 
 // checkOf names the check that err comes from.
 func checkOf(err error) (name string, ok bool) {
-	var promise workload.Promise
-	if errors.As(err, &promise) {
-		// A search of a history that gives up is a failure to check.
-		return string(promise), promise != workload.Linearizable || strings.Contains(err.Error(), linearizability.ErrViolation.Error())
+	switch cause := campaign.Cause(err).(type) { //nolint:errorlint // it is the sentinel itself
+	case nil:
+		return "", false
+	case workload.Promise:
+		return string(cause), true
+	default:
+		return "sim: " + cause.Error(), true
 	}
-	for _, found := range []error{sim.ErrHang, sim.ErrPanic, sim.ErrLeak, sim.ErrMisuse, sim.ErrSpin} {
-		if errors.Is(err, found) {
-			return "sim: " + found.Error(), true
-		}
-	}
-	return "", false
 }

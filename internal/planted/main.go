@@ -104,7 +104,7 @@ func huntIn(program string, b bug, opts options) result {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
 	cmd := exec.CommandContext(ctx, program, fmt.Sprint("-seed=", opts.first), fmt.Sprint("-seeds=", opts.seeds), fmt.Sprint("-catches=", opts.catches))
-	cmd.Env = append(os.Environ(), choice+"="+b.name, "GOMAXPROCS=1", "GOGC=400", fmt.Sprint("GOMEMLIMIT=", 2*maxHeap))
+	cmd.Env = append(os.Environ(), choice+"="+b.name, "GOMAXPROCS=1", "GOGC=400", fmt.Sprint("GOMEMLIMIT=", int64(2*maxHeap)))
 	out, err := output(cmd)
 	r := result{bug: b, err: err}
 	if err == nil {

@@ -88,7 +88,7 @@ func TestOnlyAViolationIsACatch(t *testing.T) {
 		{fmt.Errorf("%w: a byte", workload.Intact), true},
 		{fmt.Errorf("%w: a task", sim.ErrHang), true},
 		{fmt.Errorf("%w: %w", workload.Linearizable, linearizability.ErrViolation), true},
-		{fmt.Errorf("%w: the search gave up", workload.Linearizable), false},
+		{errors.New("the history of an area could not be checked"), false},
 		{errors.New("a full disk"), false},
 	} {
 		if _, got := checkOf(c.err); got != c.want {

@@ -101,6 +101,10 @@ func (j judge) breached(subject any, b *breach) bool {
 	if b == nil {
 		return false
 	}
+	if !errors.Is(b.err, linearizability.ErrViolation) { // the run fails, but proves no bug
+		j.violations = append(j.violations, fmt.Errorf("the history of %v could not be checked: %w", subject, b.err))
+		return true
+	}
 	v := j.violation(Linearizable, "%v: %v", subject, b.err)
 	if b.ends != nil {
 		v = j.violation(Linearizable, "%v has a result that no order explains; for %v, %v", b.ends, subject, b.err)

@@ -45,7 +45,7 @@ func newHandshake(env *Env, local wire.Hello, transport core.Transport, peer net
 	local.Credit, local.Eager, local.Requests = uint64(env.Credit), uint64(env.EagerLimit), uint64(env.MaxRequests)
 	h := handshake{env: env, peer: peer, local: local, expect: wire.Request}
 	if transport == core.AnyTransport && env.RDMA != nil && (env.AnyAddress || !peer.Addr().IsLoopback()) {
-		if h.noVerbs = env.RDMA.Absent(); h.noVerbs == nil {
+		if h.noVerbs = env.RDMA.Absent(env.Clock.Now); h.noVerbs == nil {
 			h.local.Verbs = 1
 		}
 	}

@@ -16,6 +16,8 @@ const (
 	// maxNotices bounds the frames about leases that wait to be sent. A peer that keeps
 	// the rules, and reads, cannot cause as many.
 	maxNotices = 4 * maxLeases
+	// maxWrote bounds the writes that one frame can claim, so that a count cannot be wrapped.
+	maxWrote = 1 << 31
 )
 
 // A lease is the peer's hardware key for one of its keys.
@@ -38,6 +40,7 @@ type leases struct {
 	lent            map[uint64]*window
 	notices         []wire.Frame
 	sent            int
+	deniedFor       time.Duration // the age of the oldest denial
 }
 
 func (m *Machine) notice(f wire.Frame) {
@@ -90,6 +93,18 @@ func (m *Machine) forgetDenial(key uint64) {
 	if l := m.leases.held[key]; l != nil && !l.asking && l.access == 0 {
 		l.node.Remove()
 		delete(m.leases.held, key)
+	}
+}
+
+// age forgets old denials, since the peer may only have been short of locked memory.
+func (ls *leases) age(passed, timeout time.Duration) {
+	if ls.deniedFor += passed; ls.deniedFor >= timeout {
+		for l := ls.denied.Pop(); l != nil; l = ls.denied.Pop() {
+			delete(ls.held, l.id)
+		}
+	}
+	if ls.denied.Len() == 0 {
+		ls.deniedFor = 0
 	}
 }
 
@@ -196,19 +211,6 @@ func (m *Machine) handleRelease(f *wire.Frame) *core.Error {
 
 func (m *Machine) handleWrote(f *wire.Frame) {
 	if w := m.leases.lent[f.Tag]; w != nil && w.writes != nil {
-		w.writes.Add(min(f.Len, MaxIDs<<20))
-	}
-}
-
-// Age takes back the loans whose recall has gone unanswered for the timeout.
-func (m *Machine) Age(passed, timeout time.Duration) {
-	for w := m.windows.Front(); w != nil; {
-		next := w.live.Next()
-		if w.fence.Linked() {
-			if w.patience += passed; w.patience >= timeout {
-				w.close()
-			}
-		}
-		w = next
+		w.writes.Add(min(f.Len, maxWrote))
 	}
 }

@@ -69,7 +69,7 @@ type Out struct {
 // Shared is what the machines of one engine have in common.
 type Shared struct {
 	Complete   func(op *core.Op)
-	Fenced     func() // what Exposed reports may have changed
+	Fenced     func() // what Reachable reports may have changed
 	Regions    region.Table
 	Budget     core.Budget
 	MaxWindow  int

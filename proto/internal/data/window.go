@@ -30,7 +30,7 @@ type window struct {
 	registering, closing, shutting, closed bool
 
 	fence    list.Node[window] // while a revoke waits for it
-	patience time.Duration     // how long a recall has gone unanswered
+	patience time.Duration     // how long a recall has gone unanswered, or since a pin failed
 	op       *core.Op          // completes when it has closed
 }
 
@@ -140,16 +140,33 @@ func (m *Machine) pin(memory []byte) *window {
 		}
 		m.pins[id] = w
 	}
-	if w != nil && w.mr == nil && !w.registering {
-		return nil // it has failed, and is not tried again
+	if w != nil && w.failed() {
+		return nil
 	}
 	return w
 }
 
-// Exposed reports whether a NIC may still touch memory through a key that has been
+func (w *window) failed() bool { return w.mr == nil && !w.registering }
+
+// Age takes back the loans whose recall has gone unanswered for the timeout. After as
+// long, a pin or a lease that could not be had may be tried again.
+func (m *Machine) Age(passed, timeout time.Duration) {
+	m.leases.age(passed, timeout)
+	for w := m.windows.Front(); w != nil; {
+		next := w.live.Next()
+		if w.fence.Linked() || w.failed() && m.pins[w.region] == w {
+			if w.patience += passed; w.patience >= timeout {
+				w.close()
+			}
+		}
+		w = next
+	}
+}
+
+// Reachable reports whether a NIC may still touch memory through a key that has been
 // revoked. A key of 0 stands for all of the region's. With force set it stops waiting
 // for peers, which ends the connection of one that is still at work.
-func (s *Shared) Exposed(region, key uint64, force bool) (exposed bool) {
+func (s *Shared) Reachable(region, key uint64, force bool) (reachable bool) {
 	for w := s.fences.Front(); w != nil; {
 		next := w.fence.Next()
 		if w.region == region && (key == 0 || w.key == key) {
@@ -157,9 +174,9 @@ func (s *Shared) Exposed(region, key uint64, force bool) (exposed bool) {
 				s.Marks.Hit(mark.RevokeForced)
 				w.close()
 			}
-			exposed = exposed || !w.closed
+			reachable = reachable || !w.closed
 		}
 		w = next
 	}
-	return exposed
+	return reachable
 }

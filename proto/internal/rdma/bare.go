@@ -181,14 +181,15 @@ func (b *bare) takeHeader(from *core.Vec) bool {
 func (b *bare) post() {
 	f, buf := &b.frame, b.slot(b.slots)[:b.filled]
 	verb := core.VerbSend
-	switch f.Type {
-	case wire.Read:
+	switch immediate := f.Flags&wire.WithData != 0; {
+	case f.Type == wire.Read:
 		verb, buf = core.VerbRead, buf[:f.Spans[0].Len]
-	case wire.Write:
+	case f.Type == wire.Write && immediate:
+		verb = core.VerbWriteImmediate
+	case f.Type == wire.Write:
 		verb = core.VerbWrite
-	}
-	if f.Flags&wire.WithData != 0 {
-		verb++ // each has its twin with an immediate
+	case immediate:
+		verb = core.VerbSendImmediate
 	}
 	work := b.send(verb, buf, b.key)
 	work.Flags |= core.SendSignaled

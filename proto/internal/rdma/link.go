@@ -23,9 +23,6 @@ const (
 	receiveID = 1 << 63
 	// maxLinger bounds the wait for the last sends of a link that is closed.
 	maxLinger = time.Second
-	// A dialer on iWARP nudges up to maxNudges times, at intervals that double.
-	firstNudge = 10 * time.Millisecond
-	maxNudges  = 10
 )
 
 // Env is what the links of one engine have in common.
@@ -110,8 +107,11 @@ func (l *link) init(env *Env, pair core.Pair, p protocol) {
 
 // allocate registers the memory for messages, and then calls done unless l has closed.
 func (l *link) allocate(size int, done func()) {
-	memory := make([]byte, size)
-	l.pair.Register(memory, localAccess(l.pair), func(mr core.MR, err *core.Error) {
+	memory, access := make([]byte, size), core.LocalWrite
+	if l.pair.Info().IWARP {
+		access |= core.RemoteWrite // it reads by having the peer write
+	}
+	l.pair.Register(memory, access, func(mr core.MR, err *core.Error) {
 		if l.closed {
 			return
 		}
@@ -120,14 +120,6 @@ func (l *link) allocate(size int, done func()) {
 		}
 		done()
 	})
-}
-
-// localAccess is for memory that only we name. iWARP reads by having the peer write.
-func localAccess(pair core.Pair) core.NICAccess {
-	if pair.Info().IWARP {
-		return core.LocalWrite | core.RemoteWrite
-	}
-	return core.LocalWrite
 }
 
 // Where implements Movable.
@@ -156,9 +148,6 @@ func (l *link) fail(err *core.Error) {
 	}
 }
 
-// room returns how many more sends the queue takes. One place is kept for a probe.
-func (l *link) room() int { return core.PairSends - 1 - int(l.posted-l.done) }
-
 // send describes a work request for the next flush, and returns it with its id set.
 func (l *link) send(verb core.Verb, buf []byte, key uint32) *core.SendWork {
 	if l.sends == core.MaxWork {
@@ -177,14 +166,6 @@ func (l *link) send(verb core.Verb, buf []byte, key uint32) *core.SendWork {
 		work.Flags = core.SendInline
 	}
 	l.sends++
-	return work
-}
-
-// sendEmptyRead is send for a read of nothing, on iWARP. That has one segment, though
-// empty: with none, Soft-iWARP takes the length from an earlier request.
-func (l *link) sendEmptyRead() *core.SendWork {
-	work := l.send(core.VerbRead, l.memory[:1], l.key)
-	work.Segments[0].Buf = l.memory[:0]
 	return work
 }
 
@@ -219,27 +200,6 @@ func (l *link) flush() {
 func (l *link) probe() {
 	l.send(core.VerbWrite, nil, 0).Flags = core.SendSignaled
 	l.flush()
-}
-
-// nudge probes until the peer has been heard. Soft-iWARP overlooks what arrives while it
-// is still accepting, until something more arrives.
-func (l *link) nudge() {
-	if l.nudges > 0 && l.err == nil && !l.closed {
-		l.pump()
-		if l.nudged <= l.done { // so that they take one place in the queue
-			l.probe()
-			l.nudged = l.posted
-		}
-		l.nudges = max(l.nudges-1, 0)
-		l.awaitNudge()
-		l.notify()
-	}
-}
-
-func (l *link) awaitNudge() {
-	if l.nudges > 0 && !l.nudgeTimer.Running() {
-		l.env.Clock.Set(&l.nudgeTimer, l.env.Clock.Now.Add(firstNudge<<(maxNudges-l.nudges)))
-	}
 }
 
 // pump takes all completions.

@@ -118,7 +118,7 @@ func (p *packetEvents) ready() (events core.Events) {
 	if p.waiting > 0 {
 		events = core.Readable
 	}
-	if p.room() > 0 {
+	if (*Packets)(p).room() > 0 {
 		events |= core.Writable
 	}
 	return events
@@ -172,3 +172,6 @@ func (p *Packets) WritePackets(packets []core.Packet) (n int, err *core.Error) {
 
 // Close implements core.Socket.
 func (p *Packets) Close() { p.close(false) }
+
+// room returns how many more sends the queue takes. One place is kept for a probe.
+func (p *Packets) room() int { return core.PairSends - 1 - int(p.posted-p.done) }

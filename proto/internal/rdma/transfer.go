@@ -19,15 +19,16 @@ const (
 
 // transfers is the part of a Channel that moves registered memory.
 type transfers struct {
-	queued, posting, ended list.List[data.Transfer]
+	sinkless, queued, posting, ended list.List[data.Transfer]
 
-	owners   [core.PairSends]piece // by the id of the work request
-	pieces   int
-	bytes    int
-	sinks    int    // that are being registered
-	advance  func() // kept, so that scheduling it does not allocate
-	advanced bool   // it is scheduled
-	moved    bool
+	owners      [core.PairSends]piece // by the id of the work request
+	pieces      int
+	bytes       int
+	sinks       int
+	registering int    // sinks
+	advance     func() // kept, so that scheduling it does not allocate
+	advanced    bool   // it is scheduled
+	moved       bool
 }
 
 type piece struct {
@@ -68,7 +69,8 @@ func (c *Channel) Deregister(mr core.MR, done func()) { c.pair.Deregister(mr, do
 // Start implements data.NIC.
 func (c *Channel) Start(t *data.Transfer) {
 	if t.Verb == core.VerbRead && len(t.Local) > 0 && c.pair.Info().IWARP {
-		c.startSink(t)
+		c.sinkless.Push(&t.Node, t)
+		c.startSinks()
 	} else {
 		c.enqueue(t)
 	}
@@ -91,7 +93,7 @@ func (c *Channel) Stop(t *data.Transfer) {
 
 // Moved implements data.NIC.
 func (c *Channel) Moved() bool {
-	moved := c.moved || c.sinks > 0
+	moved := c.moved || c.registering > 0
 	c.moved = false
 	return moved
 }
@@ -119,7 +121,7 @@ func (c *Channel) advanceTransfers() {
 func (c *Channel) postPiece(t *data.Transfer) {
 	n := min(len(t.Local), c.env.ChunkSize)
 	buf, key := t.Local[:n], t.LocalKey
-	if t.Verb >= core.VerbCompareSwap {
+	if t.Verb.Atomic() {
 		buf, key = c.word(c.posted+1), c.key
 	}
 	work := c.send(t.Verb, buf, key)
@@ -163,7 +165,7 @@ func (c *Channel) retired(id uint64) {
 	c.bytes -= p.bytes
 	c.env.Stats.DirectBytes += uint64(p.bytes)
 	*p = piece{}
-	if t.Verb >= core.VerbCompareSwap {
+	if t.Verb.Atomic() {
 		t.Value = binary.NativeEndian.Uint64(c.word(id))
 	}
 	if t.Pieces--; t.Pieces == 0 && (t.Whole || t.Stopped) {

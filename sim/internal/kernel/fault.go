@@ -45,7 +45,7 @@ const (
 )
 
 var faultNames = [numFaults]string{
-	"short-read", "short-write", "fragment", "eintr", "enobufs", "spurious", "poll-error", "accept", "stall",
+	"short-read", "short-write", "fragment", "eintr", "enobufs", "spurious", "poll-error", "accept-error", "stall",
 	"loss", "duplicate", "reorder", "reset", "connect-timeout", "emfile", "watch-error",
 	"failed-call", "partition", "pause", "crash", "power-loss", "nic-removal", "delay", "reject",
 }

@@ -75,12 +75,10 @@ func (c *context) accepts(o *object, owner *context) bool {
 
 func (c *context) Query() (core.NICInfo, core.Errno) {
 	info := core.NICInfo{
-		Ports: 1, GUID: uint64(c.adapter.lid), Atomics: true, MaxQueuePairs: maxQueuePairs, MaxMRs: maxMRs,
-		MaxQueueDepth: maxQueueDepth, MaxCQDepth: maxCQDepth, MaxSegments: core.MaxSegments, MaxReadSegments: core.MaxSegments,
-		MaxResponderReads: maxReads, MaxInitiatorReads: maxReads, MaxMRBytes: maxMRBytes,
+		Ports: 1, Atomics: true, MaxResponderReads: maxReads, MaxInitiatorReads: maxReads,
 	}
 	if c.adapter.flavour == IWARP {
-		info.Transport, info.Atomics, info.MaxReadSegments = core.TransportIWARP, false, 1
+		info.Transport, info.Atomics = core.TransportIWARP, false
 	}
 	return info, c.leave(kernel.VerbQueryNIC, c.enter(kernel.VerbQueryNIC))
 }
@@ -91,7 +89,7 @@ func (c *context) Port(port uint8) (core.PortInfo, core.Errno) {
 		errno = core.EINVAL
 	}
 	info := core.PortInfo{
-		State: core.PortActive, Link: core.LinkEthernet, MTU: a.mtu, NeedsGRH: a.flavour == RoCE, MaxMessageBytes: maxMessageBytes,
+		State: core.PortActive, Link: core.LinkEthernet, MTU: a.mtu, NeedsGRH: a.flavour == RoCE,
 	}
 	if a.flavour == InfiniBand {
 		info.Link, info.LID = core.LinkInfiniBand, a.lid

@@ -15,7 +15,7 @@ import (
 
 // registered holds every open mr. The garbage collector cannot see the NIC, and
 // would otherwise reuse the memory of one that is forgotten while a peer can still
-// write to it. The NICs' MaxMRs bound it.
+// write to it. Each NIC's limit on regions bounds it.
 var registered sync.Map
 
 type mr struct {

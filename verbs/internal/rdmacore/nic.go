@@ -6,7 +6,6 @@ package rdmacore
 import "C"
 
 import (
-	"encoding/binary"
 	"net"
 	"unsafe"
 
@@ -43,17 +42,9 @@ func (n *nic) Query() (core.NICInfo, core.Errno) {
 	return core.NICInfo{
 		Transport:         core.NICTransport(n.context.device.transport_type),
 		Ports:             uint8(a.phys_port_cnt),
-		GUID:              binary.BigEndian.Uint64(bytesOf(a.node_guid[:])),
 		Atomics:           a.atomic_cap != C.OUR_IBV_ATOMIC_NONE,
-		MaxQueuePairs:     int(a.max_qp),
-		MaxMRs:            int(a.max_mr),
-		MaxQueueDepth:     int(a.max_qp_wr),
-		MaxCQDepth:        int(a.max_cqe),
-		MaxSegments:       int(a.max_sge),
-		MaxReadSegments:   int(a.max_sge_rd),
 		MaxResponderReads: int(a.max_qp_rd_atom),
 		MaxInitiatorReads: int(a.max_qp_init_rd_atom),
-		MaxMRBytes:        uint64(a.max_mr_size),
 	}, 0
 }
 
@@ -68,12 +59,11 @@ func (n *nic) queryPort(port uint8) (*C.struct_our_ibv_port_attr, core.Errno) {
 func (n *nic) Port(port uint8) (core.PortInfo, core.Errno) {
 	a, errno := n.queryPort(port)
 	return core.PortInfo{
-		State:           core.PortState(a.state),
-		Link:            core.LinkLayer(a.link_layer),
-		MTU:             core.PathMTU(a.active_mtu),
-		LID:             uint16(a.lid),
-		NeedsGRH:        a.flags&C.OUR_IBV_QPF_GRH_REQUIRED != 0,
-		MaxMessageBytes: uint32(a.max_msg_sz),
+		State:    core.PortState(a.state),
+		Link:     core.LinkLayer(a.link_layer),
+		MTU:      core.PathMTU(a.active_mtu),
+		LID:      uint16(a.lid),
+		NeedsGRH: a.flags&C.OUR_IBV_QPF_GRH_REQUIRED != 0,
 	}, errno
 }
 

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/fabric/fabric/internal/campaign"
-	"github.com/fabric/fabric/sim"
+	"github.com/fabric/fabric/internal/mark"
 )
 
 const (
@@ -35,7 +35,7 @@ func (s *summary) status(seeds uint64, limit time.Duration) string {
 		done = max(done, time.Since(s.start).Seconds()/limit.Seconds())
 	}
 	return fmt.Sprintf("%3.0f%%  %d seeds, %.0f a second, %d failed, %d of %d marks",
-		100*done, s.Runs, s.rate(s.Runs), len(s.failed), len(s.Marks), len(sim.Marks()))
+		100*done, s.Runs, s.rate(s.Runs), len(s.failed), len(s.Marks), len(mark.Names()))
 }
 
 func (s *summary) writeSeeds(out io.Writer, first uint64) {
@@ -53,9 +53,9 @@ func (s *summary) write(out io.Writer) {
 	}
 	writeList(out, "faults", faults)
 
-	say(out, "marks   %d of %d hit\n", len(s.Marks), len(sim.Marks()))
+	say(out, "marks   %d of %d hit\n", len(s.Marks), len(mark.Names()))
 	hit := slices.Sorted(maps.Keys(s.Marks))
-	if missed := slices.DeleteFunc(sim.Marks(), func(name string) bool { return s.Marks[name] > 0 }); len(missed) <= len(hit) {
+	if missed := slices.DeleteFunc(mark.Names(), func(name string) bool { return s.Marks[name] > 0 }); len(missed) <= len(hit) {
 		writeList(out, "missed", abridged(missed))
 	} else {
 		writeList(out, "hit", abridged(hit))

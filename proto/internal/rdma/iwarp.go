@@ -1,0 +1,103 @@
+package rdma
+
+import (
+	"time"
+
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/proto/internal/data"
+)
+
+const (
+	// A dialer nudges up to maxNudges times, at intervals that double.
+	firstNudge = 10 * time.Millisecond
+	maxNudges  = 10
+	// maxSinks bounds the reads of a connection whose buffers are registered.
+	maxSinks = 32
+)
+
+// nudge probes until the peer has been heard. Soft-iWARP overlooks what arrives while it
+// is still accepting, until something more arrives.
+func (l *link) nudge() {
+	if l.nudges > 0 && l.err == nil && !l.closed {
+		l.pump()
+		if l.nudged <= l.done { // so that they take one place in the queue
+			l.probe()
+			l.nudged = l.posted
+		}
+		l.nudges = max(l.nudges-1, 0)
+		l.awaitNudge()
+		l.notify()
+	}
+}
+
+func (l *link) awaitNudge() {
+	if l.nudges > 0 && !l.nudgeTimer.Running() {
+		l.env.Clock.Set(&l.nudgeTimer, l.env.Clock.Now.Add(firstNudge<<(maxNudges-l.nudges)))
+	}
+}
+
+// sendEmptyRead is send for a read of nothing, on iWARP. That has one segment, though
+// empty: with none, Soft-iWARP takes the length from an earlier request.
+func (l *link) sendEmptyRead() *core.SendWork {
+	work := l.send(core.VerbRead, l.memory[:1], l.key)
+	work.Segments[0].Buf = l.memory[:0]
+	return work
+}
+
+// A sink stands between a read on iWARP and its owner. There the peer answers a read by
+// writing, with a key that we show it. So that key covers one buffer, for one read.
+type sink struct {
+	c                 *Channel
+	owner             data.Owner
+	mr                core.MR
+	registering, over bool
+}
+
+// startSinks gives the reads that wait their turn.
+func (c *Channel) startSinks() {
+	for c.sinks < maxSinks && c.sinkless.Len() > 0 {
+		c.startSink(c.sinkless.Pop())
+	}
+}
+
+func (c *Channel) startSink(t *data.Transfer) {
+	s := &sink{c: c, owner: t.Owner, registering: true}
+	t.Owner = s
+	c.sinks++
+	c.registering++
+	c.Register(t.Local, core.MayWrite, func(mr core.MR) {
+		c.registering--
+		s.mr, s.registering = mr, false
+		if t.Declined = mr == nil; t.Declined || s.over || c.closed {
+			s.over = true
+			s.release()
+			return
+		}
+		t.LocalKey = mr.LocalKey()
+		c.enqueue(t)
+	})
+}
+
+// Transferred implements data.Owner.
+func (s *sink) Transferred() {
+	if s.over {
+		return // a Stop has crossed the release
+	}
+	if s.over = true; !s.registering {
+		s.release()
+	}
+}
+
+func (s *sink) release() {
+	if s.mr == nil {
+		s.released()
+	} else {
+		s.c.Deregister(s.mr, s.released)
+	}
+}
+
+func (s *sink) released() {
+	s.c.sinks--
+	s.owner.Transferred()
+	s.c.startSinks()
+}

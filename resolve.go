@@ -1,0 +1,111 @@
+package fabric
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/netip"
+	"strconv"
+	"strings"
+
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/loop"
+)
+
+// Resolve returns the address of the endpoint at host:port, or at host:port#lane. Of
+// a host's addresses it takes the first, IPv4 before IPv6.
+func (f *Fabric) Resolve(ctx context.Context, addr string) (Addr, error) {
+	const op = "resolve"
+	place, lane, err := cutLane(op, addr)
+	if err != nil {
+		return Addr{}, err
+	}
+	addrs, err := f.resolve(ctx, op, place, f.group.Deadline(f.config.PeerTimeout), loopbacks...)
+	if err != nil {
+		return Addr{}, err
+	}
+	return AddrFrom(addrs[0]).WithLane(lane), nil
+}
+
+// loopbacks is what an empty host means to one who dials.
+var loopbacks = []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback()}
+
+// The last two are how libfabric prints an address.
+var schemes = map[string]core.Transport{
+	"tcp": core.OnlyTCP, "rdma": core.OnlyRDMA, "fi_sockaddr_in": core.AnyTransport, "fi_sockaddr_in6": core.AnyTransport,
+}
+
+// cutScheme returns addr's scheme in lower case, if it has one, and the rest.
+func cutScheme(addr string) (scheme, rest string) {
+	addr = strings.TrimSpace(addr)
+	if scheme, rest, ok := strings.Cut(addr, "://"); ok && scheme != "" && !strings.Contains(scheme, "[") {
+		return strings.ToLower(scheme), rest
+	}
+	return "", addr
+}
+
+// transportOf returns what the scheme of a valid address asks for.
+func transportOf(addr string) core.Transport {
+	scheme, _ := cutScheme(addr)
+	return schemes[scheme]
+}
+
+var errRDMAOff = &core.Error{Code: core.Unsupported, Detail: "Config.RDMA.Off is set"}
+
+// checkTransport finds what f, or a handshake over UDP, rules out.
+func (f *Fabric) checkTransport(addr string, udp bool) *core.Error {
+	switch rdma := transportOf(addr) == core.OnlyRDMA; {
+	case rdma && f.rdma == nil:
+		return errRDMAOff
+	case udp && (rdma || f.config.Plain):
+		return core.Errorf(core.Invalid, "the handshake over UDP cannot be had with rdma:// or Config.Plain")
+	}
+	return nil
+}
+
+// splitAddr takes apart [scheme://]host:port.
+func splitAddr(op, addr string) (host string, port uint16, _ error) {
+	scheme, rest := cutScheme(addr)
+	if _, known := schemes[scheme]; !known && scheme != "" {
+		return "", 0, invalid(op, addr, "the scheme %q is not known; use tcp://, rdma:// or none", scheme)
+	}
+	host, service, err := net.SplitHostPort(rest)
+	if bad, ok := errors.AsType[*net.AddrError](err); ok {
+		return "", 0, invalid(op, addr, "%s; want host:port, such as 127.0.0.1:7471 or [::1]:7471", bad.Err)
+	}
+	n, err := strconv.ParseUint(service, 10, 16)
+	if err != nil {
+		return "", 0, invalid(op, addr, "the port %q is not a number from 0 to 65535", service)
+	}
+	return host, uint16(n), nil
+}
+
+// resolve returns the addresses that addr stands for, IPv4 first. An empty host
+// stands for the given ones.
+func (f *Fabric) resolve(ctx context.Context, op, addr string, deadline core.Time, empty ...netip.Addr) ([]netip.AddrPort, error) {
+	host, port, err := splitAddr(op, addr)
+	if err != nil {
+		return nil, err
+	}
+	ips := empty
+	if ip, err := netip.ParseAddr(host); err == nil {
+		ips = []netip.Addr{ip}
+	} else if host != "" {
+		ips, err = f.runtime.Lookup(ctx, host, deadline)
+		if ctx.Err() != nil {
+			return nil, newError(op, addr, loop.ContextError(ctx))
+		}
+		if err != nil || len(ips) == 0 {
+			return nil, &Error{Op: op, Peer: addr, Kind: ErrUnreachable, Err: err, detail: "the name does not resolve"}
+		}
+	}
+	var v4, v6 []netip.AddrPort
+	for _, ip := range ips {
+		if ip = ip.Unmap(); ip.Is4() {
+			v4 = append(v4, netip.AddrPortFrom(ip, port))
+		} else {
+			v6 = append(v6, netip.AddrPortFrom(ip, port))
+		}
+	}
+	return append(v4, v6...), nil
+}
