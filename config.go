@@ -64,6 +64,7 @@ type Config struct {
 
 	// Spin is how long a blocked call polls the network before it sleeps, trading
 	// CPU time for latency. The default is 50 µs. A negative value turns it off.
+	// A dial, an accept or a shutdown polls four times as long.
 	Spin time.Duration
 
 	// Plain leaves out the marker by which Go peers find each other, so that every

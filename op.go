@@ -62,7 +62,7 @@ func (op *Op) check() *core.Error {
 	switch {
 	case kind < core.Send || kind > core.FetchMax:
 		return core.Errorf(core.Invalid, "Op.Kind is not an operation")
-	case (op.Conn == nil) == (op.Endpoint == nil) || op.Conn != nil && op.Addr != Addr{}:
+	case (op.Conn == nil) == (op.Endpoint == nil) || op.Conn != nil && op.Addr.addr.IP.IsValid():
 		return core.Errorf(core.Invalid, "an Op needs either Conn, or Endpoint and Addr")
 	case op.Flags&^op.Kind.allowed() != 0:
 		return core.Errorf(core.Invalid, "the flags %#x do not apply to a %v", uint16(op.Flags&^op.Kind.allowed()), op.Kind)
@@ -107,23 +107,25 @@ func (op *Op) target() core.Target {
 // lower writes op into the engine's zeroed form.
 func (op *Op) lower(to *core.Op) {
 	to.Kind, to.Flags, to.ID = core.Kind(op.Kind), core.Flags(op.Flags), op.ID
-	to.Buf, to.Addr = core.NewVec(op.Buf, op.Bufs), op.Addr.addr
+	to.Buf.Set(op.Buf, op.Bufs)
+	to.Addr = op.Addr.addr
 	to.Tag, to.Ignore, to.Data, to.MinFree = op.Tag, op.Ignore, op.Data, cmp.Or(op.MinFree, 1)
 	to.Key, to.Offset, to.Operand, to.Compare = op.Key.key, op.Offset, op.Operand, op.Compare
 }
 
-// raise fills c from the engine's form.
+// raise overwrites c from the engine's form, field by field since a literal is copied twice.
 func (c *Completion) raise(op *core.Op) {
-	*c = Completion{
-		Kind: Kind(op.Kind), Flags: Flags(op.Flags) & (Tagged | WithData | More), ID: op.ID, Addr: Addr{op.Addr},
-		N: op.N, Len: op.Len, Tag: op.Tag, Data: op.Data, Value: op.Value,
-	}
+	*c = Completion{}
+	c.Kind, c.Flags, c.ID = Kind(op.Kind), Flags(op.Flags)&(Tagged|WithData|More), op.ID
+	c.N, c.Len, c.Tag, c.Data, c.Value = op.N, op.Len, op.Tag, op.Data, op.Value
 	if op.Flags&core.More != 0 {
 		c.Offset = int(op.Offset)
 	}
 	if op.Conn != nil {
 		c.Conn = op.Conn.Handle().(*Conn)
 		c.Addr = c.Conn.remote
+	} else {
+		c.Addr.addr = op.Addr
 	}
 	if op.Err != nil {
 		c.Err = opError(c.Kind, c.Addr.String(), &op.Result)

@@ -66,16 +66,11 @@ func (q *Queue) Post(ops ...Op) (n int, err error) {
 
 // postRun posts, under one lock, the leading ops that belong to the same loop.
 func (q *Queue) postRun(ops []Op) (int, *core.Error) {
-	n, stop := 0, (*core.Error)(nil)
-	for ; n < len(ops); n++ {
-		if stop = q.check(ops, n); stop != nil || ops[n].loop() != ops[0].loop() {
-			break
-		}
-	}
+	l, n, stop := q.run(ops)
 	if n == 0 {
 		return 0, stop
 	}
-	batch, err := q.queue.Begin(ops[0].loop())
+	batch, err := q.queue.Begin(l)
 	if err != nil {
 		return 0, err
 	}
@@ -110,18 +105,30 @@ func (q *Queue) cut(ops []Op, room int) (int, *core.Error) {
 	return start, errFull
 }
 
-// check finds the mistakes in ops[i].
-func (q *Queue) check(ops []Op, i int) *core.Error {
-	op := &ops[i]
-	switch err := op.check(); {
-	case err != nil:
-		return err
-	case op.loop().Group() != q.fabric.group:
-		return core.Errorf(core.Invalid, "the Op's connection or endpoint belongs to another Fabric")
-	case op.Flags&Chained != 0 && (i == 0 || op.Conn == nil || ops[i-1].Conn != op.Conn):
-		return core.Errorf(core.Invalid, "Chained needs an Op before it, with the same Op.Conn")
+var (
+	errOtherFabric = &core.Error{Code: core.Invalid, Detail: "the Op's connection or endpoint belongs to another Fabric"}
+	errNoChain     = &core.Error{Code: core.Invalid, Detail: "Chained needs an Op before it, with the same Op.Conn"}
+)
+
+// run counts the leading ops that are sound and share a loop, and finds the next one's mistake.
+func (q *Queue) run(ops []Op) (l *loop.Loop, n int, _ *core.Error) {
+	for n := range ops {
+		op := &ops[n]
+		if err := op.check(); err != nil {
+			return l, n, err
+		}
+		switch own := op.loop(); {
+		case own.Group() != q.fabric.group:
+			return l, n, errOtherFabric
+		case op.Flags&Chained != 0 && (n == 0 || op.Conn == nil || ops[n-1].Conn != op.Conn):
+			return l, n, errNoChain
+		case n == 0:
+			l = own
+		case own != l:
+			return l, n, nil
+		}
 	}
-	return nil
+	return l, len(ops), nil
 }
 
 // Wait moves completions into out, and returns how many. It waits until there are

@@ -162,18 +162,20 @@ func (c *conn) start(op *core.Op) *core.Error {
 	if op.Kind.Receives() {
 		return c.receive(op)
 	}
-	if err := c.usable(); err != nil {
-		return err
-	}
-	if c.machine == nil {
-		c.machine = data.NewMachine(&c.engine.data, &c.peer)
+	if c.session == nil {
+		if err := c.usable(); err != nil {
+			return err
+		}
+		if c.machine == nil {
+			c.machine = data.NewMachine(&c.engine.data, &c.peer)
+		}
 	}
 	return c.machine.Post(op)
 }
 
-// usable returns why c cannot reach its peer. A member that can is made to try.
+// usable returns why c, which has no session, cannot get one. A member that can is made to try.
 func (c *conn) usable() *core.Error {
-	if c.err != nil || c.session != nil {
+	if c.err != nil {
 		return c.err
 	}
 	c.unsettle()

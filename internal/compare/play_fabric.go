@@ -115,9 +115,13 @@ func (p *player) pingpong(n int) error {
 		return err
 	}
 	finish := func() error {
-		got, err := p.collect(due)
-		due -= got
-		return err
+		for due > 0 { // the send is collected while its answer is on the way
+			got, err := p.collect(1)
+			if due -= got; err != nil {
+				return err
+			}
+		}
+		return nil
 	}
 	err := p.rally(n, func() error { return post(send) }, func() error {
 		if err := post(receive); err != nil {

@@ -14,12 +14,17 @@ type Vec struct {
 }
 
 // NewVec returns a cursor over buf followed by more.
-func NewVec(buf []byte, more [][]byte) Vec {
-	v := Vec{head: buf, rest: more, left: len(buf)}
+func NewVec(buf []byte, more [][]byte) (v Vec) {
+	v.Set(buf, more)
+	return v
+}
+
+// Set is NewVec in place, on a zero Vec.
+func (v *Vec) Set(buf []byte, more [][]byte) {
+	v.head, v.rest, v.left = buf, more, len(buf)
 	for _, b := range more {
 		v.left += len(b)
 	}
-	return v
 }
 
 // NewSharedVec returns a cursor over memory that other loops may touch meanwhile.
@@ -61,11 +66,29 @@ func (v *Vec) Skip(n int) {
 }
 
 // Take passes up to n bytes and returns a cursor over them.
-func (v *Vec) Take(n int) Vec {
-	part := *v
-	part.left = min(n, v.left)
-	v.Skip(part.left)
+func (v *Vec) Take(n int) (part Vec) {
+	v.Cut(&part, n)
 	return part
+}
+
+// Cut is Take in place.
+func (v *Vec) Cut(part *Vec, n int) {
+	if *part = *v; n >= v.left {
+		v.left = 0
+	} else {
+		part.left = n
+		v.Skip(n)
+	}
+}
+
+// Copy is Fill that leaves the cursor where it is.
+func (v *Vec) Copy(src []byte) {
+	if len(src) <= min(len(v.head), v.left) && !v.shared {
+		copy(v.head, src)
+		return
+	}
+	fork := *v
+	fork.Fill(src)
 }
 
 // Fill copies src to the cursor, and drops what does not fit.
@@ -81,6 +104,10 @@ func (v *Vec) Fill(src []byte) {
 
 // AppendTo passes all that is left and appends it to dst.
 func (v *Vec) AppendTo(dst []byte) []byte {
+	if n := v.left; n <= len(v.head) && !v.shared {
+		v.left = 0
+		return append(dst, v.head[:n]...)
+	}
 	for v.left > 0 {
 		if src := v.Next(v.left); v.shared {
 			dst = slices.Grow(dst, len(src))

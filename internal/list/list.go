@@ -26,24 +26,16 @@ func (n *Node[T]) Remove() {
 	if l == nil {
 		return
 	}
-	if n.prev != nil {
-		n.prev.next = n.next
-	} else {
-		l.head = n.next
-	}
-	if n.next != nil {
-		n.next.prev = n.prev
-	} else {
-		l.tail = n.prev
-	}
+	prev, next := n.prev, n.next
+	prev.next, next.prev, n.prev, n.next, n.list = next, prev, nil, nil, nil
 	l.len--
-	n.prev, n.next, n.list = nil, nil, nil
 }
 
-// A List is a queue. The zero List is empty. It must not be copied once used.
+// A List is a queue. The zero List is empty. It must not be copied while it has values.
 type List[T any] struct {
-	head, tail *Node[T]
-	len        int
+	// The nodes form a ring through root, so that linking needs no branches.
+	root Node[T]
+	len  int
 }
 
 // Len returns the number of values.
@@ -51,31 +43,30 @@ func (l *List[T]) Len() int { return l.len }
 
 // Front returns the oldest value, or nil.
 func (l *List[T]) Front() *T {
-	if l.head == nil {
+	if l.len == 0 {
 		return nil
 	}
-	return l.head.value
+	return l.root.next.value
 }
 
 // Push moves v, which holds n, to the back of l from wherever it was.
 func (l *List[T]) Push(n *Node[T], v *T) {
 	n.Remove()
-	n.prev, n.list, n.value = l.tail, l, v
-	if l.tail != nil {
-		l.tail.next = n
-	} else {
-		l.head = n
+	root := &l.root
+	last := root.prev
+	if l.len == 0 {
+		last = root
 	}
-	l.tail = n
+	n.prev, n.next, n.list, n.value, last.next, root.prev = last, root, l, v, n, n
 	l.len++
 }
 
 // Pop removes and returns the oldest value, or nil.
 func (l *List[T]) Pop() *T {
-	n := l.head
-	if n == nil {
+	if l.len == 0 {
 		return nil
 	}
+	n := l.root.next
 	n.Remove()
 	return n.value
 }

@@ -2,6 +2,7 @@ package loop
 
 import (
 	"context"
+	"time"
 
 	"github.com/fabric/fabric/internal/core"
 )
@@ -45,18 +46,18 @@ func (c *Call) Run(ctx context.Context, target core.Target) *core.Error {
 		c.loop.release(c.loop.mayHold())
 	}
 	if err == nil {
-		c.wait(ctx)
+		c.wait(ctx, c.loop.group.spin)
 	}
 	return err
 }
 
 // wait leaves the choice between a result and a cancellation to the engine.
-func (c *Call) wait(ctx context.Context) {
+func (c *Call) wait(ctx context.Context, spin time.Duration) {
 	l := c.loop
-	if !l.group.await(ctx, &c.waiter, l.set(), false) {
+	if !l.group.await(ctx, &c.waiter, l.set(), spin) {
 		l.Lock().Cancel(&c.Op, ContextError(ctx))
 		l.Unlock()
-		l.group.await(context.Background(), &c.waiter, l.set(), false) // a NIC may still have the memory
+		l.group.await(context.Background(), &c.waiter, l.set(), spin) // a NIC may still have the memory
 	}
 }
 
@@ -76,6 +77,6 @@ func (l *Loop) control(ctx context.Context, start func(e core.Engine, op *core.O
 	c.Op.Kind, c.Op.Sink = core.Control, c
 	start(l.Lock(), &c.Op)
 	l.Unlock()
-	c.wait(ctx)
+	c.wait(ctx, controlSpins*l.group.spin)
 	return c.Op.Result
 }

@@ -37,7 +37,7 @@ func (c *Cond) sleep() {
 	defer c.waiters.remove(w)
 	c.Unlock()
 	defer c.Lock()
-	c.group.await(context.Background(), w.waiter, 0, false)
+	c.group.await(context.Background(), w.waiter, 0, 0)
 }
 
 // Broadcast makes every Wait look again. The caller has locked c.

@@ -64,7 +64,7 @@ var errClosed = &core.Error{Code: core.Closed}
 func Start(host core.Host, cfg Config) (*Group, *core.Error) {
 	defer hold(host.Kernel)()
 	random := rand.NewChaCha8(host.Runtime.Seed())
-	g := &Group{host: host, incarnation: random.Uint64() | 1, spin: cfg.Spin, size: cfg.Loops}
+	g := &Group{host: host, incarnation: random.Uint64() | 1, spin: min(max(cfg.Spin, 0), busyPoll/controlSpins), size: cfg.Loops}
 	g.keyIDs.init(random)
 	// Half of the processors stay free for the rest of the program.
 	g.spinners.Give(max(host.Runtime.Procs()/2, 1))

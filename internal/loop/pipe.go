@@ -42,7 +42,7 @@ func (p Pipe) call(start func(core.Pipe, *core.Op), b []byte) (int, *core.Error)
 	p.loop.Lock()
 	start(p.pipe, &c.Op)
 	p.loop.release(false)
-	c.wait(context.Background())
+	c.wait(context.Background(), c.loop.group.spin)
 	return c.Op.N, c.Op.Err
 }
 

@@ -5,6 +5,7 @@ import (
 	"iter"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/fabric/fabric/internal/core"
 )
@@ -15,7 +16,7 @@ type Queue struct {
 	group  *Group
 	member member
 	depth  int
-	busy   bool
+	spin   time.Duration
 	loops  atomic.Uint64 // a loopSet of where completions come from
 
 	mu      sync.Mutex
@@ -39,7 +40,10 @@ type Taken struct {
 // NewQueue returns an empty queue with room for depth operations.
 func (g *Group) NewQueue(depth int, busy bool) (*Queue, *core.Error) {
 	g.Enter()
-	q := &Queue{group: g, depth: depth, busy: busy}
+	q := &Queue{group: g, depth: depth, spin: g.spin}
+	if busy {
+		q.spin = busyPoll
+	}
 	return q, g.join(&q.member, q.Close)
 }
 
@@ -107,7 +111,7 @@ func (q *Queue) Wait(ctx context.Context, least, most int) (Taken, *core.Error) 
 	for q.done.n < least && !q.closed && err == nil {
 		w := q.waiters.add(q.group.host.Runtime, uint64(least), nil)
 		q.mu.Unlock()
-		done := q.group.await(ctx, w.waiter, loopSet(q.loops.Load()), q.busy)
+		done := q.group.await(ctx, w.waiter, loopSet(q.loops.Load()), q.spin)
 		q.mu.Lock()
 		q.waiters.remove(w)
 		if !done && q.done.n < least {
@@ -234,7 +238,7 @@ func (q *Queue) Close() {
 	for q.pending > 0 { // a NIC still has their memory
 		w := q.closers.add(q.group.host.Runtime, 0, nil)
 		q.mu.Unlock()
-		q.group.await(context.Background(), w.waiter, loopSet(q.loops.Load()), false)
+		q.group.await(context.Background(), w.waiter, loopSet(q.loops.Load()), q.group.spin)
 		q.mu.Lock()
 		q.closers.remove(w)
 	}

@@ -122,7 +122,7 @@ func (r *Region) WaitWrites(ctx context.Context, n uint64) *core.Error {
 	if r.Writes() < n && !r.closed {
 		w := r.waiters.add(r.group.host.Runtime, n, nil)
 		r.mu.Unlock()
-		r.group.await(ctx, w.waiter, loopSet(1)<<len(r.group.loops)-1, false)
+		r.group.await(ctx, w.waiter, loopSet(1)<<len(r.group.loops)-1, r.group.spin)
 		r.mu.Lock()
 		r.waiters.remove(w)
 	}

@@ -16,11 +16,12 @@ type slot struct {
 	node list.Node[slot]
 }
 
-// slots is a queue's operations, hashed by id so that Cancel need not scan them.
+// slots is a queue's operations. From the first Cancel on they are hashed by id, so
+// that the next need not scan them.
 type slots struct {
 	all     []*slot
 	free    []int
-	buckets []list.List[slot] // a power of two, and no fewer than all
+	buckets []list.List[slot] // none, or no fewer than all
 }
 
 func (s *slots) used() int { return len(s.all) - len(s.free) }
@@ -30,7 +31,7 @@ func (s *slots) get() *core.Op {
 	i := len(s.all)
 	if last := len(s.free) - 1; last >= 0 {
 		i, s.free = s.free[last], s.free[:last]
-	} else if s.all = append(s.all, new(slot)); len(s.all) > len(s.buckets) {
+	} else if s.all = append(s.all, new(slot)); s.buckets != nil && len(s.all) > len(s.buckets) {
 		s.rehash()
 	}
 	op := &s.all[i].op
@@ -39,7 +40,7 @@ func (s *slots) get() *core.Op {
 }
 
 func (s *slots) rehash() {
-	s.buckets = make([]list.List[slot], max(2*len(s.buckets), 1))
+	s.buckets = make([]list.List[slot], 2*len(s.all)+1)
 	for posted := range s.each {
 		s.bucket(posted.id).Push(&posted.node, posted)
 	}
@@ -54,8 +55,9 @@ func (s *slots) bucket(id uint64) *list.List[slot] {
 // posted notes that op is with a loop.
 func (s *slots) posted(op *core.Op, loop loopSet) {
 	posted := s.all[op.Slot]
-	posted.id, posted.loop = op.ID, loop
-	s.bucket(op.ID).Push(&posted.node, posted)
+	if posted.id, posted.loop = op.ID, loop; s.buckets != nil {
+		s.bucket(op.ID).Push(&posted.node, posted)
+	}
 }
 
 func (s *slots) put(op *core.Op) {
@@ -76,8 +78,8 @@ func (s *slots) each(yield func(*slot) bool) {
 
 func (s *slots) withID(id uint64) iter.Seq[*slot] {
 	return func(yield func(*slot) bool) {
-		if len(s.buckets) == 0 {
-			return
+		if s.buckets == nil {
+			s.rehash()
 		}
 		for one := s.bucket(id).Front(); one != nil; one = one.node.Next() {
 			if one.id == id && !yield(one) {

@@ -32,7 +32,7 @@ func WaitAny(ctx context.Context, queues []*Queue) (int, *core.Error) {
 	call := g.loops[0].NewCall() // for its waiter
 	defer call.Free()
 	for {
-		places, ready, loops, busy := make([]*threshold, 0, usual), -1, loopSet(0), false
+		places, ready, loops, spin := make([]*threshold, 0, usual), -1, loopSet(0), g.spin
 		call.waiter.state.Store(running)
 		for i, q := range queues {
 			q.mu.Lock()
@@ -43,9 +43,9 @@ func WaitAny(ctx context.Context, queues []*Queue) (int, *core.Error) {
 			}
 			places = append(places, q.waiters.add(g.host.Runtime, 1, &call.waiter))
 			q.mu.Unlock()
-			loops, busy = loops|loopSet(q.loops.Load()), busy || q.busy
+			loops, spin = loops|loopSet(q.loops.Load()), max(spin, q.spin)
 		}
-		woken := ready >= 0 || g.await(ctx, &call.waiter, loops, busy)
+		woken := ready >= 0 || g.await(ctx, &call.waiter, loops, spin)
 		for i, place := range places {
 			queues[i].mu.Lock()
 			queues[i].waiters.remove(place)

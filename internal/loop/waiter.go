@@ -3,15 +3,23 @@ package loop
 import (
 	"cmp"
 	"context"
+	"math"
 	"math/bits"
 	"sync/atomic"
+	"time"
 
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/internal/mark"
 )
 
-// maxMisses bounds the back-off of spinning, at one spin in 1<<maxMisses waits.
-const maxMisses = 7
+const (
+	// maxMisses bounds the back-off of spinning, at one spin in 1<<maxMisses waits.
+	maxMisses = 7
+	// busyPoll is the spin of a waiter that never parks.
+	busyPoll = time.Duration(math.MaxInt64)
+	// controlSpins is how much longer a dial or an accept spins, for its several round trips.
+	controlSpins = 4
+)
 
 // The states of a waiter.
 const (
@@ -57,22 +65,22 @@ func (g *Group) each(s loopSet) func(func(*Loop) bool) {
 }
 
 // await returns true once w has finished, or false if ctx ends first. The news
-// comes from the given loops.
-func (g *Group) await(ctx context.Context, w *waiter, loops loopSet, busy bool) bool {
+// comes from the given loops, which it drives for up to spin.
+func (g *Group) await(ctx context.Context, w *waiter, loops loopSet, spin time.Duration) bool {
 	if w.finished() {
 		return true
 	}
-	if loops != 0 && (busy || g.spin > 0) {
-		g.trySpin(ctx, w, loops, busy)
+	if loops != 0 && spin > 0 {
+		g.trySpin(ctx, w, loops, spin)
 	}
 	return w.finished() || g.park(ctx, w, loops)
 }
 
 // trySpin spins if that is likely to pay. It does not when the peer is slow, or
 // needs this very processor, so each miss doubles the waits that go without.
-func (g *Group) trySpin(ctx context.Context, w *waiter, loops loopSet, busy bool) {
-	if busy {
-		g.spinOn(ctx, w, loops, true)
+func (g *Group) trySpin(ctx context.Context, w *waiter, loops loopSet, spin time.Duration) {
+	if spin == busyPoll {
+		g.spinOn(ctx, w, loops, spin)
 		return
 	}
 	l := g.loops[bits.TrailingZeros64(uint64(loops))]
@@ -83,7 +91,7 @@ func (g *Group) trySpin(ctx context.Context, w *waiter, loops loopSet, busy bool
 	if l.waking.Load() > 0 || !g.spinners.Take(1) {
 		return
 	}
-	expired := g.spinOn(ctx, w, loops, false)
+	expired := g.spinOn(ctx, w, loops, spin)
 	g.spinners.Give(1)
 	if misses := l.misses.Load(); expired {
 		l.misses.Store(min(misses+1, maxMisses))
@@ -94,7 +102,8 @@ func (g *Group) trySpin(ctx context.Context, w *waiter, loops loopSet, busy bool
 }
 
 // spinOn drives the loops until w finishes, and reports whether time ran out first.
-func (g *Group) spinOn(ctx context.Context, w *waiter, loops loopSet, busy bool) (expired bool) {
+func (g *Group) spinOn(ctx context.Context, w *waiter, loops loopSet, spin time.Duration) (expired bool) {
+	busy := spin == busyPoll
 	for l := range g.each(loops) {
 		l.spinning.Add(1)
 	}
@@ -108,7 +117,7 @@ func (g *Group) spinOn(ctx context.Context, w *waiter, loops loopSet, busy bool)
 			now := l.drive()
 			next = cmp.Or(next, now.Add(probeEvery))
 			if end == core.Never && !busy {
-				end = now.Add(g.spin)
+				end = now.Add(spin)
 			}
 			expired = now >= end
 			if w.finished() {

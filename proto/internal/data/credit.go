@@ -159,11 +159,17 @@ func (m *Machine) refund(in *inbound) {
 			m.peer.Drained()
 		}
 	case m.credited():
-		if w.owed += in.cost; w.urgent || w.owed >= w.size/2 {
-			m.link.Wake()
-		}
+		m.owe(in.cost)
 	case paused:
 		m.unpark()
+		m.link.Wake()
+	}
+}
+
+// owe notes credit that the peer may have back.
+func (m *Machine) owe(n int) {
+	w := &m.window
+	if w.owed += n; w.urgent || w.owed >= w.size/2 {
 		m.link.Wake()
 	}
 }
@@ -204,12 +210,16 @@ func (m *Machine) tickCredit() {
 	}
 }
 
-// nextCredit gives the next frame about credit, if one is due. A quarter of the
-// window rides along with other frames, and half is worth a send of its own.
-func (m *Machine) nextCredit(f *wire.Frame) bool {
-	a, w := &m.allowance, &m.window
-	switch {
-	case w.answer || w.owed > 0 && (w.urgent || w.owed >= w.size/4):
+// due reports whether a Credit is. A quarter of the window rides along with other
+// frames, and half is worth a send of its own.
+func (w *creditWindow) due() bool { return w.answer || w.owed > 0 && (w.urgent || w.owed >= w.size>>2) }
+
+func (m *Machine) creditDue() bool { return m.window.due() || m.allowance.yield > 0 || m.allowance.ask }
+
+// nextCredit gives the frame about credit that is due.
+func (m *Machine) nextCredit(f *wire.Frame) {
+	switch a, w := &m.allowance, &m.window; {
+	case w.due():
 		f.Type, f.Len, f.Value = wire.Credit, uint64(w.owed), uint64(w.grown)
 		if w.capped {
 			f.Flags = wire.Capped
@@ -219,10 +229,7 @@ func (m *Machine) nextCredit(f *wire.Frame) bool {
 	case a.yield > 0:
 		f.Type, f.Len = wire.Yield, uint64(a.yield)
 		a.yield = 0
-	case a.ask:
-		f.Type, a.ask = wire.Starved, false
 	default:
-		return false
+		f.Type, a.ask = wire.Starved, false
 	}
-	return true
 }

@@ -85,7 +85,7 @@ func (m *Machine) newDirect(op *core.Op) *direct {
 func (m *Machine) postDirect(op *core.Op) bool {
 	var local []byte
 	switch {
-	case m.limits.NIC == nil || op.Kind == core.Send:
+	case op.Kind == core.Send:
 		return false
 	case op.Kind.Atomic():
 		if l := m.leases.held[op.Key.ID]; l == nil || l.access&core.NICAtomic == 0 {

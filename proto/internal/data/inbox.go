@@ -69,7 +69,9 @@ func (x *Inbox) Post(op *core.Op, from *Peer) {
 
 func (x *Inbox) add(op *core.Op, wanted match.Pattern, from *Peer) *receive {
 	r := x.shared.receives.Get()
-	r.inbox, r.op, r.free = x, op, op.Buf
+	if r.inbox, r.op = x, op; op.Flags&core.Multi != 0 {
+		r.free = op.Buf
+	}
 	r.match.Pattern, r.match.Value = wanted, r
 	op.Holder = r
 	r.table().Add(&r.match)
@@ -100,6 +102,14 @@ func (r *receive) remove() *core.Op {
 	r.node.Remove()
 	r.inbox.shared.receives.Put(r)
 	return op
+}
+
+// claim takes the oldest receive that matches e, if there is one and it is not Multi.
+func (x *Inbox) claim(e match.Envelope) *core.Op {
+	if found := x.recvs.Find(e); found != nil && found.Value.op.Flags&core.Multi == 0 {
+		return found.Value.remove()
+	}
+	return nil
 }
 
 // offer gives in to the oldest receive that matches, and reports whether there is one.

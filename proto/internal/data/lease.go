@@ -53,22 +53,19 @@ func (m *Machine) notice(f wire.Frame) {
 
 func keyFrame(t wire.Type, key uint64) wire.Frame { return wire.Frame{Type: t, Tag: key} }
 
-func (m *Machine) nextNotice(f *wire.Frame) bool {
+// nextNotice gives the frame about leases that is due. After the last, notices is empty.
+func (m *Machine) nextNotice(f *wire.Frame) {
 	ls := &m.leases
 	if l := ls.written.Pop(); l != nil {
 		*f = keyFrame(wire.Wrote, l.id)
 		f.Len, l.wrote = l.wrote, 0
-		return true
-	}
-	if ls.sent == len(ls.notices) {
-		return false
+		return
 	}
 	*f = ls.notices[ls.sent]
 	m.progressed = true
 	if ls.sent++; ls.sent > len(ls.notices)/2 {
 		ls.notices, ls.sent = ls.notices[:copy(ls.notices, ls.notices[ls.sent:])], 0
 	}
-	return true
 }
 
 // lease returns ours for a key, and asks for one if need be. It is nil at the bound.

@@ -11,6 +11,32 @@ import (
 
 var errTruncated = &core.Error{Code: core.Truncated}
 
+func (m *Machine) envelope(f *wire.Frame) match.Envelope {
+	if f.Flags&wire.Tagged == 0 {
+		return match.Envelope{Source: m.peer.Source}
+	}
+	return match.Envelope{Source: m.peer.Source, Tag: f.Tag, Tagged: true}
+}
+
+// Deliver is Begin, Sink and End for the usual frame: a message that has come whole, needs
+// no reply and has a receive. For any other it does nothing, and reports false.
+func (m *Machine) Deliver(f *wire.Frame, payload []byte) bool {
+	price := cost(len(payload))
+	if f.Type != wire.Message || f.Opens() || len(payload) > m.limits.Eager || m.err != nil || !m.credited() || !m.fits(price) {
+		return false
+	}
+	op := m.peer.Inbox.claim(m.envelope(f))
+	if op == nil {
+		return false
+	}
+	m.took = m.took || len(payload) > 0
+	m.owe(price)
+	m.describe(op, f.Flags, len(payload), f.Tag, f.Data)
+	op.Buf.Copy(payload)
+	m.shared.fail(op, consume(op, nil), false)
+	return true
+}
+
 func (m *Machine) beginMessage(f *wire.Frame) *core.Error {
 	size, price := f.Len, overhead
 	switch {
@@ -29,10 +55,7 @@ func (m *Machine) beginMessage(f *wire.Frame) *core.Error {
 	}
 	in.len = size
 	in.match.Value = in
-	in.match.Envelope = match.Envelope{Source: m.peer.Source, Tagged: f.Flags&wire.Tagged != 0}
-	if in.match.Tagged {
-		in.match.Tag = f.Tag
-	}
+	in.match.Envelope = m.envelope(f)
 	if f.Type == wire.Message {
 		m.arriving = in
 	}
@@ -68,7 +91,7 @@ func (in *inbound) store() bool {
 		m.charge(in, cost(int(in.len))-overhead)
 	}
 	in.state, in.stored = arriving, m.shared.buffers.get(int(in.len))
-	in.buf = core.NewVec(in.stored, nil)
+	in.buf.Set(in.stored, nil)
 	return true
 }
 
@@ -105,10 +128,14 @@ func (in *inbound) arrived() {
 func (in *inbound) take(op *core.Op) {
 	m := in.m
 	in.unkeep()
-	in.op, in.taken, in.buf = op, true, op.Buf
-	op.Holder = in
-	in.describe(op)
-	switch {
+	in.op, in.taken = op, true
+	if in.describe(op); in.kind == wire.Message && in.state == kept {
+		op.Buf.Copy(in.stored)
+		in.deliver(nil)
+		in.finish()
+		return
+	}
+	switch in.buf, op.Holder = op.Buf, in; {
 	case in.kind == wire.Offer:
 		if in.unread = in.len; m.limits.Refusals {
 			in.unread = min(in.len, uint64(op.Buf.Len()))
@@ -116,10 +143,6 @@ func (in *inbound) take(op *core.Op) {
 		in.state = proceeding
 		m.replies.Push(&in.node, in)
 		m.link.Wake()
-	case in.state == kept:
-		in.buf.Fill(in.stored)
-		in.deliver(nil)
-		in.finish()
 	case in.state == parked:
 		in.state = arriving
 		m.link.Wake()
@@ -128,10 +151,25 @@ func (in *inbound) take(op *core.Op) {
 
 // describe tells op of the message.
 func (in *inbound) describe(op *core.Op) {
-	op.Conn, op.Len, op.Tag = in.m.peer.Conn, int(in.len), in.match.Tag
-	if in.flags&wire.WithData != 0 {
-		op.Flags, op.Data = op.Flags|core.WithData, in.data
+	in.m.describe(op, in.flags, int(in.len), in.match.Tag, in.data)
+}
+
+func (m *Machine) describe(op *core.Op, flags wire.Flags, length int, tag, data uint64) {
+	op.Conn, op.Len, op.Tag = m.peer.Conn, length, tag
+	if flags&wire.WithData != 0 {
+		op.Flags, op.Data = op.Flags|core.WithData, data
 	}
+}
+
+// consume notes that op has used up its message, and returns its error.
+func consume(op *core.Op, err *core.Error) *core.Error {
+	if op.Consumed = true; err != nil {
+		return err
+	}
+	if op.N = min(op.Len, op.Buf.Len()); op.N < op.Len {
+		return errTruncated
+	}
+	return nil
 }
 
 // deliver completes in's receive, if it has one.
@@ -141,16 +179,10 @@ func (in *inbound) deliver(err *core.Error) {
 		return
 	}
 	in.op, in.buf = nil, core.Vec{}
-	if err == nil {
-		if op.N = min(op.Len, op.Buf.Len()); op.N < op.Len {
-			err = errTruncated
-		}
-	}
-	op.Consumed = true
 	if op.Event {
 		in.hold(op)
 	}
-	in.m.shared.fail(op, err, false)
+	in.m.shared.fail(op, consume(op, err), false)
 	if r := in.multi; r != nil {
 		in.multi = nil
 		in.part.Remove()

@@ -102,7 +102,7 @@ func (m *Machine) Post(op *core.Op) *core.Error {
 			return nil
 		}
 	}
-	if !m.postDirect(op) {
+	if m.limits.NIC == nil || !m.postDirect(op) {
 		m.enqueue(op)
 	}
 	return nil
@@ -110,17 +110,16 @@ func (m *Machine) Post(op *core.Op) *core.Error {
 
 // enqueue makes op go by frames.
 func (m *Machine) enqueue(op *core.Op) *request {
-	if m.link != nil {
-		m.link.Wake()
-	}
 	r := m.shared.requests.Get()
 	r.m, r.op, r.kind, r.buf, r.size = m, op, op.Kind, op.Buf, op.Buf.Len()
 	op.Holder = r
 	m.live.Push(&r.live, r)
+	line := &m.requests
 	if r.credited = op.Kind == core.Send || op.Flags&core.WithData != 0; r.credited {
-		m.messages.Push(&r.node, r)
-	} else {
-		m.requests.Push(&r.node, r)
+		line = &m.messages
+	}
+	if line.Push(&r.node, r); line.Len() == 1 && m.link != nil { // the others go when the first does
+		m.link.Wake()
 	}
 	return r
 }

@@ -6,59 +6,74 @@ import (
 	"github.com/fabric/fabric/proto/internal/wire"
 )
 
-// Next gives the next frame to send, or reports false. Its operation counts as
-// executed from here on, so a Link asks only when it is about to send.
+// Next puts the next frame to send into a zero Out, or reports false. Its operation
+// counts as executed from here on, so a Link asks only when it is about to send.
 //
 // Replies, messages and requests take turns, and after each chunk of a long transfer
 // they get as many bytes again.
 func (m *Machine) Next(out *Out) bool {
-	*out = Out{}
-	switch {
-	case m.gone:
-		return false
-	// A goodbye makes the peer take its memory away, which would break a pull.
-	case m.leaving && m.replies.Len() == 0 && (m.err != nil || m.leases.written.Len()+m.pulls == 0):
-		out.Type, m.gone = wire.Goodbye, true
-		return true
-	case m.err != nil:
-		return false
+	if m.leaving || m.err != nil {
+		// A goodbye makes the peer take its memory away, which would break a pull.
+		if !m.gone && m.leaving && m.replies.Len() == 0 && (m.err != nil || m.leases.written.Len()+m.pulls == 0) {
+			out.Type, m.gone = wire.Goodbye, true
+			return true
+		}
+		if m.gone || m.err != nil {
+			return false
+		}
 	}
 	beat := m.beat
-	m.beat = false
-	if m.nextControl(&out.Frame) || m.sinceChunk >= m.limits.Chunk && m.nextChunk(out) {
-		return true
-	}
-	if m.nextShort(out) {
+	switch m.beat = false; {
+	case m.controlDue():
+		m.nextControl(&out.Frame)
+	case m.chunkDue() && m.sinceChunk >= m.limits.Chunk:
+		m.nextChunk(out)
+	case m.nextShort(out):
 		m.sinceChunk += min(wire.MaxHeader+out.Payload.Len(), m.limits.Chunk-m.sinceChunk)
-		return true
+	case m.allowance.ask: // a message has just run out of credit
+		m.nextCredit(&out.Frame)
+	case m.chunkDue():
+		m.nextChunk(out)
+	case beat:
+		m.heartbeat(&out.Frame)
+	default:
+		return false
 	}
-	if m.nextControl(&out.Frame) || m.nextChunk(out) { // a message may have run out of credit
-		return true
-	}
-	return beat && m.heartbeat(&out.Frame)
+	return true
 }
 
-func (m *Machine) heartbeat(f *wire.Frame) bool {
+func (m *Machine) heartbeat(f *wire.Frame) {
 	if f.Type = wire.Heartbeat; m.shared.Crowded() {
 		f.Flags = wire.Crowded
 	}
 	if m.taking {
 		f.Flags, m.taking = f.Flags|wire.Taking, false
 	}
-	return true
 }
 
-func (m *Machine) nextControl(f *wire.Frame) bool {
-	if r := m.signals.Pop(); r != nil {
+func (m *Machine) controlDue() bool {
+	return m.signals.Len()+m.leases.written.Len()+len(m.leases.notices) > 0 || m.taking || m.creditDue()
+}
+
+func (m *Machine) nextControl(f *wire.Frame) {
+	switch r := m.signals.Pop(); {
+	case r != nil:
 		if f.Type, f.ID = wire.Abort, uint64(r.id); r.op != nil {
 			f.Type, f.NumSpans, f.Spans[0] = wire.Exposed, 1, r.window.span(r.buf.Len())
 		}
-		return true
+	case m.taking:
+		m.heartbeat(f)
+	case m.creditDue():
+		m.nextCredit(f)
+	default:
+		m.nextNotice(f)
 	}
-	return m.taking && m.heartbeat(f) || m.nextCredit(f) || m.nextNotice(f)
 }
 
 func (m *Machine) nextShort(out *Out) (found bool) {
+	if m.replies.Len()+m.requests.Len() == 0 {
+		return m.messages.Len() > 0 && m.openMessage(m.messages.Front(), out)
+	}
 	const sources = 3
 	for i := 0; i < sources && !found; i++ {
 		switch m.turn = (m.turn + 1) % sources; {
@@ -75,22 +90,19 @@ func (m *Machine) nextShort(out *Out) (found bool) {
 	return found
 }
 
+func (m *Machine) chunkDue() bool { return m.reads.Len()+m.streams.Len() > 0 }
+
 // nextChunk goes round the long transfers, ours and the peer's.
-func (m *Machine) nextChunk(out *Out) bool {
-	m.bulkTurn = !m.bulkTurn
-	switch {
-	case m.reads.Len() > 0 && (m.bulkTurn || m.streams.Len() == 0):
+func (m *Machine) nextChunk(out *Out) {
+	m.bulkTurn, m.sinceChunk = !m.bulkTurn, 0
+	if m.reads.Len() > 0 && (m.bulkTurn || m.streams.Len() == 0) {
 		m.reads.Pop().answer(out)
-	case m.streams.Len() > 0:
-		r := m.streams.Pop()
-		out.Type, out.ID, r.state = wire.Chunk, uint64(r.id), awaiting
-		r.lend(out, m.limits.Chunk)
-		r.streamRest()
-	default:
-		return false
+		return
 	}
-	m.sinceChunk = 0
-	return true
+	r := m.streams.Pop()
+	out.Type, out.ID, r.state = wire.Chunk, uint64(r.id), awaiting
+	r.lend(out, m.limits.Chunk)
+	r.streamRest()
 }
 
 // openMessage starts r, if there is credit for it and an id.
@@ -106,7 +118,7 @@ func (m *Machine) openMessage(r *request, out *Out) bool {
 		return false
 	}
 	r.node.Remove()
-	out.Flags, out.Tag, out.Data = wireFlags(op.Flags), op.Tag, op.Data
+	out.Flags, out.Tag, out.Data = flagsOnWire[int(op.Flags)%len(flagsOnWire)], op.Tag, op.Data
 	switch {
 	case op.Kind == core.Write:
 		m.openRequest(r, out)
@@ -149,8 +161,8 @@ func (m *Machine) openRequest(r *request, out *Out) {
 
 // lend makes the next bytes of r, up to n, the payload of out.
 func (r *request) lend(out *Out, n int) {
-	out.Payload, out.Lender = r.buf.Take(n), r
-	out.Size = uint64(out.Payload.Len())
+	r.buf.Cut(&out.Payload, n)
+	out.Size, out.Lender = uint64(out.Payload.Len()), r
 	r.lent++
 }
 
@@ -160,19 +172,17 @@ func (r *request) streamRest() {
 	}
 }
 
-var flagPairs = [...]struct {
-	op    core.Flags
-	frame wire.Flags
-}{
-	{core.Tagged, wire.Tagged}, {core.WithData, wire.WithData},
-	{core.Delivered, wire.WantAck}, {core.Expected, wire.Expected},
-}
-
-func wireFlags(flags core.Flags) (f wire.Flags) {
-	for _, pair := range &flagPairs {
-		if flags&pair.op != 0 {
-			f |= pair.frame
+// flagsOnWire has the frame's flags for each set of an operation's.
+var flagsOnWire = func() (table [2 * core.Expected]wire.Flags) {
+	for _, pair := range [...]struct {
+		op    core.Flags
+		frame wire.Flags
+	}{{core.Tagged, wire.Tagged}, {core.WithData, wire.WithData}, {core.Delivered, wire.WantAck}, {core.Expected, wire.Expected}} {
+		for flags := range core.Flags(len(table)) {
+			if flags&pair.op != 0 {
+				table[flags] |= pair.frame
+			}
 		}
 	}
-	return f
-}
+	return table
+}()

@@ -1,7 +1,5 @@
 package match
 
-import "slices"
-
 // A Receive is a place among the Posted.
 type Receive[T any] struct {
 	Pattern
@@ -59,7 +57,8 @@ func (p *Posted[T]) Remove(r *Receive[T]) {
 	p.index.remove(&r.place)
 	i := p.shapeIndex(r.shape())
 	if p.shapes[i].count--; p.shapes[i].count == 0 {
-		p.shapes = slices.Delete(p.shapes, i, i+1)
+		last := len(p.shapes) - 1
+		p.shapes[i], p.shapes = p.shapes[last], p.shapes[:last]
 	}
 }
 

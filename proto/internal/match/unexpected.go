@@ -1,5 +1,7 @@
 package match
 
+import "github.com/fabric/fabric/internal/list"
+
 // The queues that each Message is in.
 const (
 	byArrival = iota
@@ -16,13 +18,16 @@ type Message[T any] struct {
 }
 
 // Waiting reports whether m waits for a receive.
-func (m *Message[T]) Waiting() bool { return m.places[byArrival].bucket != nil }
+func (m *Message[T]) Waiting() bool { return m.places[byArrival].node.Linked() }
 
 // Unexpected holds messages that wait for a receive. A pattern that ignores only
 // some bits of the tag is found by a scan, and others by a look-up.
 type Unexpected[T any] struct {
 	views [numViews]index[Message[T]]
-	len   int
+	// Most messages are received in order, so one enters the views only when a receive
+	// has passed it over. Those in the views are the older.
+	fresh   list.List[Message[T]]
+	indexed int
 }
 
 func viewKey(view int, e Envelope) key {
@@ -36,30 +41,42 @@ func viewKey(view int, e Envelope) key {
 }
 
 // Len returns the number of messages.
-func (u *Unexpected[T]) Len() int { return u.len }
+func (u *Unexpected[T]) Len() int { return u.fresh.Len() + u.indexed }
 
 // Add puts m behind all others.
-func (u *Unexpected[T]) Add(m *Message[T]) {
-	u.len++
-	for view := range numViews {
-		u.views[view].push(viewKey(view, m.Envelope), &m.places[view], m)
-	}
-}
+func (u *Unexpected[T]) Add(m *Message[T]) { u.fresh.Push(&m.places[byArrival].node, m) }
 
 // Remove takes m out.
 func (u *Unexpected[T]) Remove(m *Message[T]) {
-	u.len--
+	if first := &m.places[byArrival]; first.bucket == nil {
+		first.node.Remove()
+		return
+	}
+	u.indexed--
 	for view := range numViews {
 		u.views[view].remove(&m.places[view])
 	}
 }
 
-// Find returns the oldest message that matches p, or nil. It walks the shortest
-// queue that holds every candidate.
+// Find returns the oldest message that matches p, or nil.
 func (u *Unexpected[T]) Find(p Pattern) *Message[T] {
-	if u.len == 0 {
-		return nil
+	if u.indexed > 0 {
+		if m := u.lookUp(p); m != nil {
+			return m
+		}
 	}
+	m := u.fresh.Front()
+	for ; m != nil && !p.Matches(m.Envelope); m = u.fresh.Front() {
+		u.indexed++
+		for view := range numViews {
+			u.views[view].push(viewKey(view, m.Envelope), &m.places[view], m)
+		}
+	}
+	return m
+}
+
+// lookUp walks the shortest view that holds every candidate.
+func (u *Unexpected[T]) lookUp(p Pattern) *Message[T] {
 	var shortest *bucket[Message[T]]
 	var walk int
 	for view, usable := range [numViews]bool{true, p.Source != AnySource, p.Ignore == 0} {

@@ -63,7 +63,9 @@ func (l *Link) read() (n int, full bool, err *core.Error) {
 		ahead = nil
 	}
 	n, err = l.socket.Read(vectors)
-	clear(vectors)
+	if direct > 0 {
+		clear(vectors) // keep no caller's buffer alive
+	}
 	if n == 0 {
 		return 0, false, l.explain(err)
 	}
@@ -150,9 +152,12 @@ func (l *Link) consume(rest *[]byte) *core.Error {
 			m.End()
 			continue
 		}
+		if len(b) == 0 {
+			return nil
+		}
 		header, n, err := l.nextHeader(b)
 		if b = b[n:]; header != nil {
-			err = l.begin(header)
+			b, err = l.begin(header, b)
 		}
 		if err != nil || header == nil {
 			return err
@@ -183,21 +188,25 @@ func (l *Link) nextHeader(b []byte) (header []byte, used int, _ *core.Error) {
 	return nil, len(b) - had, nil
 }
 
-func (l *Link) begin(header []byte) *core.Error {
+// begin handles a header, and returns what it leaves of the bytes that follow.
+func (l *Link) begin(header, b []byte) ([]byte, *core.Error) {
 	f := &l.shared.frame
 	if err := l.codec.Decode(header, f); err != nil {
-		return err
+		return nil, err
 	}
 	if !l.codec.Extended {
 		if err := l.plain.incoming(f); err != nil {
-			return err
+			return nil, err
 		}
 	} else if f.Size > core.MaxPayload {
-		return core.Errorf(core.Protocol, "a frame of %d bytes", f.Size)
+		return nil, core.Errorf(core.Protocol, "a frame of %d bytes", f.Size)
 	}
 	if l.shared.Observer != nil {
 		l.observe(core.FrameReceived, &l.received, f)
 	}
+	if f.Size <= uint64(len(b)) && l.machine.Deliver(f, b[:f.Size]) {
+		return b[f.Size:], nil
+	}
 	l.inFrame, l.unread, l.direct = true, f.Size, f.Size >= directLimit
-	return l.machine.Begin(f)
+	return b, l.machine.Begin(f)
 }

@@ -33,8 +33,7 @@ func (l *Link) transmit() {
 
 // fill takes frames from the machine, and reports whether there is anything to write.
 func (l *Link) fill() bool {
-	out := &l.shared.out
-	for (l.outbox == nil || l.outbox.hasRoom()) && l.machine.Next(out) {
+	for out := &l.shared.out; (l.outbox == nil || l.outbox.hasRoom()) && l.machine.Next(out); *out = (data.Out{}) {
 		l.leaving = l.leaving || out.Type == wire.Goodbye
 		if !l.codec.Extended && !l.plain.outgoing(&out.Frame) {
 			continue
@@ -47,7 +46,6 @@ func (l *Link) fill() bool {
 		}
 		l.outbox.add(&l.codec, out)
 	}
-	out.Payload, out.Lender = core.Vec{}, nil // keep no caller's buffer alive
 	return l.outbox != nil
 }
 
@@ -83,9 +81,8 @@ func (l *Link) stopSending(err *core.Error) {
 
 // discardOutput keeps replies that can no longer go from pausing the input.
 func (l *Link) discardOutput() {
-	out := &l.shared.out
 	l.machine.StopSending(l.sendErr)
-	for l.machine.Next(out) {
+	for out := &l.shared.out; l.machine.Next(out); *out = (data.Out{}) {
 		if out.Lender != nil {
 			out.Lender.Returned()
 		}

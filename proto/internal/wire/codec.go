@@ -3,7 +3,7 @@ package wire
 import (
 	"encoding/binary"
 	"math"
-	"math/bits"
+	"slices"
 
 	"github.com/fabric/fabric/internal/core"
 )
@@ -97,27 +97,33 @@ func (c *Codec) Encode(b []byte, f *Frame) int {
 	case f.Type == Proceed && !c.Extended:
 		detail = byte(f.ID)
 	}
-	w := words{buf: b, at: MinHeader, swap: c.BigEndian, write: true}
+	w := words{buf: b, at: MinHeader, write: true}
 	c.fields(&w, f)
-	if c.BigEndian {
-		flags = Flags(bits.ReverseBytes16(uint16(flags)))
-	}
+	binary.LittleEndian.PutUint64(b[8:], uint64(w.at)+f.Size)
 	b[0], b[1], b[2], b[3] = libfabricVersion, op, byte(flags), byte(flags>>8)
 	b[4], b[5], b[6], b[7] = detail, byte(f.NumSpans), byte(w.at), c.sent
-	c.sent++
-	header, total := w.at, uint64(w.at)+f.Size
-	w.at = 8
-	w.word(&total)
-	return header
+	if c.sent++; c.BigEndian {
+		swapOrder(b[:w.at])
+	}
+	return w.at
+}
+
+// swapOrder turns a header from one byte order to the other.
+func swapOrder(b []byte) []byte {
+	b[2], b[3] = b[3], b[2]
+	for at := 8; at+8 <= len(b); at += 8 {
+		slices.Reverse(b[at : at+8])
+	}
+	return b
 }
 
 // Decode fills f from b, which is exactly one header.
 func (c *Codec) Decode(b []byte, f *Frame) *core.Error {
-	op, detail, flags := b[1], b[4], binary.LittleEndian.Uint16(b[2:])
 	if c.BigEndian {
-		flags = bits.ReverseBytes16(flags)
+		b = swapOrder(append(make([]byte, 0, MaxHeader), b...))
 	}
-	*f = Frame{Type: types[op], Flags: Flags(flags) &^ InOrder}
+	op, detail := b[1], b[4]
+	*f = Frame{Type: types[op], Flags: Flags(binary.LittleEndian.Uint16(b[2:])) &^ InOrder}
 	if f.Type == numTypes || op >= opAtomic && !c.Extended {
 		return core.Errorf(core.Protocol, "a frame with the unknown operation %#x", op)
 	}
@@ -145,9 +151,7 @@ func (c *Codec) Decode(b []byte, f *Frame) *core.Error {
 			f.Status = Status(detail)
 		}
 	}
-	var total uint64
-	w := words{buf: b, at: 8, swap: c.BigEndian}
-	w.word(&total)
+	total, w := binary.LittleEndian.Uint64(b[8:]), words{buf: b, at: MinHeader}
 	c.fields(&w, f)
 	if w.at > len(b) || total < uint64(len(b)) || total > math.MaxInt64 {
 		return core.Errorf(core.Protocol, "a %v frame of %d bytes with a header of %d", f.Type, total, len(b))
@@ -181,17 +185,21 @@ func (c *Codec) fields(w *words, f *Frame) {
 	if f.Flags&WithData != 0 && (f.Type == Message || f.Type == Offer || f.Type == Write) {
 		w.word(&f.Data)
 	}
+	if f.Type == Message {
+		if f.Flags&Tagged != 0 {
+			w.word(&f.Tag)
+		}
+		if f.Flags&WantAck != 0 && c.Extended {
+			w.word(&f.ID)
+		}
+		return
+	}
 	for i := range f.NumSpans {
 		w.word(&f.Spans[i].Offset)
 		w.word(&f.Spans[i].Len)
 		w.word(&f.Spans[i].Key)
 	}
-	switch f.Type {
-	case Message:
-		if f.Flags&Tagged != 0 {
-			w.word(&f.Tag)
-		}
-	case Offer:
+	if f.Type == Offer {
 		w.word(&f.Tag)
 		w.word(&f.Len)
 	}
@@ -201,7 +209,7 @@ func (c *Codec) fields(w *words, f *Frame) {
 }
 
 func extendedFields(w *words, f *Frame) {
-	if f.Type < Credit && (f.Type != Message || f.Flags&WantAck != 0) {
+	if f.Type < Credit {
 		w.word(&f.ID)
 	}
 	if f.Type >= Lease {
@@ -223,23 +231,17 @@ func extendedFields(w *words, f *Frame) {
 
 // words is a cursor over 64-bit fields. A read past the end only moves it.
 type words struct {
-	buf         []byte
-	at          int
-	swap, write bool
+	buf   []byte
+	at    int
+	write bool
 }
 
 func (w *words) word(v *uint64) {
-	if w.at += 8; w.at > len(w.buf) {
-		return
-	}
-	switch b := w.buf[w.at-8:]; {
-	case w.write && w.swap:
-		binary.BigEndian.PutUint64(b, *v)
-	case w.write:
-		binary.LittleEndian.PutUint64(b, *v)
-	case w.swap:
-		*v = binary.BigEndian.Uint64(b)
-	default:
-		*v = binary.LittleEndian.Uint64(b)
+	if w.at += 8; w.at <= len(w.buf) {
+		if b := w.buf[w.at-8:]; w.write {
+			binary.LittleEndian.PutUint64(b, *v)
+		} else {
+			*v = binary.LittleEndian.Uint64(b)
+		}
 	}
 }
