@@ -12,10 +12,16 @@ import (
 	"github.com/fabric/fabric/sim"
 )
 
+// minEvents keeps scenarios from growing fast by growing trivial.
+const minEvents = 2000
+
 // checkReach fails a campaign that never met some fault or outcome, as its checks
 // then say nothing about it.
 func checkReach(t *testing.T, total *campaign.Tally) {
 	t.Helper()
+	if mean := total.Events / total.Runs; mean < minEvents {
+		t.Errorf("a seed has only %d events, and should have %d", mean, minEvents)
+	}
 	scripted := []sim.Fault{sim.FailedCall, sim.Partition, sim.Pause, sim.Crash, sim.PowerLoss, sim.NICRemoval}
 	for _, f := range append(sim.RandomFaults(), scripted...) {
 		if total.Faults[f] == 0 {

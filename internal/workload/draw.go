@@ -155,7 +155,7 @@ func (d *drawer) link() Link {
 		eager: lower(from.EagerLimit, to.EagerLimit, 64<<10), chunk: lower(from.ChunkSize, to.ChunkSize, 256<<10),
 		window: lower(from.Window, to.Window, ownCredit),
 	}
-	d.Repeat(0, 60, s.exchange)
+	d.Repeat(0, 44, s.exchange)
 	return l
 }
 

@@ -8,6 +8,9 @@ const garbagePerCore = 32 << 20
 
 // ballast raises the collector's goal. Unlike a memory limit, it does no harm when a
 // run needs more, and as it is never touched it takes no memory itself.
-var ballast []byte //nolint:unused // it only has to be alive
+var ballast []byte
 
-func tuneCollector() { ballast = make([]byte, runtime.GOMAXPROCS(0)*garbagePerCore) }
+func tuneCollector() {
+	ballast = make([]byte, runtime.GOMAXPROCS(0)*garbagePerCore)
+	runtime.KeepAlive(ballast)
+}
