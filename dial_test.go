@@ -202,12 +202,13 @@ func TestDialWaitsForListener(t *testing.T) {
 	})
 }
 
+func TestSharedSecret(t *testing.T) {
+	client, server := connect(t, fabric.Config{Secret: []byte("open sesame")})
+	wantWorking(t, client.Conn, server.Conn)
+}
+
 func TestSecret(t *testing.T) {
 	secret := fabric.Config{Secret: []byte("open sesame")}
-	t.Run("shared", func(t *testing.T) {
-		client, server := connect(t, secret)
-		wantWorking(t, client.Conn, server.Conn)
-	})
 	for _, c := range []struct {
 		name           string
 		client, server fabric.Config

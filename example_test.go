@@ -258,6 +258,25 @@ func ExampleWaitAny() {
 	// Output: routine 1 <nil>
 }
 
+// A queue that busy-polls has the lowest latency, and takes a core while it waits.
+func ExampleQueueOptions_busyPoll() {
+	ctx := context.Background()
+	f, client, server := loopback(ctx)
+	defer f.Close()
+
+	q, err := f.NewQueue(fabric.QueueOptions{BusyPoll: true})
+	if err != nil {
+		log.Panic(err)
+	}
+	buf := make([]byte, 4)
+	if _, err := q.Post(fabric.Op{Kind: fabric.Recv, Conn: server, Buf: buf}, fabric.Op{Kind: fabric.Send, Conn: client, Buf: []byte("ping")}); err != nil {
+		log.Panic(err)
+	}
+	n, err := q.Wait(ctx, make([]fabric.Completion, 2), 2)
+	fmt.Println(n, string(buf), err)
+	// Output: 2 ping <nil>
+}
+
 // A program with a poll loop of its own sleeps there until a queue has completions.
 func ExampleQueue_SyscallConn() {
 	ctx := context.Background()

@@ -32,6 +32,8 @@ var (
 		TestWaitAny, TestSyscallConnIsReadableWhileThereAreCompletions, TestQueueCannotOverflow, TestCanceledOfferIsWithdrawn,
 
 		TestAtomicsFollowTheirModels, TestAtomicMethods, TestAlignmentIsThatOfTheAddress, TestEveryCallOnAnEndedConnection,
+
+		TestSharedSecret, TestEagerLimitIsTheLowerOfTheTwo, TestReverseMatchingUpToTheWindow, TestLoneMessageNeedsNoFurtherCall,
 	}
 	// The NIC moves some bytes of each of these, if its buffers lie in regions.
 	memorySuite = suite{
@@ -105,6 +107,7 @@ func TestVerbs(t *testing.T) {
 			registered.registered = true
 			conform(t, "rdma_cm", r.called(), messageSuite, memorySuite, endpointSuite)
 			conform(t, "registered", registered, memorySuite)
+			conform(t, "streams", r.called(), streamSuite)
 			r.run(t, testDiscover, testPrivateData, testPlainPeer, testPulledMessages, testSendsPassReads, testNICAtomics, testCosts,
 				testKilledPeer, testStoppedPeer, testRevokeInFlight, testCancelInFlight, testLockedMemoryLimit)
 			if driver == vmtest.RXE {
@@ -114,7 +117,6 @@ func TestVerbs(t *testing.T) {
 				}
 				conform(t, "tcp", r.probed(false), messages, memorySuite, endpointSuite)
 				conform(t, "udp", r.probed(true), messages, memorySuite) // endpoints have no such handshake
-				conform(t, "streams", r.called(), streamSuite)
 				conform(t, "datagrams", r.called(), datagramSuite)
 				r.run(t, testDatagrams, testOverrides, testBlockedRDMA, testUnequalMTUs, testRetriesRunOut, testStalledWrite, testLinkDown)
 			} else {

@@ -24,6 +24,7 @@ const (
 	WriteTookTheError
 	InputPaused
 	HeaderCut
+	ReadPaced
 	ReleaseInMidWrite
 
 	WindowCapped
@@ -97,6 +98,7 @@ var names = [count]string{
 	WriteTookTheError:     "stream/write-took-the-error",
 	InputPaused:           "stream/input-paused",
 	HeaderCut:             "stream/header-cut",
+	ReadPaced:             "stream/read-paced",
 	ReleaseInMidWrite:     "stream/release-in-mid-write",
 
 	WindowCapped:           "data/window-capped",

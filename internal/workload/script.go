@@ -29,7 +29,7 @@ func (s *script) exchange() {
 	}
 	switch {
 	case s.sometimes(Floods, 32):
-		s.flood(side)
+		Pick(s, s.flood, s.flood, s.burst)(side)
 	case len(choices) == 0:
 		s.message(side)
 	default:
@@ -125,6 +125,21 @@ func (s *script) flood(side int) {
 			step.Flags, step.Tag = fabric.Tagged, uint64(0x100+i)
 		}
 		actors[0] = append(actors[0], step)
+	}
+}
+
+// burst sends short messages to a row of posted receives, and a few more.
+func (s *script) burst(side int) {
+	if s.plain {
+		return
+	}
+	size, receives := min(s.eager, s.largest, Pick(s, 0, 0, 8, 64)), 20+s.Below(12)
+	for i := range receives + s.Below(8) {
+		step := Step{Kind: fabric.Send, Size: size, Flags: fabric.Tagged, Tag: uint64(0x200 + i), Posted: true, Batched: true}
+		s.link.Sides[side].Actors[0] = append(s.link.Sides[side].Actors[0], step)
+		if step.Kind = fabric.Recv; i < receives {
+			s.link.Sides[1-side].Actors[0] = append(s.link.Sides[1-side].Actors[0], step)
+		}
 	}
 }
 

@@ -254,6 +254,9 @@ func (m *Machine) Waiting() string {
 	return ""
 }
 
+// Receives returns how many are posted that the peer's messages might match.
+func (m *Machine) Receives() int { return m.peer.Receives() + m.peer.Inbox.anyone.Len() }
+
 // Buffered returns the credit that the peer's messages hold.
 func (m *Machine) Buffered() int { return m.window.held }
 

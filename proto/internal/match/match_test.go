@@ -72,3 +72,22 @@ func TestAgainstLists(t *testing.T) {
 		})
 	})
 }
+
+// A message costs one look-up for each mask, and a receive one, however many wait.
+func TestNothingIsScanned(t *testing.T) {
+	const n = 100_000
+	var posted Posted[int]
+	var unexpected Unexpected[int]
+	for i := range uint64(n) {
+		e := Envelope{Source: 1, Tag: i << 8, Tagged: true}
+		posted.Add(&Receive[int]{Pattern: Pattern{e, i % 2 * 0xff}})
+		unexpected.Add(&Message[int]{Envelope: e})
+	}
+	if len(posted.shapes) != 2 || len(posted.index.buckets) != n {
+		t.Errorf("the receives have %d shapes and %d queues", len(posted.shapes), len(posted.index.buckets))
+	}
+	unexpected.Find(Pattern{Envelope: Envelope{Tag: 1, Tagged: true}})
+	if unexpected.fresh.Len() != 0 || len(unexpected.views[byTag].buckets) != n {
+		t.Errorf("after a miss, %d messages would be passed again", unexpected.fresh.Len())
+	}
+}

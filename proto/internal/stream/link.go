@@ -45,6 +45,7 @@ type Link struct {
 	unread    uint64 // of the current frame's payload
 	backlog   []byte // what had been read when the machine paused
 	readAhead int
+	stride    int // the size of the last frame, if that was a short message
 	paused    bool
 	hungUp    bool
 	deaf      bool

@@ -17,6 +17,9 @@ const (
 	// it, and falls back after a long one so that the next is not copied.
 	minReadAhead = 512
 	maxReadAhead = 256 << 10
+	// From minPaced posted receives on, a read takes about as many messages. More would
+	// have to be kept, which costs more than leaving them in the kernel.
+	minPaced = 16
 	// maxReads bounds one turn, so that other connections get theirs.
 	maxReads = 8
 	// maxDrain bounds the reads that look for a dead connection's last bytes.
@@ -56,7 +59,10 @@ func (l *Link) read() (n int, full bool, err *core.Error) {
 		s.staging = make([]byte, l.readAhead)
 	}
 	vectors, direct := l.directVectors()
-	ahead := s.staging[:l.readAhead]
+	ahead, paced := s.staging[:l.readAhead], false
+	if receives := l.machine.Receives(); receives >= minPaced && l.stride > 0 && receives <= len(ahead)/l.stride {
+		ahead, paced = ahead[:receives*l.stride], true
+	}
 	if direct == 0 || uint64(direct) == l.unread {
 		vectors = append(vectors, ahead)
 	} else {
@@ -72,6 +78,8 @@ func (l *Link) read() (n int, full bool, err *core.Error) {
 	l.Heard = true
 	s.Stats.BytesReceived += uint64(n)
 	full = n == direct+len(ahead)
+	s.Marks.HitIf(full && paced, mark.ReadPaced)
+	full = full && !paced
 	if placed := min(n, direct); placed > 0 {
 		l.machine.Sink().Skip(placed)
 		l.machine.Took()
@@ -203,6 +211,9 @@ func (l *Link) begin(header, b []byte) ([]byte, *core.Error) {
 	}
 	if l.shared.Observer != nil {
 		l.observe(core.FrameReceived, &l.received, f)
+	}
+	if l.stride = 0; f.Type == wire.Message && f.Size < directLimit {
+		l.stride = len(header) + int(f.Size)
 	}
 	if f.Size <= uint64(len(b)) && l.machine.Deliver(f, b[:f.Size]) {
 		return b[f.Size:], nil

@@ -97,7 +97,8 @@ func (c *Codec) Encode(b []byte, f *Frame) int {
 	case f.Type == Proceed && !c.Extended:
 		detail = byte(f.ID)
 	}
-	w := words{buf: b, at: MinHeader, write: true}
+	var w words
+	w.buf, w.at, w.write = b, MinHeader, true
 	c.fields(&w, f)
 	binary.LittleEndian.PutUint64(b[8:], uint64(w.at)+f.Size)
 	b[0], b[1], b[2], b[3] = libfabricVersion, op, byte(flags), byte(flags>>8)
@@ -151,8 +152,10 @@ func (c *Codec) Decode(b []byte, f *Frame) *core.Error {
 			f.Status = Status(detail)
 		}
 	}
-	total, w := binary.LittleEndian.Uint64(b[8:]), words{buf: b, at: MinHeader}
+	var w words
+	w.buf, w.at = b, MinHeader
 	c.fields(&w, f)
+	total := binary.LittleEndian.Uint64(b[8:])
 	if w.at > len(b) || total < uint64(len(b)) || total > math.MaxInt64 {
 		return core.Errorf(core.Protocol, "a %v frame of %d bytes with a header of %d", f.Type, total, len(b))
 	}

@@ -1,0 +1,68 @@
+package sim_test
+
+import (
+	"testing"
+
+	"github.com/fabric/fabric"
+)
+
+func TestABusyPollerNeverSleepsAndHoldsUpNobody(t *testing.T) {
+	stage(t, 4, func(s *scene) {
+		client, server := s.node("client", fabric.Config{}), s.node("server", fabric.Config{Loops: 1})
+		near, far := s.connect(client, server)
+		q := must(server.NewQueue(fabric.QueueOptions{BusyPoll: true}))
+		recv := fabric.Op{Kind: fabric.Recv, Flags: fabric.Tagged, Conn: far.Conn}
+		must(q.Post(recv, recv))
+
+		before := s.World.Stats().Calls["epoll_wait"]
+		ctx, cancel := s.WithTimeout(s.ctx, moment)
+		defer cancel()
+		_, err := q.Wait(ctx, make([]fabric.Completion, 1), 1)
+		wantErr(s, "a wait for nothing", err, fabric.ErrTimeout)
+		if polls := s.World.Stats().Calls["epoll_wait"] - before; polls < 100 {
+			s.Fatalf("it polled %d times", polls)
+		}
+
+		var done []fabric.Completion
+		polling := server.Host.Go("poller", func() { done = s.collect(q, 2) })
+		s.serves(client, server)
+		check(near.SendTagged(s.ctx, 0, nil))
+		s.sleep(moment)
+		s.Reset(client.Host, server.Host)
+		check(polling.Wait(s.ctx))
+		check(done[0].Err)
+		wantErr(s, "the second receive", done[1].Err, fabric.ErrReset)
+	})
+}
+
+func TestAReadTakesNoMoreMessagesThanHaveReceives(t *testing.T) {
+	const window, rounds = 32, 10
+	play(t, 0, func(s *scene) {
+		server := s.node("server", fabric.Config{})
+		near, far := s.connect(s.node("client", fabric.Config{}), server)
+		batch := func(e *end, kind fabric.Kind, n int) {
+			for range n {
+				check(e.post(fabric.Op{Kind: kind, Buf: make([]byte, 64)}))
+			}
+		}
+		batch(near, fabric.Send, window*rounds) // the window and the reads grow
+		batch(far, fabric.Recv, window*rounds)
+		s.collect(far.queue, window*rounds)
+
+		batch(far, fabric.Recv, window)
+		resume := server.Pause()
+		batch(near, fabric.Send, window*rounds)
+		s.sleep(moment)
+		before := s.World.Stats().Marks["stream/read-paced"]
+		resume()
+		for range rounds {
+			for _, done := range s.collect(far.queue, window) {
+				check(done.Err)
+			}
+			batch(far, fabric.Recv, window)
+		}
+		if s.World.Stats().Marks["stream/read-paced"] == before {
+			s.Fatal("no read stopped at the last receive")
+		}
+	})
+}
