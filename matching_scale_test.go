@@ -63,7 +63,7 @@ func TestHundredThousandReceivesMatchInAnyOrder(t *testing.T) {
 // BenchmarkMatch reports the cost of a message, sent in a batch over loopback, that matches
 // a random one of the posted receives. That receive is then posted again.
 func BenchmarkMatch(b *testing.B) {
-	for _, posted := range []int{100, 100_000} {
+	for _, posted := range []int{1000, 10_000, 100_000} {
 		b.Run(fmt.Sprint("posted=", posted), func(b *testing.B) {
 			client, server := withReceives(b, posted)
 			order := rand.Perm(posted)

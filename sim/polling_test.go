@@ -1,9 +1,11 @@
 package sim_test
 
 import (
+	"fmt"
 	"testing"
 
 	"github.com/fabric/fabric"
+	"github.com/fabric/fabric/sim"
 )
 
 func TestABusyPollerNeverSleepsAndHoldsUpNobody(t *testing.T) {
@@ -65,4 +67,34 @@ func TestAReadTakesNoMoreMessagesThanHaveReceives(t *testing.T) {
 			s.Fatal("no read stopped at the last receive")
 		}
 	})
+}
+
+// A peer that reads as fast as we write never fills the socket. Nor do these buffers.
+func TestALongTransferLetsGoOfItsLoop(t *testing.T) {
+	const size, chunk, turn = 16 << 20, 256 << 10, 4 << 20
+	for _, kind := range []fabric.Kind{fabric.Write, fabric.Read, fabric.Send} {
+		t.Run(kind.String(), func(t *testing.T) {
+			playWithBuffers(t, 2*size, func(s *scene) {
+				client, server := s.node("client", fabric.Config{ChunkSize: chunk}), s.node("server", fabric.Config{ChunkSize: chunk})
+				near, far := s.connect(client, server)
+				memory, key := server.expose(size)
+				written := map[string]int{}
+				s.onEvent = func(e sim.Event) {
+					if e.Call == "epoll_wait" {
+						written[e.Host] = 0
+					} else if e.Call == "write" {
+						if written[e.Host] += e.N; written[e.Host] > 2*turn {
+							s.World.Fail(fmt.Errorf("%s has written %d bytes with no look at its other sockets", e.Host, written[e.Host]))
+						}
+					}
+				}
+				op := fabric.Op{Kind: kind, Key: key, Buf: make([]byte, size)}
+				if kind == fabric.Send {
+					op.Key = fabric.Key{}
+					check(far.post(fabric.Op{Kind: fabric.Recv, Buf: memory}))
+				}
+				must(near.Do(s.ctx, op))
+			})
+		})
+	}
 }

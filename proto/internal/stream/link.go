@@ -35,8 +35,9 @@ type Link struct {
 
 	outbox  *outbox
 	sendErr *core.Error // the output is dead; the input may still hold data
-	leaving bool        // the goodbye has been taken
-	left    bool        // and sent
+	sending bool
+	leaving bool // the goodbye has been taken
+	left    bool // and sent
 
 	header    [wire.MaxHeader]byte // the start of one that a read cut in two
 	headerLen int
@@ -64,8 +65,13 @@ func New(shared *Shared, socket core.Stream, codec wire.Codec, machine *data.Mac
 	return &Link{shared: shared, socket: socket, codec: codec, machine: machine, wake: wake, readAhead: minReadAhead}
 }
 
-// Wake implements data.Link.
-func (l *Link) Wake() { l.wake() }
+// Wake implements data.Link. A Flush that asked for the next would never let go of the
+// loop while the peer keeps up. It sends all that is due anyway, or waits for room.
+func (l *Link) Wake() {
+	if !l.sending || l.paused {
+		l.wake()
+	}
+}
 
 // Fail implements data.Link.
 func (l *Link) Fail(err *core.Error) {
@@ -127,7 +133,9 @@ func (l *Link) Flush() *core.Error {
 		}
 	}
 	if l.err == nil {
+		l.sending = true
 		l.transmit()
+		l.sending = false
 	}
 	if l.err == nil && l.sendErr != nil && !l.paused && !l.hungUp && !l.deaf {
 		// The peer's last words, a goodbye perhaps, count for more than our failed write.
