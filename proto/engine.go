@@ -89,9 +89,13 @@ func New(cfg core.Config) core.Engine {
 	return e
 }
 
-func (e *engine) SetTime(now core.Time) { e.clock.Now = now }
-func (e *engine) Expire()               { e.clock.Expire() }
-func (e *engine) Deadline() core.Time   { return e.clock.Next() }
+func (e *engine) SetTime(now core.Time) {
+	e.clock.Now = now
+	e.streams.Turn++
+}
+
+func (e *engine) Expire()             { e.clock.Expire() }
+func (e *engine) Deadline() core.Time { return e.clock.Next() }
 
 func (e *engine) Flush(hold bool) {
 	for {

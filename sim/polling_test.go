@@ -1,7 +1,6 @@
 package sim_test
 
 import (
-	"fmt"
 	"testing"
 
 	"github.com/fabric/fabric"
@@ -71,30 +70,39 @@ func TestAReadTakesNoMoreMessagesThanHaveReceives(t *testing.T) {
 
 // A peer that reads as fast as we write never fills the socket. Nor do these buffers.
 func TestALongTransferLetsGoOfItsLoop(t *testing.T) {
-	const size, chunk, turn = 16 << 20, 256 << 10, 4 << 20
+	const size, most = 16 << 20, 8 << 20
+	watch := func(s *scene) {
+		written := map[string]int{}
+		s.onEvent = func(e sim.Event) {
+			switch e.Call {
+			case "epoll_wait":
+				written[e.Host] = 0
+			case "write":
+				if written[e.Host] += e.N; written[e.Host] > most {
+					s.Fatalf("%s has written %d bytes with no look at its other sockets", e.Host, written[e.Host])
+				}
+			}
+		}
+	}
 	for _, kind := range []fabric.Kind{fabric.Write, fabric.Read, fabric.Send} {
 		t.Run(kind.String(), func(t *testing.T) {
 			playWithBuffers(t, 2*size, func(s *scene) {
-				client, server := s.node("client", fabric.Config{ChunkSize: chunk}), s.node("server", fabric.Config{ChunkSize: chunk})
-				near, far := s.connect(client, server)
+				server := s.node("server", fabric.Config{})
+				near, far := s.connect(s.node("client", fabric.Config{}), server)
 				memory, key := server.expose(size)
-				written := map[string]int{}
-				s.onEvent = func(e sim.Event) {
-					if e.Call == "epoll_wait" {
-						written[e.Host] = 0
-					} else if e.Call == "write" {
-						if written[e.Host] += e.N; written[e.Host] > 2*turn {
-							s.World.Fail(fmt.Errorf("%s has written %d bytes with no look at its other sockets", e.Host, written[e.Host]))
-						}
-					}
-				}
-				op := fabric.Op{Kind: kind, Key: key, Buf: make([]byte, size)}
-				if kind == fabric.Send {
-					op.Key = fabric.Key{}
-					check(far.post(fabric.Op{Kind: fabric.Recv, Buf: memory}))
-				}
-				must(near.Do(s.ctx, op))
+				check(far.post(fabric.Op{Kind: fabric.Recv, Buf: memory}))
+				watch(s)
+				must(near.Do(s.ctx, fabric.Op{Kind: kind, Key: key, Buf: make([]byte, size)}))
 			})
 		})
 	}
+	t.Run("a stream with no credits", func(t *testing.T) {
+		playWithBuffers(t, 2*size, func(s *scene) {
+			client, server := s.node("client", fabric.Config{Plain: true}), s.node("server", fabric.Config{})
+			s.Go("accept", func() { server.accept(nil) })
+			stream := must(client.DialStream(s.ctx, addrOf(server.Host).String(), fabric.DialOptions{}))
+			watch(s)
+			must(stream.Write(make([]byte, size)))
+		})
+	})
 }

@@ -92,12 +92,12 @@ func (k FaultKind) onNIC() bool {
 // startOnNIC is start for the faults of NICs.
 func (t *trial) startOnNIC(f Fault) (heal func()) {
 	host := t.hosts[f.Host]
-	switch {
-	case f.Kind == BlockRDMA:
+	switch f.Kind {
+	case BlockRDMA:
 		return t.BlockRDMA(t.hosts[f.Peer], host)
-	case f.Kind == Unplug:
+	case Unplug:
 		return host.UnplugNIC()
-	case f.Kind == Memlock:
+	case Memlock:
 		host.SetMemlock(f.N)
 		return func() { host.SetMemlock(t.nic(f.Host).Memlock) }
 	}

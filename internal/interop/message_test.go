@@ -9,8 +9,8 @@ import (
 )
 
 const (
-	someData uint64 = 0x1122334455667788
-	someTag         = 0x71b2c3d4e5f60718 // libfabric 1.17 keeps the top bit for itself
+	someData = uint64(0x1122334455667788)
+	someTag  = 0x71b2c3d4e5f60718 // libfabric 1.17 keeps the top bit for itself
 )
 
 var transferSizes = []int{0, 1, 1000, 64<<10 + 1, 3 << 20}

@@ -15,6 +15,7 @@ type Shared struct {
 	Stats    *core.Stats
 	Observer core.Observer // of frames
 	Marks    *mark.Counts
+	Turn     uint64 // changes whenever the engine has been let go of
 
 	staging []byte
 	vectors [core.MaxVectors][]byte
@@ -35,7 +36,8 @@ type Link struct {
 
 	outbox  *outbox
 	sendErr *core.Error // the output is dead; the input may still hold data
-	sending bool
+	turn    uint64
+	spent   int  // bytes written in that turn
 	leaving bool // the goodbye has been taken
 	left    bool // and sent
 
@@ -65,13 +67,8 @@ func New(shared *Shared, socket core.Stream, codec wire.Codec, machine *data.Mac
 	return &Link{shared: shared, socket: socket, codec: codec, machine: machine, wake: wake, readAhead: minReadAhead}
 }
 
-// Wake implements data.Link. A Flush that asked for the next would never let go of the
-// loop while the peer keeps up. It sends all that is due anyway, or waits for room.
-func (l *Link) Wake() {
-	if !l.sending || l.paused {
-		l.wake()
-	}
-}
+// Wake implements data.Link.
+func (l *Link) Wake() { l.wake() }
 
 // Fail implements data.Link.
 func (l *Link) Fail(err *core.Error) {
@@ -133,9 +130,7 @@ func (l *Link) Flush() *core.Error {
 		}
 	}
 	if l.err == nil {
-		l.sending = true
 		l.transmit()
-		l.sending = false
 	}
 	if l.err == nil && l.sendErr != nil && !l.paused && !l.hungUp && !l.deaf {
 		// The peer's last words, a goodbye perhaps, count for more than our failed write.

@@ -7,19 +7,26 @@ import (
 	"github.com/fabric/fabric/proto/internal/wire"
 )
 
-// maxWrites bounds one Flush, so that other connections, and input, get their turn.
-const maxWrites = 4
+// These bounds let other connections, and input, have their turn. A Flush can lead to
+// the next for as long as the peer keeps up, so the second spans them.
+const (
+	maxWrites    = 4
+	maxTurnBytes = maxWrites * batchBytes
+)
 
 func (l *Link) transmit() {
 	if l.sendErr != nil {
 		l.discardOutput()
 		return
 	}
+	if l.turn != l.shared.Turn {
+		l.turn, l.spent = l.shared.Turn, 0
+	}
 	for writes := 0; ; writes++ {
 		if l.outbox == nil && !l.fill() {
 			break
 		}
-		if writes == maxWrites || !l.write() {
+		if writes == maxWrites || l.spent >= maxTurnBytes || !l.write() {
 			return
 		}
 	}
@@ -59,7 +66,7 @@ func (l *Link) write() bool {
 		return false
 	}
 	if n > 0 {
-		l.Spoke = true
+		l.Spoke, l.spent = true, l.spent+n
 		l.shared.Stats.Writes++
 		l.shared.Stats.BytesSent += uint64(n)
 	}
