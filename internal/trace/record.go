@@ -1,5 +1,5 @@
 // Package trace is the one format in which the simulator and real links say what
-// happened: JSON lines, and a page that shows them. docs/command.md describes it.
+// happened: JSON lines, and a page that shows them. docs/formats.md describes it.
 package trace
 
 import (
