@@ -19,6 +19,7 @@ type quirk struct {
 	rivals    bool
 
 	inlined, longestInline int
+	emptyReads             int
 	paths                  []core.Path
 }
 
@@ -87,6 +88,9 @@ func (qp quirkyQP) Modify(attr *core.QPAttr) core.Errno {
 
 func (qp quirkyQP) PostSend(work []core.SendWork) (int, core.Errno) {
 	for _, w := range work {
+		if w.Verb == core.VerbRead && len(w.Segments[0].Buf) == 0 {
+			qp.emptyReads++
+		}
 		if w.Flags&core.SendInline != 0 {
 			qp.inlined, qp.longestInline = qp.inlined+1, max(qp.longestInline, len(w.Segments[0].Buf))
 		}
@@ -97,15 +101,15 @@ func (qp quirkyQP) PostSend(work []core.SendWork) (int, core.Errno) {
 const rivalGIDs = 100
 
 // quirkyPair connects over verbs from a host with q.
-func (s *scene) quirkyPair(w way, q *quirk) (near, far *end) {
-	client, server := s.nodeWith("client", fabric.Config{}, w.nic, w.scheme), s.nodeWith("server", fabric.Config{}, w.nic, w.scheme)
-	check(client.Close())
-	q.Host, client.config.Host = client.Host, q
-	client.open()
-	near, far = s.connect(client, server)
-	s.wantVerbs(near)
-	s.exchange(near.Conn, far.Conn)
-	return near, far
+func (s *scene) quirkyPair(w way, q *quirk) (p pair) {
+	p.client, p.server = s.nodeWith("client", fabric.Config{}, w.nic, w.scheme), s.nodeWith("server", fabric.Config{}, w.nic, w.scheme)
+	check(p.client.Close())
+	q.Host, p.client.config.Host = p.client.Host, q
+	p.client.open()
+	p.near, p.far = s.connect(p.client, p.server)
+	s.wantVerbs(p.near)
+	s.exchange(p.near.Conn, p.far.Conn)
+	return p
 }
 
 func (s *scene) wantVerbs(ends ...*end) {
@@ -122,7 +126,7 @@ func TestShortSendsAreInlineUpToWhatTheNICTakes(t *testing.T) {
 		t.Run(fmt.Sprint(most), func(t *testing.T) {
 			play(t, 0, func(s *scene) {
 				q := &quirk{maxInline: most}
-				near, _ := s.quirkyPair(way{nic: roce}, q)
+				near := s.quirkyPair(way{nic: roce}, q).near
 				before := q.inlined
 				check(near.Send(s.ctx, []byte("short")))
 				inline := q.inlined > before
@@ -151,7 +155,7 @@ func TestInfiniBandGoesByLIDUnlessItNeedsGIDs(t *testing.T) {
 func TestInfoNamesTheGIDThatRDMACMPicked(t *testing.T) {
 	play(t, 0, func(s *scene) {
 		q := &quirk{rivals: true}
-		near, _ := s.quirkyPair(way{roce, byCM}, q)
+		near := s.quirkyPair(way{roce, byCM}, q).near
 		if got, want := near.Info().Device, fmt.Sprintf("GID %d (RoCE v2)", q.paths[0].SourceGID); !strings.HasSuffix(got, want) {
 			s.Fatalf("the device is %q, and the path has %s", got, want)
 		}

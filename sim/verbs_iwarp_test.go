@@ -100,3 +100,26 @@ func TestAReadOnIWARPShowsThePeerOnlyItsBuffer(t *testing.T) {
 		})
 	}
 }
+
+// Soft-iWARP answers an empty read wrongly while it is sending, so none confirms a write.
+func TestAWriteOnIWARPHasLandedWhenItCompletes(t *testing.T) {
+	for name, access := range map[string]fabric.Access{"by a read": allRights, "by a message": fabric.RemoteWrite} {
+		t.Run(name, func(t *testing.T) {
+			stage(t, 4, func(s *scene) {
+				q := new(quirk)
+				p := s.quirkyPair(way{iWARP, byCM}, q)
+				near, client, server := p.near, p.client, p.server
+				local, _ := client.expose(4096)
+				local[len(local)-1] = 1
+				remote := make([]byte, len(local))
+				region := must(server.Register(remote, fabric.RegionOptions{Access: access}))
+				check(near.Write(s.ctx, region.Key(), 0, local))
+				landed := remote[len(remote)-1] == 1
+				s.sleep(moment)
+				if direct := client.Stats().DirectBytes; !landed || direct != 4096 || q.emptyReads > 0 || region.Writes() != 1 {
+					s.Fatalf("landed: %v; %d bytes direct, %d empty reads, %d writes counted", landed, direct, q.emptyReads, region.Writes())
+				}
+			})
+		})
+	}
+}

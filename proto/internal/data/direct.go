@@ -33,6 +33,7 @@ type Transfer struct {
 	Addr                uint64
 	LocalKey, RemoteKey uint32
 	CompareAdd, Swap    uint64
+	Readable            bool // RemoteKey allows reads
 	Stopped             bool
 	Owner               Owner
 
@@ -41,6 +42,7 @@ type Transfer struct {
 	Pieces           int
 	Begun, Whole, OK bool
 	Declined         bool // it has not begun, and can still go by frames
+	Unconfirmed      bool // a write has only been sent, and the peer must say that it has landed
 	Value            uint64
 }
 
@@ -121,7 +123,7 @@ func (d *direct) advance() {
 	case l.recalled || l.access&need == 0 || offset > l.len || size > l.len-offset || !d.describe(l.addr+offset):
 		d.byFrames(false)
 	default:
-		d.lease = l
+		d.lease, d.transfer.Readable = l, l.access&core.MayRead != 0
 		l.busy++
 		d.start(pin, l.addr+offset, l.key)
 	}
@@ -178,7 +180,8 @@ func (d *direct) free() *core.Op {
 	return op
 }
 
-// byFrames passes d's operation on. With placed set, only its notification is left.
+// byFrames passes d's operation on. With placed set, only its notification or its
+// confirmation is left.
 func (d *direct) byFrames(placed bool) {
 	m := d.m
 	r := m.enqueue(d.free())
@@ -207,11 +210,12 @@ var errNICFailed = &core.Error{Code: core.Reset, Detail: "the queue pair has fai
 func (d *direct) Transferred() {
 	m, op, t, in, err := d.m, d.op, d.transfer, d.in, d.err
 	m.progressed = true
+	framed := op.Flags&core.WithData != 0 || t.Unconfirmed // a frame must follow the bytes
 	if d.pin != nil {
 		d.pin.unuse()
 	}
 	if d.lease != nil {
-		m.unuse(d.lease, t.OK && op.Kind == core.Write && op.Flags&core.WithData == 0)
+		m.unuse(d.lease, t.OK && op.Kind == core.Write && !framed)
 	}
 	if !t.OK {
 		err = cmp.Or(err, m.err)
@@ -233,7 +237,7 @@ func (d *direct) Transferred() {
 		d.running = false
 	case !t.OK:
 		m.shared.fail(d.free(), err, !t.Begun)
-	case op.Flags&core.WithData == 0:
+	case !framed:
 		op.N, op.Len, op.Value = len(d.local), len(d.local), t.Value
 		m.shared.Complete(d.free())
 	case err == nil && m.sendErr == nil:

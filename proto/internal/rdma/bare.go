@@ -30,6 +30,8 @@ type bare struct {
 	working uint64     // the id of the request that has the buffer, or 0
 	probing uint64
 	probed  core.Time // since when only the peer's NIC has held the probe up
+	heard   bool      // a message has come since the last look
+	skipped bool      // so no probe followed that look
 	leaving bool
 
 	input []input
@@ -82,6 +84,7 @@ func (b *bare) received(slot int, c *core.WorkCompletion) {
 		payload = b.slot(slot)[:c.Bytes]
 	}
 	b.push(f, payload, slot)
+	b.heard = true
 }
 
 func (b *bare) retired(id uint64) {
@@ -223,13 +226,10 @@ func (b *bare) Silence() core.Silence {
 	b.notify()
 	switch now := b.env.Clock.Now; {
 	case b.err != nil:
+	case b.probing <= b.done && b.pair.Info().IWARP:
+		b.probeIWARP(now)
 	case b.probing <= b.done:
-		if b.pair.Info().IWARP {
-			b.confirm()
-			b.flush()
-		} else {
-			b.probe()
-		}
+		b.probe()
 		b.probing, b.probed = b.posted, now
 	case b.probing > b.done+1 && !b.pair.Info().IWARP:
 		b.probed = now
@@ -237,6 +237,22 @@ func (b *bare) Silence() core.Silence {
 		return core.Silence{For: now.Sub(b.probed), Retries: math.MaxInt}
 	}
 	return core.Silence{}
+}
+
+// probeIWARP spares a peer that may be sending: Soft-iWARP then answers an empty read
+// wrongly, which ends the connection.
+func (b *bare) probeIWARP(now core.Time) {
+	if b.heard || !b.skipped {
+		b.probed = now
+	}
+	switch b.skipped, b.heard = b.heard, false; {
+	case b.skipped:
+	case len(b.reads) > 0:
+		b.probing = b.reads[0]
+	default:
+		b.probing = b.confirm().ID
+		b.flush()
+	}
 }
 
 // Close implements core.Socket.

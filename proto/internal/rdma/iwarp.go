@@ -44,6 +44,18 @@ func (l *link) sendEmptyRead() *core.SendWork {
 	return work
 }
 
+// confirm follows the last piece of a write, which completes when it has been sent. A read
+// cannot overtake it. That reads a byte, since Soft-iWARP answers an empty one wrongly
+// while it is sending.
+func (c *Channel) confirm(t *data.Transfer, write *core.SendWork) {
+	if t.Unconfirmed = !t.Readable; t.Readable {
+		write.Flags &^= core.SendSignaled
+		read := c.send(core.VerbRead, c.word(c.posted + 1)[:1], c.key)
+		read.RemoteAddr, read.RemoteKey = t.Addr-1, t.RemoteKey
+		c.track(read, t, 0)
+	}
+}
+
 // A sink stands between a read on iWARP and its owner. There the peer answers a read by
 // writing, with a key that we show it. So that key covers one buffer, for one read.
 type sink struct {

@@ -133,9 +133,7 @@ func (c *Channel) postPiece(t *data.Transfer) {
 		return
 	}
 	if t.Verb == core.VerbWrite && c.pair.Info().IWARP {
-		// There a write completes when it has been sent. A read cannot overtake it.
-		work.Flags &^= core.SendSignaled
-		c.track(c.sendEmptyRead(), t, 0)
+		c.confirm(t, work)
 	}
 	t.Whole = true
 	c.posting.Push(&t.Node, t)
