@@ -4,9 +4,12 @@ package fabric_test
 
 import (
 	"bytes"
+	"context"
+	"errors"
 	"os"
 	"os/exec"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -133,4 +136,25 @@ func testLockedMemoryLimit(t *testing.T, r rig) {
 		wantNamed(t, fallen.Info().Fallback, fabric.ErrLimit, "ulimit -l")
 	}
 	wantWorking(t, client.Conn, server.Conn)
+}
+
+// On iWARP rdma_connect waits for TCP. A signal, such as Go's own for preemption, would
+// abort that and start it again, and Soft-iWARP's listener does not survive the abort.
+func testSignalsWhileDialing(t *testing.T, r rig) {
+	use(t, r.called())
+	near, far := open(t, fabric.Config{}), open(t, fabric.Config{})
+	ctx, stop := context.WithCancel(t.Context())
+	signalling := start(func() error {
+		for ctx.Err() == nil {
+			for _, thread := range must(os.ReadDir("/proc/self/task")) {
+				_ = syscall.Tgkill(os.Getpid(), must(strconv.Atoi(thread.Name())), syscall.SIGURG) // it may have gone
+			}
+		}
+		return nil
+	})
+	defer func() { stop(); <-signalling }()
+	for range 20 {
+		client, server := join(t, sideOn(near), sideOn(far))
+		check(t, errors.Join(client.Close(), server.Close()))
+	}
 }

@@ -120,7 +120,7 @@ func TestVerbs(t *testing.T) {
 				conform(t, "datagrams", r.called(), datagramSuite)
 				r.run(t, testDatagrams, testOverrides, testBlockedRDMA, testUnequalMTUs, testRetriesRunOut, testStalledWrite, testLinkDown)
 			} else {
-				r.run(t, testIWARPNeedsItsScheme)
+				r.run(t, testIWARPNeedsItsScheme, testSignalsWhileDialing)
 			}
 		})
 	}

@@ -2,6 +2,7 @@
 
 #define _GNU_SOURCE
 #include <dlfcn.h>
+#include <signal.h>
 #include <string.h>
 
 #include "calls.h"
@@ -61,4 +62,13 @@ int next_cq_event(struct our_ibv_comp_channel *channel, uint64_t *token) {
 	*token = *context;
 	call_ibv_ack_cq_events(cq, 1);
 	return 0;
+}
+
+int undisturbed(int accept, struct our_rdma_cm_id *id, struct our_rdma_conn_param *params) {
+	sigset_t all, before;
+	sigfillset(&all);
+	pthread_sigmask(SIG_BLOCK, &all, &before); // which leaves errno alone
+	int result = accept ? call_rdma_accept(id, params) : call_rdma_connect(id, params);
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	return result;
 }

@@ -89,6 +89,10 @@ int arm_cq(struct our_ibv_cq *cq);
 struct posted post_send(struct our_ibv_qp *qp, struct our_ibv_send_wr *wr, int n);
 struct posted post_recv(struct our_ibv_qp *qp, struct our_ibv_recv_wr *wr, int n);
 
+// undisturbed calls rdma_connect or rdma_accept with signals blocked. On iWARP they wait
+// for TCP, and a signal aborts the connection before the call starts again.
+int undisturbed(int accept, struct our_rdma_cm_id *id, struct our_rdma_conn_param *params);
+
 // next_cq_event takes and acknowledges an event.
 int next_cq_event(struct our_ibv_comp_channel *channel, uint64_t *token);
 

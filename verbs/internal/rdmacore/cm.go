@@ -158,14 +158,14 @@ func (id *cmID) withParams(params core.CMParams, send func(*C.struct_our_rdma_co
 
 func (id *cmID) Connect(params core.CMParams) core.Errno {
 	return id.withParams(params, func(raw *C.struct_our_rdma_conn_param) (C.int, error) {
-		result, err := C.call_rdma_connect(id.c, raw)
+		result, err := C.undisturbed(0, id.c, raw)
 		return result, err
 	})
 }
 
 func (id *cmID) Accept(params core.CMParams) core.Errno {
 	return id.withParams(params, func(raw *C.struct_our_rdma_conn_param) (C.int, error) {
-		result, err := C.call_rdma_accept(id.c, raw)
+		result, err := C.undisturbed(1, id.c, raw)
 		return result, err
 	})
 }
