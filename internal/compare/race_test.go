@@ -29,8 +29,9 @@ func TestRowJudgesAgainstTheFastestPeer(t *testing.T) {
 		if got := c.row(); !strings.HasSuffix(got, c.want) {
 			t.Errorf("got %q, want it to end with %q", got, c.want)
 		}
-		if err := xml.Unmarshal(plot([]*race{&c.race}), new(struct{})); err != nil {
-			t.Errorf("the plot: %v", err)
+		svg := plot([]*race{&c.race})
+		if err := xml.Unmarshal(svg, new(struct{})); err != nil || strings.Contains(string(svg), "%!") {
+			t.Errorf("the plot is malformed: %v\n%s", err, svg)
 		}
 	}
 }

@@ -56,7 +56,7 @@ func plot(races []*race) []byte {
 	add(`<rect width="100%%" height="100%%" fill="#fff"/>`)
 	add(`<text x="10" y="24">Times the speed of the best peer. Bars are medians, lines our quartiles, and rings the targets.</text>`)
 	for times := slowest; times <= fastest; times *= 2 {
-		add(`<path d="M%.0f %dV%d" stroke="#ccc"/><text x="%[1].0f" y="%[4]d" text-anchor="middle">%[5]g</text>`, x(times), top-5, bottom, bottom+18, times)
+		add(`<path d="M%.0f %dV%d" stroke="#ccc"/><text x="%.0[1]f" y="%[4]d" text-anchor="middle">%[5]g</text>`, x(times), top-5, bottom, bottom+18, times)
 	}
 	for i, r := range races {
 		y, ours, best, target, colour := top+line*i+line/2, r.entrants[0], r.best().median(), r.target, "#d08a3c"
