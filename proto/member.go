@@ -43,6 +43,7 @@ type member struct {
 var (
 	errRestarted  = &core.Error{Code: core.Restarted}
 	errSuperseded = &core.Error{Code: core.Reset, Detail: "the peer has made a new connection"}
+	errEchoCut    = &core.Error{Code: core.Reset, Detail: "the endpoint's link to itself ended in the middle of a message"}
 	errShy        = &core.Error{Code: core.Unreachable, Detail: "the peer is behind a firewall, and has no connection to us"}
 	errPlainLane  = &core.Error{Code: core.Unsupported, Detail: "a libfabric peer talks only to and from lane 0"}
 	errBacklog    = &core.Error{Code: core.Limit, Detail: "its earlier messages fill Config.Window or MaxBuffered; receive them first"}
@@ -280,7 +281,9 @@ func (m *member) requestedBySelf(r *cm.Request, rdm wire.RDM, answer []byte) {
 func (m *member) dropEcho(err *core.Error) {
 	if s := m.echo; s != nil {
 		m.echo = nil
-		s.close()
+		if s.close(); err.Code == core.Shutdown {
+			err = errEchoCut // with libfabric's protocol, a broken link can look like a goodbye
+		}
 		s.machine.Fail(err)
 	}
 }
