@@ -96,6 +96,7 @@ func TestMalformedOpsAreRefused(t *testing.T) {
 		{"Kind", fabric.Op{Kind: fabric.Closed}},
 		{"Kind", fabric.Op{Kind: math.MaxUint8}},
 		{"Addr", fabric.Op{Kind: fabric.Send, Addr: client.RemoteAddr()}},
+		{"Addr", fabric.Op{Kind: fabric.Send, Addr: fabric.Addr{}.WithLane(1)}},
 		{"flags", fabric.Op{Kind: fabric.Send, Flags: fabric.NoWait}},
 		{"flags", fabric.Op{Kind: fabric.Recv, Flags: fabric.Delivered}},
 		{"flags", fabric.Op{Kind: fabric.Recv, Flags: fabric.More}},

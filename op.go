@@ -62,7 +62,7 @@ func (op *Op) check() *core.Error {
 	switch {
 	case kind < core.Send || kind > core.FetchMax:
 		return core.Errorf(core.Invalid, "Op.Kind is not an operation")
-	case (op.Conn == nil) == (op.Endpoint == nil) || op.Conn != nil && op.Addr.addr.IP.IsValid():
+	case (op.Conn == nil) == (op.Endpoint == nil) || op.Conn != nil && op.Addr != Addr{}:
 		return core.Errorf(core.Invalid, "an Op needs either Conn, or Endpoint and Addr")
 	case op.Flags&^op.Kind.allowed() != 0:
 		return core.Errorf(core.Invalid, "the flags %#x do not apply to a %v", uint16(op.Flags&^op.Kind.allowed()), op.Kind)
