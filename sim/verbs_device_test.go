@@ -14,12 +14,14 @@ import (
 // A quirk makes the model's NIC behave as some hardware does, and notes what it is asked.
 type quirk struct {
 	fabric.Host
+	config    fabric.Config // of both ends
 	maxInline int
 	needsGRH  bool
 	rivals    bool
 
 	inlined, longestInline int
 	emptyReads             int
+	writable               [][]byte // the memory that it lets peers write
 	paths                  []core.Path
 }
 
@@ -71,6 +73,13 @@ func (n quirkyNIC) GIDs() ([]core.GIDEntry, core.Errno) {
 	return append(rivals, gids...), errno
 }
 
+func (n quirkyNIC) Register(memory []byte, access core.NICAccess) (core.MR, core.Errno) {
+	if access&core.RemoteWrite != 0 {
+		n.writable = append(n.writable, memory)
+	}
+	return n.NIC.Register(memory, access)
+}
+
 func (n quirkyNIC) NewQP(config core.QPConfig) (core.QP, core.Errno) {
 	if config.Caps.InlineBytes > n.maxInline {
 		return nil, core.EINVAL
@@ -102,7 +111,7 @@ const rivalGIDs = 100
 
 // quirkyPair connects over verbs from a host with q.
 func (s *scene) quirkyPair(w way, q *quirk) (p pair) {
-	p.client, p.server = s.nodeWith("client", fabric.Config{}, w.nic, w.scheme), s.nodeWith("server", fabric.Config{}, w.nic, w.scheme)
+	p.client, p.server = s.nodeWith("client", q.config, w.nic, w.scheme), s.nodeWith("server", q.config, w.nic, w.scheme)
 	check(p.client.Close())
 	q.Host, p.client.config.Host = p.client.Host, q
 	p.client.open()

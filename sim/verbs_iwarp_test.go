@@ -5,47 +5,7 @@ import (
 	"testing"
 
 	"github.com/fabric/fabric"
-	"github.com/fabric/fabric/internal/core"
-	"github.com/fabric/fabric/sim"
 )
-
-// A spy is a host that notes the memory that it lets peers write.
-type spy struct {
-	*sim.Host
-	writable [][]byte
-}
-
-type spyDevice struct {
-	core.Device
-	spy *spy
-}
-
-type spyNIC struct {
-	core.NIC
-	spy *spy
-}
-
-func (s *spy) Seams() core.Host {
-	seams := s.Host.Seams()
-	load := seams.Device
-	seams.Device = func() (core.Device, *core.Error) {
-		device, err := load()
-		return spyDevice{device, s}, err
-	}
-	return seams
-}
-
-func (d spyDevice) Open(name string) (core.NIC, core.Errno) {
-	nic, errno := d.Device.Open(name)
-	return spyNIC{nic, d.spy}, errno
-}
-
-func (n spyNIC) Register(memory []byte, access core.NICAccess) (core.MR, core.Errno) {
-	if access&core.RemoteWrite != 0 {
-		n.spy.writable = append(n.spy.writable, memory)
-	}
-	return n.NIC.Register(memory, access)
-}
 
 // fetches are the ways in which the client's NIC fetches the server's bytes into buf.
 var fetches = map[string]func(s *scene, p pair, from, buf []byte){
@@ -65,12 +25,8 @@ func TestAReadOnIWARPShowsThePeerOnlyItsBuffer(t *testing.T) {
 	for name, fetch := range fetches {
 		t.Run(name, func(t *testing.T) {
 			stage(t, 4, func(s *scene) {
-				p := pair{server: s.nodeWith("server", inChunks, iWARP, byCM), client: s.nodeWith("client", inChunks, iWARP, byCM)}
-				spy := &spy{Host: p.client.Host}
-				check(p.client.Close())
-				p.client.config.Host = spy
-				p.client.open()
-				p.near, p.far = s.connect(p.client, p.server)
+				q := &quirk{config: inChunks, maxInline: 256}
+				p := s.quirkyPair(way{iWARP, byCM}, q)
 				memory, _ := p.client.registered(3 * size)
 				buf := memory[size : 2*size]
 				fetchNew := func() (direct bool) {
@@ -81,12 +37,12 @@ func TestAReadOnIWARPShowsThePeerOnlyItsBuffer(t *testing.T) {
 					return p.client.Stats().DirectBytes > before
 				}
 
-				spy.writable = nil
+				q.writable = nil
 				fetchNew() // the first message is copied
-				if s.sleep(moment); !fetchNew() || len(spy.writable) == 0 {
+				if s.sleep(moment); !fetchNew() || len(q.writable) == 0 {
 					s.Fatal("the NIC did not fetch the bytes")
 				}
-				for _, shown := range spy.writable {
+				for _, shown := range q.writable {
 					if &shown[0] != &buf[0] || len(shown) != size {
 						s.Fatalf("%d bytes could be written, for a buffer of %d", len(shown), size)
 					}
