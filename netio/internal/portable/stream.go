@@ -14,10 +14,10 @@ import (
 )
 
 const (
-	// maxBuffered bounds a stream's input, and its output. As much again can be on its way.
+	// maxBuffered bounds a stream's input, and its output. As much output again can be on its way.
 	maxBuffered = 64 << 10
-	// A stream reads minRead bytes at once, and more while they are filled.
-	minRead = 1 << 10
+	// A stream has room for minStore bytes of input, and gets more when they are filled.
+	minStore = 1 << 10
 	// closeLinger bounds the wait for the kernel to take a closed stream's output.
 	closeLinger = 2 * time.Second
 )
@@ -28,7 +28,8 @@ type stream struct {
 	cancel context.CancelFunc
 	send   func() // kept, so that starting it does not allocate
 
-	input, output       bytes.Buffer
+	input               []byte
+	output              bytes.Buffer
 	batch               bytes.Buffer // the output that send has taken
 	inputEnded, broken  bool
 	halfClosed, sending bool // the program writes no more; a goroutine has yet to write
@@ -38,7 +39,7 @@ func (t *stream) events() (events core.Events) {
 	if t.broken {
 		return core.Readable | core.Writable | core.PeerClosed | core.Broken
 	}
-	if t.input.Len() > 0 {
+	if len(t.input) > 0 {
 		events = core.Readable
 	}
 	if t.inputEnded {
@@ -100,22 +101,28 @@ func (s *sys) PeerAddr(fd core.FD) (netip.AddrPort, core.Errno) {
 	return k.stream.conn.RemoteAddr().(*net.TCPAddr).AddrPort(), 0
 }
 
+// receive reads into the room behind the input, which nobody else touches.
 func (k *socket) receive() {
-	t, buf := k.stream, make([]byte, minRead)
-	for ended := false; !ended; {
-		n, err := t.conn.Read(buf)
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	t, store := k.stream, make([]byte, minStore)
+	for !t.inputEnded && !k.closed {
+		if len(t.input) == maxBuffered {
+			k.changed.Wait()
+			continue
+		}
+		kept := copy(store, t.input)
+		t.input = store[:kept]
+		k.mu.Unlock()
+		n, err := t.conn.Read(store[kept:])
 		k.mu.Lock()
-		t.input.Write(buf[:n])
+		t.input = t.input[:len(t.input)+n]
 		if t.inputEnded = err != nil; err != nil && !errors.Is(err, io.EOF) {
 			k.fail(err)
 		}
-		for k.stir(); t.input.Len() >= maxBuffered && !k.closed; {
-			k.changed.Wait()
-		}
-		ended = t.inputEnded || k.closed
-		k.mu.Unlock()
-		if n == len(buf) && n < maxBuffered {
-			buf = make([]byte, 4*n)
+		k.stir()
+		if kept+n == len(store) && len(store) < maxBuffered {
+			store = make([]byte, min(4*len(store), maxBuffered))
 		}
 	}
 }
@@ -126,7 +133,8 @@ func (s *sys) Read(fd core.FD, bufs [][]byte) (n int, _ core.Errno) {
 	defer k.mu.Unlock()
 	t := k.stream
 	for _, buf := range bufs {
-		n += copy(buf, t.input.Next(len(buf)))
+		part := copy(buf, t.input)
+		t.input, n = t.input[part:], n+part
 	}
 	switch {
 	case n > 0:
@@ -209,7 +217,7 @@ func (k *socket) closeStream() {
 		return
 	}
 	linger := closeLinger
-	if t.input.Len() > 0 {
+	if len(t.input) > 0 {
 		linger = 0
 		_ = t.conn.SetLinger(0) // it fails only if the connection has been reset
 	}
