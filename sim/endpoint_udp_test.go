@@ -19,6 +19,21 @@ const (
 	unwelcome          = "unwelcome"
 )
 
+// The device is named because the relay hides the dialer's address.
+var udpConfigs = map[string]fabric.Config{
+	"open":   {},
+	"secret": {Secret: []byte("s")},
+	"verbs":  {Secret: []byte("s"), RDMA: fabric.RDMAConfig{Device: "sim0"}},
+}
+
+// datagramsWith adds the offer of a queue pair, and its answer.
+func datagramsWith(cfg fabric.Config) int {
+	if cfg.RDMA.Device != "" {
+		return handshakeDatagrams + 2
+	}
+	return handshakeDatagrams
+}
+
 // A udpScene is a dialer and a listener with a relay between them. The relay is on the
 // listener's host, so the TCP link that an accept offers goes past it.
 type udpScene struct {
@@ -39,7 +54,11 @@ type relayed struct {
 }
 
 func (s *scene) overUDP(cfg fabric.Config) *udpScene {
-	u := &udpScene{scene: s, client: s.node("client", cfg), server: s.node("server", cfg), copies: func(int) int { return 1 }}
+	var nic sim.NICConfig
+	if cfg.RDMA.Device != "" {
+		nic = roce
+	}
+	u := &udpScene{scene: s, client: s.nodeWith("client", cfg, nic, ""), server: s.nodeWith("server", cfg, nic, ""), copies: func(int) int { return 1 }}
 	check(u.server.listener.Close())
 	u.server.listener = must(u.server.Fabric.Listen(s.ctx, fmt.Sprint(":", port), fabric.ListenOptions{UDP: true}))
 	f := must(fabric.Open(fabric.Config{Host: u.server.Host}))
@@ -110,7 +129,9 @@ func (u *udpScene) connects() (near, far *fabric.Conn) {
 	if got := fmt.Sprintf("%s %s %s", far.Info().Data, near.Info().Data, buf[:must(far.Recv(u.ctx, buf))]); got != "hello welcome first" {
 		u.Fatalf("the private data and the first message are %q", got)
 	}
-	u.exchange(near, far)
+	if u.exchange(near, far); u.client.config.RDMA.Device != "" {
+		u.wantVerbs(&end{Conn: near}, &end{Conn: far})
+	}
 	return near, far
 }
 
@@ -136,8 +157,8 @@ func (u *udpScene) wantTotals(requests int, conns int64) {
 // eachDatagram runs a handshake of each outcome for each of its datagrams, which alone
 // is passed on the given number of times.
 func eachDatagram(t *testing.T, copies int) {
-	for name, cfg := range map[string]fabric.Config{"open": {}, "secret": {Secret: []byte("s")}} {
-		for victim := range handshakeDatagrams {
+	for name, cfg := range udpConfigs {
+		for victim := range datagramsWith(cfg) {
 			disturb := func(s *scene) *udpScene {
 				u := s.overUDP(cfg)
 				u.copies = func(nth int) int {
@@ -168,13 +189,15 @@ func eachDatagram(t *testing.T, copies int) {
 
 // The tests that disturb each datagram in turn rely on this count.
 func TestUDPHandshakeLength(t *testing.T) {
-	play(t, 0, func(s *scene) {
-		u := s.overUDP(fabric.Config{})
-		u.connects()
-		if u.wantTotals(1, 1); len(u.seen) != handshakeDatagrams {
-			s.Fatalf("%d datagrams", len(u.seen))
-		}
-	})
+	for name, cfg := range udpConfigs {
+		play(t, 0, func(s *scene) {
+			u := s.overUDP(cfg)
+			u.connects()
+			if u.wantTotals(1, 1); len(u.seen) != datagramsWith(cfg) {
+				s.Fatalf("%s: %d datagrams", name, len(u.seen))
+			}
+		})
+	}
 }
 
 // Case 7: a handshake message is lost, the last one too. There is one request and one

@@ -122,6 +122,7 @@ func (a *answerer) admit(d wire.Datagram, from netip.AddrPort, m *wire.CM) {
 	}
 	c := &call{answerer: a, from: from, attempt: d.Attempt, expires: d.Cookie.Expires, step: d.Step, request: l.newRequest(from)}
 	c.request.carrier = c
+	c.request.handshake.useUDP()
 	c.forget.Fire = c.drop
 	l.env.Clock.Set(&c.forget, l.env.Clock.Now.Add(l.env.PeerTimeout).Add(l.env.PeerTimeout))
 	a.calls[d.Attempt] = c
@@ -145,16 +146,14 @@ func (a *answerer) links() int {
 	return len(a.offers)
 }
 
-// attach gives a connection to the request whose token it has brought, if there is one.
-func (a *answerer) attach(ready *wire.CM, link *streamCarrier) bool {
-	var hello wire.Hello
-	if a == nil || hello.Merge(ready.Extension) != nil || a.offers[hello.Token] == nil {
-		return false
+// owner returns the request whose token a ready has brought, or nil.
+func (a *answerer) owner(ready *wire.CM) *Request {
+	if a != nil {
+		if c := a.offers[a.listener.env.tokenIn(ready)]; c != nil {
+			return c.request
+		}
 	}
-	r := a.offers[hello.Token].request
-	link.party = r
-	link.finish(nil, r.establish)
-	return true
+	return nil
 }
 
 func (a *answerer) close() {
@@ -171,6 +170,8 @@ func (c *call) send(m *wire.CM) {
 	c.answer = (&wire.Datagram{Step: c.step, Attempt: c.attempt, Message: m.Append(nil)}).Append(nil)
 	c.answerer.write(c.answer, c.from)
 }
+
+func (c *call) localIP() netip.Addr { return c.answerer.localIP() }
 
 // close lingers, to repeat a reject.
 func (c *call) close() {

@@ -48,6 +48,8 @@ func (p *port) read(handle func(wire.Datagram, netip.AddrPort)) {
 	}
 }
 
+func (p *port) localIP() netip.Addr { return p.socket.LocalAddr().Addr() }
+
 func (p *port) close() {
 	p.closed = true
 	p.socket.Close()
@@ -61,7 +63,8 @@ type caller struct {
 	to       netip.AddrPort
 	party    party
 	current  wire.Datagram
-	answered bool
+	answered bool // the listener has been heard from
+	waiting  bool // for the answer to current
 	pause    time.Duration
 	timer    timer.Timer
 }
@@ -86,6 +89,7 @@ func newCaller(env *Env, to netip.AddrPort, p party) (carrier, *core.Error) {
 
 func (c *caller) send(m *wire.CM) {
 	c.current.Step++
+	c.waiting = true
 	c.current.Message, c.pause = m.Append(nil), firstResend
 	c.resend()
 }
@@ -105,12 +109,14 @@ var errForgotten = &core.Error{Code: core.Reset, Detail: "the listener has dropp
 // handleDatagram knows an answer by its attempt, since a listener with several
 // addresses may answer from another.
 func (c *caller) handleDatagram(d wire.Datagram, _ netip.AddrPort) {
-	if d.Attempt != c.current.Attempt || d.Step != c.current.Step {
+	if d.Attempt != c.current.Attempt || d.Step != c.current.Step || !c.waiting {
 		return
 	}
 	c.answered = true
 	switch {
 	case len(d.Message) > 0:
+		c.waiting = false
+		c.env.Clock.Stop(&c.timer)
 		if m, err := wire.ParseCM(d.Message); err != nil {
 			c.party.handleFailure(err)
 		} else {

@@ -1,6 +1,7 @@
 package cm
 
 import (
+	"net/netip"
 	"slices"
 
 	"github.com/fabric/fabric/internal/core"
@@ -10,6 +11,7 @@ import (
 // A carrier moves one handshake's messages, reliably and in order.
 type carrier interface {
 	send(m *wire.CM)
+	localIP() netip.Addr
 	close()
 }
 
@@ -43,6 +45,8 @@ func (c *streamCarrier) send(m *wire.CM) {
 	c.out = m.Append(c.out)
 	c.flush()
 }
+
+func (c *streamCarrier) localIP() netip.Addr { return c.socket.LocalAddr().Addr() }
 
 // finish sends m, if there is one, and then gives up the socket.
 func (c *streamCarrier) finish(m *wire.CM, done func(core.Stream)) {

@@ -48,6 +48,7 @@ type Dial struct {
 
 	handshake handshake
 	carrier   carrier // nil between attempts
+	upgrade   *upgrade
 }
 
 // NewDial returns a Dial that has not started.
@@ -72,6 +73,7 @@ func (d *Dial) Start() {
 	d.observe(core.Dialing, nil)
 	var err *core.Error
 	if to := d.cfg.Addrs[d.address]; d.cfg.UDP {
+		d.handshake.useUDP()
 		d.carrier, err = newCaller(d.env, to, d)
 	} else {
 		err = d.connect(to)
@@ -110,8 +112,6 @@ func (d *Dial) Reached() bool {
 		return !c.connecting
 	case *caller:
 		return c.answered
-	case *upgrade:
-		return true
 	}
 	return false
 }
@@ -131,36 +131,46 @@ func (d *Dial) handleMessage(m *wire.CM) {
 		d.handleFailure(errDropped)
 		return
 	}
-	reply, done, err := d.handshake.handleAnswer(m)
-	switch {
+	switch reply, err := d.handshake.handleAnswer(m); {
 	case err != nil:
 		d.handleFailure(err)
-	case !done:
+	case reply != nil:
 		d.carrier.send(reply)
+	case m.Type == wire.Linked:
+		d.finish(nil)
+	case !d.handshake.triesVerbs():
+		d.ready()
+	case m.Type == wire.Accept:
+		d.offerPair()
 	default:
-		if d.cfg.UDP {
-			if err := d.takeOffer(); err != nil {
-				d.handleFailure(err)
-				return
-			}
-		}
-		d.carrier.(*streamCarrier).finish(reply, func(socket core.Stream) {
-			u := newUpgrade(&d.handshake, socket, func(made *Established, err *core.Error) {
-				if err != nil {
-					d.handleFailure(err)
-				} else {
-					d.end(made, nil)
-				}
-			})
-			d.carrier = u
-			u.start(true)
-		})
+		d.upgrade.join()
 	}
+}
+
+func (d *Dial) offerPair() {
+	d.upgrade = &upgrade{handshake: &d.handshake, decided: d.ready, dialer: true}
+	d.upgrade.prepare(d.handshake.localIP(d.carrier), func() { d.carrier.send(d.handshake.offer(d.upgrade.addr())) })
+}
+
+// ready tells the listener that the link is settled.
+func (d *Dial) ready() {
+	if !d.cfg.UDP {
+		d.finish(d.handshake.ready())
+	} else if err := d.takeOffer(); err != nil {
+		d.handleFailure(err)
+	} else {
+		d.carrier.send(d.handshake.ready())
+	}
+}
+
+func (d *Dial) finish(last *wire.CM) {
+	d.carrier.(*streamCarrier).finish(last, func(socket core.Stream) { d.end(d.handshake.established(socket, d.upgrade), nil) })
 }
 
 // takeOffer moves to the link that the accept has offered.
 func (d *Dial) takeOffer() *core.Error {
-	d.hangUp()
+	d.carrier.close()
+	d.carrier = nil
 	port := d.handshake.Hello.Port
 	if port == 0 || port > math.MaxUint16 {
 		return core.Errorf(core.Protocol, "an accept that offers no link")
@@ -169,7 +179,8 @@ func (d *Dial) takeOffer() *core.Error {
 }
 
 func (d *Dial) hangUp() {
-	if d.carrier != nil {
+	d.upgrade.close()
+	if d.upgrade = nil; d.carrier != nil {
 		d.carrier.close()
 		d.carrier = nil
 	}

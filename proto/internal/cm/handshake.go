@@ -23,7 +23,8 @@ const minTimeout = 10 * time.Millisecond
 //	            <-    challenge    version and hello
 //	proof       ->                 hello; the program now sees the request
 //	            <-    accept       or reject, with private data
-//	ready       ->
+//
+// Then they settle the link, which ends in the dialer's ready.
 //
 // A libfabric peer knows only request, accept and reject. With a secret, proof and
 // the answer to it end in an HMAC of all that has been said.
@@ -35,7 +36,21 @@ type handshake struct {
 	expect     wire.CMType
 	transcript hash.Hash // nil without a secret
 	proven     bool
-	noVerbs    *core.Error // why we do not offer them, unless we were not asked to
+	udp        bool
+
+	pair     core.PairAddr // the peer's
+	fallback *core.Error   // why the data stays on TCP, unless it was asked to
+	excuse   []byte        // the same, if the peer is to be told
+}
+
+// nothing is what a handshake expects on its own turn.
+const nothing wire.CMType = 0xff
+
+// expects reports whether m is a Go peer's next message. A dialer that has no queue
+// pair to offer says so in its ready.
+func (h *handshake) expects(m *wire.CM) bool {
+	declines := h.expect == wire.PairOffer && m.Type == wire.Ready && len(m.Data) > 0
+	return m.Marked && h.expect != nothing && (m.Type == h.expect || declines)
 }
 
 // newHandshake adds this engine's limits to an endpoint's part of the hello.
@@ -45,7 +60,7 @@ func newHandshake(env *Env, local wire.Hello, transport core.Transport, peer net
 	local.Credit, local.Eager, local.Requests = uint64(env.Credit), uint64(env.EagerLimit), uint64(env.MaxRequests)
 	h := handshake{env: env, peer: peer, local: local, expect: wire.Request}
 	if transport == core.AnyTransport && env.RDMA != nil && (env.AnyAddress || !peer.Addr().IsLoopback()) {
-		if h.noVerbs = env.RDMA.Absent(env.Clock.Now); h.noVerbs == nil {
+		if h.fallback = env.RDMA.Absent(env.Clock.Now); h.fallback == nil {
 			h.local.Verbs = 1
 		}
 	}
@@ -154,34 +169,25 @@ func (h *handshake) request(data []byte) *wire.CM {
 	return h.record(&wire.CM{Type: wire.Request, Data: data, Marked: !h.env.Plain, Oldest: wire.MinVersion, Newest: wire.MaxVersion})
 }
 
-// handleAnswer takes a listener's message. It returns the reply, if there is one,
-// and whether the connection is made once that has gone.
-func (h *handshake) handleAnswer(m *wire.CM) (reply *wire.CM, done bool, _ *core.Error) {
+// handleAnswer takes a listener's message. It returns the reply, up to the accept.
+func (h *handshake) handleAnswer(m *wire.CM) (reply *wire.CM, _ *core.Error) {
 	m.Marked = m.Marked && !h.env.Plain
 	h.observe(core.HandshakeReceived, m.Type)
 	switch {
-	case m.Type == wire.Reject:
-		return nil, false, h.rejection(m)
+	case m.Type == wire.Reject && (h.expect == wire.Challenge || h.expect == wire.Accept):
+		return nil, h.rejection(m)
 	case m.Type == wire.Accept && !m.Marked && h.expect == wire.Challenge:
 		if h.transcript != nil {
-			return nil, false, errPeerNoSecret
+			return nil, errPeerNoSecret
 		}
 		h.Data, h.BigEndian = bytes.Clone(m.Data), m.BigEndian
-		return nil, true, nil
-	case m.Type != h.expect || !m.Marked:
-		return nil, false, outOfTurn(m)
+		return nil, nil
+	case !h.expects(m):
+		return nil, outOfTurn(m)
 	case m.Type == wire.Challenge:
-		reply, err := h.prove(m)
-		return reply, false, err
-	case !h.verify(m):
-		return nil, false, errSecretsDiffer
+		return h.prove(m)
 	}
-	var offer wire.Hello
-	if err := offer.Merge(m.Extension); err != nil {
-		return nil, false, err
-	}
-	h.Data, h.Hello.Port, h.Hello.Token = bytes.Clone(m.Data), offer.Port, offer.Token
-	return h.message(wire.Ready, nil, (&wire.Hello{Token: offer.Token}).Append(nil)), true, nil
+	return nil, h.settle(m)
 }
 
 func (h *handshake) prove(challenge *wire.CM) (*wire.CM, *core.Error) {
@@ -224,12 +230,12 @@ func (h *handshake) handleCall(m *wire.CM) (reply *wire.CM, _ *core.Error) {
 	m.Marked = m.Marked && !h.env.Plain
 	h.observe(core.HandshakeReceived, m.Type)
 	switch {
-	case m.Type != h.expect || m.Type != wire.Request && !m.Marked:
-		return nil, outOfTurn(m)
-	case m.Type == wire.Request:
+	case m.Type == wire.Request && h.expect == wire.Request:
 		return h.challenge(m)
-	case m.Type == wire.Ready:
-		return nil, nil
+	case !h.expects(m):
+		return nil, outOfTurn(m)
+	case m.Type != wire.Proof:
+		return nil, h.settle(m)
 	case !h.verify(m):
 		return h.reject(wire.NoSecret, nil), errSecretsDiffer
 	}
@@ -257,9 +263,11 @@ func (h *handshake) challenge(request *wire.CM) (*wire.CM, *core.Error) {
 	return h.record(h.message(wire.Challenge, nil, h.local.Append(nil))), nil
 }
 
-func (h *handshake) accept(data []byte, offer wire.Hello) *wire.CM {
-	h.expect = wire.Ready
-	return h.sign(h.message(wire.Accept, data, offer.Append(nil)))
+func (h *handshake) accept(data []byte, link wire.Hello) *wire.CM {
+	if h.expect = wire.Ready; h.triesVerbs() {
+		h.expect = wire.PairOffer
+	}
+	return h.sign(h.message(wire.Accept, data, link.Append(nil)))
 }
 
 // reject signs only for a dialer that has proved the secret, so that a stranger

@@ -26,11 +26,13 @@ func testEnv(secret string, plain bool, seed uint64) *Env {
 type story struct {
 	name             string
 	dialer, listener *Env
-	reject           bool
+	reject, udp      bool
+	verbs            bool
+	declines         wire.CMType    // the message that says why the data stays on TCP
 	tamper           func(*wire.CM) // with each message on its way
 }
 
-var outcomes = map[core.Code]string{core.Auth: "auth", core.Version: "version", core.Rejected: "rejected", core.Protocol: "protocol"}
+var outcomes = map[core.Code]string{core.Auth: "auth", core.Version: "version", core.Rejected: "rejected", core.Protocol: "protocol", core.Unsupported: "unsupported"}
 
 func (s story) tell(t *testing.T, out *strings.Builder) {
 	fmt.Fprintf(out, "# %s\n", s.name)
@@ -54,23 +56,72 @@ func (s story) tell(t *testing.T, out *strings.Builder) {
 		return err != nil
 	}
 	dialer, listener := newHandshake(s.dialer, wire.Hello{}, core.OnlyTCP, netip.AddrPort{}), newHandshake(s.listener, wire.Hello{}, core.OnlyTCP, netip.AddrPort{})
-	for call := dialer.request([]byte("hi")); call != nil; {
-		answer, err := listener.handleCall(carry("->", call))
-		switch {
-		case failed("listener", err) && answer == nil, call.Type == wire.Ready:
-			return
-		case answer != nil:
-		case s.reject:
-			answer = listener.reject(wire.ByProgram, []byte("no"))
-		default:
-			fmt.Fprintf(out, "listener accepts %q\n", listener.Data)
-			answer = listener.accept([]byte("ok"), wire.Hello{})
+	for _, h := range []*handshake{&dialer, &listener} {
+		if h.peer = netip.MustParseAddrPort("192.0.2.1:7471"); s.verbs {
+			h.local.Verbs = 1
 		}
-		var done bool
-		if call, done, err = dialer.handleAnswer(carry("<-", answer)); !failed("dialer", err) && done {
-			fmt.Fprintf(out, "dialer has version %d and %q\n", dialer.Version, dialer.Data)
+		if s.udp {
+			h.useUDP()
 		}
 	}
+	for call := dialer.request([]byte("hi")); call != nil; {
+		answer, err := listener.handleCall(carry("->", call))
+		if !failed("listener", err) && answer == nil {
+			answer = s.answer(&listener, call, out)
+		}
+		if answer == nil {
+			break
+		}
+		if call, err = dialer.handleAnswer(carry("<-", answer)); !failed("dialer", err) && call == nil {
+			call = s.call(&dialer, answer, out)
+		}
+	}
+	if s.verbs {
+		fmt.Fprintf(out, "dialer has queue pair %d, listener %d\n", dialer.pair.QP, listener.pair.QP)
+		failed("dialer's RDMA", dialer.fallback)
+		failed("listener's RDMA", listener.fallback)
+	}
+}
+
+var errNoNIC = &core.Error{Code: core.Unsupported, Detail: "no NIC"}
+
+func pairNumbered(n uint32) core.PairAddr { return core.PairAddr{QP: n, PSN: 7, MTU: 3, Reads: 16} }
+
+// answer plays the listener's owner.
+func (s story) answer(listener *handshake, call *wire.CM, out *strings.Builder) *wire.CM {
+	switch {
+	case call.Type == wire.Ready:
+		return listener.linked()
+	case call.Type == wire.PairOffer:
+		if s.declines == wire.PairAnswer {
+			listener.decline(errNoNIC)
+		}
+		return listener.answer(pairNumbered(2))
+	case s.reject:
+		return listener.reject(wire.ByProgram, []byte("no"))
+	}
+	fmt.Fprintf(out, "listener accepts %q\n", listener.Data)
+	if s.udp {
+		return listener.accept([]byte("ok"), wire.Hello{Port: 7471, Token: [2]uint64{3, 4}})
+	}
+	return listener.accept([]byte("ok"), wire.Hello{})
+}
+
+// call plays the dialer's.
+func (s story) call(dialer *handshake, answer *wire.CM, out *strings.Builder) *wire.CM {
+	switch answer.Type {
+	case wire.Linked:
+		return nil
+	case wire.Accept:
+		fmt.Fprintf(out, "dialer has version %d and %q\n", dialer.Version, dialer.Data)
+		if s.declines == wire.Ready {
+			dialer.decline(errNoNIC)
+		}
+		if dialer.triesVerbs() {
+			return dialer.offer(pairNumbered(1))
+		}
+	}
+	return dialer.ready()
 }
 
 func on(t wire.CMType, change func(*wire.CM)) func(*wire.CM) {
@@ -103,6 +154,13 @@ func TestStories(t *testing.T) {
 		{name: "a secret, and a libfabric dialer", dialer: plain(0x10), listener: keyed("s", 0x20)},
 		{name: "the request is changed on its way", dialer: keyed("s", 0x10), listener: keyed("s", 0x20), tamper: on(wire.Request, func(m *wire.CM) { m.Data = []byte("ho") })},
 		{name: "the accept is changed on its way", dialer: keyed("s", 0x10), listener: keyed("s", 0x20), tamper: on(wire.Accept, func(m *wire.CM) { m.Data = []byte("oh") })},
+		{name: "over UDP", dialer: open(0x10), listener: open(0x20), udp: true},
+		{name: "queue pairs", dialer: open(0x10), listener: open(0x20), verbs: true},
+		{name: "queue pairs over UDP, with a secret", dialer: keyed("s", 0x10), listener: keyed("s", 0x20), verbs: true, udp: true},
+		{name: "the dialer has no queue pair", dialer: open(0x10), listener: open(0x20), verbs: true, declines: wire.Ready},
+		{name: "the listener has no queue pair", dialer: open(0x10), listener: open(0x20), verbs: true, declines: wire.PairAnswer},
+		{name: "the offer is changed on its way", dialer: keyed("s", 0x10), listener: keyed("s", 0x20), verbs: true, tamper: on(wire.PairOffer, func(m *wire.CM) { m.Extension[0]++ })},
+		{name: "ready is made to decline", dialer: keyed("s", 0x10), listener: keyed("s", 0x20), verbs: true, tamper: on(wire.Ready, func(m *wire.CM) { m.Data = []byte("no") })},
 	} {
 		s.tell(t, &out)
 	}

@@ -46,6 +46,8 @@ type Listener struct {
 	silent   list.List[Request] // no valid request has come
 	talking  list.List[Request] // it is the dialer's turn
 	waiting  list.List[Request] // it is the program's turn
+	// These are accepted, and trying their NICs, which can be slow. They take no place.
+	probing list.List[Request]
 	// Unseen counts requests that have ended but still take room in a Queue.
 	Unseen int
 }
@@ -193,7 +195,7 @@ func (l *Listener) Close(err *core.Error) {
 		l.acceptor.Close()
 	}
 	l.env.Clock.Stop(&l.resume)
-	for _, pending := range []*list.List[Request]{&l.silent, &l.talking, &l.waiting} {
+	for _, pending := range []*list.List[Request]{&l.silent, &l.talking, &l.waiting, &l.probing} {
 		for r := pending.Front(); r != nil; {
 			next := r.pending.Next()
 			if r.state != accepting || r.stream == nil {

@@ -37,6 +37,7 @@ type Request struct {
 	handshake handshake
 	carrier   carrier
 	stream    *streamCarrier // the carrier, if that is TCP
+	upgrade   *upgrade
 	done      Done
 	err       *core.Error
 }
@@ -91,13 +92,13 @@ func (r *Request) Err() *core.Error {
 }
 
 func (r *Request) handleMessage(m *wire.CM) {
-	l := r.listener
-	if m.Type == wire.Ready && r.state == greeting && r.stream != nil && l.udp.attach(m, r.stream) {
-		r.state = ended // the connection belongs to the request that offered it
-		r.leave()
-		return
+	if m.Type == wire.Ready && r.state == greeting && r.stream != nil {
+		if owner := r.listener.udp.owner(m); owner != nil {
+			r.handOver(owner)
+			r = owner
+		}
 	}
-	if r.state == undecided || r.state == rejecting || r.state == accepting && r.stream == nil {
+	if r.state == undecided || r.state == rejecting {
 		return // only a datagram can come now
 	}
 	switch reply, err := r.handshake.handleCall(m); {
@@ -106,14 +107,26 @@ func (r *Request) handleMessage(m *wire.CM) {
 		r.sendReject(reply)
 	case err != nil:
 		r.handleFailure(err)
-	case r.state == accepting:
-		r.stream.finish(nil, r.establish)
 	case reply != nil:
-		r.queue(&l.talking)
+		r.queue(&r.listener.talking)
 		r.carrier.send(reply)
-	default:
+	case r.state == greeting:
 		r.request()
+	case m.Type == wire.PairOffer:
+		r.answerPair()
+	case r.stream == nil:
+		r.handleFailure(outOfTurn(m)) // ready belongs on the link
+	default:
+		r.stream.finish(r.handshake.linked(), r.establish)
 	}
+}
+
+// handOver ends r, and makes its connection the carrier of the request that offered it.
+func (r *Request) handOver(owner *Request) {
+	r.state = ended
+	r.leave()
+	owner.carrier.close()
+	owner.carrier, owner.stream, r.stream.party = r.stream, r.stream, owner
 }
 
 // request shows r to the listener's owner.
@@ -135,7 +148,11 @@ func (r *Request) request() {
 // Accept answers an undecided request. The outcome may come before it returns.
 func (r *Request) Accept(data []byte, done Done) {
 	r.state, r.done = accepting, done
-	r.queue(&r.listener.talking)
+	if r.handshake.triesVerbs() {
+		r.queue(&r.listener.probing)
+	} else {
+		r.queue(&r.listener.talking)
+	}
 	switch {
 	case r.handshake.Version == 0:
 		r.stream.finish(r.handshake.accept(data, wire.Hello{}), r.establish)
@@ -147,20 +164,15 @@ func (r *Request) Accept(data []byte, done Done) {
 	}
 }
 
+func (r *Request) answerPair() {
+	r.upgrade = &upgrade{handshake: &r.handshake, decided: func() { r.carrier.send(r.handshake.answer(r.upgrade.addr())) }}
+	r.upgrade.prepare(r.handshake.localIP(r.carrier), r.upgrade.join)
+}
+
 func (r *Request) establish(socket core.Stream) {
-	r.carrier.close()
-	u := newUpgrade(&r.handshake, socket, func(made *Established, err *core.Error) {
-		if err != nil {
-			r.Abort(err)
-			return
-		}
-		r.state = ended
-		r.leave()
-		r.done(made, nil)
-	})
-	r.carrier = u
-	r.pending.Remove() // it has proved itself, and a NIC can be slow
-	u.start(false)
+	r.state = ended
+	r.leave()
+	r.done(r.handshake.established(socket, r.upgrade), nil)
 }
 
 // Reject answers an undecided request.
@@ -213,6 +225,7 @@ func (r *Request) Abort(err *core.Error) {
 	}
 	r.state = ended
 	r.leave()
+	r.upgrade.close()
 	r.carrier.close()
 	switch was {
 	case accepting:

@@ -29,19 +29,17 @@ const (
 	Accept  CMType = 1
 	Reject  CMType = 6
 
-	Challenge CMType = 0x80
-	Proof     CMType = 0x81
-	Ready     CMType = 0x82
-
-	// After those, the peers may move to queue pairs.
+	Challenge  CMType = 0x80
+	Proof      CMType = 0x81
+	Ready      CMType = 0x82
 	PairOffer  CMType = 0x83
 	PairAnswer CMType = 0x84
-	PairChoice CMType = 0x85
+	Linked     CMType = 0x85
 )
 
 var cmNames = map[CMType]string{
 	Request: "request", Accept: "accept", Reject: "reject", Challenge: "challenge", Proof: "proof", Ready: "ready",
-	PairOffer: "offer", PairAnswer: "answer", PairChoice: "choice",
+	PairOffer: "offer", PairAnswer: "answer", Linked: "linked",
 }
 
 func (t CMType) String() string {
@@ -85,7 +83,7 @@ type CM struct {
 }
 
 func (t CMType) magic() string {
-	if t == Request || t == Proof || t == Ready || t == PairOffer || t == PairChoice {
+	if t == Request || t == Proof || t == Ready || t == PairOffer {
 		return dialerMagic
 	}
 	return listenerMagic

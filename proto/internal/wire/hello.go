@@ -28,11 +28,15 @@ type Hello struct {
 	Port  uint64
 	Token [2]uint64
 
-	Verbs    uint64 // 1 if it may be able to move to a queue pair
-	Datagram uint64 // 1 if it is an unreliable endpoint on one
+	Verbs    uint64         // 1 if it may be able to move to a queue pair
+	Datagram uint64         // 1 if it is an unreliable endpoint on one
+	Seen     netip.AddrPort // the receiver's address, in a handshake over UDP that may lead to one
 }
 
-const nameField = 0x40
+// firstAddress is the number of the first field that holds an address.
+const firstAddress = 0x40
+
+func (h *Hello) addresses() []*netip.AddrPort { return []*netip.AddrPort{&h.Name, &h.Seen} }
 
 // words lists the 64-bit fields. A field's number is its place here, plus one.
 func (h *Hello) words() []*uint64 {
@@ -49,9 +53,10 @@ func (h *Hello) Append(b []byte) []byte {
 			b = binary.LittleEndian.AppendUint64(append(b, byte(i+1), 8), *word)
 		}
 	}
-	if h.Name.IsValid() {
-		ip := h.Name.Addr().AsSlice()
-		b = binary.BigEndian.AppendUint16(append(append(b, nameField, byte(len(ip)+2)), ip...), h.Name.Port())
+	for i, addr := range h.addresses() {
+		if ip := addr.Addr().AsSlice(); addr.IsValid() {
+			b = binary.BigEndian.AppendUint16(append(append(b, byte(firstAddress+i), byte(len(ip)+2)), ip...), addr.Port())
+		}
 	}
 	return b
 }
@@ -60,7 +65,7 @@ var errHello = &core.Error{Code: core.Protocol, Detail: "a malformed handshake m
 
 // Merge sets the fields that b has.
 func (h *Hello) Merge(b []byte) *core.Error {
-	words := h.words()
+	words, addresses := h.words(), h.addresses()
 	for len(b) > 0 {
 		if len(b) < 2 || len(b)-2 < int(b[1]) {
 			return errHello
@@ -73,13 +78,13 @@ func (h *Hello) Merge(b []byte) *core.Error {
 				return errHello
 			}
 			*words[field-1] = binary.LittleEndian.Uint64(value)
-		case field == nameField:
+		case field >= firstAddress && field < firstAddress+len(addresses):
 			port := max(len(value)-2, 0)
 			ip, ok := netip.AddrFromSlice(value[:port])
 			if !ok {
 				return errHello
 			}
-			h.Name = netip.AddrPortFrom(ip.Unmap(), binary.BigEndian.Uint16(value[port:]))
+			*addresses[field-firstAddress] = netip.AddrPortFrom(ip.Unmap(), binary.BigEndian.Uint16(value[port:]))
 		}
 	}
 	return nil
