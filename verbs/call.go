@@ -92,6 +92,9 @@ func (c *call) Watch(h core.Handler) *core.Error {
 		c.events.stop()
 		return nil
 	}
+	if c.events.socket != nil {
+		return nil // starting again would allocate, and this is on the path of every send that waits
+	}
 	return c.events.start(c.strand.driver, c.channel.FD(), c.handleEvent)
 }
 
@@ -144,7 +147,7 @@ func (c *call) advance(event core.CMEvent) *core.Error {
 func rejection(event core.CMEvent) *core.Error {
 	switch {
 	case event.Reason == core.RejectNoListener || event.Errno == core.ECONNREFUSED:
-		return &core.Error{Code: core.Refused}
+		return &core.Error{Code: core.Refused, Errno: core.ECONNREFUSED}
 	case len(event.Params.Data) > 0 && (event.Reason == core.RejectByPeer || event.Errno == core.ECONNRESET):
 		return &core.Error{Code: core.Rejected, Data: event.Params.Data}
 	}

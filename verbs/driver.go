@@ -99,7 +99,11 @@ func (w *watch) start(d *driver, fd core.FD, ready func()) *core.Error {
 		w.socket = d.sockets.Descriptor(fd)
 	}
 	w.ready = ready
-	return w.socket.Watch(core.Readable, w)
+	err := w.socket.Watch(core.Readable, w)
+	if err != nil {
+		w.socket = nil
+	}
+	return err
 }
 
 func (w *watch) stop() {
