@@ -2,6 +2,7 @@ package simulate
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"hash/crc32"
 	"os"
@@ -39,6 +40,24 @@ func (s *session) keep(ctx context.Context, v campaign.Verdict) error {
 		say(s.Out, "seed %d, shrunk from %v to %v: %v\n", v.Seed, found.Size(), small.Size(), small.Err)
 	}
 	say(s.Out, "replay: %s\n\n", replayCommand(path))
+	return nil
+}
+
+// checkSave finds now, and not hours into a search, that a chosen directory cannot be had.
+func checkSave(dir string) error {
+	for dir != "." && dir != filepath.Dir(dir) {
+		switch info, err := os.Stat(dir); {
+		case err == nil && info.IsDir():
+			trial, err := os.MkdirTemp(dir, "")
+			if err != nil {
+				return fmt.Errorf("--save: %s cannot be written: %w", dir, errors.Unwrap(err))
+			}
+			return os.Remove(trial)
+		case err == nil:
+			return fmt.Errorf("--save: %s is not a directory", dir)
+		}
+		dir = filepath.Dir(dir) // save will make it
+	}
 	return nil
 }
 

@@ -2,6 +2,7 @@
 package simulate
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -48,7 +49,7 @@ func Run(ctx context.Context, opts Options) error {
 
 func runWith(ctx context.Context, opts Options, run campaign.Runner) error {
 	s := &session{Options: opts, run: run, summary: summary{start: time.Now()}, progress: progress.Line{Terminal: opts.Progress}}
-	if err := s.checkFiles(); err != nil {
+	if err := cmp.Or(s.checkFiles(), checkSave(s.Save)); err != nil {
 		return err
 	}
 	if s.Replay != "" {

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/fabric/fabric/cmd/fabric/internal/progress"
@@ -90,9 +91,26 @@ func TestAnInterruptedShrinkIsSaved(t *testing.T) {
 
 func TestAScenarioThatCannotBeSavedIsStillReported(t *testing.T) {
 	var out strings.Builder
-	err := runWith(t.Context(), Options{Seeds: 1000, Save: filepath.Join(os.DevNull, "dir"), Out: &out}, buggy)
+	dir := filepath.Join(t.TempDir(), "dir")
+	takeName := sync.OnceFunc(func() { // after the check at the start
+		if err := os.WriteFile(dir, nil, 0o666); err != nil {
+			t.Error(err)
+		}
+	})
+	err := runWith(t.Context(), Options{Seeds: 1000, Save: dir, Out: &out}, func(s campaign.Scenario, opts campaign.Options) (campaign.Result, error) {
+		takeName()
+		return buggy(s, opts)
+	})
 	wantIn(t, fmt.Sprint(err), "^1 of .* failed\nsaving the scenario")
 	wantIn(t, out.String(), "replay: fabric sim --seed", "events  ")
+}
+
+func TestAnImpossibleDirectoryIsRefusedAtOnce(t *testing.T) {
+	var out strings.Builder
+	err := runWith(t.Context(), Options{Seeds: 1000, Save: filepath.Join(os.DevNull, "dir"), Out: &out}, buggy)
+	if wantIn(t, fmt.Sprint(err), "^--save: .* is not a directory"); out.Len() > 0 {
+		t.Errorf("seeds ran: %s", &out)
+	}
 }
 
 func TestALongTraceKeepsItsEnd(t *testing.T) {
