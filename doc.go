@@ -1,11 +1,13 @@
 // Package fabric moves messages, tagged messages, remote memory and atomics between
 // programs, over TCP, UDP and RDMA verbs, and talks to C libfabric on the wire.
 //
-// A program opens one [Fabric], then listens or dials:
+// A program gets one [Fabric] from [Open], and then listens or dials:
 //
-//	f, err := fabric.Open(fabric.Config{})
-//	conn, err := f.Dial(ctx, "server:7471", fabric.DialOptions{})
-//	err = conn.Send(ctx, []byte("hello"))
+//	conn, err := f.Dial(ctx, server, fabric.DialOptions{})
+//	if err != nil {
+//		return 0, err
+//	}
+//	defer conn.Close()
 //
 // Each operation can be a blocking call on a [Conn], or an [Op] posted on a
 // [Queue]. Every method is safe for concurrent use.

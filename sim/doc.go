@@ -3,7 +3,9 @@
 //
 //	sim.Run(t, sim.Config{Chaos: true}, func(ctx context.Context, w *sim.World) {
 //		w.Start("server", sim.HostConfig{}, serve)
-//		w.Start("client", sim.HostConfig{}, ask).Wait(ctx)
+//		if err := w.Start("client", sim.HostConfig{}, ask).Wait(ctx); err != nil {
+//			t.Fatal(err)
+//		}
 //	})
 //
 // [Run] is for tests, and takes ordinary Go: goroutines, channels, contexts and timers.

@@ -15,38 +15,39 @@ import (
 // A client that retries gets its answer, whatever faults the seed chooses.
 func ExampleRun() {
 	var t *testing.T // the test's own
+	serve := func(ctx context.Context, f *fabric.Fabric) error {
+		ep, err := f.Endpoint(ctx, ":7471", fabric.EndpointOptions{})
+		if err != nil {
+			return err
+		}
+		for ctx.Err() == nil {
+			if _, from, err := ep.Recv(ctx, nil); err == nil {
+				_ = ep.Send(ctx, from, nil) // the client will ask again
+			}
+		}
+		return nil
+	}
+	ask := func(ctx context.Context, f *fabric.Fabric) error {
+		ep, err1 := f.Endpoint(ctx, ":0", fabric.EndpointOptions{})
+		server, err2 := f.Resolve(ctx, "server:7471")
+		if err := errors.Join(err1, err2); err != nil {
+			return err
+		}
+		for ; ctx.Err() == nil; time.Sleep(time.Second) {
+			ctx, cancel := context.WithTimeout(ctx, time.Second)
+			err := ep.Send(ctx, server, nil)
+			if err == nil {
+				_, _, err = ep.Recv(ctx, nil)
+			}
+			if cancel(); err == nil {
+				break
+			}
+		}
+		return nil
+	}
 	sim.Run(t, sim.Config{Chaos: true}, func(ctx context.Context, w *sim.World) {
-		w.Start("server", sim.HostConfig{}, func(ctx context.Context, f *fabric.Fabric) error {
-			ep, err := f.Endpoint(ctx, ":7471", fabric.EndpointOptions{})
-			if err != nil {
-				return err
-			}
-			for ctx.Err() == nil {
-				if _, from, err := ep.Recv(ctx, nil); err == nil {
-					_ = ep.Send(ctx, from, nil) // the client will ask again
-				}
-			}
-			return nil
-		})
-		client := w.Start("client", sim.HostConfig{}, func(ctx context.Context, f *fabric.Fabric) error {
-			ep, err1 := f.Endpoint(ctx, ":0", fabric.EndpointOptions{})
-			server, err2 := f.Resolve(ctx, "server:7471")
-			if err := errors.Join(err1, err2); err != nil {
-				return err
-			}
-			for ; ctx.Err() == nil; time.Sleep(time.Second) {
-				ctx, cancel := context.WithTimeout(ctx, time.Second)
-				err := ep.Send(ctx, server, nil)
-				if err == nil {
-					_, _, err = ep.Recv(ctx, nil)
-				}
-				if cancel(); err == nil {
-					break
-				}
-			}
-			return nil
-		})
-		if err := client.Wait(ctx); err != nil {
+		w.Start("server", sim.HostConfig{}, serve)
+		if err := w.Start("client", sim.HostConfig{}, ask).Wait(ctx); err != nil {
 			t.Fatal(err)
 		}
 	})

@@ -7,6 +7,8 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+
+	"github.com/fabric/fabric/internal/campaign"
 )
 
 var checkout = os.DirFS("../..")
@@ -56,6 +58,26 @@ func TestManualQuotesCodeThatIsCompiled(t *testing.T) {
 	eachMatch(t, "(?s)```go\n(.*?)```", func(page string, sample []string) {
 		if !strings.Contains(code.String(), words(sample[0])) {
 			t.Errorf("%s has a sample that is in no Go file:\n%s", page, sample[0])
+		}
+	})
+	docs := files(t, "doc.go")
+	for _, name := range []string{"doc.go", "sim/doc.go"} {
+		for _, sample := range regexp.MustCompile(`(?m)(^//\t.*\n)+`).FindAllString(docs[name], -1) {
+			if !strings.Contains(code.String(), words(strings.ReplaceAll(sample, "//\t", ""))) {
+				t.Errorf("%s has a sample that is only a comment:\n%s", name, sample)
+			}
+		}
+	}
+}
+
+func TestManualsScenariosPass(t *testing.T) {
+	eachMatch(t, "(?s)```yaml\n(.*?)```", func(page string, sample []string) {
+		scenario, err := campaign.Decode([]byte(sample[0]))
+		if err == nil {
+			_, err = scenario.Run(campaign.Options{HTML: os.DevNull})
+		}
+		if err != nil {
+			t.Errorf("%s: %v", page, err)
 		}
 	})
 }
