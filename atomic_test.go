@@ -81,7 +81,7 @@ func TestAlignmentIsThatOfTheAddress(t *testing.T) {
 func TestAtomicsRaceWithTheTargetsOwn(t *testing.T) {
 	const peers, batch, own = 3, 200, 1 << 32
 	// It runs until the two sides have met often. On one core they rarely do.
-	const enoughMeetings, maxBatches = 20_000, 500 / slowdown
+	enoughMeetings, maxBatches := 20_000, 500/slowdown
 	server := newSide(t, fabric.Config{Loops: peers})
 	word := make([]atomic.Uint64, 1)
 	key := server.expose(t, bytesOfWords(word)).Key()

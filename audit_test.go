@@ -14,13 +14,19 @@ import (
 )
 
 const (
-	// shortTimeout is the PeerTimeout of tests that wait for it to pass. It is still long
-	// enough for a busy machine to send a heartbeat.
-	shortTimeout = time.Second
 	// heapSlack is what the heap may grow by for reasons that are no leak: spare buffers,
 	// pools and the test's own state.
 	heapSlack = 8 << 20
 	poison    = 0xdb
+)
+
+// The tests in the virtual machine raise these, for its emulated processor.
+var (
+	// shortTimeout is the PeerTimeout of tests that wait for it to pass. It is still long
+	// enough for a busy machine to send a heartbeat.
+	shortTimeout = time.Second
+	// slowdown divides the counts of the longest tests.
+	slowdown = raceSlowdown
 )
 
 // An audit makes the checks that follow every failure: each operation and connection

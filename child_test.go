@@ -27,8 +27,8 @@ const childEnv = "FABRIC_TEST_CHILD"
 const childMemory = 4 << 20
 
 type childConfig struct {
-	Addr  string
-	Plain bool
+	Addr       string
+	UDP, Plain bool
 }
 
 func TestMain(m *testing.M) {
@@ -45,7 +45,7 @@ func TestMain(m *testing.M) {
 func runChild(cfg childConfig) {
 	f := must(fabric.Open(fabric.Config{Plain: cfg.Plain, PeerTimeout: patience}))
 	region := must(f.Register(make([]byte, childMemory), fabric.RegionOptions{Access: allAccess}))
-	go serveEchoes(must(f.Listen(context.Background(), cfg.Addr, fabric.ListenOptions{})), must(region.Key().MarshalBinary()))
+	go serveEchoes(must(f.Listen(context.Background(), cfg.Addr, fabric.ListenOptions{UDP: cfg.UDP})), must(region.Key().MarshalBinary()))
 	var hoard []int
 	for input := bufio.NewScanner(os.Stdin); input.Scan(); {
 		switch input.Text() {
@@ -98,7 +98,7 @@ type child struct {
 func startChild(t testing.TB, addr string, cfg fabric.Config) *child {
 	t.Helper()
 	cmd := exec.Command(must(os.Executable()))
-	cmd.Env = append(os.Environ(), childEnv+"="+string(must(json.Marshal(childConfig{addr, cfg.Plain}))))
+	cmd.Env = append(os.Environ(), childEnv+"="+string(must(json.Marshal(childConfig{over.scheme + addr, over.udp, cfg.Plain}))))
 	cmd.Stderr = os.Stderr
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL} // a stopped child cannot see its input end
 	c := &child{addr: addr, cmd: cmd, input: must(cmd.StdinPipe()), answers: json.NewDecoder(must(cmd.StdoutPipe()))}
@@ -119,7 +119,7 @@ func (c *child) ask(t testing.TB, command string) (stats fabric.Stats) {
 func (c *child) join(t testing.TB, s side) (_ side, key fabric.Key) {
 	t.Helper()
 	var err error
-	s.Conn, err = s.fabric.Dial(testContext(t), c.addr, fabric.DialOptions{Queue: s.queue, Timeout: patience})
+	s.Conn, err = dial(testContext(t), s.fabric, c.addr, fabric.DialOptions{Queue: s.queue, Timeout: patience})
 	check(t, err)
 	check(t, key.UnmarshalBinary(s.Info().Data))
 	wantEcho(t, s.Conn)

@@ -98,8 +98,8 @@ func TestManyGoroutinesShareAConnection(t *testing.T) {
 // patient one among them never notices, and no outcome is misreported.
 func TestTimeoutsHarmNobodyElse(t *testing.T) {
 	newAudit(t)
-	const goroutines, rounds, size = 32, 40, 100 << 10
-	ctx := testContext(t)
+	const goroutines, size = 32, 100 << 10
+	rounds, ctx := over.rounds(40), testContext(t)
 	client, server := connect(t, fabric.Config{ChunkSize: 16 << 10, MaxRequests: 8})
 	want, counter := pattern(1, size), make([]atomic.Uint64, 1)
 	source, sink, word := server.expose(t, want).Key(), server.expose(t, make([]byte, size)).Key(), server.expose(t, bytesOfWords(counter)).Key()
@@ -147,7 +147,7 @@ func TestCloseUnderLoad(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			audited(t, func(t *testing.T, _ *audit, cfg fabric.Config) {
-				for round := range uint64(4) {
+				for round := range uint64(over.rounds(4)) {
 					closeUnderLoad(t, cfg, 10+40*round, closePart)
 				}
 			})
@@ -233,7 +233,9 @@ func TestCanceledHandshakesLeaveNothing(t *testing.T) {
 		})
 		crowd(t, 16, func(int) (err error) {
 			for i := 0; i < 30 && err == nil; i++ {
-				err = impatiently(ctx, func(ctx context.Context) error { return andClose(f.Dial(ctx, l.Addr().String(), fabric.DialOptions{})) })
+				err = impatiently(ctx, func(ctx context.Context) error {
+					return andClose(dial(ctx, f, l.Addr().String(), fabric.DialOptions{}))
+				})
 			}
 			return err
 		})()

@@ -15,18 +15,11 @@ import (
 	"github.com/fabric/fabric"
 )
 
-func listen(t testing.TB, f *fabric.Fabric, opts fabric.ListenOptions) *fabric.Listener {
-	t.Helper()
-	l, err := f.Listen(testContext(t), "127.0.0.1:0", opts)
-	check(t, err)
-	return l
-}
-
 // startDial dials beside the test. Its result waits for the outcome.
 func startDial(ctx context.Context, f *fabric.Fabric, addr string, opts fabric.DialOptions) func() (*fabric.Conn, error) {
 	var conn *fabric.Conn
 	done := start(func() (err error) {
-		conn, err = f.Dial(ctx, addr, opts)
+		conn, err = dial(ctx, f, addr, opts)
 		return err
 	})
 	return func() (*fabric.Conn, error) {
@@ -39,7 +32,7 @@ func startDial(ctx context.Context, f *fabric.Fabric, addr string, opts fabric.D
 func wantReachable(t testing.TB, f *fabric.Fabric, addr string, l *fabric.Listener) {
 	t.Helper()
 	accepted := acceptNext(t, l, fabric.AcceptOptions{})
-	conn, err := f.Dial(testContext(t), addr, fabric.DialOptions{})
+	conn, err := dial(testContext(t), f, addr, fabric.DialOptions{})
 	check(t, err)
 	wantWorking(t, conn, accepted())
 }
@@ -49,7 +42,7 @@ func wantDialError(t testing.TB, err, kind error, peer string) {
 	t.Helper()
 	wantNamed(t, err, kind, peer)
 	e := details(t, err)
-	wantEqual(t, "operation and peer", [2]string{e.Op, e.Peer}, [2]string{"dial", peer})
+	wantEqual(t, "operation and peer", [2]string{e.Op, e.Peer}, [2]string{"dial", over.scheme + peer})
 	for _, other := range []error{
 		fabric.ErrRefused, fabric.ErrRejected, fabric.ErrTimeout, fabric.ErrReset,
 		fabric.ErrUnreachable, fabric.ErrVersion, fabric.ErrAuth, fabric.ErrCanceled,
@@ -99,7 +92,9 @@ func TestDialPrivateData(t *testing.T) {
 			client := must(dialed())
 			wantSame(t, "the dialer's data", server.Info().Data, question)
 			wantSame(t, "the listener's data", client.Info().Data, answer)
-			wantEqual(t, "the request's address", req.RemoteAddr(), client.Info().Local)
+			if !over.udp { // whose socket has a port of its own
+				wantEqual(t, "the request's address", req.RemoteAddr(), client.Info().Local)
+			}
 
 			dialed = startDial(ctx, f, l.Addr().String(), fabric.DialOptions{})
 			check(t, must(l.Next(ctx)).Reject(answer))
@@ -131,7 +126,7 @@ func TestConnInfoTellsTheProtocol(t *testing.T) {
 func TestDialRefused(t *testing.T) {
 	protocols(t, func(t *testing.T, cfg fabric.Config) {
 		f, addr := open(t, cfg), heldPort(t)
-		err := errOf(f.Dial(testContext(t), addr, fabric.DialOptions{}))
+		err := errOf(dial(testContext(t), f, addr, fabric.DialOptions{}))
 		wantDialError(t, err, fabric.ErrRefused, addr)
 		wantErr(t, err, syscall.ECONNREFUSED)
 		wantEqual(t, "retries", f.Stats().DialRetries, 0)
@@ -142,7 +137,7 @@ func TestDialEndsWithItsDeadline(t *testing.T) {
 	const brief = 20 * time.Millisecond
 	addr := mockListener(t, nil)
 	patient := open(t, fabric.Config{PeerTimeout: time.Hour})
-	for name, dial := range map[string]func() error{
+	for name, attempt := range map[string]func() error{
 		"context": func() error { return errOf(patient.Dial(soon(t), addr, fabric.DialOptions{})) },
 		"Timeout": func() error { return errOf(patient.Dial(t.Context(), addr, fabric.DialOptions{Timeout: brief})) },
 		"PeerTimeout": func() error {
@@ -150,7 +145,7 @@ func TestDialEndsWithItsDeadline(t *testing.T) {
 		},
 	} {
 		began := time.Now()
-		err := dial()
+		err := attempt()
 		wantDialError(t, err, fabric.ErrTimeout, addr)
 		wantErr(t, err, context.DeadlineExceeded)
 		if took := time.Since(began); took < brief || !details(t, err).Timeout() {
@@ -184,7 +179,7 @@ func TestDialVersionMismatch(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			addr := mockListener(t, answer)
-			wantDialError(t, errOf(open(t, fabric.Config{}).Dial(testContext(t), addr, fabric.DialOptions{})), fabric.ErrVersion, addr)
+			wantDialError(t, errOf(dial(testContext(t), open(t, fabric.Config{}), addr, fabric.DialOptions{})), fabric.ErrVersion, addr)
 		})
 	}
 }
@@ -192,12 +187,12 @@ func TestDialVersionMismatch(t *testing.T) {
 func TestDialWaitsForListener(t *testing.T) {
 	protocols(t, func(t *testing.T, cfg fabric.Config) {
 		ctx, f, addr := testContext(t), open(t, cfg), heldPort(t)
-		wantDialError(t, errOf(f.Dial(soon(t), addr, fabric.DialOptions{WaitForListener: true})), fabric.ErrTimeout, addr)
+		wantDialError(t, errOf(dial(soon(t), f, addr, fabric.DialOptions{WaitForListener: true})), fabric.ErrTimeout, addr)
 
 		before := f.Stats().DialRetries
 		dialed := startDial(ctx, f, addr, fabric.DialOptions{WaitForListener: true})
 		eventually(t, "the dial has been refused twice", func() bool { return f.Stats().DialRetries >= before+2 })
-		accepted := acceptNext(t, must(open(t, cfg).Listen(ctx, addr, fabric.ListenOptions{})), fabric.AcceptOptions{})
+		accepted := acceptNext(t, listenAt(t, open(t, cfg), addr, fabric.ListenOptions{}), fabric.AcceptOptions{})
 		wantWorking(t, must(dialed()), accepted())
 	})
 }
@@ -212,31 +207,36 @@ func TestSecret(t *testing.T) {
 	for _, c := range []struct {
 		name           string
 		client, server fabric.Config
-		want           error
 	}{
-		{"different", fabric.Config{Secret: []byte("open barley")}, secret, fabric.ErrAuth},
-		{"only the listener's", fabric.Config{}, secret, fabric.ErrAuth},
-		{"only the dialer's", secret, fabric.Config{}, fabric.ErrAuth},
-		{"plain dialer", fabric.Config{Plain: true}, secret, fabric.ErrRejected},
+		{"different", fabric.Config{Secret: []byte("open barley")}, secret},
+		{"only the listener's", fabric.Config{}, secret},
+		{"only the dialer's", secret, fabric.Config{}},
 	} {
-		t.Run(c.name, func(t *testing.T) {
-			server := newSide(t, c.server)
-			addr := listen(t, server.fabric, fabric.ListenOptions{Queue: server.queue}).Addr().String()
-			wantDialError(t, errOf(open(t, c.client).Dial(testContext(t), addr, fabric.DialOptions{})), c.want, addr)
-			eventually(t, "the refusal is counted", func() bool { return server.fabric.Stats().RefusedHandshakes == 1 })
-			server.wantQuiet(t)
-		})
+		t.Run(c.name, func(t *testing.T) { wantStranger(t, c.client, c.server, fabric.ErrAuth) })
 	}
+}
+
+func wantStranger(t *testing.T, dialer, listener fabric.Config, want error) {
+	server := newSide(t, listener)
+	addr := listen(t, server.fabric, fabric.ListenOptions{Queue: server.queue}).Addr().String()
+	wantDialError(t, errOf(dial(testContext(t), open(t, dialer), addr, fabric.DialOptions{})), want, addr)
+	eventually(t, "the refusal is counted", func() bool { return server.fabric.Stats().RefusedHandshakes == 1 })
+	server.wantQuiet(t)
+}
+
+func TestSecretKeepsPlainPeersOut(t *testing.T) {
+	secret := fabric.Config{Secret: []byte("open sesame")}
+	t.Run("plain dialer", func(t *testing.T) { wantStranger(t, fabric.Config{Plain: true}, secret, fabric.ErrRejected) })
 	t.Run("plain listener", func(t *testing.T) {
 		addr := mockListener(t, plainCM(cmAccept))
-		wantDialError(t, errOf(open(t, secret).Dial(testContext(t), addr, fabric.DialOptions{})), fabric.ErrAuth, addr)
+		wantDialError(t, errOf(dial(testContext(t), open(t, secret), addr, fabric.DialOptions{})), fabric.ErrAuth, addr)
 	})
 }
 
 func TestListenOnABusyPort(t *testing.T) {
 	f := open(t, fabric.Config{})
 	addr := listen(t, f, fabric.ListenOptions{}).Addr().String()
-	wantNamed(t, errOf(f.Listen(testContext(t), addr, fabric.ListenOptions{})), syscall.EADDRINUSE, addr)
+	wantNamed(t, errOf(f.Listen(testContext(t), over.scheme+addr, fabric.ListenOptions{})), syscall.EADDRINUSE, addr)
 }
 
 func TestConnectionEvents(t *testing.T) {
@@ -262,9 +262,9 @@ func TestConnectionEvents(t *testing.T) {
 func TestListenerCloseDropsOnlyRequests(t *testing.T) {
 	protocols(t, func(t *testing.T, cfg fabric.Config) {
 		ctx, f := testContext(t), open(t, cfg)
-		l := must(open(t, cfg).Listen(ctx, heldPort(t), fabric.ListenOptions{}))
+		l := listenAt(t, open(t, cfg), heldPort(t), fabric.ListenOptions{})
 		accepted := acceptNext(t, l, fabric.AcceptOptions{})
-		client, server := must(f.Dial(ctx, l.Addr().String(), fabric.DialOptions{})), accepted()
+		client, server := must(dial(ctx, f, l.Addr().String(), fabric.DialOptions{})), accepted()
 		dialed := startDial(ctx, f, l.Addr().String(), fabric.DialOptions{})
 		req := must(l.Next(ctx))
 

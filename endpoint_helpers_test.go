@@ -87,9 +87,14 @@ func (s station) tell(to station, text string) *fabric.Conn {
 	return to.hear(s.Addr(), text)
 }
 
-// quietHost is a loopback address on which no other test takes ports, so that one
+// quietPort is any port of an address on which no other test takes ports, so that one
 // which is given up can be bound again.
-const quietHost = "127.0.4.1"
+func quietPort() string {
+	if over.transport == "tcp" {
+		return "127.0.4.1:0"
+	}
+	return over.anyPort() // the virtual machine is ours alone
+}
 
 const partVariable = "FABRIC_TEST_PART"
 

@@ -62,7 +62,7 @@ func TestEndpointRedials(t *testing.T) {
 
 // vacantAddr returns an address at which an endpoint can be opened later.
 func vacantAddr(t *testing.T) fabric.Addr {
-	s := stationAt(t, fabric.Config{}, quietHost+":0", fabric.EndpointOptions{})
+	s := stationAt(t, fabric.Config{}, quietPort(), fabric.EndpointOptions{})
 	check(t, s.Close())
 	return s.Addr()
 }
@@ -73,11 +73,11 @@ func TestEndpointStartsBeforeItsPeer(t *testing.T) {
 	protocols(t, func(t *testing.T, cfg fabric.Config) {
 		addr, hasty := vacantAddr(t), newStation(t, cfg)
 		wantErr(t, hasty.Send(hasty.ctx, addr, []byte("early")), fabric.ErrRefused, fabric.ErrNotExecuted)
-		patient := stationAt(t, cfg, "127.0.0.1:0", fabric.EndpointOptions{WaitForListener: true})
+		patient := stationAt(t, cfg, over.anyPort(), fabric.EndpointOptions{WaitForListener: true})
 		patient.post(fabric.Op{Kind: fabric.Send, Addr: addr, Buf: []byte("waited")})
 		eventually(t, "a dial was refused", func() bool { return patient.fabric.Stats().DialRetries > 0 })
 
-		server := stationAt(t, cfg, addr.String(), fabric.EndpointOptions{})
+		server := stationAt(t, cfg, over.scheme+addr.String(), fabric.EndpointOptions{})
 		server.hear(patient.Addr(), "waited")
 		hasty.tell(server, "late")
 	})
@@ -88,7 +88,7 @@ func TestEndpointStartsBeforeItsPeer(t *testing.T) {
 func TestEndpointsDialEachOther(t *testing.T) {
 	const trials, messages = 20, 100
 	protocols(t, func(t *testing.T, cfg fabric.Config) {
-		for range trials {
+		for range over.rounds(trials) {
 			a, b := newStation(t, cfg), newStation(t, cfg)
 			for i := range messages {
 				a.post(fabric.Op{Kind: fabric.Send, Addr: b.Addr(), Buf: []byte(strconv.Itoa(i))})
@@ -115,7 +115,7 @@ func TestEndpointPeerRestarts(t *testing.T) {
 	for _, speaker := range []string{"survivor", "newcomer"} {
 		t.Run(speaker, func(t *testing.T) {
 			protocols(t, func(t *testing.T, cfg fabric.Config) {
-				a, b := newStation(t, cfg), stationAt(t, cfg, quietHost+":0", fabric.EndpointOptions{})
+				a, b := newStation(t, cfg), stationAt(t, cfg, quietPort(), fabric.EndpointOptions{})
 				old := must(a.Peer(b.Addr()))
 				a.post(fabric.Op{Kind: fabric.Send, Flags: fabric.Delivered, Conn: old, Buf: []byte("old")})
 				b.do(fabric.Op{Kind: fabric.Peek})
@@ -124,7 +124,7 @@ func TestEndpointPeerRestarts(t *testing.T) {
 					t.Fatalf("the send in flight ended with %v", err)
 				}
 
-				b = stationAt(t, cfg, b.Addr().String(), fabric.EndpointOptions{})
+				b = stationAt(t, cfg, over.scheme+b.Addr().String(), fabric.EndpointOptions{})
 				if speaker == "newcomer" {
 					b.tell(a, "new")
 				}
@@ -199,10 +199,10 @@ func TestEndpointRefusesBadArguments(t *testing.T) {
 
 func TestEndpointRefusesTheWrongPeer(t *testing.T) {
 	s := newStation(t, fabric.Config{})
-	listener := must(s.fabric.Listen(s.ctx, "127.0.0.1:0", fabric.ListenOptions{}))
+	listener := listen(t, s.fabric, fabric.ListenOptions{})
 	wantErr(t, s.Send(s.ctx, listener.Addr(), nil), fabric.ErrRejected, fabric.ErrNotExecuted)
 	protocols(t, func(t *testing.T, cfg fabric.Config) {
-		_, err := open(t, cfg).Dial(s.ctx, s.Addr().String(), fabric.DialOptions{})
+		_, err := dial(s.ctx, open(t, cfg), s.Addr().String(), fabric.DialOptions{})
 		wantErr(t, err, fabric.ErrRejected)
 	})
 

@@ -19,7 +19,7 @@ type sharer struct {
 func newSharer(t *testing.T, cfg fabric.Config) sharer {
 	s := sharer{station: station{t: t, ctx: testContext(t), fabric: open(t, cfg)}, config: cfg}
 	s.Endpoint, s.queue = must(s.fabric.SharedEndpoint()), must(s.fabric.NewQueue(fabric.QueueOptions{}))
-	s.listener = must(s.fabric.Listen(s.ctx, "127.0.0.1:0", fabric.ListenOptions{}))
+	s.listener = listen(t, s.fabric, fabric.ListenOptions{})
 	return s
 }
 
@@ -27,7 +27,7 @@ func newSharer(t *testing.T, cfg fabric.Config) sharer {
 func (s sharer) admit(addr string) (near, far *fabric.Conn) {
 	client := open(s.t, s.config)
 	dialed := start(func() (err error) {
-		near, err = client.Dial(s.ctx, addr, fabric.DialOptions{})
+		near, err = dial(s.ctx, client, addr, fabric.DialOptions{})
 		return err
 	})
 	far = must(must(s.listener.Next(s.ctx)).Accept(s.ctx, fabric.AcceptOptions{Shared: s.Endpoint}))
@@ -91,13 +91,14 @@ func TestSharedContextOutlivesItsConnections(t *testing.T) {
 }
 
 func TestSharedContextOfADialer(t *testing.T) {
-	s, g := newStation(t, fabric.Config{}), newGreeter(t, fabric.Config{})
-	conn := must(s.fabric.Dial(s.ctx, g.Addr().String(), fabric.DialOptions{Shared: s.Endpoint, Data: []byte("me")}))
-	if s.hear(g.Addr(), "hello") != conn {
+	s, l := newStation(t, fabric.Config{}), listen(t, open(t, fabric.Config{}), fabric.ListenOptions{})
+	accepted := acceptNext(t, l, fabric.AcceptOptions{})
+	conn := must(dial(s.ctx, s.fabric, l.Addr().String(), fabric.DialOptions{Shared: s.Endpoint}))
+	if check(t, accepted().Send(s.ctx, []byte("hello"))); s.hear(l.Addr(), "hello") != conn {
 		t.Fatal("the message names another connection")
 	}
-	for _, unfit := range []station{newStation(t, fabric.Config{}), datagramStation(t)} {
-		_, err := s.fabric.Dial(s.ctx, g.Addr().String(), fabric.DialOptions{Shared: unfit.Endpoint})
+	for _, unfit := range []station{newStation(t, fabric.Config{}), stationAt(t, fabric.Config{}, "127.0.0.1:0", fabric.EndpointOptions{Datagram: true})} {
+		_, err := dial(s.ctx, s.fabric, l.Addr().String(), fabric.DialOptions{Shared: unfit.Endpoint})
 		wantErr(t, err, fabric.ErrInvalid)
 	}
 }

@@ -67,7 +67,8 @@ func drainFlood(t *testing.T, s side) (got uint64) {
 // Its memory stays within the window, the sender is held back, and none is lost.
 func TestFloodOfUnexpectedMessages(t *testing.T) {
 	audited(t, func(t *testing.T, _ *audit, cfg fabric.Config) {
-		const window, messages = 4 << 20, 2_000_000 / slowdown
+		const window = 4 << 20
+		messages := uint64(2_000_000 / slowdown)
 		cfg.Window, cfg.PeerTimeout = window, patience
 		client, server := connect(t, cfg)
 		heap := liveHeap()
@@ -213,7 +214,10 @@ func TestQueueCannotOverflow(t *testing.T) {
 func edgeSizes(limit int) []int {
 	var sizes []int
 	for size := 1; size <= limit; size *= 2 {
-		sizes = append(sizes, size-1, size, size+1)
+		// An emulated processor has time for the protocol's thresholds, not for all between them.
+		if over.transport == "tcp" || size == 1 || size == 256 || size == 1<<10 || size == 4<<10 || size == 8<<10 || size == 64<<10 {
+			sizes = append(sizes, size-1, size, size+1)
+		}
 	}
 	slices.Sort(sizes)
 	return slices.Compact(sizes)
@@ -232,6 +236,9 @@ func TestEveryEdgeSize(t *testing.T) {
 		"narrowest":    {fabric.Config{EagerLimit: 1, ChunkSize: 1, Window: 1 << 10, MaxRequests: 1, MaxBuffered: 1}, 1 << 10},
 		"small window": {fabric.Config{Window: 4 << 10}, 64 << 10},
 	} {
+		if c.cfg.Plain && over.transport != "tcp" {
+			continue // as in protocols
+		}
 		t.Run(name, func(t *testing.T) {
 			newAudit(t)
 			client, server := connect(t, c.cfg)

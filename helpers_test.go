@@ -3,6 +3,7 @@ package fabric_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"testing"
 	"time"
@@ -96,26 +97,60 @@ var over = path{host: "127.0.0.1", transport: "tcp"}
 
 func (p path) anyPort() string { return p.scheme + p.host + ":0" }
 
-// verify requires that the data of a live connection takes p.
-func (p path) verify(t testing.TB, c *fabric.Conn) {
-	t.Helper()
-	if info := c.Info(); info.Err == nil && info.Transport != p.transport {
-		t.Fatalf("the transport is %s, want %s: %v", info.Transport, p.transport, info.Fallback)
+// rounds cuts the repeats of a test for the emulated processor that verbs run on.
+func (p path) rounds(n int) int {
+	if p.transport == "tcp" {
+		return n
 	}
+	return max(n/8, 1)
 }
 
-// joinVia is where every test of an established connection gets it from, so it alone
-// knows the transport. Given the listener's address, route returns the one to dial.
+// mismatch is an error if the data of a live connection does not take p.
+func (p path) mismatch(c *fabric.Conn) error {
+	if info := c.Info(); info.Err == nil && info.Transport != p.transport {
+		return errors.Join(fmt.Errorf("the transport is %s, want %s", info.Transport, p.transport), info.Fallback)
+	}
+	return nil
+}
+
+func (p path) verify(t testing.TB, c *fabric.Conn) {
+	t.Helper()
+	check(t, p.mismatch(c))
+}
+
+// listen and dial take the path in use.
+func listen(t testing.TB, f *fabric.Fabric, opts fabric.ListenOptions) *fabric.Listener {
+	t.Helper()
+	return listenAt(t, f, over.host+":0", opts)
+}
+
+func listenAt(t testing.TB, f *fabric.Fabric, addr string, opts fabric.ListenOptions) *fabric.Listener {
+	t.Helper()
+	opts.UDP = over.udp
+	l, err := f.Listen(testContext(t), over.scheme+addr, opts)
+	check(t, err)
+	return l
+}
+
+func dial(ctx context.Context, f *fabric.Fabric, addr string, opts fabric.DialOptions) (*fabric.Conn, error) {
+	opts.UDP = over.udp
+	conn, err := f.Dial(ctx, over.scheme+addr, opts)
+	if err != nil {
+		return nil, err
+	}
+	return conn, over.mismatch(conn)
+}
+
+// joinVia connects two sides. Given the listener's address, route returns the one to dial.
 func joinVia(t testing.TB, client, server side, route func(addr string) string) (_, _ side) {
 	t.Helper()
-	l := must(server.fabric.Listen(testContext(t), over.anyPort(), fabric.ListenOptions{UDP: over.udp}))
+	l := listen(t, server.fabric, fabric.ListenOptions{})
 	accepted := acceptNext(t, l, fabric.AcceptOptions{Queue: server.queue})
 	var err error
-	client.Conn, err = client.fabric.Dial(testContext(t), over.scheme+route(l.Addr().String()), fabric.DialOptions{Queue: client.queue, UDP: over.udp})
+	client.Conn, err = dial(testContext(t), client.fabric, route(l.Addr().String()), fabric.DialOptions{Queue: client.queue})
 	check(t, err)
 	server.Conn = accepted()
 	check(t, l.Close())
-	over.verify(t, client.Conn)
 	over.verify(t, server.Conn)
 	return client, server
 }

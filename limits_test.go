@@ -62,7 +62,7 @@ func TestMaxConns(t *testing.T) {
 	ctx := testContext(t)
 	limited, other := open(t, fabric.Config{MaxConns: 1}), open(t, fabric.Config{})
 	only, _ := join(t, sideOn(limited), sideOn(other))
-	wantNamed(t, errOf(limited.Dial(ctx, heldPort(t), fabric.DialOptions{})), fabric.ErrLimit, "MaxConns")
+	wantNamed(t, errOf(dial(ctx, limited, heldPort(t), fabric.DialOptions{})), fabric.ErrLimit, "MaxConns")
 
 	l := listen(t, limited, fabric.ListenOptions{})
 	dialed := startDial(ctx, other, l.Addr().String(), fabric.DialOptions{})
@@ -71,7 +71,7 @@ func TestMaxConns(t *testing.T) {
 
 	// Neither a closed connection nor a failed dial keeps its place.
 	check(t, only.Close())
-	wantErr(t, errOf(limited.Dial(ctx, heldPort(t), fabric.DialOptions{})), fabric.ErrRefused)
+	wantErr(t, errOf(dial(ctx, limited, heldPort(t), fabric.DialOptions{})), fabric.ErrRefused)
 	wantReachable(t, other, l.Addr().String(), l)
 }
 

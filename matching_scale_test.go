@@ -35,7 +35,7 @@ func withReceives(t testing.TB, n int) (client, server side) {
 }
 
 func TestHundredThousandReceivesMatchInAnyOrder(t *testing.T) {
-	const n = 100_000 / slowdown
+	n := 100_000 / slowdown
 	shuffled := rand.New(rand.NewPCG(1, 2)).Perm(n)
 	forward := slices.Sorted(slices.Values(shuffled))
 	backward := slices.Clone(forward)

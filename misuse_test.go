@@ -179,7 +179,7 @@ func TestEveryCallOnAClosedFabric(t *testing.T) {
 	ctx, addr := testContext(t), heldPort(t)
 	s, peer := connect(t, fabric.Config{})
 	f, region, q := s.fabric, s.expose(t, nil), must(s.fabric.NewQueue(fabric.QueueOptions{}))
-	grant, l := must(region.Grant(s.Conn, nil, allAccess)), must(f.Listen(ctx, addr, fabric.ListenOptions{}))
+	grant, l := must(region.Grant(s.Conn, nil, allAccess)), listenAt(t, f, addr, fabric.ListenOptions{})
 	dialed := startDial(ctx, peer.fabric, addr, fabric.DialOptions{})
 	req := must(l.Next(ctx))
 	check(t, f.Close())
@@ -223,7 +223,7 @@ func arbitraryOp(r *rand.Rand, conn *fabric.Conn, key fabric.Key) fabric.Op {
 
 func TestArbitraryOpsEndOnce(t *testing.T) {
 	protocols(t, func(t *testing.T, cfg fabric.Config) {
-		for seed := range uint64(20) {
+		for seed := range uint64(over.rounds(20)) {
 			r := rand.New(rand.NewPCG(seed, 0))
 			client, server := connect(t, cfg)
 			sides := [2]side{client, server}

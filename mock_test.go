@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/netip"
 	"os"
 	"testing"
 	"time"
@@ -192,6 +193,6 @@ func heldPort(t testing.TB) string {
 	fd := must(unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0))
 	t.Cleanup(func() { check(t, unix.Close(fd)) })
 	check(t, unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1))
-	check(t, unix.Bind(fd, &unix.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}}))
-	return fmt.Sprintf("127.0.0.1:%d", must(unix.Getsockname(fd)).(*unix.SockaddrInet4).Port)
+	check(t, unix.Bind(fd, &unix.SockaddrInet4{Addr: netip.MustParseAddr(over.host).As4()}))
+	return fmt.Sprintf("%s:%d", over.host, must(unix.Getsockname(fd)).(*unix.SockaddrInet4).Port)
 }

@@ -2,4 +2,4 @@
 
 package fabric_test
 
-const slowdown = 1
+const raceSlowdown = 1

@@ -24,11 +24,11 @@ func TestLogAndTraceShowLivesAndNoSecrets(t *testing.T) {
 		Secret: []byte(secret), Trace: &traced,
 		Logger: slog.New(slog.NewTextHandler(&logged, &slog.HandlerOptions{Level: slog.LevelDebug})),
 	})
-	l := must(server.fabric.Listen(ctx, "127.0.0.1:0", fabric.ListenOptions{}))
-	wantErr(t, errOf(open(t, fabric.Config{Secret: []byte("another")}).Dial(ctx, l.Addr().String(), fabric.DialOptions{})), fabric.ErrAuth)
+	l := listen(t, server.fabric, fabric.ListenOptions{})
+	wantErr(t, errOf(dial(ctx, open(t, fabric.Config{Secret: []byte("another")}), l.Addr().String(), fabric.DialOptions{})), fabric.ErrAuth)
 
 	accepted := acceptNext(t, l, fabric.AcceptOptions{Data: []byte(private)})
-	client := must(open(t, fabric.Config{Secret: []byte(secret)}).Dial(ctx, l.Addr().String(), fabric.DialOptions{Data: []byte(private)}))
+	client := must(dial(ctx, open(t, fabric.Config{Secret: []byte(secret)}), l.Addr().String(), fabric.DialOptions{Data: []byte(private)}))
 	server.Conn = accepted()
 	key := must(server.fabric.Register(make([]byte, 64), fabric.RegionOptions{Access: fabric.RemoteWrite})).Key()
 	check(t, client.Write(ctx, key, 0, []byte(payload)))
@@ -43,7 +43,7 @@ func TestLogAndTraceShowLivesAndNoSecrets(t *testing.T) {
 		"level=INFO msg=listening local=" + l.Addr().String(),
 		`level=WARN msg="handshake refused"`,
 		`level=DEBUG msg="handshake message received"`,
-		fmt.Sprintf("level=INFO msg=connected conn=%d local=%v peer=%v transport=tcp", id, l.Addr(), peer),
+		fmt.Sprintf("level=INFO msg=connected conn=%d local=%v peer=%v transport=%s", id, l.Addr(), peer, over.transport),
 		fmt.Sprintf(`level=WARN msg="connection ended" conn=%d local=%v peer=%v error="connection reset`, id, l.Addr(), peer),
 	} {
 		if !strings.Contains(logged.String(), line) {

@@ -2,5 +2,4 @@
 
 package fabric_test
 
-// slowdown divides the counts of the tests that the race detector would make too slow.
-const slowdown = 20
+const raceSlowdown = 20

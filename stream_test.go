@@ -207,7 +207,7 @@ func TestStreamSetUpErrors(t *testing.T) {
 	f, ctx := open(t, fabric.Config{}), testContext(t)
 	queue := must(f.NewQueue(fabric.QueueOptions{}))
 	l := listenStream(t, f, fabric.ListenOptions{})
-	addr := l.Addr().String()
+	addr := over.scheme + l.Addr().String()
 	wantNetError(t, errOf(f.ListenStream(ctx, addr, fabric.ListenOptions{})), "listen", syscall.EADDRINUSE)
 	wantNetError(t, errOf(f.ListenStream(ctx, addr, fabric.ListenOptions{Queue: queue})), "listen", fabric.ErrInvalid)
 	wantNetError(t, errOf(f.DialStream(ctx, addr, fabric.DialOptions{Queue: queue})), "dial", fabric.ErrInvalid)
@@ -232,7 +232,7 @@ func TestStreamBacklog(t *testing.T) {
 			from, to := open(t, fabric.Config{}), open(t, fabric.Config{})
 			l := listenStream(t, to, fabric.ListenOptions{MaxPending: 1})
 			first := dialStream(t, from, l)
-			wantErr(t, errOf(from.DialStream(soon(t), l.Addr().String(), fabric.DialOptions{})), fabric.ErrTimeout)
+			wantErr(t, errOf(from.DialStream(soon(t), over.scheme+l.Addr().String(), fabric.DialOptions{UDP: over.udp})), fabric.ErrTimeout)
 			wantEqual(t, "the first accepted", must(l.Accept()).RemoteAddr(), first.LocalAddr())
 
 			waiting := dialStream(t, from, l)
@@ -274,7 +274,7 @@ func TestStreamFromMessages(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			f, ctx := open(t, fabric.Config{EagerLimit: 2 * longest}), testContext(t)
 			l := listenStream(t, f, fabric.ListenOptions{})
-			conn, data := must(f.Dial(ctx, l.Addr().String(), fabric.DialOptions{})), pattern(1, 1+longest)
+			conn, data := must(dial(ctx, f, l.Addr().String(), fabric.DialOptions{})), pattern(1, 1+longest)
 			check(t, conn.Send(ctx, data[:1]))
 			check(t, conn.Send(ctx, data[1:]))
 			if c.last != nil {

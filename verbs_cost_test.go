@@ -69,7 +69,7 @@ func testCosts(t *testing.T, r rig) {
 			if doorbells == 0 || doorbells > c.doorbells {
 				t.Errorf("want up to %v doorbells", c.doorbells)
 			}
-			if allocs > c.allocs && slowdown == 1 { // the race detector makes pools drop items
+			if allocs > c.allocs && raceSlowdown == 1 { // the race detector makes pools drop items
 				t.Errorf("want up to %v allocations", c.allocs)
 			}
 		})

@@ -21,19 +21,16 @@ import (
 	"github.com/fabric/fabric/internal/vmtest"
 )
 
-// emulatedTimeout is shortTimeout for an emulated processor.
-const emulatedTimeout = 5 * time.Second
-
 // No timer helps: the end of the call, or of the TCP connection, is the news.
 func testKilledPeer(t *testing.T, r rig) {
-	addrs := []string{at(r.near, 7001)}
+	paths := []path{r.called()}
 	if r.driver == vmtest.RXE {
-		addrs = append(addrs, r.near.Addr.String()+":7002")
+		paths = append(paths, r.probed(false))
 	}
-	for _, addr := range addrs {
-		c := startChild(t, addr, fabric.Config{})
+	for _, p := range paths {
+		use(t, p)
+		c := startChild(t, heldPort(t), fabric.Config{})
 		s, key := c.join(t, newSide(t, fabric.Config{PeerTimeout: time.Hour}))
-		r.called().verify(t, s.Conn)
 		buf := s.lease(t, key, longSize)
 		s.post(t, fabric.Op{Kind: fabric.Recv})
 		c.kill()
@@ -45,9 +42,10 @@ func testKilledPeer(t *testing.T, r rig) {
 
 // A stopped program's NIC still serves a lease. Its silence ends the connection all the same.
 func testStoppedPeer(t *testing.T, r rig) {
-	ctx, c := testContext(t), startChild(t, at(r.near, 7003), fabric.Config{})
+	use(t, r.called())
+	ctx, c := testContext(t), startChild(t, heldPort(t), fabric.Config{})
 	s, key := c.join(t, newSide(t, fabric.Config{PeerTimeout: time.Hour}))
-	hasty, _ := c.join(t, newSide(t, fabric.Config{PeerTimeout: emulatedTimeout}))
+	hasty, _ := c.join(t, newSide(t, fabric.Config{PeerTimeout: shortTimeout}))
 	buf := s.lease(t, key, longSize)
 	c.stop(t)
 	copy(buf, pattern(1, longSize))
@@ -91,7 +89,7 @@ func testStalledWrite(t *testing.T, r rig) {
 }
 
 func testLinkDown(t *testing.T, r rig) {
-	client, server := r.across(t, fabric.Config{PeerTimeout: 2 * emulatedTimeout}, "verbs")
+	client, server := r.across(t, fabric.Config{PeerTimeout: 2 * shortTimeout}, "verbs")
 	vmtest.Exec(t, "ip", "link", "set", r.far.Netdev, "down")
 	t.Cleanup(func() {
 		vmtest.Exec(t, "ip", "link", "set", r.far.Netdev, "up")

@@ -28,27 +28,6 @@ func testDiscover(t *testing.T, r rig) {
 	wantEqual(t, "offers of datagrams", len(must(f.Discover(fabric.Hints{Transport: "verbs", Type: fabric.Datagram}))), datagrams)
 }
 
-func testPrivateData(t *testing.T, r rig) {
-	ctx, f := testContext(t), open(t, fabric.Config{})
-	l := must(open(t, fabric.Config{}).Listen(ctx, at(r.near, 0), fabric.ListenOptions{}))
-	port := l.Addr().AddrPort().Port()
-	for _, size := range []int{1, fabric.MaxPrivateData} { // the second is more than rdma_cm carries
-		question, answer := pattern(1, size), pattern(2, size)
-		dialed := startDial(ctx, f, at(r.near, port), fabric.DialOptions{Data: question})
-		req := must(l.Next(ctx))
-		wantSame(t, "the request's data", req.Data(), question)
-		check(t, errOf(req.Accept(ctx, fabric.AcceptOptions{Data: answer})))
-		wantSame(t, "the listener's data", must(dialed()).Info().Data, answer)
-
-		dialed = startDial(ctx, f, at(r.near, port), fabric.DialOptions{})
-		check(t, must(l.Next(ctx)).Reject(answer))
-		err := errOf(dialed())
-		wantErr(t, err, fabric.ErrRejected)
-		wantSame(t, "the reject's data", details(t, err).Data, answer)
-	}
-	wantErr(t, errOf(f.Dial(ctx, at(r.near, 7000), fabric.DialOptions{})), fabric.ErrRefused)
-}
-
 // Each side takes the other for libfabric's verbs provider.
 func testPlainPeer(t *testing.T, r rig) {
 	const longest = 100 << 10

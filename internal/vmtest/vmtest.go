@@ -49,7 +49,18 @@ type End struct {
 // boot takes seconds: put many cases in one body.
 func Run(t *testing.T, driver Driver, body func(t *testing.T, ends [2]End)) {
 	t.Helper()
-	t.Run(string(driver), func(t *testing.T) {
+	run(t, string(driver), driver, false, body)
+}
+
+// RunSmall is Run under another name, in a machine with one processor. Such subtests
+// are parallel, which gets twice as much out of an emulator.
+func RunSmall(t *testing.T, name string, driver Driver, body func(t *testing.T, ends [2]End)) {
+	t.Helper()
+	run(t, name, driver, true, body)
+}
+
+func run(t *testing.T, name string, driver Driver, small bool, body func(t *testing.T, ends [2]End)) {
+	t.Run(name, func(t *testing.T) {
 		switch inside := Driver(os.Getenv("RDMA_VM_DRIVER")); {
 		case inside == driver:
 			body(t, [2]End{end("RDMA_VM_"), end("RDMA_VM_PEER_")})
@@ -57,6 +68,9 @@ func Run(t *testing.T, driver Driver, body func(t *testing.T, ends [2]End)) {
 			t.Skipf("this machine has %s", inside)
 		case os.Getenv(askVariable) == "":
 			cmdtest.Skip(t, fmt.Errorf("it boots a virtual machine, which %s=1 allows", askVariable))
+		case small:
+			t.Parallel()
+			boot(t, driver, "RDMA_VM_CPUS=1")
 		default:
 			boot(t, driver)
 		}
@@ -79,7 +93,7 @@ func Exec(t testing.TB, name string, args ...string) {
 	}
 }
 
-func boot(t *testing.T, driver Driver) {
+func boot(t *testing.T, driver Driver, env ...string) {
 	script, err := findScript()
 	if err != nil {
 		t.Fatal(err)
@@ -92,9 +106,11 @@ func boot(t *testing.T, driver Driver) {
 	if deadline, ok := t.Deadline(); ok {
 		limit = max(min(limit, time.Until(deadline)-time.Second), 2*margin)
 	}
-	out, err := exec.CommandContext(t.Context(), script, "--driver", string(driver), "--timeout", strconv.Itoa(int(limit.Seconds())), "--",
+	cmd := exec.CommandContext(t.Context(), script, "--driver", string(driver), "--timeout", strconv.Itoa(int(limit.Seconds())), "--",
 		self, "-test.v", "-test.run="+pattern(t.Name(), flag.Lookup("test.run").Value.String()),
-		"-test.timeout="+(limit-margin).String(), "-test.short="+strconv.FormatBool(testing.Short())).CombinedOutput()
+		"-test.timeout="+(limit-margin).String(), "-test.short="+strconv.FormatBool(testing.Short()))
+	cmd.Env = append(os.Environ(), env...)
+	out, err := cmd.CombinedOutput()
 	// The prefix keeps tools that read our output from taking the guest's for it.
 	t.Logf("in the virtual machine:\n| %s", bytes.ReplaceAll(bytes.TrimSpace(out), []byte("\n"), []byte("\n| ")))
 	switch {
