@@ -41,7 +41,7 @@ var (
 
 		TestAtomicsFollowTheirModels, TestAtomicMethods, TestAlignmentIsThatOfTheAddress, TestAtomicsRaceWithTheTargetsOwn,
 
-		TestDialPrivateData, TestSharedSecret, TestConnectionEvents, TestCloseStraightAfterOpen,
+		TestDialPrivateData, TestSharedSecret, TestConnectionEvents, TestCloseStraightAfterOpen, TestListenOnABusyPort,
 
 		TestConfigBounds, TestLargestLimitsWork, TestMaxKeys, TestEagerLimitIsTheLowerOfTheTwo, TestReverseMatchingUpToTheWindow,
 		TestMaxBufferedIsSharedAndStarvesNobody, TestIdleConnectionGivesItsWindowBack, TestFloodOfUnexpectedMessages,
@@ -50,7 +50,7 @@ var (
 		TestBadArgumentsAreNamed, TestMalformedOpsAreRefused, TestEveryCallOnAnEndedConnection, TestArbitraryOpsEndOnce,
 		TestManyGoroutinesShareAConnection, TestTimeoutsHarmNobodyElse, TestCloseUnderLoad,
 		TestKeyOutlivesItsServer, TestTargetIsKilledWithAFullQueue, TestIdlePeerPausesAndThenFallsSilent, TestNoOperationVanishes,
-		TestConnsListsEachState,
+		TestConnsListsEachState, TestLogAndTraceShowLivesAndNoSecrets,
 
 		TestStreamIsANetConn, TestStreamHalfClose, TestStreamDeadlinesLoseNothing, TestStreamCloseDelivers, TestStreamAbortIsNoEOF,
 		TestStreamErrors, TestStreamWritesAreNotInterleaved, TestStreamFromMessages,
@@ -64,8 +64,8 @@ var (
 	}
 	// A handshake over UDP hears of no refusal and no hang-up.
 	hangUpSuite = suite{
-		TestDialRefused, TestDialCanceled, TestDialWaitsForListener, TestListenerCloseDropsOnlyRequests, TestSecret, TestListenOnABusyPort,
-		TestLogAndTraceShowLivesAndNoSecrets, TestMaxConns, TestCanceledHandshakesLeaveNothing, TestEveryCallOnAClosedFabric, TestStreamSetUpErrors, TestStreamBacklog,
+		TestDialRefused, TestDialCanceled, TestDialWaitsForListener, TestListenerCloseDropsOnlyRequests, TestSecret,
+		TestMaxConns, TestCanceledHandshakesLeaveNothing, TestEveryCallOnAClosedFabric, TestStreamSetUpErrors, TestStreamBacklog,
 	}
 	// Endpoints have no handshake over UDP.
 	endpointSuite = suite{

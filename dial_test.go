@@ -236,7 +236,7 @@ func TestSecretKeepsPlainPeersOut(t *testing.T) {
 func TestListenOnABusyPort(t *testing.T) {
 	f := open(t, fabric.Config{})
 	addr := listen(t, f, fabric.ListenOptions{}).Addr().String()
-	wantNamed(t, errOf(f.Listen(testContext(t), over.scheme+addr, fabric.ListenOptions{})), syscall.EADDRINUSE, addr)
+	wantNamed(t, errOf(f.Listen(testContext(t), over.scheme+addr, fabric.ListenOptions{UDP: over.udp})), syscall.EADDRINUSE, addr)
 }
 
 func TestConnectionEvents(t *testing.T) {

@@ -92,8 +92,8 @@ func (l *Listener) Next(ctx context.Context) (*Request, error) {
 	return &Request{fabric: l.fabric, loop: l.loop, request: result.Request}, nil
 }
 
-// Close stops listening and drops the unanswered requests. Connections that were
-// accepted live on. A second Close does nothing.
+// Close stops listening and drops the unanswered requests, and those over UDP whose
+// Accept has not returned. Connections live on. A second Close does nothing.
 func (l *Listener) Close() error {
 	l.loop.Lock()
 	defer l.loop.Unlock()

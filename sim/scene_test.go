@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -80,6 +81,7 @@ type node struct {
 	scene    *scene
 	config   fabric.Config
 	scheme   string
+	udp      bool
 	listener *fabric.Listener
 	down     bool
 }
@@ -88,8 +90,12 @@ func (s *scene) node(name string, cfg fabric.Config) *node {
 	return s.nodeWith(name, cfg, sim.NICConfig{}, "")
 }
 
+// byUDP stands for a scheme, though it is an option.
+const byUDP = "udp"
+
 func (s *scene) nodeWith(name string, cfg fabric.Config, nic sim.NICConfig, scheme string) *node {
-	n := &node{Host: s.AddHost(name, sim.HostConfig{NIC: nic}), scene: s, config: cfg, scheme: scheme}
+	n := &node{Host: s.AddHost(name, sim.HostConfig{NIC: nic}), scene: s, config: cfg}
+	n.scheme, n.udp = strings.CutSuffix(scheme, byUDP)
 	n.config.Host = n.Host
 	n.open()
 	s.atEnd(func() {
@@ -102,7 +108,7 @@ func (s *scene) nodeWith(name string, cfg fabric.Config, nic sim.NICConfig, sche
 
 func (n *node) open() {
 	n.Fabric, n.down = must(fabric.Open(n.config)), false
-	n.listener = must(n.Fabric.Listen(n.scene.ctx, fmt.Sprint(n.scheme, ":", port), fabric.ListenOptions{}))
+	n.listener = must(n.Fabric.Listen(n.scene.ctx, fmt.Sprint(n.scheme, ":", port), fabric.ListenOptions{UDP: n.udp}))
 }
 
 // deaths are the ways to kill a host, and what a peer makes of each.
@@ -121,7 +127,7 @@ func (n *node) die(kill func(*sim.Host) func()) (restart func()) {
 }
 
 func (n *node) dial(to *node, events *fabric.Queue) (*fabric.Conn, error) {
-	return n.Fabric.Dial(n.scene.ctx, fmt.Sprint(to.scheme, to.Host, ":", port), fabric.DialOptions{Queue: events})
+	return n.Fabric.Dial(n.scene.ctx, fmt.Sprint(to.scheme, to.Host, ":", port), fabric.DialOptions{Queue: events, UDP: to.udp})
 }
 
 func (n *node) accept(events *fabric.Queue) *fabric.Conn {

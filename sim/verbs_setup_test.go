@@ -33,6 +33,7 @@ func onNICs(t *testing.T, seeds uint64, story func(*scene, way)) {
 	t.Helper()
 	for name, w := range map[string]way{
 		"RoCE": {roce, ""}, "InfiniBand": {infiniBand, ""}, "RoCE by rdma_cm": {roce, byCM}, "iWARP": {iWARP, byCM},
+		"RoCE after UDP": {roce, byUDP},
 	} {
 		t.Run(name, func(t *testing.T) { stage(t, seeds, func(s *scene) { story(s, w) }) })
 	}

@@ -113,7 +113,7 @@ func TestClosingAtEveryStepOfTheSetUp(t *testing.T) {
 					s.wantKind("the accept", err)
 				})
 				dialing := s.Go("dial", func() {
-					_, err := client.Fabric.Dial(ctx, fmt.Sprint(w.scheme, server.Host, ":", port), fabric.DialOptions{})
+					_, err := client.Fabric.Dial(ctx, fmt.Sprint(server.scheme, server.Host, ":", port), fabric.DialOptions{UDP: server.udp})
 					s.wantKind("the dial", err)
 				})
 				s.sleep(time.Duration(s.seed) * step)

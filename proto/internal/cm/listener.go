@@ -46,8 +46,7 @@ type Listener struct {
 	silent   list.List[Request] // no valid request has come
 	talking  list.List[Request] // it is the dialer's turn
 	waiting  list.List[Request] // it is the program's turn
-	// These are accepted, and trying their NICs, which can be slow. They take no place.
-	probing list.List[Request]
+	probing  list.List[Request] // accepted over UDP, and trying the NICs before its link comes
 	// Unseen counts requests that have ended but still take room in a Queue.
 	Unseen int
 }
@@ -156,7 +155,7 @@ func (l *Listener) HandleReady(events core.Events) {
 
 // full reports whether there is no room, given some extra places.
 func (l *Listener) full(extra int) bool {
-	return l.rejected.Len()+l.silent.Len()+l.talking.Len()+l.waiting.Len()+l.Unseen >= l.cfg.MaxPending+extra
+	return l.rejected.Len()+l.silent.Len()+l.talking.Len()+l.waiting.Len()+l.probing.Len()+l.Unseen >= l.cfg.MaxPending+extra
 }
 
 // victim returns the handshake that would make way, or nil. A silent one must be of
@@ -170,6 +169,10 @@ func (l *Listener) victim(age time.Duration) *Request {
 		return r
 	}
 	if r := l.talking.Front(); r != nil && now.Sub(r.since) >= grace {
+		return r
+	}
+	// Another may have taken the place of its link, and then only this ends the wait.
+	if r := l.probing.Front(); r != nil && now.Sub(r.since) >= l.env.probeTime()+grace {
 		return r
 	}
 	return nil

@@ -148,11 +148,7 @@ func (r *Request) request() {
 // Accept answers an undecided request. The outcome may come before it returns.
 func (r *Request) Accept(data []byte, done Done) {
 	r.state, r.done = accepting, done
-	if r.handshake.triesVerbs() {
-		r.queue(&r.listener.probing)
-	} else {
-		r.queue(&r.listener.talking)
-	}
+	r.awaitDialer()
 	switch {
 	case r.handshake.Version == 0:
 		r.stream.finish(r.handshake.accept(data, wire.Hello{}), r.establish)
@@ -164,8 +160,23 @@ func (r *Request) Accept(data []byte, done Done) {
 	}
 }
 
+// awaitDialer gives an accepted request the time that its dialer's next step can take.
+func (r *Request) awaitDialer() {
+	switch {
+	case !r.handshake.triesVerbs():
+		r.queue(&r.listener.talking)
+	case r.stream == nil:
+		r.queue(&r.listener.probing)
+	default:
+		r.pending.Remove() // it has its link, and a NIC can be slow
+	}
+}
+
 func (r *Request) answerPair() {
-	r.upgrade = &upgrade{handshake: &r.handshake, decided: func() { r.carrier.send(r.handshake.answer(r.upgrade.addr())) }}
+	r.upgrade = &upgrade{handshake: &r.handshake, decided: func() {
+		r.awaitDialer()
+		r.carrier.send(r.handshake.answer(r.upgrade.addr()))
+	}}
 	r.upgrade.prepare(r.handshake.localIP(r.carrier), r.upgrade.join)
 }
 

@@ -18,6 +18,8 @@ const (
 	probeShare   = 4
 )
 
+func (env *Env) probeTime() time.Duration { return min(maxProbeTime, env.PeerTimeout/probeShare) }
+
 var errProbe = &core.Error{Code: core.Unreachable, Detail: "a probe on the queue pairs got no answer; RDMA traffic may be blocked, or the MTUs may differ"}
 
 // An upgrade is the NIC's part of a handshake: it makes a queue pair, joins it to the
@@ -83,7 +85,7 @@ func (u *upgrade) join() {
 func (u *upgrade) sendProbe() {
 	env := u.handshake.env
 	u.timer.Fire = func() { u.decline(errProbe) }
-	env.Clock.Set(&u.timer, env.Clock.Now.Add(min(maxProbeTime, env.PeerTimeout/probeShare)))
+	env.Clock.Set(&u.timer, env.Clock.Now.Add(env.probeTime()))
 	u.channel.Write([][]byte{make([]byte, probeSize)}) // a new channel has room, and a failure shows when it is read
 }
 
