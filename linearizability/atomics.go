@@ -10,7 +10,7 @@ import (
 
 // An Atomic is an operation of the model [Atomics]. Its result is the word's old value.
 type Atomic struct {
-	Kind    fabric.Kind // from [fabric.FetchAdd] to [fabric.FetchMax]
+	Kind    fabric.Kind // an atomic, such as [fabric.FetchAdd]
 	Word    int         // which word: say, its offset divided by 8
 	Operand uint64
 	Compare uint64 // for [fabric.CompareSwap]
@@ -31,7 +31,7 @@ func (initial atomics) parts(calls []Call[Atomic, uint64]) iter.Seq[part] {
 			if word >= 0 && word < len(initial) {
 				spec.Init = initial[word]
 			}
-			if !spec.plain(group) && !yield(spec.part(fmt.Sprint("word ", word), group)) {
+			if !spec.obvious(group) && !yield(spec.part(fmt.Sprint("word ", word), group)) {
 				return
 			}
 		}

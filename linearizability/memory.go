@@ -93,7 +93,7 @@ func (initial memory) span(transfers []*transfer, from, to int) iter.Seq[part] {
 			}
 			seen[string(pattern)] = true
 			spec, calls := register(values[0], transfers, values[1:])
-			if !spec.plain(calls) && !yield(spec.part(fmt.Sprint("byte ", from+at), calls)) {
+			if !spec.obvious(calls) && !yield(spec.part(fmt.Sprint("byte ", from+at), calls)) {
 				return
 			}
 		}

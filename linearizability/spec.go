@@ -34,24 +34,11 @@ func (s Spec[State, In, Out]) parts(calls []Call[In, Out]) iter.Seq[part] {
 	}
 	return func(yield func(part) bool) {
 		for name, group := range groups(calls, key) {
-			if !s.plain(group) && !yield(s.part(name, group)) {
+			if !s.obvious(group) && !yield(s.part(name, group)) {
 				return
 			}
 		}
 	}
-}
-
-// plain reports whether calls are legal in the order in which they began. Most
-// are, and need no search.
-func (s Spec[State, In, Out]) plain(calls []Call[In, Out]) bool {
-	state := s.Init
-	for i := range calls {
-		var out Out
-		if state, out = s.Apply(state, calls[i].in); calls[i].done() && out != calls[i].out {
-			return false
-		}
-	}
-	return true
 }
 
 func (s Spec[State, In, Out]) part(name string, calls []Call[In, Out]) part {
