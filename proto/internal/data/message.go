@@ -99,8 +99,8 @@ func (in *inbound) store() bool {
 func (m *Machine) unpark() {
 	if in := m.arriving; in == nil {
 		m.fits(0)
-	} else if in.state == parked && in.store() {
-		in.unkeep()
+	} else if in.state == parked {
+		in.store() // it stays in the Inbox, where a peek may have seen it
 	}
 }
 
@@ -108,12 +108,15 @@ func (m *Machine) unpark() {
 func (in *inbound) arrived() {
 	m := in.m
 	if in.taken {
+		if in.op != nil && in.stored != nil {
+			in.op.Buf.Copy(in.stored)
+		}
 		in.deliver(nil)
 		in.finish()
 		return
 	}
-	in.state = kept
-	if m.peer.Inbox.offer(in) {
+	wasParked := in.match.Waiting()
+	if in.state = kept; !wasParked && m.peer.Inbox.offer(in) {
 		return
 	}
 	if in.flags&wire.InOrder != 0 && in.flags&wire.WantAck != 0 {
@@ -121,7 +124,9 @@ func (in *inbound) arrived() {
 		m.fits(overhead)
 		m.newInbound(wire.Message, wire.WantAck, overhead).finish()
 	}
-	m.peer.Inbox.keep(in, kept)
+	if !wasParked {
+		m.peer.Inbox.keep(in, kept)
+	}
 }
 
 // take makes op the receive of in.
@@ -135,7 +140,10 @@ func (in *inbound) take(op *core.Op) {
 		in.finish()
 		return
 	}
-	switch in.buf, op.Holder = op.Buf, in; {
+	if op.Holder = in; in.stored != nil {
+		return // it has begun to arrive there
+	}
+	switch in.buf = op.Buf; {
 	case in.kind == wire.Offer:
 		if in.unread = in.len; m.limits.Refusals {
 			in.unread = min(in.len, uint64(op.Buf.Len()))
