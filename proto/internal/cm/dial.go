@@ -65,7 +65,7 @@ func (d *Dial) Start() {
 		d.env.Stats.DialRetries++
 	}
 	now, patience := d.env.Clock.Now, time.Duration(math.MaxInt64)
-	if left := len(d.cfg.Addrs) - d.address; left > 1 {
+	if left := len(d.cfg.Addrs) - d.address; left > 1 || d.goesRound() {
 		patience = min(addressPatience, d.cfg.Deadline.Sub(now)/time.Duration(left))
 	}
 	d.env.Clock.Set(&d.timer, min(d.cfg.Deadline, now.Add(patience)))
@@ -84,6 +84,9 @@ func (d *Dial) Start() {
 	}
 	d.carrier.send(d.handshake.request(d.cfg.Data))
 }
+
+// goesRound reports whether the first address follows the last. Over UDP none refuses.
+func (d *Dial) goesRound() bool { return d.cfg.UDP && len(d.cfg.Addrs) > 1 }
 
 func (d *Dial) observe(step core.Step, err *core.Error) {
 	d.env.Life.Tell(core.Observation{Step: step, Peer: d.handshake.peer, N: uint64(d.attempts), Err: err})
@@ -222,6 +225,9 @@ func (d *Dial) handleFailure(err *core.Error) {
 		d.env.Marks.Hit(mark.NextAddress)
 		d.address++
 		d.Start()
+	case err == errTimeout && d.goesRound():
+		d.address = 0
+		d.Start()
 	case d.cfg.WaitForListener && (d.last.Code == core.Refused || d.last.Code == core.Unreachable || d.last.Code == core.Timeout):
 		d.env.Marks.Hit(mark.ListenerAwaited)
 		d.address = 0
@@ -266,10 +272,10 @@ func (d *Dial) Cancel(err *core.Error) {
 		switch {
 		case d.Reached():
 			err = core.Errorf(core.Timeout, "the peer took the connection but did not accept or reject it")
+		case d.cfg.UDP && (d.last == nil || d.last == errTimeout):
+			err = core.Errorf(core.Timeout, "no answer over UDP; the listener needs ListenOptions.UDP")
 		case d.last != nil:
 			err = &core.Error{Code: core.Timeout, Errno: d.last.Errno, Detail: d.last.Detail}
-		case d.cfg.UDP:
-			err = core.Errorf(core.Timeout, "no answer over UDP; the listener needs ListenOptions.UDP")
 		default:
 			err = core.Errorf(core.Timeout, "no answer from the host")
 		}

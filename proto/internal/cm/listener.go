@@ -148,7 +148,9 @@ func (l *Listener) HandleReady(events core.Events) {
 		}
 		r := l.newRequest(socket.RemoteAddr())
 		r.stream = &streamCarrier{socket: socket, party: r}
-		r.carrier = r.stream
+		if r.carrier = r.stream; l.cfg.Port != nil {
+			r.queue(&l.talking) // a call has said that it is a dialer, and would take an eviction for a reject
+		}
 		r.stream.HandleReady(core.Readable) // a real dialer has usually spoken by now
 	}
 }
