@@ -38,6 +38,10 @@ const (
 	// own probes, which Linux spaces in whole seconds, and a moment to look at them.
 	leastKeepAlive = 2500 * time.Millisecond
 
+	// nicPatience is how long a NIC retries. Only that shows the death of a C peer while a
+	// send is under way, since the send may also be waiting for a receive.
+	nicPatience = 4 * time.Second
+
 	maxReported = 5
 )
 

@@ -251,12 +251,16 @@ func (n *node) checkGauges() {
 	if n.station != nil {
 		n.station.shutdown()
 	}
+	patience := r.plan.PeerTimeout
+	if r.plan.Calls && len(r.streams) > 0 { // only those can be with such a peer
+		patience = max(patience, nicPatience)
+	}
 	for pause := time.Millisecond; ; pause *= 2 {
 		s := n.stats()
 		if s.Conns == 0 && s.PendingHandshakes == 0 && s.BufferedBytes == 0 {
 			return
 		}
-		if pause > 2*r.plan.PeerTimeout {
+		if pause > 2*patience {
 			r.violate(Bounded, "%v has closed everything, yet has %+v", n, s)
 			return
 		}
