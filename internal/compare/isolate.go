@@ -39,7 +39,12 @@ func isolate() error {
 	return nil
 }
 
-func raiseLoopback() error {
+// prepareNamespace gives every entrant the congestion control that we choose for loopback.
+func prepareNamespace() error {
+	if err := os.WriteFile("/proc/sys/net/ipv4/tcp_congestion_control", []byte("reno"), 0); err != nil {
+		return err
+	}
+
 	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM, 0)
 	if err != nil {
 		return err

@@ -67,7 +67,7 @@ func compare(o options) error {
 	case o.ucx == "":
 		return errors.New("-ucx is needed; conda-forge has the package")
 	}
-	if err := raiseLoopback(); err != nil {
+	if err := prepareNamespace(); err != nil {
 		return err
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)

@@ -29,6 +29,7 @@ type entrant struct {
 	name  string
 	run   func(ctx context.Context, count int) (float64, error)
 	count int
+	least int // of count
 	rates []float64
 }
 
@@ -57,7 +58,7 @@ func (r *race) run(ctx context.Context, rounds int, runFor time.Duration) error 
 		for i := range r.entrants {
 			e := r.entrants[(round+i)%len(r.entrants)]
 			ctx, cancel := context.WithTimeout(ctx, runTimeout)
-			rate, err := e.run(ctx, max(e.count, trialCount))
+			rate, err := e.run(ctx, max(e.count, e.least, trialCount))
 			cancel()
 			switch {
 			case err != nil:

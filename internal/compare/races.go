@@ -31,7 +31,12 @@ func (t *track) races() []*race {
 	return []*race{
 		{name: "64 B tagged latency, polling", unit: micros, target: 0.8, entrants: all(pingpong, "tag_lat", small, t.fiPingpong(small))},
 		{name: "64 B tagged rate", unit: millions, target: 8, entrants: all(stream, "tag_bw", small)},
-		{name: "1 MiB tagged bandwidth", unit: gigabytes(large), target: 1, entrants: all(stream, "tag_bw", large)},
+		{name: "64 B tagged rate, peers with Nagle", unit: millions, target: 8, entrants: []*entrant{
+			t.fabric(stream, small), stalling(t.libfabric(stream, small, "FI_TCP_NODELAY=0")), stalling(t.ucx("tag_bw", small, "UCX_TCP_NODELAY=n")),
+		}},
+		{name: "1 MiB tagged bandwidth", unit: gigabytes(large), target: 1, entrants: []*entrant{
+			t.fabric(stream, large), t.libfabric(stream, large), t.ucx("tag_bw", large, "UCX_RNDV_SCHEME=put_zcopy"),
+		}},
 		{name: "1 MiB tagged ping-pong", unit: micros, target: 1, entrants: []*entrant{t.fabric(pingpong, large), t.fiPingpong(large)}},
 		{name: "1 MiB RMA write", unit: gigabytes(large), target: 1, entrants: all(write, "ucp_put_bw", large)},
 		{name: "4 KiB RMA read", unit: gigabytes(page), target: 2.5, entrants: all(read, "ucp_get", page)},
@@ -40,4 +45,10 @@ func (t *track) races() []*race {
 		{name: "256 goroutines, request and reply", unit: millions, target: 2, entrants: []*entrant{t.fabric(crowd, small), t.net(crowd, small)}},
 		{name: "Connect, accept and close", unit: thousands, target: 1, entrants: []*entrant{t.fabric(connect, 0), t.libfabric(connect, 0)}},
 	}
+}
+
+// stalling gives long runs to an entrant whose last message waits 40 ms for an acknowledgment.
+func stalling(e *entrant) *entrant {
+	e.least = 1 << 19
+	return e
 }

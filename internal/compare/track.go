@@ -61,8 +61,8 @@ func (t *track) net(w work, size int) *entrant {
 	return t.player("net.Conn", t.self.With(withNet), w, size)
 }
 
-func (t *track) libfabric(w work, size int) *entrant {
-	return t.player("libfabric", t.cPlayer, w, size)
+func (t *track) libfabric(w work, size int, settings ...string) *entrant {
+	return t.player("libfabric", t.cPlayer.WithEnv(settings...), w, size)
 }
 
 // player enters a program that takes "WORK SIZE COUNT serve|ask PORT". Its server says
@@ -82,8 +82,8 @@ func (t *track) player(name string, c cmdtest.Command, w work, size int) *entran
 }
 
 // ucx enters ucx_perftest, whose last column is its rate over the whole run.
-func (t *track) ucx(test string, size int) *entrant {
-	c := command("stdbuf", "-oL", filepath.Join(t.options.ucx, "bin", "ucx_perftest")).WithEnv("UCX_TLS=tcp", "UCX_NET_DEVICES=lo")
+func (t *track) ucx(test string, size int, settings ...string) *entrant {
+	c := command("stdbuf", "-oL", filepath.Join(t.options.ucx, "bin", "ucx_perftest")).WithEnv("UCX_TLS=tcp", "UCX_NET_DEVICES=lo").WithEnv(settings...)
 	return &entrant{name: "UCX", run: func(ctx context.Context, count int) (float64, error) {
 		out, err := t.pair(ctx, "Waiting for connection", func(port string) (server, client cmdtest.Command) {
 			flags := fmt.Sprintf("127.0.0.1 -p %s -t %s -s %d -n %d -w %d -O %d -f -v", port, test, size, count, warmUp(count), window)
