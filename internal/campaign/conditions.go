@@ -110,7 +110,9 @@ func (t *trial) silence(e episode, host, peer int) (workload.Silence, bool) {
 	paused := also(func(other episode) bool { return other.numbs(host) && other.until >= e.from })
 	// A kernel or a NIC that outlives its program may yet deliver what was lost on the way.
 	_, lossy := t.Rates[sim.Loss]
-	lossy = lossy || also(func(other episode) bool { return (other.Kind.onLink() || other.Kind == Unplug) && other.touches(host, peer) })
+	lossy = lossy || also(func(other episode) bool {
+		return (other.Kind.onLink() || other.Kind == Unplug) && other.touches(host, peer)
+	})
 	switch e.Kind {
 	case Partition:
 		return s, !paused && host != peer && e.touches(host, peer)

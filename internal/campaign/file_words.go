@@ -50,7 +50,7 @@ var vocabularies = map[reflect.Type]vocabulary{
 
 func operationWords() []string {
 	words := []string{"none"}
-	for kind := fabric.Send; kind < fabric.Requested; kind++ {
+	for kind := fabric.Send; kind <= fabric.FetchMax; kind++ {
 		words = append(words, kind.String())
 	}
 	return words
@@ -116,7 +116,7 @@ func nameFields(names map[reflect.Type][]string, t reflect.Type) map[reflect.Typ
 	return names
 }
 
-var namePart = regexp.MustCompile(`NICs?|RDMA|MTU|UDP|TCP|[A-Z][a-z0-9]*`)
+var namePart = regexp.MustCompile(`NICs?|RDMA|CM|MTU|UDP|TCP|[A-Z][a-z0-9]*`)
 
 func kebab(name string) string {
 	return strings.ToLower(strings.Join(namePart.FindAllString(name, -1), "-"))

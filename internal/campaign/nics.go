@@ -74,7 +74,7 @@ func (sc *Scenario) choked(a, b int) bool {
 
 func (sc *Scenario) path(a, b int) workload.Path {
 	switch one, other := sc.nic(a), sc.nic(b); {
-	case !sc.hasNICs(a, b) || one.Kind != other.Kind || sc.choked(a, b) || one.Kind == sim.IWARP && !sc.Plan.Calls:
+	case !sc.hasNICs(a, b) || one.Kind != other.Kind || sc.choked(a, b) || one.Kind == sim.IWARP && !sc.Plan.RDMACM:
 		return workload.NoPath
 	case one.Memlock+other.Memlock > 0:
 		return workload.ScantyPath
@@ -103,7 +103,7 @@ func (t *trial) startOnNIC(f Fault) (heal func()) {
 	}
 	t.run.Unequipped(f.Host)
 	restore := host.RemoveNIC()
-	if !t.Plan.Calls {
+	if !t.Plan.RDMACM {
 		return restore
 	}
 	// Its listeners have gone with the NIC, so the program starts again.

@@ -139,8 +139,8 @@ func (v *validator) world() {
 	for i, h := range p.Hosts {
 		nic := v.nic(i)
 		sound := nic.Kind != sim.NoNIC && nic.Kind == v.nic(0).Kind && nic.Memlock == 0 && len(v.Chokes) == 0 && !h.Plain
-		need(v, !p.Calls || sound, &p.Calls, "needs one kind of NIC on every host, and no memlock, choke or plain host")
-		need(v, !p.Calls || !p.Datagrams || nic.Kind != sim.IWARP && nic.MTU%4096 == 0, &p.Datagrams, "with calls needs an MTU of 4096, and no iwarp")
+		need(v, !p.RDMACM || sound, &p.RDMACM, "needs one kind of NIC on every host, and no memlock, choke or plain host")
+		need(v, !p.RDMACM || !p.Datagrams || nic.Kind != sim.IWARP && nic.MTU%4096 == 0, &p.Datagrams, "with calls needs an MTU of 4096, and no iwarp")
 	}
 }
 
@@ -208,7 +208,7 @@ func (v *validator) links() {
 		within(v, &l.Hello, 0, fabric.MaxPrivateData)
 		within(v, &l.Reply, 0, fabric.MaxPrivateData)
 		plain := v.Plan.Hosts[l.From].Plain || v.Plan.Hosts[l.To].Plain
-		need(v, !l.UDP || !plain && !v.Plan.Calls, &l.UDP, "cannot be had with calls or a plain host")
+		need(v, !l.UDP || !plain && !v.Plan.RDMACM, &l.UDP, "cannot be had with rdma-cm or a plain host")
 		for j := range l.Sides {
 			v.side(&l.Sides[j])
 		}

@@ -188,8 +188,8 @@ func (j judge) dialExplained(l *link, strangers, calm bool) bool {
 	case errors.Is(err, fabric.ErrClosed):
 		return l.dialer.stopping.came()
 	case errors.Is(err, errors.ErrUnsupported):
-		return j.plan.Calls && l.dialer.unequipped.before(l.ended)
-	case j.plan.Calls && errors.Is(err, fabric.ErrLimit): // either side cannot make its queue pair
+		return j.plan.RDMACM && l.dialer.unequipped.before(l.ended)
+	case j.plan.RDMACM && errors.Is(err, fabric.ErrLimit): // either side cannot make its queue pair
 		return j.weather(l) == Stormy
 	case errors.Is(err, fabric.ErrAuth):
 		return strangers

@@ -166,9 +166,9 @@ func (j judge) letterExplained(l *letter) bool {
 		return true
 	case errors.Is(err, fabric.ErrTimeout) && l.expired, errors.Is(err, fabric.ErrClosed) && host.stopping.before(l.ended):
 		return true
-	case j.plan.Calls && host.unequipped.before(l.ended) && isAny(err, fabric.ErrDeviceGone, errors.ErrUnsupported):
+	case j.plan.RDMACM && host.unequipped.before(l.ended) && isAny(err, fabric.ErrDeviceGone, errors.ErrUnsupported):
 		return true
-	case j.plan.Calls && errors.Is(err, fabric.ErrLimit) && !l.anyone && j.Weather(host.index, l.To, 0) == Stormy:
+	case j.plan.RDMACM && errors.Is(err, fabric.ErrLimit) && !l.anyone && j.Weather(host.index, l.To, 0) == Stormy:
 		return true // either side cannot make its queue pair
 	case errors.Is(err, fabric.ErrLimit) && !l.anyone && !isBreak(err):
 		return j.troubled(host.index, l.To) && (j.backlogged(host.index, l.To, l) || j.backlogged(l.To, host.index, l))

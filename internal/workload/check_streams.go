@@ -47,7 +47,7 @@ func (j judge) calm(s *stream) bool {
 		}
 	}
 	// libfabric's verbs protocol has no credits, and iWARP cannot wait for a receive.
-	brittle := foreign && j.plan.Calls && j.Path(s.From, s.To) == PlainPath
+	brittle := foreign && j.plan.RDMACM && j.Path(s.From, s.To) == PlainPath
 	return secrets[0] == secrets[1] && !brittle && j.Weather(s.From, s.To, s.began.at) != Stormy
 }
 

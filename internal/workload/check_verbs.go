@@ -36,7 +36,7 @@ func (j judge) checkTransport(e *end) {
 	case e.verbs() && (path == NoPath || e.plain()):
 		j.violate(Cause, "%v is on verbs, which cannot work", e)
 	case e.verbs() || e.plain():
-	case j.plan.Calls || path >= PlainPath && j.Weather(e.link.From, e.link.To, 0) != Stormy:
+	case j.plan.RDMACM || path >= PlainPath && j.Weather(e.link.From, e.link.To, 0) != Stormy:
 		j.violate(Cause, "%v has fallen back to TCP: %v", e, e.info.Fallback)
 	case e.info.Fallback == nil && j.env.Simulated(): // real hosts are on loopback, which never tries
 		j.violate(Cause, "%v does not say why it is on TCP", e)
@@ -73,7 +73,7 @@ func (h *Host) cramps(size int) bool {
 // dropped reports whether l's rejection can be that of a kernel whose listener is gone.
 func (j judge) dropped(l *link, calm bool) bool {
 	var failure *fabric.Error
-	return j.plan.Calls && !calm && errors.As(l.err, &failure) && len(failure.Data) == 0
+	return j.plan.RDMACM && !calm && errors.As(l.err, &failure) && len(failure.Data) == 0
 }
 
 // beyondNIC reports whether o is an atomic that is left to a NIC which cannot do it.

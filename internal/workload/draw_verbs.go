@@ -13,7 +13,7 @@ const siegeChunk = 512
 // DrawVerbs adapts a plan to hosts with NICs. With calls set, it connects by rdma_cm.
 func (p *Plan) DrawVerbs(s Source, calls bool) {
 	d := &drawer{Source: s}
-	p.Calls = calls
+	p.RDMACM = calls
 	nicAtomics := s.OneIn(3)
 	for i := range p.Hosts {
 		h := &p.Hosts[i]

@@ -203,12 +203,12 @@ func (n *node) serve() {
 // it listens on.
 func (n *node) endedBy(err error) bool {
 	return n.stopping.came() && errors.Is(err, fabric.ErrClosed) ||
-		n.unequipped.came() && n.run.plan.Calls && errors.Is(err, fabric.ErrDeviceGone)
+		n.unequipped.came() && n.run.plan.RDMACM && errors.Is(err, fabric.ErrDeviceGone)
 }
 
 // noteEnd takes the last error of a listener or an endpoint.
 func (n *node) noteEnd(opened moment, err error) {
-	lostNIC := n.run.plan.Calls && n.unequipped.came() && opened.before(n.unequipped)
+	lostNIC := n.run.plan.RDMACM && n.unequipped.came() && opened.before(n.unequipped)
 	n.unwarned = n.unwarned || lostNIC && !errors.Is(err, fabric.ErrDeviceGone)
 }
 
@@ -252,7 +252,7 @@ func (n *node) checkGauges() {
 		n.station.shutdown()
 	}
 	patience := r.plan.PeerTimeout
-	if r.plan.Calls && len(r.streams) > 0 { // only those can be with such a peer
+	if r.plan.RDMACM && len(r.streams) > 0 { // only those can be with such a peer
 		patience = max(patience, nicPatience)
 	}
 	for pause := time.Millisecond; ; pause *= 2 {

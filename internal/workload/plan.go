@@ -23,7 +23,7 @@ type Plan struct {
 	Links       []Link
 	Streams     []Stream
 	Datagrams   bool // the hosts' stations are unreliable
-	Calls       bool // every address is an rdma:// one
+	RDMACM      bool // every address is an rdma:// one
 }
 
 // A Host is a program with one Fabric, one listener, one queue and two regions that

@@ -81,7 +81,7 @@ func (r *Run) Verbs() (v Verbs) {
 		v.Atomics += count(isAtomic(o.Kind) && o.succeeded() && o.area.NICAtomics)
 	}
 	for _, l := range r.letters {
-		v.Datagrams += count(r.plan.Calls && r.plan.Datagrams && l.took())
+		v.Datagrams += count(r.plan.RDMACM && r.plan.Datagrams && l.took())
 	}
 	return v
 }

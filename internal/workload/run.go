@@ -117,7 +117,7 @@ func Start(env Env, plan Plan) *Run {
 }
 
 func (r *Run) scheme() string {
-	if r.plan.Calls {
+	if r.plan.RDMACM {
 		return "rdma://"
 	}
 	return ""

@@ -16,5 +16,5 @@ plan:
     - {max-pending: 1, station: {lanes: 1}}
   links:
     - {from: 0, to: 1}
-  calls: true
+  rdma-cm: true
 ...

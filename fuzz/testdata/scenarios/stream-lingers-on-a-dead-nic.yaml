@@ -33,5 +33,5 @@ plan:
       flows:
         - {writes: [1]}
         - {close-after: 1us, foreign: true}
-  calls: true
+  rdma-cm: true
 ...

@@ -1,0 +1,41 @@
+package campaign
+
+import (
+	"os"
+	"slices"
+	"strings"
+	"testing"
+)
+
+// The names come from Go's, so only this keeps a rename from breaking stored files.
+func TestEveryWordOfVersion1IsStillKnown(t *testing.T) {
+	var known []string
+	for typ, names := range fieldNames {
+		known = append(known, qualified(typ.Name(), names)...)
+	}
+	for typ, v := range vocabularies {
+		known = append(known, qualified(typ.Name(), v.words)...)
+	}
+	file, err := os.ReadFile("testdata/v1-words.txt")
+	if err != nil {
+		t.Fatal(err)
+	}
+	recorded := strings.Fields(string(file))
+	for _, word := range recorded {
+		if !slices.Contains(known, word) {
+			t.Errorf("%s is gone, and stored files may have it", word)
+		}
+	}
+	for _, word := range known {
+		if !slices.Contains(recorded, word) {
+			t.Errorf("add to testdata/v1-words.txt: %s", word)
+		}
+	}
+}
+
+func qualified(typ string, words []string) (all []string) {
+	for _, word := range words {
+		all = append(all, typ+":"+word)
+	}
+	return all
+}
