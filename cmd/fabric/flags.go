@@ -40,17 +40,38 @@ func (c choice[T]) choices() []string {
 	return words
 }
 
-// completeChoices lets a shell offer the words of each choice.
+// completeChoices lets a shell offer the words of each choice, and files only where they belong.
 func completeChoices(root *cobra.Command) {
 	for _, cmd := range root.Commands() {
+		if !strings.Contains(cmd.Use, "TRACE") {
+			cmd.ValidArgsFunction = cobra.NoFileCompletions
+		}
 		cmd.Flags().VisitAll(func(flag *pflag.Flag) {
+			var words []string
 			if c, ok := flag.Value.(interface{ choices() []string }); ok {
+				words = c.choices()
+			}
+			if takes, _ := pflag.UnquoteUsage(flag); takes != "file" && takes != "directory" && takes != "" {
 				// It fails only for a flag that is missing, or has a completion.
-				_ = cmd.RegisterFlagCompletionFunc(flag.Name, cobra.FixedCompletions(c.choices(), cobra.ShellCompDirectiveNoFileComp))
+				_ = cmd.RegisterFlagCompletionFunc(flag.Name, cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp))
 			}
 		})
 	}
 }
+
+// fileName is a flag that cannot be empty, as a shell's unset variable would leave it.
+type fileName string
+
+func (f *fileName) String() string { return string(*f) }
+
+func (f *fileName) Set(text string) error {
+	if *f = fileName(text); text == "" {
+		return errors.New("want the name of a file")
+	}
+	return nil
+}
+
+func (*fileName) Type() string { return "file" }
 
 // positiveDuration is a flag for a duration that is more than zero.
 type positiveDuration time.Duration

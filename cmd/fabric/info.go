@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"math"
 	"net/netip"
 	"os"
@@ -34,7 +35,7 @@ and the interfaces or RDMA devices that it can use, or else with why it is unava
 				return err
 			}
 			if asJSON {
-				return printInfoJSON(found)
+				return printInfoJSON(os.Stdout, found)
 			}
 			_, err = fmt.Print(describe(found))
 			return err
@@ -141,30 +142,33 @@ type infoLine struct {
 	Transport      string              `json:"transport"`
 	Type           fabric.EndpointType `json:"type"`
 	Unavailable    string              `json:"unavailable,omitempty"`
-	Interface      string              `json:"interface"`
+	Interface      string              `json:"interface,omitempty"`
 	Device         string              `json:"device,omitempty"`
 	Port           int                 `json:"port,omitempty"`
 	Protocol       string              `json:"protocol,omitempty"`
-	Addrs          []netip.Addr        `json:"addrs"`
-	MTU            int                 `json:"mtu"`
-	Caps           []string            `json:"caps"`
-	MaxMessage     int                 `json:"max_message"`
-	MaxPrivateData int                 `json:"max_private_data"`
-	MaxBufs        int                 `json:"max_bufs"`
-	MaxLanes       int                 `json:"max_lanes"`
-	MaxRequests    int                 `json:"max_requests"`
-	EagerLimit     int                 `json:"eager_limit"`
-	Window         int                 `json:"window"`
+	Addrs          []netip.Addr        `json:"addrs,omitempty"`
+	MTU            int                 `json:"mtu,omitempty"`
+	Caps           []string            `json:"caps,omitempty"`
+	MaxMessage     int                 `json:"max_message,omitempty"`
+	MaxPrivateData int                 `json:"max_private_data,omitempty"`
+	MaxBufs        int                 `json:"max_bufs,omitempty"`
+	MaxLanes       int                 `json:"max_lanes,omitempty"`
+	MaxRequests    int                 `json:"max_requests,omitempty"`
+	EagerLimit     int                 `json:"eager_limit,omitempty"`
+	Window         int                 `json:"window,omitempty"`
 }
 
-func printInfoJSON(found []fabric.Info) error {
-	out := json.NewEncoder(os.Stdout)
+func printInfoJSON(w io.Writer, found []fabric.Info) error {
+	out := json.NewEncoder(w)
 	for _, in := range found {
 		line := infoLine{
 			Transport: in.Transport, Type: in.Type, Interface: in.Interface, Addrs: in.Addrs, MTU: in.MTU,
 			Device: in.Device, Port: in.Port, Protocol: in.Protocol,
 			MaxMessage: in.MaxMessage, MaxPrivateData: in.MaxPrivateData, MaxBufs: in.MaxBufs, MaxLanes: in.MaxLanes,
 			MaxRequests: in.MaxRequests, EagerLimit: in.EagerLimit, Window: in.Window,
+		}
+		if in.MaxMessage == math.MaxInt {
+			line.MaxMessage = 0 // a reader that has only doubles would round it
 		}
 		if in.Unavailable != nil {
 			line.Unavailable = reason(in)

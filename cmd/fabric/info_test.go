@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math"
+	"net/netip"
 	"slices"
 	"strings"
 	"testing"
@@ -34,6 +36,28 @@ func TestInfoJSON(t *testing.T) {
 	wanted := []string{"tcp connected rma=true lanes=1", "tcp connectionless rma=true lanes=256", "udp datagram rma=false lanes=1"}
 	if !slices.Equal(got, wanted) {
 		t.Errorf("got %q; want %q", got, wanted)
+	}
+}
+
+func TestInfoJSONKeepsItsNames(t *testing.T) {
+	var got strings.Builder
+	must(t, printInfoJSON(&got, []fabric.Info{
+		{
+			Transport: "verbs", Type: fabric.Connected, Interface: "ib0", Device: "mlx5_0", Port: 1, Protocol: "InfiniBand",
+			Addrs: []netip.Addr{netip.IPv6Loopback()}, MTU: 2, Caps: fabric.CapMessages | fabric.CapRMA,
+			MaxMessage: 3, MaxPrivateData: 4, MaxBufs: 5, MaxLanes: 6, MaxRequests: 7, EagerLimit: 8, Window: 9,
+		},
+		{Transport: "tcp", Type: fabric.Connected, Caps: fabric.CapMessages, MaxMessage: math.MaxInt},
+		{Transport: "udp", Type: fabric.Datagram, Unavailable: errors.New("no")},
+	}))
+	const wanted = `{"transport":"verbs","type":"connected","interface":"ib0","device":"mlx5_0","port":1,"protocol":"InfiniBand",` +
+		`"addrs":["::1"],"mtu":2,"caps":["messages","rma"],"max_message":3,"max_private_data":4,"max_bufs":5,"max_lanes":6,` +
+		`"max_requests":7,"eager_limit":8,"window":9}
+{"transport":"tcp","type":"connected","caps":["messages"]}
+{"transport":"udp","type":"datagram","unavailable":"no"}
+`
+	if got.String() != wanted {
+		t.Errorf("got %s; want %s", &got, wanted)
 	}
 }
 

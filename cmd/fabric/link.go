@@ -1,12 +1,10 @@
 package main
 
 import (
-	"bytes"
 	"context"
+	"errors"
 	"fmt"
-	"io"
 	"net/netip"
-	"os"
 	"strings"
 	"time"
 
@@ -16,25 +14,24 @@ import (
 	"github.com/fabric/fabric/cmd/fabric/internal/child"
 	"github.com/fabric/fabric/cmd/fabric/internal/service"
 	"github.com/fabric/fabric/cmd/fabric/internal/size"
+	"github.com/fabric/fabric/cmd/fabric/internal/wait"
 )
 
 const (
 	defaultPort        = "7471"
 	defaultPeerTimeout = 10 * time.Second
-	secretVariable     = "FABRIC_SECRET"
-	maxSecretFile      = 4 << 10
 )
 
 // linkFlags are the flags that serve, check and bench share.
 type linkFlags struct {
-	secretFile  string
+	secretFile  fileName
 	peerTimeout time.Duration
 	rdma        rdmaFlags
 	observe     observeFlags
 }
 
 func (l *linkFlags) register(cmd *cobra.Command) {
-	cmd.Flags().StringVar(&l.secretFile, "secret-file", "", "`file` with a secret that both sides must prove (default $"+secretVariable+")")
+	cmd.Flags().Var(&l.secretFile, "secret-file", "`file` with a secret that both sides must prove (default $"+secretVariable+")")
 	registerPeerTimeout(cmd, &l.peerTimeout)
 	l.rdma.register(cmd)
 	l.observe.register(cmd)
@@ -45,38 +42,20 @@ func registerPeerTimeout(cmd *cobra.Command, timeout *time.Duration) {
 	cmd.Flags().Var((*positiveDuration)(timeout), "peer-timeout", "how long a silent peer is waited for")
 }
 
-func (l *linkFlags) config() (fabric.Config, error) {
-	secret, err := l.secret()
-	return fabric.Config{Secret: secret, PeerTimeout: l.peerTimeout, RDMA: l.rdma.RDMAConfig}, err
-}
-
-func (l *linkFlags) secret() ([]byte, error) {
-	const lineEnd = "\r\n"
-	if l.secretFile == "" {
-		return bytes.TrimRight([]byte(os.Getenv(secretVariable)), lineEnd), nil
+func (l *linkFlags) config(ctx context.Context) (fabric.Config, error) {
+	cfg := fabric.Config{PeerTimeout: l.peerTimeout, RDMA: l.rdma.RDMAConfig}
+	if l.secretFile != "" && sameFile(string(l.secretFile), string(l.observe.trace)) {
+		return cfg, errors.New("--trace would overwrite the secret file")
 	}
-	file, err := os.Open(l.secretFile)
-	if err != nil {
-		return nil, fmt.Errorf("reading the secret: %w", err)
-	}
-	defer file.Close()
-	content, err := io.ReadAll(io.LimitReader(file, maxSecretFile+1))
-	secret := bytes.TrimRight(content, lineEnd)
-	switch {
-	case err != nil:
-		return nil, fmt.Errorf("reading the secret: %w", err)
-	case len(content) > maxSecretFile:
-		return nil, fmt.Errorf("the secret file %s is longer than %v", l.secretFile, size.Bytes(maxSecretFile))
-	case len(secret) == 0:
-		return nil, fmt.Errorf("the secret file %s is empty", l.secretFile)
-	}
-	return secret, nil
+	secret, err := wait.For(ctx, func() ([]byte, error) { return readSecret(string(l.secretFile)) })
+	cfg.Secret = secret
+	return cfg, err
 }
 
 // withRemote runs work against the server that args names, or else against one of
 // its own that takes sizes up to maxSize.
 func (l *linkFlags) withRemote(ctx context.Context, args []string, maxSize size.Bytes, work func(service.Remote) error) error {
-	cfg, err := l.config()
+	cfg, err := l.config(ctx)
 	if err != nil {
 		return err
 	}
@@ -102,7 +81,8 @@ func withPort(addr string) string {
 	addr = strings.TrimSpace(addr)
 	scheme, host := "", addr
 	if before, after, ok := strings.Cut(addr, "://"); ok {
-		scheme, host = before+"://", after
+		scheme, host = before+"://", strings.TrimSuffix(after, "/")
+		addr = scheme + host
 	}
 	if ip, err := netip.ParseAddr(host); err == nil && ip.Is6() {
 		return scheme + "[" + host + "]:" + defaultPort

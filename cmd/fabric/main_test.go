@@ -88,6 +88,10 @@ func TestBadUsage(t *testing.T) {
 		"bench --test speed":       "latency|rate|bandwidth",
 		"bench --op copy":          "send|tagged|write|read|atomic",
 		"bench --size 64q":         "not a size",
+		"bench --size 4,096":       "not 4,096",
+		"serve --secret-file=":     "name of a file",
+		"completion tcsh":          "tcsh",
+		"completion":               "a shell is needed",
 		"bench --size -1":          "not a size",
 		"bench --size 100g":        "too large",
 		"bench --duration 5":       "such as 500ms",
@@ -127,12 +131,17 @@ func TestSecret(t *testing.T) {
 
 	run(t, bench.With("--secret-file", file("open sesame")), 0)
 	run(t, bench.With("--secret-file", file("open sesame\r\n")), 0)
+	run(t, bench.With("--secret-file", file("\ufeffopen sesame \r\n  \n")), 0)
 	run(t, bench.WithEnv("FABRIC_SECRET=open sesame\n"), 0)
 	run(t, bench.WithEnv("FABRIC_SECRET=wrong").With("--secret-file", file("open sesame")), 0)
 	run(t, command(t, "bench --test latency --duration 1ms --secret-file").With(file("own\x00peer")), 0)
 
 	run(t, bench, exitFailure, "authentication failed", "--secret-file")
-	run(t, command(t, "check "+addr).WithEnv("FABRIC_SECRET=open sesame "), exitFailure, "authentication failed")
+	run(t, command(t, "check "+addr).WithEnv("FABRIC_SECRET=open  sesame"), exitFailure, "authentication failed")
+	run(t, bench.WithEnv("FABRIC_SECRET="), exitFailure, "$FABRIC_SECRET is empty")
+	kept := file("open sesame")
+	run(t, bench.With("--secret-file", kept, "--trace", kept), exitFailure, "overwrite")
+	run(t, bench.With("--secret-file", kept), 0)
 	run(t, bench.With("--secret-file", file("\n")), exitFailure, "is empty")
 	run(t, bench.With("--secret-file", file(strings.Repeat("x", maxSecretFile+1))), exitFailure, "longer than")
 	run(t, bench.With("--secret-file", filepath.Join(t.TempDir(), "absent")), exitFailure, "no such file")

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -16,13 +17,16 @@ import (
 )
 
 // observeFlags let the user see inside a command's Fabric.
-type observeFlags struct{ log, trace string }
+type observeFlags struct {
+	log   string
+	trace fileName
+}
 
 var logLevels = map[string]slog.Level{"error": slog.LevelError, "warn": slog.LevelWarn, "info": slog.LevelInfo, "debug": slog.LevelDebug}
 
 func (o *observeFlags) register(cmd *cobra.Command) {
 	cmd.Flags().Var(oneOf(&o.log, "error", "warn", "info", "debug"), "log", "log the lives of connections to standard error")
-	cmd.Flags().StringVar(&o.trace, "trace", "", "write every frame and operation to this `file`, for 'fabric view'")
+	cmd.Flags().Var(&o.trace, "trace", "write every frame and operation to this `file`, for 'fabric view'")
 }
 
 // with runs work on a Fabric that is observed as the flags ask.
@@ -32,11 +36,11 @@ func (o *observeFlags) with(cfg fabric.Config, work func(*fabric.Fabric) error) 
 	}
 	if o.trace != "" {
 		var file traceFile
-		if file.File, err = os.Create(o.trace); err != nil {
+		if file.File, err = os.OpenFile(string(o.trace), os.O_WRONLY|os.O_CREATE, 0o666); err != nil {
 			return fmt.Errorf("--trace: %w", err)
 		}
 		cfg.Trace = &file
-		defer func() { err = errors.Join(err, cmp.Or(file.err, file.Close())) }()
+		defer func() { err = errors.Join(err, file.finish(errors.Is(err, fabric.ErrInvalid))) }()
 	}
 	f, err := fabric.Open(cfg)
 	if err != nil {
@@ -46,15 +50,36 @@ func (o *observeFlags) with(cfg fabric.Config, work func(*fabric.Fabric) error) 
 	return work(f)
 }
 
-// A traceFile keeps its error, which the library has nobody to tell.
+// A traceFile keeps its error, which the library has nobody to tell. It replaces what
+// the file held only once there is a record, so that a mistyped command loses nothing.
 type traceFile struct {
 	*os.File
-	err error
+	held    []byte
+	started bool
+	err     error
 }
 
-func (f *traceFile) Write(b []byte) (n int, _ error) {
-	n, f.err = f.File.Write(b)
-	return n, f.err
+func (f *traceFile) Write(b []byte) (int, error) {
+	if f.held = append(f.held, b...); f.started || bytes.Count(f.held, []byte("\n")) > 1 { // the first line is a header
+		f.flush()
+	}
+	return len(b), f.err
+}
+
+func (f *traceFile) flush() {
+	if !f.started {
+		f.started = true
+		_ = f.Truncate(0) // a pipe has nothing to cut
+	}
+	_, err := f.File.Write(f.held)
+	f.held, f.err = f.held[:0], cmp.Or(f.err, err)
+}
+
+func (f *traceFile) finish(badUsage bool) error {
+	if !f.started && !badUsage {
+		f.flush()
+	}
+	return cmp.Or(f.err, f.Close())
 }
 
 func printConns(w io.Writer, conns []fabric.ConnInfo) error {

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -67,4 +68,15 @@ func TestViewEndsOnInterrupt(t *testing.T) {
 	must(t, err)
 	defer writer.Close()
 	want(t, viewer.Stop(os.Interrupt), exitFailure, "interrupted")
+}
+
+func TestMistypedCommandKeepsAnOldTrace(t *testing.T) {
+	long := strings.Repeat("old\n", 1<<18)
+	old := fileWith(t, "old.jsonl", long)
+	if run(t, command(t, "serve 127.0.0.1:99999 --trace").With(old), exitUsage); string(contents(t, old)) != long {
+		t.Error("the trace has changed")
+	}
+	if run(t, command(t, "check 127.0.0.1:"+freePort(t)+" --trace").With(old), exitFailure); strings.Contains(string(contents(t, old)), "old\n") {
+		t.Error("a new trace ends in the old one")
+	}
 }

@@ -49,7 +49,7 @@ a server of their own, at rdma://host:port.`,
 				addr = withPort(args[0])
 			}
 			link.rdma.warnIfIgnored(addr)
-			cfg, err := link.config()
+			cfg, err := link.config(ctx)
 			if err != nil {
 				return err
 			}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/fabric/fabric/cmd/fabric/internal/wait"
 	"github.com/fabric/fabric/internal/trace"
 )
 
@@ -29,46 +30,39 @@ joins each frame's sending to its arrival.`,
 			if page == "" {
 				page = args[0] + ".html"
 			}
-			done := make(chan error, 1)
-			go func() { done <- view(page, args) }() // a pipe can block it for ever
-			select {
-			case err := <-done:
-				return err
-			case <-ctx.Done():
-				return ctx.Err()
+			records, err := wait.For(ctx, func() (int, error) { return view(page, args) })
+			if err == nil {
+				fmt.Printf("wrote %s, with %d records\n", page, records)
 			}
+			return err
 		}),
 	}
 	cmd.Flags().StringVar(&page, "html", "", "the `file` to write (default: the first TRACE, with .html added)")
 	return cmd
 }
 
-func view(page string, paths []string) error {
+func view(page string, paths []string) (int, error) {
 	var (
 		records []trace.Record
 		names   []string
 	)
 	for _, path := range paths {
 		if sameFile(path, page) {
-			return fmt.Errorf("the page would overwrite the trace %s", path)
+			return 0, fmt.Errorf("the page would overwrite the trace %s", path)
 		}
 		more, err := readTrace(path)
 		if errors.Is(err, trace.ErrCut) { // what a killed process leaves is still worth seeing
 			fmt.Fprintln(os.Stderr, "fabric view: warning:", err)
 		} else if err != nil {
-			return err
+			return 0, err
 		}
 		records, names = append(records, more...), append(names, filepath.Base(path))
 	}
 	var html bytes.Buffer
 	if err := trace.HTML(&html, strings.Join(names, ", "), records); err != nil {
-		return err
+		return 0, err
 	}
-	if err := os.WriteFile(page, html.Bytes(), 0o666); err != nil {
-		return err
-	}
-	fmt.Printf("wrote %s, with %d records\n", page, len(records))
-	return nil
+	return len(records), os.WriteFile(page, html.Bytes(), 0o666)
 }
 
 func readTrace(path string) ([]trace.Record, error) {

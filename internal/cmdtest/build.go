@@ -29,5 +29,5 @@ func BuildFabric(ctx context.Context, dir string) (Command, error) {
 }
 
 func fabricIn(dir string) Command {
-	return Command{Args: []string{filepath.Join(dir, "fabric")}, Env: []string{"FABRIC_SECRET=", "GORACE=halt_on_error=1 atexit_sleep_ms=0"}}
+	return Command{Args: []string{filepath.Join(dir, "fabric")}, Env: []string{"GORACE=halt_on_error=1 atexit_sleep_ms=0"}}
 }

@@ -84,6 +84,7 @@ var Dir string
 
 // Main is the body of a TestMain.
 func Main(m *testing.M) {
+	_ = os.Unsetenv("FABRIC_SECRET") // the user's own; it fails only for an impossible name
 	if InVM() {
 		Dir = os.Getenv(dirVariable)
 		m.Run()

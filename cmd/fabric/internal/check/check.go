@@ -121,7 +121,7 @@ func accept(ctx context.Context, remote service.Remote, link *fabric.ConnInfo) (
 	}
 	over := info.Transport
 	if info.Device != "" {
-		over += " on " + info.Device
+		over += fmt.Sprintf(" on %s port %d GID %d (%s)", info.Device, info.Port, info.GID, info.Protocol)
 	}
 	proved := fmt.Sprintf("%v over %s, protocol version %d, with %d bytes of private data each way", info.Remote, over, info.Version, len(data))
 	return proved, conn.Shutdown(ctx)

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/fabric/fabric/cmd/fabric/internal/progress"
+	"github.com/fabric/fabric/cmd/fabric/internal/wait"
 	"github.com/fabric/fabric/internal/campaign"
 )
 
@@ -85,7 +86,7 @@ func (s *session) search(ctx context.Context) (err error) {
 }
 
 func (s *session) replay(ctx context.Context) error {
-	scenario, err := campaign.Load(s.Replay)
+	scenario, err := wait.For(ctx, func() (campaign.Scenario, error) { return campaign.Load(s.Replay) })
 	if err != nil {
 		return err
 	}

@@ -4,6 +4,7 @@ package size
 import (
 	"fmt"
 	"strings"
+	"unicode"
 
 	"github.com/docker/go-units"
 )
@@ -14,7 +15,10 @@ type Bytes int
 // Parse reads a count such as 4096, 64k, 1.5M or 1MiB. Every unit is a power of 1,024.
 func Parse(text string) (Bytes, error) {
 	text = strings.TrimSpace(text)
-	n, err := units.RAMInBytes(text)
+	if len(text) > 1 && text[0] == '0' && unicode.IsDigit(rune(text[1])) {
+		return 0, fmt.Errorf("%q is not a size: it starts with a zero; write 4096, not 4,096", text)
+	}
+	n, err := units.RAMInBytes(strings.TrimSuffix(text, "i"))
 	if fraction := strings.Contains(text, ".") && !strings.ContainsAny(text, "kmgtKMGT"); err != nil || fraction {
 		return 0, fmt.Errorf("%q is not a size such as 4096, 64k or 1MiB", text)
 	}

@@ -1,0 +1,42 @@
+package main
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/fabric/fabric/cmd/fabric/internal/size"
+)
+
+const (
+	secretVariable = "FABRIC_SECRET"
+	maxSecretFile  = 4 << 10
+)
+
+// readSecret reads a file, or with no path the variable. An empty one is a mistake that
+// must not turn authentication off.
+func readSecret(path string) ([]byte, error) {
+	text, set := os.LookupEnv(secretVariable)
+	content, source := []byte(text), "$"+secretVariable
+	if path != "" {
+		file, err := os.Open(path)
+		if err != nil {
+			return nil, fmt.Errorf("reading the secret: %w", err)
+		}
+		defer file.Close()
+		if content, err = io.ReadAll(io.LimitReader(file, maxSecretFile+1)); err != nil {
+			return nil, fmt.Errorf("reading the secret: %w", err)
+		}
+		set, source = true, "the secret file "+path
+	}
+	// Editors add these unseen.
+	secret := bytes.TrimRight(bytes.TrimPrefix(content, []byte("\ufeff")), " \t\r\n")
+	switch {
+	case len(content) > maxSecretFile:
+		return nil, fmt.Errorf("%s is longer than %v", source, size.Bytes(maxSecretFile))
+	case set && len(secret) == 0:
+		return nil, fmt.Errorf("%s is empty", source)
+	}
+	return secret, nil
+}
