@@ -14,7 +14,7 @@ import (
 	"github.com/fabric/fabric/verbs"
 )
 
-// MaxPrivateData is the most bytes that a dial, accept or reject can carry.
+// MaxPrivateData is the most bytes that a dial, accept or reject can carry: 256.
 const MaxPrivateData = core.MaxPrivateData
 
 // Config configures a [Fabric]. The zero value of each field means its default.
@@ -35,7 +35,7 @@ type Config struct {
 	MaxBuffered int
 
 	// Window is the most that one peer may use of MaxBuffered, its own 32 KiB
-	// included. The default is 8 MiB, and the least is 1 KiB.
+	// included. The default is 8 MiB, and it can be from 1 KiB to 1 GiB.
 	Window int
 
 	// MaxConns bounds open connections. The default is 65,536.
@@ -125,7 +125,6 @@ type Host interface {
 
 const (
 	defaultPeerTimeout = 10 * time.Second
-	minPeerTimeout     = 10 * time.Millisecond
 	defaultSpin        = 50 * time.Microsecond
 	defaultMaxLoops    = 16
 	unbounded          = int(^uint(0) >> 1)
@@ -175,8 +174,8 @@ func (c Config) resolve(host core.Host) (loop.Config, *core.Error) {
 		cfg.RDMA = verbs.New(host, c.RDMA.choice())
 	}
 	switch {
-	case cfg.Engine.PeerTimeout < minPeerTimeout:
-		err = core.Errorf(core.Invalid, "Config.PeerTimeout is %v, and the least is %v", c.PeerTimeout, minPeerTimeout)
+	case cfg.Engine.PeerTimeout < core.MinPeerTimeout:
+		err = core.Errorf(core.Invalid, "Config.PeerTimeout is %v, and the least is %v", c.PeerTimeout, core.MinPeerTimeout)
 	case c.Plain && len(c.Secret) > 0:
 		err = core.Errorf(core.Invalid, "Config.Secret cannot be proved with Config.Plain set")
 	}

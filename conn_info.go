@@ -20,10 +20,14 @@ type ConnInfo struct {
 	State ConnState
 
 	Transport     string // "tcp" or "verbs"
-	Device        string // with verbs, the device, port and GID, in words
 	Fallback      error  // with TCP, why it is not verbs, if the address allowed that
 	Local, Remote Addr
 	Data          []byte // the peer's private data
+
+	// With verbs, these are as for [RDMAConfig].
+	Device    string
+	Port, GID int
+	Protocol  string // in words, such as "RoCE v2"
 
 	// Version is that of the protocol between Go peers. It is 0 if the peer speaks
 	// only libfabric's.
@@ -56,7 +60,8 @@ func connInfo(in *core.ConnInfo) ConnInfo {
 	peer := Addr{in.Remote}.String()
 	info := ConnInfo{
 		ID: in.ID, State: ConnState(in.State), Sending: in.Sending, Receiving: in.Receiving,
-		Transport: in.Transport(), Device: in.Device, Local: Addr{in.Local}, Remote: Addr{in.Remote}, Data: in.Data,
+		Transport: in.Transport(), Local: Addr{in.Local}, Remote: Addr{in.Remote}, Data: in.Data,
+		Device: in.NIC.Device, Port: in.NIC.Port, GID: in.NIC.GID, Protocol: in.NIC.Protocol,
 		Version: in.Version, Caps: CapMessages | CapRMA,
 		EagerLimit: in.EagerLimit, MaxRequests: in.MaxRequests, Buffered: in.Buffered, Waiting: in.Waiting,
 	}

@@ -1,7 +1,11 @@
 package fabric_test
 
 import (
+	"context"
 	"encoding/hex"
+	"encoding/json"
+	"fmt"
+	"io"
 	"net/netip"
 	"slices"
 	"strings"
@@ -24,6 +28,23 @@ func TestKeyStoredForm(t *testing.T) {
 	wantEqual(t, "the length is known", known, true)
 	wantSame(t, "appended", must(key.AppendBinary([]byte{0xff})), unhex("ff"+goldenKey))
 	wantEqual(t, "size", len(must(key.MarshalBinary())), fabric.KeySize)
+}
+
+func TestKeyInJSON(t *testing.T) {
+	var published struct{ Key fabric.Key }
+	text := `{"Key":"` + strings.ReplaceAll(goldenKey, " ", "") + `"}`
+	check(t, json.Unmarshal([]byte(text), &published))
+	wantSame(t, "stored form", must(published.Key.MarshalBinary()), unhex(goldenKey))
+	wantEqual(t, "written again", string(must(json.Marshal(published))), text)
+	wantEqual(t, "printed", fmt.Sprint(published.Key), "key to 1048576 bytes")
+	for _, damaged := range []string{"", "01", "0", "key"} {
+		wantErr(t, published.Key.UnmarshalText([]byte(damaged)), fabric.ErrInvalid)
+	}
+}
+
+func TestErrorMadeByAProgramMatchesTheStandardOnes(t *testing.T) {
+	wantErr(t, &fabric.Error{Kind: fabric.ErrTimeout}, context.DeadlineExceeded)
+	wantErr(t, &fabric.Error{Kind: fabric.ErrShutdown}, io.EOF)
 }
 
 func TestRawKeyStoredForm(t *testing.T) {

@@ -11,7 +11,7 @@ import (
 // The limits of an [Endpoint].
 const (
 	MaxLanes    = 256              // behind one address
-	MaxDatagram = core.MaxDatagram // bytes that a datagram endpoint sends in one message
+	MaxDatagram = core.MaxDatagram // bytes that a datagram endpoint sends in one message: 1,472
 )
 
 // EndpointOptions configures [Fabric.Endpoint].

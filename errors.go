@@ -21,14 +21,14 @@ var (
 	ErrProtocol    = errors.New("protocol violation")        // the peer sent something that it must not
 	ErrRestarted   = errors.New("peer restarted")            // its address now belongs to a new incarnation
 	ErrDeviceGone  = errors.New("RDMA device gone")          // it has failed or been removed
-	ErrShutdown    = errors.New("shut down by the peer")     // cleanly; also matches [io.EOF]
-	ErrClosed      = errors.New("closed")                    // by this side; also matches [net.ErrClosed]
+	ErrShutdown    = errors.New("shut down by the peer")     // cleanly; such an [Error] also matches [io.EOF]
+	ErrClosed      = errors.New("closed")                    // by this side; such an [Error] also matches [net.ErrClosed]
 )
 
 // Why one operation failed. The connection lives on.
 var (
-	ErrTimeout    = errors.New("timed out")                   // also matches [context.DeadlineExceeded]
-	ErrCanceled   = errors.New("canceled")                    // also matches [context.Canceled]
+	ErrTimeout    = errors.New("timed out")                   // such an [Error] also matches [context.DeadlineExceeded]
+	ErrCanceled   = errors.New("canceled")                    // such an [Error] also matches [context.Canceled]
 	ErrAbandoned  = errors.New("abandoned by the peer")       // it cancelled its half of the transfer
 	ErrTruncated  = errors.New("message truncated")           // see [Error.Len]
 	ErrNoMessage  = errors.New("no matching message")         // for a receive with [NoWait]
@@ -67,12 +67,12 @@ var kinds = [core.NumCodes]error{
 }
 
 // standard holds the standard library's names for the same conditions.
-var standard = [core.NumCodes]error{
-	core.Closed: net.ErrClosed, core.Shutdown: io.EOF,
-	core.Timeout: context.DeadlineExceeded, core.Canceled: context.Canceled,
+var standard = [...]struct{ kind, name error }{
+	{ErrClosed, net.ErrClosed}, {ErrShutdown, io.EOF}, {ErrTimeout, context.DeadlineExceeded}, {ErrCanceled, context.Canceled},
 }
 
-// An Error is what every function and completion of this package fails with.
+// An Error is what the functions and completions of this package fail with. Those of
+// streams fail with a [net.OpError], which may wrap one.
 type Error struct {
 	Op   string // what was being done, such as "dial" or "send"
 	Peer string // the address concerned, if there is one
@@ -81,13 +81,12 @@ type Error struct {
 	Data []byte // with [ErrRejected], the listener's private data
 	Len  int    // with [ErrTruncated], the message's true length
 
-	code    core.Code
 	detail  string
 	outcome error
 }
 
 func newError(op, peer string, err *core.Error) *Error {
-	e := &Error{Op: op, Peer: peer, Kind: kinds[err.Code], Data: err.Data, code: err.Code, detail: err.Detail}
+	e := &Error{Op: op, Peer: peer, Kind: kinds[err.Code], Data: err.Data, detail: err.Detail}
 	if err.Errno != 0 {
 		e.Err = err.Errno.System()
 	}
@@ -121,7 +120,7 @@ func (e *Error) Error() string {
 			text += ": " + part
 		}
 	}
-	if e.outcome != nil && e.code != core.Truncated {
+	if e.outcome != nil && e.Kind != ErrTruncated { //nolint:errorlint // Kind is the sentinel itself
 		text += " (" + e.outcome.Error() + ")"
 	}
 	return text
@@ -137,7 +136,12 @@ func errorText(err error) string {
 // Is reports whether target is e's kind, the standard library's name for that
 // kind, or the operation's outcome.
 func (e *Error) Is(target error) bool {
-	return target != nil && (target == e.Kind || target == e.outcome || target == standard[e.code])
+	for _, same := range standard {
+		if e.Kind == same.kind && target == same.name {
+			return true
+		}
+	}
+	return target != nil && (target == e.Kind || target == e.outcome)
 }
 
 // Unwrap returns e.Err.

@@ -12,7 +12,7 @@ import (
 )
 
 // An endpoint reaches any peer by address, and connects on first use.
-func ExampleFabric_Endpoint() {
+func ExampleEndpoint() {
 	ctx := context.Background()
 	f, err := fabric.Open(fabric.Config{})
 	if err != nil {
@@ -42,7 +42,7 @@ func ExampleFabric_Endpoint() {
 
 // A datagram endpoint sends each message as one UDP datagram. One that is longer than its
 // receive buffer is cut, and the error gives its true length.
-func ExampleFabric_Endpoint_datagram() {
+func ExampleEndpoint_datagram() {
 	ctx := context.Background()
 	f, err := fabric.Open(fabric.Config{})
 	if err != nil {

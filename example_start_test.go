@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log"
 	"log/slog"
 	"os"
 	"time"
@@ -34,13 +35,22 @@ func visit(ctx context.Context, f *fabric.Fabric, server string) (uint64, error)
 // A server gives each client a key. The clients then use its memory without its help.
 func Example() {
 	ctx := context.Background()
-	f := must(fabric.Open(fabric.Config{}))
+	f, err := fabric.Open(fabric.Config{})
+	if err != nil {
+		log.Panic(err)
+	}
 	defer f.Close()
 
 	memory := make([]byte, 16)
-	region := must(f.Register(memory, fabric.RegionOptions{Access: fabric.RemoteWrite | fabric.RemoteAtomic}))
-	key := must(region.Key().MarshalBinary())
-	l := must(f.Listen(ctx, "127.0.0.1:0", fabric.ListenOptions{}))
+	region, err := f.Register(memory, fabric.RegionOptions{Access: fabric.RemoteWrite | fabric.RemoteAtomic})
+	if err != nil {
+		log.Panic(err)
+	}
+	key, _ := region.Key().MarshalBinary() // it never fails
+	l, err := f.Listen(ctx, "127.0.0.1:0", fabric.ListenOptions{})
+	if err != nil {
+		log.Panic(err)
+	}
 	go func() {
 		for request, err := l.Next(ctx); err == nil; request, err = l.Next(ctx) {
 			_, _ = request.Accept(ctx, fabric.AcceptOptions{Data: key}) // each closes with f
@@ -48,7 +58,11 @@ func Example() {
 	}()
 
 	for range 2 {
-		fmt.Println("earlier visits:", must(visit(ctx, f, l.Addr().String())))
+		earlier, err := visit(ctx, f, l.Addr().String())
+		if err != nil {
+			log.Panic(err)
+		}
+		fmt.Println("earlier visits:", earlier)
 	}
 	region.Close()
 	fmt.Printf("%s\n", memory[8:13])
@@ -113,7 +127,8 @@ func ExampleError() {
 	// write
 }
 
-func ExampleFabric_Conns() {
+// A Fabric lists its connections, and counts what they do.
+func ExampleFabric() {
 	f, _, _ := loopback(context.Background())
 	defer f.Close()
 	for _, c := range f.Conns() {

@@ -2,6 +2,8 @@ package fabric
 
 import (
 	"encoding/binary"
+	"encoding/hex"
+	"fmt"
 
 	"github.com/fabric/fabric/internal/core"
 )
@@ -62,4 +64,30 @@ func (k *Key) UnmarshalBinary(b []byte) error {
 	word := func(i int) uint64 { return binary.LittleEndian.Uint64(b[1+8*i:]) }
 	*k = Key{key: core.Key{Incarnation: word(0), ID: word(1), Base: word(2)}, len: word(3)}
 	return nil
+}
+
+// MarshalText returns the stored form in hexadecimal, so that a Key can travel in JSON.
+func (k Key) MarshalText() ([]byte, error) {
+	stored, err := k.MarshalBinary()
+	return hex.AppendEncode(nil, stored), err
+}
+
+// UnmarshalText reads what [Key.MarshalText] wrote.
+func (k *Key) UnmarshalText(text []byte) error {
+	stored, err := hex.AppendDecode(nil, text)
+	if err != nil {
+		return invalid("decode key", "", "a key's text has %d hexadecimal digits", 2*KeySize)
+	}
+	return k.UnmarshalBinary(stored)
+}
+
+// String describes k, and leaves out what gives access.
+func (k Key) String() string {
+	switch n, known := k.Len(); {
+	case k == Key{}:
+		return "no key"
+	case known:
+		return fmt.Sprintf("key to %d bytes", n)
+	}
+	return "raw key"
 }

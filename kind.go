@@ -27,11 +27,13 @@ const (
 	FetchXor
 	FetchMin // unsigned
 	FetchMax // unsigned
+)
 
-	// Events arrive on a [Queue] without being posted.
-	Requested // a listener has a [Completion.Request]
-	Closed    // [Completion.Conn] has ended, for the reason in [Completion.Err]
-	Notified  // a peer's write with [WithData] has been applied
+// Events arrive on a [Queue] without being posted.
+const (
+	Requested Kind = iota + 64 // a listener has a [Completion.Request]
+	Closed                     // [Completion.Conn] has ended, for the reason in [Completion.Err]
+	Notified                   // a peer's write with [WithData] has been applied
 )
 
 // String returns a name such as "send" or "fetch-add".
@@ -60,7 +62,8 @@ const (
 
 	// Expected makes the peer drop a message unless a receive is already posted, so
 	// that a late reply is not kept for ever. A send that waits for delivery then
-	// ends with [ErrUnexpected].
+	// ends with [ErrUnexpected]. An early reply is dropped too, so post its receive
+	// before the request goes, as in the example of [Op].
 	Expected
 
 	// NoWait makes a receive or peek end with [ErrNoMessage] unless a message is
@@ -92,5 +95,6 @@ func (k Kind) allowed() Flags {
 	}
 }
 
-// The engine's kinds and flags are converted by value. This fails to compile if they part.
-var _ = [1]struct{}{}[(Notified-Kind(core.Notified))|Kind(More-Flags(core.More))|Kind(Once-Access(core.Once))]
+// The engine's kinds, flags and rights are converted by value. This fails to compile if
+// the last of a list differs.
+var _ = [1]struct{}{}[(FetchMax-Kind(core.FetchMax))|(Notified-Kind(core.Notified))|Kind(More-Flags(core.More))|Kind(Once-Access(core.Once))]

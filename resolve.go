@@ -39,7 +39,7 @@ var schemes = map[string]core.Transport{
 func cutScheme(addr string) (scheme, rest string) {
 	addr = strings.TrimSpace(addr)
 	if scheme, rest, ok := strings.Cut(addr, "://"); ok && scheme != "" && !strings.Contains(scheme, "[") {
-		return strings.ToLower(scheme), rest
+		return strings.ToLower(scheme), strings.TrimSuffix(rest, "/")
 	}
 	return "", addr
 }

@@ -10,7 +10,7 @@ type Stats struct {
 	FailedOperations  uint64 // those among them that ended with an error
 	BytesSent         uint64 // on connections, headers included
 	BytesReceived     uint64 // on connections, headers included
-	Flushes           uint64 // system calls that sent those bytes
+	Flushes           uint64 // system calls that sent those bytes, or datagrams
 	DialRetries       uint64 // attempts after a dial's first
 	RefusedHandshakes uint64 // inbound connections dropped as strangers, too slow or unauthenticated
 	AcceptErrors      uint64 // failed accepts, as when descriptors run out

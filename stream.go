@@ -114,7 +114,7 @@ func (s *Stream) failure(op string, err *core.Error) error {
 // netError gives an *Error the form of package net's.
 func netError(op, addr string, err error) error {
 	e := &net.OpError{Op: op, Net: Addr{}.Network(), Addr: addrText(addr), Err: net.ErrClosed}
-	if cause, ok := errors.AsType[*Error](err); ok && cause.code != core.Closed {
+	if cause, ok := errors.AsType[*Error](err); ok && !errors.Is(cause, ErrClosed) {
 		e.Err = netCause{cause}
 	}
 	return e

@@ -4,6 +4,7 @@ package fabric_test
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -82,8 +83,8 @@ func testOverrides(t *testing.T, r rig) {
 			for _, info := range []fabric.ConnInfo{client.Info(), server.Info()} {
 				if c.fallback != "" {
 					wantNamed(t, info.Fallback, errors.ErrUnsupported, c.fallback)
-				} else if !strings.HasPrefix(info.Device, c.device) {
-					t.Errorf("the device is %q, want %q", info.Device, c.device)
+				} else if got := fmt.Sprint(info.Device, " port ", info.Port, " GID ", info.GID); !strings.HasPrefix(got, c.device) {
+					t.Errorf("the device is %q, want %q", got, c.device)
 				}
 			}
 			wantWorking(t, client.Conn, server.Conn)

@@ -48,7 +48,11 @@ func checkReach(t *testing.T, total *campaign.Tally) {
 			}
 		}
 	}
-	for kind := fabric.Send; kind <= fabric.Requested; kind++ {
+	kinds := []fabric.Kind{fabric.Requested}
+	for kind := fabric.Send; kind <= fabric.FetchMax; kind++ {
+		kinds = append(kinds, kind)
+	}
+	for _, kind := range kinds {
 		if total.Outcomes[workload.Outcome{Kind: kind}] == 0 {
 			t.Errorf("no %v succeeded", kind)
 		}

@@ -67,8 +67,9 @@ func (c *conn) connect(made *cm.Established) {
 	c.session = newSession(c, c.machine, made)
 	limits := c.machine.Limits()
 	c.info.Version, c.info.MaxRequests, c.info.Tags, c.info.Atomics = made.Version, limits.Requests, limits.Tags, limits.Atomics
-	if c.info.Device, c.info.Fallback = "", made.Fallback; c.session.nic != nil {
-		c.info.Device = c.session.nic.Where()
+	c.info.NIC, c.info.Fallback = core.Place{}, made.Fallback
+	if c.session.nic != nil {
+		c.info.NIC = c.session.nic.Where()
 	}
 	if c.member == nil {
 		c.info.Local.IP, c.info.Data = made.Socket.LocalAddr(), made.Data

@@ -106,3 +106,33 @@ func TestALongTransferLetsGoOfItsLoop(t *testing.T) {
 		})
 	})
 }
+
+// An idle process costs what its wake-ups do, and those can be counted.
+func TestIdleConnectionsHardlyWake(t *testing.T) {
+	const conns, ticks = 20, 10 // in a PeerTimeout
+	play(t, 0, func(s *scene) {
+		client, server := s.node("client", fabric.Config{Loops: 1}), s.node("server", fabric.Config{Loops: 1})
+		callsWhileIdle := func() (calls int) {
+			s.sleep(moment)
+			s.onEvent = func(e sim.Event) {
+				if e.Host == "server" && e.Call != "" {
+					calls++
+				}
+			}
+			s.sleep(peerTimeout)
+			s.onEvent = func(sim.Event) {}
+			return calls
+		}
+		if calls := callsWhileIdle(); calls > 0 {
+			s.Fatalf("%d system calls with only a listener", calls)
+		}
+		for range conns {
+			near, far := s.connect(client, server)
+			s.exchange(near.Conn, far.Conn)
+		}
+		// A heartbeat is a write, and the peer's a poll and a read.
+		if calls, most := callsWhileIdle(), 4*conns*ticks; calls == 0 || calls > most {
+			s.Fatalf("%d system calls for %d idle connections, want at most %d", calls, conns, most)
+		}
+	})
+}

@@ -2,7 +2,6 @@ package sim_test
 
 import (
 	"fmt"
-	"strings"
 	"testing"
 	"time"
 
@@ -23,6 +22,7 @@ type quirk struct {
 	emptyReads             int
 	writable               [][]byte // the memory that it lets peers write
 	paths                  []core.Path
+	sent                   []string // in hexadecimal
 }
 
 type (
@@ -100,6 +100,9 @@ func (qp quirkyQP) PostSend(work []core.SendWork) (int, core.Errno) {
 		if w.Verb == core.VerbRead && len(w.Segments[0].Buf) == 0 {
 			qp.emptyReads++
 		}
+		if w.Verb == core.VerbSend {
+			qp.sent = append(qp.sent, fmt.Sprintf("%x", w.Segments[0].Buf))
+		}
 		if w.Flags&core.SendInline != 0 {
 			qp.inlined, qp.longestInline = qp.inlined+1, max(qp.longestInline, len(w.Segments[0].Buf))
 		}
@@ -165,7 +168,7 @@ func TestInfoNamesTheGIDThatRDMACMPicked(t *testing.T) {
 	play(t, 0, func(s *scene) {
 		q := &quirk{rivals: true}
 		near := s.quirkyPair(way{roce, byCM}, q).near
-		if got, want := near.Info().Device, fmt.Sprintf("GID %d (RoCE v2)", q.paths[0].SourceGID); !strings.HasSuffix(got, want) {
+		if got, want := fmt.Sprint(near.Info().GID, near.Info().Protocol), fmt.Sprint(q.paths[0].SourceGID, "RoCE v2"); got != want {
 			s.Fatalf("the device is %q, and the path has %s", got, want)
 		}
 	})

@@ -22,6 +22,10 @@ func (a attachment) String() string {
 	return fmt.Sprintf("%s port %d GID %d (%s)", a.nic, a.gid.Port, a.gid.Index, a.protocol())
 }
 
+func (a attachment) place() core.Place {
+	return core.Place{Device: a.nic, Protocol: a.protocol(), Port: int(a.gid.Port), GID: a.gid.Index}
+}
+
 func (a attachment) protocol() string {
 	switch {
 	case a.transport == core.TransportIWARP:

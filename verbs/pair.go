@@ -81,7 +81,7 @@ func (p *pair) open(device core.Device, at attachment, kind core.QPType) *core.E
 	}
 	p.qp = qp
 	p.info = core.PairInfo{
-		Where: at.String(), Inline: qp.Caps().InlineBytes, IWARP: at.transport == core.TransportIWARP, Atomics: limits.Atomics,
+		Where: at.place(), Inline: qp.Caps().InlineBytes, IWARP: at.transport == core.TransportIWARP, Atomics: limits.Atomics,
 		Addr: core.PairAddr{
 			QP: qp.Number(), PSN: p.info.Addr.PSN, LID: at.port.LID, GID: at.gid.GID, MTU: at.port.MTU, InfiniBand: !at.isRoCE(),
 			Reads: uint8(min(limits.MaxResponderReads, limits.MaxInitiatorReads, maxReads)),
@@ -101,7 +101,7 @@ func (p *pair) relabel(index int) {
 	if i := slices.IndexFunc(gids, func(g core.GIDEntry) bool { return g.Port == at.gid.Port && g.Index == index }); i >= 0 {
 		at.gid = gids[i]
 	}
-	p.info.Where = at.String()
+	p.info.Where = at.place()
 }
 
 func (p *pair) remoteAccess() core.NICAccess {

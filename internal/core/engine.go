@@ -264,7 +264,7 @@ type ConnInfo struct {
 	ID                 uint64
 	State              string
 	Sending, Receiving int
-	Device             string // the NIC that carries it, if one does
+	NIC                Place  // that carries it, if one does
 	Fallback           *Error // otherwise why not, if verbs could have
 	Local, Remote      Addr
 	Data               []byte
@@ -280,7 +280,7 @@ type ConnInfo struct {
 
 // Transport names what carries the connection.
 func (in *ConnInfo) Transport() string {
-	if in.Device != "" {
+	if in.NIC.Device != "" {
 		return "verbs"
 	}
 	return "tcp"

@@ -24,13 +24,17 @@ const (
 	FetchXor
 	FetchMin
 	FetchMax
-
-	Requested // an event
-	Ended     // an event
-	Notified  // an event
-
-	Control // a dial, an accept, a shutdown or a wait for a request
 )
+
+// The events leave room for more operations.
+const (
+	Requested Kind = iota + 64
+	Ended
+	Notified
+)
+
+// Control is a dial, an accept, a shutdown or a wait for a request.
+const Control Kind = 255
 
 var kindNames = [...]string{
 	Send: "send", Recv: "recv", Peek: "peek", Read: "read", Write: "write",
@@ -41,7 +45,7 @@ var kindNames = [...]string{
 
 // String names the kinds that package fabric has.
 func (k Kind) String() string {
-	if k == 0 || int(k) >= len(kindNames) {
+	if int(k) >= len(kindNames) || kindNames[k] == "" {
 		return "kind " + strconv.Itoa(int(k))
 	}
 	return kindNames[k]

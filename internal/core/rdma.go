@@ -69,10 +69,16 @@ type PairAddr struct {
 	InfiniBand bool  // rather than RoCE
 }
 
+// A Place is a device, one of its ports, and an index into that one's GIDs.
+type Place struct {
+	Device, Protocol string
+	Port, GID        int
+}
+
 // PairInfo describes a Pair.
 type PairInfo struct {
 	Addr    PairAddr
-	Where   string // the device, port and GID, in words
+	Where   Place
 	Inline  int
 	IWARP   bool
 	Atomics bool

@@ -21,3 +21,6 @@ func (t Time) Add(d time.Duration) Time {
 
 // Sub returns t-u.
 func (t Time) Sub(u Time) time.Duration { return time.Duration(t - u) }
+
+// MinPeerTimeout bounds how often a peer can make us send heartbeats.
+const MinPeerTimeout = 10 * time.Millisecond

@@ -60,7 +60,7 @@ func overVerbs(t *testing.T, r Release, driver vmtest.Driver, end vmtest.End) {
 		p := pairOf(t, f, startPeer(t, r, "verbs", "msg", byAddress, "PEER_HOST="+host), "rdma://"+host)
 		p.answersOurDial(p.c.port("listen"), verbsDialData)
 		p.weAnswer(verbsData)
-		if info := p.conn.Info(); info.Transport != "verbs" || !strings.HasPrefix(info.Device, end.NIC) {
+		if info := p.conn.Info(); info.Transport != "verbs" || info.Device != end.NIC {
 			t.Fatalf("want verbs on %s: %+v", end.NIC, info)
 		}
 		key := p.rawKeyWorks()

@@ -7,14 +7,10 @@ import (
 	"hash"
 	"math"
 	"net/netip"
-	"time"
 
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/proto/internal/wire"
 )
-
-// minTimeout bounds how often a peer can make us send heartbeats.
-const minTimeout = 10 * time.Millisecond
 
 // A handshake is one side of this conversation:
 //
@@ -123,7 +119,7 @@ func (h *handshake) meet(extension []byte) *core.Error {
 	if err := p.Merge(extension); err != nil {
 		return err
 	}
-	if p.Incarnation == 0 || p.Timeout < uint64(minTimeout) || p.Timeout > math.MaxInt64 || p.Eager == 0 || p.Requests == 0 ||
+	if p.Incarnation == 0 || p.Timeout < uint64(core.MinPeerTimeout) || p.Timeout > math.MaxInt64 || p.Eager == 0 || p.Requests == 0 ||
 		p.Credit < core.MinWindow || p.Credit > core.MaxWindow || p.Lane|p.ToLane > math.MaxUint16 {
 		return core.Errorf(core.Protocol, "a handshake with limits that are out of range")
 	}

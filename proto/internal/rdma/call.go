@@ -344,7 +344,7 @@ func (c *Call) Close() {
 func (c *Call) MoveTo(env *Env) { c.inner.MoveTo(env) }
 
 // Where implements Movable.
-func (c *Call) Where() string { return c.inner.Where() }
+func (c *Call) Where() core.Place { return c.inner.Where() }
 
 // LocalAddr implements core.Socket.
 func (c *Call) LocalAddr() netip.AddrPort { return c.call.LocalAddr() }

@@ -55,7 +55,7 @@ type Movable interface {
 	// MoveTo gives it, unwatched, to another engine.
 	MoveTo(env *Env)
 	// Where names the device, port and GID.
-	Where() string
+	Where() core.Place
 }
 
 // A protocol is what runs on a link.
@@ -123,7 +123,7 @@ func (l *link) allocate(size int, done func()) {
 }
 
 // Where implements Movable.
-func (l *link) Where() string { return l.pair.Info().Where }
+func (l *link) Where() core.Place { return l.pair.Info().Where }
 
 // MoveTo implements Movable.
 func (l *link) MoveTo(env *Env) {

@@ -9,10 +9,9 @@ import (
 )
 
 const (
-	pageBytes  = 4096
-	wordBytes  = 8
-	maxMRBytes = 1 << addrBits
-	addrBits   = 40
+	pageBytes = 4096
+	wordBytes = 8
+	addrBits  = 40
 
 	// A key is a slot and a variant of 8 bits, as on common hardware. So a stale key
 	// comes back after 256 uses of its slot.
