@@ -105,11 +105,12 @@ func (r *resolver) hold(g *datagram) bool {
 	cfg := cm.DialConfig{Endpoint: datagramHello}
 	cfg.Transport, cfg.UDP, cfg.Addrs, cfg.Deadline = core.OnlyTCP, true, []netip.AddrPort{to}, e.clock.Now.Add(e.cfg.PeerTimeout)
 	l.dial = cm.NewDial(&e.cm, cfg, func(made *cm.Established, outcome *core.Error) {
-		if l.dial = nil; made != nil {
+		if made != nil {
 			made.Socket.Close()
 			outcome = errNoAnswer
 		}
-		if peer, err := cm.Resolution(outcome); err != nil {
+		peer, err := l.dial.Resolution(outcome)
+		if l.dial = nil; err != nil {
 			r.finish(to, l, err)
 		} else {
 			r.packets.Route(to, peer, func(err *core.Error) { r.finish(to, l, err) })

@@ -193,7 +193,7 @@ func (d *Dial) hangUp() {
 func (d *Dial) handleFailure(err *core.Error) {
 	reached := d.Reached() && err.Code != core.Refused // rdma_cm refuses only after the request
 	d.hangUp()
-	if err.Detail != resolved {
+	if err != errResolved {
 		d.observe(core.DialFailed, err)
 	}
 	if err.Errno == core.ETIMEDOUT {
@@ -235,6 +235,14 @@ func (d *Dial) handleFailure(err *core.Error) {
 	default:
 		d.end(nil, d.last)
 	}
+}
+
+// Resolution returns the queue pair that a datagram endpoint has answered d with.
+func (d *Dial) Resolution(outcome *core.Error) (core.PairAddr, *core.Error) {
+	if outcome != errResolved {
+		return core.PairAddr{}, outcome
+	}
+	return d.handshake.pair, nil
 }
 
 // crossed reports whether an endpoint has turned us away for now. libfabric says so

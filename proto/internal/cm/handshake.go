@@ -2,6 +2,7 @@ package cm
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/hmac"
 	"crypto/sha256"
 	"hash"
@@ -137,6 +138,7 @@ var (
 	errWeNoSecret    = &core.Error{Code: core.Auth, Detail: "the peer wants a secret, and none is set"}
 
 	errNoVersion = &core.Error{Code: core.Version, Detail: "the peer is of a release too far from this one"}
+	errResolved  = &core.Error{Code: core.Rejected, Detail: "the datagram endpoint has told its queue pair"}
 	errCrossed   = &core.Error{Code: core.Rejected, Detail: "the peer has another connection to this endpoint"}
 	rejections   = map[wire.Reason]*core.Error{
 		wire.NoVersion: errNoVersion,
@@ -147,16 +149,6 @@ var (
 		wire.NoLane:    {Code: core.Rejected, Detail: "the endpoint has no such lane"},
 	}
 )
-
-const resolved = "resolved"
-
-// Resolution returns the queue pair that a datagram endpoint has answered a Dial with.
-func Resolution(outcome *core.Error) (core.PairAddr, *core.Error) {
-	if outcome.Detail != resolved {
-		return core.PairAddr{}, outcome
-	}
-	return wire.ParsePair(outcome.Data)
-}
 
 // request opens the conversation.
 func (h *handshake) request(data []byte) *wire.CM {
@@ -213,7 +205,9 @@ func (h *handshake) rejection(m *wire.CM) *core.Error {
 	case !h.verify(m):
 		return errSecretsDiffer
 	case m.Marked && m.Reason == wire.Resolved && h.local.Datagram != 0:
-		return &core.Error{Code: core.Rejected, Detail: resolved, Data: bytes.Clone(m.Data)}
+		var err *core.Error
+		h.pair, err = wire.ParsePair(m.Data)
+		return cmp.Or(err, errResolved)
 	case m.Marked && rejections[m.Reason] != nil:
 		return rejections[m.Reason]
 	}
