@@ -131,7 +131,7 @@ func (b *benchFlags) print(r bench.Result, first bool) error {
 	}
 	if first {
 		if r.Device != "" {
-			fmt.Println("device:", r.Device)
+			fmt.Println("device:", r.Device, "port", r.Port, "GID", *r.GID)
 		} else if r.Fallback != "" {
 			fmt.Println(r.Fallback)
 		}

@@ -104,6 +104,7 @@ func (c cable) checkOnVerbs(t *testing.T, addr string) {
 
 type linkLine struct {
 	Transport, Device, Fallback string
+	Port, GID                   int
 	Ops, Size                   uint64
 	DirectBytes                 uint64 `json:"direct_bytes"`
 }
@@ -117,7 +118,7 @@ func benchOnce(t *testing.T, args string) (line linkLine) {
 
 func benchOnVerbs(t *testing.T, args, device string) {
 	t.Helper()
-	if got := benchOnce(t, args); got.Transport != "verbs" || !strings.HasPrefix(got.Device, device) || got.Ops == 0 || got.DirectBytes != got.Ops*got.Size {
+	if got := benchOnce(t, args); got.Transport != "verbs" || !strings.HasPrefix(fmt.Sprint(got.Device, " port ", got.Port, " GID ", got.GID), device) || got.Ops == 0 || got.DirectBytes != got.Ops*got.Size {
 		t.Errorf("bench %s: want %s to have moved every byte: %+v", args, device, got)
 	}
 }

@@ -52,6 +52,8 @@ type Result struct {
 	Spec
 	Transport string  `json:"transport"`
 	Device    string  `json:"device,omitempty"`
+	Port      int     `json:"port,omitempty"`
+	GID       *int    `json:"gid,omitempty"`
 	Ops       uint64  `json:"ops"`
 	Seconds   float64 `json:"seconds"`
 	OpsPerSec float64 `json:"ops_per_sec"`
@@ -73,6 +75,9 @@ func Run(ctx context.Context, remote service.Remote, spec Spec) (Result, error) 
 	err := remote.Use(ctx, spec.service(), int(spec.Size), func(client *service.Client) error {
 		info := client.Info()
 		result.Transport, result.Device, result.Fallback = info.Transport, info.Device, remote.Fallback(info)
+		if info.Device != "" {
+			result.Port, result.GID = info.Port, &info.GID
+		}
 		return service.WithBuffer(remote.Fabric, client.Conn, int(spec.Size), func(buf []byte) error {
 			return result.run(ctx, remote.Fabric, client, spec.op(client, buf))
 		})
