@@ -18,7 +18,11 @@ func Parse(text string) (Bytes, error) {
 	if len(text) > 1 && text[0] == '0' && unicode.IsDigit(rune(text[1])) {
 		return 0, fmt.Errorf("%q is not a size: it starts with a zero; write 4096, not 4,096", text)
 	}
-	n, err := units.RAMInBytes(strings.TrimSuffix(text, "i"))
+	spelt := text
+	if strings.HasSuffix(text, "i") { // as Kubernetes has it
+		spelt += "B"
+	}
+	n, err := units.RAMInBytes(spelt)
 	if fraction := strings.Contains(text, ".") && !strings.ContainsAny(text, "kmgtKMGT"); err != nil || fraction {
 		return 0, fmt.Errorf("%q is not a size such as 4096, 64k or 1MiB", text)
 	}

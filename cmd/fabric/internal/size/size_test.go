@@ -21,3 +21,12 @@ func TestParse(t *testing.T) {
 		}
 	}
 }
+
+func TestUnitWithoutItsB(t *testing.T) {
+	if n, err := Parse("64Ki"); n != 64<<10 || err != nil {
+		t.Errorf("64Ki is %v: %v", n, err)
+	}
+	if n, err := Parse("64i"); err == nil {
+		t.Errorf("64i is taken for %v", n)
+	}
+}
