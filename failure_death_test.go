@@ -241,6 +241,10 @@ func TestNoOperationVanishes(t *testing.T) {
 				server.stop(t)
 				l := a.watch(client)
 				postEveryKind(l, key)
+				if cfg.Plain { // a peer that dies with nothing unread looks as if it had shut down
+					const unsent = 256 << 10 // more than the portable back end holds
+					eventually(t, "the kernel has some", func() bool { return client.fabric.Stats().BytesSent > unsent })
+				}
 				client.wantQuiet(t)
 				check(t, c.end(client, server))
 				for _, e := range l.entries {

@@ -8,6 +8,7 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"os"
 	"time"
 
 	"github.com/fabric/fabric/internal/core"
@@ -33,6 +34,8 @@ type stream struct {
 	batch               bytes.Buffer // the output that send has taken
 	inputEnded, broken  bool
 	halfClosed, sending bool // the program writes no more; a goroutine has yet to write
+	writing, ending     bool // it is in a write; the input has ended meanwhile
+	lingerEnd           time.Time
 }
 
 func (t *stream) events() (events core.Events) {
@@ -106,7 +109,7 @@ func (k *socket) receive() {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	t, store := k.stream, make([]byte, minStore)
-	for !t.inputEnded && !k.closed {
+	for !t.inputEnded && !t.ending && !k.closed {
 		if len(t.input) == maxBuffered {
 			k.changed.Wait()
 			continue
@@ -117,8 +120,17 @@ func (k *socket) receive() {
 		n, err := t.conn.Read(store[kept:])
 		k.mu.Lock()
 		t.input = t.input[:len(t.input)+n]
-		if t.inputEnded = err != nil; err != nil && !errors.Is(err, io.EOF) {
+		switch {
+		case err == nil:
+		case !errors.Is(err, io.EOF):
+			t.inputEnded = true
 			k.fail(err)
+		case t.writing:
+			// That write may have taken the error of a reset, so it is interrupted and asked.
+			t.ending = true
+			_ = t.conn.SetWriteDeadline(time.Now()) // it fails only once conn is closed
+		default:
+			t.inputEnded = true
 		}
 		k.stir()
 		if kept+n == len(store) && len(store) < maxBuffered {
@@ -188,15 +200,11 @@ func (k *socket) send() {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	t := k.stream
-	for t.output.Len() > 0 && !t.broken {
-		t.batch, t.output = t.output, t.batch
-		k.stir()
-		k.mu.Unlock()
-		_, err := t.batch.WriteTo(t.conn)
-		if k.mu.Lock(); err != nil {
-			k.fail(err)
-			k.stir()
+	for t.batch.Len()+t.output.Len() > 0 && !t.broken {
+		if t.batch.Len() == 0 {
+			t.batch, t.output = t.output, t.batch
 		}
+		k.write()
 	}
 	switch t.sending = false; {
 	case k.closed:
@@ -205,6 +213,25 @@ func (k *socket) send() {
 	case t.halfClosed:
 		_ = t.conn.CloseWrite() // a broken connection shows in the next read
 	}
+}
+
+// write lets go of the lock while the batch goes to the kernel.
+func (k *socket) write() {
+	t := k.stream
+	t.writing = true
+	k.stir()
+	k.mu.Unlock()
+	_, err := t.batch.WriteTo(t.conn)
+	k.mu.Lock()
+	interrupted := t.ending && errors.Is(err, os.ErrDeadlineExceeded)
+	if t.writing = false; err != nil && !interrupted {
+		k.fail(err)
+	}
+	if t.ending {
+		t.ending, t.inputEnded = false, true
+		_ = t.conn.SetWriteDeadline(t.lingerEnd) // it fails only once conn is closed
+	}
+	k.stir()
 }
 
 // closeStream lets the output go first, unless input is unread. Then it resets, as a kernel does.
@@ -226,5 +253,6 @@ func (k *socket) closeStream() {
 		return
 	}
 	k.sys.countFlushing(1)
-	_ = t.conn.SetWriteDeadline(time.Now().Add(linger)) // it fails only once conn is closed
+	t.lingerEnd = time.Now().Add(linger)
+	_ = t.conn.SetWriteDeadline(t.lingerEnd) // it fails only once conn is closed
 }
