@@ -64,9 +64,8 @@ type caller struct {
 	party    party
 	current  wire.Datagram
 	answered bool // the listener has been heard from
-	waiting  bool // for the answer to current
 	pause    time.Duration
-	timer    timer.Timer
+	timer    timer.Timer // runs until current is answered
 }
 
 func newCaller(env *Env, to netip.AddrPort, p party) (carrier, *core.Error) {
@@ -89,7 +88,6 @@ func newCaller(env *Env, to netip.AddrPort, p party) (carrier, *core.Error) {
 
 func (c *caller) send(m *wire.CM) {
 	c.current.Step++
-	c.waiting = true
 	c.current.Message, c.pause = m.Append(nil), firstResend
 	c.resend()
 }
@@ -109,13 +107,12 @@ var errForgotten = &core.Error{Code: core.Reset, Detail: "the listener has dropp
 // handleDatagram knows an answer by its attempt, since a listener with several
 // addresses may answer from another.
 func (c *caller) handleDatagram(d wire.Datagram, _ netip.AddrPort) {
-	if d.Attempt != c.current.Attempt || d.Step != c.current.Step || !c.waiting {
+	if d.Attempt != c.current.Attempt || d.Step != c.current.Step || !c.timer.Running() {
 		return
 	}
 	c.answered = true
 	switch {
 	case len(d.Message) > 0:
-		c.waiting = false
 		c.env.Clock.Stop(&c.timer)
 		if m, err := wire.ParseCM(d.Message); err != nil {
 			c.party.handleFailure(err)
