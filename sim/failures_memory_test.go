@@ -23,12 +23,6 @@ type stall struct {
 
 var transferKinds = []fabric.Kind{fabric.Send, fabric.Write, fabric.Read}
 
-func (s *scene) tcpPair(cfg fabric.Config) (p pair) {
-	p.client, p.server = s.node("client", cfg), s.node("server", cfg)
-	p.near, p.far = s.connect(p.client, p.server)
-	return p
-}
-
 // stall moves zeros, as the client's first operation.
 func (s *scene) stall(kind fabric.Kind) stall {
 	st := stall{pair: s.tcpPair(fabric.Config{}), memory: make([]byte, bulk), buf: make([]byte, bulk)}

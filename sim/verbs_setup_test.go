@@ -39,15 +39,23 @@ func onNICs(t *testing.T, seeds uint64, story func(*scene, way)) {
 	}
 }
 
-// A pair is two nodes with a connection on verbs.
+// A pair is two nodes with a connection.
 type pair struct {
 	client, server *node
 	near, far      *end
 }
 
-func (s *scene) pair(w way, cfg fabric.Config) (p pair) {
+func (s *scene) anyPair(w way, cfg fabric.Config) (p pair) {
 	p.client, p.server = s.nodeWith("client", cfg, w.nic, w.scheme), s.nodeWith("server", cfg, w.nic, w.scheme)
 	p.near, p.far = s.connect(p.client, p.server)
+	return p
+}
+
+func (s *scene) tcpPair(cfg fabric.Config) pair { return s.anyPair(way{}, cfg) }
+
+// pair is on verbs.
+func (s *scene) pair(w way, cfg fabric.Config) pair {
+	p := s.anyPair(w, cfg)
 	s.wantVerbs(p.near, p.far)
 	return p
 }
