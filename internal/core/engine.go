@@ -1,7 +1,6 @@
 package core
 
 import (
-	"cmp"
 	"net/netip"
 	"time"
 
@@ -128,26 +127,6 @@ const (
 	OnlyRDMA // through rdma_cm
 )
 
-// ListenConfig configures a Listener.
-type ListenConfig struct {
-	Transport  Transport
-	Port       CallPort // with OnlyRDMA, in place of Addr; Listen consumes it
-	Addr       netip.AddrPort
-	MaxPending int
-	UDP        bool // also take handshakes over UDP
-	Events     Sink // gets Requested events; if nil, requests wait for Next
-}
-
-// DialConfig configures a dial.
-type DialConfig struct {
-	Transport       Transport
-	Addrs           []netip.AddrPort // tried in turn
-	Data            []byte
-	Deadline        Time
-	WaitForListener bool
-	UDP             bool // carry the handshake over UDP
-}
-
 // ConnConfig configures a Conn.
 type ConnConfig struct {
 	Handle Handle
@@ -161,41 +140,6 @@ type EndpointConfig struct {
 	WaitForListener bool
 	// NewHandle makes the Handle of a peer's Conn.
 	NewHandle func(c Conn, peer Addr) Handle
-}
-
-// A Home is where an endpoint's lanes can be reached.
-type Home struct {
-	Transport  Transport
-	Port       CallPort // as in ListenConfig
-	Bind       netip.AddrPort
-	Advertise  netip.AddrPort // port 0 means the bound one
-	From       netip.Addr     // what to dial from, if valid
-	MaxPending int
-}
-
-// Name returns the address to advertise, once the bound one is known.
-func (h Home) Name(bound netip.AddrPort) netip.AddrPort {
-	return netip.AddrPortFrom(h.Advertise.Addr(), cmp.Or(h.Advertise.Port(), bound.Port()))
-}
-
-// A Listener takes connection requests.
-type Listener interface {
-	// Addr is safe for concurrent use.
-	Addr() netip.AddrPort
-	// Next completes op with a Request.
-	Next(op *Op)
-	Close()
-}
-
-// A Request is a connection that waits for an answer.
-type Request interface {
-	// Listener, Peer and Data are safe for concurrent use.
-	Listener() netip.AddrPort
-	Peer() netip.AddrPort
-	Data() []byte
-	// Accept completes op with a Handoff.
-	Accept(data []byte, op *Op)
-	Reject(data []byte) *Error
 }
 
 // A Handoff is a finished handshake that belongs to no engine yet.
@@ -249,70 +193,4 @@ type Endpoint interface {
 	Leave()
 	// Shutdown follows Leave, and completes op once every connection has ended.
 	Shutdown(op *Op)
-}
-
-// An Identity is what all the lanes of an endpoint are known by.
-type Identity struct {
-	Transport Transport
-	Name      netip.AddrPort
-	From      netip.Addr
-	Instance  uint64
-}
-
-// ConnInfo describes a connection.
-type ConnInfo struct {
-	ID                 uint64
-	State              string
-	Sending, Receiving int
-	NIC                Place  // that carries it, if one does
-	Fallback           *Error // otherwise why not, if verbs could have
-	Local, Remote      Addr
-	Data               []byte
-	Tags, Atomics      bool // the peer has them
-	Version            int
-	EagerLimit         int
-	MaxRequests        int
-	Buffered           int    // bytes of credit that unreceived messages hold
-	Waiting            string // what holds up traffic, if anything
-	Err                *Error // why it ended
-	Lost               *Error // why an earlier session ended that had unconfirmed sends
-}
-
-// Transport names what carries the connection.
-func (in *ConnInfo) Transport() string {
-	if in.NIC.Device != "" {
-		return "verbs"
-	}
-	return "tcp"
-}
-
-// Stats are counters. Package fabric documents them.
-type Stats struct {
-	Conns, PendingHandshakes, BufferedBytes int64
-
-	Operations, FailedOperations, BytesSent, BytesReceived, Writes uint64
-	DialRetries, RefusedHandshakes, AcceptErrors, PollErrors       uint64
-	CreditStalls, DroppedMessages                                  uint64
-	Doorbells, DirectBytes, FailedRegistrations                    uint64
-}
-
-// Add adds the figures of t to s.
-func (s *Stats) Add(t *Stats) {
-	s.Conns += t.Conns
-	s.PendingHandshakes += t.PendingHandshakes
-	s.BufferedBytes += t.BufferedBytes
-	s.Operations += t.Operations
-	s.FailedOperations += t.FailedOperations
-	s.BytesSent += t.BytesSent
-	s.BytesReceived += t.BytesReceived
-	s.Writes += t.Writes
-	s.DialRetries += t.DialRetries
-	s.RefusedHandshakes += t.RefusedHandshakes
-	s.AcceptErrors += t.AcceptErrors
-	s.PollErrors += t.PollErrors
-	s.CreditStalls += t.CreditStalls
-	s.DroppedMessages += t.DroppedMessages
-	s.Doorbells += t.Doorbells
-	s.DirectBytes += t.DirectBytes
-	s.FailedRegistrations += t.FailedRegistrations
 }
