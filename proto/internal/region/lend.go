@@ -2,7 +2,6 @@ package region
 
 import (
 	"cmp"
-	"slices"
 
 	"github.com/fabric/fabric/internal/core"
 )
@@ -12,34 +11,28 @@ func (t *Table) Holding(memory []byte) uint64 {
 	if len(memory) == 0 {
 		return 0
 	}
-	if t.sorted == nil {
-		t.sort()
+	if t.byAddress == nil {
+		t.byAddress = new(intervals)
+		for e := t.regions.Front(); e != nil; e = e.inParent.Next() {
+			t.index(e)
+		}
 	}
-	// The last region to start at or before it also reaches furthest.
-	i, _ := slices.BinarySearchFunc(t.sorted, core.Address(memory)+1, func(e *entry, past uintptr) int {
-		return cmp.Compare(core.Address(e.memory), past)
-	})
-	if i == 0 || !core.Within(memory, t.sorted[i-1].memory) {
-		return 0
-	}
-	return t.sorted[i-1].id
+	return t.byAddress.holding(memory)
 }
 
-// sort leaves out the regions that lie within another.
-func (t *Table) sort() {
-	for e := t.regions.Front(); e != nil; e = e.inParent.Next() {
-		t.sorted = append(t.sorted, e)
+// index lets Holding find a region. Only transfers by a NIC ask for that, so until the
+// first of them there is no index to keep.
+func (t *Table) index(e *entry) {
+	if t.byAddress != nil && len(e.memory) > 0 {
+		e.interval = t.byAddress.add(e.id, e.memory)
 	}
-	slices.SortStableFunc(t.sorted, func(a, b *entry) int {
-		return cmp.Or(cmp.Compare(core.Address(a.memory), core.Address(b.memory)), cmp.Compare(len(b.memory), len(a.memory)))
-	})
-	var reach uintptr
-	t.sorted = slices.DeleteFunc(t.sorted, func(e *entry) bool {
-		end := core.Address(e.memory) + uintptr(len(e.memory))
-		inside := end <= reach
-		reach = max(reach, end)
-		return inside
-	})
+}
+
+func (t *Table) unindex(e *entry) {
+	if e.interval != nil {
+		t.byAddress.remove(e.interval)
+		e.interval = nil
+	}
 }
 
 // Memory returns what a live key covers.

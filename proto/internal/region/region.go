@@ -31,6 +31,7 @@ type entry struct {
 	inParent  list.Node[entry]
 	to        *Grantee
 	inGrantee list.Node[entry]
+	interval  *interval // a region's place in Table.byAddress
 }
 
 // A Use is one transfer's hold on one key.
@@ -46,8 +47,9 @@ type Table struct {
 	Grants  core.Budget
 	entries map[uint64]*entry
 	spare   list.Pool[entry]
-	sorted  []*entry // the regions by address; empty after a change, until it is needed
 	regions list.List[entry]
+
+	byAddress *intervals // nil until Holding needs it
 }
 
 var errRegionClosed = &core.Error{Code: core.Closed, Detail: "the region is closed"}
@@ -74,7 +76,7 @@ func (t *Table) Add(x core.Exposure, to *Grantee) *core.Error {
 		parent.children.Push(&e.inParent, e)
 	} else {
 		t.regions.Push(&e.inParent, e)
-		t.sorted = nil
+		t.index(e)
 	}
 	if to != nil {
 		to.grants.Push(&e.inGrantee, e)
@@ -116,9 +118,8 @@ func (t *Table) RevokeAll(to *Grantee) {
 func (t *Table) remove(e *entry) {
 	delete(t.entries, e.id)
 	e.spent = false // so that End does not remove it again
-	if e.inParent.Remove(); e.parent == nil {
-		t.sorted = nil // first, since its users may look for another region as they go
-	}
+	e.inParent.Remove()
+	t.unindex(e) // first, since its users may look for another region as they go
 	for e.children.Len() > 0 {
 		t.remove(e.children.Front())
 	}
