@@ -92,6 +92,9 @@ var outside = map[string][]string{
 		"TestDialAddressForms", "TestDialTriesEachAddressOfAHost", "TestDialEndsWithItsDeadline", "TestDialVersionMismatch",
 		"TestUnansweredRequestExpires", "TestEndpointAdvertisesAnotherAddress", "TestDatagramsHaveNoHeader", "TestDatagramsAreBatched",
 	},
+	"runs on a host of its own making, which has no RDMA": {
+		"coarse_clock_test.go",
+	},
 	"is about libfabric's tcp protocol": {
 		"TestConnInfoTellsTheProtocol", "TestSecretKeepsPlainPeersOut", "TestMaxPendingHoldsRealClientsBack", "TestStatsCountTraffic",
 		"TestPlainRefusesWhatLibfabricLacks", "TestRefusedAccessEndsAPlainConnection", "TestEndpointOfLibfabricHasOnlyLaneZero",

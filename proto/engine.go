@@ -126,6 +126,8 @@ func (e *engine) Forwarded() (core.Engine, func(), bool) {
 	return f.to, f.work, true
 }
 
+func (e *engine) Moved() uint64 { return e.stats.BytesSent + e.stats.BytesReceived }
+
 func (e *engine) AddStats(s *core.Stats) { s.Add(e.stats) }
 
 func (e *engine) AppendConns(to []core.ConnInfo) []core.ConnInfo {

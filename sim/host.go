@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"net/netip"
+	"time"
 
 	"github.com/fabric/fabric"
 	"github.com/fabric/fabric/internal/core"
@@ -25,6 +26,10 @@ type HostConfig struct {
 	// Backlog caps the backlog of a listener, as net.core.somaxconn does. The
 	// default is 4,096.
 	Backlog int
+
+	// ClockTick makes the clock of the host's Fabrics move only in steps of this length,
+	// as Windows' does every 15.625 ms. The default is a clock that shows nanoseconds.
+	ClockTick time.Duration
 
 	// NoIPv6 leaves the host with IPv4 alone.
 	NoIPv6 bool
@@ -64,9 +69,9 @@ func (w *World) AddHost(name string, cfg HostConfig) *Host {
 	if w.names[name] != nil {
 		panic(fmt.Sprintf("sim: there is already a host %q", name))
 	}
-	if cfg.Procs < 0 || cfg.Descriptors < 0 || cfg.Backlog < 0 {
+	if cfg.Procs < 0 || cfg.Descriptors < 0 || cfg.Backlog < 0 || cfg.ClockTick < 0 {
 		w.sched.Fail(fmt.Errorf("sim: the HostConfig of %s has a negative value", name))
-		cfg.Procs, cfg.Descriptors, cfg.Backlog = 0, 0, 0
+		cfg.Procs, cfg.Descriptors, cfg.Backlog, cfg.ClockTick = 0, 0, 0, 0
 	}
 	cfg.Procs = cmp.Or(cfg.Procs, defaultProcs)
 	cfg.Descriptors = cmp.Or(cfg.Descriptors, defaultDescriptors)

@@ -52,6 +52,7 @@ func (h *Host) boot() {
 		stopped: h.world.ended && h.world.driver != nil,
 		secrets: h.world.dice.Derive("secrets").Derive(h.name).Split(h.boots),
 	}
+	h.program.process.SetTick(h.config.ClockTick)
 }
 
 // Seams implements fabric.Host.
@@ -112,12 +113,20 @@ func (p *program) Now() core.Time {
 	case w.bubble != nil:
 		defer w.sched.Leave()
 	case w.driver != nil:
-		return p.process.At(w.driver.Now()) // the caller may not hold the kernel
+		return p.process.Reading(w.driver.Now()) // the caller may not hold the kernel
 	}
 	return p.process.Now()
 }
 
-func (p *program) At(date time.Time) core.Time { return p.process.At(p.host.world.sched.At(date)) }
+func (p *program) At(date time.Time) core.Time {
+	w := p.host.world
+	at, now := w.sched.At(date), core.Time(w.Now())
+	if at > now {
+		return p.process.At(at)
+	}
+	// Package time does not share a host's tick. A date that has passed must not wait for the next.
+	return min(p.process.At(at), p.process.Reading(now))
+}
 
 func (p *program) Seed() (seed [32]byte) {
 	for i := range seed {

@@ -78,6 +78,9 @@ func Draw(s workload.Source, mix Mix) Scenario {
 			sc.Backlog = 1
 		}
 	}
+	if s.OneIn(5) {
+		sc.ClockTick = workload.Pick(s, maxClockTick, maxClockTick, 4*time.Millisecond, 500*time.Microsecond)
+	}
 	return sc
 }
 

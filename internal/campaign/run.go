@@ -72,7 +72,8 @@ func (sc Scenario) Run(opts Options) (result Result, err error) {
 		}
 	}()
 	for i := range sc.Plan.Hosts {
-		t.hosts = append(t.hosts, t.AddHost(fmt.Sprint("host", i), sim.HostConfig{Procs: sc.Procs, Backlog: sc.Backlog, NIC: sc.nic(i)}))
+		cfg := sim.HostConfig{Procs: sc.Procs, Backlog: sc.Backlog, ClockTick: sc.ClockTick, NIC: sc.nic(i)}
+		t.hosts = append(t.hosts, t.AddHost(fmt.Sprint("host", i), cfg))
 	}
 	t.stranger = t.AddHost("stranger", sim.HostConfig{})
 	t.choke()

@@ -20,6 +20,8 @@ type Scenario struct {
 	Procs   int
 	Backlog int // zero for an ample one
 
+	ClockTick time.Duration // of every host; zero for a fine clock
+
 	NICs   []sim.NICConfig // by host
 	Chokes []Choke
 

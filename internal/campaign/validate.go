@@ -29,6 +29,7 @@ const (
 
 	// The checks allow fixed times for what should happen at once.
 	maxLatency     = time.Millisecond
+	maxClockTick   = 15625 * time.Microsecond // Windows'
 	minPeerTimeout = time.Second
 )
 
@@ -124,6 +125,7 @@ func (v *validator) world() {
 	atMost(v, &v.NICs, len(p.Hosts))
 	within(v, &p.PeerTimeout, minPeerTimeout, maxDuration)
 	within(v, &v.Latency, 0, maxLatency)
+	within(v, &v.ClockTick, 0, maxClockTick)
 	within(v, &v.Procs, 0, maxFew)
 	for _, rate := range v.Rates {
 		need(v, rate >= 0 && rate <= 1, &v.Rates, "must be chances, from 0 to 1")

@@ -104,6 +104,8 @@ type Engine interface {
 	// connection.
 	Fence(region, key uint64, op *Op)
 
+	// Moved returns how many bytes have been sent and received.
+	Moved() uint64
 	// AddStats adds this engine's counters to s.
 	AddStats(s *Stats)
 	// AppendConns describes each connection that counts against the bound.

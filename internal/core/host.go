@@ -41,7 +41,8 @@ type Host struct {
 // Runtime is the clock, the scheduler and the rest of the process. No method is
 // called with a lock held, except Now, NewSignal and Signal.Notify.
 type Runtime interface {
-	// Now must advance between calls, or a spinning waiter never parks.
+	// Now never goes back, but may stand still for many milliseconds, as it does on
+	// Windows. A Poller's alarm is due only once Now has reached it.
 	Now() Time
 	// At returns what Now will say, or has said, at a date.
 	At(date time.Time) Time

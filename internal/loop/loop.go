@@ -13,13 +13,17 @@ import (
 const (
 	// standby is how long the background task leaves a loop to the callers that
 	// have been polling it, when none is parked. Waking it for each of their
-	// messages would double the latency.
+	// messages would double the latency. A coarse clock cannot time so short a wait, so
+	// with one the background task takes over at once.
 	standby = time.Millisecond
 	// pollBackoff spaces the attempts of a poll that fails.
 	pollBackoff = 5 * time.Millisecond
 	// probeEvery spaces a spinning caller's turns. Each takes the socket's lock, and
 	// would slow the very delivery that it waits for.
 	probeEvery = time.Microsecond
+	// maxPauseReads ends that pause if the clock stands still. So many readings take
+	// about as long.
+	maxPauseReads = 64
 	// pollEvery is how often a spinning caller looks beyond the last active socket. If
 	// that has just had input, the caller's answer goes first, up to pollAtLeast.
 	pollEvery   = 8 * time.Microsecond
@@ -49,23 +53,27 @@ type Loop struct {
 	waking     atomic.Int32 // callers that it has woken and that have not yet run
 	holding    atomic.Bool  // output waits for the last of those
 	armed      atomic.Bool  // written under mu
+	fineClock  atomic.Bool  // the clock has moved by less than a fineStep; written under mu
 	misses     atomic.Int32 // spins in a row that came to nothing
 	skips      atomic.Int32 // waits to go before the next spin
 
-	mu                  sync.Mutex
-	engine              core.Engine
-	driver              core.Driver
-	workers             workers
-	observers           core.Observers
-	posts               uint64 // counted only for the observers
-	closed              bool
-	held                int
-	pollErrors          uint64
-	now, alarm          core.Time
-	polled              core.Time // when the driver was last polled
-	driven              core.Time // until when the background task stands by
-	backoff             core.Time // until when polling rests after an error
-	shiftStart, lastUse core.Time
+	mu         sync.Mutex
+	engine     core.Engine
+	driver     core.Driver
+	workers    workers
+	observers  core.Observers
+	posts      uint64 // counted only for the observers
+	closed     bool
+	held       int
+	pollErrors uint64
+	now, alarm core.Time
+	driven     core.Time // until when the background task stands by
+	backoff    core.Time // until when polling rests after an error
+
+	watch               stopwatch
+	polled              time.Duration // by watch, when the driver was last polled
+	shiftStart, lastUse time.Duration // by watch
+	moved               uint64        // the engine's bytes that watch has been told of
 }
 
 func (l *Loop) start(engine core.Engine) {
@@ -92,6 +100,10 @@ func (l *Loop) Lock() core.Engine {
 		l.contenders.Add(-1)
 	}
 	l.now = l.group.host.Runtime.Now()
+	step := l.watch.turn(l.now)
+	if !l.fineClock.Load() && step > 0 && step < fineStep {
+		l.fineClock.Store(true)
+	}
 	l.engine.SetTime(l.now)
 	return l.engine
 }
@@ -178,7 +190,7 @@ func (l *Loop) cover(hold bool) {
 	if l.closed {
 		return
 	}
-	if !l.armed.Load() && l.spinning.Load() == 0 && (l.parked.Load() > 0 || l.now >= l.driven) && l.now >= l.backoff {
+	if !l.armed.Load() && l.spinning.Load() == 0 && (!l.mayStandBy() || l.now >= l.driven) && l.now >= l.backoff {
 		l.engine.Rest()
 		l.flush(hold)
 		l.arm(true)
@@ -191,6 +203,9 @@ func (l *Loop) cover(hold bool) {
 		l.setAlarm(due)
 	}
 }
+
+// mayStandBy reports whether the sockets may go unwatched for a standby, once no caller spins.
+func (l *Loop) mayStandBy() bool { return l.parked.Load() == 0 && l.fineClock.Load() }
 
 func (l *Loop) arm(on bool) {
 	if l.armed.Load() != on {
@@ -225,7 +240,7 @@ func (l *Loop) background() {
 // not taken for its peers' silence.
 func (l *Loop) poll() {
 	if l.now >= l.backoff {
-		l.polled = l.now
+		l.polled = l.watch.elapsed
 		if _, err := l.driver.Poll(); err != nil {
 			l.pollErrors++
 			l.group.host.Marks.Hit(mark.PollFailed)
@@ -244,13 +259,13 @@ func (l *Loop) drive() core.Time {
 	if !l.closed {
 		l.driven = now.Add(standby)
 		if l.armed.Load() {
-			l.arm(l.spinning.Load() == 0 && l.parked.Load() > 0)
+			l.arm(l.spinning.Load() == 0 && !l.mayStandBy())
 		}
 		var probed, input bool
 		if !l.armed.Load() { // while it is, every socket must stay in the poller
 			probed, input = l.engine.Probe()
 		}
-		if since := now.Sub(l.polled); !probed || since >= pollEvery && !input || since >= pollAtLeast {
+		if since := l.watch.elapsed - l.polled; !probed || since >= pollEvery && !input || since >= pollAtLeast {
 			l.poll()
 		}
 	}
@@ -260,13 +275,17 @@ func (l *Loop) drive() core.Time {
 
 // release is unlock for the data path, where a task might never sleep.
 func (l *Loop) release(hold bool) {
-	if l.now.Sub(l.lastUse) >= rest {
-		l.shiftStart = l.now
+	if !l.fineClock.Load() { // it shows neither a long turn nor a rest
+		moved := l.engine.Moved()
+		l.watch.moved(moved - l.moved)
+		l.moved = moved
+	} else if l.watch.elapsed-l.lastUse >= rest {
+		l.shiftStart = l.watch.elapsed
 	}
-	l.lastUse = l.now
-	tired := l.now.Sub(l.shiftStart) >= shift && !l.closed
+	l.lastUse = l.watch.elapsed
+	tired := l.watch.elapsed-l.shiftStart >= shift && !l.closed
 	if tired {
-		l.shiftStart = l.now
+		l.shiftStart = l.watch.elapsed
 	}
 	l.unlock(hold)
 	if tired {

@@ -1,7 +1,6 @@
 package loop
 
 import (
-	"cmp"
 	"context"
 	"math"
 	"math/bits"
@@ -43,7 +42,7 @@ func (w *waiter) finish(by *Loop) {
 	}
 	if w.waker = by; by != nil {
 		by.waking.Add(1)
-		by.shiftStart = by.now // its caller has slept
+		by.shiftStart = by.watch.elapsed // its caller has slept
 	}
 	w.signal.Notify()
 }
@@ -107,36 +106,50 @@ func (g *Group) spinOn(ctx context.Context, w *waiter, loops loopSet, spin time.
 	for l := range g.each(loops) {
 		l.spinning.Add(1)
 	}
-	end, next, crowded := core.Never, core.Time(0), false
+	var watch stopwatch
+	started, crowded := false, false
 	for !w.finished() && !expired && !crowded && ctx.Err() == nil {
-		if next != 0 && g.host.Runtime.Now() < next {
-			continue
-		}
-		next = 0
+		next := core.Never
 		for l := range g.each(loops) {
 			now := l.drive()
-			next = cmp.Or(next, now.Add(probeEvery))
-			if end == core.Never && !busy {
-				end = now.Add(spin)
+			next = min(next, now.Add(probeEvery))
+			if started {
+				watch.turn(now)
+			} else {
+				watch.reading, started = now, true
 			}
-			expired = now >= end
+			expired = watch.elapsed >= spin
 			if w.finished() {
 				break
 			}
 			// Others have work to do, and need the lock or the processor.
 			if l.contenders.Load() > 0 || l.waking.Load() > 0 {
-				if crowded = !busy; busy {
+				if busy {
 					l.poller.Yield()
+				} else {
+					crowded = true
 				}
 			}
 		}
+		if !expired && !crowded {
+			g.pause(w, next)
+		}
 	}
 	for l := range g.each(loops) {
-		if l.spinning.Add(-1) == 0 && l.parked.Load() > 0 {
+		if l.spinning.Add(-1) == 0 && !l.mayStandBy() {
 			l.settle()
 		}
 	}
 	return expired && !w.finished()
+}
+
+// pause spaces two turns of a spin.
+func (g *Group) pause(w *waiter, until core.Time) {
+	for range maxPauseReads {
+		if w.finished() || g.host.Runtime.Now() >= until {
+			return
+		}
+	}
 }
 
 func (g *Group) park(ctx context.Context, w *waiter, loops loopSet) bool {

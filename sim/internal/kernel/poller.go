@@ -226,9 +226,7 @@ func (e *poller) Arm(on bool) {
 }
 
 func (e *poller) SetAlarm(at core.Time) {
-	if e.alarm = at; at != core.Never {
-		e.alarm = max(at, e.process.boot) - e.process.boot
-	}
+	e.alarm = e.process.reaches(at)
 	if e.sleeping {
 		e.summoned = true
 		e.process.machine.net.Clock.Set(&e.timer, e.alarm)

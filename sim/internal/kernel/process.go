@@ -47,6 +47,7 @@ type Process struct {
 	limit  int
 
 	boot core.Time // what its clock read when the world's read zero
+	tick core.Time // the step in which its clock moves; 0 if that is fine
 	busy core.Time // by the world's clock, when its work so far is done
 
 	progress int // counts the calls that achieved something
@@ -74,13 +75,36 @@ func (p *Process) SetLimit(limit int) { p.limit = limit }
 
 func (p *Process) spend(d time.Duration) { p.busy = max(p.busy, p.machine.net.Clock.Now()).Add(d) }
 
-// Now reads p's clock, which always advances.
+// SetTick makes p's clock move only in steps of tick. Its alarms then ring at those steps.
+func (p *Process) SetTick(tick time.Duration) { p.tick = core.Time(tick) }
+
+// Now reads p's clock. Unless that has a tick, it always advances.
 func (p *Process) Now() core.Time {
 	p.spend(clockCost)
-	return p.boot + p.busy
+	return p.Reading(p.busy)
 }
 
-// At returns what p's clock reads at a time of the network's.
+// Reading returns what p's clock shows at a time of the network's.
+func (p *Process) Reading(t core.Time) core.Time {
+	exact := p.At(t)
+	if p.tick == 0 {
+		return exact
+	}
+	return exact - exact%p.tick
+}
+
+// reaches returns the time of the network's at which p's clock first shows at, or more.
+func (p *Process) reaches(at core.Time) core.Time {
+	if p.tick > 0 && at%p.tick > 0 {
+		at = at.Add(time.Duration(p.tick - at%p.tick))
+	}
+	if at == core.Never {
+		return at
+	}
+	return max(at, p.boot) - p.boot
+}
+
+// At converts a time of the network's to one of p's, whatever its tick.
 func (p *Process) At(t core.Time) core.Time { return p.boot.Add(time.Duration(t)) }
 
 // Lead returns how long a task of p should wait before it goes on.
