@@ -8,16 +8,20 @@ import (
 	"strings"
 
 	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/zone"
 )
 
 // An Addr is a resolved address. It is comparable, and implements [net.Addr].
+//
+// An address has one form, however it was learnt. IPv4 is never mapped into IPv6. Only a
+// link-local address has a zone, and that is the interface's name, not its number.
 type Addr struct {
 	addr core.Addr
 }
 
 // AddrFrom returns the address of an IP and port.
 func AddrFrom(ip netip.AddrPort) Addr {
-	return Addr{core.Addr{IP: netip.AddrPortFrom(ip.Addr().Unmap(), ip.Port())}}
+	return Addr{core.Addr{IP: netip.AddrPortFrom(zone.Canonical(ip.Addr()), ip.Port())}}
 }
 
 // AddrPort returns the IP and port.

@@ -22,7 +22,7 @@ func (f *Fabric) home(ctx context.Context, op, addr, advertise string) (core.Hom
 	if !bound.IsUnspecified() {
 		own = []netip.Addr{bound}
 	} else if own, err = f.ownAddrs(bound); err != nil {
-		return home, &Error{Op: op, Peer: addr, Err: err, detail: "list the interfaces"}
+		return home, &Error{Op: op, Peer: addr, Kind: ErrSystem, Err: err, detail: "list the interfaces"}
 	}
 	if advertise == "" {
 		outside := outsideAddrs(own)

@@ -93,7 +93,7 @@ func (f *Fabric) Discover(hints Hints) ([]Info, error) {
 	}
 	interfaces, err := f.runtime.Interfaces()
 	if err != nil {
-		return nil, &Error{Op: op, Err: err, detail: "list the interfaces"}
+		return nil, &Error{Op: op, Kind: ErrSystem, Err: err, detail: "list the interfaces"}
 	}
 	interfaces = slices.DeleteFunc(interfaces, func(i core.Interface) bool { return len(i.Addrs) == 0 })
 	var found []Info

@@ -44,6 +44,10 @@ var (
 	ErrInvalid    = errors.New("invalid argument")            // the message names it
 )
 
+// ErrSystem is the kind of a system call's failure that no other kind describes, such as
+// a port that is in use. [Error.Err] is the system's own error.
+var ErrSystem = errors.New("system error")
+
 // What became of a failed operation. An error matches one of these beside its cause.
 var (
 	// ErrNotExecuted means that a send, read, write or atomic had no effect and never
@@ -63,7 +67,7 @@ var kinds = [core.NumCodes]error{
 	core.Unexpected: ErrUnexpected, core.Chain: ErrChain, core.BadKey: ErrBadKey, core.StaleKey: ErrStaleKey,
 	core.Range: ErrRange, core.Denied: ErrAccess, core.Alignment: ErrAlignment, core.Full: ErrFull,
 	core.Limit: ErrLimit, core.Invalid: ErrInvalid, core.Unsupported: errors.ErrUnsupported,
-	core.DeviceGone: ErrDeviceGone,
+	core.DeviceGone: ErrDeviceGone, core.System: ErrSystem,
 }
 
 // standard holds the standard library's names for the same conditions.
@@ -76,7 +80,7 @@ var standard = [...]struct{ kind, name error }{
 type Error struct {
 	Op   string // what was being done, such as "dial" or "send"
 	Peer string // the address concerned, if there is one
-	Kind error  // one of the Err variables or [errors.ErrUnsupported]; nil if only Err tells
+	Kind error  // one of the Err variables or [errors.ErrUnsupported]
 	Err  error  // the system's or resolver's own error, if there is one
 	Data []byte // with [ErrRejected], the listener's private data
 	Len  int    // with [ErrTruncated], the message's true length
@@ -115,7 +119,11 @@ func opError(kind Kind, peer string, r *core.Result) *Error {
 // Error returns a message such as "fabric: dial 127.0.0.1:7471: connection refused".
 func (e *Error) Error() string {
 	text := strings.TrimSpace("fabric: " + e.Op + " " + e.Peer)
-	for _, part := range []string{errorText(e.Kind), e.detail, errorText(e.Err)} {
+	kind := errorText(e.Kind)
+	if e.Kind == ErrSystem && e.Err != nil { //nolint:errorlint // Kind is the sentinel itself
+		kind = "" // the system's own words say more
+	}
+	for _, part := range []string{kind, e.detail, errorText(e.Err)} {
 		if part != "" && !strings.HasSuffix(text, part) {
 			text += ": " + part
 		}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/internal/loop"
+	"github.com/fabric/fabric/internal/zone"
 )
 
 // Resolve returns the address of the endpoint at host:port, or at host:port#lane. Of
@@ -101,7 +102,11 @@ func (f *Fabric) resolve(ctx context.Context, op, addr string, deadline core.Tim
 	}
 	var v4, v6 []netip.AddrPort
 	for _, ip := range ips {
-		if ip = ip.Unmap(); ip.Is4() {
+		if ip.Zone() != "" {
+			zone.Forget() // the interface may have been made a moment ago
+		}
+		ip = zone.Canonical(ip)
+		if ip.Is4() {
 			v4 = append(v4, netip.AddrPortFrom(ip, port))
 		} else {
 			v6 = append(v6, netip.AddrPortFrom(ip, port))

@@ -3,7 +3,6 @@ package fabric
 import (
 	"encoding/binary"
 	"net/netip"
-	"strconv"
 
 	"github.com/fabric/fabric/internal/zone"
 )
@@ -42,10 +41,7 @@ func AddrFromSockaddr(name []byte) (Addr, error) {
 	case len(name) >= sockaddrIPv4Size && binary.NativeEndian.Uint16(name) == familyIPv4:
 		ip = netip.AddrFrom4([4]byte(name[4:]))
 	case len(name) >= sockaddrIPv6Size && binary.NativeEndian.Uint16(name) == familyIPv6:
-		ip = netip.AddrFrom16([16]byte(name[8:]))
-		if scope := binary.NativeEndian.Uint32(name[24:]); scope != 0 {
-			ip = ip.WithZone(strconv.FormatUint(uint64(scope), 10))
-		}
+		ip = zone.With(netip.AddrFrom16([16]byte(name[8:])), binary.NativeEndian.Uint32(name[24:]))
 	default:
 		return Addr{}, invalid("decode address", "", "%d bytes are neither a sockaddr_in nor a sockaddr_in6", len(name))
 	}

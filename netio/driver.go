@@ -65,7 +65,7 @@ func (d *driver) Listen(addr netip.AddrPort) (core.Acceptor, *core.Error) {
 	}
 	if errno := d.sys.Listen(a.fd, listenBacklog); errno != 0 {
 		a.Close()
-		return nil, failure("listen", errno)
+		return nil, failure(callListen, errno)
 	}
 	return a, nil
 }
@@ -79,15 +79,18 @@ func (d *driver) Bind(addr netip.AddrPort) (core.PacketSocket, *core.Error) {
 }
 
 func (d *driver) Connect(from netip.Addr, to netip.AddrPort) (core.Stream, *core.Error) {
-	s := &stream{remote: to}
+	s := &stream{remote: to, connecting: true}
 	if err := d.open(&s.socket, core.TCP, to.Addr()); err != nil {
+		if err.Errno == core.EAFNOSUPPORT {
+			err = failure(callConnect, err.Errno)
+		}
 		return nil, err
 	}
 	if from.IsValid() {
 		s.tune(core.LatePort, 1)
 		if errno := d.sys.Bind(s.fd, netip.AddrPortFrom(from, 0)); errno != 0 {
 			s.Close()
-			return nil, failure("bind", errno)
+			return nil, failure(callBind, errno)
 		}
 	}
 	switch errno := d.sys.Connect(s.fd, to); errno {
@@ -95,8 +98,24 @@ func (d *driver) Connect(from netip.Addr, to netip.AddrPort) (core.Stream, *core
 		return s, nil
 	default:
 		s.Close()
-		return nil, failure("connect", errno)
+		return nil, d.connectFailure(to, errno)
 	}
+}
+
+// connectFailure tells apart the two causes of EADDRNOTAVAIL in IPv6: no free port, and no
+// source address, as when IPv6 is off. Only the second also fails the connect of a UDP
+// socket, which sends nothing.
+func (d *driver) connectFailure(to netip.AddrPort, errno core.Errno) *core.Error {
+	if errno != core.EADDRNOTAVAIL || !to.Addr().Is6() {
+		return failure(callConnect, errno)
+	}
+	if fd, failed := d.sys.Socket(core.IPv6, core.UDP); failed == 0 {
+		defer d.sys.Close(fd)
+		if d.sys.Connect(fd, to) == core.EADDRNOTAVAIL {
+			return &core.Error{Code: core.Unreachable, Errno: errno, Detail: noSource}
+		}
+	}
+	return failure(callConnect, errno)
 }
 
 func (d *driver) Descriptor(fd core.FD) core.Socket { return &socket{driver: d, fd: fd} }
@@ -115,7 +134,7 @@ func (d *driver) open(s *socket, kind core.SocketKind, ip netip.Addr) *core.Erro
 	}
 	fd, errno := d.sys.Socket(family, kind)
 	if errno != 0 {
-		return failure("socket", errno)
+		return failure(callSocket, errno)
 	}
 	*s = socket{driver: d, fd: fd}
 	if kind == core.TCP {
@@ -142,13 +161,18 @@ func (d *driver) bind(s *socket, kind core.SocketKind, addr netip.AddrPort) *cor
 	}
 	if kind == core.TCP {
 		s.tune(core.ReuseAddr, 1)
+	} else {
+		s.reportDestinations(addr.Addr())
 	}
 	if addr.Addr().Is6() {
 		s.tune(core.V6Only, 0)
 	}
 	if errno := d.sys.Bind(s.fd, addr); errno != 0 {
 		s.Close()
-		return failure("bind", errno)
+		if errno == core.EADDRINUSE && addr.Port() == 0 {
+			return &core.Error{Code: core.Limit, Errno: errno, Detail: outOfPorts}
+		}
+		return failure(callBind, errno)
 	}
 	if errno := s.learnAddr(); errno != 0 {
 		s.Close()
@@ -161,32 +185,10 @@ func (d *driver) bind(s *socket, kind core.SocketKind, addr netip.AddrPort) *cor
 func Available(sys core.Sys, kind core.SocketKind) *core.Error {
 	fd, errno := sys.Socket(core.IPv4, kind)
 	if errno != 0 {
-		return failure("socket", errno)
+		return failure(callSocket, errno)
 	}
 	sys.Close(fd)
 	return nil
-}
-
-// failure says what an errno means for a connection.
-func failure(call string, errno core.Errno) *core.Error {
-	switch errno {
-	case core.ECONNREFUSED:
-		return &core.Error{Code: core.Refused, Errno: errno}
-	case core.ECONNRESET, core.ECONNABORTED, core.EPIPE, core.ENOTCONN:
-		return &core.Error{Code: core.Reset, Errno: errno}
-	case core.ETIMEDOUT, core.EHOSTUNREACH, core.ENETUNREACH:
-		return &core.Error{Code: core.Unreachable, Errno: errno}
-	case core.EMFILE, core.ENFILE:
-		return &core.Error{Code: core.Limit, Errno: errno, Detail: "out of descriptors, see ulimit -n"}
-	default:
-		return &core.Error{Code: core.System, Errno: errno, Detail: call}
-	}
-}
-
-// transient reports whether a call that moves data is worth repeating when the
-// socket is next ready.
-func transient(errno core.Errno) bool {
-	return errno == core.EAGAIN || errno == core.EINTR || errno == core.ENOBUFS || errno == core.ENOMEM
 }
 
 func unmap(addr netip.AddrPort) netip.AddrPort {

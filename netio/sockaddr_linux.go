@@ -3,7 +3,6 @@ package netio
 import (
 	"encoding/binary"
 	"net/netip"
-	"strconv"
 
 	"golang.org/x/sys/unix"
 
@@ -36,10 +35,7 @@ func (sa *sockaddr) get() netip.AddrPort {
 	case unix.AF_INET:
 		return netip.AddrPortFrom(netip.AddrFrom4([4]byte(sa[4:])), port)
 	case unix.AF_INET6:
-		ip := netip.AddrFrom16([16]byte(sa[8:]))
-		if scope := binary.NativeEndian.Uint32(sa[24:]); scope != 0 {
-			ip = ip.WithZone(strconv.FormatUint(uint64(scope), 10))
-		}
+		ip := zone.With(netip.AddrFrom16([16]byte(sa[8:])), binary.NativeEndian.Uint32(sa[24:]))
 		return netip.AddrPortFrom(ip, port)
 	}
 	return netip.AddrPort{}

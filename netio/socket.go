@@ -87,41 +87,6 @@ func (a *acceptor) Accept() (core.Stream, *core.Error) {
 		a.driver.marks.HitIf(errno == core.ECONNABORTED, mark.AcceptAborted)
 		return nil, nil
 	default:
-		return nil, failure("accept", errno)
+		return nil, failure(callAccept, errno)
 	}
-}
-
-type packetSocket struct{ socket }
-
-func (p *packetSocket) ReadPackets(packets []core.Packet) (int, *core.Error) {
-	n, errno := p.driver.sys.ReadPackets(p.fd, packets)
-	if errno != 0 {
-		return 0, moveFailure("receive", errno)
-	}
-	for i := range packets[:n] {
-		packets[i].Addr = unmap(packets[i].Addr)
-	}
-	return n, nil
-}
-
-func (p *packetSocket) WritePackets(packets []core.Packet) (int, *core.Error) {
-	if p.local.Addr().Is6() {
-		for i, packet := range packets {
-			if ip := packet.Addr.Addr(); ip.Is4() {
-				packets[i].Addr = netip.AddrPortFrom(netip.AddrFrom16(ip.As16()), packet.Addr.Port())
-			}
-		}
-	}
-	n, errno := p.driver.sys.WritePackets(p.fd, packets)
-	if errno != 0 {
-		return 0, moveFailure("send", errno)
-	}
-	return n, nil
-}
-
-func moveFailure(call string, errno core.Errno) *core.Error {
-	if transient(errno) {
-		return nil
-	}
-	return failure(call, errno)
 }

@@ -10,7 +10,8 @@ import (
 
 type stream struct {
 	socket
-	remote netip.AddrPort
+	remote     netip.AddrPort
+	connecting bool // it was dialled, and is not known to have reached a peer
 }
 
 func (s *stream) RemoteAddr() netip.AddrPort { return s.remote }
@@ -18,7 +19,7 @@ func (s *stream) RemoteAddr() netip.AddrPort { return s.remote }
 func (s *stream) Established() (bool, *core.Error) {
 	sys := s.driver.sys
 	if errno := sys.SocketError(s.fd); errno != 0 {
-		return false, failure("connect", errno)
+		return false, s.driver.connectFailure(s.remote, errno)
 	}
 	// No error also describes a connect that is still under way.
 	switch _, errno := sys.PeerAddr(s.fd); {
@@ -26,19 +27,32 @@ func (s *stream) Established() (bool, *core.Error) {
 		s.driver.marks.Hit(mark.ConnectUnderWay)
 		return false, nil
 	case errno != 0:
-		return false, failure("connect", errno)
-	case s.LocalAddr() == s.remote:
-		// With nobody listening, the kernel picked the destination as our own port.
-		return false, failure("connect", core.ECONNREFUSED)
+		return false, failure(callConnect, errno)
+	case s.selfConnected():
+		return false, failure(callConnect, core.ECONNREFUSED)
 	}
+	s.connecting = false
 	return true, nil
+}
+
+// selfConnected reports whether, with nobody listening, the kernel has picked the
+// destination as our own port.
+func (s *stream) selfConnected() bool { return s.LocalAddr() == s.remote }
+
+// Close resets a connection to itself. TIME_WAIT would keep the port from the listener
+// that the dialer is waiting for.
+func (s *stream) Close() {
+	if s.connecting && !s.closed && s.selfConnected() {
+		s.tune(core.ResetOnClose, 1)
+	}
+	s.socket.Close()
 }
 
 func (s *stream) Read(bufs [][]byte) (int, *core.Error) {
 	n, errno := s.driver.sys.Read(s.fd, bufs)
 	switch {
 	case errno != 0:
-		return 0, moveFailure("read", errno)
+		return 0, moveFailure(callRead, errno)
 	case n == 0:
 		return 0, core.EOF
 	}
@@ -48,7 +62,7 @@ func (s *stream) Read(bufs [][]byte) (int, *core.Error) {
 func (s *stream) Write(bufs [][]byte) (int, *core.Error) {
 	n, errno := s.driver.sys.Write(s.fd, bufs)
 	if errno != 0 {
-		return 0, moveFailure("write", errno)
+		return 0, moveFailure(callWrite, errno)
 	}
 	return n, nil
 }

@@ -48,6 +48,8 @@ var (
 		core.KeepAliveIdle:     {unix.IPPROTO_TCP, unix.TCP_KEEPIDLE},
 		core.KeepAliveInterval: {unix.IPPROTO_TCP, unix.TCP_KEEPINTVL},
 		core.KeepAliveCount:    {unix.IPPROTO_TCP, unix.TCP_KEEPCNT},
+		core.PacketInfo4:       {unix.IPPROTO_IP, unix.IP_PKTINFO},
+		core.PacketInfo6:       {unix.IPPROTO_IPV6, unix.IPV6_RECVPKTINFO},
 	}
 )
 
@@ -57,10 +59,14 @@ func (*linux) Socket(family core.Family, kind core.SocketKind) (core.FD, core.Er
 }
 
 func (*linux) SetOption(fd core.FD, option core.Option, value int) core.Errno {
-	if option == core.Reno {
+	switch option {
+	case core.Reno:
 		return errnoOf(unix.SetsockoptString(int(fd), unix.IPPROTO_TCP, unix.TCP_CONGESTION, "reno"))
+	case core.ResetOnClose:
+		return errnoOf(unix.SetsockoptLinger(int(fd), unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1}))
+	default:
+		return errnoOf(unix.SetsockoptInt(int(fd), options[option].level, options[option].name, value))
 	}
-	return errnoOf(unix.SetsockoptInt(int(fd), options[option].level, options[option].name, value))
 }
 
 func (*linux) Bind(fd core.FD, addr netip.AddrPort) core.Errno {

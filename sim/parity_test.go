@@ -125,6 +125,13 @@ var scripts = map[string]func(*rig){
 		r.expect(server, hup, in|out|eof|hup)
 		r.read(server, "", core.ECONNRESET)
 	},
+	"reset on close": func(r *rig) {
+		client, server := r.pair()
+		r.want("SO_LINGER", r.SetOption(client, core.ResetOnClose, 1), 0)
+		r.close(client)
+		r.expect(server, hup, in|out|eof|hup)
+		r.read(server, "", core.ECONNRESET)
+	},
 	"closing a listener resets its queue": func(r *rig) {
 		listener, addr := r.listen()
 		client := r.connect(addr)
@@ -234,6 +241,26 @@ var scripts = map[string]func(*rig){
 			r.expect(receiver, in, in|out)
 			if n, _ := r.ReadPackets(receiver, packets); n != 1 || packets[0].Len != size || packets[0].Addr != from {
 				r.Fatalf("%d bytes from %v came as %d from %v", size, from, packets[0].Len, packets[0].Addr)
+			}
+		}
+	},
+	"a datagram's local address": func(r *rig) {
+		for _, wildcard := range []netip.AddrPort{any4, any6} {
+			server, bound := r.bound(wildcard, core.UDP)
+			r.want("IP_PKTINFO", r.SetOption(server, core.PacketInfo4, 1), 0)
+			client, _ := r.bound(local4, core.UDP)
+			second := netip.AddrPortFrom(netip.MustParseAddr("127.0.0.2"), bound.Port())
+			r.send(client, second, 1, 0)
+			r.expect(server, in, in|out)
+			packets := []core.Packet{{Buf: make([]byte, 1)}}
+			if n, _ := r.ReadPackets(server, packets); n != 1 || packets[0].Local != second.Addr() {
+				r.Fatalf("a datagram for %v came to %v", second, packets[0].Local)
+			}
+			_, errno := r.WritePackets(server, packets)
+			r.want("sendmmsg", errno, 0)
+			r.expect(client, in, in|out)
+			if n, _ := r.ReadPackets(client, packets); n != 1 || packets[0].Addr != second || packets[0].Local.IsValid() {
+				r.Fatalf("the answer from %v came as %+v", second, packets[0])
 			}
 		}
 	},

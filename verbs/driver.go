@@ -126,9 +126,9 @@ func failure(verb string, errno core.Errno) *core.Error {
 		return &core.Error{Code: core.Limit, Errno: errno, Detail: verb + ": out of descriptors, see ulimit -n"}
 	case core.ECONNREFUSED: // iWARP may know at once
 		return &core.Error{Code: core.Refused, Errno: errno}
-	case core.ECONNRESET:
+	case core.ECONNRESET, core.ECONNABORTED, core.ENETRESET:
 		return &core.Error{Code: core.Reset, Errno: errno, Detail: verb}
-	case core.ETIMEDOUT, core.EHOSTUNREACH, core.ENETUNREACH:
+	case core.ETIMEDOUT, core.EHOSTUNREACH, core.ENETUNREACH, core.EHOSTDOWN, core.ENETDOWN, core.ENONET:
 		return &core.Error{Code: core.Unreachable, Errno: errno, Detail: verb}
 	default:
 		return &core.Error{Code: core.System, Errno: errno, Detail: verb}

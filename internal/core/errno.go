@@ -20,6 +20,7 @@ const (
 	ECONNRESET    = Errno(syscall.ECONNRESET)
 	EEXIST        = Errno(syscall.EEXIST)
 	EFAULT        = Errno(syscall.EFAULT)
+	EHOSTDOWN     = Errno(syscall.EHOSTDOWN)
 	EHOSTUNREACH  = Errno(syscall.EHOSTUNREACH)
 	EINPROGRESS   = Errno(syscall.EINPROGRESS)
 	EINTR         = Errno(syscall.EINTR)
@@ -27,12 +28,15 @@ const (
 	EIO           = Errno(syscall.EIO)
 	EMFILE        = Errno(syscall.EMFILE)
 	EMSGSIZE      = Errno(syscall.EMSGSIZE)
+	ENETDOWN      = Errno(syscall.ENETDOWN)
+	ENETRESET     = Errno(syscall.ENETRESET)
 	ENETUNREACH   = Errno(syscall.ENETUNREACH)
 	ENFILE        = Errno(syscall.ENFILE)
 	ENOBUFS       = Errno(syscall.ENOBUFS)
 	ENODEV        = Errno(syscall.ENODEV)
 	ENOENT        = Errno(syscall.ENOENT)
 	ENOMEM        = Errno(syscall.ENOMEM)
+	ENOPROTOOPT   = Errno(syscall.ENOPROTOOPT)
 	ENOSPC        = Errno(syscall.ENOSPC)
 	ENOSYS        = Errno(syscall.ENOSYS)
 	ENOTCONN      = Errno(syscall.ENOTCONN)
@@ -52,6 +56,7 @@ var errnoNames = map[Errno]string{
 	ENOENT: "ENOENT", ENOMEM: "ENOMEM", ENOSPC: "ENOSPC", ENOTCONN: "ENOTCONN", EPERM: "EPERM",
 	EPIPE: "EPIPE", EPROTO: "EPROTO", ETIMEDOUT: "ETIMEDOUT",
 	EBUSY: "EBUSY", EFAULT: "EFAULT", ENODEV: "ENODEV", ENOSYS: "ENOSYS", EOPNOTSUPP: "EOPNOTSUPP",
+	EHOSTDOWN: "EHOSTDOWN", ENETDOWN: "ENETDOWN", ENETRESET: "ENETRESET", ENONET: "ENONET", ENOPROTOOPT: "ENOPROTOOPT",
 }
 
 // Name returns the symbolic name, such as "EPIPE".

@@ -80,6 +80,9 @@ const (
 	KeepAliveInterval               // TCP_KEEPINTVL, in seconds
 	KeepAliveCount                  // TCP_KEEPCNT
 	Reno                            // TCP_CONGESTION "reno", whatever the value
+	ResetOnClose                    // SO_LINGER with a time of zero, whatever the value
+	PacketInfo4                     // IP_PKTINFO
+	PacketInfo6                     // IPV6_RECVPKTINFO
 )
 
 // Silence is what TCP_INFO says of the peer's host.
@@ -93,6 +96,9 @@ type Packet struct {
 	Buf  []byte
 	Addr netip.AddrPort // destination of a write, source after a read
 	Len  int            // after a read, the true length, which may exceed len(Buf)
+	// Local is the source of a write, and the destination after a read. It is valid only
+	// on a socket that is bound to a wildcard. A write without it leaves the choice to the kernel.
+	Local netip.Addr
 }
 
 // Events is a set of socket conditions.

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 
 	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/netio/internal/pktinfo"
 )
 
 const (
@@ -26,29 +27,47 @@ func (p *packets) pop() { p.first, p.queued = (p.first+1)%maxQueued, p.queued-1 
 type datagram struct {
 	data []byte
 	from netip.AddrPort
+	to   netip.Addr
 	err  error
 }
 
 func (k *socket) bindPackets(network string, addr netip.AddrPort) error {
 	conn, err := net.ListenUDP(network, net.UDPAddrFromAddrPort(addr))
-	if err != nil {
-		return err
+	if err == nil {
+		k.startPackets(conn)
+	}
+	return err
+}
+
+// findRoute is what the driver wants of a UDP socket's connect: its error.
+func findRoute(to netip.AddrPort) core.Errno {
+	conn, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(to))
+	if err == nil {
+		conn.Close()
+	}
+	return errnoOf(err)
+}
+
+func (k *socket) startPackets(conn *net.UDPConn) {
+	if raw, err := conn.SyscallConn(); err == nil && conn.LocalAddr().(*net.UDPAddr).IP.IsUnspecified() {
+		// Where these fail, the kernel picks the source of each answer.
+		_ = raw.Control(func(fd uintptr) { _, _ = pktinfo.Enable(fd, false), pktinfo.Enable(fd, true) })
 	}
 	if size := k.options[core.ReceiveBuffer]; size > 0 {
 		_ = conn.SetReadBuffer(size) // it works without
 	}
 	k.packets, k.local = &packets{conn: conn}, conn.LocalAddr().(*net.UDPAddr).AddrPort()
 	go k.receivePackets()
-	return nil
 }
 
 func (k *socket) receivePackets() {
 	p, buf := k.packets, make([]byte, maxDatagram)
+	var control pktinfo.Buffer
 	for closed := false; !closed; {
-		n, from, err := p.conn.ReadFromUDPAddrPort(buf)
+		n, controlSize, _, from, err := p.conn.ReadMsgUDPAddrPort(buf, control.Bytes())
 		k.mu.Lock()
 		d := &p.ring[(p.first+p.queued)%maxQueued]
-		*d = datagram{append(d.data[:0], buf[:max(n, 0)]...), from, err}
+		*d = datagram{append(d.data[:0], buf[:max(n, 0)]...), from, control.Destination(max(controlSize, 0)), err}
 		p.queued++
 		for k.stir(); p.queued == maxQueued && !k.closed; {
 			k.changed.Wait()
@@ -66,7 +85,7 @@ func (s *sys) ReadPackets(fd core.FD, into []core.Packet) (n int, _ core.Errno) 
 	for ; n < len(into) && p.queued > 0 && p.ring[p.first].err == nil; n++ {
 		d := &p.ring[p.first]
 		copy(into[n].Buf, d.data)
-		into[n].Addr, into[n].Len = d.from, len(d.data)
+		into[n].Addr, into[n].Local, into[n].Len = d.from, d.to, len(d.data)
 		p.pop()
 	}
 	switch {
@@ -86,7 +105,7 @@ func (s *sys) WritePackets(fd core.FD, from []core.Packet) (int, core.Errno) {
 	conn := k.packets.conn
 	k.mu.Unlock()
 	for n, packet := range from {
-		switch _, err := conn.WriteToUDPAddrPort(packet.Buf, packet.Addr); {
+		switch err := writePacket(conn, packet); {
 		case err != nil && n == 0:
 			return 0, errnoOf(err)
 		case err != nil:
@@ -94,4 +113,14 @@ func (s *sys) WritePackets(fd core.FD, from []core.Packet) (int, core.Errno) {
 		}
 	}
 	return len(from), 0
+}
+
+func writePacket(conn *net.UDPConn, packet core.Packet) (err error) {
+	var control pktinfo.Buffer
+	if size := control.SetSource(packet.Local); size > 0 {
+		_, _, err = conn.WriteMsgUDPAddrPort(packet.Buf, control.Bytes()[:size], packet.Addr)
+	} else {
+		_, err = conn.WriteToUDPAddrPort(packet.Buf, packet.Addr)
+	}
+	return err
 }

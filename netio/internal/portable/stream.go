@@ -57,6 +57,9 @@ func (t *stream) events() (events core.Events) {
 func (s *sys) Connect(fd core.FD, addr netip.AddrPort) core.Errno {
 	k := s.lock(fd)
 	defer k.mu.Unlock()
+	if k.kind == core.UDP {
+		return findRoute(addr)
+	}
 	ctx, cancel := context.WithCancel(context.Background())
 	k.stream = &stream{cancel: cancel}
 	go k.dial(ctx, k.local, addr)
@@ -64,7 +67,7 @@ func (s *sys) Connect(fd core.FD, addr netip.AddrPort) core.Errno {
 }
 
 func (k *socket) dial(ctx context.Context, from, to netip.AddrPort) {
-	dialer := net.Dialer{KeepAlive: -1}
+	dialer := net.Dialer{KeepAlive: -1, Control: resetOnClose}
 	if from.IsValid() {
 		dialer.LocalAddr = net.TCPAddrFromAddrPort(from)
 	}
@@ -78,6 +81,7 @@ func (k *socket) dial(ctx context.Context, from, to netip.AddrPort) {
 	case k.closed:
 		conn.Close()
 	default:
+		_ = conn.(*net.TCPConn).SetLinger(-1) // it fails only if the connection has been reset
 		k.connected(conn.(*net.TCPConn))
 	}
 	k.stir()

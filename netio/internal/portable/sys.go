@@ -5,12 +5,9 @@
 package portable
 
 import (
-	"errors"
 	"net"
 	"net/netip"
-	"runtime"
 	"sync"
-	"syscall"
 	"time"
 
 	"github.com/fabric/fabric/internal/core"
@@ -117,7 +114,13 @@ func (s *sys) Socket(_ core.Family, kind core.SocketKind) (core.FD, core.Errno) 
 func (s *sys) SetOption(fd core.FD, option core.Option, value int) core.Errno {
 	k := s.lock(fd)
 	defer k.mu.Unlock()
-	if k.options[option] = value; option != core.KeepAlive || k.stream == nil || k.stream.conn == nil {
+	k.options[option] = value
+	switch {
+	case k.stream == nil || k.stream.conn == nil:
+		return 0
+	case option == core.ResetOnClose:
+		return errnoOf(k.stream.conn.SetLinger(0))
+	case option != core.KeepAlive:
 		return 0
 	}
 	seconds := func(o core.Option) time.Duration { return time.Duration(k.options[o]) * time.Second }
@@ -126,7 +129,7 @@ func (s *sys) SetOption(fd core.FD, option core.Option, value int) core.Errno {
 	}))
 }
 
-// Bind also listens, since package net has no step between. A dialer's address is only noted.
+// Bind also listens, since package net has no step between. A dialer's address is checked and noted.
 func (s *sys) Bind(fd core.FD, addr netip.AddrPort) core.Errno {
 	k := s.lock(fd)
 	defer k.mu.Unlock()
@@ -139,6 +142,13 @@ func (s *sys) Bind(fd core.FD, addr netip.AddrPort) core.Errno {
 		return errnoOf(k.bindPackets("udp"+family, addr))
 	case k.options[core.LatePort] == 0:
 		return errnoOf(k.bindListener("tcp"+family, addr))
+	}
+	// The dial would report an address that this machine lacks as if its connect had failed.
+	trial, err := net.ListenUDP("udp"+family, net.UDPAddrFromAddrPort(addr))
+	if err == nil {
+		trial.Close()
+	} else if errno := errnoOf(err); errno == core.EADDRNOTAVAIL {
+		return errno
 	}
 	k.local = addr
 	return 0
@@ -181,25 +191,4 @@ func (s *sys) Close(fd core.FD) core.Errno {
 	defer s.mu.Unlock()
 	delete(s.sockets, fd)
 	return 0
-}
-
-// winsock has the errors of Windows that the driver tells apart.
-var winsock = map[syscall.Errno]core.Errno{
-	64: core.ECONNRESET, 1225: core.ECONNREFUSED, 10013: core.EACCES, 10024: core.EMFILE, 10040: core.EMSGSIZE,
-	10047: core.EAFNOSUPPORT, 10048: core.EADDRINUSE, 10049: core.EADDRNOTAVAIL, 10051: core.ENETUNREACH,
-	10053: core.ECONNABORTED, 10054: core.ECONNRESET, 10055: core.ENOBUFS, 10057: core.ENOTCONN, 10058: core.EPIPE,
-	10060: core.ETIMEDOUT, 10061: core.ECONNREFUSED, 10065: core.EHOSTUNREACH,
-}
-
-func errnoOf(err error) core.Errno {
-	errno, ok := errors.AsType[syscall.Errno](err)
-	switch {
-	case err == nil:
-		return 0
-	case !ok:
-		return core.EIO
-	case runtime.GOOS == "windows" && winsock[errno] != 0:
-		return winsock[errno]
-	}
-	return core.Errno(errno)
 }

@@ -69,7 +69,7 @@ func newConn(s *socket, l *link, remote netip.AddrPort, latency time.Duration) *
 }
 
 func (s *socket) connect(addr netip.AddrPort) core.Errno {
-	l, source, remote, errno := s.machine.route(s, addr)
+	l, source, remote, errno := s.machine.route(s, s.local.Addr(), addr)
 	if errno != 0 {
 		return errno
 	}
@@ -170,7 +170,7 @@ func (c *conn) closeWrite() {
 // close is what closing the descriptor does.
 func (c *conn) close() {
 	c.orphan = true
-	if c.state != established || c.unread() > 0 {
+	if c.state != established || c.unread() > 0 || c.resetOnClose {
 		c.abort(0)
 	} else {
 		c.closeWrite()

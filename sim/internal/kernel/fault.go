@@ -151,7 +151,7 @@ func (p *Process) inject(c Call) core.Errno {
 func fatal(errno core.Errno) bool {
 	switch errno {
 	case core.ECONNRESET, core.ECONNABORTED, core.ECONNREFUSED, core.EPIPE, core.ENOTCONN, core.EPROTO,
-		core.ETIMEDOUT, core.EHOSTUNREACH, core.ENETUNREACH:
+		core.ETIMEDOUT, core.EHOSTUNREACH, core.ENETUNREACH, core.EHOSTDOWN, core.ENETDOWN, core.ENETRESET, core.ENONET:
 		return true
 	default:
 		return false

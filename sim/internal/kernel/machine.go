@@ -87,9 +87,12 @@ func familyOf(ip netip.Addr) core.Family {
 	return core.IPv6
 }
 
-// route finds how s reaches an address. It returns the link, the source address, and
-// the destination with a wildcard replaced by loopback.
-func (m *Machine) route(s *socket, to netip.AddrPort) (*link, netip.Addr, netip.AddrPort, core.Errno) {
+// has reports whether ip is one of m's addresses.
+func (m *Machine) has(ip netip.Addr) bool { return ip.IsLoopback() || m.net.owners[ip] == m }
+
+// route finds how s reaches an address, from the given one unless that is a wildcard. It
+// returns the link, the source address, and the destination with a wildcard replaced by loopback.
+func (m *Machine) route(s *socket, from netip.Addr, to netip.AddrPort) (*link, netip.Addr, netip.AddrPort, core.Errno) {
 	ip, family := to.Addr().Unmap(), familyOf(to.Addr().Unmap())
 	if familyOf(to.Addr()) != s.family {
 		return nil, ip, to, s.wrongFamily()
@@ -101,8 +104,8 @@ func (m *Machine) route(s *socket, to netip.AddrPort) (*link, netip.Addr, netip.
 	if ip.IsLoopback() {
 		peer, source = m, m.Loopbacks()[family]
 	}
-	if bound := s.local.Addr(); bound.IsValid() && !bound.IsUnspecified() {
-		source = bound
+	if from.IsValid() && !from.IsUnspecified() {
+		source = from
 	}
 	switch {
 	case peer == nil || familyOf(source) != family || family == core.IPv4 && s.family == core.IPv6 && s.v6Only:

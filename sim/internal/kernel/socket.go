@@ -27,6 +27,8 @@ type socket struct {
 // options are what an accepted socket inherits.
 type options struct {
 	reuseAddr, v6Only, latePort, keepAlive bool
+	resetOnClose                           bool
+	packetInfo                             [2]bool // by family
 
 	unsentLimit, receiveBuffer        int // 0 if not set
 	keepIdle, keepInterval, keepCount int
@@ -126,6 +128,12 @@ func (s *socket) setOption(option core.Option, value int) core.Errno {
 		s.receiveBuffer = value
 	case core.KeepAlive:
 		s.keepAlive = value != 0
+	case core.ResetOnClose:
+		s.resetOnClose = true
+	case core.PacketInfo4:
+		s.packetInfo[core.IPv4] = value != 0
+	case core.PacketInfo6:
+		s.packetInfo[core.IPv6] = value != 0
 	case core.KeepAliveIdle:
 		errno = number(&s.keepIdle, maxKeepSeconds)
 	case core.KeepAliveInterval:
@@ -153,7 +161,7 @@ func (s *socket) bind(addr netip.AddrPort) core.Errno {
 		return s.wrongFamily()
 	case s.bound || s.conn != nil:
 		return core.EINVAL
-	case !ip.IsUnspecified() && !ip.IsLoopback() && m.net.owners[ip] != m:
+	case !ip.IsUnspecified() && !m.has(ip):
 		return core.EADDRNOTAVAIL
 	case addr.Port() == 0 && s.latePort:
 		s.local = netip.AddrPortFrom(ip, 0)

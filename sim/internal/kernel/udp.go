@@ -2,6 +2,7 @@ package kernel
 
 import (
 	"bytes"
+	"cmp"
 	"net/netip"
 	"time"
 
@@ -46,7 +47,7 @@ func (in *inbox) events() core.Events {
 }
 
 func (in *inbox) connect(addr netip.AddrPort) core.Errno {
-	_, source, peer, errno := in.machine.route(in.socket, addr)
+	_, source, peer, errno := in.machine.route(in.socket, in.local.Addr(), addr)
 	if errno != 0 {
 		return errno
 	}
@@ -58,11 +59,13 @@ func (in *inbox) send(packet core.Packet) core.Errno {
 	if errno := in.autobind(); errno != 0 {
 		return errno
 	}
-	l, source, to, errno := in.machine.route(in.socket, packet.Addr)
+	l, source, to, errno := in.machine.route(in.socket, cmp.Or(packet.Local, in.local.Addr()), packet.Addr)
 	switch {
 	case errno != 0:
 		return errno
-	case to.Port() == 0:
+	case !in.machine.has(source) && source.Is4():
+		return core.ENETUNREACH
+	case !in.machine.has(source) || to.Port() == 0:
 		return core.EINVAL
 	case len(packet.Buf) > maxDatagram[familyOf(source)]:
 		return core.EMSGSIZE
@@ -127,4 +130,12 @@ func (in *inbox) receive(packet *core.Packet) {
 	in.queued -= d.cost()
 	copy(packet.Buf, d.payload)
 	packet.Addr, packet.Len = in.present(d.from), len(d.payload)
+	switch ip := d.to.Addr(); {
+	case in.packetInfo[familyOf(ip)]:
+		packet.Local = ip
+	case in.packetInfo[in.family]:
+		packet.Local = in.present(d.to).Addr()
+	default:
+		packet.Local = netip.Addr{}
+	}
 }

@@ -4,10 +4,10 @@ package rdmacore
 
 import (
 	"encoding/binary"
-	"net"
 	"net/netip"
-	"strconv"
 	"syscall"
+
+	"github.com/fabric/fabric/internal/zone"
 )
 
 // sockaddrOf returns a sockaddr_in or a sockaddr_in6.
@@ -21,19 +21,9 @@ func sockaddrOf(addr netip.AddrPort) []byte {
 	}
 	binary.NativeEndian.PutUint16(sa, syscall.AF_INET6)
 	copy(sa[8:], ip.AsSlice())
-	binary.NativeEndian.PutUint32(sa[24:], zoneIndex(ip.Zone()))
+	scope, _ := zone.Index(ip.Zone()) // the kernel refuses the 0 of an unknown one
+	binary.NativeEndian.PutUint32(sa[24:], scope)
 	return sa
-}
-
-// zoneIndex returns 0 for an unknown zone, which the kernel then refuses.
-func zoneIndex(zone string) uint32 {
-	if index, err := strconv.ParseUint(zone, 10, 32); err == nil || zone == "" {
-		return uint32(index)
-	}
-	if device, err := net.InterfaceByName(zone); err == nil {
-		return uint32(device.Index)
-	}
-	return 0
 }
 
 // addrOf is the inverse of sockaddrOf. Another family gives an invalid address.
@@ -43,10 +33,7 @@ func addrOf(sa []byte) netip.AddrPort {
 	case syscall.AF_INET:
 		return netip.AddrPortFrom(netip.AddrFrom4([4]byte(sa[4:])), port)
 	case syscall.AF_INET6:
-		ip := netip.AddrFrom16([16]byte(sa[8:]))
-		if zone := binary.NativeEndian.Uint32(sa[24:]); zone != 0 && ip.IsLinkLocalUnicast() {
-			ip = ip.WithZone(strconv.FormatUint(uint64(zone), 10))
-		}
+		ip := zone.With(netip.AddrFrom16([16]byte(sa[8:])), binary.NativeEndian.Uint32(sa[24:]))
 		return netip.AddrPortFrom(ip, port)
 	}
 	return netip.AddrPort{}
