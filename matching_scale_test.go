@@ -3,6 +3,7 @@
 package fabric_test
 
 import (
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -57,6 +58,32 @@ func TestHundredThousandReceivesMatchInAnyOrder(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+func TestDistinctMasksOfWaitingReceivesAreBounded(t *testing.T) {
+	const maxMasks = 1024
+	client, server := connect(t, fabric.Config{})
+	server = server.withQueue(fabric.QueueOptions{Depth: 2 * maxMasks})
+	post := func(mask uint64) {
+		op := taggedRecv(mask, mask<<32, mask, nil)
+		op.Conn = server.Conn
+		server.post(t, op)
+	}
+	for mask := range uint64(maxMasks + 1) {
+		post(mask)
+	}
+	if c := server.take(t, 1)[0]; c.ID != maxMasks || !errors.Is(c.Err, fabric.ErrLimit) {
+		t.Fatalf("the receive past the limit ended as %+v", c)
+	}
+	// Each receive that ends makes room for another mask.
+	for mask := range uint64(2 * maxMasks) {
+		client.post(t, fabric.Op{Kind: fabric.Send, Flags: fabric.Tagged, Conn: client.Conn, Tag: mask << 32})
+		client.take(t, 1)
+		if c := server.take(t, 1)[0]; c.ID != mask || c.Err != nil {
+			t.Fatalf("message %d ended as %+v", mask, c)
+		}
+		post(mask + maxMasks)
 	}
 }
 

@@ -33,6 +33,8 @@ type receive struct {
 
 var errNoMessage = &core.Error{Code: core.NoMessage}
 
+var errMaxMasks = core.Errorf(core.Limit, "the receives that wait here have %d different Ignore masks already", match.MaxMasks)
+
 func pattern(op *core.Op, from *Peer) match.Pattern {
 	p := match.Pattern{Envelope: match.Envelope{Tag: op.Tag, Tagged: op.Flags&core.Tagged != 0}, Ignore: op.Ignore}
 	if from != nil {
@@ -53,6 +55,8 @@ func (x *Inbox) Post(op *core.Op, from *Peer) {
 	switch {
 	case found == nil && op.Flags&core.NoWait != 0:
 		x.shared.fail(op, errNoMessage, true)
+	case (found == nil || op.Flags&core.Multi != 0) && !x.table(op).HasRoom(op.Ignore):
+		x.shared.fail(op, errMaxMasks, true)
 	case found == nil || op.Flags&core.Multi != 0:
 		r := x.add(op, wanted, from)
 		// No older receive matches a kept message, so each goes to r while that lasts.
@@ -86,12 +90,14 @@ func (x *Inbox) receivesFrom(p *Peer) *list.List[receive] {
 	return &p.receives
 }
 
-func (r *receive) table() *match.Posted[*receive] {
-	if r.op.Kind == core.Peek {
-		return &r.inbox.peeks
+func (x *Inbox) table(op *core.Op) *match.Posted[*receive] {
+	if op.Kind == core.Peek {
+		return &x.peeks
 	}
-	return &r.inbox.recvs
+	return &x.recvs
 }
+
+func (r *receive) table() *match.Posted[*receive] { return r.inbox.table(r.op) }
 
 // remove takes r out of matching and frees it. It returns r's operation.
 func (r *receive) remove() *core.Op {

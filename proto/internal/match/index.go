@@ -66,6 +66,15 @@ func (x *index[T]) find(k key) *bucket[T] {
 	return x.buckets[k]
 }
 
+// front returns the oldest value with the key k, or nil.
+func (x *index[T]) front(k key) *T {
+	b := x.find(k)
+	if b == nil {
+		return nil
+	}
+	return b.queue.Front()
+}
+
 func (x *index[T]) push(k key, p *place[T], v *T) {
 	b := x.find(k)
 	if b == nil {

@@ -1,6 +1,8 @@
 package match
 
 import (
+	"math/rand/v2"
+	"runtime"
 	"slices"
 	"testing"
 
@@ -73,21 +75,180 @@ func TestAgainstLists(t *testing.T) {
 	})
 }
 
-// A message costs one look-up for each mask, and a receive one, however many wait.
-func TestNothingIsScanned(t *testing.T) {
-	const n = 100_000
+func tagged(source, tag uint64) Envelope { return Envelope{Source: source, Tag: tag, Tagged: true} }
+
+// Backlogs here are long enough for views, and masks many enough to replace them.
+func TestBacklogAgainstAList(t *testing.T) {
+	for seed := range uint64(20) {
+		random := rand.New(rand.NewPCG(seed, 0))
+		tagBits := random.Uint64() & random.Uint64() & random.Uint64()
+		masks := make([]uint64, 1+seed*seed)
+		for i := range masks {
+			masks[i] = random.Uint64() & random.Uint64()
+		}
+		draw := func(firstSource uint64) Envelope {
+			if random.IntN(300) == 0 {
+				tagBits ^= 1 << random.IntN(64)
+			}
+			if random.IntN(20) == 0 {
+				return Envelope{Source: firstSource + random.Uint64N(3)}
+			}
+			return tagged(firstSource+random.Uint64N(3), random.Uint64()&tagBits)
+		}
+		var unexpected Unexpected[int]
+		var messages []*Message[int]
+		for step := range 8000 {
+			growing := step/2000%2 == 0
+			if growing && random.IntN(2) == 0 {
+				m := &Message[int]{Envelope: draw(1)}
+				unexpected.Add(m)
+				messages = append(messages, m)
+			}
+			p := Pattern{draw(AnySource), masks[random.IntN(len(masks))]}
+			var want *Message[int]
+			i := slices.IndexFunc(messages, func(m *Message[int]) bool { return p.Matches(m.Envelope) })
+			if i >= 0 {
+				want = messages[i]
+			}
+			if got := unexpected.Find(p); got != want || unexpected.Len() != len(messages) {
+				t.Fatalf("seed %d, step %d: %+v found %+v, want %+v", seed, step, p, got, want)
+			}
+			if i < 0 && !growing && len(messages) > 0 {
+				i = random.IntN(len(messages)) // its connection has ended
+			}
+			if i >= 0 && random.IntN(2) == 0 {
+				unexpected.Remove(messages[i])
+				messages = slices.Delete(messages, i, i+1)
+			}
+		}
+	}
+}
+
+// backlog returns n messages from three sources, whose tags count up from 0 in steps of 1<<16.
+func backlog(n uint64) *Unexpected[int] {
+	unexpected := new(Unexpected[int])
+	for i := range n {
+		unexpected.Add(&Message[int]{Envelope: tagged(1+i%3, i<<16)})
+	}
+	return unexpected
+}
+
+func TestAReceiveDoesNotCostMoreWithTheBacklog(t *testing.T) {
+	for name, c := range map[string]struct {
+		pattern func(i, n uint64) Pattern
+		hits    bool
+	}{
+		"one mask":       {func(i, n uint64) Pattern { return Pattern{tagged(AnySource, mix(i)%n<<16), 0xff} }, true},
+		"alternating":    {func(i, n uint64) Pattern { return Pattern{tagged(AnySource, mix(i)%n<<16), i % 16 << 16} }, true},
+		"directed":       {func(i, n uint64) Pattern { return Pattern{tagged(1+mix(i)%n%3, mix(i)%n<<16), i % 16 << 16} }, true},
+		"high bits":      {func(i, _ uint64) Pattern { return Pattern{tagged(AnySource, i<<16), ^uint64(0xff << 16)} }, true},
+		"ever new masks": {func(i, n uint64) Pattern { return Pattern{tagged(AnySource, mix(i)%n<<16), i % (1 << 16)} }, true},
+		"missing tag":    {func(i, n uint64) Pattern { return Pattern{tagged(AnySource, (n+16)<<16), i % 16 << 16} }, false},
+		"missing source": {func(i, n uint64) Pattern { return Pattern{tagged(1+(i%n+1)%3, i%n<<16), 0xff} }, false},
+	} {
+		for _, n := range []uint64{1000, 20_000} {
+			unexpected := backlog(n)
+			receives := 2 * n // enough for every message to be replaced
+			for i := range receives {
+				m := unexpected.Find(c.pattern(i, n))
+				if (m != nil) != c.hits {
+					t.Fatalf("%s: receive %d found %v", name, i, m)
+				}
+				if m != nil {
+					unexpected.Remove(m)
+					unexpected.Add(m)
+				}
+			}
+			// Between compactions, each of 16 views visits three slots for each removal.
+			if each := unexpected.steps / receives; each > 100 {
+				t.Errorf("%s: behind %d messages a receive visits %d", name, n, each)
+			}
+		}
+	}
+}
+
+func TestANewMaskReplacesAStaleView(t *testing.T) {
+	const n = 4096
+	unexpected := backlog(n)
+	for mask := range uint64(4 * maxViews) {
+		last := Pattern{tagged(AnySource, (n-1)<<16), mask << 16}
+		for range 2 * scansPerView {
+			unexpected.Find(last)
+		}
+		before := unexpected.steps
+		unexpected.Find(last)
+		if cost := unexpected.steps - before; cost > 1 || len(unexpected.views) > maxViews {
+			t.Fatalf("mask %d still visits %d slots, with %d views", mask, cost, len(unexpected.views))
+		}
+	}
+}
+
+func heapInUse() int {
+	runtime.GC()
+	var stats runtime.MemStats
+	runtime.ReadMemStats(&stats)
+	return int(stats.HeapAlloc)
+}
+
+func TestViewsAreInProportionAndAreGivenBack(t *testing.T) {
+	const n = 50_000
+	before := heapInUse()
+	unexpected := backlog(n)
+	kept := heapInUse()
+	for mask := range uint64(4 * maxViews) {
+		unexpected.Find(Pattern{tagged(AnySource, (n-1)<<16), mask << 16})
+	}
+	if each := (heapInUse() - kept) / n; len(unexpected.views) != maxViews || each > 512 {
+		t.Errorf("%d views take %d bytes for each message", len(unexpected.views), each)
+	}
+	for unexpected.Len() > 0 {
+		unexpected.Remove(unexpected.Find(Pattern{tagged(AnySource, 0), ^uint64(0)}))
+	}
+	if left := heapInUse() - before; left > 128<<10 {
+		t.Errorf("%d bytes outlast the backlog", left)
+	}
+	runtime.KeepAlive(unexpected)
+}
+
+func TestSteadyTrafficAllocatesNothing(t *testing.T) {
 	var posted Posted[int]
 	var unexpected Unexpected[int]
-	for i := range uint64(n) {
-		e := Envelope{Source: 1, Tag: i << 8, Tagged: true}
-		posted.Add(&Receive[int]{Pattern: Pattern{e, i % 2 * 0xff}})
-		unexpected.Add(&Message[int]{Envelope: e})
+	messages, receives := make([]Message[int], 500), make([]Receive[int], 500)
+	round := func() {
+		for i := range uint64(len(messages)) {
+			messages[i].Envelope = tagged(1, i<<2|i%4)
+			unexpected.Add(&messages[i])
+			receives[i].Pattern = Pattern{messages[i].Envelope, i % 4}
+			posted.Add(&receives[i])
+		}
+		for i := range slices.Backward(messages) {
+			posted.Remove(posted.Find(messages[i].Envelope))
+			unexpected.Remove(unexpected.Find(receives[i].Pattern))
+		}
 	}
-	if len(posted.shapes) != 2 || len(posted.index.buckets) != n {
-		t.Errorf("the receives have %d shapes and %d queues", len(posted.shapes), len(posted.index.buckets))
+	if allocs := testing.AllocsPerRun(50, round); allocs != 0 {
+		t.Errorf("%v allocations a round", allocs)
 	}
-	unexpected.Find(Pattern{Envelope: Envelope{Tag: 1, Tagged: true}})
-	if unexpected.fresh.Len() != 0 || len(unexpected.views[byTag].buckets) != n {
-		t.Errorf("after a miss, %d messages would be passed again", unexpected.fresh.Len())
+}
+
+func TestOnlyMasksInUseCount(t *testing.T) {
+	var posted Posted[int]
+	receives := make([]Receive[int], 3*MaxMasks)
+	for i := range receives {
+		mask := uint64(i)
+		if i >= MaxMasks {
+			if posted.HasRoom(mask) || !posted.HasRoom(mask-1) {
+				t.Fatalf("at the limit, mask %d has room or the one before has none", mask)
+			}
+			posted.Remove(&receives[i-1])
+		}
+		if !posted.HasRoom(mask) {
+			t.Fatalf("no room for mask %d", mask)
+		}
+		receives[i].Pattern = Pattern{tagged(AnySource, 0), mask}
+		posted.Add(&receives[i])
+	}
+	if len(posted.groups) != MaxMasks || len(posted.byMask) != MaxMasks {
+		t.Errorf("%d groups, of which %d are in the map", len(posted.groups), len(posted.byMask))
 	}
 }

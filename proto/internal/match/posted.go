@@ -1,51 +1,96 @@
 package match
 
+import "github.com/fabric/fabric/internal/list"
+
+// MaxMasks bounds the distinct ignore masks among the receives of one Posted, because
+// no index can spare a message from being tried against each mask.
+const MaxMasks = 1024
+
 // A Receive is a place among the Posted.
 type Receive[T any] struct {
 	Pattern
-	Value T
-	seq   uint64
-	place place[Receive[T]]
+	Value  T
+	seq    uint64
+	place  place[Receive[T]]
+	group  *group[T]
+	inMask list.Node[Receive[T]]
 }
 
 // Posted reports whether r waits for a message.
 func (r *Receive[T]) Posted() bool { return r.place.bucket != nil }
 
-// A shape is what patterns share that one look-up can serve.
-type shape struct {
-	ignore           uint64
-	tagged, directed bool
+// A group is the receives that have one ignore mask, in posting order.
+type group[T any] struct {
+	ignore   uint64
+	receives list.List[Receive[T]]
+	directed int // how many of them name a source
+	at       int // its index in Posted.groups
 }
 
-func (p Pattern) shape() shape { return shape{p.Ignore, p.Tagged, p.Source != AnySource} }
-
-type shapeCount struct {
-	shape
-	count int
-}
-
-// Posted holds receives that wait for a message. Finding one costs a look-up for
-// each distinct ignore mask in use.
+// Posted holds receives that wait for a message. Finding one costs at most two
+// look-ups for each distinct ignore mask in use.
 type Posted[T any] struct {
-	index  index[Receive[T]]
-	shapes []shapeCount
-	seq    uint64
+	index index[Receive[T]]
+	seq   uint64
+
+	groups []*group[T]
+	byMask map[uint64]*group[T]
+	// recent stays among the groups even while it is empty, so that a run of one mask
+	// never touches the map.
+	recent *group[T]
+	spare  list.Pool[group[T]]
 }
 
-// Add puts r behind all others.
+// HasRoom reports whether a receive with this mask would stay within MaxMasks.
+func (p *Posted[T]) HasRoom(ignore uint64) bool {
+	// An empty recent group makes way for the new one.
+	return len(p.groups) < MaxMasks || p.recent.receives.Len() == 0 || p.byMask[ignore] != nil
+}
+
+// Add puts r behind all others. The caller has asked HasRoom.
 func (p *Posted[T]) Add(r *Receive[T]) {
 	p.seq++
 	r.seq = p.seq
 	p.index.push(r.key(), &r.place, r)
-	i := p.shapeIndex(r.shape())
-	if i == len(p.shapes) {
-		p.shapes = append(p.shapes, shapeCount{shape: r.shape()})
+	if p.recent == nil || p.recent.ignore != r.Ignore {
+		p.switchTo(r.Ignore)
 	}
-	p.shapes[i].count++
+	r.group = p.recent
+	r.group.receives.Push(&r.inMask, r)
+	if r.Source != AnySource {
+		r.group.directed++
+	}
 }
 
-// Redirect makes r wait for another source, which no later receive may be waiting
-// for. It keeps its turn.
+// switchTo makes a mask's group the recent one.
+func (p *Posted[T]) switchTo(ignore uint64) {
+	if p.recent != nil && p.recent.receives.Len() == 0 {
+		p.drop(p.recent)
+	}
+	g := p.byMask[ignore]
+	if g == nil {
+		if p.byMask == nil {
+			p.byMask = map[uint64]*group[T]{}
+		}
+		g = p.spare.Get()
+		g.ignore, g.at = ignore, len(p.groups)
+		p.groups = append(p.groups, g)
+		p.byMask[ignore] = g
+	}
+	p.recent = g
+}
+
+func (p *Posted[T]) drop(g *group[T]) {
+	last := p.groups[len(p.groups)-1]
+	last.at = g.at
+	p.groups[g.at] = last
+	p.groups = p.groups[:len(p.groups)-1]
+	delete(p.byMask, g.ignore)
+	p.spare.Put(g)
+}
+
+// Redirect makes r, which names a source, wait for another, which no later receive
+// may be waiting for. It keeps its turn.
 func (p *Posted[T]) Redirect(r *Receive[T], source uint64) {
 	p.index.remove(&r.place)
 	r.Source = source
@@ -55,37 +100,51 @@ func (p *Posted[T]) Redirect(r *Receive[T], source uint64) {
 // Remove takes r out.
 func (p *Posted[T]) Remove(r *Receive[T]) {
 	p.index.remove(&r.place)
-	i := p.shapeIndex(r.shape())
-	if p.shapes[i].count--; p.shapes[i].count == 0 {
-		last := len(p.shapes) - 1
-		p.shapes[i], p.shapes = p.shapes[last], p.shapes[:last]
+	g := r.group
+	r.group = nil
+	r.inMask.Remove()
+	if r.Source != AnySource {
+		g.directed--
 	}
-}
-
-func (p *Posted[T]) shapeIndex(s shape) int {
-	i := 0
-	for i < len(p.shapes) && p.shapes[i].shape != s {
-		i++
+	if g != p.recent && g.receives.Len() == 0 {
+		p.drop(g)
 	}
-	return i
 }
 
 // Find returns the oldest receive that matches e, or nil.
 func (p *Posted[T]) Find(e Envelope) *Receive[T] {
 	var oldest *Receive[T]
-	for _, s := range p.shapes {
-		if s.tagged != e.Tagged {
-			continue
+	for _, g := range p.groups {
+		first := g.receives.Front()
+		switch {
+		case first == nil:
+		case first.Matches(e):
+			oldest = older(oldest, first)
+		case g.receives.Len() > 1:
+			oldest = older(oldest, p.lookUp(g, e))
 		}
-		wanted := Pattern{e, s.ignore}
-		if !s.directed {
-			wanted.Source = AnySource
-		}
-		if b := p.index.find(wanted.key()); b != nil {
-			if r := b.queue.Front(); r != nil && (oldest == nil || r.seq < oldest.seq) {
-				oldest = r
-			}
-		}
+	}
+	return oldest
+}
+
+// lookUp returns the oldest receive of g that matches e, or nil.
+func (p *Posted[T]) lookUp(g *group[T], e Envelope) *Receive[T] {
+	var oldest *Receive[T]
+	wanted := Pattern{e, g.ignore}
+	if g.directed > 0 {
+		oldest = p.index.front(wanted.key())
+	}
+	if g.directed < g.receives.Len() {
+		wanted.Source = AnySource
+		oldest = older(oldest, p.index.front(wanted.key()))
+	}
+	return oldest
+}
+
+// older returns the one that was posted first. Either may be nil.
+func older[T any](oldest, r *Receive[T]) *Receive[T] {
+	if r != nil && (oldest == nil || r.seq < oldest.seq) {
+		return r
 	}
 	return oldest
 }
