@@ -1,12 +1,13 @@
 package main
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -42,40 +43,55 @@ joins each frame's sending to its arrival.`,
 }
 
 func view(page string, paths []string) (int, error) {
-	var (
-		records []trace.Record
-		names   []string
-	)
+	var names []string
 	for _, path := range paths {
 		if sameFile(path, page) {
 			return 0, fmt.Errorf("the page would overwrite the trace %s", path)
 		}
-		more, err := readTrace(path)
-		if errors.Is(err, trace.ErrCut) { // what a killed process leaves is still worth seeing
-			fmt.Fprintln(os.Stderr, "fabric view: warning:", err)
-		} else if err != nil {
-			return 0, err
-		}
-		records, names = append(records, more...), append(names, filepath.Base(path))
+		names = append(names, filepath.Base(path))
 	}
-	var html bytes.Buffer
-	if err := trace.HTML(&html, strings.Join(names, ", "), records); err != nil {
+	excerpt := trace.NewExcerpt()
+	if err := scanTraces(paths, excerpt, os.Stderr); err != nil {
 		return 0, err
 	}
-	return len(records), os.WriteFile(page, html.Bytes(), 0o666)
+	if excerpt.Missed() && slices.ContainsFunc(paths, readableOnce) {
+		fmt.Fprintln(os.Stderr, "fabric view: warning: the page lacks some records from before the violation, since a pipe cannot be read twice")
+	} else if excerpt.Missed() {
+		excerpt.Rewind()
+		if err := scanTraces(paths, excerpt, io.Discard); err != nil {
+			return 0, err
+		}
+	}
+	return excerpt.Added(), excerpt.Save(page, strings.Join(names, ", "))
 }
 
-func readTrace(path string) ([]trace.Record, error) {
+func scanTraces(paths []string, into *trace.Excerpt, warnings io.Writer) error {
+	for _, path := range paths {
+		err := scanTrace(path, into)
+		if errors.Is(err, trace.ErrCut) { // what a killed process leaves is still worth seeing
+			_, _ = fmt.Fprintln(warnings, "fabric view: warning:", err)
+		} else if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func scanTrace(path string, into *trace.Excerpt) error {
 	file, err := os.Open(path)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer file.Close()
-	records, err := trace.Read(file)
-	if err != nil {
-		err = fmt.Errorf("%s: %w", path, err)
+	if err := trace.Scan(file, into.Add); err != nil {
+		return fmt.Errorf("%s: %w", path, err)
 	}
-	return records, err
+	return nil
+}
+
+func readableOnce(path string) bool {
+	info, err := os.Stat(path)
+	return err != nil || !info.Mode().IsRegular()
 }
 
 func sameFile(a, b string) bool {

@@ -1,19 +1,19 @@
 package trace
 
 import (
+	"bufio"
+	"bytes"
 	"cmp"
 	_ "embed" // the page
 	"encoding/json"
 	"html"
 	"io"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 )
-
-// maxShown bounds the records in one page, since browsers bound its height.
-const maxShown = 500_000
 
 var (
 	//go:embed page/page.html
@@ -26,43 +26,78 @@ var (
 
 // HTML writes one page, which needs no other file, with a timeline for each host. It
 // opens at the first violation.
-func HTML(w io.Writer, title string, records []Record) error {
-	data, err := json.Marshal(newPage(records, maxShown)) // it escapes what could end the script
+func (x *Excerpt) HTML(w io.Writer, title string) error {
+	out := bufio.NewWriter(w) // Flush repeats its first error
+	fill := strings.NewReplacer("{{title}}", html.EscapeString(title), "{{css}}", pageCSS, "{{js}}", pageJS)
+	head, tail, _ := strings.Cut(pageHTML, "{{data}}")
+	_, _ = fill.WriteString(out, head)
+	if err := newPage(x).write(out); err != nil {
+		return err
+	}
+	_, _ = fill.WriteString(out, tail)
+	return out.Flush()
+}
+
+// Save writes the page to a file.
+func (x *Excerpt) Save(path, title string) error {
+	file, err := os.Create(path)
 	if err != nil {
 		return err
 	}
-	_, err = strings.NewReplacer(
-		"{{title}}", html.EscapeString(title), "{{css}}", pageCSS, "{{js}}", pageJS, "{{data}}", string(data),
-	).WriteString(w, pageHTML)
-	return err
+	err = x.HTML(file, title)
+	return cmp.Or(err, file.Close())
 }
 
 // A page is what the script is given: a column for each field, in which a number stands
 // for a string. JavaScript would round a 64-bit integer, so those are strings too.
 type page struct {
-	Strings []string         `json:"strings"`
-	Columns map[string][]int `json:"columns"`
-	Times   []time.Duration  `json:"times"`
-	Start   string           `json:"start"`    // of a real trace, the date of time 0
-	Partner []int            `json:"partners"` // of a frame or an operation, its other end, or -1
-	Omitted int              `json:"omitted"`
+	Columns map[string][]int32 `json:"columns"`
+	Times   []time.Duration    `json:"times"`
+	Start   string             `json:"start"`    // of a real trace, the date of time 0
+	Partner []int              `json:"partners"` // of a frame or an operation, its other end, or -1
+	Omitted int                `json:"omitted"`
+
+	strings []string
+}
+
+// write writes p as JSON, with what could end the script escaped. That can make a
+// string six times as long, so the strings are encoded one at a time.
+func (p *page) write(out *bufio.Writer) error {
+	separator := `{"strings":[`
+	for _, s := range p.strings {
+		quoted, err := json.Marshal(s)
+		if err != nil {
+			return err
+		}
+		_, _ = out.WriteString(separator)
+		_, _ = out.Write(quoted)
+		separator = ","
+	}
+	rest, err := json.Marshal(p)
+	if err != nil {
+		return err
+	}
+	_, _ = out.WriteString("],")
+	_, err = out.Write(bytes.TrimPrefix(rest, []byte("{")))
+	return err
 }
 
 // simulated bounds virtual time. A later reading is a date.
 const simulated = 20 * 365 * 24 * time.Hour
 
-func newPage(all []Record, limit int) *page {
-	all = slices.Clone(all)
-	slices.SortStableFunc(all, func(a, b Record) int { return cmp.Compare(a.Time, b.Time) })
-	p := &page{Strings: []string{""}, Columns: map[string][]int{}, Times: []time.Duration{}}
+func newPage(x *Excerpt) *page {
+	x.trim()
+	records := x.kept
+	p := &page{
+		strings: []string{""}, Columns: map[string][]int32{}, Times: make([]time.Duration, 0, len(records)),
+		Omitted: x.added - len(records), Partner: partners(records),
+	}
 	var start time.Duration
-	if len(all) > 0 && all[0].Time > simulated {
-		start = all[0].Time
+	if x.earliest > simulated {
+		start = x.earliest
 		p.Start = time.Unix(0, int64(start)).UTC().Format("2006-01-02 15:04:05.000000 UTC")
 	}
-	records := excerpt(all, limit)
-	p.Omitted, p.Partner = len(all)-len(records), partners(records)
-	index := map[string]int{"": 0}
+	index := map[string]int32{"": 0}
 	for _, r := range records {
 		p.Times = append(p.Times, r.Time-start)
 		for _, field := range [...][2]string{
@@ -73,8 +108,8 @@ func newPage(all []Record, limit int) *page {
 		} {
 			name, value := field[0], field[1]
 			if _, known := index[value]; !known {
-				index[value] = len(p.Strings)
-				p.Strings = append(p.Strings, value)
+				index[value] = int32(len(p.strings))
+				p.strings = append(p.strings, value)
 			}
 			p.Columns[name] = append(p.Columns[name], index[value])
 		}
@@ -89,17 +124,8 @@ func decimal(n uint64) string {
 	return strconv.FormatUint(n, 10)
 }
 
-// excerpt keeps what leads up to the first violation, or else to the end.
-func excerpt(records []Record, limit int) []Record {
-	end := len(records)
-	if first := slices.IndexFunc(records, func(r Record) bool { return r.Kind == Violation }); first >= 0 {
-		end = min(end, max(limit, first+1+limit/10))
-	}
-	return records[max(end-limit, 0):end]
-}
-
 // partners pairs each post with its completion, and each frame's sending with its arrival.
-func partners(records []Record) []int {
+func partners(records []*numbered) []int {
 	type key struct {
 		host string // of an operation
 		link uint32 // of a frame

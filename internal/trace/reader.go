@@ -21,10 +21,16 @@ type line struct {
 	Record
 }
 
-// Read reads a trace, or several that follow one another. An error names its line,
-// and comes with the records before it.
+// Read returns all that [Scan] finds. An error comes with the records before it.
 func Read(from io.Reader) ([]Record, error) {
 	var records []Record
+	err := Scan(from, func(r Record) { records = append(records, r) })
+	return records, err
+}
+
+// Scan calls each for every record of a trace, or of several that follow one another.
+// An error names its line.
+func Scan(from io.Reader, each func(Record)) error {
 	lines := bufio.NewReaderSize(from, maxLine)
 	started := false
 	for number := 1; ; number++ {
@@ -40,17 +46,17 @@ func Read(from io.Reader) ([]Record, error) {
 		case len(text) > 0:
 			var l line
 			if err = l.parse(text, started); err == nil && l.Format == "" {
-				records = append(records, l.Record)
+				each(l.Record)
 			}
 			started = true
 		case end != nil && !started:
 			err = errors.New("the trace is empty")
 		}
 		if err != nil {
-			return records, fmt.Errorf("line %d: %w", number, err)
+			return fmt.Errorf("line %d: %w", number, err)
 		}
 		if end != nil {
-			return records, nil
+			return nil
 		}
 	}
 }

@@ -126,23 +126,27 @@ func (r *recorder) stop() error {
 	return r.file.Flush()
 }
 
-func (r *recorder) records() ([]trace.Record, error) {
-	records, err := trace.Read(io.MultiReader(bytes.NewReader(trace.AppendHeader(nil)), bytes.NewReader(r.tail)))
-	if r.dropped > 0 && len(records) > 0 {
-		gap := trace.Record{Kind: trace.Dropped, Time: records[0].Time, N: int64(r.dropped - 1)} // one was the header
-		records = append([]trace.Record{gap}, records...)
-	}
-	return records, err
+// scan calls each for the records of the tail, after one that counts those before it.
+func (r *recorder) scan(each func(trace.Record)) error {
+	gap := r.dropped > 0
+	return trace.Scan(io.MultiReader(bytes.NewReader(trace.AppendHeader(nil)), bytes.NewReader(r.tail)), func(record trace.Record) {
+		if gap {
+			gap = false
+			each(trace.Record{Kind: trace.Dropped, Time: record.Time, N: int64(r.dropped - 1)}) // one was the header
+		}
+		each(record)
+	})
 }
 
 func (r *recorder) writePage(path, title string) error {
-	records, err := r.records()
+	excerpt := trace.NewExcerpt()
+	err := r.scan(excerpt.Add)
+	if err == nil && excerpt.Missed() {
+		excerpt.Rewind()
+		err = r.scan(excerpt.Add)
+	}
 	if err != nil {
 		return err
 	}
-	var page bytes.Buffer
-	if err := trace.HTML(&page, title, records); err != nil {
-		return err
-	}
-	return os.WriteFile(path, page.Bytes(), 0o666)
+	return excerpt.Save(path, title)
 }

@@ -121,7 +121,8 @@ func TestALongTraceKeepsItsEnd(t *testing.T) {
 	for n := range int64(lines) {
 		w.Record(trace.Record{Kind: trace.Note, N: n})
 	}
-	records, err := r.records()
+	var records []trace.Record
+	err := r.scan(func(record trace.Record) { records = append(records, record) })
 	if err != nil || len(r.tail) > 2*r.limit {
 		t.Fatalf("it holds %d bytes: %v", len(r.tail), err)
 	}
