@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"os/signal"
@@ -16,6 +17,7 @@ import (
 	"github.com/fabric/fabric"
 	"github.com/fabric/fabric/cmd/fabric/internal/child"
 	"github.com/fabric/fabric/cmd/fabric/internal/service"
+	"github.com/fabric/fabric/cmd/fabric/internal/spool"
 )
 
 const (
@@ -34,16 +36,27 @@ func main() {
 	if ctx.Err() != nil {
 		err = interrupted(err)
 	}
-	// The library's errors begin with its name, which the command's path repeats.
-	fmt.Fprintf(os.Stderr, "%s: %s\n", cmd.CommandPath(), strings.Replace(err.Error(), "fabric: ", "", 1))
-	if errors.As(err, new(failure)) {
-		if advice := advise(err); advice != "" {
-			fmt.Fprintln(os.Stderr, advice)
-		}
-		os.Exit(exitFailure)
+	stderr := cmd.ErrOrStderr()
+	status := complain(stderr, cmd.CommandPath(), err)
+	if spooled, ok := stderr.(*spool.Writer); ok {
+		spooled.Flush()
 	}
-	fmt.Fprintf(os.Stderr, "Run '%s --help' for usage.\n", cmd.CommandPath())
-	os.Exit(exitUsage)
+	os.Exit(status)
+}
+
+// complain tells why a command has failed, and returns the exit status.
+func complain(stderr io.Writer, command string, err error) int {
+	status, advice := exitUsage, fmt.Sprintf("Run '%s --help' for usage.", command)
+	if errors.As(err, new(failure)) {
+		status, advice = exitFailure, advise(err)
+	}
+	// The library's errors begin with its name, which the command's path repeats.
+	text := command + ": " + strings.Replace(err.Error(), "fabric: ", "", 1) + "\n"
+	if advice != "" {
+		text += advice + "\n"
+	}
+	_, _ = io.WriteString(stderr, text) // there is nowhere else to tell
+	return status
 }
 
 // interrupted stands for whatever an interruption has caused. A lost file is still told.

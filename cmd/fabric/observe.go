@@ -14,12 +14,16 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/fabric/fabric"
+	"github.com/fabric/fabric/cmd/fabric/internal/spool"
 )
 
 // observeFlags let the user see inside a command's Fabric.
 type observeFlags struct {
 	log   string
 	trace fileName
+
+	// spooled, if set, stands for standard error in a command that must never wait for a reader.
+	spooled *spool.Writer
 }
 
 var logLevels = map[string]slog.Level{"error": slog.LevelError, "warn": slog.LevelWarn, "info": slog.LevelInfo, "debug": slog.LevelDebug}
@@ -31,16 +35,24 @@ func (o *observeFlags) register(cmd *cobra.Command) {
 
 // with runs work on a Fabric that is observed as the flags ask.
 func (o *observeFlags) with(cfg fabric.Config, work func(*fabric.Fabric) error) (err error) {
+	var stderr io.Writer = os.Stderr
+	if o.spooled != nil {
+		stderr = o.spooled
+	}
 	if o.log != "" {
-		cfg.Logger = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: logLevels[o.log]}))
+		cfg.Logger = slog.New(slog.NewTextHandler(stderr, &slog.HandlerOptions{Level: logLevels[o.log]}))
 	}
 	if o.trace != "" {
 		var file traceFile
-		if file.File, err = os.OpenFile(string(o.trace), os.O_WRONLY|os.O_CREATE, 0o666); err != nil {
+		if file.File, err = os.OpenFile(string(o.trace), o.traceMode()|os.O_CREATE, 0o666); err != nil {
 			return fmt.Errorf("--trace: %w", err)
 		}
 		cfg.Trace = &file
-		defer func() { err = errors.Join(err, file.finish(errors.Is(err, fabric.ErrInvalid))) }()
+		finish := file.finish
+		if o.spooled != nil {
+			cfg.Trace, finish = spoolTrace(&file)
+		}
+		defer func() { err = errors.Join(err, finish(errors.Is(err, fabric.ErrInvalid))) }()
 	}
 	f, err := fabric.Open(cfg)
 	if err != nil {
@@ -48,6 +60,16 @@ func (o *observeFlags) with(cfg fabric.Config, work func(*fabric.Fabric) error) 
 	}
 	defer f.Close()
 	return work(f)
+}
+
+// traceMode returns how to open the trace. To open a named pipe only for writing waits
+// for a reader.
+func (o *observeFlags) traceMode() int {
+	info, err := os.Stat(string(o.trace))
+	if o.spooled != nil && err == nil && info.Mode()&os.ModeNamedPipe != 0 {
+		return os.O_RDWR
+	}
+	return os.O_WRONLY
 }
 
 // A traceFile keeps its error, which the library has nobody to tell. It replaces what

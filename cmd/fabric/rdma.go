@@ -3,7 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
-	"os"
+	"log"
 	"strconv"
 
 	"github.com/spf13/cobra"
@@ -41,6 +41,6 @@ func (r *rdmaFlags) given() bool { return r.RDMAConfig != fabric.RDMAConfig{} }
 // warnIfIgnored tells the user if addr leaves the flags no say.
 func (r *rdmaFlags) warnIfIgnored(addr string) {
 	if scheme := service.Scheme(addr); r.given() && scheme != "" {
-		fmt.Fprintf(os.Stderr, "fabric: --device, --device-port and --gid are ignored with %s\n", scheme)
+		_, _ = fmt.Fprintf(log.Writer(), "fabric: --device, --device-port and --gid are ignored with %s\n", scheme)
 	}
 }

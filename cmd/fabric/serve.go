@@ -4,30 +4,39 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log"
 	"os"
+	"runtime/debug"
 	"slices"
 
 	"github.com/spf13/cobra"
 
 	"github.com/fabric/fabric"
 	"github.com/fabric/fabric/cmd/fabric/internal/service"
+	"github.com/fabric/fabric/cmd/fabric/internal/size"
 )
 
 const (
 	defaultServeAddr  = "127.0.0.1:" + defaultPort
 	defaultMaxSize    = 256 << 20
 	defaultMaxClients = 1024
+
+	minMemory = 1 << 20
+	// ownMemory is what the process may take beside --max-memory before the collector hurries.
+	ownMemory = 32 << 20
 )
 
 func serveCommand() *cobra.Command {
 	var link linkFlags
+	var out *serveOutput
 	server := service.Server{MaxSize: defaultMaxSize, Log: log.Default()}
 	cmd := &cobra.Command{
 		Use:   "serve [ADDR]",
 		Short: "Be the far end for check and bench",
 		Long: `Be the far end for check and bench, for many clients at once, until Ctrl-C.
 Any other client, such as a C program, gets its messages echoed.
+When it is full, idle clients are dropped to admit new ones.
 SIGUSR1 prints a table of the connections.
 
 ADDR is host:port, and ` + defaultServeAddr + ` by default. Port 0 picks a free port.
@@ -37,13 +46,22 @@ a server of their own, at rdma://host:port.`,
   fabric serve :7471 --secret-file secret    # on every address
   fabric serve rdma://10.0.0.1:7471          # only through rdma_cm`,
 		Args: cobra.MaximumNArgs(1),
-		PreRunE: func(*cobra.Command, []string) error {
+		PreRunE: func(cmd *cobra.Command, _ []string) error {
 			if server.MaxClients < 1 {
 				return errors.New("--max-clients must be at least 1")
 			}
+			if !cmd.Flags().Changed("max-memory") {
+				server.MaxMemory = service.DefaultMemory(server.MaxSize)
+			}
+			if server.MaxMemory < minMemory {
+				return fmt.Errorf("--max-memory is %v, and must be at least %v", server.MaxMemory, size.Bytes(minMemory))
+			}
+			out = spoolOutput(cmd)
+			link.observe.spooled = out.stderr
 			return nil
 		},
 		RunE: action(func(ctx context.Context, args []string) error {
+			defer out.flush()
 			addr := defaultServeAddr
 			if len(args) > 0 {
 				addr = withPort(args[0])
@@ -53,19 +71,24 @@ a server of their own, at rdma://host:port.`,
 			if err != nil {
 				return err
 			}
+			cfg.MaxBuffered = server.MaxBuffered()
+			// Garbage is resident too. A lower GOMEMLIMIT stays.
+			debug.SetMemoryLimit(min(debug.SetMemoryLimit(-1), int64(server.MaxMemory)+ownMemory))
 			return link.observe.with(cfg, func(f *fabric.Fabric) error {
 				server.Fabric = f
-				return serve(ctx, &server, addr)
+				return serve(ctx, &server, addr, out.stdout)
 			})
 		}),
 	}
 	link.register(cmd)
 	cmd.Flags().Var(&server.MaxSize, "max-size", "the longest message, and the most memory, of one client")
+	cmd.Flags().Var(&server.MaxMemory, "max-memory", "the most memory of all clients together (default 1GiB, or twice --max-size if that is more)")
+	cmd.Flags().Lookup("max-memory").DefValue = "0"
 	cmd.Flags().IntVar(&server.MaxClients, "max-clients", defaultMaxClients, "the most connections at once")
 	return cmd
 }
 
-func serve(ctx context.Context, server *service.Server, addr string) error {
+func serve(ctx context.Context, server *service.Server, addr string, stdout io.Writer) error {
 	asked := make(chan os.Signal, 1)
 	notifyTable(asked)
 	l, err := server.Fabric.Listen(ctx, addr, fabric.ListenOptions{})
@@ -79,16 +102,16 @@ func serve(ctx context.Context, server *service.Server, addr string) error {
 	case service.RDMAScheme:
 		name = service.RDMAScheme + name
 	}
-	go printConnsWhenAsked(ctx, server.Fabric, asked)
-	fmt.Println("listening on", name)
+	go printConnsWhenAsked(ctx, server.Fabric, asked, stdout)
+	_, _ = fmt.Fprintln(stdout, "listening on", name) // the clients matter more than the line
 	return server.Serve(ctx, listeners...)
 }
 
-func printConnsWhenAsked(ctx context.Context, f *fabric.Fabric, asked <-chan os.Signal) {
+func printConnsWhenAsked(ctx context.Context, f *fabric.Fabric, asked <-chan os.Signal, stdout io.Writer) {
 	for {
 		select {
 		case <-asked:
-			_ = printConns(os.Stdout, f.Conns()) // the clients matter more than the table
+			_ = printConns(stdout, f.Conns()) // the clients matter more than the table
 		case <-ctx.Done():
 			return
 		}

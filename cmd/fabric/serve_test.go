@@ -8,12 +8,14 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"sync/atomic"
 	"syscall"
 	"testing"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/fabric/fabric"
+	"github.com/fabric/fabric/cmd/fabric/internal/service"
 	"github.com/fabric/fabric/internal/cmdtest"
 )
 
@@ -111,8 +113,51 @@ func TestServeSurvivesItsClients(t *testing.T) {
 func TestServeBoundsItsClients(t *testing.T) {
 	_, addr := cmdtest.Serve(t, command(t, ""), "--max-clients", "1")
 	first := dial(t, open(t), addr)
-	run(t, command(t, "check "+addr), exitFailure, "--max-clients, 1")
-	must(t, echoes(cmdtest.Context(t), first, 1))
+	ctx := cmdtest.Context(t)
+	whileBusy(t, func() error { return echoes(ctx, first, 1) }, func() {
+		run(t, command(t, "check "+addr), exitFailure, "--max-clients, 1")
+	})
+}
+
+// whileBusy repeats step, which must not fail, from before work until after it.
+func whileBusy(t *testing.T, step func() error, work func()) {
+	t.Helper()
+	must(t, step())
+	var done atomic.Bool
+	defer done.Store(true)
+	var busy errgroup.Group
+	busy.Go(func() error {
+		for !done.Load() {
+			if err := step(); err != nil {
+				return err
+			}
+		}
+		return step()
+	})
+	work()
+	done.Store(true)
+	must(t, busy.Wait())
+}
+
+func TestServeDropsOnlyIdleClientsWhenFull(t *testing.T) {
+	server, addr := cmdtest.Serve(t, command(t, ""), "--max-memory", "12m")
+	ctx, f := cmdtest.Context(t), open(t)
+	remote := service.Remote{Fabric: f, Addr: addr}
+	// The reader comes first, so it would be the first to go if it passed for idle.
+	must(t, remote.Use(ctx, service.Memory, 4<<20, func(reader *service.Client) error {
+		idle, err := remote.Dial(ctx, []byte("fabric/1 sink 4194304"))
+		must(t, err)
+		whileBusy(t, func() error { return reader.Read(ctx, reader.Key, 0, make([]byte, 8)) }, func() {
+			run(t, command(t, "bench --test latency --size 4m --duration 1ms "+addr), 0)
+			run(t, command(t, "bench --test latency --size 8m "+addr), exitFailure, "busy clients fill its --max-memory, 12MiB")
+			run(t, command(t, "bench --test latency --size 11m "+addr), exitFailure, "11MiB is more than the server's --max-memory")
+		})
+		if _, err := idle.Recv(ctx, nil); !errors.Is(err, fabric.ErrReset) {
+			t.Errorf("the idle client got %v; want a reset", err)
+		}
+		return nil
+	}))
+	cmdtest.Await(t, server, "dropped: it was idle")
 }
 
 func TestServeOnABusyPort(t *testing.T) {

@@ -61,7 +61,8 @@ func history(ctx context.Context, remote service.Remote) (string, error) {
 // connect adds connections until every racer has one, so that all start together.
 func (r *race) connect(ctx context.Context, remote service.Remote, conns []*fabric.Conn) error {
 	if len(conns) < racers {
-		return remote.Use(ctx, service.Echo, 0, func(c *service.Client) error {
+		// Only a client of the memory service tells the server that it is busy.
+		return remote.Use(ctx, service.Memory, 0, func(c *service.Client) error {
 			return r.connect(ctx, remote, append(conns, c.Conn))
 		})
 	}

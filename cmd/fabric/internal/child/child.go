@@ -86,7 +86,9 @@ func Serve() error {
 		cancel()
 	}()
 
-	f, err := fabric.Open(fabric.Config{Secret: s.Secret, PeerTimeout: s.PeerTimeout, RDMA: s.RDMA})
+	// The parent reports every failure itself.
+	server := service.Server{MaxSize: s.MaxSize, MaxMemory: service.DefaultMemory(s.MaxSize), MaxClients: maxClients, Log: log.New(io.Discard, "", 0)}
+	f, err := fabric.Open(fabric.Config{Secret: s.Secret, PeerTimeout: s.PeerTimeout, RDMA: s.RDMA, MaxBuffered: server.MaxBuffered()})
 	if err != nil {
 		return err
 	}
@@ -96,7 +98,6 @@ func Serve() error {
 		return err
 	}
 	fmt.Println(l.Addr())
-	// The parent reports every failure itself.
-	server := service.Server{Fabric: f, MaxSize: s.MaxSize, MaxClients: maxClients, Log: log.New(io.Discard, "", 0)}
+	server.Fabric = f
 	return server.Serve(ctx, l)
 }

@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
+	"time"
 
 	"github.com/fabric/fabric"
 )
@@ -55,10 +57,35 @@ func (r Remote) Use(ctx context.Context, name Name, size int, work func(*Client)
 	if !ok || name == Memory && client.Key.UnmarshalBinary(rest) != nil {
 		return fmt.Errorf(`%s accepted the connection, but is not "fabric serve"`, r.Addr)
 	}
-	if err := work(client); err != nil {
+	if err := client.run(ctx, work); err != nil {
 		return err
 	}
 	return conn.Shutdown(ctx)
+}
+
+// run runs work. A server sees only the writes to its memory, since a NIC can serve
+// reads and atomics alone, so beside work an empty write keeps saying that c is busy.
+func (c *Client) run(ctx context.Context, work func(*Client) error) error {
+	if c.Name != Memory {
+		return work(c)
+	}
+	done := make(chan struct{})
+	var writer sync.WaitGroup
+	defer writer.Wait()
+	defer close(done)
+	writer.Go(func() {
+		ticker := time.NewTicker(keepAliveEvery)
+		defer ticker.Stop()
+		for {
+			select {
+			case <-ticker.C:
+				_, _ = c.Do(ctx, fabric.Op{Kind: fabric.Write, Key: c.Key}) // work meets the same error
+			case <-done:
+				return
+			}
+		}
+	})
+	return work(c)
 }
 
 // Received tells a sink how many messages were sent to it in all, and waits until

@@ -1,10 +1,12 @@
 package service
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log"
+	"math"
 
 	"golang.org/x/sync/errgroup"
 
@@ -14,17 +16,29 @@ import (
 
 // A Server serves each client from a goroutine and one buffer of the client's own.
 type Server struct {
-	Fabric     *fabric.Fabric
-	MaxSize    size.Bytes  // of a client's buffer
-	MaxClients int         // at once; more are rejected
-	Log        *log.Logger // gets a line for each client that is refused or ends badly
+	Fabric     *fabric.Fabric // opened with MaxBuffered from [Server.MaxBuffered]
+	MaxSize    size.Bytes     // of a client's buffer
+	MaxMemory  size.Bytes     // for all clients together
+	MaxClients int            // at once
+	Log        *log.Logger    // gets a line for each client that is refused, is dropped or ends badly
+
+	roster *roster
 }
+
+// DefaultMemory returns a MaxMemory that has room for a client of the largest size.
+func DefaultMemory(maxSize size.Bytes) size.Bytes {
+	return max(1<<30, 2*min(maxSize, math.MaxInt/2))
+}
+
+// MaxBuffered returns the share of MaxMemory that is set aside for the library, to
+// hold messages that come before their receive.
+func (s *Server) MaxBuffered() int { return int(s.MaxMemory / 8) }
 
 // Serve answers requests until ctx ends, or every listener has failed. No client's
 // failure ends it.
 func (s *Server) Serve(ctx context.Context, listeners ...*fabric.Listener) error {
+	s.roster = newRoster(s.MaxClients, s.MaxMemory, int(s.MaxMemory)-s.MaxBuffered())
 	var clients, listening errgroup.Group
-	clients.SetLimit(s.MaxClients)
 	for _, l := range listeners {
 		listening.Go(func() error {
 			err := s.answer(ctx, l, &clients)
@@ -46,13 +60,17 @@ func (s *Server) answer(ctx context.Context, l *fabric.Listener, clients *errgro
 		if err != nil {
 			return err
 		}
-		started := clients.TryGo(func() error {
-			s.report(ctx, req, s.serve(ctx, req))
+		c, err := s.roster.join(ctx)
+		if err != nil {
+			s.report(ctx, req, refuse(req, err))
+			continue
+		}
+		clients.Go(func() error {
+			defer s.roster.leave(c)
+			err := s.serve(c.ctx, c, req)
+			s.report(ctx, req, cmp.Or(context.Cause(c.ctx), err))
 			return nil
 		})
-		if !started {
-			s.report(ctx, req, refuse(req, fmt.Errorf("the server has reached its --max-clients, %d", s.MaxClients)))
-		}
 	}
 }
 
@@ -77,9 +95,12 @@ func (s *Server) checkSize(n int) error {
 	return nil
 }
 
-func (s *Server) serve(ctx context.Context, req *fabric.Request) error {
+func (s *Server) serve(ctx context.Context, c *client, req *fabric.Request) error {
 	if !isRequest(req.Data()) {
-		return accept(ctx, req, req.Data(), func(conn *fabric.Conn) error { return s.echoAnySize(ctx, conn) })
+		if err := s.roster.reserve(ctx, c, 0); err != nil {
+			return refuse(req, err)
+		}
+		return c.accept(ctx, req, req.Data(), func(conn *fabric.Conn) error { return s.echoAnySize(ctx, c, conn) })
 	}
 	r, err := parseRequest(req.Data())
 	if err == nil {
@@ -88,32 +109,39 @@ func (s *Server) serve(ctx context.Context, req *fabric.Request) error {
 	if err != nil {
 		return refuse(req, err)
 	}
+	var run func() error
 	switch r.name {
 	case Echo, TaggedEcho:
-		return s.acceptMessages(ctx, req, r, echo)
+		run = func() error { return s.acceptMessages(ctx, c, req, r, echo) }
 	case Sink, TaggedSink:
-		return s.acceptMessages(ctx, req, r, s.sink)
+		run = func() error { return s.acceptMessages(ctx, c, req, r, s.sink) }
 	case Memory:
-		return s.expose(ctx, req, r.size)
+		run = func() error { return s.expose(ctx, c, req, r.size) }
 	case Reject:
 		return req.Reject([]byte(RejectedAsAsked))
 	default:
 		return refuse(req, errors.New("the server has no such service"))
 	}
+	if err := s.roster.reserve(ctx, c, r.size); err != nil {
+		return refuse(req, err)
+	}
+	return run()
 }
 
 // acceptMessages gives work a receive for any of the client's messages.
-func (s *Server) acceptMessages(ctx context.Context, req *fabric.Request, r request, work func(context.Context, *fabric.Conn, fabric.Op) error) error {
-	return accept(ctx, req, []byte(accepted), func(conn *fabric.Conn) error {
-		return WithBuffer(s.Fabric, conn, r.size, func(buf []byte) error { return work(ctx, conn, r.name.receive(conn, buf)) })
+func (s *Server) acceptMessages(ctx context.Context, c *client, req *fabric.Request, r request, work func(context.Context, *client, fabric.Op) error) error {
+	return c.accept(ctx, req, []byte(accepted), func(conn *fabric.Conn) error {
+		return WithBuffer(s.Fabric, conn, r.size, func(buf []byte) error { return work(ctx, c, r.name.receive(conn, buf)) })
 	})
 }
 
-func accept(ctx context.Context, req *fabric.Request, data []byte, work func(*fabric.Conn) error) error {
+func (c *client) accept(ctx context.Context, req *fabric.Request, data []byte, work func(*fabric.Conn) error) error {
 	conn, err := req.Accept(ctx, fabric.AcceptOptions{Data: data})
 	if err != nil {
 		return err
 	}
 	defer conn.Close()
+	c.conn.Store(conn)
+	c.touch()
 	return work(conn)
 }
