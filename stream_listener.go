@@ -104,7 +104,8 @@ func (l *streamListener) resetBacklog() {
 func (l *streamListener) Accept() (net.Conn, error) {
 	l.state.Lock()
 	defer l.state.Unlock()
-	if l.state.Wait(func() bool { return len(l.backlog) > 0 || l.err != nil }); l.err != nil {
+	l.state.WaitInLine(func() bool { return len(l.backlog) > 0 || l.err != nil })
+	if l.err != nil {
 		return nil, netError("accept", l.Addr().String(), l.err)
 	}
 	s := l.backlog[0]

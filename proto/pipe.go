@@ -2,7 +2,6 @@ package proto
 
 import (
 	"cmp"
-	"slices"
 
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/internal/list"
@@ -49,15 +48,29 @@ func (e *errand) running() bool { return e.posted && !e.Done }
 
 // A pipeHalf holds the program's calls in one direction.
 type pipeHalf struct {
-	calls    []*core.Op
-	deadline core.Time
-	err      *core.Error // why no more bytes will pass
+	first, last *core.Op // linked by Next
+	deadline    core.Time
+	err         *core.Error // why no more bytes will pass
+}
+
+// add puts a call behind the others.
+func (h *pipeHalf) add(op *core.Op) {
+	if h.first == nil {
+		h.first = op
+	} else {
+		h.last.Next = op
+	}
+	h.last = op
 }
 
 // finish completes the oldest call.
 func (h *pipeHalf) finish(e *engine, err *core.Error) {
-	op := h.calls[0]
-	h.calls, op.Err = slices.Delete(h.calls, 0, 1), err
+	op := h.first
+	h.first = op.Next
+	if h.first == nil {
+		h.last = nil
+	}
+	op.Next, op.Err = nil, err
 	e.complete(op)
 }
 

@@ -16,13 +16,13 @@ type pipeInput struct {
 }
 
 func (p *pipe) Read(op *core.Op) {
-	p.in.calls = append(p.in.calls, op)
+	p.in.add(op)
 	p.unsettle()
 }
 
 func (p *pipe) serveReads() {
-	for in := &p.in; len(in.calls) > 0; {
-		op, err := in.calls[0], p.barred(&in.pipeHalf)
+	for in := &p.in; in.first != nil; {
+		op, err := in.first, p.barred(&in.pipeHalf)
 		if err == nil && op.Buf.Len() > 0 {
 			if p.fill(op); op.N == 0 {
 				if err = in.err; err == nil {

@@ -24,13 +24,13 @@ type pipeOutput struct {
 }
 
 func (p *pipe) Write(op *core.Op) {
-	p.out.calls = append(p.out.calls, op)
+	p.out.add(op)
 	p.unsettle()
 }
 
 func (p *pipe) TryWrite(b []byte) bool {
 	out := &p.out
-	if len(out.calls) > 0 || len(out.filling)+len(b) > out.piece || p.unwritable() != nil {
+	if out.first != nil || len(out.filling)+len(b) > out.piece || p.unwritable() != nil {
 		return false
 	}
 	p.buffer(b)
@@ -69,8 +69,8 @@ func (p *pipe) buffer(b []byte) {
 
 func (p *pipe) serveWrites() {
 	for out := &p.out; ; {
-		for len(out.calls) > 0 {
-			op, err := out.calls[0], p.unwritable()
+		for out.first != nil {
+			op, err := out.first, p.unwritable()
 			if err == nil {
 				b := op.Buf.Next(out.piece - len(out.filling))
 				p.buffer(b)

@@ -104,7 +104,7 @@ type Op struct {
 
 	Sink Sink   // where the loop delivers the result
 	Slot int    // for the Sink's own use
-	Next *Op    // links completed operations
+	Next *Op    // links completed operations, and before that the calls that wait on a Pipe
 	Seq  uint64 // ties its completion to its post, for an Observer
 
 	Holder Holder // the engine's state for the operation, while it has any

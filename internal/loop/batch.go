@@ -24,7 +24,7 @@ func (q *Queue) Begin(l *Loop) (Batch, *core.Error) {
 }
 
 // Room returns how many more operations fit.
-func (b *Batch) Room() int { return b.queue.depth - b.queue.slots.used() }
+func (b *Batch) Room() int { return b.queue.depth - b.queue.slots.used }
 
 // Op returns a zero Op for the caller to fill and Post. There must be Room.
 func (b *Batch) Op() *core.Op {

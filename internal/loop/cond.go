@@ -13,6 +13,7 @@ type Cond struct {
 	group   *Group
 	member  member
 	waiters waitList
+	line    waitList // of WaitInLine
 }
 
 // Init prepares c. Until Release, closing g calls closed, which is to end the waits.
@@ -28,17 +29,32 @@ func (c *Cond) Release() { c.group.leave(&c.member) }
 // on return, also when the simulator unwinds the task.
 func (c *Cond) Wait(ready func() bool) {
 	for !ready() {
-		c.sleep()
+		c.sleep(&c.waiters)
 	}
 }
 
-func (c *Cond) sleep() {
-	w := c.waiters.add(c.group.host.Runtime, 0, nil)
-	defer c.waiters.remove(w)
+// WaitInLine is Wait for any number of callers, which must all wait for the same
+// condition. Only the first looks again, and if it is content, the next.
+func (c *Cond) WaitInLine(ready func() bool) {
+	if ready() {
+		return
+	}
+	for !ready() {
+		c.sleep(&c.line)
+	}
+	c.line.wake(1, nil)
+}
+
+func (c *Cond) sleep(in *waitList) {
+	w := in.add(c.group, 1, 1, nil)
+	defer in.remove(c.group, w)
 	c.Unlock()
 	defer c.Lock()
 	c.group.await(context.Background(), w.waiter, 0, 0)
 }
 
-// Broadcast makes every Wait look again. The caller has locked c.
-func (c *Cond) Broadcast() { c.waiters.wakeAll() }
+// Broadcast says that the state has changed. The caller has locked c.
+func (c *Cond) Broadcast() {
+	c.waiters.wakeAll()
+	c.line.wake(1, nil)
+}

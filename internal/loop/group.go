@@ -46,6 +46,7 @@ type Group struct {
 	spinners    budget
 	keys        budget
 	keyIDs      keyIDs
+	thresholds  sync.Pool // spare ones, for every waitList
 
 	mu      sync.Mutex
 	closed  bool

@@ -22,7 +22,7 @@ type Queue struct {
 	mu      sync.Mutex
 	slots   slots
 	done    Taken
-	waiters waitList // each needs a number of completions
+	waiters waitList // each needs a number of completions, and claims as many as it has room for
 	pending int      // operations that have not been delivered
 	closers waitList
 	lamp    core.Lamp
@@ -109,11 +109,12 @@ func (q *Queue) Wait(ctx context.Context, least, most int) (Taken, *core.Error) 
 	}
 	var err *core.Error
 	for q.done.n < least && !q.closed && err == nil {
-		w := q.waiters.add(q.group.host.Runtime, uint64(least), nil)
+		w := q.waiters.add(q.group, uint64(least), uint64(most), nil)
+		q.passOn()
 		q.mu.Unlock()
 		done := q.group.await(ctx, w.waiter, loopSet(q.loops.Load()), q.spin)
 		q.mu.Lock()
-		q.waiters.remove(w)
+		q.waiters.remove(q.group, w)
 		if !done && q.done.n < least {
 			err = ContextError(ctx)
 		}
@@ -122,10 +123,14 @@ func (q *Queue) Wait(ctx context.Context, least, most int) (Taken, *core.Error) 
 		err = errClosed
 	}
 	taken := q.take(most)
+	q.passOn()
 	q.showLamp()
 	q.mu.Unlock()
 	return taken, err
 }
+
+// passOn wakes the waiters for the completions that a caller has claimed and not taken.
+func (q *Queue) passOn() { q.waiters.wake(uint64(q.done.n), nil) }
 
 func (q *Queue) take(most int) Taken {
 	taken := q.done
@@ -236,11 +241,11 @@ func (q *Queue) Close() {
 	q.cancel(q.slots.each, errClosed)
 	q.mu.Lock()
 	for q.pending > 0 { // a NIC still has their memory
-		w := q.closers.add(q.group.host.Runtime, 0, nil)
+		w := q.closers.add(q.group, 0, 0, nil)
 		q.mu.Unlock()
 		q.group.await(context.Background(), w.waiter, loopSet(q.loops.Load()), q.group.spin)
 		q.mu.Lock()
-		q.closers.remove(w)
+		q.closers.remove(q.group, w)
 	}
 	q.closed = true
 	q.waiters.wakeAll()

@@ -120,11 +120,11 @@ func (r *Region) WaitWrites(ctx context.Context, n uint64) *core.Error {
 	defer r.watched.Add(-1)
 	r.mu.Lock()
 	if r.Writes() < n && !r.closed {
-		w := r.waiters.add(r.group.host.Runtime, n, nil)
+		w := r.waiters.add(r.group, n, 0, nil)
 		r.mu.Unlock()
 		r.group.await(ctx, w.waiter, loopSet(1)<<len(r.group.loops)-1, r.group.spin)
 		r.mu.Lock()
-		r.waiters.remove(w)
+		r.waiters.remove(r.group, w)
 	}
 	closed := r.closed
 	r.mu.Unlock()

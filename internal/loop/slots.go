@@ -3,6 +3,8 @@ package loop
 import (
 	"iter"
 	"math/bits"
+	"sync"
+	"unsafe"
 
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/internal/list"
@@ -10,67 +12,125 @@ import (
 
 // A slot is the memory of one posted operation.
 type slot struct {
-	op   core.Op
-	id   uint64
+	op   core.Op // first, for slotOf
 	loop loopSet // empty unless it has been posted
 	node list.Node[slot]
 }
 
+// slotOf returns the slot of an Op that came from slots.get.
+func slotOf(op *core.Op) *slot { return (*slot)(unsafe.Pointer(op)) }
+
 // slots is a queue's operations. From the first Cancel on they are hashed by id, so
 // that the next need not scan them.
 type slots struct {
-	all     []*slot
-	free    []int
-	buckets []list.List[slot] // none, or no fewer than all
+	used     int
+	unhashed list.List[slot] // those that are posted, and some of ready
+	table    *idTable        // nil until the first Cancel
+	ready    []*slot         // free ones that stay in unhashed, so that the usual post need not link
+	spare    list.Pool[slot] // the other free ones
 }
 
-func (s *slots) used() int { return len(s.all) - len(s.free) }
+// An idTable has a power of two of buckets.
+type idTable struct {
+	buckets []list.List[slot]
+}
 
-// get returns a zero Op, whose Slot is set.
+const (
+	maxReady   = 256
+	minBuckets = 64
+	// maxSparseness is how many buckets there may be for each operation, before the table shrinks.
+	maxSparseness = 16
+)
+
+// spareTables holds empty tables, by the logarithm of their size. With it a queue that
+// fills and drains again and again allocates nothing, and an idle one keeps nothing.
+var spareTables [bits.UintSize]sync.Pool
+
+// get returns a zero Op.
 func (s *slots) get() *core.Op {
-	i := len(s.all)
-	if last := len(s.free) - 1; last >= 0 {
-		i, s.free = s.free[last], s.free[:last]
-	} else if s.all = append(s.all, new(slot)); s.buckets != nil && len(s.all) > len(s.buckets) {
+	s.used++
+	if s.table != nil && s.used > len(s.table.buckets) {
 		s.rehash()
 	}
-	op := &s.all[i].op
-	op.Slot = i
-	return op
-}
-
-func (s *slots) rehash() {
-	s.buckets = make([]list.List[slot], 2*len(s.all)+1)
-	for posted := range s.each {
-		s.bucket(posted.id).Push(&posted.node, posted)
+	last := len(s.ready) - 1
+	if last < 0 {
+		return &s.spare.Get().op
 	}
-}
-
-func (s *slots) bucket(id uint64) *list.List[slot] {
-	const goldenRatio = 0x9e3779b97f4a7c15
-	i, _ := bits.Mul64(id*goldenRatio, uint64(len(s.buckets)))
-	return &s.buckets[i]
+	op := &s.ready[last].op
+	s.ready = s.ready[:last]
+	return op
 }
 
 // posted notes that op is with a loop.
 func (s *slots) posted(op *core.Op, loop loopSet) {
-	posted := s.all[op.Slot]
-	if posted.id, posted.loop = op.ID, loop; s.buckets != nil {
+	posted := slotOf(op)
+	posted.loop = loop
+	if s.table != nil || !posted.node.Linked() {
 		s.bucket(op.ID).Push(&posted.node, posted)
 	}
 }
 
 func (s *slots) put(op *core.Op) {
-	freed := s.all[op.Slot]
-	s.free = append(s.free, op.Slot)
+	freed := slotOf(op)
+	s.used--
+	if s.table == nil && len(s.ready) < maxReady {
+		freed.op, freed.loop = core.Op{}, 0
+		s.ready = append(s.ready, freed)
+		return
+	}
 	freed.node.Remove()
-	*freed = slot{}
+	s.spare.Put(freed)
+	if s.table != nil && len(s.table.buckets) > max(minBuckets, maxSparseness*s.used) {
+		s.rehash()
+	}
+}
+
+// rehash moves the slots to a table with two to four buckets for each.
+func (s *slots) rehash() {
+	order := bits.Len(uint(max(2*s.used, minBuckets) - 1))
+	table, ok := spareTables[order].Get().(*idTable)
+	if !ok {
+		table = &idTable{buckets: make([]list.List[slot], 1<<order)}
+	}
+	old := s.table
+	s.table = table
+	if old == nil {
+		s.moveAll(&s.unhashed)
+		return
+	}
+	for i := range old.buckets {
+		s.moveAll(&old.buckets[i])
+	}
+	spareTables[bits.Len(uint(len(old.buckets)-1))].Put(old)
+}
+
+func (s *slots) moveAll(from *list.List[slot]) {
+	for one := from.Front(); one != nil; one = from.Front() {
+		if one.loop == 0 {
+			one.node.Remove()
+		} else {
+			s.bucket(one.op.ID).Push(&one.node, one)
+		}
+	}
+}
+
+func (s *slots) bucket(id uint64) *list.List[slot] {
+	if s.table == nil {
+		return &s.unhashed
+	}
+	const goldenRatio = 0x9e3779b97f4a7c15
+	i, _ := bits.Mul64(id*goldenRatio, uint64(len(s.table.buckets)))
+	return &s.table.buckets[i]
 }
 
 // each is an iterator over the slots that have been posted.
 func (s *slots) each(yield func(*slot) bool) {
-	for _, one := range s.all {
-		if one.loop != 0 && !yield(one) {
+	if s.table == nil {
+		walk(&s.unhashed, yield)
+		return
+	}
+	for i := range s.table.buckets {
+		if !walk(&s.table.buckets[i], yield) {
 			return
 		}
 	}
@@ -78,13 +138,19 @@ func (s *slots) each(yield func(*slot) bool) {
 
 func (s *slots) withID(id uint64) iter.Seq[*slot] {
 	return func(yield func(*slot) bool) {
-		if s.buckets == nil {
+		if s.table == nil {
 			s.rehash()
 		}
-		for one := s.bucket(id).Front(); one != nil; one = one.node.Next() {
-			if one.id == id && !yield(one) {
-				return
-			}
+		walk(s.bucket(id), func(one *slot) bool { return one.op.ID != id || yield(one) })
+	}
+}
+
+// walk yields the posted slots of a bucket, and reports whether it came to their end.
+func walk(bucket *list.List[slot], yield func(*slot) bool) bool {
+	for one := bucket.Front(); one != nil; one = one.node.Next() {
+		if one.loop != 0 && !yield(one) {
+			return false
 		}
 	}
+	return true
 }

@@ -41,14 +41,16 @@ func WaitAny(ctx context.Context, queues []*Queue) (int, *core.Error) {
 				ready = i
 				break
 			}
-			places = append(places, q.waiters.add(g.host.Runtime, 1, &call.waiter))
+			// It takes nothing, but its caller is likely to. If not, the others are woken in turn.
+			places = append(places, q.waiters.add(g, 1, 1, &call.waiter))
 			q.mu.Unlock()
 			loops, spin = loops|loopSet(q.loops.Load()), max(spin, q.spin)
 		}
 		woken := ready >= 0 || g.await(ctx, &call.waiter, loops, spin)
 		for i, place := range places {
 			queues[i].mu.Lock()
-			queues[i].waiters.remove(place)
+			queues[i].waiters.remove(g, place)
+			queues[i].passOn()
 			queues[i].mu.Unlock()
 		}
 		if ready >= 0 {

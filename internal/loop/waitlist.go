@@ -2,49 +2,96 @@ package loop
 
 import (
 	"cmp"
+	"container/heap"
 	"math"
-
-	"github.com/fabric/fabric/internal/core"
-	"github.com/fabric/fabric/internal/list"
 )
 
-// A waitList holds callers that wait for a count to reach their threshold. Its
-// owner's mutex guards it.
+// A waitList holds callers that wait for a count to reach their threshold. The lowest
+// threshold goes first, and among equals the oldest. Its owner's mutex guards it.
+//
+// A caller that will use up some of the count has a claim. From its wake-up until it is
+// removed, that much of the count wakes nobody else. So whoever removes a caller with a
+// claim must then call wake, for what that has left.
 type waitList struct {
-	waiting, spare list.List[threshold]
+	waiting thresholds
+	added   uint64
+	claimed uint64
 }
 
 type threshold struct {
-	waiter *waiter // own, or one that several lists share
-	own    waiter
-	node   list.Node[threshold]
-	need   uint64
+	waiter      *waiter // own, or one that several lists share
+	own         waiter
+	need, claim uint64
+	order       uint64
+	place       int // in the heap, or unlisted
 }
 
+// unlisted is the place of a threshold that has left its heap.
+const unlisted = -1
+
 // add enters shared, or with nil a waiter of the list's own.
-func (wl *waitList) add(rt core.Runtime, need uint64, shared *waiter) *threshold {
-	t := wl.spare.Pop()
-	if t == nil {
-		t = &threshold{own: waiter{signal: rt.NewSignal()}}
+func (wl *waitList) add(g *Group, need, claim uint64, shared *waiter) *threshold {
+	t, ok := g.thresholds.Get().(*threshold)
+	if !ok {
+		t = &threshold{own: waiter{signal: g.host.Runtime.NewSignal()}}
 	}
-	t.need, t.waiter = need, cmp.Or(shared, &t.own)
+	wl.added++
+	t.need, t.claim, t.order, t.waiter = need, claim, wl.added, cmp.Or(shared, &t.own)
 	t.own.state.Store(running)
-	wl.waiting.Push(&t.node, t)
+	heap.Push(&wl.waiting, t)
 	return t
 }
 
-func (wl *waitList) remove(t *threshold) { wl.spare.Push(&t.node, t) }
+func (wl *waitList) remove(g *Group, t *threshold) {
+	if t.place == unlisted {
+		wl.claimed -= t.claim
+	} else {
+		heap.Remove(&wl.waiting, t.place)
+	}
+	g.thresholds.Put(t)
+}
 
-// wake finishes those whose threshold count has reached.
+// wake finishes those whose threshold the unclaimed part of count has reached.
 func (wl *waitList) wake(count uint64, by *Loop) {
-	for t := wl.waiting.Front(); t != nil; {
-		next := t.node.Next()
-		if t.need <= count {
-			t.node.Remove()
-			t.waiter.finish(by)
+	for len(wl.waiting) > 0 {
+		t := wl.waiting[0]
+		reached := wl.claimed+t.need <= count
+		if !reached {
+			return
 		}
-		t = next
+		heap.Pop(&wl.waiting)
+		wl.claimed += t.claim
+		t.waiter.finish(by)
 	}
 }
 
 func (wl *waitList) wakeAll() { wl.wake(math.MaxUint64, nil) }
+
+// thresholds implements heap.Interface.
+type thresholds []*threshold
+
+func (h thresholds) Len() int { return len(h) }
+
+func (h thresholds) Less(i, j int) bool {
+	a, b := h[i], h[j]
+	return a.need < b.need || a.need == b.need && a.order < b.order
+}
+
+func (h thresholds) Swap(i, j int) {
+	h[i], h[j] = h[j], h[i]
+	h[i].place, h[j].place = i, j
+}
+
+func (h *thresholds) Push(x any) {
+	t := x.(*threshold)
+	t.place = len(*h)
+	*h = append(*h, t)
+}
+
+func (h *thresholds) Pop() any {
+	last := len(*h) - 1
+	t := (*h)[last]
+	(*h)[last], t.place = nil, unlisted
+	*h = (*h)[:last]
+	return t
+}
