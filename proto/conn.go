@@ -100,6 +100,7 @@ func (c *conn) Info() core.ConnInfo {
 	info := c.info
 	info.ID, info.State, info.Err = c.ID(), c.state(), c.err
 	info.Sending, info.Receiving = c.active, c.peer.Receives()
+	info.OnlyRDMA = c.member != nil && c.shared.id.Transport == core.OnlyRDMA
 	if c.machine != nil {
 		info.Buffered = c.machine.Buffered()
 	}

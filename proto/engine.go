@@ -78,7 +78,7 @@ var errClosed = &core.Error{Code: core.Closed}
 
 // New returns an engine.
 func New(cfg core.Config) core.Engine {
-	e := &engine{cfg: cfg}
+	e := &engine{cfg: cfg, lingerers: lingerers{limit: core.Never}}
 	e.data = data.Shared{Complete: e.complete, Fenced: e.checkFences, Budget: cfg.Buffered, MaxWindow: cfg.Window, EagerLimit: cfg.EagerLimit}
 	e.data.Regions.Grants = cfg.Keys
 	e.stats = &e.data.Stats

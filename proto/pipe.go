@@ -34,7 +34,6 @@ type pipe struct {
 	closed   bool
 	node     list.Node[pipe] // among those that linger
 	patience core.Time       // until when it lingers, unless output moves
-	limit    core.Time       // and even if it does
 	goodbye  errand
 }
 
@@ -78,10 +77,11 @@ func (h *pipeHalf) finish(e *engine, err *core.Error) {
 type lingerers struct {
 	pipes   list.List[pipe]
 	waiters []*core.Op
+	limit   core.Time // when they all give up, also those that close later; Never until somebody waits
 }
 
 func (e *engine) NewPipe(c core.Conn) core.Pipe {
-	p := &pipe{engine: e, conn: c.(*conn), limit: core.Never}
+	p := &pipe{engine: e, conn: c.(*conn)}
 	p.in.deadline, p.out.deadline, p.out.piece = core.Never, core.Never, maxPiece
 	if longest := p.conn.machine.Limits().Longest; longest > 0 {
 		p.out.piece = min(maxPiece, longest)
@@ -92,8 +92,8 @@ func (e *engine) NewPipe(c core.Conn) core.Pipe {
 
 func (e *engine) Linger(deadline core.Time, op *core.Op) {
 	e.lingerers.waiters = append(e.lingerers.waiters, op)
+	e.lingerers.limit = min(e.lingerers.limit, deadline)
 	for p := e.lingerers.pipes.Front(); p != nil; p = p.node.Next() {
-		p.limit = min(p.limit, deadline)
 		p.unsettle()
 	}
 	e.lingered()
@@ -197,7 +197,7 @@ func (p *pipe) linger() {
 		p.goodbye = errand{Op: core.Op{Kind: core.Control, Sink: p}, posted: true}
 		p.conn.Shutdown(&p.goodbye.Op)
 	}
-	if due := min(p.patience, p.limit); e.clock.Now < due && cmp.Or(p.out.err, p.conn.err) == nil {
+	if due := min(p.patience, e.lingerers.limit); e.clock.Now < due && cmp.Or(p.out.err, p.conn.err) == nil {
 		p.wakeAt(due)
 		return
 	}

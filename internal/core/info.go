@@ -7,6 +7,7 @@ type ConnInfo struct {
 	Sending, Receiving int
 	NIC                Place  // that carries it, if one does
 	Fallback           *Error // otherwise why not, if verbs could have
+	OnlyRDMA           bool   // it is a peer of an rdma:// endpoint, so verbs will carry it
 	Local, Remote      Addr
 	Data               []byte
 	Tags, Atomics      bool // the peer has them
@@ -21,7 +22,7 @@ type ConnInfo struct {
 
 // Transport names what carries the connection.
 func (in *ConnInfo) Transport() string {
-	if in.NIC.Device != "" {
+	if in.NIC.Device != "" || in.OnlyRDMA {
 		return "verbs"
 	}
 	return "tcp"

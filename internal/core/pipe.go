@@ -5,7 +5,7 @@ type Pipes interface {
 	// NewPipe takes over the messages of c, which must have an inbox of its own.
 	NewPipe(c Conn) Pipe
 	// Linger completes op once no closed Pipe has output left. Those that still have at
-	// the deadline are aborted.
+	// the deadline are aborted, also if they were closed after this call.
 	Linger(deadline Time, op *Op)
 }
 
