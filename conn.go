@@ -2,6 +2,8 @@ package fabric
 
 import (
 	"context"
+	"runtime"
+	"weak"
 
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/internal/loop"
@@ -11,7 +13,8 @@ import (
 // cancelling one's operation leaves the others unharmed.
 //
 // Close it when done, also after it has failed: until then it keeps the messages
-// that arrived and were not yet received.
+// that arrived and were not yet received. The garbage collector closes one that has
+// ended and that the program can no longer reach, but never one that lives.
 type Conn struct {
 	fabric *Fabric
 	loop   *loop.Loop
@@ -27,6 +30,9 @@ func (f *Fabric) adopt(op string, l *loop.Loop, h core.Handoff, events *Queue, s
 	}
 	c := &Conn{fabric: f, loop: l, remote: AddrFrom(h.Peer())}
 	cfg.Handle, cfg.Events = c, events.sink(l)
+	if !f.simulated { // a run must not depend on the collector
+		cfg.Weaken = c.weaken
+	}
 	engine := l.Lock()
 	defer l.Unlock()
 	var err *core.Error
@@ -34,6 +40,14 @@ func (f *Fabric) adopt(op string, l *loop.Loop, h core.Handoff, events *Queue, s
 		return nil, newError(op, c.String(), err)
 	}
 	return c, nil
+}
+
+// weaken is core.ConnConfig.Weaken. It has c's connection closed once c is unreachable.
+func (c *Conn) weaken() func() core.Handle {
+	l, pointer := c.loop, weak.Make(c)
+	// The loop may be busy, and must not hold up the program's other cleanups.
+	runtime.AddCleanup(c, func(conn core.Conn) { go closeConn(l, conn) }, c.conn)
+	return func() core.Handle { return pointer.Value() }
 }
 
 // String returns the peer's address.
@@ -60,8 +74,12 @@ func (c *Conn) Shutdown(ctx context.Context) error {
 // Close aborts c. Its operations end with [ErrClosed], messages on their way may be
 // lost, and a Go peer gets [ErrReset]. A second Close does nothing.
 func (c *Conn) Close() error {
-	c.loop.Lock()
-	defer c.loop.Unlock()
-	c.conn.Close()
+	closeConn(c.loop, c.conn)
 	return nil
+}
+
+func closeConn(l *loop.Loop, conn core.Conn) {
+	l.Lock()
+	defer l.Unlock()
+	conn.Close()
 }

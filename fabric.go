@@ -16,6 +16,7 @@ type Fabric struct {
 	config      core.Config
 	incarnation uint64
 	relays      relays
+	simulated   bool
 }
 
 // Open starts a Fabric. The zero Config works.
@@ -25,7 +26,7 @@ func Open(cfg Config) (*Fabric, error) {
 	if err != nil {
 		return nil, newError("open", "", err)
 	}
-	f := &Fabric{sys: host.Sys, rdma: resolved.RDMA, runtime: host.Runtime, config: resolved.Engine}
+	f := &Fabric{sys: host.Sys, rdma: resolved.RDMA, runtime: host.Runtime, config: resolved.Engine, simulated: cfg.Host != nil}
 	f.relays, resolved.Engine.Observers = cfg.startRelays(host)
 	if f.group, err = loop.Start(host, resolved); err != nil {
 		f.relays.close()

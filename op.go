@@ -109,6 +109,9 @@ func (op *Op) lower(to *core.Op) {
 	to.Kind, to.Flags, to.ID = core.Kind(op.Kind), core.Flags(op.Flags), op.ID
 	to.Buf.Set(op.Buf, op.Bufs)
 	to.Addr = op.Addr.addr
+	if op.Conn != nil {
+		to.Handle = op.Conn
+	}
 	to.Tag, to.Ignore, to.Data, to.MinFree = op.Tag, op.Ignore, op.Data, cmp.Or(op.MinFree, 1)
 	to.Key, to.Offset, to.Operand, to.Compare = op.Key.key, op.Offset, op.Operand, op.Compare
 }
@@ -121,8 +124,8 @@ func (c *Completion) raise(op *core.Op) {
 	if op.Flags&core.More != 0 {
 		c.Offset = int(op.Offset)
 	}
-	if op.Conn != nil {
-		c.Conn = op.Conn.Handle().(*Conn)
+	if op.Handle != nil {
+		c.Conn = op.Handle.(*Conn)
 		c.Addr = c.Conn.remote
 	} else {
 		c.Addr.addr = op.Addr

@@ -21,6 +21,9 @@ func (e *engine) complete(op *core.Op) {
 			p.Deliver(0, op, op, 1)
 			return
 		}
+		if op.Handle == nil && op.Conn != nil {
+			op.Handle = op.Conn.Handle()
+		}
 		if e.last == nil {
 			e.first = op
 		} else {

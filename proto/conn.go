@@ -16,7 +16,6 @@ import (
 // or as a member of an endpoint, one after another.
 type conn struct {
 	engine   *engine
-	handle   core.Handle
 	info     core.ConnInfo
 	peer     data.Peer
 	machine  *data.Machine // nil while a member has nothing to do
@@ -25,6 +24,10 @@ type conn struct {
 	inShared list.Node[conn]
 	inEngine list.Node[conn]
 	member   *member
+
+	handle core.Handle // nil once it has been weakened
+	weak   func() core.Handle
+	weaken func() func() core.Handle // core.ConnConfig.Weaken, until it is used
 
 	active    int // sends, reads, writes and atomics that have not ended
 	leaving   bool
@@ -81,7 +84,12 @@ func (c *conn) connect(made *cm.Established) {
 	c.unsettle()
 }
 
-func (c *conn) Handle() core.Handle { return c.handle }
+func (c *conn) Handle() core.Handle {
+	if c.weak != nil {
+		return c.weak()
+	}
+	return c.handle
+}
 
 func (c *conn) ID() uint64 {
 	cfg := &c.engine.cfg
@@ -312,6 +320,12 @@ func (c *conn) settleEnd() {
 		c.inShared.Remove()
 		c.inEngine.Remove()
 		e.cfg.Conns.Give(1)
+	}
+	// An endpoint's receives, and a final event that is still to come, lead to the messages too.
+	if !c.released && c.weaken != nil && c.shared == nil && (c.announced || c.peer.Events == nil) {
+		c.weak = c.weaken()
+		c.handle, c.weaken = nil, nil
+		c.peer.Events = nil // a closed queue may hold the final event, and so the handle
 	}
 }
 

@@ -52,7 +52,7 @@ func (e *engine) Adopt(h core.Handoff, cfg core.ConnConfig) (core.Conn, *core.Er
 		return nil, errClosed
 	}
 	c := e.newConn(core.Addr{IP: made.Peer()}, shared, cfg.Events)
-	c.handle = cfg.Handle
+	c.handle, c.weaken = cfg.Handle, cfg.Weaken
 	c.connect(made)
 	return c, nil
 }

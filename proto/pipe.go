@@ -165,10 +165,11 @@ func (p *pipe) settle() {
 		p.linger()
 		return
 	}
+	// Only a call that waits needs the timer, which would keep a forgotten pipe's buffers.
 	next := core.Never
-	for _, at := range [...]core.Time{p.in.deadline, p.out.deadline} {
-		if at > p.engine.clock.Now {
-			next = min(next, at)
+	for _, h := range [...]*pipeHalf{&p.in.pipeHalf, &p.out.pipeHalf} {
+		if h.first != nil {
+			next = min(next, h.deadline)
 		}
 	}
 	p.wakeAt(next)

@@ -132,6 +132,10 @@ const (
 // ConnConfig configures a Conn.
 type ConnConfig struct {
 	Handle Handle
+	// Weaken, if set, is called once the Conn has ended and only Handle leads to the
+	// messages that it keeps. The engine then lets go of Handle, and gets it from the
+	// result when it needs it.
+	Weaken func() (handle func() Handle)
 	Events Sink     // gets Ended and Notified events; may be nil
 	Shared Endpoint // of the same engine, to receive through; may be nil
 }
@@ -158,7 +162,6 @@ type Target interface {
 // A Conn is a connection.
 type Conn interface {
 	Target
-	// Handle is safe for concurrent use.
 	Handle() Handle
 	// ID tells it from the Fabric's other connections. It is never 0.
 	ID() uint64

@@ -110,6 +110,10 @@ type Op struct {
 	Holder Holder // the engine's state for the operation, while it has any
 	Then   *Op    // what is chained to this operation
 	Target Conn   // what it was posted on, if that is a connection
+
+	// Handle is that of Result.Conn. It keeps the connection's messages within the
+	// program's reach while the Op is. The engine sets it, unless the poster has.
+	Handle Handle
 }
 
 // A Result is the outcome of an Op. A receive also overwrites Flags, Tag and Data.
