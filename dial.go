@@ -4,6 +4,9 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"net/netip"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/fabric/fabric/internal/core"
@@ -26,12 +29,20 @@ type DialOptions struct {
 	// dial times out.
 	UDP bool
 
-	// WaitForListener keeps trying while the connection is refused.
+	// LocalAddr is the IP address of this host to dial from, such as "10.0.0.2". The
+	// listener's addresses of the other family are skipped. By default the system
+	// chooses, and it always chooses the port.
+	LocalAddr string
+
+	// WaitForListener keeps trying for as long as the service may not be up yet: while
+	// its name does not resolve, its host is unreachable or silent, or the connection is
+	// refused, closed or left unanswered. The name is resolved again and again. An
+	// answer, such as [ErrRejected], [ErrAuth] or [ErrVersion], still ends the dial. If
+	// the context or Timeout ends it, the error also tells the last cause.
 	WaitForListener bool
 
 	// Timeout bounds all attempts together, as does the context. The default is
-	// [Config.PeerTimeout], except that WaitForListener waits as long as a context
-	// with a deadline allows.
+	// [Config.PeerTimeout], and with WaitForListener no limit.
 	Timeout time.Duration
 }
 
@@ -40,36 +51,102 @@ type DialOptions struct {
 // forces TCP, and rdma://host:port reaches a listener on an rdma:// address through
 // rdma_cm.
 //
-// It tries each of the host's addresses, and retries a few times if the handshake is
-// reset. It fails with [ErrRefused], [ErrRejected], [ErrTimeout], [ErrReset],
-// [ErrUnreachable], [ErrVersion] or [ErrAuth].
+// It tries the host's next address as soon as one has failed, or beside one that has
+// been silent for 250 ms, and retries a few times if the handshake is reset. It fails
+// with [ErrRefused], [ErrRejected], [ErrTimeout], [ErrReset], [ErrUnreachable],
+// [ErrVersion] or [ErrAuth].
 func (f *Fabric) Dial(ctx context.Context, addr string, opts DialOptions) (*Conn, error) {
 	const op = "dial"
-	if err := cmp.Or(checkData(opts.Data), f.checkQueue(opts.Queue), f.checkShared(opts.Shared), f.checkTransport(addr, opts.UDP)); err != nil {
+	from, badSource := parseSource(opts.LocalAddr)
+	if err := cmp.Or(badSource, checkData(opts.Data), f.checkQueue(opts.Queue), f.checkShared(opts.Shared), f.checkTransport(addr, opts.UDP)); err != nil {
 		return nil, newError(op, addr, err)
 	}
-	if opts.Timeout < 0 {
+	host, port, err := splitAddr(op, addr)
+	switch {
+	case err != nil:
+		return nil, err
+	case port == 0:
+		return nil, invalid(op, addr, "port 0 cannot be dialled")
+	case opts.Timeout < 0:
 		return nil, invalid(op, addr, "DialOptions.Timeout is negative")
 	}
 	timeout := cmp.Or(opts.Timeout, f.config.PeerTimeout)
-	if _, ok := ctx.Deadline(); ok && opts.WaitForListener && opts.Timeout == 0 {
+	if opts.WaitForListener && opts.Timeout == 0 {
 		timeout = time.Duration(core.Never)
 	}
-	deadline := f.group.Deadline(timeout)
-	addrs, err := f.resolve(ctx, op, addr, deadline, loopbacks...)
+	cfg := core.DialConfig{
+		Transport: transportOf(addr), From: from, Data: bytes.Clone(opts.Data),
+		Deadline: f.group.Deadline(timeout), WaitForListener: opts.WaitForListener, UDP: opts.UDP,
+	}
+	lookUp := func(deadline core.Time) ([]netip.AddrPort, error) {
+		return f.destinations(ctx, op, addr, from, deadline)
+	}
+	l := f.group.Pick()
+	var name *nameFollower
+	if opts.WaitForListener && isName(host) {
+		name = f.followName(ctx, l, lookUp)
+		defer name.stop()
+		cfg.Resolve = name.ask
+	} else {
+		cfg.Addrs, err = lookUp(cfg.Deadline)
+		if err != nil {
+			return nil, err
+		}
+	}
+	result := l.Control(ctx, func(e core.Engine, op *core.Op) { e.Dial(cfg, op) })
+	if result.Err != nil {
+		failure := newError(op, addr, result.Err)
+		if name != nil {
+			name.explain(failure)
+		}
+		return nil, failure
+	}
+	return f.adopt(op, l, result.Handoff, opts.Queue, opts.Shared)
+}
+
+func isName(host string) bool {
+	_, err := netip.ParseAddr(host)
+	return err != nil && host != ""
+}
+
+// parseSource reads [DialOptions.LocalAddr]. A wildcard chooses nothing, as in package net.
+func parseSource(text string) (netip.Addr, *core.Error) {
+	host := strings.TrimSuffix(strings.TrimSpace(text), ":0")
+	ip, err := netip.ParseAddr(strings.TrimSpace(text))
+	if err != nil && host != "" {
+		ip, err = netip.ParseAddr(strings.TrimSuffix(strings.TrimPrefix(host, "["), "]"))
+	}
+	ip = ip.Unmap()
+	switch {
+	case host == "" || ip.IsUnspecified():
+		return netip.Addr{}, nil
+	case err != nil || ip.IsMulticast():
+		return netip.Addr{}, core.Errorf(core.Invalid, "DialOptions.LocalAddr is %q; want an IP address of this host with no port, such as 10.0.0.2", text)
+	}
+	return ip, nil
+}
+
+// destinations returns those of addr's addresses that the source, if there is one, can
+// reach. The families take turns, so that a broken one costs a single attempt's delay.
+func (f *Fabric) destinations(ctx context.Context, op, addr string, from netip.Addr, deadline core.Time) ([]netip.AddrPort, error) {
+	all, err := f.resolve(ctx, op, addr, deadline, loopbacks...)
 	if err != nil {
 		return nil, err
 	}
-	if addrs[0].Port() == 0 {
-		return nil, invalid(op, addr, "port 0 cannot be dialled")
+	v4 := slices.DeleteFunc(slices.Clone(all), func(to netip.AddrPort) bool { return !to.Addr().Is4() || from.Is6() })
+	v6 := slices.DeleteFunc(all, func(to netip.AddrPort) bool { return !to.Addr().Is6() || from.Is4() })
+	var addrs []netip.AddrPort
+	for i := range max(len(v4), len(v6)) {
+		for _, family := range [][]netip.AddrPort{v4, v6} {
+			if i < len(family) {
+				addrs = append(addrs, family[i])
+			}
+		}
 	}
-	cfg := core.DialConfig{Transport: transportOf(addr), Addrs: addrs, Data: bytes.Clone(opts.Data), Deadline: deadline, WaitForListener: opts.WaitForListener, UDP: opts.UDP}
-	l := f.group.Pick()
-	result := l.Control(ctx, func(e core.Engine, op *core.Op) { e.Dial(cfg, op) })
-	if result.Err != nil {
-		return nil, newError(op, addr, result.Err)
+	if len(addrs) == 0 {
+		return nil, invalid(op, addr, "the host has no address of the IP family of DialOptions.LocalAddr, %v", from)
 	}
-	return f.adopt(op, l, result.Handoff, opts.Queue, opts.Shared)
+	return addrs, nil
 }
 
 func checkData(data []byte) *core.Error {

@@ -79,6 +79,32 @@ func TestDialTriesEachAddressOfAHost(t *testing.T) {
 	wantReachable(t, open(t, fabric.Config{}), ":"+port, l)
 }
 
+func TestDialFromALocalAddr(t *testing.T) {
+	ctx, f := testContext(t), open(t, fabric.Config{})
+	l := must(open(t, fabric.Config{}).Listen(ctx, ":0", fabric.ListenOptions{UDP: true}))
+	addr := fmt.Sprint(":", l.Addr().AddrPort().Port())
+	for _, c := range []struct{ typed, want string }{
+		{"127.0.0.7", "127.0.0.7"},
+		{" 127.0.0.7\n", "127.0.0.7"},
+		{"127.0.0.7:0", "127.0.0.7"},
+		{"::ffff:127.0.0.7", "127.0.0.7"},
+		{"::1", "::1"},
+		{"[::1]", "::1"},
+		{"[::1]:0", "::1"},
+		{"0.0.0.0", "127.0.0.1"},
+		{":0", "127.0.0.1"},
+	} {
+		for _, udp := range []bool{false, true} {
+			dialed := start(func() error { return errOf(f.Dial(ctx, addr, fabric.DialOptions{LocalAddr: c.typed, UDP: udp})) })
+			req := must(l.Next(ctx))
+			conn := must(req.Accept(ctx, fabric.AcceptOptions{}))
+			check(t, <-dialed)
+			wantEqual(t, "the request's source", req.RemoteAddr().AddrPort().Addr().String(), c.want)
+			wantEqual(t, "the connection's source", conn.RemoteAddr().AddrPort().Addr().String(), c.want)
+		}
+	}
+}
+
 func TestDialPrivateData(t *testing.T) {
 	protocols(t, func(t *testing.T, cfg fabric.Config) {
 		ctx, f := testContext(t), open(t, cfg)

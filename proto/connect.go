@@ -1,6 +1,8 @@
 package proto
 
 import (
+	"net/netip"
+
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/proto/internal/cm"
 )
@@ -32,7 +34,30 @@ func (e *engine) handOff(op *core.Op) cm.Done {
 	}
 }
 
+// checkSource finds a source address that this host does not have. An attempt's own
+// error would not tell that from a missing route, or from a lack of ports.
+func (e *engine) checkSource(from netip.Addr) *core.Error {
+	if !from.IsValid() || e.closed {
+		return nil
+	}
+	socket, err := e.cfg.IO.Bind(netip.AddrPortFrom(from, 0))
+	if err == nil {
+		socket.Close()
+		return nil
+	}
+	switch err.Errno {
+	case core.EADDRNOTAVAIL, core.EAFNOSUPPORT, core.ENODEV, core.EINVAL:
+		return &core.Error{Code: core.Invalid, Errno: err.Errno, Detail: "DialOptions.LocalAddr, " + from.String() + ", is not an address of this host"}
+	default:
+		return nil // the attempts will meet it too, if it lasts
+	}
+}
+
 func (e *engine) Dial(cfg core.DialConfig, op *core.Op) {
+	if err := e.checkSource(cfg.From); err != nil {
+		e.fail(op, err)
+		return
+	}
 	if err := e.reserve(); err != nil {
 		e.fail(op, err)
 		return

@@ -86,8 +86,8 @@ func (m *member) wanted() bool {
 
 func (m *member) settle() {
 	c := m.conn
-	if c.session == nil && m.deadline == 0 && m.wanted() { // also during an accept or an inquest
-		m.deadline = m.timeout()
+	if c.session == nil && m.wanted() { // also during an accept or an inquest
+		m.setDeadline()
 	}
 	switch {
 	case c.session != nil || m.connecting():
@@ -106,6 +106,20 @@ func (m *member) settle() {
 		c.end(m.loss)
 	case !m.stay.Running(): // the program may yet insert it, and receive from it
 		c.engine.clock.Set(&m.stay, m.timeout())
+	}
+}
+
+// setDeadline bounds the wait for a session. With WaitForListener only the operations'
+// own contexts do, until a shutdown begins.
+func (m *member) setDeadline() {
+	switch {
+	case m.endpoint.cfg.WaitForListener && !m.conn.leaving:
+		m.deadline = core.Never
+	case m.deadline == 0 || m.deadline == core.Never:
+		m.deadline = m.timeout()
+		if m.dial != nil {
+			m.dial.Shorten(m.deadline)
+		}
 	}
 }
 

@@ -26,6 +26,8 @@ func (m *member) duplicate(instance uint64) bool {
 	return other != nil && other != m && other.conn.session != nil || instance == ep.id.Instance && m.addr.IP != ep.self.IP
 }
 
+func (m *member) needsDial() bool { return m.wanted() || m.inquest != nil }
+
 // startDial dials for operations that wait, or else only for an inquest.
 func (m *member) startDial(wanted bool) {
 	ep, e := m.endpoint, m.endpoint.engine
@@ -33,10 +35,10 @@ func (m *member) startDial(wanted bool) {
 	if ep.self.Lane != 0 || m.addr.Lane != 0 {
 		rdm.Port = 1 // libfabric must not take this for the connection of lane 0
 	}
-	cfg := cm.DialConfig{From: ep.id.From, Duplicate: m.duplicate, Endpoint: wire.Hello{
+	cfg := cm.DialConfig{Duplicate: m.duplicate, Wanted: m.needsDial, Endpoint: wire.Hello{
 		Instance: ep.id.Instance, Name: ep.self.IP, Lane: uint64(ep.self.Lane), ToLane: uint64(m.addr.Lane),
 	}}
-	cfg.Transport = ep.id.Transport
+	cfg.Transport, cfg.From = ep.id.Transport, ep.id.From
 	cfg.Addrs, cfg.Data = []netip.AddrPort{m.addr.IP}, rdm.Append(nil)
 	if cfg.Deadline = m.timeout(); wanted {
 		cfg.Deadline, cfg.WaitForListener = m.deadline, ep.cfg.WaitForListener

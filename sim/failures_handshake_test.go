@@ -169,7 +169,7 @@ func TestDialGivesUpAfterSpacedAttempts(t *testing.T) {
 			}
 		}
 		s.within(peerTimeout, "the dial", func() {
-			_, err := client.dial(server, nil)
+			_, err := client.Fabric.Dial(s.ctx, addrOf(server.Host).String(), fabric.DialOptions{})
 			if !errors.Is(err, fabric.ErrReset) || errors.Is(err, context.DeadlineExceeded) {
 				s.Fatalf("got %v, want a reset", err)
 			}

@@ -12,6 +12,7 @@ const (
 	DialCrossed
 	NextAddress
 	ListenerAwaited
+	SilenceRedialed
 	ListenerFull
 	AcceptOutOfDescriptors
 	HandshakeEvicted
@@ -86,6 +87,7 @@ var names = [count]string{
 	DialCrossed:            "cm/dial-crossed",
 	NextAddress:            "cm/next-address",
 	ListenerAwaited:        "cm/listener-awaited",
+	SilenceRedialed:        "cm/silence-redialed",
 	ListenerFull:           "cm/listener-full",
 	AcceptOutOfDescriptors: "cm/accept-out-of-descriptors",
 	HandshakeEvicted:       "cm/handshake-evicted",

@@ -149,6 +149,20 @@ func (j judge) crowded(l *link) bool {
 	return room > 0 && others >= room
 }
 
+// mostRequests returns how often l may reach its listener's program when nothing fails. A
+// dial that waits asks again if it is ignored: after the listener has dropped the request,
+// or sooner in libfabric's protocol, where that looks like a silent proxy.
+func (j judge) mostRequests(l *link) int {
+	if !l.Patient || l.Answer != Ignore {
+		return 1
+	}
+	pause := j.plan.PeerTimeout
+	if j.plan.Hosts[l.From].Plain || j.plan.Hosts[l.To].Plain {
+		pause = min(pause, leastSilence)
+	}
+	return 1 + int((l.ended.at-l.began.at)/pause)
+}
+
 // checkLink checks a dial's outcome.
 func (j judge) checkLink(l *link) {
 	if !l.ended.came() {
@@ -165,7 +179,7 @@ func (j judge) checkLink(l *link) {
 		j.violate(Order, "%v connected, though it was never accepted", l)
 	case l.err == nil && calm && (len(l.ends) != 2 || l.requests != 1) && l.Sides[0].Quit == Stay:
 		j.violate(OneEnding, "%v has %d requests and %d ends: %v", l, l.requests, len(l.ends), l.acceptErrs)
-	case l.requests > 1 && calm:
+	case l.requests > j.mostRequests(l) && calm:
 		j.violate(OneEnding, "%v reached the listener's program %d times", l, l.requests)
 	case l.err == nil:
 	case failure == nil || !j.dialExplained(l, strangers, calm):
@@ -198,8 +212,10 @@ func (j judge) dialExplained(l *link, strangers, calm bool) bool {
 		return l.Answer == Reject || strangers && j.plan.Hosts[l.From].Plain || j.dropped(l, calm)
 	case errors.Is(err, fabric.ErrTimeout) && l.Timeout > 0 && took >= l.Timeout:
 		return true
+	case l.Patient && isAny(err, fabric.ErrRefused, fabric.ErrReset, fabric.ErrUnreachable):
+		return false // it is to outlast these
 	case errors.Is(err, fabric.ErrRefused):
-		return !l.listener.listenedThrough(l.began, l.ended) && (!calm || !l.Patient || l.Timeout > 0)
+		return !l.listener.listenedThrough(l.began, l.ended)
 	default:
 		return isBreak(err) && (!calm || l.Answer == Ignore)
 	}

@@ -15,10 +15,12 @@ const (
 	longestWork = LongTimeout / 40
 
 	// maxAttempts is how often a dial tries if it does not wait for its listener: until
-	// six have been reset, and once more for a host's other address.
-	maxAttempts = 7
+	// six have been reset, at each of a host's two addresses.
+	maxAttempts = 2 * 6
 	// leastBackoff is the shortest pause after a reset.
 	leastBackoff = 5 * time.Millisecond
+	// leastSilence is how long a waiting dial leaves a request unanswered before it makes another.
+	leastSilence = 2 * time.Second
 )
 
 // overdue reports whether a wait that depends on one host alone outlasted its limit.

@@ -87,6 +87,9 @@ func (n *node) dial(l *link) {
 	opts := fabric.DialOptions{
 		Data: bytes.Clone(l.hello), Queue: n.events(l.Sides[0]), Shared: n.inbox(l.Sides[0]), WaitForListener: l.Patient, UDP: l.UDP,
 	}
+	if l.Patient && l.Timeout == 0 {
+		opts.Timeout = r.plan.PeerTimeout // its listener may never answer
+	}
 	addr := r.addrs[l.To]
 	l.began = r.now()
 	ctx, cancel := r.within(context.Background(), l.Timeout)

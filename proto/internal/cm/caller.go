@@ -68,12 +68,15 @@ type caller struct {
 	timer    timer.Timer // runs until current is answered
 }
 
-func newCaller(env *Env, to netip.AddrPort, p party) (carrier, *core.Error) {
-	wildcard := netip.IPv6Unspecified()
-	if to.Addr().Is4() {
-		wildcard = netip.IPv4Unspecified()
+func newCaller(env *Env, from netip.Addr, to netip.AddrPort, p party) (*caller, *core.Error) {
+	switch {
+	case from.IsValid():
+	case to.Addr().Is4():
+		from = netip.IPv4Unspecified()
+	default:
+		from = netip.IPv6Unspecified()
 	}
-	socket, err := env.IO.Bind(netip.AddrPortFrom(wildcard, 0))
+	socket, err := env.IO.Bind(netip.AddrPortFrom(from, 0))
 	if err != nil {
 		return nil, err
 	}

@@ -34,6 +34,7 @@ type streamCarrier struct {
 	party      party
 	in, out    []byte
 	connecting bool
+	connected  func() // called when that ends
 	deaf       bool   // it waits for the program, and notices only a hang-up
 	draining   bool   // it has sent its last message, and waits for the peer's close
 	drained    int    // bytes dropped meanwhile
@@ -96,6 +97,7 @@ func (c *streamCarrier) HandleReady(events core.Events) {
 			return
 		}
 		c.connecting, events = false, 0
+		c.connected()
 	}
 	if c.deaf && events&(core.PeerClosed|core.Broken) != 0 {
 		c.fail(errHungUp)

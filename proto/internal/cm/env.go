@@ -1,8 +1,8 @@
 // Package cm makes connections.
 //
 // A handshake is the conversation, as messages in and messages out. A carrier moves
-// those over TCP or UDP. A Dial makes attempts until one outcome, and a Listener
-// keeps its pending handshakes few and short.
+// those over TCP or UDP. A Dial makes attempts, which may overlap, until it has one
+// outcome, and a Listener keeps its pending handshakes few and short.
 package cm
 
 import (

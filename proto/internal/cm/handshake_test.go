@@ -4,7 +4,6 @@ import (
 	"flag"
 	"fmt"
 	"net/netip"
-	"os"
 	"strings"
 	"testing"
 	"time"
@@ -13,7 +12,7 @@ import (
 	"github.com/fabric/fabric/proto/internal/wire"
 )
 
-var update = flag.Bool("update", false, "rewrite testdata/stories.txt")
+var update = flag.Bool("update", false, "rewrite the transcripts in testdata")
 
 func testEnv(secret string, plain bool, seed uint64) *Env {
 	return &Env{Credit: 32 << 10, Config: &core.Config{
@@ -164,14 +163,5 @@ func TestStories(t *testing.T) {
 	} {
 		s.tell(t, &out)
 	}
-	const path = "testdata/stories.txt"
-	if *update {
-		if err := os.WriteFile(path, []byte(out.String()), 0o644); err != nil {
-			t.Fatal(err)
-		}
-	}
-	want, err := os.ReadFile(path)
-	if err != nil || strings.ReplaceAll(string(want), "\r", "") != out.String() {
-		t.Errorf("the transcript differs (%v); rewrite it with -update, and read the diff:\n%s", err, out.String())
-	}
+	wantTranscript(t, "testdata/stories.txt", out.String())
 }
