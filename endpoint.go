@@ -3,6 +3,7 @@ package fabric
 import (
 	"cmp"
 	"context"
+	"os"
 
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/internal/loop"
@@ -16,9 +17,12 @@ const (
 
 // EndpointOptions configures [Fabric.Endpoint].
 type EndpointOptions struct {
-	// Advertise is the host, or host:port, by which peers know and reach the endpoint.
-	// The default is the bound address. If that is a wildcard, it is this machine's
-	// one outside address; with several, Advertise must be set.
+	// Advertise is the address by which peers know and reach the endpoint: a host, an
+	// interface such as "eth1", or a prefix such as "10.0.0.0/8" that holds one of this
+	// machine's addresses. A ":port" may follow.
+	//
+	// The default is the bound address. For a wildcard it is the address of the default
+	// route, or else the one outside address; with several, Advertise must be set.
 	Advertise string
 
 	// Datagram makes the endpoint unreliable: each message is one datagram, over UDP
@@ -39,6 +43,9 @@ type EndpointOptions struct {
 
 	// MaxPending is [ListenOptions.MaxPending].
 	MaxPending int
+
+	// File is [ListenOptions.File]. A datagram endpoint takes none.
+	File *os.File
 }
 
 // An Endpoint receives from many peers through one set of posted buffers. With an
@@ -67,12 +74,19 @@ func (f *Fabric) Endpoint(ctx context.Context, addr string, opts EndpointOptions
 		return nil, invalid(op, addr, "there are no rdma:// datagrams with Config.Plain")
 	case opts.Datagram && len(f.config.Secret) > 0:
 		return nil, newError(op, addr, errDatagramSecret)
+	case opts.Datagram && opts.File != nil:
+		return nil, invalid(op, addr, "a datagram endpoint takes no EndpointOptions.File")
 	}
-	home, err := f.home(ctx, op, addr, opts.Advertise)
+	files := core.Files{TCP: opts.File}
+	binding, err := f.binding(ctx, op, addr, files)
 	if err != nil {
 		return nil, err
 	}
-	home.Transport, home.MaxPending = transportOf(addr), cmp.Or(opts.MaxPending, defaultMaxPending)
+	home, err := f.home(ctx, op, addr, binding, opts.Advertise)
+	if err != nil {
+		return nil, err
+	}
+	home.Transport, home.Files, home.MaxPending = transportOf(addr), files, cmp.Or(opts.MaxPending, defaultMaxPending)
 	var ep *Endpoint
 	var cause *core.Error
 	if opts.Datagram {
@@ -149,6 +163,9 @@ func (f *Fabric) openDatagrams(ctx context.Context, home core.Home) (*Endpoint, 
 		made = l.Control(ctx, func(e core.Engine, op *core.Op) { e.RDMADatagrams(home, op) })
 	} else {
 		made.Datagrams, made.Err = l.Lock().Datagrams(home.Bind)
+		if sourcer, ok := made.Datagrams.(core.Sourcer); ok {
+			sourcer.SetSource(home.From)
+		}
 		l.Unlock()
 	}
 	if made.Err != nil {

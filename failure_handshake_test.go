@@ -38,7 +38,7 @@ func TestStrangersComeAndGo(t *testing.T) {
 			wantWorking(t, must(req.Accept(ctx, fabric.AcceptOptions{})), must(dialed()))
 		}
 		eventually(t, "the strangers are gone", func() bool { return server.fabric.Stats().PendingHandshakes == 0 })
-		wantEqual(t, "strangers counted", server.fabric.Stats().RefusedHandshakes, 2*cmHeaderSize)
+		wantEqual(t, "strangers counted", server.fabric.Stats().RefusedHandshakes, 2*(cmHeaderSize-1)) // all but the two that sent nothing
 		server.wantQuiet(t)
 	})
 }

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"net/netip"
+	"os"
 
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/internal/loop"
@@ -25,6 +26,11 @@ type ListenOptions struct {
 	// At the bound, a connection that has not spoken makes way for a new one. The
 	// default is 1,024.
 	MaxPending int
+
+	// File, if set, is a listening TCP socket to use in place of a new one, as from
+	// systemd or [Listener.HandOver]. The address may then be empty. UDPFile is likewise
+	// the socket for UDP, which it turns on. The listener uses copies, so close the files.
+	File, UDPFile *os.File
 }
 
 // A Listener takes connection requests. It outlives every error but the loss of its
@@ -39,17 +45,19 @@ type Listener struct {
 // IPv4 and IPv6. Port 0 picks a free port, which [Listener.Addr] tells.
 func (f *Fabric) Listen(ctx context.Context, addr string, opts ListenOptions) (*Listener, error) {
 	const op = "listen"
+	opts.UDP = opts.UDP || opts.UDPFile != nil
 	if err := cmp.Or(f.checkQueue(opts.Queue), f.checkTransport(addr, opts.UDP)); err != nil {
 		return nil, newError(op, addr, err)
 	}
 	if opts.MaxPending < 0 {
 		return nil, invalid(op, addr, "ListenOptions.MaxPending is negative")
 	}
-	addrs, err := f.resolve(ctx, op, addr, f.group.Deadline(f.config.PeerTimeout), netip.IPv6Unspecified())
+	files := core.Files{TCP: opts.File, UDP: opts.UDPFile}
+	binding, err := f.binding(ctx, op, addr, files)
 	if err != nil {
 		return nil, err
 	}
-	port, cause := f.callPort(transportOf(addr), addrs[0])
+	port, cause := f.callPort(transportOf(addr), binding.Addr)
 	if cause != nil {
 		return nil, newError(op, addr, cause)
 	}
@@ -59,7 +67,8 @@ func (f *Fabric) Listen(ctx context.Context, addr string, opts ListenOptions) (*
 	listener, cause := engine.Listen(core.ListenConfig{
 		Transport:  transportOf(addr),
 		Port:       port,
-		Addr:       addrs[0],
+		Addr:       binding.Addr,
+		Files:      files,
 		MaxPending: cmp.Or(opts.MaxPending, defaultMaxPending),
 		UDP:        opts.UDP,
 		Events:     opts.Queue.sink(l),
@@ -79,7 +88,7 @@ func (f *Fabric) callPort(transport core.Transport, addr netip.AddrPort) (core.C
 	return f.rdma.Listen(addr)
 }
 
-// Addr returns the address that l is bound to.
+// Addr returns the address that l is bound to. This machine can dial it, also if it is a wildcard.
 func (l *Listener) Addr() Addr { return AddrFrom(l.listener.Addr()) }
 
 // Next waits for a request. Answer it with [Request.Accept] or [Request.Reject];

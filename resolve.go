@@ -21,15 +21,17 @@ func (f *Fabric) Resolve(ctx context.Context, addr string) (Addr, error) {
 	if err != nil {
 		return Addr{}, err
 	}
-	addrs, err := f.resolve(ctx, op, place, f.group.Deadline(f.config.PeerTimeout), loopbacks...)
+	addrs, err := f.addrsOf(ctx, op, place, f.group.Deadline(f.config.PeerTimeout), loopbacks)
 	if err != nil {
 		return Addr{}, err
 	}
 	return AddrFrom(addrs[0]).WithLane(lane), nil
 }
 
+var loopback4 = netip.AddrFrom4([4]byte{127, 0, 0, 1})
+
 // loopbacks is what an empty host means to one who dials.
-var loopbacks = []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback()}
+var loopbacks = []netip.Addr{loopback4, netip.IPv6Loopback()}
 
 // The last two are how libfabric prints an address.
 var schemes = map[string]core.Transport{
@@ -81,9 +83,23 @@ func splitAddr(op, addr string) (host string, port uint16, _ error) {
 	return host, uint16(n), nil
 }
 
-// resolve returns the addresses that addr stands for, IPv4 first. An empty host
-// stands for the given ones.
+// resolve is addrsOf for a dial or a bind. If an empty host stands for loopback the caller
+// dials, and then a wildcard stands for this machine.
 func (f *Fabric) resolve(ctx context.Context, op, addr string, deadline core.Time, empty ...netip.Addr) ([]netip.AddrPort, error) {
+	dials, transport := len(empty) > 0 && empty[0].IsLoopback(), transportOf(addr)
+	if dials && transport == core.OnlyRDMA {
+		empty = []netip.Addr{netip.IPv6Unspecified()} // rdma_cm does not reach loopback
+	}
+	addrs, err := f.addrsOf(ctx, op, addr, deadline, empty)
+	if err == nil && dials && addrs[0].Addr().IsUnspecified() {
+		addrs = withPort(f.thisMachine(addrs[0].Addr(), transport), addrs[0].Port())
+	}
+	return addrs, err
+}
+
+// addrsOf returns the addresses that addr stands for, IPv4 first. An empty host
+// stands for the given ones.
+func (f *Fabric) addrsOf(ctx context.Context, op, addr string, deadline core.Time, empty []netip.Addr) ([]netip.AddrPort, error) {
 	host, port, err := splitAddr(op, addr)
 	if err != nil {
 		return nil, err
@@ -100,17 +116,24 @@ func (f *Fabric) resolve(ctx context.Context, op, addr string, deadline core.Tim
 			return nil, &Error{Op: op, Peer: addr, Kind: ErrUnreachable, Err: err, detail: "the name does not resolve"}
 		}
 	}
-	var v4, v6 []netip.AddrPort
+	var v4, v6 []netip.Addr
 	for _, ip := range ips {
 		if ip.Zone() != "" {
 			zone.Forget() // the interface may have been made a moment ago
 		}
 		ip = zone.Canonical(ip)
 		if ip.Is4() {
-			v4 = append(v4, netip.AddrPortFrom(ip, port))
+			v4 = append(v4, ip)
 		} else {
-			v6 = append(v6, netip.AddrPortFrom(ip, port))
+			v6 = append(v6, ip)
 		}
 	}
-	return append(v4, v6...), nil
+	return withPort(append(v4, v6...), port), nil
+}
+
+func withPort(ips []netip.Addr, port uint16) (addrs []netip.AddrPort) {
+	for _, ip := range ips {
+		addrs = append(addrs, netip.AddrPortFrom(ip, port))
+	}
+	return addrs
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"net/netip"
 	"os"
 	"strings"
 	"time"
@@ -84,11 +85,12 @@ func (s *Stream) SetWriteDeadline(t time.Time) error {
 	return s.failure("set", s.pipe.SetDeadline(core.Output, t))
 }
 
-// LocalAddr returns this side's [Addr].
-func (s *Stream) LocalAddr() net.Addr { return s.local }
+// LocalAddr returns this side's address. It is a [*net.TCPAddr] on every transport, since
+// many libraries assert that.
+func (s *Stream) LocalAddr() net.Addr { return net.TCPAddrFromAddrPort(s.local.AddrPort()) }
 
-// RemoteAddr returns the peer's [Addr].
-func (s *Stream) RemoteAddr() net.Addr { return s.conn.remote }
+// RemoteAddr returns the peer's address, as a [*net.TCPAddr].
+func (s *Stream) RemoteAddr() net.Addr { return net.TCPAddrFromAddrPort(s.conn.remote.AddrPort()) }
 
 // Info describes the connection that carries s.
 func (s *Stream) Info() ConnInfo { return s.conn.Info() }
@@ -97,7 +99,7 @@ func (s *Stream) failure(op string, err *core.Error) error {
 	if err == nil {
 		return nil
 	}
-	e := &net.OpError{Op: op, Net: s.local.Network(), Source: s.local, Addr: s.conn.remote}
+	e := &net.OpError{Op: op, Net: s.local.Network(), Source: s.LocalAddr(), Addr: s.RemoteAddr()}
 	switch {
 	case err.Code == core.Timeout:
 		e.Err = os.ErrDeadlineExceeded
@@ -113,11 +115,20 @@ func (s *Stream) failure(op string, err *core.Error) error {
 
 // netError gives an *Error the form of package net's.
 func netError(op, addr string, err error) error {
-	e := &net.OpError{Op: op, Net: Addr{}.Network(), Addr: addrText(addr), Err: net.ErrClosed}
+	e := &net.OpError{Op: op, Net: Addr{}.Network(), Addr: errorAddr(addr), Err: net.ErrClosed}
 	if cause, ok := errors.AsType[*Error](err); ok && !errors.Is(cause, ErrClosed) {
 		e.Err = netCause{cause}
 	}
 	return e
+}
+
+// errorAddr returns a *net.TCPAddr, unless addr has a name or is malformed.
+func errorAddr(addr string) net.Addr {
+	_, rest := cutScheme(addr)
+	if ip, err := netip.ParseAddrPort(rest); err == nil {
+		return net.TCPAddrFromAddrPort(AddrFrom(ip).AddrPort())
+	}
+	return addrText(addr)
 }
 
 // An addrText is an address as the caller gave it.

@@ -3,12 +3,15 @@ package fabric
 import (
 	"cmp"
 	"context"
+	"errors"
 	"net"
+	"os"
 
 	"github.com/fabric/fabric/internal/loop"
 )
 
-// ListenStream is [Fabric.Listen] for byte streams. Each connection is a [*Stream].
+// ListenStream is [Fabric.Listen] for byte streams. The listener is a [*StreamListener],
+// and each connection a [*Stream].
 //
 // As with TCP, dials succeed ahead of Accept, up to [ListenOptions.MaxPending] of them, and
 // closing the listener resets those. The options cannot have a Queue.
@@ -21,7 +24,8 @@ func (f *Fabric) ListenStream(ctx context.Context, addr string, opts ListenOptio
 	if err != nil {
 		return nil, netError(op, addr, err)
 	}
-	l := &streamListener{inner: inner, room: cmp.Or(opts.MaxPending, defaultMaxPending)}
+	places := cmp.Or(opts.MaxPending, defaultMaxPending)
+	l := &StreamListener{inner: inner, places: places, room: places}
 	if err := l.state.Init(f.group, func() { l.stop(net.ErrClosed) }); err != nil {
 		return nil, netError(op, addr, newError(op, addr, err))
 	}
@@ -29,23 +33,26 @@ func (f *Fabric) ListenStream(ctx context.Context, addr string, opts ListenOptio
 	return l, nil
 }
 
-// A streamListener accepts each request in a task of its own, so that a slow dialer
-// holds up no other.
-type streamListener struct {
-	inner *Listener
+// A StreamListener is a [net.Listener] over any transport. It accepts each request in a
+// goroutine of its own, so that a slow dialer holds up no other.
+type StreamListener struct {
+	inner  *Listener
+	places int // in the backlog
 
-	state   loop.Cond
-	room    int // in the backlog, less the accepts in progress
-	backlog []*Stream
-	err     error // why it takes no more
-	closed  bool
+	state    loop.Cond
+	room     int // in the backlog, less the accepts in progress
+	backlog  []*Stream
+	err      error // why it takes no more
+	draining bool  // it has been handed over, so its backlog outlasts inner
+	closed   bool
 }
 
 // takeRequests runs until the listener, its Fabric or its device is gone.
-func (l *streamListener) takeRequests() {
+func (l *StreamListener) takeRequests() {
 	for l.reserve() {
 		request, err := l.inner.Next(context.Background())
 		if err != nil {
+			l.awaitDrained()
 			l.stop(err)
 			break
 		}
@@ -56,7 +63,7 @@ func (l *streamListener) takeRequests() {
 }
 
 // reserve waits for a place in the backlog, and reports false if l has stopped.
-func (l *streamListener) reserve() bool {
+func (l *StreamListener) reserve() bool {
 	l.state.Lock()
 	defer l.state.Unlock()
 	l.state.Wait(func() bool { return l.room > 0 || l.err != nil })
@@ -64,7 +71,35 @@ func (l *streamListener) reserve() bool {
 	return l.err == nil
 }
 
-func (l *streamListener) admit(request *Request) {
+// awaitDrained gives back the reserved place. After a hand-over it then waits until Accept
+// has given out every stream, since their dials have succeeded.
+func (l *StreamListener) awaitDrained() {
+	l.state.Lock()
+	defer l.state.Unlock()
+	l.room++
+	l.state.Wait(func() bool { return !l.draining || l.room == l.places || l.err != nil })
+}
+
+// HandOver is [Listener.HandOver]. Keep calling Accept, which gives the streams whose dials
+// had begun, and then fails with [net.ErrClosed]. A Close before that resets them.
+func (l *StreamListener) HandOver() (tcp, udp *os.File, err error) {
+	l.setDraining(true) // first, since inner may close at once
+	tcp, udp, err = l.inner.HandOver()
+	if err != nil {
+		l.setDraining(errors.Is(err, ErrClosed)) // an earlier call may have succeeded
+		return nil, nil, netError("hand over", l.Addr().String(), err)
+	}
+	return tcp, udp, nil
+}
+
+func (l *StreamListener) setDraining(draining bool) {
+	l.state.Lock()
+	defer l.state.Unlock()
+	l.draining = draining
+	l.state.Broadcast()
+}
+
+func (l *StreamListener) admit(request *Request) {
 	var s *Stream
 	if conn, err := request.Accept(context.Background(), AcceptOptions{}); err == nil {
 		s = newStream(conn)
@@ -84,14 +119,14 @@ func (l *streamListener) admit(request *Request) {
 }
 
 // stop ends every wait.
-func (l *streamListener) stop(err error) {
+func (l *StreamListener) stop(err error) {
 	l.state.Lock()
 	defer l.state.Unlock()
 	l.err = cmp.Or(l.err, err)
 	l.state.Broadcast()
 }
 
-func (l *streamListener) resetBacklog() {
+func (l *StreamListener) resetBacklog() {
 	l.state.Lock()
 	backlog := l.backlog
 	l.backlog = nil
@@ -101,7 +136,8 @@ func (l *streamListener) resetBacklog() {
 	}
 }
 
-func (l *streamListener) Accept() (net.Conn, error) {
+// Accept waits for a stream.
+func (l *StreamListener) Accept() (net.Conn, error) {
 	l.state.Lock()
 	defer l.state.Unlock()
 	l.state.WaitInLine(func() bool { return len(l.backlog) > 0 || l.err != nil })
@@ -110,13 +146,15 @@ func (l *streamListener) Accept() (net.Conn, error) {
 	}
 	s := l.backlog[0]
 	l.backlog[0], l.backlog = nil, l.backlog[1:]
-	if l.room++; l.room == 1 {
+	l.room++
+	if l.room == 1 || l.draining {
 		l.state.Broadcast()
 	}
 	return s, nil
 }
 
-func (l *streamListener) Close() error {
+// Close stops listening, and resets the streams that Accept has not given out.
+func (l *StreamListener) Close() error {
 	l.state.Lock()
 	again := l.closed
 	l.closed = true
@@ -129,4 +167,5 @@ func (l *streamListener) Close() error {
 	return nil
 }
 
-func (l *streamListener) Addr() net.Addr { return l.inner.Addr() }
+// Addr returns [Listener.Addr]. Unlike a stream's addresses it is an [Addr], not a [*net.TCPAddr].
+func (l *StreamListener) Addr() net.Addr { return l.inner.Addr() }

@@ -179,8 +179,8 @@ func TestStreamAbortIsNoEOF(t *testing.T) {
 func TestStreamErrors(t *testing.T) {
 	newAudit(t)
 	client, server := connectStreams(t, fabric.Config{})
-	wantEqual(t, "address", client.LocalAddr(), server.RemoteAddr())
-	wantEqual(t, "address", client.RemoteAddr(), server.LocalAddr())
+	wantEqual(t, "address", client.LocalAddr().(*net.TCPAddr).AddrPort(), server.RemoteAddr().(*net.TCPAddr).AddrPort())
+	wantEqual(t, "address", client.RemoteAddr().(*net.TCPAddr).AddrPort(), server.LocalAddr().(*net.TCPAddr).AddrPort())
 	check(t, errOf(client.Read(nil)))
 	check(t, errOf(client.Write(nil))) // it must not end the stream
 
@@ -190,6 +190,9 @@ func TestStreamErrors(t *testing.T) {
 	err := errOf(server.Read(buf))
 	wantNetError(t, err, "read", os.ErrDeadlineExceeded)
 	wantEqual(t, "message", err.Error(), "read fabric "+server.LocalAddr().String()+"->"+client.LocalAddr().String()+": i/o timeout")
+	failure, _ := errors.AsType[*net.OpError](err)
+	wantEqual(t, "the error's source", failure.Source.(*net.TCPAddr).Port, server.LocalAddr().(*net.TCPAddr).Port)
+	wantEqual(t, "the error's peer", failure.Addr.(*net.TCPAddr).Port, client.LocalAddr().(*net.TCPAddr).Port)
 	wantNetError(t, errOf(server.Write(buf)), "write", os.ErrDeadlineExceeded)
 	check(t, server.SetDeadline(time.Date(9999, 1, 1, 0, 0, 0, 0, time.UTC)))
 	wantEqual(t, "bytes read", must(server.Read(buf)), 1)
@@ -233,7 +236,7 @@ func TestStreamBacklog(t *testing.T) {
 			l := listenStream(t, to, fabric.ListenOptions{MaxPending: 1})
 			first := dialStream(t, from, l)
 			wantErr(t, errOf(from.DialStream(soon(t), over.scheme+l.Addr().String(), fabric.DialOptions{UDP: over.udp})), fabric.ErrTimeout)
-			wantEqual(t, "the first accepted", must(l.Accept()).RemoteAddr(), first.LocalAddr())
+			wantEqual(t, "the first accepted", must(l.Accept()).RemoteAddr().String(), first.LocalAddr().String())
 
 			waiting := dialStream(t, from, l)
 			check(t, end(to, l))

@@ -137,15 +137,7 @@ func (d *driver) open(s *socket, kind core.SocketKind, ip netip.Addr) *core.Erro
 		return failure(callSocket, errno)
 	}
 	*s = socket{driver: d, fd: fd}
-	if kind == core.TCP {
-		s.tune(core.NoDelay, 1)
-		s.tune(core.UnsentLimit, unsentLimit)
-	} else {
-		s.tune(core.ReceiveBuffer, packetBuffer)
-	}
-	if kind == core.TCP && ip.IsLoopback() {
-		s.tune(core.Reno, 1) // loopback has no congestion, so a cleverer control only costs
-	}
+	s.tuneFor(kind, ip)
 	return nil
 }
 

@@ -59,7 +59,7 @@ func (process) Interfaces() ([]core.Interface, error) {
 		if err != nil || device.Flags&net.FlagUp == 0 {
 			continue // one that has just gone away is not up
 		}
-		found := core.Interface{Name: device.Name, MTU: device.MTU}
+		found := core.Interface{Name: device.Name, MTU: device.MTU, NoCarrier: device.Flags&net.FlagRunning == 0}
 		for _, addr := range addrs {
 			if prefix, err := netip.ParsePrefix(addr.String()); err == nil {
 				found.Addrs = append(found.Addrs, prefix.Addr())

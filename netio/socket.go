@@ -66,6 +66,19 @@ func (s *socket) tune(option core.Option, value int) bool {
 	return s.driver.sys.SetOption(s.fd, option, value) == 0
 }
 
+// tuneFor sets the options of a socket that reaches or holds ip.
+func (s *socket) tuneFor(kind core.SocketKind, ip netip.Addr) {
+	if kind == core.UDP {
+		s.tune(core.ReceiveBuffer, packetBuffer)
+		return
+	}
+	s.tune(core.NoDelay, 1)
+	s.tune(core.UnsentLimit, unsentLimit)
+	if ip.IsLoopback() {
+		s.tune(core.Reno, 1) // loopback has no congestion, so a cleverer control only costs
+	}
+}
+
 func (s *socket) Close() {
 	if s.closed {
 		return
@@ -76,13 +89,20 @@ func (s *socket) Close() {
 	s.driver.sys.Close(s.fd)
 }
 
-type acceptor struct{ socket }
+type acceptor struct {
+	socket
+	inherited bool // so connections were queued before it could have had our options
+}
 
 func (a *acceptor) Accept() (core.Stream, *core.Error) {
 	fd, addr, errno := a.driver.sys.Accept(a.fd)
 	switch errno {
 	case 0:
-		return &stream{socket: socket{driver: a.driver, fd: fd}, remote: unmap(addr)}, nil
+		s := &stream{socket: socket{driver: a.driver, fd: fd}, remote: unmap(addr)}
+		if a.inherited {
+			s.tuneFor(core.TCP, a.local.Addr())
+		}
+		return s, nil
 	case core.EAGAIN, core.EINTR, core.ECONNABORTED: // if another is waiting, the next poll says so
 		a.driver.marks.HitIf(errno == core.ECONNABORTED, mark.AcceptAborted)
 		return nil, nil

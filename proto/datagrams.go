@@ -16,6 +16,7 @@ type datagrams struct {
 	engine       *engine
 	socket       core.PacketSocket
 	resolver     *resolver // nil over UDP
+	sources      sources
 	sends, recvs list.List[datagram]
 	spare        list.Pool[datagram]
 	packets      [core.MaxPackets]core.Packet
@@ -59,6 +60,13 @@ func (e *engine) newDatagrams(socket core.PacketSocket) *datagrams {
 }
 
 func (d *datagrams) Bound() netip.AddrPort { return d.socket.LocalAddr() }
+
+// SetSource implements core.Sourcer.
+func (d *datagrams) SetSource(ip netip.Addr) {
+	if d.Bound().Addr().IsUnspecified() {
+		d.sources.advertised = ip
+	}
+}
 
 func (d *datagrams) Post(op *core.Op) *core.Error {
 	rest, queue := op.Buf, &d.sends
@@ -145,6 +153,11 @@ func (d *datagrams) receive() bool {
 		d.recvs.Front().end(err)
 	}
 	for _, packet := range packets[:n] {
+		if ip := packet.Addr.Addr(); d.resolver != nil && ip.IsLinkLocalUnicast() {
+			// A NIC's datagram names its sender with no zone, and can only have come by our own link.
+			packet.Addr = netip.AddrPortFrom(ip.WithZone(d.Bound().Addr().Zone()), packet.Addr.Port())
+		}
+		d.sources.note(packet.Addr, packet.Local)
 		g := d.recvs.Front()
 		g.op.Addr.IP, g.op.Len, g.op.N = packet.Addr, packet.Len, min(packet.Len, len(g.buf))
 		d.engine.stats.BytesReceived += uint64(packet.Len)
@@ -161,6 +174,9 @@ func (d *datagrams) receive() bool {
 func (d *datagrams) send() bool {
 	packets := d.batch(&d.sends)
 	defer clear(packets)
+	for i := range packets {
+		packets[i].Local = d.sources.pick(packets[i].Addr)
+	}
 	n, err := d.socket.WritePackets(packets)
 	if g := d.sends.Front(); err != nil {
 		g.Cancel(g.op, err)

@@ -54,7 +54,7 @@ func (ep *endpoint) Listen(home core.Home) (core.Identity, *core.Error) {
 	}
 	id := core.Identity{Transport: home.Transport, From: home.From, Instance: ep.engine.cfg.Random() | 1}
 	listener, err := cm.Listen(&ep.engine.cm, cm.ListenConfig{
-		ListenConfig: core.ListenConfig{Transport: home.Transport, Port: home.Port, Addr: home.Bind, MaxPending: home.MaxPending},
+		ListenConfig: core.ListenConfig{Transport: home.Transport, Port: home.Port, Files: home.Files, Addr: home.Bind, MaxPending: home.MaxPending},
 		Endpoint:     wire.Hello{Instance: id.Instance},
 		Requested:    ep.route,
 		Failed:       ep.lose,
@@ -189,8 +189,9 @@ func (ep *endpoint) requested(r *cm.Request) {
 	from := core.Addr{IP: netip.AddrPortFrom(r.Peer().Addr(), rdm.Port)}
 	if hello := &agreed.Hello; agreed.Version > 0 {
 		from = core.Addr{IP: hello.Name, Lane: uint16(hello.Lane)}
-		if ip := from.IP.Addr(); ip == r.Peer().Addr().WithZone("") { // only we know our name for the zone
-			from.IP = netip.AddrPortFrom(r.Peer().Addr(), from.IP.Port())
+		// A hello has no zone, since only we know our name for the link that it came by.
+		if ip := from.IP.Addr(); ip.IsLinkLocalUnicast() {
+			from.IP = netip.AddrPortFrom(ip.WithZone(r.Peer().Addr().Zone()), from.IP.Port())
 		}
 	}
 	m := ep.members[from]

@@ -11,14 +11,15 @@ import (
 
 // A listener shows requests to the program.
 type listener struct {
-	engine  *engine
-	cm      *cm.Listener
-	addr    netip.AddrPort
-	events  core.Sink
-	closer  task
-	err     *core.Error // why it has ended
-	unseen  list.List[request]
-	callers list.List[caller]
+	engine   *engine
+	cm       *cm.Listener
+	addr     netip.AddrPort
+	events   core.Sink
+	closer   task
+	err      *core.Error // why it has ended
+	draining bool        // it has been handed over
+	unseen   list.List[request]
+	callers  list.List[caller]
 }
 
 // A caller is a Next that waits.
@@ -83,7 +84,7 @@ func (l *listener) Next(op *core.Op) {
 	switch {
 	case l.err != nil:
 		l.engine.fail(op, l.err)
-	case l.events != nil:
+	case l.events != nil && !l.draining:
 		l.engine.fail(op, errNextWithQueue)
 	default:
 		c := &caller{op: op}
@@ -102,6 +103,15 @@ func (l *listener) pair() {
 		op.Request = l.unseen.Pop()
 		l.engine.complete(op)
 	}
+}
+
+func (l *listener) HandOver() (core.Files, *core.Error) {
+	if l.err != nil {
+		return core.Files{}, l.err
+	}
+	files, err := l.cm.HandOver(l.end)
+	l.draining = l.draining || err == nil
+	return files, err
 }
 
 func (l *listener) Close() { l.end(errClosed) }

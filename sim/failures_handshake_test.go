@@ -52,7 +52,8 @@ func TestStrangersLeave(t *testing.T) {
 			}
 		}
 		wantNoRequest(s, server)
-		if stats := server.Stats(); stats.RefusedHandshakes != uint64(2*len(hello)) || stats.PendingHandshakes != 0 {
+		spoke := uint64(2 * (len(hello) - 1)) // the first two were health checks
+		if stats := server.Stats(); stats.RefusedHandshakes != spoke || stats.PendingHandshakes != 0 {
 			s.Fatalf("after %d strangers: %+v", 2*len(hello), stats)
 		}
 	})

@@ -54,6 +54,9 @@ type Runtime interface {
 	Lookup(ctx context.Context, name string, deadline Time) ([]netip.Addr, error)
 	// Interfaces lists the network interfaces that are up.
 	Interfaces() ([]Interface, error)
+	// DefaultSources returns the source address of each default route that it knows of,
+	// the preferred route of each family first.
+	DefaultSources() []netip.Addr
 	// Go starts a task.
 	Go(task func())
 	NewSignal() Signal
@@ -73,6 +76,8 @@ type Interface struct {
 	Name  string
 	MTU   int
 	Addrs []netip.Addr
+	// NoCarrier means that nothing is connected to it, as on a bridge with no ports.
+	NoCarrier bool
 }
 
 // A Lamp shows whether a queue has completions. Set is called only for a change.

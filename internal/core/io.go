@@ -2,6 +2,7 @@ package core
 
 import (
 	"net/netip"
+	"os"
 	"time"
 )
 
@@ -13,6 +14,12 @@ type IO interface {
 	// socket turns Writable or Broken when Established has an answer.
 	Connect(from netip.Addr, to netip.AddrPort) (Stream, *Error)
 	Bind(addr netip.AddrPort) (PacketSocket, *Error)
+	// InheritListener and InheritPackets are Listen and Bind for a copy of a socket that exists.
+	InheritListener(file *os.File) (Acceptor, *Error)
+	InheritPackets(file *os.File) (PacketSocket, *Error)
+	// Export returns copies of a listener's sockets, of which udp may be nil. After that
+	// the caller accepts what is left, and closes them.
+	Export(tcp Acceptor, udp PacketSocket) (Files, *Error)
 	// Adopt takes over an unwatched socket from another loop's IO.
 	Adopt(s Stream)
 }

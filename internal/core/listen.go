@@ -9,16 +9,35 @@ import (
 type ListenConfig struct {
 	Transport  Transport
 	Port       CallPort // with OnlyRDMA, in place of Addr; Listen consumes it
+	Files      Files    // inherited, in place of Addr; Listen copies them
 	Addr       netip.AddrPort
 	MaxPending int
 	UDP        bool // also take handshakes over UDP
 	Events     Sink // gets Requested events; if nil, requests wait for Next
 }
 
+// A Binding is where a socket is bound.
+type Binding struct {
+	Addr   netip.AddrPort
+	V6Only bool // IPv6's wildcard does not also stand for IPv4
+}
+
+// Covers reports whether the socket is reached at ip, which is one of this machine's addresses.
+func (b Binding) Covers(ip netip.Addr) bool {
+	bound := b.Addr.Addr()
+	return ip == bound || bound.IsUnspecified() && (ip.Is4() == bound.Is4() || ip.Is4() && !b.V6Only)
+}
+
+// A Sourcer is Datagrams over UDP, which can be told what address to send from.
+type Sourcer interface {
+	SetSource(ip netip.Addr)
+}
+
 // A Home is where an endpoint's lanes can be reached.
 type Home struct {
 	Transport  Transport
 	Port       CallPort // as in ListenConfig
+	Files      Files    // as in ListenConfig
 	Bind       netip.AddrPort
 	Advertise  netip.AddrPort // port 0 means the bound one
 	From       netip.Addr     // what to dial from, if valid
@@ -36,6 +55,8 @@ type Listener interface {
 	Addr() netip.AddrPort
 	// Next completes op with a Request.
 	Next(op *Op)
+	// HandOver gives up the sockets. The listener closes when its last handshake has ended.
+	HandOver() (Files, *Error)
 	Close()
 }
 

@@ -14,6 +14,7 @@ type listener struct {
 	inner    *net.TCPListener
 	accepted *net.TCPConn
 	err      error
+	stopped  bool // it has been exported
 }
 
 func (l *listener) ready() bool { return l.accepted != nil || l.err != nil }
@@ -38,7 +39,7 @@ func (k *socket) accept() {
 		conn, err := l.inner.AcceptTCP()
 		k.mu.Lock()
 		l.accepted, l.err = conn, err
-		for k.stir(); l.ready() && !k.closed; {
+		for k.stir(); (l.ready() || l.stopped) && !k.closed; {
 			k.changed.Wait()
 		}
 		if closed = k.closed; closed {

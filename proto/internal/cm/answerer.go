@@ -1,6 +1,7 @@
 package cm
 
 import (
+	"cmp"
 	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/binary"
@@ -31,12 +32,19 @@ type answerer struct {
 	offers      map[[2]uint64]*call // by token
 }
 
+// A path is the two ends of a datagram that has come. An answer goes back along it, since
+// a firewall drops one from another of our addresses.
+type path struct {
+	peer  netip.AddrPort
+	local netip.Addr // invalid if the socket has only one, or cannot tell
+}
+
 // A call is the listener's carrier for one attempt.
 type call struct {
 	answerer *answerer
 	node     list.Node[call]
 	forget   timer.Timer
-	from     netip.AddrPort
+	path     path
 	attempt  uint64
 	expires  uint64 // of its cookie
 	step     uint8
@@ -47,7 +55,7 @@ type call struct {
 }
 
 func newAnswerer(l *Listener) (*answerer, *core.Error) {
-	socket, err := l.env.IO.Bind(l.Addr())
+	socket, err := l.bindPackets()
 	if err != nil {
 		return nil, err
 	}
@@ -66,6 +74,13 @@ func newAnswerer(l *Listener) (*answerer, *core.Error) {
 	return a, nil
 }
 
+func (l *Listener) bindPackets() (core.PacketSocket, *core.Error) {
+	if file := l.cfg.Files.UDP; file != nil {
+		return l.env.IO.InheritPackets(file)
+	}
+	return l.env.IO.Bind(l.Addr())
+}
+
 func (a *answerer) cookie(from netip.AddrPort, attempt, expires uint64) wire.Cookie {
 	a.mac.Reset()
 	a.mac.Write(from.AppendTo(binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(nil, attempt), expires)))
@@ -73,11 +88,32 @@ func (a *answerer) cookie(from netip.AddrPort, attempt, expires uint64) wire.Coo
 }
 
 // HandleReady implements core.Handler.
-func (a *answerer) HandleReady(core.Events) { a.read(a.handleDatagram) }
+func (a *answerer) HandleReady(core.Events) {
+	packets := []core.Packet{{Buf: a.buf[:]}}
+	for i := 0; i < maxDatagrams && !a.closed; i++ {
+		if n, _ := a.socket.ReadPackets(packets); n == 0 {
+			return
+		}
+		packet := packets[0]
+		if packet.Len > len(a.buf) {
+			continue
+		}
+		if d, ok := wire.ParseDatagram(a.buf[:packet.Len]); ok {
+			a.handleDatagram(d, path{packet.Addr, packet.Local})
+		}
+	}
+}
+
+// reply treats a failure as one more way to lose a datagram.
+func (a *answerer) reply(b []byte, along path) {
+	if !a.closed {
+		a.socket.WritePackets([]core.Packet{{Buf: b, Addr: along.peer, Local: along.local}})
+	}
+}
 
 // handleDatagram never answers an unproven address with more than it has sent.
-func (a *answerer) handleDatagram(d wire.Datagram, from netip.AddrPort) {
-	env := a.listener.env
+func (a *answerer) handleDatagram(d wire.Datagram, came path) {
+	env, from := a.listener.env, came.peer
 	m, err := wire.ParseCM(d.Message)
 	if err != nil || !m.Marked {
 		return
@@ -88,17 +124,17 @@ func (a *answerer) handleDatagram(d wire.Datagram, from netip.AddrPort) {
 	case d.Cookie == wire.Cookie{}:
 		if c == nil {
 			bare.Cookie = a.cookie(from, d.Attempt, uint64(env.Clock.Now.Add(env.PeerTimeout)))
-			a.write(bare.Append(nil), from)
+			a.reply(bare.Append(nil), came)
 		}
 	case proven && c == nil && d.Step == 1 && d.Cookie.Expires > max(uint64(env.Clock.Now), a.floor):
-		a.admit(d, from, m)
+		a.admit(d, came, m)
 	case !proven || c == nil || c.request == nil && !c.rejected:
 		env.Marks.Hit(mark.DatagramTooLate)
-		a.write(bare.Append(nil), from)
-	case c.from != from:
+		a.reply(bare.Append(nil), came)
+	case c.path.peer != from:
 	case d.Step == c.step && c.answer != nil:
 		env.Marks.Hit(mark.AnswerRepeated)
-		a.write(c.answer, from)
+		a.reply(c.answer, came)
 	case d.Step == c.step+1 && c.answer != nil && c.request != nil:
 		c.step, c.answer = d.Step, nil
 		c.request.handleMessage(m)
@@ -106,7 +142,7 @@ func (a *answerer) handleDatagram(d wire.Datagram, from netip.AddrPort) {
 }
 
 // admit starts a handshake if there is room. Otherwise the dialer will try again.
-func (a *answerer) admit(d wire.Datagram, from netip.AddrPort, m *wire.CM) {
+func (a *answerer) admit(d wire.Datagram, came path, m *wire.CM) {
 	l := a.listener
 	if oldest := a.ended.Front(); len(a.calls) == maxCalls && oldest != nil {
 		a.floor = max(a.floor, oldest.expires)
@@ -120,7 +156,7 @@ func (a *answerer) admit(d wire.Datagram, from netip.AddrPort, m *wire.CM) {
 	if len(a.calls) == maxCalls || l.full(links) && !l.evict(age) {
 		return
 	}
-	c := &call{answerer: a, from: from, attempt: d.Attempt, expires: d.Cookie.Expires, step: d.Step, request: l.newRequest(from)}
+	c := &call{answerer: a, path: came, attempt: d.Attempt, expires: d.Cookie.Expires, step: d.Step, request: l.newRequest(came.peer)}
 	c.request.carrier = c
 	c.request.handshake.useUDP()
 	c.forget.Fire = c.drop
@@ -168,10 +204,10 @@ func (a *answerer) close() {
 func (c *call) send(m *wire.CM) {
 	c.rejected = m.Type == wire.Reject
 	c.answer = (&wire.Datagram{Step: c.step, Attempt: c.attempt, Message: m.Append(nil)}).Append(nil)
-	c.answerer.write(c.answer, c.from)
+	c.answerer.reply(c.answer, c.path)
 }
 
-func (c *call) localIP() netip.Addr { return c.answerer.localIP() }
+func (c *call) localIP() netip.Addr { return cmp.Or(c.path.local, c.answerer.localIP()) }
 
 // close lingers, to repeat a reject.
 func (c *call) close() {

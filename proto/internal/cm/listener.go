@@ -39,6 +39,7 @@ type Listener struct {
 	acceptor core.Acceptor
 	udp      *answerer
 	resume   timer.Timer
+	draining bool // its sockets have been handed over, and resume now looks for the last handshake's end
 	closed   bool
 
 	// Its pending handshakes, oldest first, by how readily they make way for another.
@@ -82,7 +83,12 @@ func (l *Listener) bind() (err *core.Error) {
 		l.acceptor = rdma.Acceptor{CallPort: port, Env: l.env.Links}
 		return nil
 	}
-	if l.acceptor, err = l.env.IO.Listen(l.cfg.Addr); err != nil || !l.cfg.UDP {
+	if file := l.cfg.Files.TCP; file != nil {
+		l.acceptor, err = l.env.IO.InheritListener(file)
+	} else {
+		l.acceptor, err = l.env.IO.Listen(l.cfg.Addr)
+	}
+	if err != nil || !l.cfg.UDP {
 		return err
 	}
 	if l.udp, err = newAnswerer(l); err != nil {
@@ -147,6 +153,7 @@ func (l *Listener) HandleReady(events core.Events) {
 			l.evict(0)
 		}
 		r := l.newRequest(socket.RemoteAddr())
+		r.spoken = l.cfg.Port != nil
 		r.stream = &streamCarrier{socket: socket, party: r}
 		if r.carrier = r.stream; l.cfg.Port != nil {
 			r.queue(&l.talking) // a call has said that it is a dialer, and would take an eviction for a reject

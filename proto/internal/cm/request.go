@@ -34,6 +34,7 @@ type Request struct {
 	since    core.Time
 
 	state     requestState
+	spoken    bool // a whole message has come, or a request of rdma_cm
 	handshake handshake
 	carrier   carrier
 	stream    *streamCarrier // the carrier, if that is TCP
@@ -67,6 +68,7 @@ func (r *Request) leave() {
 	r.pending.Remove()
 	r.env.Stats.PendingHandshakes--
 	r.env.Clock.Stop(&r.timer)
+	r.listener.checkDrained()
 }
 
 func (r *Request) queue(in *list.List[Request]) {
@@ -92,6 +94,7 @@ func (r *Request) Err() *core.Error {
 }
 
 func (r *Request) handleMessage(m *wire.CM) {
+	r.spoken = true
 	if m.Type == wire.Ready && r.state == greeting && r.stream != nil {
 		if owner := r.listener.udp.owner(m); owner != nil {
 			r.handOver(owner)
@@ -169,6 +172,7 @@ func (r *Request) awaitDialer() {
 		r.queue(&r.listener.probing)
 	default:
 		r.pending.Remove() // it has its link, and a NIC can be slow
+		r.listener.checkDrained()
 	}
 }
 
@@ -222,10 +226,16 @@ func (r *Request) sendReject(m *wire.CM) {
 }
 
 func (r *Request) handleFailure(err *core.Error) {
-	if r.state == greeting {
+	if r.state == greeting && !r.wasHealthCheck(err) {
 		r.noteRefusal(err)
 	}
 	r.Abort(err)
+}
+
+// wasHealthCheck reports whether err is the peer's leaving without having sent a byte, as
+// a load balancer's or an orchestrator's probe does.
+func (r *Request) wasHealthCheck(err *core.Error) bool {
+	return err.Code == core.Reset && !r.spoken && len(r.stream.in) == 0
 }
 
 // Abort drops r, if it has not ended.
