@@ -39,6 +39,8 @@ var (
 	ErrRange      = errors.New("outside the key's range")     // offset and length reach past its end
 	ErrAccess     = errors.New("the key does not allow this") // see [Access]
 	ErrAlignment  = errors.New("word is not aligned to 8")    // for an atomic
+	ErrFault      = errors.New("memory fault")                // a buffer or region, on either side, cannot be accessed
+	ErrFile       = errors.New("file I/O failed")             // the peer's file is too short, or its disk is full or failing
 	ErrFull       = errors.New("queue is full")               // collect completions and post again
 	ErrLimit      = errors.New("limit reached")               // the message names the limit
 	ErrInvalid    = errors.New("invalid argument")            // the message names it
@@ -67,7 +69,7 @@ var kinds = [core.NumCodes]error{
 	core.Unexpected: ErrUnexpected, core.Chain: ErrChain, core.BadKey: ErrBadKey, core.StaleKey: ErrStaleKey,
 	core.Range: ErrRange, core.Denied: ErrAccess, core.Alignment: ErrAlignment, core.Full: ErrFull,
 	core.Limit: ErrLimit, core.Invalid: ErrInvalid, core.Unsupported: errors.ErrUnsupported,
-	core.DeviceGone: ErrDeviceGone, core.System: ErrSystem,
+	core.DeviceGone: ErrDeviceGone, core.System: ErrSystem, core.Fault: ErrFault, core.File: ErrFile,
 }
 
 // standard holds the standard library's names for the same conditions.

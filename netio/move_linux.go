@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/usermem"
 )
 
 func (*linux) Read(fd core.FD, bufs [][]byte) (int, core.Errno) {
@@ -21,8 +22,14 @@ func (*linux) Write(fd core.FD, bufs [][]byte) (int, core.Errno) {
 }
 
 // move uses the cheaper call when there is one buffer.
+//
+// The sockets never block, but the program's memory can, on a page that is not resident.
+// The runtime must know of such a call, or its collector stops every goroutine until the
+// page has come. Only one buffer on the Go heap, which is the usual short batch, is spared
+// that bookkeeping.
 func move(single, vectored uintptr, fd core.FD, bufs [][]byte, flags uintptr) (int, core.Errno) {
-	if b := bufs[0]; len(bufs) == 1 {
+	b := bufs[0]
+	if len(bufs) == 1 && usermem.OnHeap(b) {
 		n, _, errno := syscall.RawSyscall6(single, uintptr(fd), uintptr(unsafe.Pointer(&b[0])), uintptr(len(b)), flags, 0, 0)
 		return count(n, errno)
 	}
@@ -32,7 +39,7 @@ func move(single, vectored uintptr, fd core.FD, bufs [][]byte, flags uintptr) (i
 	}
 	msg := unix.Msghdr{Iov: &vectors[0]}
 	msg.SetIovlen(len(bufs))
-	n, _, errno := syscall.RawSyscall(vectored, uintptr(fd), uintptr(unsafe.Pointer(&msg)), flags)
+	n, _, errno := syscall.Syscall(vectored, uintptr(fd), uintptr(unsafe.Pointer(&msg)), flags)
 	return count(n, errno)
 }
 

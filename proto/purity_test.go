@@ -20,16 +20,13 @@ import (
 const module = "github.com/fabric/fabric/"
 
 // pure lists what the protocols may import: nothing that reads a clock, draws a
-// random number, takes a lock or makes a system call.
+// random number, takes a lock or makes a system call. The program's memory is reached
+// through usermem, whose only effect beyond the access is to wait for a page.
 var pure = []string{
 	"bytes", "cmp", "container/heap", "crypto/hmac", "crypto/sha256", "encoding/binary", "fmt", "hash",
 	"math", "math/bits", "net/netip", "slices", "time", module + "internal/core", module + "internal/list",
-	module + "internal/mark",
+	module + "internal/mark", module + "internal/usermem",
 }
-
-// Remote atomics act on words that the program shares, so this one file may use the
-// processor's.
-const atomicsFile = "internal/region/atomic.go"
 
 // Packages that are pure only in part, and those parts.
 var partly = map[string][]string{
@@ -46,7 +43,7 @@ func impurities(t *testing.T, fset *token.FileSet, imports types.Importer, files
 	}
 	for _, file := range files {
 		ast.Inspect(file, func(n ast.Node) bool {
-			if why := impurity(n, filepath.ToSlash(fset.Position(file.Pos()).Filename), info); why != "" {
+			if why := impurity(n, info); why != "" {
 				found = append(found, fset.Position(n.Pos()).String()+": "+why)
 			}
 			return true
@@ -55,12 +52,11 @@ func impurities(t *testing.T, fset *token.FileSet, imports types.Importer, files
 	return found
 }
 
-func impurity(n ast.Node, file string, info *types.Info) string {
+func impurity(n ast.Node, info *types.Info) string {
 	switch n := n.(type) {
 	case *ast.ImportSpec:
 		path, _ := strconv.Unquote(n.Path.Value)
-		atomics := file == atomicsFile && (path == "sync/atomic" || path == "unsafe")
-		if n.Name != nil || !slices.Contains(pure, path) && !strings.HasPrefix(path, module+"proto/") && !atomics {
+		if n.Name != nil || !slices.Contains(pure, path) && !strings.HasPrefix(path, module+"proto/") {
 			return "import of " + path
 		}
 	case *ast.GoStmt:

@@ -35,6 +35,8 @@ const (
 	Invalid                 // a caller's mistake
 	Unsupported             // by this peer or transport
 	DeviceGone              // a NIC has failed or been removed
+	Fault                   // memory could not be accessed
+	File                    // a registered file could not be read or written
 	NumCodes
 )
 
@@ -44,6 +46,7 @@ var codeNames = [NumCodes]string{
 	Canceled: "canceled", Abandoned: "abandoned", Truncated: "truncated", NoMessage: "no-message", Unexpected: "unexpected",
 	Chain: "chain", BadKey: "bad-key", StaleKey: "stale-key", Range: "range", Denied: "access", Alignment: "alignment",
 	Full: "full", Limit: "limit", Invalid: "invalid", Unsupported: "unsupported", DeviceGone: "device-gone",
+	Fault: "fault", File: "file",
 }
 
 // String returns the name that traces and logs use.

@@ -56,6 +56,7 @@ const (
 	Connected
 	LinkLost // by a peer of an endpoint, which may connect again
 	ConnEnded
+	AccessFailed // a peer's read, write or atomic, because of our memory or file
 	NumSteps
 )
 

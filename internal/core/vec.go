@@ -3,14 +3,20 @@ package core
 import (
 	"slices"
 	"unsafe"
+
+	"github.com/fabric/fabric/internal/usermem"
 )
 
 // A Vec is a cursor over one buffer or a list of them. Copying it forks the cursor.
+//
+// The buffers may be the program's, and so may fault. A copy that meets a fault empties
+// the cursor, and Faulted tells of it from then on.
 type Vec struct {
-	head   []byte
-	rest   [][]byte
-	left   int
-	shared bool
+	head    []byte
+	rest    [][]byte
+	left    int
+	shared  bool
+	faulted bool
 }
 
 // NewVec returns a cursor over buf followed by more.
@@ -81,63 +87,65 @@ func (v *Vec) Cut(part *Vec, n int) {
 	}
 }
 
-// Copy is Fill that leaves the cursor where it is.
-func (v *Vec) Copy(src []byte) {
-	if len(src) <= min(len(v.head), v.left) && !v.shared {
-		copy(v.head, src)
-		return
+// OnHeap reports whether all that is left is Go's own memory, which cannot vanish.
+func (v *Vec) OnHeap() bool {
+	if v.left <= len(v.head) {
+		return usermem.OnHeap(v.head)
+	}
+	for fork := *v; fork.left > 0; {
+		if !usermem.OnHeap(fork.Next(fork.left)) {
+			return false
+		}
+	}
+	return true
+}
+
+// Fault empties v, because its memory cannot be accessed.
+func (v *Vec) Fault() { *v = Vec{faulted: true} }
+
+// Faulted reports whether v has met a fault.
+func (v *Vec) Faulted() bool { return v.faulted }
+
+// Copy is Fill that leaves the cursor where it is. It reports false on a fault.
+func (v *Vec) Copy(src []byte) bool {
+	if len(src) <= min(len(v.head), v.left) {
+		return v.move(v.head, src)
 	}
 	fork := *v
 	fork.Fill(src)
+	return !fork.faulted
 }
 
 // Fill copies src to the cursor, and drops what does not fit.
 func (v *Vec) Fill(src []byte) {
 	for len(src) > 0 && v.left > 0 {
-		if dst := v.Next(len(src)); v.shared {
-			src = src[CopyShared(dst, src):]
-		} else {
-			src = src[copy(dst, src):]
+		dst := v.Next(len(src))
+		if !v.move(dst, src) {
+			v.Fault()
 		}
+		src = src[len(dst):]
 	}
 }
 
 // AppendTo passes all that is left and appends it to dst.
 func (v *Vec) AppendTo(dst []byte) []byte {
-	if n := v.left; n <= len(v.head) && !v.shared {
-		v.left = 0
-		return append(dst, v.head[:n]...)
-	}
+	dst = slices.Grow(dst, v.left)
 	for v.left > 0 {
-		if src := v.Next(v.left); v.shared {
-			dst = slices.Grow(dst, len(src))
-			dst = dst[:len(dst)+CopyShared(dst[len(dst):cap(dst)], src)]
-		} else {
-			dst = append(dst, src...)
+		src, start := v.Next(v.left), len(dst)
+		dst = dst[:start+len(src)]
+		if !v.move(dst[start:], src) {
+			v.Fault()
 		}
 	}
 	return dst
 }
 
-// CopyShared is copy for a region's memory, which peers on other loops may read and
-// write at the same time. It stores each byte once, whereas copy can store some
-// twice, and so undo a write that came between. Like the kernel's copies, it is
-// hidden from the race detector.
-//
-//go:norace
-func CopyShared(dst, src []byte) int {
-	const block, word = 64, 8
-	n := min(len(dst), len(src))
-	dst, src = dst[:n], src[:n]
-	for ; len(src) >= block; dst, src = dst[block:], src[block:] {
-		part := *(*[block]byte)(src)
-		*(*[block]byte)(dst) = part
+func (v *Vec) move(dst, src []byte) bool {
+	if v.shared {
+		return usermem.CopyShared(dst, src)
 	}
-	for ; len(src) >= word; dst, src = dst[word:], src[word:] {
-		*(*[word]byte)(dst) = *(*[word]byte)(src)
-	}
-	for i := range src { //nolint:staticcheck // copy is what must not be used
-		dst[i] = src[i]
-	}
-	return n
+	return usermem.Copy(dst, src)
 }
+
+// ErrFault fails an operation whose own buffer cannot be accessed.
+var ErrFault = &Error{Code: Fault, Errno: EFAULT, Detail: "the buffer is unmapped, protected, or past the end of its file"}

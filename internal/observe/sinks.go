@@ -43,6 +43,7 @@ var messages = [core.NumSteps]struct {
 	core.ConnEnded:         {slog.LevelInfo, "connection ended"},
 	core.LinkLost:          {slog.LevelInfo, "link lost"},
 	core.Refusing:          {slog.LevelWarn, "handshake refused"},
+	core.AccessFailed:      {slog.LevelError, "remote access failed"},
 	core.AcceptFailed:      {slog.LevelError, "accept failed"},
 	core.PollFailed:        {slog.LevelError, "poll failed"},
 }

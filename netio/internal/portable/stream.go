@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/usermem"
 )
 
 const (
@@ -147,15 +148,21 @@ func (k *socket) receive() {
 func (s *sys) Read(fd core.FD, bufs [][]byte) (n int, _ core.Errno) {
 	k := s.lock(fd)
 	defer k.mu.Unlock()
-	t := k.stream
+	t, faulted := k.stream, false
 	for _, buf := range bufs {
-		part := copy(buf, t.input)
+		if !usermem.CopyShared(buf, t.input) { // it may be a region's
+			faulted = true
+			break
+		}
+		part := min(len(buf), len(t.input))
 		t.input, n = t.input[part:], n+part
 	}
 	switch {
 	case n > 0:
 		k.stir()
 		return n, 0
+	case faulted:
+		return 0, core.EFAULT
 	case t.inputEnded:
 		return 0, k.takeError()
 	}
@@ -173,8 +180,17 @@ func (s *sys) Write(fd core.FD, bufs [][]byte) (n int, _ core.Errno) {
 		return 0, core.EAGAIN
 	}
 	for _, buf := range bufs {
-		part, _ := t.output.Write(buf[:min(len(buf), maxBuffered-t.output.Len())]) // it cannot fail
+		part := min(len(buf), maxBuffered-t.output.Len())
+		t.output.Grow(part)
+		room := t.output.AvailableBuffer()[:part]
+		if !usermem.CopyShared(room, buf) {
+			break
+		}
+		t.output.Write(room)
 		n += part
+	}
+	if n == 0 {
+		return 0, core.EFAULT
 	}
 	k.startSending()
 	k.stir()

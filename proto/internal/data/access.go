@@ -36,8 +36,7 @@ func (m *Machine) beginAccess(f *wire.Frame) *core.Error {
 	case status != wire.OK:
 		in.refuse(status, true)
 	case f.Type == wire.Atomic:
-		in.value = in.access.uses[0].Apply(f.Atomic, f.Value, f.Compare)
-		in.finish()
+		in.apply(f)
 	case f.Type == wire.Read:
 		in.state = reading
 		in.queueData()
@@ -66,6 +65,26 @@ func (in *inbound) allow(f *wire.Frame) wire.Status {
 	}
 	in.buf = core.NewSharedVec(a.memory[:a.n])
 	return wire.OK
+}
+
+func (in *inbound) apply(f *wire.Frame) {
+	old, ok := in.access.uses[0].Apply(f.Atomic, f.Value, f.Compare)
+	if !ok {
+		in.fail(wire.Faulted, errRegionFault, true)
+		return
+	}
+	in.value = old
+	in.finish()
+}
+
+var errRegionFault = &core.Error{Code: core.Fault, Errno: core.EFAULT, Detail: "the region is unmapped, protected, or past the end of its file"}
+
+// fail refuses an access through no fault of the peer's. This side has no operation to
+// fail, so the log is told.
+func (in *inbound) fail(status wire.Status, why *core.Error, untouched bool) {
+	m := in.m
+	m.shared.Life.Tell(core.Observation{Step: core.AccessFailed, Name: in.kind.String(), Conn: m.peer.Conn.ID(), Err: why})
+	in.refuse(status, untouched)
 }
 
 func (in *inbound) endAccess() {
@@ -110,18 +129,24 @@ func (in *inbound) queueData() {
 	}
 }
 
-func (in *inbound) nextData(out *Out) {
-	out.Type, out.Payload, out.Lender = wire.Data, in.buf.Take(in.m.limits.Chunk), in
-	out.Size = uint64(out.Payload.Len())
+// nextData reports false, and leaves out zero, if the region has faulted.
+func (in *inbound) nextData(out *Out) bool {
+	out.Type, out.Payload = wire.Data, in.buf.Take(in.m.limits.Chunk)
+	if !in.m.shared.secure(out) {
+		in.fail(wire.Faulted, errRegionFault, false)
+		return false
+	}
+	out.Size, out.Lender = uint64(out.Payload.Len()), in
 	in.lent++
 	if in.buf.Len() > 0 {
 		in.queueData()
-		return
+		return true
 	}
 	// The peer may start another as soon as it has this frame.
 	in.state = over
 	in.unnumber()
 	in.unserve()
+	return true
 }
 
 // Returned implements Lender.

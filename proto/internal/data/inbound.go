@@ -137,6 +137,10 @@ var statusNames = [...]string{
 	wire.BadKey:     "a key that is unknown or revoked",
 	wire.OutOfRange: "a range outside its key",
 	wire.Denied:     "a key without the right",
+	wire.Faulted:    "memory that faults",
+	wire.FileShort:  "a file that is too short",
+	wire.DiskFull:   "a full disk",
+	wire.FileFailed: "a failing file",
 }
 
 // refuse ends the exchange early.
@@ -187,9 +191,10 @@ func (in *inbound) free() {
 	}
 }
 
-// answer gives the frame that is due from in.
-func (in *inbound) answer(out *Out) {
+// answer gives the frame that is due from in, or reports that there is none after all.
+func (in *inbound) answer(out *Out) bool {
 	m := in.m
+	m.progressed = true
 	out.ID = uint64(in.id)
 	switch in.state {
 	case proceeding:
@@ -198,7 +203,7 @@ func (in *inbound) answer(out *Out) {
 			out.Flags = wire.Direct
 		}
 	case reading:
-		in.nextData(out)
+		return in.nextData(out)
 	default:
 		out.Type, out.Status, out.Value = wire.Reply, in.status, in.value
 		if in.untouched {
@@ -206,7 +211,7 @@ func (in *inbound) answer(out *Out) {
 		}
 		in.free()
 	}
-	m.progressed = true
+	return true
 }
 
 // Cancel implements core.Holder, for a matched receive and for an event.
@@ -218,9 +223,14 @@ func (in *inbound) Cancel(op *core.Op, err *core.Error) {
 		return
 	}
 	in.m.shared.Marks.Hit(mark.MatchedReceiveCanceled)
+	in.abandon(wire.Abandoned, err)
+}
+
+// abandon fails in's receive. The rest of the message is refused, or else dropped as it comes.
+func (in *inbound) abandon(status wire.Status, err *core.Error) {
 	in.deliver(err)
 	if in.m.limits.Refusals {
-		in.refuse(wire.Abandoned, false)
+		in.refuse(status, false)
 	}
 }
 

@@ -127,11 +127,11 @@ func (x *Inbox) offer(in *inbound) bool {
 		}
 		switch r := found.Value; {
 		case r.op.Flags&core.Multi == 0:
-			in.take(r.remove())
-			return true
+			if in.take(r.remove()) {
+				return true
+			}
 		case r.op.N == 0 || in.len <= uint64(r.free.Len()):
-			in.take(r.carve(in))
-			return true
+			return in.take(r.carve(in))
 		default: // a fresh buffer may hold it whole
 			x.shared.Marks.Hit(mark.MultiTooShort)
 			x.recvs.Remove(found)
@@ -153,6 +153,14 @@ func (r *receive) carve(in *inbound) *core.Op {
 		r.inbox.recvs.Remove(&r.match)
 	}
 	return part
+}
+
+// retire makes a Multi receive take no more, and end with err.
+func (r *receive) retire(err *core.Error) {
+	r.op.Err = err
+	if r.match.Posted() {
+		r.inbox.recvs.Remove(&r.match)
+	}
 }
 
 // settle completes a Multi receive that takes no more and has no part unfinished.

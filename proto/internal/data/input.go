@@ -79,13 +79,30 @@ func (m *Machine) End() {
 	in, r := m.arriving, m.filling
 	m.arriving, m.filling = nil, nil
 	switch {
+	case r != nil && r.buf.Faulted():
+		r.faultInRead()
 	case r != nil && r.unread == 0:
 		r.end(nil, false)
+	case in != nil && in.buf.Faulted():
+		in.faultInPayload()
 	case in == nil || in.unread > 0:
 	case in.kind == wire.Write:
 		in.written()
 	default:
 		in.arrived()
+	}
+}
+
+// faultInPayload follows a frame that did not reach a receive's buffer, or a region.
+func (in *inbound) faultInPayload() {
+	if in.kind == wire.Write {
+		in.fail(wire.Faulted, errRegionFault, false)
+		return
+	}
+	canRefuse := in.m.limits.Refusals
+	in.abandon(wire.Faulted, core.ErrFault)
+	if !canRefuse {
+		in.finish() // libfabric's message is one frame, so this was all of it
 	}
 }
 
@@ -116,9 +133,14 @@ func (m *Machine) beginChunk(f *wire.Frame) *core.Error {
 // handleAbort ignores an exchange that has ended, since its end crossed the abort.
 func (m *Machine) handleAbort(f *wire.Frame) {
 	m.shared.Marks.HitIf(m.opened(f.ID) == nil, mark.AbortCrossedEnd)
-	if in := m.opened(f.ID); in != nil {
-		in.refuse(wire.Abandoned, false)
+	in := m.opened(f.ID)
+	if in == nil {
+		return
 	}
+	if f.Status == wire.Faulted {
+		in.deliver(refusals[wire.Faulted])
+	}
+	in.refuse(wire.Abandoned, false)
 }
 
 func (m *Machine) opened(id uint64) *inbound {

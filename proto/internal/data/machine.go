@@ -64,6 +64,8 @@ type Out struct {
 	wire.Frame
 	Payload core.Vec
 	Lender  Lender // may be nil
+	// Buffer, if set, is Shared's and holds the payload. The Link recycles it once it is sent.
+	Buffer []byte
 }
 
 // Shared is what the machines of one engine have in common.
@@ -76,6 +78,7 @@ type Shared struct {
 	EagerLimit int
 	Stats      core.Stats
 	Marks      *mark.Counts
+	Life       core.Observer
 	Events     list.Pool[core.Op]
 
 	requests list.Pool[request]

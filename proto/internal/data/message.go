@@ -26,13 +26,16 @@ func (m *Machine) Deliver(f *wire.Frame, payload []byte) bool {
 		return false
 	}
 	op := m.peer.Inbox.claim(m.envelope(f))
+	for op != nil && !op.Buf.Copy(payload) {
+		m.shared.fail(op, core.ErrFault, true) // the message is still whole, for the next receive
+		op = m.peer.Inbox.claim(m.envelope(f))
+	}
 	if op == nil {
 		return false
 	}
 	m.took = m.took || len(payload) > 0
 	m.owe(price)
 	m.describe(op, f.Flags, len(payload), f.Tag, f.Data)
-	op.Buf.Copy(payload)
 	m.shared.fail(op, consume(op, nil), false)
 	return true
 }
@@ -108,9 +111,6 @@ func (m *Machine) unpark() {
 func (in *inbound) arrived() {
 	m := in.m
 	if in.taken {
-		if in.op != nil && in.stored != nil {
-			in.op.Buf.Copy(in.stored)
-		}
 		in.deliver(nil)
 		in.finish()
 		return
@@ -129,23 +129,22 @@ func (in *inbound) arrived() {
 	}
 }
 
-// take makes op the receive of in.
-func (in *inbound) take(op *core.Op) {
+// take makes op the receive of in, and reports whether that has used in up.
+func (in *inbound) take(op *core.Op) bool {
+	if in.kind == wire.Message && in.state == kept {
+		return in.takeWhole(op)
+	}
 	m := in.m
-	in.unkeep()
-	in.op, in.taken = op, true
-	if in.describe(op); in.kind == wire.Message && in.state == kept {
-		op.Buf.Copy(in.stored)
-		in.deliver(nil)
-		in.finish()
-		return
-	}
-	if op.Holder = in; in.stored != nil {
-		return // it has begun to arrive there
-	}
-	switch in.buf = op.Buf; {
+	in.assign(op)
+	arrived := in.stored[:max(len(in.stored)-in.buf.Len(), 0)]
+	op.Holder, in.buf = in, op.Buf
+	in.buf.Fill(arrived)
+	m.shared.buffers.put(in.stored)
+	in.stored = nil
+	switch {
 	case in.kind == wire.Offer:
-		if in.unread = in.len; m.limits.Refusals {
+		in.unread = in.len
+		if m.limits.Refusals {
 			in.unread = min(in.len, uint64(op.Buf.Len()))
 		}
 		in.state = proceeding
@@ -155,6 +154,30 @@ func (in *inbound) take(op *core.Op) {
 		in.state = arriving
 		m.link.Wake()
 	}
+	return true
+}
+
+// takeWhole is take for a message that has all arrived. If the buffer faults, the message
+// is left for another receive, unless a part of a Multi buffer has been carved out for it.
+func (in *inbound) takeWhole(op *core.Op) bool {
+	var err *core.Error
+	if !op.Buf.Copy(in.stored) {
+		if in.multi == nil {
+			in.m.shared.fail(op, core.ErrFault, true)
+			return false
+		}
+		err, in.status = core.ErrFault, wire.Faulted
+	}
+	in.assign(op)
+	in.deliver(err)
+	in.finish()
+	return true
+}
+
+func (in *inbound) assign(op *core.Op) {
+	in.unkeep()
+	in.op, in.taken = op, true
+	in.describe(op)
 }
 
 // describe tells op of the message.
@@ -194,6 +217,9 @@ func (in *inbound) deliver(err *core.Error) {
 	if r := in.multi; r != nil {
 		in.multi = nil
 		in.part.Remove()
+		if err == core.ErrFault {
+			r.retire(err)
+		}
 		r.settle()
 	}
 }

@@ -32,6 +32,7 @@ type request struct {
 	credited bool // it is in the stream of messages
 	matched  bool
 	tried    bool    // it has been offered to the NIC
+	faulted  bool    // its buffer has, which is why it is aborted
 	placed   bool    // the NIC has written its bytes
 	window   *window // through which the peer may pull it
 	id       uint16
@@ -58,6 +59,10 @@ var (
 		wire.Misaligned:  {Code: core.Alignment},
 		wire.NotExpected: {Code: core.Unexpected},
 		wire.Abandoned:   errAbandoned,
+		wire.Faulted:     {Code: core.Fault, Detail: "the peer's memory is unmapped, protected, or past the end of its file"},
+		wire.FileShort:   {Code: core.File, Detail: "the peer's file ends before the range does"},
+		wire.DiskFull:    {Code: core.File, Errno: core.ENOSPC, Detail: "the peer's disk is full"},
+		wire.FileFailed:  {Code: core.File, Errno: core.EIO, Detail: "the peer cannot use its file; its log says why"},
 		wire.NoQueue:     {Code: core.Unsupported, Detail: "the peer's connection has no Queue for notifications"},
 		wire.UseNIC:      {Code: core.Unsupported, Detail: "that region takes only the NIC's own atomics: fetch-add, compare-swap and load, over verbs, through a key that lasts and can be leased (see Stats.FailedRegistrations)"},
 	}
@@ -222,6 +227,15 @@ func (r *request) Cancel(_ *core.Op, err *core.Error) {
 		m.shared.Marks.HitIf(r.state == streaming, mark.CancelInMidTransfer)
 		m.signals.Push(&r.node, r)
 		m.link.Wake()
+	}
+}
+
+// faultInRead follows a frame that did not reach the buffer of a read.
+func (r *request) faultInRead() {
+	if r.unread == 0 {
+		r.end(core.ErrFault, false)
+	} else {
+		r.Cancel(r.op, core.ErrFault)
 	}
 }
 

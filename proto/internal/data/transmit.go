@@ -10,7 +10,7 @@ import (
 // counts as executed from here on, so a Link asks only when it is about to send.
 //
 // Replies, messages and requests take turns, and after each chunk of a long transfer
-// they get as many bytes again.
+// they get as many bytes again. If a payload faults, Next wakes the Link to ask anew.
 func (m *Machine) Next(out *Out) bool {
 	if m.leaving || m.err != nil {
 		// A goodbye makes the peer take its memory away, which would break a pull.
@@ -27,13 +27,13 @@ func (m *Machine) Next(out *Out) bool {
 	case m.controlDue():
 		m.nextControl(&out.Frame)
 	case m.chunkDue() && m.sinceChunk >= m.limits.Chunk:
-		m.nextChunk(out)
+		return m.nextChunk(out)
 	case m.nextShort(out):
 		m.sinceChunk += min(wire.MaxHeader+out.Payload.Len(), m.limits.Chunk-m.sinceChunk)
 	case m.allowance.ask: // a message has just run out of credit
 		m.nextCredit(&out.Frame)
 	case m.chunkDue():
-		m.nextChunk(out)
+		return m.nextChunk(out)
 	case beat:
 		m.heartbeat(&out.Frame)
 	default:
@@ -58,15 +58,26 @@ func (m *Machine) controlDue() bool {
 func (m *Machine) nextControl(f *wire.Frame) {
 	switch r := m.signals.Pop(); {
 	case r != nil:
-		if f.Type, f.ID = wire.Abort, uint64(r.id); r.op != nil {
-			f.Type, f.NumSpans, f.Spans[0] = wire.Exposed, 1, r.window.span(r.buf.Len())
-		}
+		r.signal(f)
 	case m.taking:
 		m.heartbeat(f)
 	case m.creditDue():
 		m.nextCredit(f)
 	default:
 		m.nextNotice(f)
+	}
+}
+
+// signal gives r's Exposed, or if its operation has ended, its Abort.
+func (r *request) signal(f *wire.Frame) {
+	f.ID = uint64(r.id)
+	switch {
+	case r.op != nil:
+		f.Type, f.NumSpans, f.Spans[0] = wire.Exposed, 1, r.window.span(r.buf.Len())
+	case r.faulted:
+		f.Type, f.Status = wire.Abort, wire.Faulted
+	default:
+		f.Type = wire.Abort
 	}
 }
 
@@ -78,13 +89,11 @@ func (m *Machine) nextShort(out *Out) (found bool) {
 	for i := 0; i < sources && !found; i++ {
 		switch m.turn = (m.turn + 1) % sources; {
 		case m.turn == 0 && m.replies.Len() > 0:
-			m.replies.Pop().answer(out)
-			found = true
+			found = m.replies.Pop().answer(out)
 		case m.turn == 1 && m.messages.Len() > 0:
 			found = m.openMessage(m.messages.Front(), out)
 		case m.turn == 2 && m.requests.Len() > 0 && m.inFlight < m.limits.Requests:
-			m.openRequest(m.requests.Pop(), out)
-			found = true
+			found = m.openRequest(m.requests.Pop(), out)
 		}
 	}
 	return found
@@ -93,16 +102,18 @@ func (m *Machine) nextShort(out *Out) (found bool) {
 func (m *Machine) chunkDue() bool { return m.reads.Len()+m.streams.Len() > 0 }
 
 // nextChunk goes round the long transfers, ours and the peer's.
-func (m *Machine) nextChunk(out *Out) {
+func (m *Machine) nextChunk(out *Out) bool {
 	m.bulkTurn, m.sinceChunk = !m.bulkTurn, 0
 	if m.reads.Len() > 0 && (m.bulkTurn || m.streams.Len() == 0) {
-		m.reads.Pop().answer(out)
-		return
+		return m.reads.Pop().answer(out)
 	}
 	r := m.streams.Pop()
 	out.Type, out.ID, r.state = wire.Chunk, uint64(r.id), awaiting
-	r.lend(out, m.limits.Chunk)
+	if !r.lend(out, m.limits.Chunk) {
+		return false
+	}
 	r.streamRest()
+	return true
 }
 
 // openMessage starts r, if there is credit for it and an id.
@@ -119,25 +130,40 @@ func (m *Machine) openMessage(r *request, out *Out) bool {
 	}
 	r.node.Remove()
 	out.Flags, out.Tag, out.Data = flagsOnWire[int(op.Flags)%len(flagsOnWire)], op.Tag, op.Data
+	opened := true
 	switch {
 	case op.Kind == core.Write:
-		m.openRequest(r, out)
-	case !eager:
+		opened = m.openRequest(r, out)
+	case eager:
+		opened = m.openEager(r, out, awaits)
+	default:
 		m.number(r, &out.Frame)
 		out.Type, out.Len, r.state = wire.Offer, uint64(r.size), offered
 		out.Flags |= wire.WantAck
-	default:
-		out.Type, r.state = wire.Message, sent
-		r.lend(out, r.size)
-		if awaits {
-			m.number(r, &out.Frame)
-		}
+	}
+	if !opened && m.credited() {
+		m.allowance.credit += price
+	}
+	return opened
+}
+
+func (m *Machine) openEager(r *request, out *Out, awaits bool) bool {
+	if !r.lend(out, r.size) {
+		return false
+	}
+	out.Type, r.state = wire.Message, sent
+	if awaits {
+		m.number(r, &out.Frame)
 	}
 	return true
 }
 
-func (m *Machine) openRequest(r *request, out *Out) {
+func (m *Machine) openRequest(r *request, out *Out) bool {
 	op := r.op
+	withPayload := op.Kind == core.Write && !r.placed && r.size <= m.limits.Eager
+	if withPayload && !r.lend(out, r.size) {
+		return false
+	}
 	m.number(r, &out.Frame)
 	out.NumSpans = 1
 	out.Spans[0] = wire.Span{Offset: op.Key.Base + op.Offset, Len: uint64(r.size), Key: op.Key.ID}
@@ -149,21 +175,27 @@ func (m *Machine) openRequest(r *request, out *Out) {
 		out.Flags |= wire.WantAck
 		if r.placed {
 			out.Flags, r.buf = out.Flags|wire.Direct, core.Vec{}
-		} else if r.size <= m.limits.Eager {
-			r.lend(out, r.size)
 		}
 		r.streamRest()
 	default:
 		out.Type, out.Atomic, out.Value, out.Compare = wire.Atomic, op.Kind, op.Operand, op.Compare
 		out.Spans[0].Len, r.size = region.WordSize, 0
 	}
+	return true
 }
 
-// lend makes the next bytes of r, up to n, the payload of out.
-func (r *request) lend(out *Out, n int) {
+// lend makes the next bytes of r, up to n, the payload of out. If they fault, it fails r's
+// operation, zeroes out and reports false.
+func (r *request) lend(out *Out, n int) bool {
 	r.buf.Cut(&out.Payload, n)
+	if !r.m.shared.secure(out) {
+		r.faulted = true
+		r.Cancel(r.op, core.ErrFault)
+		return false
+	}
 	out.Size, out.Lender = uint64(out.Payload.Len()), r
 	r.lent++
+	return true
 }
 
 func (r *request) streamRest() {

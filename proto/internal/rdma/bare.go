@@ -115,13 +115,15 @@ func (b *bare) ready() (events core.Events) {
 func (b *bare) Read(bufs [][]byte) (int, *core.Error) {
 	b.pump()
 	to := core.NewSharedVec(bufs)
-	room := to.Len()
+	read := 0
 	for len(b.input) > 0 {
 		in := &b.input[0]
 		for _, part := range [...]*[]byte{&in.header, &in.payload} {
 			n := min(len(*part), to.Len())
 			to.Fill((*part)[:n])
-			*part = (*part)[n:]
+			if !to.Faulted() {
+				*part, read = (*part)[n:], read+n
+			}
 		}
 		if len(in.header)+len(in.payload) > 0 {
 			break
@@ -135,9 +137,11 @@ func (b *bare) Read(bufs [][]byte) (int, *core.Error) {
 	}
 	b.flush()
 	b.notify()
-	switch n := room - to.Len(); {
-	case n > 0:
-		return n, nil
+	switch {
+	case read > 0:
+		return read, nil
+	case to.Faulted():
+		return 0, core.ErrFault
 	case b.leaving && b.working == 0:
 		return 0, core.EOF // libfabric's goodbye is the disconnect that follows
 	}
@@ -147,14 +151,17 @@ func (b *bare) Read(bufs [][]byte) (int, *core.Error) {
 // Write implements core.Stream.
 func (b *bare) Write(bufs [][]byte) (int, *core.Error) {
 	b.pump()
-	from := core.NewVec(nil, bufs)
+	from := core.NewSharedVec(bufs)
 	size := from.Len()
 	for from.Len() > 0 && b.working == 0 && b.err == nil {
 		if b.filled < 0 && !b.takeHeader(&from) {
 			continue
 		}
 		part := from.Take(int(b.frame.Size) - b.filled)
-		if b.filled = len(part.AppendTo(b.slot(b.slots)[:b.filled])); b.filled == int(b.frame.Size) {
+		b.filled = len(part.AppendTo(b.slot(b.slots)[:b.filled]))
+		if part.Faulted() {
+			b.fail(core.ErrFault)
+		} else if b.filled == int(b.frame.Size) {
 			b.post()
 		}
 	}

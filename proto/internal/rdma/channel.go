@@ -93,13 +93,17 @@ func (c *Channel) ready() (events core.Events) {
 // Read implements core.Stream.
 func (c *Channel) Read(bufs [][]byte) (int, *core.Error) {
 	c.pump()
-	to := core.NewVec(nil, bufs)
-	room := to.Len()
+	to := core.NewSharedVec(bufs) // some may be a region's
+	read := 0
 	for c.waiting > 0 {
 		rest := c.slot(c.first)[c.offset:c.lengths[c.first]]
 		n := min(len(rest), to.Len())
 		to.Fill(rest[:n])
-		if c.offset += n; n < len(rest) {
+		if to.Faulted() {
+			break
+		}
+		read, c.offset = read+n, c.offset+n
+		if n < len(rest) {
 			break
 		}
 		c.receive(c.first, c.slot(c.first))
@@ -112,8 +116,11 @@ func (c *Channel) Read(bufs [][]byte) (int, *core.Error) {
 	}
 	c.flush()
 	c.notify()
-	if n := room - to.Len(); n > 0 {
-		return n, nil
+	switch {
+	case read > 0:
+		return read, nil
+	case to.Faulted():
+		return 0, core.ErrFault
 	}
 	return 0, c.err
 }
@@ -140,6 +147,10 @@ func (c *Channel) sendMessage(from *core.Vec) {
 	i := int(c.sent % slots)
 	part := from.Take(slotSize - slotHeader)
 	message := part.AppendTo(binary.LittleEndian.AppendUint32(c.slot(slots + i)[:0], uint32(c.owed)))
+	if part.Faulted() {
+		c.fail(core.ErrFault)
+		return
+	}
 	work := c.send(core.VerbSend, message, c.key)
 	if c.sent++; c.sent%signalEvery == 0 {
 		work.Flags |= core.SendSignaled

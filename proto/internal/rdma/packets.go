@@ -7,6 +7,7 @@ import (
 
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/internal/list"
+	"github.com/fabric/fabric/internal/usermem"
 )
 
 const (
@@ -125,13 +126,17 @@ func (p *packetEvents) ready() (events core.Events) {
 }
 
 // ReadPackets implements core.PacketSocket.
-func (p *Packets) ReadPackets(packets []core.Packet) (n int, _ *core.Error) {
-	for p.pump(); p.waiting > 0 && n < len(packets); p.waiting-- {
+func (p *Packets) ReadPackets(packets []core.Packet) (n int, err *core.Error) {
+	p.pump()
+	for ; p.waiting > 0 && n < len(packets); p.waiting-- {
 		slot := p.slot(p.first)
 		if b := slot[core.GRHBytes:max(p.lengths[p.first], core.GRHBytes)]; len(b) >= nameSize {
 			packets[n].Addr = netip.AddrPortFrom(netip.AddrFrom16([16]byte(b)).Unmap(), binary.BigEndian.Uint16(b[16:]))
 			packets[n].Len = len(b) - nameSize
-			copy(packets[n].Buf, b[nameSize:])
+			if !usermem.Copy(packets[n].Buf, b[nameSize:]) {
+				err = core.ErrFault
+				break
+			}
 			n++
 		}
 		p.receive(p.first, slot)
@@ -141,7 +146,7 @@ func (p *Packets) ReadPackets(packets []core.Packet) (n int, _ *core.Error) {
 	if p.notify(); n > 0 {
 		return n, nil
 	}
-	return 0, p.err
+	return 0, cmp.Or(p.err, err)
 }
 
 var errNoRoute = &core.Error{Code: core.Limit, Detail: "its address handle has made way for others"}
@@ -157,7 +162,11 @@ func (p *Packets) WritePackets(packets []core.Packet) (n int, err *core.Error) {
 		default:
 			name := p.local.Addr().As16()
 			b := binary.BigEndian.AppendUint16(append(p.slot(packetSlots + int(p.posted%packetSlots))[:0], name[:]...), p.local.Port())
-			work := p.send(core.VerbSend, append(b, buf...), p.key)
+			if !usermem.Copy(b[len(b):cap(b)], buf) {
+				err = core.ErrFault
+				break
+			}
+			work := p.send(core.VerbSend, b[:len(b)+len(buf)], p.key)
 			work.Flags |= core.SendSignaled
 			work.AH, work.PeerQP, work.QKey, r.lastSend = r.ah, r.qp, core.DatagramKey, work.ID
 			n++

@@ -1,35 +1,23 @@
 package region
 
 import (
-	"sync/atomic"
-	"unsafe"
-
 	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/usermem"
 )
 
 // WordSize is the size of what an atomic acts on.
-const WordSize = 8
+const WordSize = usermem.WordSize
 
-func aligned(word []byte) bool { return uintptr(unsafe.Pointer(&word[0]))%WordSize == 0 }
-
-// Apply performs an atomic on u's word and returns the old value. It uses the
-// processor's atomics, since other loops and the program share the word.
-func (u *Use) Apply(kind core.Kind, operand, compare uint64) uint64 {
-	word := (*uint64)(unsafe.Pointer(&u.Memory[0]))
-	if kind == core.FetchAdd {
-		return atomic.AddUint64(word, operand) - operand
-	}
-	for {
-		// A retry means that somebody else made progress.
-		old := atomic.LoadUint64(word)
-		if next := combine(kind, old, operand, compare); next == old || atomic.CompareAndSwapUint64(word, old, next) {
-			return old
-		}
-	}
+// Apply performs an atomic on u's word and returns the old value. It reports false if the
+// word faults.
+func (u *Use) Apply(kind core.Kind, operand, compare uint64) (old uint64, ok bool) {
+	return usermem.Update(u.Memory, func(old uint64) uint64 { return combine(kind, old, operand, compare) })
 }
 
 func combine(kind core.Kind, old, operand, compare uint64) uint64 {
 	switch {
+	case kind == core.FetchAdd:
+		return old + operand
 	case kind == core.Swap, kind == core.CompareSwap && old == compare:
 		return operand
 	case kind == core.FetchAnd:

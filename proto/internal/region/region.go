@@ -4,6 +4,7 @@ package region
 import (
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/internal/list"
+	"github.com/fabric/fabric/internal/usermem"
 	"github.com/fabric/fabric/proto/internal/wire"
 )
 
@@ -146,7 +147,7 @@ func (t *Table) Begin(u *Use, user User, from *Grantee, span wire.Span, need cor
 		return wire.OutOfRange
 	}
 	memory := e.memory[span.Offset : span.Offset+span.Len]
-	if need == core.MayAtomic && !aligned(memory) {
+	if need == core.MayAtomic && !usermem.Aligned(memory) {
 		return wire.Misaligned
 	}
 	if need == core.MayAtomic && e.access&core.NICAtomic != 0 {

@@ -15,7 +15,8 @@ type Shared struct {
 	Stats    *core.Stats
 	Observer core.Observer // of frames
 	Marks    *mark.Counts
-	Turn     uint64 // changes whenever the engine has been let go of
+	Recycle  func([]byte) // takes a data.Out's Buffer
+	Turn     uint64       // changes whenever the engine has been let go of
 
 	staging []byte
 	vectors [core.MaxVectors][]byte

@@ -2,6 +2,7 @@ package stream
 
 import (
 	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/usermem"
 	"github.com/fabric/fabric/proto/internal/data"
 	"github.com/fabric/fabric/proto/internal/wire"
 )
@@ -26,7 +27,8 @@ type outbox struct {
 	open     bool   // the last segment ends where batch does
 	segments []segment
 	loans    []loan
-	size     int // bytes in all
+	buffers  [][]byte // that hold payloads, and are recycled with the outbox
+	size     int      // bytes in all
 	written  int
 
 	segment, loan int // the first of each that is not finished
@@ -55,10 +57,14 @@ func (s *Shared) getOutbox() *outbox {
 }
 
 func (s *Shared) putOutbox(o *outbox) {
+	for _, buf := range o.buffers {
+		s.Recycle(buf)
+	}
 	if len(s.spare) < maxSpareOutboxes {
 		clear(o.segments)
 		clear(o.loans)
-		*o = outbox{batch: o.batch[:0], segments: o.segments[:0], loans: o.loans[:0]}
+		clear(o.buffers)
+		*o = outbox{batch: o.batch[:0], segments: o.segments[:0], loans: o.loans[:0], buffers: o.buffers[:0]}
 		s.spare = append(s.spare, o)
 	}
 }
@@ -82,8 +88,12 @@ func (o *outbox) add(codec *wire.Codec, out *data.Out) {
 		o.segments = append(o.segments, segment{bytes: o.batch[start:]})
 	}
 	o.open = out.Payload.Len() == 0
+	owner := out.Lender
+	if out.Buffer != nil {
+		o.buffers, owner = append(o.buffers, out.Buffer), nil
+	}
 	for out.Payload.Len() > 0 {
-		o.segments = append(o.segments, segment{out.Payload.Next(out.Payload.Len()), out.Lender})
+		o.segments = append(o.segments, segment{out.Payload.Next(out.Payload.Len()), owner})
 	}
 	if out.Lender != nil {
 		o.loans = append(o.loans, loan{out.Lender, o.size})
@@ -118,7 +128,8 @@ func (o *outbox) advance(n int) bool {
 	return o.written == o.size
 }
 
-// release replaces lender's memory by a copy, or reports that there is too much.
+// release replaces lender's memory by a copy, or reports that there is too much, or
+// that it faults.
 func (o *outbox) release(lender data.Lender) bool {
 	copied := 0
 	for i := o.segment; i < len(o.segments); i++ {
@@ -127,7 +138,9 @@ func (o *outbox) release(lender data.Lender) bool {
 				return false
 			}
 			own := make([]byte, len(s.bytes))
-			core.CopyShared(own, s.bytes) // it may be a region's
+			if !usermem.CopyShared(own, s.bytes) { // it may be a region's
+				return false
+			}
 			*s = segment{bytes: own}
 		}
 	}

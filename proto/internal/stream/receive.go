@@ -72,6 +72,10 @@ func (l *Link) read() (n int, full bool, err *core.Error) {
 	if direct > 0 {
 		clear(vectors) // keep no caller's buffer alive
 	}
+	if direct > 0 && err != nil && err.Errno == core.EFAULT {
+		l.machine.Sink().Fault() // the bytes are still in the socket, and will now be dropped
+		return l.read()
+	}
 	if n == 0 {
 		return 0, false, l.explain(err)
 	}

@@ -40,20 +40,32 @@ func (l *Link) transmit() {
 
 // fill takes frames from the machine, and reports whether there is anything to write.
 func (l *Link) fill() bool {
-	for out := &l.shared.out; (l.outbox == nil || l.outbox.hasRoom()) && l.machine.Next(out); *out = (data.Out{}) {
-		l.leaving = l.leaving || out.Type == wire.Goodbye
-		if !l.codec.Extended && !l.plain.outgoing(&out.Frame) {
-			continue
+	out := &l.shared.out
+	for l.err == nil && (l.outbox == nil || l.outbox.hasRoom()) && l.machine.Next(out) {
+		// After a failure, libfabric would take this frame for the answer that is missing.
+		if l.err == nil {
+			l.add(out)
 		}
-		if l.outbox == nil {
-			l.outbox = l.shared.getOutbox()
-		}
-		if l.shared.Observer != nil {
-			l.observe(core.FrameSent, &l.sent, &out.Frame)
-		}
-		l.outbox.add(&l.codec, out)
+		*out = data.Out{}
 	}
 	return l.outbox != nil
+}
+
+func (l *Link) add(out *data.Out) {
+	l.leaving = l.leaving || out.Type == wire.Goodbye
+	if !l.codec.Extended && !l.plain.outgoing(&out.Frame) {
+		return
+	}
+	if l.outbox == nil {
+		l.outbox = l.shared.getOutbox()
+	}
+	if l.shared.Observer != nil {
+		l.observe(core.FrameSent, &l.sent, &out.Frame)
+	}
+	l.outbox.add(&l.codec, out)
+	if out.Payload.Faulted() { // the program has protected a page of the Go heap
+		l.abort(errFaultInFrame)
+	}
 }
 
 // write makes one system call, and reports whether the socket took all it was given.
@@ -61,7 +73,11 @@ func (l *Link) write() bool {
 	vectors, size := l.outbox.pending(l.shared.vectors[:0])
 	n, err := l.socket.Write(vectors)
 	clear(vectors)
-	if err != nil {
+	switch {
+	case err != nil && err.Errno == core.EFAULT:
+		l.abort(errFaultInFrame)
+		return false
+	case err != nil:
 		l.stopSending(err)
 		return false
 	}
@@ -113,7 +129,14 @@ var errHalfSent = &core.Error{
 func (l *Link) Release(lender data.Lender) {
 	l.shared.Marks.HitIf(l.outbox != nil, mark.ReleaseInMidWrite)
 	if l.outbox != nil && !l.outbox.release(lender) {
-		l.stopSending(errHalfSent)
-		l.Fail(errHalfSent)
+		l.abort(errHalfSent)
 	}
+}
+
+var errFaultInFrame = &core.Error{Code: core.Fault, Errno: core.EFAULT, Detail: "a buffer faulted in the middle of a frame, which ends the connection"}
+
+// abort ends the connection because a frame that has begun cannot be finished.
+func (l *Link) abort(err *core.Error) {
+	l.stopSending(err)
+	l.Fail(err)
 }

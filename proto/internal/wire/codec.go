@@ -84,12 +84,16 @@ func HeaderSize(b []byte) (int, *core.Error) {
 
 // Encode writes f's header to b, which has MaxHeader bytes of room, and returns its size.
 func (c *Codec) Encode(b []byte, f *Frame) int {
-	op, detail, flags := opcodes[f.Type], byte(0), f.Flags
+	op, detail, flags, count := opcodes[f.Type], byte(0), f.Flags, byte(f.NumSpans)
 	switch {
 	case f.Type == Message && flags&Tagged != 0:
 		op, flags = opTagged, flags&^Tagged
 	case f.Type == Atomic:
 		detail = byte(f.Atomic - core.FetchAdd)
+	case f.Type == Abort:
+		count = byte(f.Status)
+	case f.Type == Reply && c.Extended && f.Status >= Faulted:
+		detail, count = byte(Abandoned), byte(f.Status) // a peer that knows no causes still understands it
 	case f.Type == Reply && c.Extended:
 		detail = byte(f.Status)
 	case f.Type == Reply:
@@ -102,7 +106,7 @@ func (c *Codec) Encode(b []byte, f *Frame) int {
 	c.fields(&w, f)
 	binary.LittleEndian.PutUint64(b[8:], uint64(w.at)+f.Size)
 	b[0], b[1], b[2], b[3] = libfabricVersion, op, byte(flags), byte(flags>>8)
-	b[4], b[5], b[6], b[7] = detail, byte(f.NumSpans), byte(w.at), c.sent
+	b[4], b[5], b[6], b[7] = detail, count, byte(w.at), c.sent
 	if c.sent++; c.BigEndian {
 		swapOrder(b[:w.at])
 	}
@@ -151,6 +155,11 @@ func (c *Codec) Decode(b []byte, f *Frame) *core.Error {
 		if c.Extended {
 			f.Status = Status(detail)
 		}
+		if f.Status == Abandoned {
+			f.Status = cause(b[5], Abandoned)
+		}
+	case Abort:
+		f.Status = cause(b[5], OK)
 	}
 	var w words
 	w.buf, w.at = b, MinHeader
@@ -164,6 +173,14 @@ func (c *Codec) Decode(b []byte, f *Frame) *core.Error {
 		return core.Errorf(core.Protocol, "a %v frame with a payload", f.Type)
 	}
 	return nil
+}
+
+// cause returns the Status in b, if that is a cause of abandoning that this release knows.
+func cause(b byte, otherwise Status) Status {
+	if s := Status(b); s >= Faulted && s <= FileFailed {
+		return s
+	}
+	return otherwise
 }
 
 // interpretPlain reads the bytes that mean something else to libfabric.

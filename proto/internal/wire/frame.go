@@ -69,7 +69,7 @@ const (
 	InOrder Flags = 0x8000
 )
 
-// A Status is the outcome in a Reply.
+// A Status is the outcome in a Reply, or the cause of an Abort.
 type Status uint8
 
 // The outcomes.
@@ -83,6 +83,12 @@ const (
 	Abandoned
 	NoQueue
 	UseNIC // the atomic must go through a lease
+
+	// These say why an exchange is abandoned, if the cause is not a cancel.
+	Faulted // the sender's memory could not be accessed
+	FileShort
+	DiskFull
+	FileFailed
 )
 
 // MaxSpans is the most ranges in one of libfabric's reads or writes.
@@ -97,7 +103,7 @@ type Span struct {
 type Frame struct {
 	Type   Type
 	Flags  Flags
-	Status Status    // of a Reply
+	Status Status    // of a Reply or an Abort
 	Atomic core.Kind // of an Atomic
 	ID     uint64    // of the exchange, chosen by its initiator
 	Size   uint64    // of the payload that follows

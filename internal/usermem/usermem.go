@@ -1,0 +1,95 @@
+// Package usermem touches memory that the program has lent to the library.
+//
+// Such memory may come from mmap. A page of it can then be gone, as when its file has been
+// truncated, or read-only, or seconds away on a disk. So every access is guarded: a fault
+// is reported to the caller and never crashes the process, and a slow page is waited for
+// in a system call, where the wait does not hold up the garbage collector.
+package usermem
+
+import (
+	"math/bits"
+	"runtime/debug"
+	"unsafe"
+)
+
+// The Go heap grows upwards from its first arena, far from where mmap puts anything.
+const (
+	arenaSize = 64 << 20
+	heapSpan  = 128 << 30
+)
+
+// firstObject is reachable from a variable, and so certainly on the heap.
+var firstObject = make([]byte, 1)
+
+var heapStart = address(firstObject) - arenaSize
+
+func address(b []byte) uint64 { return uint64(uintptr(unsafe.Pointer(unsafe.SliceData(b)))) }
+
+// OnHeap reports whether b is Go's own memory, whose pages neither vanish nor lie in a
+// file. It errs towards no, for the top of a very large heap and on 32-bit systems, which
+// costs only time.
+func OnHeap(b []byte) bool {
+	return len(b) == 0 || bits.UintSize == 64 && address(b)-heapStart < heapSpan
+}
+
+// Copy is the built-in copy. It reports false if either side faults, and then some of
+// the bytes may have been copied.
+func Copy(dst, src []byte) (ok bool) {
+	if !OnHeap(dst) || !OnHeap(src) {
+		awaitPages(dst, src)
+	}
+	defer catchFault(debug.SetPanicOnFault(true))
+	copy(dst, src)
+	return true
+}
+
+// CopyShared is Copy for a region's memory, which peers on other loops may read and write
+// at the same time. It stores each byte once, whereas copy can store some twice, and so
+// undo a write that came between. Like the kernel's copies, it is hidden from the race
+// detector.
+func CopyShared(dst, src []byte) (ok bool) {
+	if !OnHeap(dst) || !OnHeap(src) {
+		awaitPages(dst, src)
+	}
+	defer catchFault(debug.SetPanicOnFault(true))
+	storeOnce(dst, src)
+	return true
+}
+
+//go:norace
+func storeOnce(dst, src []byte) {
+	const block, word = 64, 8
+	n := min(len(dst), len(src))
+	dst, src = dst[:n], src[:n]
+	for ; len(src) >= block; dst, src = dst[block:], src[block:] {
+		part := *(*[block]byte)(src)
+		*(*[block]byte)(dst) = part
+	}
+	for ; len(src) >= word; dst, src = dst[word:], src[word:] {
+		*(*[word]byte)(dst) = *(*[word]byte)(src)
+	}
+	for i := range src { //nolint:staticcheck // copy is what must not be used
+		dst[i] = src[i]
+	}
+}
+
+func awaitPages(dst, src []byte) {
+	n := min(len(dst), len(src))
+	if !OnHeap(src[:n]) {
+		pageIn(src[:n], false)
+	}
+	if !OnHeap(dst[:n]) {
+		pageIn(dst[:n], true)
+	}
+}
+
+// catchFault is deferred around an access. It restores the goroutine's earlier setting, and
+// ends the panic of a fault. Any other panic is a bug of ours, and goes on.
+func catchFault(panicOnFault bool) {
+	debug.SetPanicOnFault(panicOnFault)
+	if p := recover(); p != nil {
+		if _, fault := p.(interface{ Addr() uintptr }); !fault {
+			panic(p)
+		}
+	}
+}
