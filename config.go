@@ -35,7 +35,9 @@ type Config struct {
 	MaxBuffered int
 
 	// Window is the most that one peer may use of MaxBuffered, its own 32 KiB
-	// included. The default is 8 MiB, and it can be from 1 KiB to 1 GiB.
+	// included. It can be from 1 KiB to 1 GiB. The default is 8 MiB for a Go peer. A C
+	// peer cannot be told to hold its messages back, so its default is a fair share of
+	// MaxBuffered: up to three eighths, and less as others use more.
 	Window int
 
 	// MaxConns bounds open connections. The default is 65,536.
@@ -162,6 +164,7 @@ func (c Config) resolve(host core.Host) (loop.Config, *core.Error) {
 			Plain:       c.Plain,
 			PeerTimeout: cmp.Or(c.PeerTimeout, defaultPeerTimeout),
 			Window:      limit("Window", c.Window, 8<<20, core.MinWindow, core.MaxWindow),
+			PlainWindow: cmp.Or(c.Window, core.MaxWindow),
 			MaxRequests: limit("MaxRequests", c.MaxRequests, 256, 1, core.MaxRequests),
 			EagerLimit:  limit("EagerLimit", c.EagerLimit, 64<<10, 1, core.MaxPayload),
 			ChunkSize:   limit("ChunkSize", c.ChunkSize, 256<<10, 1, core.MaxPayload),

@@ -32,7 +32,8 @@ var (
 		TestTagsPickTheirMessage, TestOldestMatchingReceiveWins, TestOldestMatchingMessageWins, TestTaggedAndUntaggedNeverMatch,
 		TestPeekLeavesTheMessage, TestPeekByTagSkipsMatchedMessages, TestNoWait, TestExpectedIsDroppedWithoutAReceive,
 		TestMultiPacksMessages, TestMultiTakesKeptMessagesUntilCanceled, TestMultiTruncatesWhatCouldNeverFit,
-		TestHundredThousandReceivesMatchInAnyOrder, TestSharedContextOutlivesItsConnections, TestSharedContextOfADialer,
+		TestHundredThousandReceivesMatchInAnyOrder, TestDistinctMasksOfWaitingReceivesAreBounded,
+		TestSharedContextOutlivesItsConnections, TestSharedContextOfADialer,
 
 		TestWaitThreshold, TestWaitLeavesWhatDoesNotFit, TestOneQueueServesManyConnections, TestCancelEndsOnlyItsID,
 		TestQueueCloseEndsItsOperationsOnly, TestPostStopsAtTheFirstRefusal, TestChainStopsAtAFailure, TestChainIsNeverCutForRoom,
@@ -55,6 +56,10 @@ var (
 		TestStreamIsANetConn, TestStreamHalfClose, TestStreamDeadlinesLoseNothing, TestStreamCloseDelivers, TestStreamAbortIsNoEOF,
 		TestStreamErrors, TestStreamWritesAreNotInterleaved, TestStreamFromMessages,
 		TestStreamCarriesHTTP, TestStreamCarriesTLS,
+
+		TestFaultInARegionFailsOneOperation, TestFaultInOwnBufferFailsOneOperation, TestFaultyReceiveLeavesAWholeMessage,
+		TestFaultInAStreamLosesNothing, TestFaultInPrivateDataIsRefused,
+		TestFileIsFilledAndServed, TestFileErrorFailsOneOperation, TestFileRefusesWhatItCannotDo,
 	}
 	// The NIC moves some bytes of each of these, if its buffers lie in regions.
 	memorySuite = suite{
@@ -77,6 +82,7 @@ var (
 	// iWARP has no datagrams.
 	datagramSuite = suite{
 		TestDatagramTruncationIsReported, TestDatagramReceiveIsCancelled, TestDatagramEndpointRefusesWhatItCannotDo,
+		TestFaultInADatagramFailsOneOperation,
 	}
 )
 
@@ -102,6 +108,7 @@ var outside = map[string][]string{
 	"is about libfabric's tcp protocol": {
 		"TestConnInfoTellsTheProtocol", "TestSecretKeepsPlainPeersOut", "TestMaxPendingHoldsRealClientsBack", "TestStatsCountTraffic",
 		"TestPlainRefusesWhatLibfabricLacks", "TestRefusedAccessEndsAPlainConnection", "TestEndpointOfLibfabricHasOnlyLaneZero",
+		"plain_backlog_test.go", "TestFaultEndsOnlyAPlainConnection",
 	},
 	"holds the stream at a chosen byte, through a TCP relay": {
 		"TestBufferIsSafeAfterCancelOrClose", "TestMemoryIsSafeAfterRevokeOrClose", "TestEndedTransferPinsNoMemory",
@@ -110,6 +117,7 @@ var outside = map[string][]string{
 		"TestNoLostWakeUp", "TestMaxRequestsMakesTheRestWait", "TestShortOperationsPassBetweenChunks",
 		"TestSharedContextOutlastsAStalledSender",
 	},
+	"needs pages that no NIC has pinned":    {"TestMappingShrinksUnderReads", "TestSlowPageDoesNotHoldUpTheCollector"},
 	"is too large for an emulated machine":  {"huge_test.go", "endpoint_scale_test.go", "TestEndpointOutlastsItsCounters"},
 	"is about verbs, or has a twin that is": {"verbs_test.go", "verbs_removal_test.go", "TestOperationsAllocateNothing"},
 }

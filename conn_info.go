@@ -43,6 +43,10 @@ type ConnInfo struct {
 	Waiting   string // what holds up traffic, if anything, in words
 	Err       error  // why the connection ended; nil while it lives
 
+	// Accesses counts the reads, writes and atomics that the peer has begun on its
+	// current link, except those that a NIC served alone.
+	Accesses uint64
+
 	// Lost is set once a peer of an [Endpoint] has lost a link that carried sends without
 	// [Delivered]. Some of those may be missing, though later ones arrive.
 	Lost error
@@ -64,6 +68,7 @@ func connInfo(in *core.ConnInfo) ConnInfo {
 		Device: in.NIC.Device, Port: in.NIC.Port, GID: in.NIC.GID, Protocol: in.NIC.Protocol,
 		Version: in.Version, Caps: CapMessages | CapRMA,
 		EagerLimit: in.EagerLimit, MaxRequests: in.MaxRequests, Buffered: in.Buffered, Waiting: in.Waiting,
+		Accesses: in.Accesses,
 	}
 	if in.Tags {
 		info.Caps |= CapTagged

@@ -17,25 +17,28 @@ const (
 	maxEvents = 128
 	// listenBacklog asks for as much as the kernel allows.
 	listenBacklog = 1 << 16
-	// unsentLimit keeps bulk data out of the kernel until it can go, so that a small
-	// message does not queue behind megabytes of it.
-	unsentLimit = 1 << 20
+	// minUnsent is the least that the kernel is allowed to hold unsent, however small the chunks are.
+	minUnsent = 16 << 10
 	// packetBuffer holds a burst of datagrams while the loop is busy.
 	packetBuffer = 4 << 20
 )
 
 type driver struct {
-	sys     core.Sys
-	poller  core.Poller
-	marks   *mark.Counts
+	sys    core.Sys
+	poller core.Poller
+	marks  *mark.Counts
+	// unsent keeps bulk data out of the kernel until it can go, so that a small message
+	// does not queue behind megabytes of it.
+	unsent  int
 	watched map[uint64]*socket
 	tokens  uint64 // never reused, so an event cannot reach a descriptor's next owner
 	events  [maxEvents]core.Event
 }
 
-// New returns a driver that watches its sockets with poller.
-func New(sys core.Sys, poller core.Poller, marks *mark.Counts) core.Driver {
-	return &driver{sys: sys, poller: poller, marks: marks, watched: map[uint64]*socket{}}
+// New returns a driver that watches its sockets with poller. Its streams hold less than
+// a chunk that is not yet on its way.
+func New(sys core.Sys, poller core.Poller, chunk int, marks *mark.Counts) core.Driver {
+	return &driver{sys: sys, poller: poller, marks: marks, unsent: max(chunk/2, minUnsent), watched: map[uint64]*socket{}}
 }
 
 func (d *driver) Poll() (int, *core.Error) {

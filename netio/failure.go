@@ -46,6 +46,8 @@ func classify(c call, errno core.Errno) (_ core.Code, detail string) {
 		return core.Unreachable, ""
 	case core.EMFILE, core.ENFILE:
 		return core.Limit, "out of descriptors, see ulimit -n"
+	case core.EFAULT:
+		return core.Fault, core.ErrFault.Detail
 	case core.EMSGSIZE:
 		return core.Limit, "the datagram is too long for the path"
 	case core.ENOMEM, core.ENOBUFS:

@@ -2,8 +2,10 @@ package netio
 
 import (
 	"net/netip"
+	"slices"
 
 	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/usermem"
 )
 
 type packetSocket struct{ socket }
@@ -20,6 +22,11 @@ func (s *socket) reportDestinations(bound netip.Addr) {
 }
 
 func (p *packetSocket) ReadPackets(packets []core.Packet) (int, *core.Error) {
+	// The kernel saves a fault in the middle of a batch for the socket's next call, which
+	// may be a send. So a buffer that can fault comes first in its batch.
+	if i := slices.IndexFunc(packets[1:], func(p core.Packet) bool { return !usermem.OnHeap(p.Buf) }); i >= 0 {
+		packets = packets[:1+i]
+	}
 	n, errno := p.driver.sys.ReadPackets(p.fd, packets)
 	if errno != 0 {
 		return 0, moveFailure(callReceive, errno)

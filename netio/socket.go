@@ -73,7 +73,7 @@ func (s *socket) tuneFor(kind core.SocketKind, ip netip.Addr) {
 		return
 	}
 	s.tune(core.NoDelay, 1)
-	s.tune(core.UnsentLimit, unsentLimit)
+	s.tune(core.UnsentLimit, s.driver.unsent)
 	if ip.IsLoopback() {
 		s.tune(core.Reno, 1) // loopback has no congestion, so a cleverer control only costs
 	}

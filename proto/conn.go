@@ -110,7 +110,7 @@ func (c *conn) Info() core.ConnInfo {
 	info.Sending, info.Receiving = c.active, c.peer.Receives()
 	info.OnlyRDMA = c.member != nil && c.shared.id.Transport == core.OnlyRDMA
 	if c.machine != nil {
-		info.Buffered = c.machine.Buffered()
+		info.Buffered, info.Accesses = c.machine.Buffered(), c.machine.Accesses()
 	}
 	switch {
 	case c.err != nil:

@@ -150,7 +150,9 @@ func (d *datagrams) receive() bool {
 	defer clear(packets)
 	n, err := d.socket.ReadPackets(packets)
 	if err != nil {
-		d.recvs.Front().end(err)
+		g := d.recvs.Front()
+		g.op.Consumed = err.Code == core.Fault // the kernel drops the datagram
+		g.end(err)
 	}
 	for _, packet := range packets[:n] {
 		if ip := packet.Addr.Addr(); d.resolver != nil && ip.IsLinkLocalUnicast() {

@@ -83,6 +83,7 @@ func New(cfg core.Config) core.Engine {
 	e.data.Regions.Grants = cfg.Keys
 	e.stats = &e.data.Stats
 	e.streams.Stats, e.streams.Observer = e.stats, cfg.Traffic
+	e.streams.ChunkSize, e.data.PlainWindow, e.data.Offload = cfg.ChunkSize, cfg.PlainWindow, cfg.FileIO
 	e.streams.Recycle, e.data.Life = e.data.Recycle, cfg.Life
 	e.streams.Marks, e.data.Marks = cfg.Marks, cfg.Marks
 	e.links = rdma.Env{Config: &e.cfg, Clock: &e.clock, Stats: e.stats, Soon: func(f func()) { e.soon = append(e.soon, f) }}
@@ -145,4 +146,5 @@ func (e *engine) Close() {
 		e.open.Pop().run()
 	}
 	e.cm.Close(errClosed)
+	e.data.Close()
 }

@@ -24,24 +24,34 @@ func (p *pipe) serveReads() {
 	for in := &p.in; in.first != nil; {
 		op, err := in.first, p.barred(&in.pipeHalf)
 		if err == nil && op.Buf.Len() > 0 {
-			if p.fill(op); op.N == 0 {
-				if err = in.err; err == nil {
-					return
-				}
+			err = p.fill(op)
+			if op.N == 0 && err == nil {
+				return
 			}
 		}
 		in.finish(p.engine, err)
 	}
 }
 
-// fill gives op the bytes that can be had without waiting.
-func (p *pipe) fill(op *core.Op) {
-	for in := &p.in; op.Buf.Len() > 0 && p.fetch(); {
-		n := copy(op.Buf.Next(len(in.unread)), in.unread)
-		if op.N, in.unread = op.N+n, in.unread[n:]; len(in.unread) == 0 {
+// fill gives op the bytes that can be had without waiting. If there are none, it returns
+// why none will come. Bytes that op's buffer cannot take stay for the next read.
+func (p *pipe) fill(op *core.Op) *core.Error {
+	in := &p.in
+	for op.Buf.Len() > 0 && p.fetch() {
+		n := min(op.Buf.Len(), len(in.unread))
+		op.Buf.Fill(in.unread[:n])
+		if op.Buf.Faulted() {
+			return core.ErrFault
+		}
+		op.N, in.unread = op.N+n, in.unread[n:]
+		if len(in.unread) == 0 {
 			p.recycle(&in.buf)
 		}
 	}
+	if op.N > 0 {
+		return nil
+	}
+	return in.err
 }
 
 // fetch works towards the next bytes, and reports whether there are any.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 
 	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/usermem"
 )
 
 var (
@@ -30,10 +31,9 @@ func (p *pipe) Write(op *core.Op) {
 
 func (p *pipe) TryWrite(b []byte) bool {
 	out := &p.out
-	if out.first != nil || len(out.filling)+len(b) > out.piece || p.unwritable() != nil {
+	if out.first != nil || len(out.filling)+len(b) > out.piece || p.unwritable() != nil || !p.buffer(b) {
 		return false
 	}
-	p.buffer(b)
 	p.unsettle()
 	return true
 }
@@ -59,12 +59,18 @@ func (p *pipe) unwritable() *core.Error {
 	}
 }
 
-func (p *pipe) buffer(b []byte) {
+// buffer takes all of b, for which there is room, or none of it if it faults.
+func (p *pipe) buffer(b []byte) bool {
 	out := &p.out
 	if out.filling == nil && len(b) > 0 {
 		out.filling = p.engine.data.Buffer(out.piece)[:0]
 	}
-	out.filling = append(out.filling, b...)
+	longer := out.filling[:len(out.filling)+len(b)]
+	if !usermem.Copy(longer[len(out.filling):], b) {
+		return false
+	}
+	out.filling = longer
+	return true
 }
 
 func (p *pipe) serveWrites() {
@@ -73,8 +79,12 @@ func (p *pipe) serveWrites() {
 			op, err := out.first, p.unwritable()
 			if err == nil {
 				b := op.Buf.Next(out.piece - len(out.filling))
-				p.buffer(b)
-				if op.N += len(b); op.Buf.Len() > 0 {
+				if !p.buffer(b) {
+					out.finish(p.engine, core.ErrFault)
+					continue
+				}
+				op.N += len(b)
+				if op.Buf.Len() > 0 {
 					break
 				}
 			}

@@ -59,10 +59,13 @@ func newSession(c *conn, machine *data.Machine, made *cm.Established) *session {
 			Eager: int(min(uint64(e.cfg.EagerLimit), hello.Eager)), Chunk: e.cfg.ChunkSize,
 			Requests: int(min(uint64(e.cfg.MaxRequests), hello.Requests)),
 			Credit:   int(hello.Credit), Incarnation: hello.Incarnation,
-			Tags: true, Atomics: true, Refusals: true,
+			Offers: data.MaxAwaited, Tags: true, Atomics: true, Refusals: true,
 		}
 	} else {
 		s.keptAlive = s.socket.KeepAlive(e.cfg.PeerTimeout)
+		if rdm, _ := wire.ParseRDM(made.Data); c.member != nil && rdm.AllowsOffers(c.member.dialed) {
+			limits.Offers = wire.MaxRDMOffers
+		}
 	}
 	s.nic, _ = s.socket.(rdma.Movable)
 	if limits.NIC, _ = s.socket.(data.NIC); made.Bare {
@@ -100,7 +103,7 @@ func (s *session) flush() {
 	switch {
 	case s.parting && s.link.Left():
 		s.close()
-	case s.conn.leaving && s.link.Left() && s.link.HungUp():
+	case s.conn.leaving && s.link.Left() && s.link.HungUp() && !s.heartbeats:
 		s.check(data.ErrShutdown)
 	default:
 		s.check(s.socket.Watch(s.engine.hot.interest(s, s.link.Interest()), s))
@@ -189,6 +192,9 @@ func (s *session) schedule() {
 
 func (s *session) handleTimeout() {
 	e := s.engine
+	if s.heartbeats && s.link.Paused() && !s.link.HungUp() && !s.hostIsDead() {
+		s.heard = e.clock.Now // its heartbeats wait in the socket, behind writes to a slow file
+	}
 	if s.heartbeats && e.clock.Now.Sub(s.heard) >= e.cfg.PeerTimeout {
 		s.HandleReady(core.Readable) // the silence may be our own
 	}
@@ -216,7 +222,7 @@ func (s *session) tick() *core.Error {
 		// A libfabric peer moves data only when its program does, so it is never stuck.
 		stuck = s.link.Left() && s.conn.leaving
 		s.keptAlive = s.keptAlive || s.socket.KeepAlive(timeout)
-		if silence := s.socket.Silence(); silence.For >= timeout-period && silence.Retries >= deadRetries {
+		if s.hostIsDead() {
 			s.engine.cfg.Marks.Hit(mark.PlainPeerDead)
 			return core.Errorf(core.Unreachable, "its host has not answered for %v, the PeerTimeout", timeout)
 		}
@@ -232,6 +238,12 @@ func (s *session) tick() *core.Error {
 		return core.Errorf(core.Unreachable, "it is there, but has made no progress for %v, the PeerTimeout", timeout)
 	}
 	return nil
+}
+
+// hostIsDead reports whether the peer's kernel has answered nothing for about a PeerTimeout.
+func (s *session) hostIsDead() bool {
+	silence := s.socket.Silence()
+	return silence.For >= s.engine.cfg.PeerTimeout-s.period() && silence.Retries >= deadRetries
 }
 
 func (s *session) waiting() string {

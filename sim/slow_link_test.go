@@ -71,3 +71,27 @@ func TestSlowLinkIsNotTakenForAStuckOne(t *testing.T) {
 		}
 	}
 }
+
+// The kernel's buffers are small here, so what a small operation waits for is the library's own batch.
+func TestSmallOperationWaitsForOneChunkAtMost(t *testing.T) {
+	const buffer = 4 << 10
+	for _, chunk := range []int{16 << 10, 256 << 10} {
+		for _, kind := range []fabric.Kind{fabric.Read, fabric.Write} {
+			playWithBuffers(t, buffer, func(s *scene) {
+				cfg := fabric.Config{ChunkSize: chunk}
+				client, server := s.node("client", cfg), s.node("server", cfg)
+				near, _ := s.connect(client, server)
+				memory, key := server.expose(32 * chunk)
+				check(near.post(fabric.Op{Kind: kind, Key: key, Offset: 8, Buf: make([]byte, len(memory)-8)}))
+				moved := func() int { return int(client.Stats().BytesReceived + server.Stats().BytesReceived) }
+				for range 8 {
+					before := moved()
+					must(near.FetchAdd(s.ctx, key, 0, 1))
+					if ahead := moved() - before; ahead > chunk+6*buffer {
+						s.Fatalf("with chunks of %d, an atomic waited for %d bytes of a %v", chunk, ahead, kind)
+					}
+				}
+			})
+		}
+	}
+}

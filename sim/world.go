@@ -106,6 +106,7 @@ type World struct {
 	rdma       *nic.Network
 	names      map[string]*Host
 	hosts      []*Host
+	files      uint64        // that have been made
 	exits      sched.Cond    // of mains
 	driver     sched.Driver  // nil unless it is under Run
 	bubble     *sched.Bubble // the driver, unless that is ungated

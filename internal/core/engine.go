@@ -21,6 +21,7 @@ const (
 type Config struct {
 	IO     IO
 	RDMA   RDMA
+	FileIO Background
 	Random func() uint64 // unguessable
 
 	Incarnation uint64
@@ -29,6 +30,7 @@ type Config struct {
 
 	PeerTimeout time.Duration
 	Window      int // the most credit that one peer gets
+	PlainWindow int // the most that is kept for one libfabric peer
 	MaxRequests int
 	EagerLimit  int
 	ChunkSize   int

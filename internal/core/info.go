@@ -15,6 +15,7 @@ type ConnInfo struct {
 	EagerLimit         int
 	MaxRequests        int
 	Buffered           int    // bytes of credit that unreceived messages hold
+	Accesses           uint64 // reads, writes and atomics that the peer has begun
 	Waiting            string // what holds up traffic, if anything
 	Err                *Error // why it ended
 	Lost               *Error // why an earlier session ended that had unconfirmed sends

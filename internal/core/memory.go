@@ -12,10 +12,11 @@ const (
 	NICAtomic // atomics are the NIC's, and the processor applies none
 )
 
-// An Exposure puts memory behind a key.
+// An Exposure puts memory, or a range of a file, behind a key.
 type Exposure struct {
 	ID     uint64
 	Memory []byte
+	File   FileRange
 	Access Access
 	Writes Counter // told of each completed remote write, if set
 
@@ -35,6 +36,9 @@ type Counter interface {
 type Budget interface {
 	// Take reserves n units, or reports false and reserves none.
 	Take(n int) bool
+	// TakeShare is Take for one of many users, who has held units already. It also fails
+	// if that user would then have more than a fair share.
+	TakeShare(held, n int) bool
 	Give(n int)
 }
 

@@ -4,22 +4,31 @@ import "sync/atomic"
 
 // A budget is a core.Budget. The zero budget has nothing left.
 type budget struct {
-	left atomic.Int64
+	left    atomic.Int64
+	reserve int64 // that TakeShare leaves for Take
 }
 
 func newBudget(n int) *budget {
-	b := new(budget)
+	b := &budget{reserve: int64(n / 4)}
 	b.Give(n)
 	return b
 }
 
-func (b *budget) Take(n int) bool {
+func (b *budget) Take(n int) bool { return b.takeLeaving(int64(n), 0) }
+
+// TakeShare lets a user have as much as it leaves to the others, on top of the reserve. So
+// one alone gets three eighths of the budget, and k that grow together 1/(k+1) of three quarters.
+func (b *budget) TakeShare(held, n int) bool {
+	return b.takeLeaving(int64(n), b.reserve+int64(held)+int64(n))
+}
+
+func (b *budget) takeLeaving(n, least int64) bool {
 	for {
 		left := b.left.Load()
-		if left < int64(n) {
+		if left-n < least {
 			return false
 		}
-		if b.left.CompareAndSwap(left, left-int64(n)) {
+		if b.left.CompareAndSwap(left, left-n) {
 			return true
 		}
 	}

@@ -121,8 +121,8 @@ func (l *Loop) unlock(hold bool) {
 	to, work, forward := l.engine.Forwarded()
 	hire := l.workers.wanted()
 	l.letGo()
-	if hire {
-		l.group.host.Runtime.Go(l.work)
+	if hire != nil {
+		l.startWorker(hire)
 	}
 	if forward {
 		l.forward(to, work)

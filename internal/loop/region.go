@@ -24,14 +24,14 @@ type Region struct {
 	closed  bool
 }
 
-// Register exposes memory, also by the key that raw points to.
-func (g *Group) Register(memory []byte, access core.Access, raw *uint64) (*Region, *core.Error) {
+// Register exposes the memory or file of whole with its rights, also by the key that raw points to.
+func (g *Group) Register(whole core.Exposure, raw *uint64) (*Region, *core.Error) {
 	if g.Enter(); !g.keys.Take(1) {
 		return nil, core.ErrMaxKeys
 	}
 	r := &Region{group: g, id: g.keyIDs.next(0)}
 	err := g.join(&r.member, r.Close)
-	whole := core.Exposure{ID: r.id, Memory: memory, Access: access, Writes: r}
+	whole.ID, whole.Writes = r.id, r
 	for i := 0; i < len(g.loops) && err == nil; i++ {
 		engine := g.loops[i].Lock()
 		if err = engine.Expose(whole); err == nil && raw != nil {
@@ -52,12 +52,12 @@ func (g *Group) Register(memory []byte, access core.Access, raw *uint64) (*Regio
 func (r *Region) ID() uint64 { return r.id }
 
 // Grant exposes part of r to a connection on l, and returns the key.
-func (r *Region) Grant(l *Loop, to core.Conn, part []byte, access core.Access) (uint64, *core.Error) {
+func (r *Region) Grant(l *Loop, to core.Conn, part core.Exposure) (uint64, *core.Error) {
 	r.group.Enter()
-	id := r.group.keyIDs.next(l.index)
+	part.ID, part.Writes, part.To, part.Region = r.group.keyIDs.next(l.index), r, to, r.id
 	engine := l.Lock()
 	defer l.Unlock()
-	return id, engine.Expose(core.Exposure{ID: id, Memory: part, Access: access, Writes: r, To: to, Region: r.id})
+	return part.ID, engine.Expose(part)
 }
 
 // Revoke ends a grant. It reports false if the key cannot be one of r's.
@@ -72,7 +72,7 @@ func (r *Region) Revoke(ctx context.Context, grant uint64) bool {
 	return ok
 }
 
-// fence unlocks l, and waits until none of its NICs can use a key that has ended.
+// fence unlocks l, and waits until none of its NICs or workers can use a key that has ended.
 func (r *Region) fence(ctx context.Context, l *Loop, key uint64) {
 	exposed := l.engine.Exposed(r.id, key)
 	if l.Unlock(); exposed {

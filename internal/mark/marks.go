@@ -43,6 +43,11 @@ const (
 	MessageOutlivesLink
 	MultiTooShort
 	MessageParked
+	AckHeld
+	OfferCopied
+	FileOrphaned
+	FileWritesOverlap
+	FilePausesInput
 
 	CancelWaitsForNIC
 	LinkFailedUnderNIC
@@ -118,6 +123,11 @@ var names = [count]string{
 	MessageOutlivesLink:    "data/message-outlives-link",
 	MultiTooShort:          "data/multi-too-short",
 	MessageParked:          "data/message-parked",
+	AckHeld:                "data/ack-held",
+	OfferCopied:            "data/offer-copied",
+	FileOrphaned:           "data/file-orphaned",
+	FileWritesOverlap:      "data/file-writes-overlap",
+	FilePausesInput:        "data/file-pauses-input",
 
 	CancelWaitsForNIC:     "nic/cancel-waits-for-nic",
 	LinkFailedUnderNIC:    "nic/link-failed-under-nic",

@@ -93,3 +93,19 @@ func catchFault(panicOnFault bool) {
 		}
 	}
 }
+
+// Accessible reports whether every page of b can be read, and with write set, written. To
+// find that out it stores a byte of each page back, so nobody else may be writing b.
+func Accessible(b []byte, write bool) bool {
+	const smallestPage = 4096
+	if OnHeap(b) {
+		return true
+	}
+	probe := make([]byte, 1)
+	for ; len(b) > 0; b = b[min(len(b), int(smallestPage-address(b)%smallestPage)):] {
+		if !Copy(probe, b) || write && !Copy(b, probe) {
+			return false
+		}
+	}
+	return true
+}

@@ -48,30 +48,47 @@ func (n *node) expose(loan Loan, lender *end) *area {
 	if a.holdsWords() {
 		a.Size = max(a.Size/wordSize, 1) * wordSize
 	}
+	a.File = a.File && !a.holdsWords() && r.env.Simulated()
 	a.whole = n.lib.Memory((a.Size + 2*guard + wordSize - 1) / wordSize * wordSize)
 	poison(a.whole)
 	a.memory, a.initial = a.whole[guard:][:a.Size], noise(^uint64(a.index), a.Size)
 	copy(a.memory, a.initial)
+	expose := a.exposeMemory
+	if a.File {
+		expose = a.exposeFile
+	}
 	var (
 		region *fabric.Region
 		key    fabric.Key
 		err    error
 	)
 	r.call(func() {
-		if !a.Grant {
-			if region, err = n.lib.Register(n.fabric, a.memory, fabric.RegionOptions{Access: a.Access &^ fabric.Once, NICAtomics: a.NICAtomics}); err == nil {
-				key = n.lib.Key(region)
-			}
-		} else if region, err = n.lib.Register(n.fabric, a.whole, fabric.RegionOptions{NICAtomics: a.NICAtomics}); err == nil {
-			if key, err = n.lib.Grant(region, lender.conn, a.memory, a.Access); err != nil && n.lib.Info(lender.conn).Err != nil {
-				err = nil
-			}
+		region, key, err = expose()
+		if err != nil && region != nil && n.lib.Info(lender.conn).Err != nil {
+			err = nil // the grant came too late
 		}
 	})
 	if a.region, a.key = region, key; err != nil && (lender == nil || !lender.shutdownBegan.came()) {
 		n.expectClosed("exposing memory", err)
 	}
 	return a
+}
+
+func (a *area) exposeMemory() (region *fabric.Region, key fabric.Key, err error) {
+	n := a.node
+	memory, opts := a.memory, fabric.RegionOptions{Access: a.Access &^ fabric.Once, NICAtomics: a.NICAtomics}
+	if a.Grant {
+		memory, opts.Access = a.whole, 0
+	}
+	region, err = n.lib.Register(n.fabric, memory, opts)
+	switch {
+	case err != nil:
+	case a.Grant:
+		key, err = n.lib.Grant(region, a.lender.conn, a.memory, a.Access)
+	default:
+		key = n.lib.Key(region)
+	}
+	return region, key, err
 }
 
 // lend waits out a loan, takes the memory back, and poisons it.

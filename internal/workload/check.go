@@ -205,6 +205,8 @@ func (j judge) checkRemote(o *op) {
 	case !o.succeeded():
 	case len(o.refusals) > 0 && (!o.end.plain() || o.Mistake != StaleKey || len(o.refusals) > 1):
 		j.violate(Guarded, "%v succeeded, and should have failed with one of %q", o, o.refusals)
+	case o.pastFileEnd():
+		j.violate(Honest, "%v succeeded, though its file ends at %d", o, a.FileEnd)
 	case a.recallEnded.before(o.began):
 		j.violate(Guarded, "%v succeeded with a key that had ended", o)
 	}

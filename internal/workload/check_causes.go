@@ -35,6 +35,10 @@ func (j judge) explained(o *op) bool {
 		return o.notifies(e.peer) && !e.peer.Events || j.beyondNIC(o)
 	case is(fabric.ErrAbandoned):
 		return j.weather(e.link) == Stormy || o.abandoned()
+	case is(fabric.ErrFault) && !e.plain():
+		return o.metFault()
+	case is(fabric.ErrFile):
+		return o.pastFileEnd()
 	case isAny(failure, o.refusals...):
 		return true
 	case is(fabric.ErrBadKey):
@@ -105,8 +109,8 @@ func (e *end) strained() bool {
 	// With no goodbye, a peer that is in mid-frame can only stop there.
 	return e.shutdownBegan.before(e.finishing) || slices.ContainsFunc(e.ops, func(o *op) bool {
 		late := o.executed() && !o.succeeded() // it can reach the target at any later time
-		return o.executed() && !isReceive(o.Kind) && o.canceled.came() ||
-			o.began.came() && o.area != nil && (len(o.refusals) > 0 || o.area.mayHaveEnded(o) || late && o.area.recallBegan.came())
+		return o.executed() && !isReceive(o.Kind) && o.canceled.came() || o.began.came() && o.Faulty ||
+			o.began.came() && o.area != nil && (len(o.refusals) > 0 || o.pastFileEnd() || o.area.mayHaveEnded(o) || late && o.area.recallBegan.came())
 	})
 }
 

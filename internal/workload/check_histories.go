@@ -128,7 +128,15 @@ func (o *op) reaches() bool {
 	return o.executed() && (len(o.refusals) == 0 || harmless)
 }
 
-func (o *op) settled() moment { return earliest(o.area.recallEnded, o.end.peer.deaf()) }
+// settled returns the moment after which o can have no effect. A call of a file that has
+// begun outlasts its connection.
+func (o *op) settled() moment {
+	a := o.area
+	if a.File {
+		return earliest(a.recallEnded, a.node.stopped, a.node.crashed)
+	}
+	return earliest(a.recallEnded, o.end.peer.deaf())
+}
 
 func checkBytes(a *area, html string) *breach {
 	type call = entry[linearizability.Access, []byte]

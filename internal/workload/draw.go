@@ -8,7 +8,7 @@ import (
 )
 
 // Features are the things that a plan may do.
-type Features uint32
+type Features uint64
 
 // The features.
 const (
@@ -43,6 +43,8 @@ const (
 	Lanes
 	Datagrams
 	Streams
+	Files
+	FaultyBuffers
 
 	AllFeatures Features = 1<<iota - 1
 )
@@ -52,7 +54,7 @@ const (
 func DrawFeatures(s Source) Features {
 	var on Features
 	for f := Features(1); f&AllFeatures != 0; f <<= 1 {
-		rare := f&(Quits|Idling|Refusals|Secrets|PlainHosts|Floods|Datagrams|Streams) != 0
+		rare := f&(Quits|Idling|Refusals|Secrets|PlainHosts|Floods|Datagrams|Streams|FaultyBuffers) != 0
 		odds := 4
 		if f == Stations {
 			odds = 2
@@ -190,6 +192,9 @@ func (d *drawer) loan() Loan {
 	}
 	if !d.OneIn(3) {
 		l.Life = d.soon()
+	}
+	if l.Access&fabric.RemoteAtomic == 0 && d.sometimes(Files, 2) {
+		l.File, l.FileLatency, l.FileEnd = true, Scale(d, time.Millisecond), Pick(d, 0, 0, d.Below(l.Size+1))
 	}
 	return l
 }

@@ -105,6 +105,7 @@ func (e *end) prepare(step Step, client int) *op {
 		o.buffer.fill(o.data)
 		o.request.Buf, o.request.Bufs = o.buffer.lend()
 	}
+	o.spoilBuffer()
 	return o
 }
 
@@ -205,7 +206,7 @@ func (o *op) witness() {
 
 // endsConn reports whether a receive that nobody cancels failed for good.
 func endsConn(err error) bool {
-	return err != nil && !isAny(err, fabric.ErrTruncated, fabric.ErrAbandoned)
+	return err != nil && !isAny(err, fabric.ErrTruncated, fabric.ErrAbandoned, fabric.ErrFault)
 }
 
 func isAny(err error, targets ...error) bool {

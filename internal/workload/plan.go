@@ -141,6 +141,11 @@ type Loan struct {
 
 	Patient    bool // the context of its Revoke has not ended
 	NICAtomics bool
+
+	// In the simulator, a loan that holds no words can be registered as a file.
+	File        bool
+	FileLatency time.Duration // the longest that a call takes
+	FileEnd     int           // if not zero, the file is short and the disk full from this offset on
 }
 
 // A Step is one operation. Flags, Tag, Ignore, MinFree, Operand and Compare are as
@@ -157,7 +162,8 @@ type Step struct {
 	// Size is that of the buffer. A message is known by its tag and length, so a
 	// send grows until no other of its side has both the same.
 	Size   int
-	Pieces int // how many times the buffer is cut
+	Pieces int  // how many times the buffer is cut
+	Faulty bool // in the simulator, the last piece is memory that cannot be accessed
 
 	Tag, Ignore uint64
 	MinFree     int

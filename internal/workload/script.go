@@ -71,6 +71,7 @@ func (s *script) add(side int, step Step) {
 	if s.sometimes(Pieces, 4) && !step.has(fabric.Multi) {
 		step.Pieces = Pick(s, 1, 2, 5, 70)
 	}
+	step.Faulty = s.sometimes(FaultyBuffers, 8) && s.goOnly()
 	if s.sometimes(Timeouts, 6) && (isReceive(step.Kind) || s.goOnly()) {
 		step.Timeout = s.soon()
 	}
@@ -163,6 +164,9 @@ func (s *script) transfer(side int) {
 	}
 	s.target(side, &step)
 	s.add(side, step)
+	if step.Loan > 0 && s.link.Sides[1-side].Loans[step.Loan-1].File {
+		s.Repeat(0, 3, func() { s.add(side, step) }) // so that calls of the file overlap
+	}
 }
 
 func (s *script) atomic(side int) {

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 
 	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/usermem"
 	"github.com/fabric/fabric/netio/internal/pktinfo"
 )
 
@@ -84,7 +85,10 @@ func (s *sys) ReadPackets(fd core.FD, into []core.Packet) (n int, _ core.Errno) 
 	p := k.packets
 	for ; n < len(into) && p.queued > 0 && p.ring[p.first].err == nil; n++ {
 		d := &p.ring[p.first]
-		copy(into[n].Buf, d.data)
+		if !usermem.Copy(into[n].Buf, d.data) {
+			d.err = core.EFAULT.System()
+			break
+		}
 		into[n].Addr, into[n].Local, into[n].Len = d.from, d.to, len(d.data)
 		p.pop()
 	}

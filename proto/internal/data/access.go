@@ -12,6 +12,7 @@ type access struct {
 	uses   [wire.MaxSpans]region.Use
 	memory [wire.MaxSpans][]byte
 	n      int
+	file   *fileAccess // nil for memory
 }
 
 var rights = [...]core.Access{wire.Read: core.MayRead, wire.Write: core.MayWrite, wire.Atomic: core.MayAtomic}
@@ -28,6 +29,7 @@ func (m *Machine) beginAccess(f *wire.Frame) *core.Error {
 	if err != nil {
 		return err
 	}
+	m.accesses++
 	status := wire.NoQueue
 	if !notifies || m.peer.Events != nil || !m.limits.Refusals {
 		status = in.allow(f)
@@ -35,6 +37,8 @@ func (m *Machine) beginAccess(f *wire.Frame) *core.Error {
 	switch size := uint64(in.buf.Len()); {
 	case status != wire.OK:
 		in.refuse(status, true)
+	case in.access.uses[0].File().Storage != nil && f.Spans[0].Len > 0 && f.Flags&wire.Direct == 0:
+		return in.beginFile(f)
 	case f.Type == wire.Atomic:
 		in.apply(f)
 	case f.Type == wire.Read:
@@ -62,6 +66,9 @@ func (in *inbound) allow(f *wire.Frame) wire.Status {
 		}
 		a.memory[i] = a.uses[i].Memory
 		a.n++
+		if f.NumSpans > 1 && a.uses[i].File().Storage != nil {
+			return wire.Denied // only libfabric names several ranges
+		}
 	}
 	in.buf = core.NewSharedVec(a.memory[:a.n])
 	return wire.OK
@@ -92,6 +99,9 @@ func (in *inbound) endAccess() {
 	if a == nil {
 		return
 	}
+	if in.onFile() {
+		in.endFile()
+	}
 	in.access = nil
 	for i := range a.n {
 		in.m.shared.Regions.End(&a.uses[i])
@@ -110,6 +120,9 @@ func (in *inbound) written() {
 	default:
 		event := m.shared.NewEvent(core.Notified, m.peer.Events)
 		event.Conn, event.Flags, event.Data = m.peer.Conn, core.WithData, in.data
+		if in.onFile() {
+			event.N = int(in.access.file.size)
+		}
 		for _, memory := range in.access.memory {
 			event.N += len(memory)
 		}
@@ -122,15 +135,28 @@ func (in *inbound) written() {
 
 // queueData puts a read in line: a short one with the replies, a long one with the chunks.
 func (in *inbound) queueData() {
-	if m := in.m; in.buf.Len() <= min(m.limits.Eager, m.limits.Chunk) {
+	m := in.m
+	if in.unsent() <= int64(min(m.limits.Eager, m.limits.Chunk)) {
 		m.replies.Push(&in.node, in)
 	} else {
 		m.reads.Push(&in.node, in)
 	}
 }
 
+// unsent returns how many bytes of a read have yet to go to the link.
+func (in *inbound) unsent() int64 {
+	if in.onFile() {
+		return in.access.file.unsent
+	}
+	return int64(in.buf.Len())
+}
+
 // nextData reports false, and leaves out zero, if the region has faulted.
 func (in *inbound) nextData(out *Out) bool {
+	if in.onFile() {
+		in.nextFileData(out)
+		return true
+	}
 	out.Type, out.Payload = wire.Data, in.buf.Take(in.m.limits.Chunk)
 	if !in.m.shared.secure(out) {
 		in.fail(wire.Faulted, errRegionFault, false)

@@ -37,6 +37,9 @@ func (b *buffers) put(buf []byte) {
 // Buffer returns n bytes of memory, with any content.
 func (s *Shared) Buffer(n int) []byte { return s.buffers.get(n) }
 
+// Close lets go of the spare buffers, and keeps no more.
+func (s *Shared) Close() { s.buffers = buffers{bytes: maxSpareBytes} }
+
 // Recycle takes back what Buffer gave.
 func (s *Shared) Recycle(buf []byte) { s.buffers.put(buf) }
 

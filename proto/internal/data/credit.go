@@ -69,11 +69,14 @@ func (m *Machine) spend(n int) bool {
 	return false
 }
 
-// eager reports whether a message of n bytes can go ahead of its receive. One that
-// costs over half of a window that cannot grow might wait for credit for ever.
-func (m *Machine) eager(n int) bool {
+// eager reports whether a send can go ahead of its receive. One that costs over half of a
+// window that cannot grow might wait for credit for ever.
+func (m *Machine) eager(r *request) bool {
+	if !m.credited() {
+		return r.size <= m.shared.EagerLimit || r.op.Flags&core.Tagged == 0 || m.limits.Offers == 0
+	}
 	a := &m.allowance
-	return n <= m.limits.Eager && (!a.capped || cost(n) <= a.window/2)
+	return r.size <= m.limits.Eager && (!a.capped || cost(r.size) <= a.window/2)
 }
 
 func (m *Machine) handleCredit(f *wire.Frame) *core.Error {
@@ -130,12 +133,21 @@ func (m *Machine) handleYield(f *wire.Frame) *core.Error {
 func (m *Machine) fits(n int) bool {
 	w := &m.window
 	if short := n - (w.size - w.held - w.owed - w.grown); short > 0 {
-		if m.credited() || short > m.shared.MaxWindow-w.size || !m.shared.Budget.Take(short) {
+		if m.credited() || !m.shared.growPlain(w.size, short) {
 			return false
 		}
 		w.size += short
 	}
 	return true
+}
+
+// growPlain takes n more from the budget for a window of the given size. A peer without
+// credits cannot be made to offer what does not fit, so it may outgrow MaxWindow.
+func (s *Shared) growPlain(size, n int) bool {
+	if n <= s.MaxWindow-size {
+		return s.Budget.Take(n)
+	}
+	return n <= s.PlainWindow-size && s.Budget.TakeShare(size, n)
 }
 
 // charge makes in hold n of the window.

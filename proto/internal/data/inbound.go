@@ -16,6 +16,7 @@ const (
 	kept                           // a message or an offer in the Inbox
 	proceeding                     // an offer whose Proceed is due
 	reading                        // a read with data to send
+	storing                        // a write that has all come, and waits for its file
 	replying                       // its Reply is due
 	over                           // only an event or the link still refers to it
 )
@@ -37,6 +38,7 @@ type inbound struct {
 	numbered  bool // it is in m.open
 	served    bool // it counts against Limits.Requests
 	pulling   bool // its Proceed has asked to pull it
+	ackHeld   bool // it has a place in m.acks
 	evented   bool // an event of it has not been collected
 	id        uint16
 	lent      int
@@ -124,13 +126,17 @@ func (in *inbound) unserve() {
 func (in *inbound) finish() {
 	m := in.m
 	in.detach()
-	if m.err != nil || in.flags&wire.WantAck == 0 && in.kind != wire.Read && in.kind != wire.Atomic {
+	switch {
+	case m.err != nil || in.flags&wire.WantAck == 0 && in.kind != wire.Read && in.kind != wire.Atomic:
 		in.free()
-		return
+	case !m.limits.Refusals:
+		in.acknowledge()
+		in.free()
+	default:
+		in.state = replying
+		m.replies.Push(&in.node, in)
+		m.link.Wake()
 	}
-	in.state = replying
-	m.replies.Push(&in.node, in)
-	m.link.Wake()
 }
 
 var statusNames = [...]string{

@@ -85,6 +85,8 @@ func (m *Machine) End() {
 		r.end(nil, false)
 	case in != nil && in.buf.Faulted():
 		in.faultInPayload()
+	case in != nil && in.onFile():
+		in.storePayload()
 	case in == nil || in.unread > 0:
 	case in.kind == wire.Write:
 		in.written()
@@ -106,13 +108,18 @@ func (in *inbound) faultInPayload() {
 	}
 }
 
-// Paused reports whether the Link must take no input for now. Only a peer that
-// knows no credits is ever held back like this.
+// Paused reports whether the Link must take no input for now. A peer that knows credits
+// is held back like this only by a file that is slower than its writes.
 func (m *Machine) Paused() bool {
-	if m.arriving != nil {
+	switch {
+	case m.arriving != nil:
 		return m.arriving.state == parked
+	case m.filling != nil:
+		return false
+	case m.files.running > 0 || m.files.unstarted.Len() > 0:
+		return !m.credited() || m.files.writes.full()
 	}
-	return !m.credited() && m.filling == nil && m.window.held > m.window.size
+	return !m.credited() && (m.window.held > m.window.size || m.acks.due >= maxDueAcks)
 }
 
 // beginChunk drops a chunk for no exchange: it may have crossed our refusal.
@@ -127,6 +134,9 @@ func (m *Machine) beginChunk(f *wire.Frame) *core.Error {
 	}
 	in.unread, in.pulling = in.unread-f.Size, false
 	m.arriving, m.fed = in, m.fed || f.Size > 0
+	if in.onFile() {
+		return in.bufferPayload(f.Size)
+	}
 	return nil
 }
 

@@ -32,6 +32,10 @@ type Limits struct {
 	Credit      int    // the window that the peer starts us with; 0 if it knows no credits
 	Incarnation uint64 // the peer's; 0 if it has none
 
+	// Offers bounds the offers that are open. A peer that knows no credits gets one only
+	// for a long tagged message, and with 0 never.
+	Offers int
+
 	Longest int // the most that one operation may move; 0 if there is no bound
 	NIC     NIC // nil if the link has none
 
@@ -70,16 +74,18 @@ type Out struct {
 
 // Shared is what the machines of one engine have in common.
 type Shared struct {
-	Complete   func(op *core.Op)
-	Fenced     func() // what Reachable reports may have changed
-	Regions    region.Table
-	Budget     core.Budget
-	MaxWindow  int
-	EagerLimit int
-	Stats      core.Stats
-	Marks      *mark.Counts
-	Life       core.Observer
-	Events     list.Pool[core.Op]
+	Complete    func(op *core.Op)
+	Fenced      func() // what Reachable reports may have changed
+	Regions     region.Table
+	Budget      core.Budget
+	MaxWindow   int
+	PlainWindow int             // the most that a peer without credits gets, as its fair share allows
+	Offload     core.Background // for file I/O
+	EagerLimit  int
+	Stats       core.Stats
+	Marks       *mark.Counts
+	Life        core.Observer
+	Events      list.Pool[core.Op]
 
 	requests list.Pool[request]
 	inbounds list.Pool[inbound]
@@ -88,6 +94,7 @@ type Shared struct {
 	directs  list.Pool[direct]
 	buffers  buffers
 	fences   list.List[window] // whose keys have been revoked
+	orphans  list.List[fileIO] // still running, though their exchanges have ended
 }
 
 // Crowded reports whether there are so many connections that heartbeats must be rare.
@@ -123,6 +130,8 @@ type Machine struct {
 	ids                []*request
 	freeIDs            []uint16
 	awaited, inFlight  int
+	offers             int
+	canceledBytes      int // in the copies of offers that libfabric may still ask for
 	allowance          allowance
 
 	// What the peer has started.
@@ -131,6 +140,9 @@ type Machine struct {
 	open           []*inbound
 	served         int
 	window         creditWindow
+	acks           ackQueue
+	files          files
+	accesses       uint64 // reads, writes and atomics so far
 
 	// What goes through the NIC.
 	directs, unleased list.List[direct]
@@ -211,19 +223,20 @@ func (m *Machine) Took() { m.progressed, m.fed, m.took = true, true, true }
 func (m *Machine) Tick(blocked bool) (stuck bool) {
 	m.tickCredit()
 	m.tickNIC()
+	m.tickFiles()
 	if m.took && m.credited() {
 		// Once its bytes are in the kernel, the peer has no other sign that they move.
 		m.took, m.taking = false, true
 		m.link.Wake()
 	}
-	stuck = !m.progressed && (blocked || m.expectsProgress()) || !m.fed && m.holdsReceive()
+	stuck = !m.progressed && (blocked || m.expectsProgress()) || !m.fed && m.HoldsReceive()
 	m.progressed, m.fed = false, false
 	return stuck
 }
 
-// holdsReceive reports whether the peer has matched a receive and owes its bytes. Other
+// HoldsReceive reports whether the peer has matched a receive and owes its bytes. Other
 // peers may need that receive, so only bytes count as progress, not other frames.
-func (m *Machine) holdsReceive() bool {
+func (m *Machine) HoldsReceive() bool {
 	return slices.ContainsFunc(m.open, func(in *inbound) bool { return in != nil && in.op != nil })
 }
 
@@ -247,9 +260,11 @@ func (m *Machine) expectsProgress() bool {
 // Waiting says what holds up traffic, if anything does.
 func (m *Machine) Waiting() string {
 	switch {
+	case m.files.running > 0 && m.Paused():
+		return "the peer is held back until its reads and writes of a file are done"
 	case m.Paused() || m.window.urgent && m.window.capped && m.peer.Kept() > 0:
 		return "the peer is held back until its messages are received"
-	case m.messages.Len() > 0 && (m.allowance.asked || m.awaited == MaxAwaited):
+	case m.messages.Len() > 0 && (m.allowance.asked || m.awaited == MaxAwaited || m.offers > 0 && m.offers == m.limits.Offers):
 		return "sends wait for the peer to receive earlier messages"
 	case m.requests.Len() > 0 && m.inFlight == m.limits.Requests:
 		return "requests wait for one of MaxRequests to end"
@@ -259,6 +274,9 @@ func (m *Machine) Waiting() string {
 
 // Receives returns how many are posted that the peer's messages might match.
 func (m *Machine) Receives() int { return m.peer.Receives() + m.peer.Inbox.anyone.Len() }
+
+// Accesses returns how many reads, writes and atomics the peer has begun.
+func (m *Machine) Accesses() uint64 { return m.accesses }
 
 // Buffered returns the credit that the peer's messages hold.
 func (m *Machine) Buffered() int { return m.window.held }

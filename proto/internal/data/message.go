@@ -72,6 +72,8 @@ func (m *Machine) beginMessage(f *wire.Frame) *core.Error {
 	case !in.store():
 		m.shared.Marks.Hit(mark.MessageParked)
 		inbox.keep(in, parked)
+	case size > uint64(m.shared.EagerLimit): // only libfabric's; a receive that comes meanwhile saves a copy
+		inbox.keep(in, arriving)
 	}
 	return nil
 }
@@ -80,15 +82,8 @@ func (m *Machine) beginMessage(f *wire.Frame) *core.Error {
 func (in *inbound) store() bool {
 	m := in.m
 	if !m.credited() {
-		// The receive of a tagged message may come in any order, so it must not block
-		// the link. An untagged one gains by waiting: no copy, and a truthful ack.
-		longest := m.shared.MaxWindow
-		if !in.match.Tagged {
-			if longest = m.shared.EagerLimit; in.flags&wire.WantAck != 0 {
-				return false
-			}
-		}
-		if in.len > uint64(longest) || !m.fits(cost(int(in.len))-overhead) {
+		// Until it is stored, nothing behind it can be read: neither acks nor other messages.
+		if in.len > core.MaxWindow || !m.fits(cost(int(in.len))-overhead) {
 			return false
 		}
 		m.charge(in, cost(int(in.len))-overhead)
@@ -115,16 +110,22 @@ func (in *inbound) arrived() {
 		in.finish()
 		return
 	}
-	wasParked := in.match.Waiting()
-	if in.state = kept; !wasParked && m.peer.Inbox.offer(in) {
+	shown := in.match.Waiting()
+	in.state = kept
+	if !shown && m.peer.Inbox.offer(in) {
 		return
 	}
-	if in.flags&wire.InOrder != 0 && in.flags&wire.WantAck != 0 {
+	switch {
+	case in.flags&wire.InOrder == 0 || in.flags&wire.WantAck == 0:
+	case in.match.Tagged: // these are received in any order, so their acks cannot wait
 		in.flags &^= wire.WantAck
-		m.fits(overhead)
-		m.newInbound(wire.Message, wire.WantAck, overhead).finish()
+		in.acknowledge()
+	default:
+		m.shared.Marks.Hit(mark.AckHeld)
+		in.ackHeld = true
+		m.acks.hold()
 	}
-	if !wasParked {
+	if !shown {
 		m.peer.Inbox.keep(in, kept)
 	}
 }

@@ -19,12 +19,13 @@ type Peer struct {
 	receives list.List[receive] // those that only it can match
 	kept     list.List[inbound] // its messages in the Inbox
 	pinned   int
+	fileIOs  int        // that are running
 	held     int        // credit, in all its machines
 	ended    []*Machine // that held credit when they failed, and are not retired
 }
 
-// Holds reports whether messages or events of p's still take memory.
-func (p *Peer) Holds() bool { return p.held > 0 }
+// Holds reports whether messages, events or file I/O of p's still take memory.
+func (p *Peer) Holds() bool { return p.held+p.fileIOs > 0 }
 
 // Retire moves what p's ended machines hold into the shared budget, and reports whether
 // there is then room for another. Each has a window of its own, so a peer could

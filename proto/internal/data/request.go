@@ -30,11 +30,13 @@ type request struct {
 	kind     core.Kind
 	state    requestState
 	credited bool // it is in the stream of messages
+	offer    bool // it counts against Limits.Offers
 	matched  bool
 	tried    bool    // it has been offered to the NIC
 	faulted  bool    // its buffer has, which is why it is aborted
 	placed   bool    // the NIC has written its bytes
 	window   *window // through which the peer may pull it
+	copy     []byte  // of an offer to libfabric that has been cancelled
 	id       uint16
 	lent     int      // frames that the link holds
 	buf      core.Vec // what is left to send, or to fill
@@ -203,6 +205,9 @@ func (r *request) end(err *core.Error, untouched bool) {
 	if r.state >= offered {
 		m.ids[r.id], m.freeIDs = nil, append(m.freeIDs, r.id)
 		*m.counter(r)--
+		if r.offer {
+			m.offers--
+		}
 		if m.messages.Len()+m.requests.Len() > 0 {
 			m.link.Wake()
 		}
@@ -218,6 +223,10 @@ func (r *request) Cancel(_ *core.Op, err *core.Error) {
 			m.link.Wake() // those behind it may not need what it waited for
 		}
 		r.end(err, r.state == queued)
+		return
+	}
+	if r.offer && !m.limits.Refusals && r.state != awaiting && m.sendErr == nil {
+		r.cancelOffer(err)
 		return
 	}
 	r.complete(err, false)
@@ -259,9 +268,15 @@ func (m *Machine) handleProceed(f *wire.Frame) *core.Error {
 	if r.window != nil {
 		r.window.close() // the peer cannot pull after all
 	}
-	r.state, r.matched, r.buf = streaming, true, r.buf.Take(int(f.Len))
+	r.state, r.matched = streaming, true
+	if m.limits.Refusals { // libfabric takes all of it
+		r.buf = r.buf.Take(int(f.Len))
+	}
 	m.shared.Marks.HitIf(r.op == nil, mark.ProceedAfterCancel)
-	if r.op != nil && (f.Flags&wire.Direct == 0 || !r.expose()) {
+	switch {
+	case r.op == nil && !m.limits.Refusals:
+		r.proceedWithCopy()
+	case r.op != nil && (f.Flags&wire.Direct == 0 || !r.expose()):
 		r.stream()
 	}
 	return nil

@@ -14,13 +14,16 @@ import (
 func (m *Machine) Next(out *Out) bool {
 	if m.leaving || m.err != nil {
 		// A goodbye makes the peer take its memory away, which would break a pull.
-		if !m.gone && m.leaving && m.replies.Len() == 0 && (m.err != nil || m.leases.written.Len()+m.pulls == 0) {
+		if !m.gone && m.leaving && m.replies.Len() == 0 && (m.err != nil || m.leases.written.Len()+m.pulls+m.acks.due == 0) {
 			out.Type, m.gone = wire.Goodbye, true
 			return true
 		}
 		if m.gone || m.err != nil {
 			return false
 		}
+	}
+	if m.files.changed {
+		m.resumeFiles()
 	}
 	beat := m.beat
 	switch m.beat = false; {
@@ -52,13 +55,15 @@ func (m *Machine) heartbeat(f *wire.Frame) {
 }
 
 func (m *Machine) controlDue() bool {
-	return m.signals.Len()+m.leases.written.Len()+len(m.leases.notices) > 0 || m.taking || m.creditDue()
+	return m.signals.Len()+m.leases.written.Len()+len(m.leases.notices)+m.acks.due > 0 || m.taking || m.creditDue()
 }
 
 func (m *Machine) nextControl(f *wire.Frame) {
 	switch r := m.signals.Pop(); {
 	case r != nil:
 		r.signal(f)
+	case m.acks.due > 0:
+		m.nextAck(f)
 	case m.taking:
 		m.heartbeat(f)
 	case m.creditDue():
@@ -108,10 +113,12 @@ func (m *Machine) nextChunk(out *Out) bool {
 		return m.reads.Pop().answer(out)
 	}
 	r := m.streams.Pop()
-	out.Type, out.ID, r.state = wire.Chunk, uint64(r.id), awaiting
-	if !r.lend(out, m.limits.Chunk) {
+	if r.op == nil {
+		r.sendCopy(out)
+	} else if !r.lend(out, m.limits.Chunk) {
 		return false
 	}
+	out.Type, out.ID, r.state = wire.Chunk, uint64(r.id), awaiting
 	r.streamRest()
 	return true
 }
@@ -119,13 +126,14 @@ func (m *Machine) nextChunk(out *Out) bool {
 // openMessage starts r, if there is credit for it and an id.
 func (m *Machine) openMessage(r *request, out *Out) bool {
 	op := r.op
-	eager := op.Kind == core.Send && m.eager(r.size)
+	eager := op.Kind == core.Send && m.eager(r)
 	awaits := !eager || op.Flags&core.Delivered != 0
 	price := overhead
 	if eager && m.credited() {
 		price = cost(r.size)
 	}
-	if awaits && m.awaited == MaxAwaited || !m.spend(price) {
+	offers := op.Kind == core.Send && !eager
+	if awaits && m.awaited == MaxAwaited || offers && m.offers == m.limits.Offers || !m.spend(price) {
 		return false
 	}
 	r.node.Remove()
@@ -140,6 +148,8 @@ func (m *Machine) openMessage(r *request, out *Out) bool {
 		m.number(r, &out.Frame)
 		out.Type, out.Len, r.state = wire.Offer, uint64(r.size), offered
 		out.Flags |= wire.WantAck
+		r.offer = true
+		m.offers++
 	}
 	if !opened && m.credited() {
 		m.allowance.credit += price

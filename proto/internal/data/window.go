@@ -163,10 +163,11 @@ func (m *Machine) Age(passed, timeout time.Duration) {
 	}
 }
 
-// Reachable reports whether a NIC may still touch memory through a key that has been
-// revoked. A key of 0 stands for all of the region's. With force set it stops waiting
+// Reachable reports whether a NIC may still touch memory, or a worker a file, through a key that has
+// been revoked. A key of 0 stands for all of the region's. With force set it stops waiting
 // for peers, which ends the connection of one that is still at work.
 func (s *Shared) Reachable(region, key uint64, force bool) (reachable bool) {
+	reachable = s.fileInUse(region, key)
 	for w := s.fences.Front(); w != nil; {
 		next := w.fence.Next()
 		if w.region == region && (key == 0 || w.key == key) {

@@ -2,6 +2,8 @@
 package region
 
 import (
+	"cmp"
+
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/internal/list"
 	"github.com/fabric/fabric/internal/usermem"
@@ -22,6 +24,7 @@ type Grantee struct {
 type entry struct {
 	id     uint64
 	memory []byte
+	file   core.FileRange // in place of memory
 	access core.Access
 	writes core.Counter
 	uses   list.List[Use]
@@ -72,6 +75,7 @@ func (t *Table) Add(x core.Exposure, to *Grantee) *core.Error {
 	}
 	e := t.spare.Get()
 	e.id, e.memory, e.access, e.writes, e.parent, e.to = x.ID, x.Memory, x.Access, x.Writes, parent, to
+	e.file = x.File
 	if parent != nil {
 		e.access |= parent.access & core.NICAtomic
 		parent.children.Push(&e.inParent, e)
@@ -143,10 +147,13 @@ func (t *Table) Begin(u *Use, user User, from *Grantee, span wire.Span, need cor
 		return wire.BadKey
 	case e.access&need == 0:
 		return wire.Denied
-	case span.Offset > uint64(len(e.memory)) || span.Len > uint64(len(e.memory))-span.Offset:
+	case span.Offset > e.size() || span.Len > e.size()-span.Offset:
 		return wire.OutOfRange
 	}
-	memory := e.memory[span.Offset : span.Offset+span.Len]
+	var memory []byte
+	if e.file.Storage == nil {
+		memory = e.memory[span.Offset : span.Offset+span.Len]
+	}
 	if need == core.MayAtomic && !usermem.Aligned(memory) {
 		return wire.Misaligned
 	}
@@ -158,6 +165,19 @@ func (t *Table) Begin(u *Use, user User, from *Grantee, span wire.Span, need cor
 	e.uses.Push(&u.node, u)
 	return wire.OK
 }
+
+func (e *entry) size() uint64 { return uint64(len(e.memory)) + uint64(e.file.Len) }
+
+// File returns the file behind the key that u has begun with. It is zero for memory.
+func (u *Use) File() core.FileRange {
+	if u.entry == nil {
+		return core.FileRange{}
+	}
+	return u.entry.file
+}
+
+// Keys returns the key that u has begun with, and that of its region.
+func (u *Use) Keys() (key, region uint64) { return u.entry.id, cmp.Or(u.entry.parent, u.entry).id }
 
 // Written counts completed writes through u, if it has been begun.
 func (u *Use) Written(n uint64) {

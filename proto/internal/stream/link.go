@@ -12,11 +12,12 @@ import (
 // Shared is what the links of one engine have in common. A link borrows buffers only
 // while it has bytes in them, so an idle one costs almost nothing.
 type Shared struct {
-	Stats    *core.Stats
-	Observer core.Observer // of frames
-	Marks    *mark.Counts
-	Recycle  func([]byte) // takes a data.Out's Buffer
-	Turn     uint64       // changes whenever the engine has been let go of
+	Stats     *core.Stats
+	Observer  core.Observer // of frames
+	Marks     *mark.Counts
+	ChunkSize int
+	Recycle   func([]byte) // takes a data.Out's Buffer
+	Turn      uint64       // changes whenever the engine has been let go of
 
 	staging []byte
 	vectors [core.MaxVectors][]byte
@@ -103,6 +104,9 @@ func (l *Link) Blocked() bool { return l.outbox != nil }
 // Left reports whether our goodbye has gone, or never will.
 func (l *Link) Left() bool { return l.left || l.sendErr != nil }
 
+// Paused reports whether the machine holds the input back.
+func (l *Link) Paused() bool { return l.paused }
+
 // HungUp reports whether the peer has closed while its input waits for a receive.
 func (l *Link) HungUp() bool { return l.paused && l.hungUp }
 
@@ -142,10 +146,18 @@ func (l *Link) Flush() *core.Error {
 	}
 	if l.paused && (l.hungUp || l.sendErr != nil) {
 		l.hungUp = true
-		l.stopSending(data.ErrShutdown)
+		l.stopSending(l.hangUpCause())
 		l.machine.StopSending(l.sendErr)
 	}
 	return l.err
+}
+
+// hangUpCause says why nothing more can be sent to a peer that has closed behind its unread input.
+func (l *Link) hangUpCause() *core.Error {
+	if l.codec.Extended {
+		return core.EOF // a Go peer stays until its goodbye is answered
+	}
+	return data.ErrShutdown
 }
 
 // Deafen makes l take no more input, after the peer's goodbye.

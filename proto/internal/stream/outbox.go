@@ -13,10 +13,10 @@ const (
 	copyLimit = 1 << 10
 	// batchSize is the room for headers and copied payloads in one write.
 	batchSize = 32 << 10
-	// batchBytes is the size at which a write takes no further frame.
-	batchBytes = 512 << 10
-	// maxRelease bounds what Release copies.
-	maxRelease = batchBytes + core.MaxPayload
+	// minBatch is how much a write may take, however small the chunks are.
+	minBatch = 4 << 10
+	// maxRelease bounds what Release copies. No batch to a Go peer is larger.
+	maxRelease = core.MaxPayload/2 + core.MaxPayload
 	// maxSpareOutboxes bounds those that an engine keeps.
 	maxSpareOutboxes = 4
 )
@@ -69,8 +69,10 @@ func (s *Shared) putOutbox(o *outbox) {
 	}
 }
 
-func (o *outbox) hasRoom() bool {
-	return len(o.batch)+wire.MaxHeader+copyLimit <= batchSize && len(o.segments)+2 <= core.MaxVectors && o.size < batchBytes
+// hasRoom reports whether o takes another frame. Nothing can overtake what it holds, so it
+// stops at half a chunk, and a whole chunk is always its last frame.
+func (o *outbox) hasRoom(chunk int) bool {
+	return len(o.batch)+wire.MaxHeader+copyLimit <= batchSize && len(o.segments)+2 <= core.MaxVectors && o.size < max(chunk/2, minBatch)
 }
 
 func (o *outbox) add(codec *wire.Codec, out *data.Out) {

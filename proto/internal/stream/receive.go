@@ -119,7 +119,7 @@ func (l *Link) explain(err *core.Error) *core.Error {
 	case l.sendErr != nil && l.sendErr.Errno != core.EPIPE && l.sendErr.Errno != 0:
 		l.shared.Marks.Hit(mark.WriteTookTheError)
 		return l.sendErr // a write took the error, so the read saw none
-	case !l.codec.Extended && !l.inFrame && l.headerLen == 0:
+	case !l.codec.Extended && !l.inFrame && l.headerLen == 0 && !l.machine.HoldsReceive():
 		return data.ErrShutdown // libfabric has no other goodbye
 	}
 	return err
@@ -150,7 +150,8 @@ func (l *Link) parse(b []byte) *core.Error {
 func (l *Link) consume(rest *[]byte) *core.Error {
 	m, b := l.machine, *rest
 	for l.err == nil {
-		if l.paused = !l.codec.Extended && m.Paused(); l.paused {
+		l.paused = m.Paused()
+		if l.paused {
 			break
 		}
 		if l.inFrame {

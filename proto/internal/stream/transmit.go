@@ -10,8 +10,8 @@ import (
 // These bounds let other connections, and input, have their turn. A Flush can lead to
 // the next for as long as the peer keeps up, so the second spans them.
 const (
-	maxWrites    = 4
-	maxTurnBytes = maxWrites * batchBytes
+	maxWrites    = 8
+	maxTurnBytes = 2 << 20
 )
 
 func (l *Link) transmit() {
@@ -41,7 +41,7 @@ func (l *Link) transmit() {
 // fill takes frames from the machine, and reports whether there is anything to write.
 func (l *Link) fill() bool {
 	out := &l.shared.out
-	for l.err == nil && (l.outbox == nil || l.outbox.hasRoom()) && l.machine.Next(out) {
+	for l.err == nil && (l.outbox == nil || l.outbox.hasRoom(l.shared.ChunkSize)) && l.machine.Next(out) {
 		// After a failure, libfabric would take this frame for the answer that is missing.
 		if l.err == nil {
 			l.add(out)

@@ -98,8 +98,8 @@ func (c *Codec) Encode(b []byte, f *Frame) int {
 		detail = byte(f.Status)
 	case f.Type == Reply:
 		op, detail, flags = opMsg, opDataAck, 0
-	case f.Type == Proceed && !c.Extended:
-		detail = byte(f.ID)
+	case f.Type >= Offer && f.Type <= Chunk && !c.Extended:
+		detail, flags = byte(f.ID), flags&^Tagged
 	}
 	var w words
 	w.buf, w.at, w.write = b, MinHeader, true

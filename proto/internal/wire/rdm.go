@@ -10,7 +10,23 @@ type RDM struct {
 	PID      uint32
 }
 
-const rdmSize = 8
+const (
+	rdmSize = 8
+	// rendezvousAgreed is the version in an accept that allows offers, in both directions. An
+	// old release echoes the request's 1, which means no.
+	rendezvousAgreed = 0x81
+	// MaxRDMOffers is how many offers libfabric's indexes can tell apart.
+	MaxRDMOffers = 254
+)
+
+// AllowsOffers reports whether an endpoint that has sent r, in its accept or else in its
+// request, takes offers.
+func (r RDM) AllowsOffers(accept bool) bool {
+	if accept {
+		return r.Version == rendezvousAgreed
+	}
+	return r.Version != 0
+}
 
 // Append appends r's bytes to b.
 func (r RDM) Append(b []byte) []byte {
@@ -32,7 +48,7 @@ func ParseRDM(b []byte) (RDM, bool) {
 // Answer returns the private data that accepts r. It allows rendezvous if r does.
 func (r RDM) Answer(pid uint32) RDM {
 	if r.PID = pid; r.Version != 0 {
-		r.Version = 0x81
+		r.Version = rendezvousAgreed
 	}
 	return r
 }

@@ -4,6 +4,7 @@ import (
 	"net/netip"
 
 	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/usermem"
 )
 
 var _ core.Sys = (*Process)(nil)
@@ -172,6 +173,23 @@ func (p *Process) total(c Call, bufs [][]byte) (n int) {
 	return n
 }
 
+// accessible cuts a transfer of n bytes short at the first buffer that would fault. As in
+// Linux, that is an error only if nothing comes before it.
+func accessible(bufs [][]byte, n int, write bool) (int, core.Errno) {
+	good := 0
+	for _, b := range bufs {
+		b = b[:min(len(b), n-good)]
+		if !usermem.Accessible(b, write) {
+			break
+		}
+		good += len(b)
+	}
+	if good == 0 && n > 0 {
+		return 0, core.EFAULT
+	}
+	return good, 0
+}
+
 // Read implements core.Sys.
 func (p *Process) Read(fd core.FD, bufs [][]byte) (n int, _ core.Errno) {
 	s, errno := p.begin(callRead, fd)
@@ -185,7 +203,9 @@ func (p *Process) Read(fd core.FD, bufs [][]byte) (n int, _ core.Errno) {
 		}
 	default:
 		n = p.shorten(ShortRead, min(room, s.conn.unread()))
-		s.conn.read(bufs, n)
+		if n, errno = accessible(bufs, n, true); errno == 0 {
+			s.conn.read(bufs, n)
+		}
 	}
 	return n, p.leave(callRead, fd, n, errno)
 }
@@ -199,7 +219,9 @@ func (p *Process) Write(fd core.FD, bufs [][]byte) (n int, _ core.Errno) {
 		errno = core.EPIPE
 	default:
 		if errno = s.conn.whyNoOutput(); errno == 0 {
-			n = p.shorten(ShortWrite, min(size, s.conn.room()))
+			n, errno = accessible(bufs, p.shorten(ShortWrite, min(size, s.conn.room())), false)
+		}
+		if errno == 0 {
 			s.conn.write(bufs, n)
 		}
 	}
@@ -224,7 +246,10 @@ func (p *Process) ReadPackets(fd core.FD, packets []core.Packet) (n int, _ core.
 			errno = core.EAGAIN
 		}
 		for i := range n {
-			s.inbox.receive(&packets[i])
+			if !s.inbox.receive(&packets[i]) {
+				n, errno = 0, core.EFAULT // the driver gives such a buffer only as the first
+				break
+			}
 		}
 	}
 	return n, p.leave(callReadPackets, fd, n, errno)

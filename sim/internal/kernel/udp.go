@@ -8,6 +8,7 @@ import (
 
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/internal/list"
+	"github.com/fabric/fabric/internal/usermem"
 	"github.com/fabric/fabric/sim/internal/clock"
 )
 
@@ -71,6 +72,8 @@ func (in *inbox) send(packet core.Packet) core.Errno {
 		return core.EMSGSIZE
 	case in.outgoing >= in.size:
 		return core.EAGAIN
+	case !usermem.Accessible(packet.Buf, false):
+		return core.EFAULT
 	}
 	net := in.machine.net
 	net.hashBytes(packet.Buf)
@@ -125,10 +128,10 @@ func (l *link) deliver(d *datagram) {
 	in.changed()
 }
 
-func (in *inbox) receive(packet *core.Packet) {
+// receive reports false if the buffer faults, which costs the datagram.
+func (in *inbox) receive(packet *core.Packet) bool {
 	d := in.queue.Pop()
 	in.queued -= d.cost()
-	copy(packet.Buf, d.payload)
 	packet.Addr, packet.Len = in.present(d.from), len(d.payload)
 	switch ip := d.to.Addr(); {
 	case in.packetInfo[familyOf(ip)]:
@@ -138,4 +141,5 @@ func (in *inbox) receive(packet *core.Packet) {
 	default:
 		packet.Local = netip.Addr{}
 	}
+	return usermem.Copy(packet.Buf, d.payload)
 }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/internal/list"
+	"github.com/fabric/fabric/internal/usermem"
 	"github.com/fabric/fabric/sim/internal/kernel"
 )
 
@@ -80,6 +81,8 @@ func (c *context) Register(memory []byte, access core.NICAccess) (core.MR, core.
 		errno = c.misuse("registering no memory")
 	case access&(core.RemoteWrite|core.RemoteAtomic) != 0 && access&core.LocalWrite == 0:
 		errno = core.EINVAL
+	case !usermem.Accessible(memory, access&core.LocalWrite != 0):
+		errno = core.EFAULT
 	case a.keys.full() || a.memlock > 0 && c.device.locked+lockedBytes(memory) > a.memlock:
 		errno = core.ENOMEM
 	}
@@ -165,11 +168,25 @@ func (b *buffer) each(c *context, offset, size int, rights core.NICAccess, visit
 
 // gather appends a range of b to out.
 func (b *buffer) gather(c *context, out []byte, offset, size int) (_ []byte, ok bool) {
-	ok = b.each(c, offset, size, 0, func(piece []byte) { out = append(out, piece...) })
+	ok = b.each(c, offset, size, 0, func(piece []byte) { out = appendPinned(out, piece) })
 	return out, ok
 }
 
 // scatter copies data into b at an offset.
 func (b *buffer) scatter(c *context, offset int, data []byte, rights core.NICAccess) bool {
-	return b.each(c, offset, len(data), rights, func(piece []byte) { data = data[copy(piece, data):] })
+	return b.each(c, offset, len(data), rights, func(piece []byte) { data = data[storePinned(piece, data):] })
+}
+
+// Registering pins a page, so a NIC goes on using it when the program has lost it, as by
+// truncating its file. The model cannot reach such a page: writes to it vanish, and it reads as zeros.
+
+func storePinned(memory, data []byte) int {
+	usermem.Copy(memory, data)
+	return min(len(memory), len(data))
+}
+
+func appendPinned(out, memory []byte) []byte {
+	out = append(out, make([]byte, len(memory))...)
+	usermem.Copy(out[len(out)-len(memory):], memory)
+	return out
 }

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/usermem"
 	"github.com/fabric/fabric/sim/internal/clock"
 	"github.com/fabric/fabric/sim/internal/kernel"
 )
@@ -122,7 +123,7 @@ func (q *qp) passed(p *packet) {
 func (q *qp) respond(p *packet, data []byte) {
 	q.passed(p)
 	response := q.adapter.net.newPacket(header{kind: kindResponse, psn: p.psn})
-	response.payload = append(response.payload, data...)
+	response.payload = appendPinned(response.payload, data)
 	q.transmit(response)
 }
 
@@ -143,12 +144,15 @@ func (q *qp) serveAtomic(p *packet) {
 		if !ok {
 			return
 		}
-		switch *result = binary.NativeEndian.Uint64(word); {
-		case p.verb == core.VerbFetchAdd:
-			binary.NativeEndian.PutUint64(word, *result+p.compareAdd)
-		case *result == p.compareAdd:
-			binary.NativeEndian.PutUint64(word, p.swap)
-		}
+		*result, _ = usermem.Update(word, func(old uint64) uint64 { // see storePinned
+			switch {
+			case p.verb == core.VerbFetchAdd:
+				return old + p.compareAdd
+			case old == p.compareAdd:
+				return p.swap
+			}
+			return old
+		})
 	}
 	var old [wordBytes]byte
 	binary.NativeEndian.PutUint64(old[:], *result)
@@ -187,18 +191,18 @@ func (q *qp) serveWrite(p *packet) {
 	case !ok:
 	case p.size > 1 && p.cable.Suffers(kernel.Fragment):
 		head := 1 + q.adapter.dice.Below(p.size-1)
-		copy(memory[head:], p.payload[head:])
+		storePinned(memory[head:], p.payload[head:])
 		q.placing.header, q.placing.payload = p.header, append(q.placing.payload[:0], p.payload[:head]...)
 		q.clock().Set(&q.placer, q.adapter.now().Add(placingTime))
 	default:
-		copy(memory, p.payload)
+		storePinned(memory, p.payload)
 		q.placed(p)
 	}
 }
 
 func (q *qp) finishPlacing() {
 	if memory, ok := q.target(&q.placing, core.RemoteWrite); ok {
-		copy(memory, q.placing.payload)
+		storePinned(memory, q.placing.payload)
 		q.placed(&q.placing)
 	}
 }

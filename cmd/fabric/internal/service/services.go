@@ -138,7 +138,7 @@ func watchMemory(ctx context.Context, c *client, conn *fabric.Conn, region *fabr
 		if !errors.Is(err, context.DeadlineExceeded) || ctx.Err() != nil || conn.Info().Err != nil {
 			return err
 		}
-		if uses := region.Writes(); uses != seen {
+		if uses := region.Writes() + conn.Info().Accesses; uses != seen {
 			seen = uses
 			c.touch()
 		}
