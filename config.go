@@ -26,7 +26,8 @@ type Config struct {
 	PeerTimeout time.Duration
 
 	// Secret, if set, must be proved by every peer while it connects. Peers that
-	// cannot, such as C programs, are refused. Traffic is not encrypted.
+	// cannot, such as C programs, are refused. Traffic is not encrypted. Only nil
+	// means none: an empty one, as from an unset variable, is an error.
 	Secret []byte
 
 	// MaxBuffered bounds, in bytes, the messages held for all peers together because
@@ -179,6 +180,8 @@ func (c Config) resolve(host core.Host) (loop.Config, *core.Error) {
 	switch {
 	case cfg.Engine.PeerTimeout < core.MinPeerTimeout:
 		err = core.Errorf(core.Invalid, "Config.PeerTimeout is %v, and the least is %v", c.PeerTimeout, core.MinPeerTimeout)
+	case c.Secret != nil && len(c.Secret) == 0:
+		err = core.Errorf(core.Invalid, "Config.Secret is empty, perhaps because a variable is not set; to admit every peer, leave it nil")
 	case c.Plain && len(c.Secret) > 0:
 		err = core.Errorf(core.Invalid, "Config.Secret cannot be proved with Config.Plain set")
 	}

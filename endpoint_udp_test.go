@@ -120,8 +120,8 @@ func TestUDPListenerKeepsNothingBeforeTheCookie(t *testing.T) {
 func TestUDPHandshakeProvesTheSecret(t *testing.T) {
 	cfg := fabric.Config{Secret: []byte("right")}
 	g, opts := newGreeter(t, cfg), fabric.DialOptions{UDP: true, Data: pattern(1, fabric.MaxPrivateData)}
-	for _, secret := range []string{"", "wrong"} {
-		_, err := open(t, fabric.Config{Secret: []byte(secret)}).Dial(testContext(t), g.Addr().String(), opts)
+	for _, secret := range [][]byte{nil, []byte("wrong")} {
+		_, err := open(t, fabric.Config{Secret: secret}).Dial(testContext(t), g.Addr().String(), opts)
 		wantErr(t, err, fabric.ErrAuth)
 	}
 	if wantGreeting(t, cfg, g.Addr(), opts); g.requests.Load() != 1 {

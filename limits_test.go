@@ -45,6 +45,9 @@ func TestConfigBounds(t *testing.T) {
 		})
 	}
 	wantNamed(t, errOf(fabric.Open(fabric.Config{Plain: true, Secret: []byte("s")})), fabric.ErrInvalid, "Config.Secret")
+	for _, plain := range []bool{false, true} {
+		wantNamed(t, errOf(fabric.Open(fabric.Config{Plain: plain, Secret: []byte("")})), fabric.ErrInvalid, "Config.Secret is empty")
+	}
 }
 
 func TestLargestLimitsWork(t *testing.T) {

@@ -30,12 +30,15 @@ func readSecret(path string) ([]byte, error) {
 		}
 		set, source = true, "the secret file "+path
 	}
+	if !set {
+		return nil, nil
+	}
 	// Editors add these unseen.
 	secret := bytes.TrimRight(bytes.TrimPrefix(content, []byte("\ufeff")), " \t\r\n")
 	switch {
 	case len(content) > maxSecretFile:
 		return nil, fmt.Errorf("%s is longer than %v", source, size.Bytes(maxSecretFile))
-	case set && len(secret) == 0:
+	case len(secret) == 0:
 		return nil, fmt.Errorf("%s is empty", source)
 	}
 	return secret, nil

@@ -114,8 +114,12 @@ func (n *node) persist(step func() error) bool {
 
 func (n *node) config() fabric.Config {
 	machine, _ := n.run.env.Machine(n.index, listenerService)
+	var secret []byte
+	if n.Secret != "" {
+		secret = []byte(n.Secret)
+	}
 	return fabric.Config{
-		Host: machine, PeerTimeout: n.run.plan.PeerTimeout, Secret: []byte(n.Secret), Plain: n.Plain,
+		Host: machine, PeerTimeout: n.run.plan.PeerTimeout, Secret: secret, Plain: n.Plain,
 		Window: n.Window, MaxBuffered: n.MaxBuffered, MaxRequests: n.MaxRequests, MaxKeys: n.MaxKeys,
 		EagerLimit: n.EagerLimit, ChunkSize: n.ChunkSize, Loops: n.Loops, Spin: n.Spin,
 		RDMA: fabric.RDMAConfig{MaxPlainMessage: plainMessage},
