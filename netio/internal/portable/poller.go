@@ -1,7 +1,9 @@
 package portable
 
 import (
+	"runtime"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/fabric/fabric/internal/core"
@@ -13,6 +15,8 @@ type poller struct {
 	sys   *sys
 	bell  chan struct{}
 	alarm *time.Timer
+
+	fineClock atomic.Bool // the clock has moved by less than a fineStep
 
 	mu            sync.Mutex
 	ready         list.List[watch]
@@ -123,8 +127,22 @@ func (p *poller) SetAlarm(at core.Time) {
 	}
 }
 
-// Yield sleeps, because only an idle processor is sure to look at Go's own poller.
-func (*poller) Yield() { time.Sleep(time.Microsecond) }
+// fineStep is less than any tick of a clock that moves with the timer interrupt.
+const fineStep = 250 * time.Microsecond
+
+// Yield sleeps, because only an idle processor is sure to look at Go's own poller. But
+// a sleep lasts until the clock moves, so it first has to see that the clock is fine.
+func (p *poller) Yield() {
+	if p.fineClock.Load() {
+		time.Sleep(time.Microsecond)
+		return
+	}
+	start := time.Now()
+	runtime.Gosched()
+	if step := time.Since(start); step > 0 && step < fineStep {
+		p.fineClock.Store(true)
+	}
+}
 
 // Close waits for the output of closed streams, which would be lost if the program ended.
 func (p *poller) Close() {
