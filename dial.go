@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/usermem"
 )
 
 // DialOptions configures [Fabric.Dial].
@@ -152,6 +153,9 @@ func (f *Fabric) destinations(ctx context.Context, op, addr string, from netip.A
 func checkData(data []byte) *core.Error {
 	if len(data) > MaxPrivateData {
 		return core.Errorf(core.Invalid, "%d bytes of private data are more than MaxPrivateData, %d", len(data), MaxPrivateData)
+	}
+	if !usermem.Accessible(data, false) {
+		return core.ErrFault
 	}
 	return nil
 }

@@ -192,8 +192,10 @@ func (s *session) schedule() {
 
 func (s *session) handleTimeout() {
 	e := s.engine
-	if s.heartbeats && s.link.Paused() && !s.link.HungUp() && !s.hostIsDead() {
-		s.heard = e.clock.Now // its heartbeats wait in the socket, behind writes to a slow file
+	if s.heartbeats && s.link.Paused() && !s.link.HungUp() {
+		// The peer's heartbeats wait in the socket, behind writes to a slow file. Its kernel
+		// acknowledges ours, which has to do for now.
+		s.heard = max(s.heard, e.clock.Now.Add(-s.socket.Silence().For))
 	}
 	if s.heartbeats && e.clock.Now.Sub(s.heard) >= e.cfg.PeerTimeout {
 		s.HandleReady(core.Readable) // the silence may be our own
@@ -222,7 +224,7 @@ func (s *session) tick() *core.Error {
 		// A libfabric peer moves data only when its program does, so it is never stuck.
 		stuck = s.link.Left() && s.conn.leaving
 		s.keptAlive = s.keptAlive || s.socket.KeepAlive(timeout)
-		if s.hostIsDead() {
+		if silence := s.socket.Silence(); silence.For >= timeout-period && silence.Retries >= deadRetries {
 			s.engine.cfg.Marks.Hit(mark.PlainPeerDead)
 			return core.Errorf(core.Unreachable, "its host has not answered for %v, the PeerTimeout", timeout)
 		}
@@ -238,12 +240,6 @@ func (s *session) tick() *core.Error {
 		return core.Errorf(core.Unreachable, "it is there, but has made no progress for %v, the PeerTimeout", timeout)
 	}
 	return nil
-}
-
-// hostIsDead reports whether the peer's kernel has answered nothing for about a PeerTimeout.
-func (s *session) hostIsDead() bool {
-	silence := s.socket.Silence()
-	return silence.For >= s.engine.cfg.PeerTimeout-s.period() && silence.Retries >= deadRetries
 }
 
 func (s *session) waiting() string {
