@@ -82,9 +82,14 @@ func (e *engine) Collected(event *core.Op) {
 }
 
 func (e *engine) Cancel(op *core.Op, err *core.Error) {
-	if !op.Done {
-		op.Holder.Cancel(op, err)
+	if op.Done {
+		return
 	}
+	c, ok := op.Target.(*conn)
+	if ok && c.member != nil && c.member.dial != nil {
+		err = c.member.dial.Explain(err)
+	}
+	op.Holder.Cancel(op, err)
 }
 
 // A holder makes a core.Holder of a function.

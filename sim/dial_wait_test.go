@@ -236,6 +236,7 @@ func TestEndpointStopsDiallingWhenNothingWaits(t *testing.T) {
 			defer cancel()
 			_, err := client.Do(ctx, fabric.Op{Kind: kind, Addr: late.address()})
 			wantErr(s, "the operation", err, fabric.ErrTimeout)
+			wantErr(s, "the operation's last cause", err, syscall.ECONNREFUSED)
 			before := s.World.Stats().Calls["connect"]
 			s.sleep(longOutage)
 			if more := s.World.Stats().Calls["connect"] - before; more > 0 {
