@@ -154,7 +154,8 @@ var sentinels = []error{
 	fabric.ErrUnreachable, fabric.ErrRestarted, fabric.ErrVersion, fabric.ErrAuth, fabric.ErrProtocol, fabric.ErrCanceled,
 	fabric.ErrAbandoned, fabric.ErrTruncated, fabric.ErrNoMessage, fabric.ErrUnexpected, fabric.ErrChain, fabric.ErrBadKey,
 	fabric.ErrStaleKey, fabric.ErrRange, fabric.ErrAccess, fabric.ErrAlignment, fabric.ErrFull, fabric.ErrLimit,
-	fabric.ErrInvalid, fabric.ErrDeviceGone, fabric.ErrNotExecuted, fabric.ErrConsumed,
+	fabric.ErrInvalid, fabric.ErrDeviceGone, fabric.ErrSystem, fabric.ErrFault, fabric.ErrFile,
+	fabric.ErrNotExecuted, fabric.ErrConsumed,
 	errors.ErrUnsupported, io.EOF, net.ErrClosed, os.ErrDeadlineExceeded, context.Canceled, context.DeadlineExceeded,
 }
 

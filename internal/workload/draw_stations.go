@@ -47,9 +47,23 @@ func (d *drawer) muster() {
 			if s := &hosts[from].Station; from != to && hosts[from].Secret == hosts[to].Secret {
 				hello := Letter{Kind: fabric.Send, Flags: Pick(d, 0, fabric.Delivered), To: to}
 				s.Writers = append(s.Writers, []Letter{hello, hello})
+				d.hesitate(from, to)
 			}
 		}
 	}
+}
+
+// hesitate has a host give up on offers to a C peer, which cannot be withdrawn.
+func (d *drawer) hesitate(from, to int) {
+	a, b := &d.plan.Hosts[from], &d.plan.Hosts[to]
+	if !a.Plain && !b.Plain || a.EagerLimit == 0 || d.on&Timeouts == 0 {
+		return
+	}
+	var offers []Letter
+	d.Repeat(1, 6, func() {
+		offers = append(offers, Letter{Kind: fabric.Send, Flags: fabric.Tagged, To: to, Size: a.EagerLimit + 1, Timeout: d.soon()})
+	})
+	a.Station.Writers = append(a.Station.Writers, offers)
 }
 
 // rally keeps the stations of l's hosts busy with each other, since faults are aimed there.
