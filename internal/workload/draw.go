@@ -89,6 +89,9 @@ func Draw(s Source, on Features, largest int) Plan {
 		secret = "sesame"
 	}
 	s.Repeat(2, 4, func() { d.plan.Hosts = append(d.plan.Hosts, d.host(secret)) })
+	if on&Stations != 0 && d.plan.offersCanStall() {
+		d.spareOffers()
+	}
 	s.Repeat(1, 5, func() { d.plan.Links = append(d.plan.Links, d.link()) })
 	if on&Stations != 0 {
 		d.stations()

@@ -1,6 +1,7 @@
 package workload
 
 import (
+	"slices"
 	"time"
 
 	"github.com/fabric/fabric"
@@ -49,6 +50,26 @@ func (d *drawer) muster() {
 				s.Writers = append(s.Writers, []Letter{hello, hello})
 				d.hesitate(from, to)
 			}
+		}
+	}
+}
+
+// offersCanStall reports whether a C peer's messages can fill what a host has for them.
+// The bytes of an offer may then wait behind a message that nobody receives before it.
+func (p *Plan) offersCanStall() bool {
+	return slices.ContainsFunc(p.Hosts, func(h Host) bool { return h.Plain }) &&
+		slices.ContainsFunc(p.Hosts, func(h Host) bool { return h.Window+h.MaxBuffered > 0 })
+}
+
+// spareOffers keeps either the small buffers, or the low limits that make letters into offers.
+func (d *drawer) spareOffers() {
+	keepBuffers := d.OneIn(2)
+	for i := range d.plan.Hosts {
+		h := &d.plan.Hosts[i]
+		if keepBuffers {
+			h.EagerLimit = 0
+		} else {
+			h.Window, h.MaxBuffered = 0, 0
 		}
 	}
 }

@@ -15,11 +15,12 @@ func (p *Plan) DrawVerbs(s Source, calls bool) {
 	d := &drawer{Source: s}
 	p.RDMACM = calls
 	nicAtomics := s.OneIn(3)
+	stalls := !calls && p.offersCanStall()
 	for i := range p.Hosts {
 		h := &p.Hosts[i]
 		h.Plain = h.Plain && !calls // libfabric's verbs protocol has other limits than its tcp one
 		h.NICAtomics, h.Station.Registered = nicAtomics && s.OneIn(2), !s.OneIn(4)
-		if h.EagerLimit == 0 {
+		if h.EagerLimit == 0 && !stalls {
 			h.EagerLimit = Pick(s, 0, 100, 1000) // only what is longer is pulled
 		}
 	}
