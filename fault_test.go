@@ -11,7 +11,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
-	"slices"
 	"strings"
 	"testing"
 	"unsafe"
@@ -278,43 +277,6 @@ func TestSlowPageDoesNotHoldUpTheCollector(t *testing.T) {
 			runtime.GC()
 			cold.thaw(t)
 			check(t, <-done)
-		})
-	}
-}
-
-// BenchmarkServe reads 1 MiB at a time, eight in flight, from each kind of region. The file is in the page cache.
-func BenchmarkServe(b *testing.B) {
-	const piece, inFlight, size = 1 << 20, 8, 256 << 20
-	content := slices.Repeat(pattern(1, piece), size/piece)
-	file, opts := tempFile(b, content), fabric.RegionOptions{Access: fabric.RemoteRead}
-	mapped := mapFile(b, file, size, unix.PROT_READ)
-	check(b, file.Sync()) // or the write-back would run beside the benchmark
-	client, server := connect(b, fabric.Config{})
-	for _, source := range []struct {
-		name   string
-		region *fabric.Region
-	}{
-		{"memory", must(server.fabric.Register(content, opts))},
-		{"mapping", must(server.fabric.Register(mapped, opts))},
-		{"file", must(server.fabric.RegisterFile(file, size, opts))},
-	} {
-		b.Run(source.name, func(b *testing.B) {
-			bufs, offset := slices.Collect(slices.Chunk(pattern(2, inFlight*piece), piece)), uint64(0)
-			read := func(id uint64) {
-				client.post(b, fabric.Op{Kind: fabric.Read, ID: id, Key: source.region.Key(), Offset: offset, Buf: bufs[id]})
-				offset = (offset + piece) % size
-			}
-			for id := range uint64(inFlight) {
-				read(id)
-			}
-			b.SetBytes(piece)
-			var done [1]fabric.Completion
-			for b.Loop() {
-				check(b, errOf(client.queue.Wait(b.Context(), done[:], 1)))
-				check(b, done[0].Err)
-				read(done[0].ID)
-			}
-			client.takeOK(b, inFlight)
 		})
 	}
 }
