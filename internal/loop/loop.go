@@ -119,10 +119,11 @@ func (l *Loop) unlock(hold bool) {
 	l.flush(hold)
 	l.cover(hold)
 	to, work, forward := l.engine.Forwarded()
-	hire := l.workers.wanted()
+	hire := l.workers.offloaded
+	l.workers.offloaded = false
 	l.letGo()
-	if hire != nil {
-		l.startWorker(hire)
+	if hire {
+		l.hire()
 	}
 	if forward {
 		l.forward(to, work)

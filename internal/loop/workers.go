@@ -2,6 +2,7 @@ package loop
 
 import (
 	"context"
+	"sync"
 
 	"github.com/fabric/fabric/internal/core"
 )
@@ -14,10 +15,17 @@ const (
 	maxFileWorkers   = 64
 )
 
-// workers run a loop's slow calls without its lock.
+// workers run a loop's slow calls. They need its lock only to report, and have a mutex of
+// their own for the rest, so that a file is read while the loop sends its earlier bytes.
 type workers struct {
+	offloaded bool // since the loop was last unlocked; under the loop's lock
+	idle      core.Signal
+
+	mu            sync.Mutex
 	device, files pool
-	idle          core.Signal
+	finished      []func() // what is to follow the calls that have returned
+	reporting     bool     // a task is on its way to run those
+	tasks         int      // workers and reporters
 }
 
 type pool struct {
@@ -34,67 +42,108 @@ func (l *Loop) offload(slow, then func()) {
 		defer l.group.Hold()()
 		slow()
 	}
-	l.workers.device.jobs = append(l.workers.device.jobs, job{holding, then})
+	l.workers.add(&l.workers.device, job{holding, then})
 }
 
 // offloadFileIO is a core.Background for calls of the program's files.
-func (l *Loop) offloadFileIO(slow, then func()) {
-	l.workers.files.jobs = append(l.workers.files.jobs, job{slow, then})
+func (l *Loop) offloadFileIO(slow, then func()) { l.workers.add(&l.workers.files, job{slow, then}) }
+
+func (w *workers) add(p *pool, j job) {
+	w.offloaded = true
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	p.jobs = append(p.jobs, j)
 }
 
-// wanted returns the pool for which the caller is to start a worker, or nil. That worker
-// asks again, so one at a time is enough.
-func (w *workers) wanted() *pool {
-	switch {
-	case w.device.hire(maxDeviceWorkers):
-		return &w.device
-	case w.files.hire(maxFileWorkers):
-		return &w.files
+// hire starts a worker for each pool that has jobs waiting. That worker hires the next.
+func (l *Loop) hire() {
+	w := &l.workers
+	for _, p := range [...]struct {
+		*pool
+		most int
+	}{{&w.device, maxDeviceWorkers}, {&w.files, maxFileWorkers}} {
+		w.mu.Lock()
+		wanted := len(p.jobs) > 0 && !p.starting && p.running < p.most
+		if wanted {
+			p.starting = true
+			p.running++
+			w.tasks++
+		}
+		w.mu.Unlock()
+		if wanted {
+			l.group.host.Runtime.Go(func() { l.work(p.pool) })
+		}
 	}
-	return nil
 }
-
-func (p *pool) hire(most int) bool {
-	if len(p.jobs) == 0 || p.starting || p.running == most {
-		return false
-	}
-	p.starting = true
-	p.running++
-	return true
-}
-
-func (p *pool) busy() bool { return p.running+len(p.jobs) > 0 }
-
-func (l *Loop) startWorker(p *pool) { l.group.host.Runtime.Go(func() { l.work(p) }) }
 
 func (l *Loop) work(p *pool) {
-	l.Lock()
+	w := &l.workers
+	l.group.Enter()
+	w.mu.Lock()
 	p.starting = false
+	report := false
 	for len(p.jobs) > 0 {
 		j := p.jobs[0]
 		p.jobs[0], p.jobs = job{}, p.jobs[1:]
-		l.Unlock()
+		if report {
+			w.tasks++
+		}
+		w.mu.Unlock()
+		if report {
+			l.group.host.Runtime.Go(l.report)
+		}
+		l.hire()
 		if gate := l.group.host.SlowGate; gate != nil {
 			gate()
 		}
 		j.slow()
-		l.Lock()
-		j.then()
+		l.group.Enter()
+		w.mu.Lock()
+		w.finished = append(w.finished, j.then)
+		report, w.reporting = !w.reporting, true
 	}
 	p.running--
+	w.mu.Unlock()
+	if report {
+		l.report()
+	} else {
+		w.retire()
+	}
+}
+
+// report tells the engine of the calls that have returned, and ends its task.
+func (l *Loop) report() {
+	w := &l.workers
+	l.Lock()
+	w.mu.Lock()
+	finished := w.finished
+	w.finished, w.reporting = nil, false
+	w.mu.Unlock()
+	for _, then := range finished {
+		then()
+	}
 	l.Unlock()
-	l.workers.idle.Notify()
+	w.retire()
+}
+
+func (w *workers) retire() {
+	w.mu.Lock()
+	w.tasks--
+	w.mu.Unlock()
+	w.idle.Notify()
 }
 
 // drain waits until no slow call is left.
 func (l *Loop) drain() {
+	w := &l.workers
 	for {
-		l.Lock()
-		busy := l.workers.device.busy() || l.workers.files.busy()
-		l.Unlock()
+		l.group.Enter()
+		w.mu.Lock()
+		busy := w.tasks+len(w.device.jobs)+len(w.files.jobs) > 0
+		w.mu.Unlock()
 		if !busy {
 			return
 		}
-		l.workers.idle.Wait(context.Background())
+		w.idle.Wait(context.Background())
 	}
 }

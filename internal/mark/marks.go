@@ -27,6 +27,7 @@ const (
 	HeaderCut
 	ReadPaced
 	ReleaseInMidWrite
+	FrameSalvaged
 
 	WindowCapped
 	CreditYielded
@@ -107,6 +108,7 @@ var names = [count]string{
 	HeaderCut:             "stream/header-cut",
 	ReadPaced:             "stream/read-paced",
 	ReleaseInMidWrite:     "stream/release-in-mid-write",
+	FrameSalvaged:         "stream/frame-salvaged",
 
 	WindowCapped:           "data/window-capped",
 	CreditYielded:          "data/credit-yielded",

@@ -157,12 +157,11 @@ func (in *inbound) nextData(out *Out) bool {
 		in.nextFileData(out)
 		return true
 	}
-	out.Type, out.Payload = wire.Data, in.buf.Take(in.m.limits.Chunk)
-	if !in.m.shared.secure(out) {
+	if !in.m.cutPayload(out, &in.buf, in.m.limits.Chunk, true) {
 		in.fail(wire.Faulted, errRegionFault, false)
 		return false
 	}
-	out.Size, out.Lender = uint64(out.Payload.Len()), in
+	out.Type, out.Lender = wire.Data, in
 	in.lent++
 	if in.buf.Len() > 0 {
 		in.queueData()
@@ -182,6 +181,12 @@ func (in *inbound) Returned() {
 		in.detach()
 		in.free()
 	}
+}
+
+// Faulted implements Lender.
+func (in *inbound) Faulted() {
+	in.lent--
+	in.fail(wire.Faulted, errRegionFault, false)
 }
 
 // Revoked implements region.User.

@@ -1,7 +1,5 @@
 package data
 
-import "github.com/fabric/fabric/internal/core"
-
 // maxSpareBytes bounds the buffers that an engine keeps for later messages.
 const maxSpareBytes = 8 << 20
 
@@ -42,21 +40,3 @@ func (s *Shared) Close() { s.buffers = buffers{bytes: maxSpareBytes} }
 
 // Recycle takes back what Buffer gave.
 func (s *Shared) Recycle(buf []byte) { s.buffers.put(buf) }
-
-// secure makes sure that the payload of out cannot fault once its header has gone, which
-// the stream could not survive. So it copies what is not Go's own memory. If that faults,
-// it zeroes out and reports false. Only libfabric's frames can be too long to be copied.
-func (s *Shared) secure(out *Out) bool {
-	n := out.Payload.Len()
-	if out.Payload.OnHeap() || n > core.MaxPayload {
-		return true
-	}
-	buf := out.Payload.AppendTo(s.Buffer(n)[:0])
-	if out.Payload.Faulted() {
-		s.Recycle(buf)
-		*out = Out{}
-		return false
-	}
-	out.Payload, out.Buffer = core.NewVec(buf, nil), buf
-	return true
-}

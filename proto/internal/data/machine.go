@@ -61,6 +61,9 @@ type Link interface {
 type Lender interface {
 	// Returned is called once for each frame, when the Link has sent all of it.
 	Returned()
+	// Faulted is called in its place if the payload's memory has faulted, so that zeros
+	// went instead. Only a payload that Out.Fragile marks can do that.
+	Faulted()
 }
 
 // An Out is a frame to send.
@@ -70,6 +73,9 @@ type Out struct {
 	Lender  Lender // may be nil
 	// Buffer, if set, is Shared's and holds the payload. The Link recycles it once it is sent.
 	Buffer []byte
+	// Fragile marks a payload that may fault while it is being sent. The Link must not call
+	// Next again until it has told the Lender how that went.
+	Fragile bool
 }
 
 // Shared is what the machines of one engine have in common.

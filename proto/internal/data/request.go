@@ -239,6 +239,18 @@ func (r *request) Cancel(_ *core.Op, err *core.Error) {
 	}
 }
 
+// Faulted implements Lender.
+func (r *request) Faulted() {
+	r.lent--
+	r.fault()
+}
+
+// fault fails an operation whose bytes cannot be sent.
+func (r *request) fault() {
+	r.faulted = true
+	r.Cancel(r.op, core.ErrFault)
+}
+
 // faultInRead follows a frame that did not reach the buffer of a read.
 func (r *request) faultInRead() {
 	if r.unread == 0 {

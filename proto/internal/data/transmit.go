@@ -197,13 +197,12 @@ func (m *Machine) openRequest(r *request, out *Out) bool {
 // lend makes the next bytes of r, up to n, the payload of out. If they fault, it fails r's
 // operation, zeroes out and reports false.
 func (r *request) lend(out *Out, n int) bool {
-	r.buf.Cut(&out.Payload, n)
-	if !r.m.shared.secure(out) {
-		r.faulted = true
-		r.Cancel(r.op, core.ErrFault)
+	inPlace := r.kind == core.Send && r.state == streaming
+	if !r.m.cutPayload(out, &r.buf, n, inPlace) {
+		r.fault()
 		return false
 	}
-	out.Size, out.Lender = uint64(out.Payload.Len()), r
+	out.Lender = r
 	r.lent++
 	return true
 }

@@ -128,28 +128,35 @@ func (c *Channel) Read(bufs [][]byte) (int, *core.Error) {
 // Write implements core.Stream.
 func (c *Channel) Write(bufs [][]byte) (int, *core.Error) {
 	from := core.NewSharedVec(bufs) // some may be a region's
-	size := from.Len()
+	size, sent := from.Len(), 0
 	if !c.canSend(1) {
 		c.pump()
 	}
-	for from.Len() > 0 && c.canSend(1) {
-		c.sendMessage(&from)
+	faulted := false
+	for sent < size && c.canSend(1) && !faulted {
+		faulted = !c.sendMessage(&from)
+		if !faulted {
+			sent = size - from.Len()
+		}
 	}
 	c.flush()
 	c.notify()
-	if c.err != nil {
+	switch {
+	case c.err != nil:
 		return 0, c.err
+	case faulted && sent == 0:
+		return 0, core.ErrFault
 	}
-	return size - from.Len(), nil
+	return sent, nil
 }
 
-func (c *Channel) sendMessage(from *core.Vec) {
+// sendMessage reports false, and sends nothing, if the bytes fault.
+func (c *Channel) sendMessage(from *core.Vec) bool {
 	i := int(c.sent % slots)
 	part := from.Take(slotSize - slotHeader)
 	message := part.AppendTo(binary.LittleEndian.AppendUint32(c.slot(slots + i)[:0], uint32(c.owed)))
 	if part.Faulted() {
-		c.fail(core.ErrFault)
-		return
+		return false
 	}
 	work := c.send(core.VerbSend, message, c.key)
 	if c.sent++; c.sent%signalEvery == 0 {
@@ -157,6 +164,7 @@ func (c *Channel) sendMessage(from *core.Vec) {
 	}
 	c.slotIDs[i], c.owed = work.ID, 0
 	c.credits--
+	return true
 }
 
 // CloseWrite implements core.Stream. Go peers have a goodbye instead.

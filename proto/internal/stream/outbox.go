@@ -30,6 +30,8 @@ type outbox struct {
 	buffers  [][]byte // that hold payloads, and are recycled with the outbox
 	size     int      // bytes in all
 	written  int
+	fragile  bool // the last frame's payload may fault
+	faulted  bool // and has, so it is being sent as zeros
 
 	segment, loan int // the first of each that is not finished
 }
@@ -72,7 +74,7 @@ func (s *Shared) putOutbox(o *outbox) {
 // hasRoom reports whether o takes another frame. Nothing can overtake what it holds, so it
 // stops at half a chunk, and a whole chunk is always its last frame.
 func (o *outbox) hasRoom(chunk int) bool {
-	return len(o.batch)+wire.MaxHeader+copyLimit <= batchSize && len(o.segments)+2 <= core.MaxVectors && o.size < max(chunk/2, minBatch)
+	return !o.fragile && len(o.batch)+wire.MaxHeader+copyLimit <= batchSize && len(o.segments)+2 <= core.MaxVectors && o.size < max(chunk/2, minBatch)
 }
 
 func (o *outbox) add(codec *wire.Codec, out *data.Out) {
@@ -90,6 +92,7 @@ func (o *outbox) add(codec *wire.Codec, out *data.Out) {
 		o.segments = append(o.segments, segment{bytes: o.batch[start:]})
 	}
 	o.open = out.Payload.Len() == 0
+	o.fragile = out.Fragile
 	owner := out.Lender
 	if out.Buffer != nil {
 		o.buffers, owner = append(o.buffers, out.Buffer), nil
@@ -123,28 +126,36 @@ func (o *outbox) advance(n int) bool {
 		}
 	}
 	for ; o.loan < len(o.loans) && o.loans[o.loan].end <= o.written; o.loan++ {
-		if lender := o.loans[o.loan].lender; lender != nil {
+		switch lender := o.loans[o.loan].lender; {
+		case lender == nil:
+		case o.faulted && o.loan == len(o.loans)-1:
+			lender.Faulted()
+		default:
 			lender.Returned()
 		}
 	}
 	return o.written == o.size
 }
 
-// release replaces lender's memory by a copy, or reports that there is too much, or
-// that it faults.
+// release replaces lender's memory by a copy, or reports that there is too much, or that
+// it faults where nothing else can stand in for it.
 func (o *outbox) release(lender data.Lender) bool {
 	copied := 0
 	for i := o.segment; i < len(o.segments); i++ {
-		if s := &o.segments[i]; s.lender == lender {
-			if copied += len(s.bytes); copied > maxRelease {
-				return false
-			}
-			own := make([]byte, len(s.bytes))
-			if !usermem.CopyShared(own, s.bytes) { // it may be a region's
-				return false
-			}
-			*s = segment{bytes: own}
+		s := &o.segments[i]
+		if s.lender != lender {
+			continue
 		}
+		copied += len(s.bytes)
+		if copied > maxRelease {
+			return false
+		}
+		own := make([]byte, len(s.bytes))
+		// A fragile frame's transfer is failing anyway, so its bytes do not matter.
+		if !usermem.CopyShared(own, s.bytes) && !o.fragile {
+			return false
+		}
+		*s = segment{bytes: own}
 	}
 	for i := o.loan; i < len(o.loans); i++ {
 		if o.loans[i].lender == lender {
@@ -152,4 +163,19 @@ func (o *outbox) release(lender data.Lender) bool {
 		}
 	}
 	return true
+}
+
+// salvage follows a fault in a write. It puts zeros in place of what is left of a fragile
+// payload, or reports that the fault lay elsewhere.
+func (o *outbox) salvage() bool {
+	if !o.fragile || o.faulted {
+		return false
+	}
+	for i := o.segment; i < len(o.segments); i++ {
+		if s := &o.segments[i]; !usermem.OnHeap(s.bytes) {
+			*s = segment{bytes: make([]byte, len(s.bytes))}
+			o.faulted = true
+		}
+	}
+	return o.faulted
 }

@@ -74,6 +74,9 @@ func (l *Link) write() bool {
 	n, err := l.socket.Write(vectors)
 	clear(vectors)
 	switch {
+	case err != nil && err.Errno == core.EFAULT && l.outbox.salvage():
+		l.shared.Marks.Hit(mark.FrameSalvaged)
+		return true
 	case err != nil && err.Errno == core.EFAULT:
 		l.abort(errFaultInFrame)
 		return false
