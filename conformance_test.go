@@ -96,7 +96,7 @@ var outside = map[string][]string{
 	"is about IP addresses, or the bytes of TCP or UDP": {
 		"failure_handshake_test.go", "failure_input_test.go", "endpoint_udp_test.go", "endpoint_namespace_test.go",
 		"address_namespace_test.go", "handover_test.go",
-		"TestDialAddressForms", "TestDialTriesEachAddressOfAHost", "TestDialEndsWithItsDeadline", "TestDialVersionMismatch",
+		"TestDialAddressForms", "TestDialFromALocalAddr", "TestDialTriesEachAddressOfAHost", "TestDialEndsWithItsDeadline", "TestDialVersionMismatch",
 		"TestUnansweredRequestExpires", "TestEndpointAdvertisesAnotherAddress", "TestDatagramsHaveNoHeader", "TestDatagramsAreBatched",
 	},
 	"is about the garbage collector, whatever the transport": {

@@ -34,7 +34,7 @@ type ConnInfo struct {
 	Version int
 	Caps    Caps // which of [CapMessages], [CapRMA], [CapTagged] and [CapAtomics] the peer has
 
-	EagerLimit  int // longer messages wait for their receive; 0 if none do
+	EagerLimit  int // longer messages wait for their receive, to a C peer only tagged ones; 0 if none do
 	MaxRequests int // reads, writes and atomics in flight
 
 	Sending   int    // sends, reads, writes and atomics that have not ended

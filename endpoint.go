@@ -37,8 +37,9 @@ type EndpointOptions struct {
 	// Queue, if set, gets the peers' [Closed] and [Notified] events.
 	Queue *Queue
 
-	// WaitForListener makes operations wait, for up to [Config.PeerTimeout], for a peer
-	// that is not up yet. Those that wait for one peer together share the first's deadline.
+	// WaitForListener makes operations wait for a peer that is not up, or has gone, as
+	// [DialOptions.WaitForListener] does. Each waits until its own context ends, and a posted
+	// one until it is cancelled. A shutdown gives them one more [Config.PeerTimeout].
 	WaitForListener bool
 
 	// MaxPending is [ListenOptions.MaxPending].

@@ -12,7 +12,7 @@ type Stats struct {
 	BytesReceived     uint64 // on connections, headers included
 	Flushes           uint64 // system calls that sent those bytes, or datagrams
 	DialRetries       uint64 // attempts after a dial's first
-	RefusedHandshakes uint64 // inbound connections dropped as strangers, too slow or unauthenticated
+	RefusedHandshakes uint64 // inbound connections dropped as strangers, too slow or unauthenticated; a health check is none
 	AcceptErrors      uint64 // failed accepts, as when descriptors run out
 	PollErrors        uint64 // failed polls
 	CreditStalls      uint64 // times that sending waited for a peer to receive

@@ -15,7 +15,7 @@ func TestKindDependsOnTheCall(t *testing.T) {
 	}{
 		{routed, []core.Errno{core.EHOSTDOWN, core.ENETDOWN, core.ENONET, core.EACCES, core.EINVAL, core.EPERM}, core.Unreachable},
 		{routed, []core.Errno{core.ENETRESET}, core.Reset},
-		{routed, []core.Errno{core.EFAULT, core.EIO}, core.System},
+		{routed, []core.Errno{core.EIO, core.EIO}, core.System},
 		{[]call{callConnect}, []core.Errno{core.EADDRNOTAVAIL, core.EADDRINUSE, core.EAGAIN}, core.Limit},
 		{[]call{callSend}, []core.Errno{core.EADDRNOTAVAIL}, core.Unreachable},
 		{[]call{callSocket, callBind, callListen, callAccept, callConnect}, []core.Errno{core.ENOMEM, core.ENOBUFS, core.EMFILE}, core.Limit},

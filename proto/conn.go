@@ -79,6 +79,8 @@ func (c *conn) connect(made *cm.Established) {
 	}
 	if limits.Eager < math.MaxInt {
 		c.info.EagerLimit = limits.Eager
+	} else if limits.Offers > 0 {
+		c.info.EagerLimit = c.engine.cfg.EagerLimit
 	}
 	c.observe(core.Connected, made.Link, nil)
 	c.unsettle()
