@@ -54,7 +54,8 @@ func TestAddressesAsPeopleTypeThem(t *testing.T) {
 		"127.0.0.1:http": "not a number", "udp://127.0.0.1:1": "scheme", "fi_sockaddr_ib://[::1]:1": "scheme",
 	} {
 		_, err := f.Resolve(testContext(t), typed)
-		if wantErr(t, err, fabric.ErrInvalid); !strings.Contains(err.Error(), cause) {
+		wantErr(t, err, fabric.ErrInvalid)
+		if !strings.Contains(err.Error(), cause) {
 			t.Errorf("%q: want %q in: %v", typed, cause, err)
 		}
 	}

@@ -67,7 +67,8 @@ func TestAlignmentIsThatOfTheAddress(t *testing.T) {
 	words := make([]atomic.Uint64, 3)
 	key := server.expose(t, bytesOfWords(words)[3:]).Key()
 	for offset := range uint64(12) {
-		if err := errOf(client.FetchAdd(testContext(t), key, offset, 1)); offset == 5 {
+		err := errOf(client.FetchAdd(testContext(t), key, offset, 1))
+		if offset == 5 {
 			check(t, err)
 		} else {
 			wantErr(t, err, fabric.ErrAlignment, fabric.ErrNotExecuted)
@@ -120,7 +121,8 @@ func TestAtomicsRaceWithTheTargetsOwn(t *testing.T) {
 		for _, client := range clients {
 			done := client.take(t, batch)
 			for i, c := range done {
-				if check(t, c.Err); c.ID == 1 {
+				check(t, c.Err)
+				if c.ID == 1 {
 					tickets[uint32(c.Value)] = true
 				}
 				if i > 0 && c.Value/own != done[i-1].Value/own {

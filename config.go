@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/fabric/fabric/internal/core"
-	"github.com/fabric/fabric/internal/loop"
+	"github.com/fabric/fabric/loop"
 	"github.com/fabric/fabric/netio"
 	"github.com/fabric/fabric/verbs"
 )
@@ -174,7 +174,8 @@ func (c Config) resolve(host core.Host) (loop.Config, *core.Error) {
 			AnyAddress:     c.RDMA.Device != "",
 		},
 	}
-	if limit("RDMA.Port", c.RDMA.Port, 0, 1, math.MaxUint8); !c.RDMA.Off {
+	limit("RDMA.Port", c.RDMA.Port, 0, 1, math.MaxUint8)
+	if !c.RDMA.Off {
 		cfg.RDMA = verbs.New(host, c.RDMA.choice())
 	}
 	switch {

@@ -6,7 +6,7 @@ import (
 	"weak"
 
 	"github.com/fabric/fabric/internal/core"
-	"github.com/fabric/fabric/internal/loop"
+	"github.com/fabric/fabric/loop"
 )
 
 // A Conn is a reliable connection. Any number of goroutines may share it, and

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/fabric/fabric/internal/core"
-	"github.com/fabric/fabric/internal/loop"
+	"github.com/fabric/fabric/loop"
 )
 
 // A waiting dial gives up on a look-up after the first of these times, in case the

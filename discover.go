@@ -133,7 +133,8 @@ func (f *Fabric) offers() []Info {
 	}
 	connectionless := connected
 	connectionless.Type, connectionless.MaxPrivateData = Connectionless, 0
-	if connectionless.Caps |= CapTagged; !f.config.Plain {
+	connectionless.Caps |= CapTagged
+	if !f.config.Plain {
 		connectionless.Caps, connectionless.MaxLanes = connectionless.Caps|CapLanes, MaxLanes
 	}
 	datagram := Info{Transport: "udp", Type: Datagram, Caps: CapMessages, MaxMessage: MaxDatagram, MaxBufs: 1, MaxLanes: 1}

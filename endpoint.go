@@ -6,7 +6,7 @@ import (
 	"os"
 
 	"github.com/fabric/fabric/internal/core"
-	"github.com/fabric/fabric/internal/loop"
+	"github.com/fabric/fabric/loop"
 )
 
 // The limits of an [Endpoint].
@@ -138,7 +138,8 @@ func (f *Fabric) openReliable(home core.Home, opts EndpointOptions) (*Endpoint, 
 	first := lanes[0]
 	var id core.Identity
 	port, err := f.callPort(home.Transport, home.Bind)
-	if home.Port = port; err == nil {
+	home.Port = port
+	if err == nil {
 		first.loop.Lock()
 		id, err = first.reliable.Listen(home)
 		first.loop.Unlock()

@@ -97,7 +97,8 @@ func TestDatagramReceiveIsCancelled(t *testing.T) {
 	b.post(fabric.Op{Kind: fabric.Recv, ID: 1, Buf: buf})
 	b.queue.Cancel(1)
 	wantErr(t, b.collect(b.queue, 1)[0].Err, fabric.ErrCanceled)
-	if a.tell(b, "later"); !bytes.Equal(buf, make([]byte, 8)) {
+	a.tell(b, "later")
+	if !bytes.Equal(buf, make([]byte, 8)) {
 		t.Fatalf("the cancelled receive got %q", buf)
 	}
 	b.post(fabric.Op{Kind: fabric.Recv})

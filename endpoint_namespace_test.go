@@ -120,7 +120,8 @@ func playFirewalledServer(t *testing.T, cfg fabric.Config) {
 		conn := s.do(fabric.Op{Kind: fabric.Recv, Buf: request}).Conn
 		check(t, key.UnmarshalBinary(request))
 		check(t, conn.Write(s.ctx, key, 0, pattern(round, 64)))
-		if check(t, conn.Read(s.ctx, key, 0, got)); !bytes.Equal(got, pattern(round, 64)) {
+		check(t, conn.Read(s.ctx, key, 0, got))
+		if !bytes.Equal(got, pattern(round, 64)) {
 			t.Fatal("the read differs from the write")
 		}
 		check(t, conn.Send(s.ctx, []byte("reply")))
@@ -140,7 +141,8 @@ func playFirewalledClient(t *testing.T, cfg fabric.Config, addr string) {
 		server, region := must(s.fabric.Resolve(s.ctx, addr)), must(s.fabric.Register(memory, fabric.RegionOptions{Access: allAccess}))
 		check(t, s.Send(s.ctx, server, must(region.Key().MarshalBinary())))
 		s.hear(server, "reply")
-		if check(t, region.Close()); !bytes.Equal(memory, pattern(round, 64)) {
+		check(t, region.Close())
+		if !bytes.Equal(memory, pattern(round, 64)) {
 			t.Fatal("the server's write is not there")
 		}
 		s.Remove(server)

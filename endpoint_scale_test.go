@@ -47,7 +47,8 @@ func (h *hub) addPeers(n int) (last fabric.Addr) {
 		ctx := testContext(h.t)
 		for range count {
 			_, from, err := h.Recv(ctx, make([]byte, 64))
-			if last = from; err != nil {
+			last = from
+			if err != nil {
 				h.t.Fatal(err, child.Stop(os.Kill))
 			}
 		}
@@ -110,7 +111,8 @@ func playHub(t *testing.T) {
 	after, _ := footprint()
 	h.wantPeers(1 + peers)
 	each := (after - before) / peers
-	if fmt.Printf("%.0f bytes for each idle peer\n", each); each <= 0 || each > maxIdlePeerBytes {
+	fmt.Printf("%.0f bytes for each idle peer\n", each)
+	if each <= 0 || each > maxIdlePeerBytes {
 		t.Fatalf("want at most %d", maxIdlePeerBytes)
 	}
 }

@@ -94,7 +94,8 @@ func TestSharedContextOfADialer(t *testing.T) {
 	s, l := newStation(t, fabric.Config{}), listen(t, open(t, fabric.Config{}), fabric.ListenOptions{})
 	accepted := acceptNext(t, l, fabric.AcceptOptions{})
 	conn := must(dial(s.ctx, s.fabric, l.Addr().String(), fabric.DialOptions{Shared: s.Endpoint}))
-	if check(t, accepted().Send(s.ctx, []byte("hello"))); s.hear(l.Addr(), "hello") != conn {
+	check(t, accepted().Send(s.ctx, []byte("hello")))
+	if s.hear(l.Addr(), "hello") != conn {
 		t.Fatal("the message names another connection")
 	}
 	for _, unfit := range []station{newStation(t, fabric.Config{}), stationAt(t, fabric.Config{}, "127.0.0.1:0", fabric.EndpointOptions{Datagram: true})} {

@@ -59,7 +59,8 @@ func TestEndpointPeeksAndTruncates(t *testing.T) {
 		}
 		op.Kind, op.Buf = fabric.Recv, make([]byte, 3)
 		done, err := b.Do(b.ctx, op)
-		if wantErr(t, err, fabric.ErrTruncated); string(op.Buf) != "too" || done.Len != 8 || done.Addr != a.Addr() {
+		wantErr(t, err, fabric.ErrTruncated)
+		if string(op.Buf) != "too" || done.Len != 8 || done.Addr != a.Addr() {
 			t.Fatalf("received %q with %+v", op.Buf, done)
 		}
 	})
@@ -102,7 +103,8 @@ func TestEndpointRemoteMemory(t *testing.T) {
 		for _, done := range a.collect(a.queue, 2) {
 			check(t, done.Err)
 		}
-		if b.hear(a.Addr(), "read"); !bytes.Equal(got, want) {
+		b.hear(a.Addr(), "read")
+		if !bytes.Equal(got, want) {
 			t.Fatal("the read differs from the write")
 		}
 	})

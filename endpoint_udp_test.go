@@ -25,7 +25,8 @@ func newGreeter(t *testing.T, cfg fabric.Config) *greeter {
 	g.Listener = must(g.fabric.Listen(ctx, "127.0.0.1:0", fabric.ListenOptions{UDP: true}))
 	go func() { // a failure here shows as the dialer's
 		for r, err := g.Next(ctx); err == nil; r, err = g.Next(ctx) {
-			if g.requests.Add(1); len(r.Data()) == 0 {
+			g.requests.Add(1)
+			if len(r.Data()) == 0 {
 				_ = r.Reject([]byte("no name"))
 			} else if conn, err := r.Accept(ctx, fabric.AcceptOptions{Data: r.Data()}); err == nil {
 				_ = conn.Send(ctx, []byte("hello"))
@@ -124,7 +125,8 @@ func TestUDPHandshakeProvesTheSecret(t *testing.T) {
 		_, err := open(t, fabric.Config{Secret: secret}).Dial(testContext(t), g.Addr().String(), opts)
 		wantErr(t, err, fabric.ErrAuth)
 	}
-	if wantGreeting(t, cfg, g.Addr(), opts); g.requests.Load() != 1 {
+	wantGreeting(t, cfg, g.Addr(), opts)
+	if g.requests.Load() != 1 {
 		t.Fatalf("the program saw %d requests", g.requests.Load())
 	}
 }

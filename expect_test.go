@@ -55,7 +55,8 @@ func wantOneOf(t testing.TB, err error, kinds ...error) {
 // wantNamed requires an error of the given kind, whose message has name in it.
 func wantNamed(t testing.TB, err, kind error, name string) {
 	t.Helper()
-	if wantErr(t, err, kind); !strings.Contains(err.Error(), name) {
+	wantErr(t, err, kind)
+	if !strings.Contains(err.Error(), name) {
 		t.Fatalf("%q does not name %q", err, name)
 	}
 }

@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/fabric/fabric/internal/core"
-	"github.com/fabric/fabric/internal/loop"
+	"github.com/fabric/fabric/loop"
 )
 
 // A Fabric owns a program's listeners, connections, queues and regions.

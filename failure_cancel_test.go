@@ -112,7 +112,8 @@ func TestMemoryIsSafeAfterRevokeOrClose(t *testing.T) {
 					eventually(t, "the transfer ends", func() bool { return s.client.side.fabric.Stats().FailedOperations > 0 })
 					wantEqual(t, "bytes read from withdrawn memory", bytes.Count(s.op.buf, []byte{poison}), 0)
 					wantTainted(t, s.memory)
-					if wantNot(t, s.op.await(), fabric.ErrNotExecuted); !cfg.Plain {
+					wantNot(t, s.op.await(), fabric.ErrNotExecuted)
+					if !cfg.Plain {
 						wantErr(t, s.op.Err, fabric.ErrBadKey)
 					}
 				})

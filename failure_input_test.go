@@ -121,7 +121,8 @@ func TestNothingFromTheWireIsTrusted(t *testing.T) {
 			fatal["more messages than its credit"] = bytes.Repeat(rawFrame{op: frameMessage}.bytes(), 65)
 		}
 		for name, frame := range x.badAccesses() {
-			if frame.flags = flagWantAck; cfg.Plain {
+			frame.flags = flagWantAck
+			if cfg.Plain {
 				fatal[name] = frame.filled()
 				continue
 			}

@@ -102,7 +102,8 @@ func BenchmarkNeighbour(b *testing.B) {
 			defer far.Close()
 			go func() { _, _ = io.Copy(struct{ io.Writer }{far}, struct{ io.Reader }{far}) }() // until it is closed
 
-			if client, server := connect(b, fabric.Config{}); size == 0 {
+			client, server := connect(b, fabric.Config{})
+			if size == 0 {
 				call, answer := callAndAnswer(client, server)
 				flatOut(b, call, answer)
 			} else {

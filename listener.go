@@ -8,7 +8,7 @@ import (
 	"os"
 
 	"github.com/fabric/fabric/internal/core"
-	"github.com/fabric/fabric/internal/loop"
+	"github.com/fabric/fabric/loop"
 )
 
 const defaultMaxPending = 1024

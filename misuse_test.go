@@ -233,7 +233,8 @@ func TestArbitraryOpsEndOnce(t *testing.T) {
 				i := r.IntN(2)
 				s := sides[i]
 				n, _ := s.queue.Post(arbitraryOp(r, s.Conn, keys[i]), arbitraryOp(r, s.Conn, keys[i]))
-				if open[i] += n; r.IntN(20) == 0 {
+				open[i] += n
+				if r.IntN(20) == 0 {
 					s.queue.Cancel(r.Uint64N(2))
 				}
 			}

@@ -53,7 +53,8 @@ func plainCM(kind byte) []byte {
 func markedCM(kind, version byte, extension []byte) []byte {
 	m := plainCM(kind)
 	m[4], m[5] = version, version
-	if copy(m[8:], "GOFABREQ"); kind == cmChallenge {
+	copy(m[8:], "GOFABREQ")
+	if kind == cmChallenge {
 		copy(m[8:], "GOFABRSP")
 	}
 	binary.BigEndian.PutUint16(m[16:], uint16(len(extension)))

@@ -4,7 +4,7 @@ import (
 	"cmp"
 
 	"github.com/fabric/fabric/internal/core"
-	"github.com/fabric/fabric/internal/loop"
+	"github.com/fabric/fabric/loop"
 )
 
 // MaxBufs is the most buffers in [Op.Bufs].

@@ -7,7 +7,7 @@ import (
 	"syscall"
 
 	"github.com/fabric/fabric/internal/core"
-	"github.com/fabric/fabric/internal/loop"
+	"github.com/fabric/fabric/loop"
 )
 
 const (
@@ -57,7 +57,8 @@ func (f *Fabric) NewQueue(opts QueueOptions) (*Queue, error) {
 func (q *Queue) Post(ops ...Op) (n int, err error) {
 	for n < len(ops) {
 		accepted, cause := q.postRun(ops[n:])
-		if n += accepted; cause != nil {
+		n += accepted
+		if cause != nil {
 			return n, ops[n].refusal(cause)
 		}
 	}

@@ -5,7 +5,7 @@ import (
 	"io"
 
 	"github.com/fabric/fabric/internal/core"
-	"github.com/fabric/fabric/internal/loop"
+	"github.com/fabric/fabric/loop"
 )
 
 // Access is what a key lets a peer do.

@@ -185,7 +185,8 @@ func (v *valve) pump(to, from *net.TCPConn) {
 		if err == nil {
 			continue
 		}
-		if v.take(0); errors.Is(err, io.EOF) {
+		v.take(0)
+		if errors.Is(err, io.EOF) {
 			_ = to.CloseWrite()
 		} else {
 			abort(to)

@@ -9,8 +9,8 @@ import (
 	"strings"
 
 	"github.com/fabric/fabric/internal/core"
-	"github.com/fabric/fabric/internal/loop"
 	"github.com/fabric/fabric/internal/zone"
+	"github.com/fabric/fabric/loop"
 )
 
 // Resolve returns the address of the endpoint at host:port, or at host:port#lane. Of

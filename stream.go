@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/fabric/fabric/internal/core"
-	"github.com/fabric/fabric/internal/loop"
+	"github.com/fabric/fabric/loop"
 )
 
 // A Stream is a [net.Conn] over any transport. It behaves as a [net.TCPConn] does, and

@@ -7,7 +7,7 @@ import (
 	"net"
 	"os"
 
-	"github.com/fabric/fabric/internal/loop"
+	"github.com/fabric/fabric/loop"
 )
 
 // ListenStream is [Fabric.Listen] for byte streams. The listener is a [*StreamListener],

@@ -124,7 +124,8 @@ func TestStreamDeadlinesLoseNothing(t *testing.T) {
 			for turn := 0; sent < len(data); turn++ {
 				_ = client.SetWriteDeadline(time.Now().Add(time.Duration(turn%200) * 10 * time.Microsecond))
 				n, err := client.Write(data[sent:])
-				if sent += n; err != nil && !errors.Is(err, os.ErrDeadlineExceeded) {
+				sent += n
+				if err != nil && !errors.Is(err, os.ErrDeadlineExceeded) {
 					return err
 				}
 			}
@@ -286,7 +287,8 @@ func TestStreamFromMessages(t *testing.T) {
 			check(t, conn.Shutdown(ctx))
 			got, err := io.ReadAll(must(l.Accept()))
 			wantSame(t, "the stream", got, data)
-			if wantErr(t, err, c.err); err != nil && !strings.Contains(err.Error(), c.text) {
+			wantErr(t, err, c.err)
+			if err != nil && !strings.Contains(err.Error(), c.text) {
 				t.Fatalf("%q does not say %q", err, c.text)
 			}
 		})

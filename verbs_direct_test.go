@@ -21,7 +21,8 @@ func testPulledMessages(t *testing.T, r rig) {
 		clear(buf)
 		before := server.fabric.Stats().DirectBytes
 		client.post(t, fabric.Op{Kind: fabric.Send, Buf: pattern(room, longSize)})
-		if _, err := server.Recv(testContext(t), buf[:room]); room < longSize {
+		_, err := server.Recv(testContext(t), buf[:room])
+		if room < longSize {
 			wantErr(t, err, fabric.ErrTruncated)
 		} else {
 			check(t, err)

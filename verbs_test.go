@@ -17,7 +17,8 @@ func conform(t *testing.T, name string, p path, tests suite) {
 		use(t, p)
 		for _, test := range tests {
 			t.Run(nameOf(test), func(t *testing.T) {
-				if test(t); p.registered {
+				test(t)
+				if p.registered {
 					wantSomeDirect(t)
 				}
 			})
@@ -30,7 +31,8 @@ func wantSomeDirect(t *testing.T) {
 	for f := range registrars.Range {
 		direct += f.(*fabric.Fabric).Stats().DirectBytes
 	}
-	if registrars.Clear(); direct == 0 {
+	registrars.Clear()
+	if direct == 0 {
 		t.Error("the NIC moved nothing")
 	}
 }

@@ -5,7 +5,7 @@ import (
 	"syscall"
 
 	"github.com/fabric/fabric/internal/core"
-	"github.com/fabric/fabric/internal/loop"
+	"github.com/fabric/fabric/loop"
 	"github.com/fabric/fabric/netio"
 )
 

@@ -69,7 +69,8 @@ func (p *program) addConn(conn *fabric.Conn) {
 
 // made checks that a call gave either an object or an error, and keeps the object.
 func made[T any](v *T, err error, keep func(*T)) error {
-	if ensure((v == nil) != (err == nil), "a call gave %v and %v", v, err); v != nil {
+	ensure((v == nil) != (err == nil), "a call gave %v and %v", v, err)
+	if v != nil {
 		keep(v)
 	}
 	return err
@@ -298,7 +299,8 @@ func (p *program) wait(ctx context.Context, q *fabric.Queue, room, atLeast int) 
 	for _, done := range out[:n] {
 		p.logf("%+v", done)
 		p.collected(q, done)
-		if p.addConn(done.Conn); done.Kind == fabric.Requested {
+		p.addConn(done.Conn)
+		if done.Kind == fabric.Requested {
 			p.requests = append(p.requests, done.Request)
 		}
 	}

@@ -83,7 +83,8 @@ func (l *ledger) newOperation(op fabric.Op, size int) *operation {
 // takeBack reuses the memory of an operation that has ended.
 func (l *ledger) takeBack(o *operation) {
 	ensure(!o.over, "operation %d ended twice", o.ID)
-	if o.over = true; o.Kind != fabric.Recv && o.Kind != fabric.Read {
+	o.over = true
+	if o.Kind != fabric.Recv && o.Kind != fabric.Read {
 		ensure(bytes.Equal(o.memory, payload(o.ID, len(o.memory))), "a %v changed its buffer", o.Kind)
 	}
 	clear(o.memory)
@@ -97,7 +98,8 @@ func (l *ledger) refuse(o *operation) {
 
 // collected takes what came from a queue.
 func (l *ledger) collected(q *fabric.Queue, done fabric.Completion) {
-	switch explained(done.Err); done.Kind {
+	explained(done.Err)
+	switch done.Kind {
 	case fabric.Requested:
 		ensure(done.Request != nil, "an event with no request")
 	case fabric.Notified:
@@ -141,7 +143,8 @@ func (l *ledger) answer(r *fabric.Request) {
 
 // expose notes the rights of a new key to r.
 func (l *ledger) expose(r *exposed, rights fabric.Access) {
-	if r.writable = r.writable || rights&(fabric.RemoteWrite|fabric.RemoteAtomic) != 0; !r.writable {
+	r.writable = r.writable || rights&(fabric.RemoteWrite|fabric.RemoteAtomic) != 0
+	if !r.writable {
 		l.freeze("a region that no key could change", r.memory, &r.writable)
 	}
 }

@@ -101,7 +101,8 @@ func TestHandshakeCutAtEveryByte(t *testing.T) {
 					}
 					o := shake(r, func() *sim.Trap { return r.ResetAfter(from, to, n) })
 					ensure(o.clean() || o.struck && o.healed(), "%v", o)
-					if struck = o.struck; !r.udp {
+					struck = o.struck
+					if !r.udp {
 						least = header + len(dialData)
 					}
 				})

@@ -23,7 +23,8 @@ type forger struct {
 
 // swap returns what goes out for a message, on a carrier that has room for so much.
 func (f *forger) swap(message []byte, room int) (_ []byte, forged bool) {
-	if forged = len(f.forgery) > 0 && len(f.sent) == f.forged; forged {
+	forged = len(f.forgery) > 0 && len(f.sent) == f.forged
+	if forged {
 		message = f.forgery[:min(len(f.forgery), room)]
 	}
 	f.sent = append(f.sent, bytes.Clone(message))

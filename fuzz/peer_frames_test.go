@@ -154,7 +154,8 @@ func (g *target) receiveAll(ctx context.Context) {
 
 // finish closes both ends, and checks the promises.
 func (g *target) finish() {
-	if check(g.peer.Close()); g.relay != nil {
+	check(g.peer.Close())
+	if g.relay != nil {
 		g.relay.close(g.ctx)
 	}
 	check(g.conn.Close())

@@ -25,7 +25,8 @@ func addHandshakes(f *testing.F, side func(*relay) []byte) {
 			runTrial(f, "recording", recordingSeed, d, func(r *trial) {
 				r.reject = reject
 				through := startRelay(r.ctx, r.World, r.server, servicePort)
-				if conn, err := r.dialer.Dial(r.ctx, through.addr.String(), fabric.DialOptions{Data: dialData}); !reject {
+				conn, err := r.dialer.Dial(r.ctx, through.addr.String(), fabric.DialOptions{Data: dialData})
+				if !reject {
 					check(err)
 					check(echo(r.ctx, conn))
 					check(conn.Close())

@@ -42,7 +42,8 @@ func pass(ctx context.Context, from, to *sim.Socket, record *[]byte) {
 	buf := make([]byte, 4096)
 	for {
 		n, err := from.Read(ctx, buf)
-		if *record = append(*record, buf[:n]...); err != nil || to.Write(ctx, buf[:n]) != nil {
+		*record = append(*record, buf[:n]...)
+		if err != nil || to.Write(ctx, buf[:n]) != nil {
 			return
 		}
 	}

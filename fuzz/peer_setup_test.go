@@ -89,13 +89,15 @@ func (p *party) serve(ctx context.Context) {
 			ensure(errors.Is(err, fabric.ErrClosed), "the listener ended: %v", err)
 			return
 		}
-		if p.believed(request.Data(), dialData); p.reject {
+		p.believed(request.Data(), dialData)
+		if p.reject {
 			explained(request.Reject(answerData))
 			continue
 		}
 		p.host.Go("answer", func() {
 			conn, err := request.Accept(ctx, fabric.AcceptOptions{Data: answerData})
-			if explained(err); err != nil {
+			explained(err)
+			if err != nil {
 				return
 			}
 			limited, cancel := p.world.WithTimeout(ctx, patience)
@@ -114,10 +116,12 @@ func (p *party) serve(ctx context.Context) {
 func (p *party) echoAnyone(ctx context.Context, lane *fabric.Endpoint) {
 	for buf := make([]byte, 64); ; {
 		n, from, err := lane.Recv(ctx, buf)
-		if explained(err); errors.Is(err, fabric.ErrClosed) {
+		explained(err)
+		if errors.Is(err, fabric.ErrClosed) {
 			return
 		}
-		if ensure(n <= len(buf), "received %d bytes", n); string(buf[:n]) == "ping" {
+		ensure(n <= len(buf), "received %d bytes", n)
+		if string(buf[:n]) == "ping" {
 			limited, cancel := p.world.WithTimeout(ctx, patience)
 			explained(lane.Send(limited, from, []byte("pong")))
 			cancel()
@@ -136,7 +140,8 @@ func (p *party) visit(ctx context.Context, other *party) error {
 		if err := p.station.Send(ctx, to, []byte("ping")); err != nil {
 			return err
 		}
-		if check(p.world.Sleep(context.WithoutCancel(ctx), lull)); p.Stats().BytesReceived == before {
+		check(p.world.Sleep(context.WithoutCancel(ctx), lull))
+		if p.Stats().BytesReceived == before {
 			return &fabric.Error{Op: "echo", Kind: fabric.ErrNoMessage}
 		}
 		return nil
@@ -181,7 +186,8 @@ func forgeMeeting(t testing.TB, m meeting, calls bool, which int, forgery []byte
 			return victim.visit(ctx, other)
 		}
 		peer := m.join(ctx, w, bad.Host, bad)
-		if err := meet(peer); len(forgery) == 0 {
+		err := meet(peer)
+		if len(forgery) == 0 {
 			check(err)
 		} else {
 			explained(err)

@@ -25,7 +25,8 @@ func forge(t testing.TB, ops []fabric.Op, which int, forgery []byte) (sent [][]b
 		collecting := r.Go("collect", func() { g.collect(limited) })
 		queue := must(peer.NewQueue(fabric.QueueOptions{}))
 		for _, op := range ops {
-			if op.Conn, op.Buf = g.peer, bytes.Clone(op.Buf); len(op.Buf) > 0 {
+			op.Conn, op.Buf = g.peer, bytes.Clone(op.Buf)
+			if len(op.Buf) > 0 {
 				must(peer.Register(op.Buf, fabric.RegionOptions{}))
 			}
 			_, _ = queue.Post(op) // the forgery may have ended the connection

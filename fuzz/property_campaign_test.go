@@ -49,11 +49,13 @@ func TestCampaign(t *testing.T) {
 	var total campaign.Tally
 	start, failed := time.Now(), 0
 	for v := range campaign.Search(t.Context(), chosenSeeds, runSeed) {
-		if total.Add(v.Result); v.Err == nil {
+		total.Add(v.Result)
+		if v.Err == nil {
 			continue
 		}
 		t.Errorf("seed %d: %v\nreplay: go test ./fuzz -run TestCampaign -seed %d -seeds 1 -events", v.Seed, v.Err, v.Seed)
-		if failed++; failed == *failures {
+		failed++
+		if failed == *failures {
 			break
 		}
 	}

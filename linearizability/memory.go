@@ -88,7 +88,8 @@ func (initial memory) span(transfers []*transfer, from, to int) iter.Seq[part] {
 			for i, row := range rows {
 				values[i] = row[at]
 			}
-			if renumber(pattern, values); seen[string(pattern)] {
+			renumber(pattern, values)
+			if seen[string(pattern)] {
 				continue
 			}
 			seen[string(pattern)] = true

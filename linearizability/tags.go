@@ -89,7 +89,8 @@ func steps(calls []matchCall) []*step {
 	messages := map[uint64]*step{}
 	for i := range calls {
 		s := &step{call: &calls[i], latest: never}
-		if all[i] = s; s.is(fabric.Send) {
+		all[i] = s
+		if s.is(fabric.Send) {
 			messages[s.call.in.Message] = s
 		}
 	}

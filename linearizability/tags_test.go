@@ -129,7 +129,8 @@ type toy struct {
 
 func (m *toy) run(random *rand.Rand, steps int) {
 	for name := range uint64(steps) {
-		switch wire := random.IntN(len(m.wires)); random.IntN(10) {
+		wire := random.IntN(len(m.wires))
+		switch random.IntN(10) {
 		case 0, 1, 2:
 			c := send(&m.matches, 1+wire, name, random.Uint64N(4))
 			got(c)

@@ -43,7 +43,8 @@ type witness[State comparable, In any, Out comparable] struct {
 
 // extend reports whether the rest can follow, with unknown calls from first on before them.
 func (w *witness[State, In, Out]) extend(state State, now int64, rest []*Call[In, Out], first int) bool {
-	if w.steps--; len(rest) == 0 || w.steps < 0 {
+	w.steps--
+	if len(rest) == 0 || w.steps < 0 {
 		return len(rest) == 0
 	}
 	c := rest[0]
@@ -53,7 +54,8 @@ func (w *witness[State, In, Out]) extend(state State, now int64, rest []*Call[In
 	for i := first; i < len(w.unknown) && w.steps >= 0; i++ {
 		if u := w.unknown[i]; u != nil && max(now, u.began) <= min(u.latest(), c.latest()) {
 			next, _ := w.spec.Apply(state, u.in)
-			if w.unknown[i] = nil; w.extend(next, max(now, u.began), rest, i+1) {
+			w.unknown[i] = nil
+			if w.extend(next, max(now, u.began), rest, i+1) {
 				return true
 			}
 			w.unknown[i] = u

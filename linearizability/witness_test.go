@@ -27,7 +27,8 @@ func TestPorcupineAgreesWithEveryObviousOrder(t *testing.T) {
 		var h History[uint64, uint64]
 		r, begun := rand.New(rand.NewPCG(seed, 0)), []*Call[uint64, uint64]{h.Begin(0, 1)}
 		for range 12 {
-			switch c := begun[r.IntN(len(begun))]; r.IntN(4) {
+			c := begun[r.IntN(len(begun))]
+			switch r.IntN(4) {
 			case 0:
 				c.Settle()
 			case 1:

@@ -32,7 +32,8 @@ func (e *engine) complete(op *core.Op) {
 		e.last = op
 
 		next := op.Then
-		switch op.Then = nil; {
+		op.Then = nil
+		switch {
 		case next == nil:
 		case op.Err == nil:
 			next.After = nil
@@ -50,10 +51,12 @@ func (e *engine) count(op *core.Op) {
 	if op.Event {
 		return
 	}
-	if op.Holder = nil; op.Kind == core.Control {
+	op.Holder = nil
+	if op.Kind == core.Control {
 		return
 	}
-	if e.stats.Operations++; op.Err != nil {
+	e.stats.Operations++
+	if op.Err != nil {
 		e.stats.FailedOperations++
 	}
 	if c, ok := op.Target.(*conn); ok {
@@ -99,7 +102,8 @@ func (h holder) Cancel(op *core.Op, err *core.Error) { h(op, err) }
 
 // chain holds op back until the operation before it has succeeded.
 func (e *engine) chain(op *core.Op) {
-	switch op.Holder = (*chainHolder)(e); {
+	op.Holder = (*chainHolder)(e)
+	switch {
 	case !op.After.Done:
 		op.After.Then = op
 	case op.After.Err != nil:

@@ -163,7 +163,8 @@ func (c *conn) Post(op *core.Op) *core.Error {
 
 func (c *conn) deactivate(op *core.Op) {
 	if !op.Kind.Receives() {
-		if c.active--; c.active == 0 && c.leaving {
+		c.active--
+		if c.active == 0 && c.leaving {
 			c.unsettle()
 		}
 	}
@@ -253,7 +254,8 @@ func (c *conn) end(err *core.Error) {
 		return
 	}
 	e := c.engine
-	if c.clean = err.Code == core.Shutdown; c.clean && c.leaving {
+	c.clean = err.Code == core.Shutdown
+	if c.clean && c.leaving {
 		err = errClosed
 	}
 	c.err = err
@@ -349,7 +351,8 @@ func (c *conn) announce() {
 	c.announced = true
 	event := e.data.NewEvent(core.Ended, c.peer.Events)
 	event.Conn, event.Err = c, c.err
-	if c.unseen = c.member != nil; c.unseen { // peers alone could fill a queue with these
+	c.unseen = c.member != nil
+	if c.unseen { // peers alone could fill a queue with these
 		event.Holder = holder(func(*core.Op, *core.Error) {
 			c.unseen = false
 			c.unsettle()

@@ -25,7 +25,8 @@ func (e *engine) mayOverdraw() bool { return e.cfg.Conns.Take(0) }
 // handOff returns what completes a dial or an accept that has reserved its connection.
 func (e *engine) handOff(op *core.Op) cm.Done {
 	return func(made *cm.Established, err *core.Error) {
-		if op.Err = err; err != nil {
+		op.Err = err
+		if err != nil {
 			e.cfg.Conns.Give(1)
 		} else {
 			op.Handoff = made

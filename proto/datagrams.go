@@ -163,7 +163,8 @@ func (d *datagrams) receive() bool {
 		g := d.recvs.Front()
 		g.op.Addr.IP, g.op.Len, g.op.N = packet.Addr, packet.Len, min(packet.Len, len(g.buf))
 		d.engine.stats.BytesReceived += uint64(packet.Len)
-		if g.op.Consumed = true; g.op.N < g.op.Len {
+		g.op.Consumed = true
+		if g.op.N < g.op.Len {
 			g.end(errTruncated)
 		} else {
 			g.end(nil)
@@ -180,7 +181,8 @@ func (d *datagrams) send() bool {
 		packets[i].Local = d.sources.pick(packets[i].Addr)
 	}
 	n, err := d.socket.WritePackets(packets)
-	if g := d.sends.Front(); err != nil {
+	g := d.sends.Front()
+	if err != nil {
 		g.Cancel(g.op, err)
 		return true
 	}
@@ -226,7 +228,8 @@ func (d *datagrams) Close() {
 	d.flusher.cancel()
 	d.engine.hot.cool(d)
 	d.failAll(errClosed)
-	if d.socket.Close(); d.resolver != nil {
+	d.socket.Close()
+	if d.resolver != nil {
 		d.resolver.close()
 	}
 }

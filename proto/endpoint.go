@@ -187,7 +187,8 @@ func (ep *endpoint) requested(r *cm.Request) {
 	agreed := r.Agreed()
 	rdm, ok := wire.ParseRDM(agreed.Data)
 	from := core.Addr{IP: netip.AddrPortFrom(r.Peer().Addr(), rdm.Port)}
-	if hello := &agreed.Hello; agreed.Version > 0 {
+	hello := &agreed.Hello
+	if agreed.Version > 0 {
 		from = core.Addr{IP: hello.Name, Lane: uint16(hello.Lane)}
 		// A hello has no zone, since only we know our name for the link that it came by.
 		if ip := from.IP.Addr(); ip.IsLinkLocalUnicast() {
@@ -239,7 +240,8 @@ func (ep *endpoint) Shutdown(op *core.Op) {
 
 // ended is told of each connection's end.
 func (ep *endpoint) ended(c *conn) {
-	switch ep.live--; {
+	ep.live--
+	switch {
 	case ep.failure != nil:
 	case c.leaving && ep.err != nil:
 		ep.failure = c.failure()
@@ -264,7 +266,8 @@ func (ep *endpoint) Close() { ep.end(errClosed) }
 
 func (ep *endpoint) end(err *core.Error) {
 	ep.closer.cancel()
-	if ep.err = err; ep.listener != nil {
+	ep.err = err
+	if ep.listener != nil {
 		ep.listener.Close(err)
 	}
 	for c := ep.conns.Front(); c != nil; c = c.inShared.Next() {

@@ -55,7 +55,8 @@ func (h *hot) interest(p prober, events core.Events) core.Events {
 
 func (e *engine) Probe() (exists, input bool) {
 	h, p := &e.hot, e.hot.prober
-	if input = p != nil && p.probe(); input && h.prober == p && h.hits < soloAfter {
+	input = p != nil && p.probe()
+	if input && h.prober == p && h.hits < soloAfter {
 		h.hits++
 		e.cfg.Marks.HitIf(h.hits == soloAfter, mark.SocketLeftPoller)
 	}

@@ -65,13 +65,15 @@ func (l *listener) requested(inbound *cm.Request) {
 	// A request that expires in a Queue keeps its place until it is collected.
 	event, queued, gone := e.data.NewEvent(core.Requested, l.events), true, false
 	inbound.Gone = func() {
-		if gone = queued; gone {
+		gone = queued
+		if gone {
 			l.cm.Unseen++
 		}
 	}
 	event.Addr.IP = r.peer
 	event.Request, event.Holder = r, holder(func(*core.Op, *core.Error) {
-		if queued = false; gone {
+		queued = false
+		if gone {
 			l.cm.Unseen--
 		}
 	})

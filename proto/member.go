@@ -139,7 +139,8 @@ func (m *member) renew() {
 	if m.wanted() {
 		return
 	}
-	if m.deadline = 0; m.dial != nil && !m.dial.Reached() && m.inquest == nil {
+	m.deadline = 0
+	if m.dial != nil && !m.dial.Reached() && m.inquest == nil {
 		m.stopDial()
 	}
 }
@@ -147,7 +148,8 @@ func (m *member) renew() {
 // giveUp fails what waits for a session.
 func (m *member) giveUp(err *core.Error) {
 	c := m.conn
-	if m.deadline = 0; err.Code == core.Rejected && wire.IsRxmReject(err.Data) {
+	m.deadline = 0
+	if err.Code == core.Rejected && wire.IsRxmReject(err.Data) {
 		err = errRxm
 	}
 	if c.leaving {
@@ -171,7 +173,8 @@ func (m *member) lost(s *session, err *core.Error) {
 		return
 	}
 	m.noteLoss(s, err)
-	if c.session, m.loss = nil, err; c.leaving {
+	c.session, m.loss = nil, err
+	if c.leaving {
 		c.end(err)
 		return
 	}

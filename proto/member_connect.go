@@ -40,18 +40,21 @@ func (m *member) startDial(wanted bool) {
 	}}
 	cfg.Transport, cfg.From = ep.id.Transport, ep.id.From
 	cfg.Addrs, cfg.Data = []netip.AddrPort{m.addr.IP}, rdm.Append(nil)
-	if cfg.Deadline = m.timeout(); wanted {
+	cfg.Deadline = m.timeout()
+	if wanted {
 		cfg.Deadline, cfg.WaitForListener = m.deadline, ep.cfg.WaitForListener
 	}
 	m.dial = cm.NewDial(&e.cm, cfg, func(made *cm.Established, err *core.Error) {
 		if m.dial == nil {
 			return // we cancelled it
 		}
-		if m.dial = nil; err == nil {
+		m.dial = nil
+		if err == nil {
 			m.established(made, true)
 			return
 		}
-		if m.closeInquest(m.loss); wanted {
+		m.closeInquest(m.loss)
+		if wanted {
 			m.giveUp(err)
 		}
 		m.conn.unsettle()
@@ -95,7 +98,8 @@ func (m *member) requested(r *cm.Request, rdm wire.RDM) {
 	}
 	if !peer.Accepts(state, call) {
 		m.endpoint.engine.cfg.Marks.Hit(mark.CrossedRequestRefused)
-		if r.Reject(wire.Crossed, r.Agreed().Data); state.Connected {
+		r.Reject(wire.Crossed, r.Agreed().Data)
+		if state.Connected {
 			c.machine.Heartbeat()
 		}
 		return
@@ -112,7 +116,8 @@ func (m *member) requested(r *cm.Request, rdm wire.RDM) {
 		if m.accepting != r {
 			return // we aborted it
 		}
-		if m.accepting = nil; err == nil {
+		m.accepting = nil
+		if err == nil {
 			m.established(made, false)
 		} else {
 			c.unsettle()
@@ -143,7 +148,8 @@ func (m *member) requestedBySelf(r *cm.Request, rdm wire.RDM, answer []byte) {
 func (m *member) dropEcho(err *core.Error) {
 	if s := m.echo; s != nil {
 		m.echo = nil
-		if s.close(); err.Code == core.Shutdown {
+		s.close()
+		if err.Code == core.Shutdown {
 			err = errEchoCut // with libfabric's protocol, a broken link can look like a goodbye
 		}
 		s.machine.Fail(err)
@@ -180,7 +186,8 @@ func (m *member) established(made *cm.Established, dialed bool) {
 // address, and have only waited for a session, go to the newcomer.
 func (m *member) replace(made *cm.Established, dialed bool) {
 	old, ep := m.conn, m.endpoint
-	if ep.engine.cfg.Marks.Hit(mark.PeerRestarted); old.session != nil {
+	ep.engine.cfg.Marks.Hit(mark.PeerRestarted)
+	if old.session != nil {
 		m.noteLoss(old.session, errRestarted)
 	}
 	if ep.err != nil || !ep.engine.mayOverdraw() {

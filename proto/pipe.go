@@ -176,7 +176,8 @@ func (p *pipe) settle() {
 }
 
 func (p *pipe) wakeAt(at core.Time) {
-	if clock := &p.engine.clock; at == core.Never {
+	clock := &p.engine.clock
+	if at == core.Never {
 		clock.Stop(&p.timer)
 	} else {
 		clock.Set(&p.timer, at)

@@ -110,7 +110,8 @@ func (r *resolver) hold(g *datagram) bool {
 			outcome = errNoAnswer
 		}
 		peer, err := l.dial.Resolution(outcome)
-		if l.dial = nil; err != nil {
+		l.dial = nil
+		if err != nil {
 			r.finish(to, l, err)
 		} else {
 			r.packets.Route(to, peer, func(err *core.Error) { r.finish(to, l, err) })

@@ -53,7 +53,8 @@ func newSession(c *conn, machine *data.Machine, made *cm.Established) *session {
 		heartbeats: made.Version > 0, pace: e.cfg.PeerTimeout, heard: now, spoke: now, ticked: now,
 	}
 	limits := data.Limits{Eager: math.MaxInt, Chunk: math.MaxInt, Requests: e.cfg.MaxRequests, Tags: c.member != nil}
-	if hello := &made.Hello; s.heartbeats {
+	hello := &made.Hello
+	if s.heartbeats {
 		s.pace = min(s.pace, time.Duration(hello.Timeout))
 		limits = data.Limits{
 			Eager: int(min(uint64(e.cfg.EagerLimit), hello.Eager)), Chunk: e.cfg.ChunkSize,
@@ -68,7 +69,8 @@ func newSession(c *conn, machine *data.Machine, made *cm.Established) *session {
 		}
 	}
 	s.nic, _ = s.socket.(rdma.Movable)
-	if limits.NIC, _ = s.socket.(data.NIC); made.Bare {
+	limits.NIC, _ = s.socket.(data.NIC)
+	if made.Bare {
 		limits.Longest, limits.Tags, limits.NoData = e.cfg.MaxBareMessage, false, rdma.OnIWARP(s.socket)
 	}
 	s.flusher.run, s.timer.Fire = s.flush, s.handleTimeout
@@ -97,7 +99,8 @@ func (s *session) probe() bool {
 }
 
 func (s *session) flush() {
-	if s.check(s.link.Flush()); s.closed {
+	s.check(s.link.Flush())
+	if s.closed {
 		return
 	}
 	switch {
@@ -115,7 +118,8 @@ func (s *session) check(err *core.Error) {
 	e := s.engine
 	if s.link.Heard {
 		lagged := s.lagging()
-		if s.heard, s.link.Heard = e.clock.Now, false; lagged {
+		s.heard, s.link.Heard = e.clock.Now, false
+		if lagged {
 			s.schedule()
 		}
 		e.hot.heat(s)
@@ -232,10 +236,12 @@ func (s *session) tick() *core.Error {
 		s.machine.Heartbeat()
 	}
 	// Count ticks, not time, so that a pause of our own is not held against the peer.
-	if s.stuck += min(now.Sub(s.ticked), period); !stuck {
+	s.stuck += min(now.Sub(s.ticked), period)
+	if !stuck {
 		s.stuck = 0
 	}
-	if s.ticked = now; s.stuck > timeout {
+	s.ticked = now
+	if s.stuck > timeout {
 		s.engine.cfg.Marks.Hit(mark.PeerStuck)
 		return core.Errorf(core.Unreachable, "it is there, but has made no progress for %v, the PeerTimeout", timeout)
 	}

@@ -117,7 +117,8 @@ for a channel or a lock. Config.Unrepeatable turns this check off.`
 
 func (a *attempt) report(t *testing.T, cfg Config) string {
 	var text strings.Builder
-	if fmt.Fprintf(&text, "sim: seed %d failed", cfg.Seed); a.err != nil {
+	fmt.Fprintf(&text, "sim: seed %d failed", cfg.Seed)
+	if a.err != nil {
 		fmt.Fprintf(&text, ": %v", a.err)
 	}
 	text.WriteString(a.log.faults())

@@ -92,7 +92,8 @@ func (w *World) startChaos() {
 
 // step counts a step of some program.
 func (c *chaos) step() {
-	if c.steps--; c.steps == 0 {
+	c.steps--
+	if c.steps == 0 {
 		c.due.Broadcast()
 	}
 }
@@ -144,7 +145,8 @@ func (c *chaos) kill(h *Host, how func(*Host) func()) (restart func()) {
 func (w *World) Calm() {
 	leave := w.enter()
 	c := w.chaos
-	if leave(); c == nil || c.director == nil {
+	leave()
+	if c == nil || c.director == nil {
 		return
 	}
 	c.cancel()

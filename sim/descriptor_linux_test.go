@@ -24,7 +24,8 @@ func TestAQueuesDescriptorIsReadableWhileItHasCompletions(t *testing.T) {
 				for err == unix.EINTR {
 					n, err = unix.Poll(fds, 0)
 				}
-				if check(err); n > 0 != readable {
+				check(err)
+				if n > 0 != readable {
 					s.Errorf("%s, readable is %v", when, n > 0)
 				}
 			}))

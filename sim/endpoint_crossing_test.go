@@ -118,7 +118,8 @@ func (c *crossing) run(s *scene, cfg fabric.Config) {
 			for i := range messages {
 				buf := make([]byte, 8)
 				done := must(from.Do(s.ctx, fabric.Op{Kind: fabric.Recv, Buf: buf}))
-				if c.delivered = true; !bytes.Equal(buf, ordinal(i)) || done.Addr != to.address() {
+				c.delivered = true
+				if !bytes.Equal(buf, ordinal(i)) || done.Addr != to.address() {
 					s.Fatalf("message %d is %v, from %v", i, buf, done.Addr)
 				}
 			}

@@ -136,7 +136,8 @@ func TestUDPDialToAPlainListenerNamesTheOption(t *testing.T) {
 	play(t, 0, func(s *scene) {
 		client, server := s.node("client", fabric.Config{}), s.node("server", fabric.Config{})
 		_, err := client.Fabric.Dial(s.ctx, addrOf(server.Host).String(), fabric.DialOptions{UDP: true})
-		if wantErr(s, "the dial", err, fabric.ErrTimeout); !strings.Contains(err.Error(), "ListenOptions.UDP") {
+		wantErr(s, "the dial", err, fabric.ErrTimeout)
+		if !strings.Contains(err.Error(), "ListenOptions.UDP") {
 			s.Fatalf("%q does not name the option", err)
 		}
 	})

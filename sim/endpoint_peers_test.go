@@ -255,7 +255,8 @@ func TestARestartFailsTheNICsTransfersAsRestarted(t *testing.T) {
 		b.host.Crash()()
 		b.start()
 		err := s.collect(a.queue, 1)[0].Err
-		if wantErr(s, "the write", err, fabric.ErrRestarted); errors.Is(err, fabric.ErrNotExecuted) {
+		wantErr(s, "the write", err, fabric.ErrRestarted)
+		if errors.Is(err, fabric.ErrNotExecuted) {
 			s.Fatalf("a write that had begun ended with %v", err)
 		}
 	})

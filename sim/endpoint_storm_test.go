@@ -37,7 +37,8 @@ func TestThousandEndpointsStartAtOnce(t *testing.T) {
 				f := must(fabric.Open(fabric.Config{Host: host}))
 				defer f.Close()
 				greetAll(ctx, t, f, others)
-				if finished++; finished == hosts {
+				finished++
+				if finished == hosts {
 					barrier.Broadcast()
 				}
 				check(barrier.Wait(ctx, func() bool { return finished == hosts }))
@@ -47,7 +48,8 @@ func TestThousandEndpointsStartAtOnce(t *testing.T) {
 		t.Logf("all finished after %v", w.Now().Round(time.Millisecond))
 	})
 	dials := w.Stats().Calls["connect"]
-	if t.Logf("%d dials took %d SYNs", dials, syns); syns <= dials {
+	t.Logf("%d dials took %d SYNs", dials, syns)
+	if syns <= dials {
 		t.Fatal("no backlog overflowed")
 	}
 }

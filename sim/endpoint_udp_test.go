@@ -101,7 +101,8 @@ func (u *udpScene) serve() {
 		if err != nil {
 			return
 		}
-		if u.requests++; string(r.Data()) == unwelcome {
+		u.requests++
+		if string(r.Data()) == unwelcome {
 			check(r.Reject([]byte("go away")))
 		} else if conn, err := r.Accept(u.ctx, fabric.AcceptOptions{Data: []byte("welcome")}); err == nil {
 			u.accepted = append(u.accepted, conn)
@@ -129,7 +130,8 @@ func (u *udpScene) connects() (near, far *fabric.Conn) {
 	if got := fmt.Sprintf("%s %s %s", far.Info().Data, near.Info().Data, buf[:must(far.Recv(u.ctx, buf))]); got != "hello welcome first" {
 		u.Fatalf("the private data and the first message are %q", got)
 	}
-	if u.exchange(near, far); u.client.config.RDMA.Device != "" {
+	u.exchange(near, far)
+	if u.client.config.RDMA.Device != "" {
 		u.wantVerbs(&end{Conn: near}, &end{Conn: far})
 	}
 	return near, far
@@ -193,7 +195,8 @@ func TestUDPHandshakeLength(t *testing.T) {
 		play(t, 0, func(s *scene) {
 			u := s.overUDP(cfg)
 			u.connects()
-			if u.wantTotals(1, 1); len(u.seen) != datagramsWith(cfg) {
+			u.wantTotals(1, 1)
+			if len(u.seen) != datagramsWith(cfg) {
 				s.Fatalf("%s: %d datagrams", name, len(u.seen))
 			}
 		})

@@ -39,7 +39,8 @@ func ExampleRun() {
 			if err == nil {
 				_, _, err = ep.Recv(ctx, nil)
 			}
-			if cancel(); err == nil {
+			cancel()
+			if err == nil {
 				break
 			}
 		}

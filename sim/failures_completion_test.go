@@ -47,7 +47,8 @@ func TestEveryKindEndsWithItsConnection(t *testing.T) {
 				ending(near, server)
 				s.within(peerTimeout, "the end of all operations", func() {
 					done, err := near.untilClosed()
-					if wantErr(s, "the final event", err, want); len(done) != posted {
+					wantErr(s, "the final event", err, want)
+					if len(done) != posted {
 						s.Fatalf("%d completions for %d operations", len(done), posted)
 					}
 					for _, c := range done {

@@ -158,7 +158,8 @@ func killAtStep(s *scene, step int, kill func(*sim.Host) func(), want error) boo
 				check(near.Write(s.ctx, key, 0, payload))
 				check(near.Read(s.ctx, key, 0, written))
 				check(near.Send(s.ctx, written))
-				if must(near.Recv(s.ctx, echoed)); !bytes.Equal(echoed, payload) {
+				must(near.Recv(s.ctx, echoed))
+				if !bytes.Equal(echoed, payload) {
 					s.Errorf("step %d: %s got other bytes back", step, name)
 				}
 				finished++

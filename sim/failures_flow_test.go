@@ -90,7 +90,8 @@ func TestProgressNeedsNoCallAndNoTimer(t *testing.T) {
 		s.sleep(moment)
 		check(p.near.post(fabric.Op{Kind: fabric.Send, Flags: fabric.Delivered, Buf: want}))
 		check(p.near.post(fabric.Op{Kind: fabric.Write, Key: key, Buf: want}))
-		if check(waiting.Wait(s.ctx)); !bytes.Equal(got, want) || !bytes.Equal(memory, want) {
+		check(waiting.Wait(s.ctx))
+		if !bytes.Equal(got, want) || !bytes.Equal(memory, want) {
 			s.Fatal("the bytes differ")
 		}
 	})

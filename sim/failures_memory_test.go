@@ -117,7 +117,8 @@ func TestWriteIsThereWhenItCompletes(t *testing.T) {
 		p := s.tcpPair(fabric.Config{Plain: s.seed >= 2})
 		memory, key := p.server.expose(bulk)
 		want := noise(bulk)
-		if check(p.near.Write(s.ctx, key, 0, want)); !bytes.Equal(memory, want) {
+		check(p.near.Write(s.ctx, key, 0, want))
+		if !bytes.Equal(memory, want) {
 			s.Fatal("the write completed before its bytes had landed")
 		}
 		if err := p.near.Write(s.ctx, fabric.RawKey(0, 12345), 0, make([]byte, bulk)); err == nil || !bytes.Equal(memory, want) {

@@ -66,7 +66,8 @@ type Rates map[Fault]float64
 // SetFaults replaces [Config.Faults]. Nil ends all random faults.
 func (w *World) SetFaults(rates Rates) {
 	defer w.enter()()
-	if w.setFaults(rates); w.chaos != nil {
+	w.setFaults(rates)
+	if w.chaos != nil {
 		w.chaos.base = maps.Clone(rates)
 	}
 }

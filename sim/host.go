@@ -140,7 +140,8 @@ func (h *Host) down() (restart func()) {
 	dead.deaths++
 	pending := 1
 	return h.world.inTurn(func() {
-		if dead.deaths, pending = dead.deaths-pending, 0; dead.deaths == 0 && h.program == dead {
+		dead.deaths, pending = dead.deaths-pending, 0
+		if dead.deaths == 0 && h.program == dead {
 			h.boot()
 			h.launch()
 		}

@@ -20,7 +20,8 @@ func TestAHostIsDownUntilEachCrashHasHadItsRestart(t *testing.T) {
 		first, second := host.Crash(), host.PowerOff()
 		for i, restart := range []func(){first, first, second} {
 			restart()
-			if s.sleep(moment); boots != 1+i/2 {
+			s.sleep(moment)
+			if boots != 1+i/2 {
 				s.Fatalf("%d boots after restart %d", boots, i)
 			}
 		}

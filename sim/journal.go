@@ -34,7 +34,8 @@ func (j *journal) newWorld(cfg Config) *World {
 	also := cfg.OnEvent
 	cfg.OnEvent = func(e Event) {
 		_, hash := w.net.Progress()
-		if j.add(entry{e, hash}); also != nil {
+		j.add(entry{e, hash})
+		if also != nil {
 			also(e)
 		}
 	}
@@ -45,7 +46,8 @@ func (j *journal) newWorld(cfg Config) *World {
 func (j *journal) add(e entry) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if j.last, j.count = e, j.count+1; len(j.entries) < maxEntries {
+	j.last, j.count = e, j.count+1
+	if len(j.entries) < maxEntries {
 		j.entries = append(j.entries, e)
 	}
 	switch e.Fault {

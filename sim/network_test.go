@@ -75,7 +75,8 @@ func readAll(ctx context.Context, s *sim.Socket) (data []byte, _ error) {
 	buf := make([]byte, 4096)
 	for {
 		n, err := s.Read(ctx, buf)
-		if data = append(data, buf[:n]...); err != nil {
+		data = append(data, buf[:n]...)
+		if err != nil {
 			return data, err
 		}
 	}
@@ -299,7 +300,8 @@ func TestATrapRepeatsUntilItIsDisarmed(t *testing.T) {
 			client, server := barePair(ctx, a, b)
 			check(client.Write(ctx, noise(10)))
 			got, err := readAll(ctx, server)
-			if wantErr(t, "receiver", err, syscall.ECONNRESET); len(got) != 3 {
+			wantErr(t, "receiver", err, syscall.ECONNRESET)
+			if len(got) != 3 {
 				t.Errorf("a cut at 3 let %d bytes through", len(got))
 			}
 			client.Close()
@@ -322,7 +324,8 @@ func TestSleepEndsOnlyWhenLinuxWouldEndIt(t *testing.T) {
 			"an alarm": func() { r.poller.SetAlarm(r.runtime.Now()) },
 		} {
 			sleeper := a.Go("sleeper", r.poller.Sleep)
-			if check(w.Sleep(ctx, time.Minute)); sleeper.Done() {
+			check(w.Sleep(ctx, time.Minute))
+			if sleeper.Done() {
 				t.Fatalf("the sleep ended before %s", name)
 			}
 			wake()

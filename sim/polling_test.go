@@ -78,7 +78,8 @@ func TestALongTransferLetsGoOfItsLoop(t *testing.T) {
 			case "epoll_wait":
 				written[e.Host] = 0
 			case "write":
-				if written[e.Host] += e.N; written[e.Host] > most {
+				written[e.Host] += e.N
+				if written[e.Host] > most {
 					s.Fatalf("%s has written %d bytes with no look at its other sockets", e.Host, written[e.Host])
 				}
 			}

@@ -89,7 +89,8 @@ func (p *program) gate() {
 func (p *program) slowGate() { p.host.world.sched.Switch(p.process.SlowLead()) }
 
 func (p *program) goroutineGate() {
-	if p.enter(); p.host.world.bubble.Driving() {
+	p.enter()
+	if p.host.world.bubble.Driving() {
 		p.gate()
 	}
 }

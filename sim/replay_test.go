@@ -38,7 +38,8 @@ func gossip(t testing.TB, cfg sim.Config, host sim.HostConfig, hosts, peers, mes
 		if err == nil && slices.Equal(buf, payload) {
 			finished++
 		}
-		if left--; left == 0 {
+		left--
+		if left == 0 {
 			change.Broadcast()
 		}
 	}
@@ -126,7 +127,8 @@ func BenchmarkGossip(b *testing.B) {
 			events := 0
 			for seed := uint64(0); b.Loop(); seed++ {
 				stats, finished := gossip(b, sim.Config{Seed: seed, Faults: nuisances}, sim.HostConfig{}, size.hosts, size.peers, size.messages)
-				if events += stats.Events; finished != size.hosts*size.peers {
+				events += stats.Events
+				if finished != size.hosts*size.peers {
 					b.Fatalf("seed %d: %d conversations finished", seed, finished)
 				}
 			}

@@ -195,7 +195,8 @@ func (r *rig) expect(fd core.FD, after, state core.Events) {
 func (r *rig) write(fd core.FD, text string, want core.Errno) {
 	r.Helper()
 	n, errno := r.Write(fd, [][]byte{[]byte(text)})
-	if r.want("write", errno, want); errno == 0 && n != len(text) {
+	r.want("write", errno, want)
+	if errno == 0 && n != len(text) {
 		r.Fatalf("wrote %d bytes of %q", n, text)
 	}
 }
@@ -204,7 +205,8 @@ func (r *rig) read(fd core.FD, text string, want core.Errno) {
 	r.Helper()
 	buf := make([]byte, 64)
 	n, errno := r.Read(fd, [][]byte{buf[:2], buf[2:]})
-	if r.want("read", errno, want); string(buf[:n]) != text {
+	r.want("read", errno, want)
+	if string(buf[:n]) != text {
 		r.Fatalf("read %q, want %q", buf[:n], text)
 	}
 }
@@ -215,8 +217,10 @@ func (r *rig) fill(fd core.FD) (total int) {
 	chunk := [][]byte{make([]byte, 64<<10)}
 	for {
 		n, errno := r.Write(fd, chunk)
-		if total += n; errno != 0 {
-			if r.want("write", errno, core.EAGAIN); !r.wait(fd, out, 30*time.Millisecond) {
+		total += n
+		if errno != 0 {
+			r.want("write", errno, core.EAGAIN)
+			if !r.wait(fd, out, 30*time.Millisecond) {
 				return total
 			}
 		}
@@ -228,7 +232,8 @@ func (r *rig) drain(fd core.FD) (total int, _ core.Errno) {
 	chunk := [][]byte{make([]byte, 64<<10)}
 	for r.wait(fd, in, rigPatience) {
 		n, errno := r.Read(fd, chunk)
-		if total += n; n == 0 {
+		total += n
+		if n == 0 {
 			return total, errno
 		}
 	}

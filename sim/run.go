@@ -52,7 +52,8 @@ func Run(t *testing.T, cfg Config, body func(ctx context.Context, w *World)) {
 		defer oneProcessor()()
 	}
 	for i := range count {
-		if cfg.Seed = first + uint64(i); testing.Verbose() || t.Failed() {
+		cfg.Seed = first + uint64(i)
+		if testing.Verbose() || t.Failed() {
 			// The only clue if a goroutine panics, or if t cannot fail a second time.
 			t.Logf("sim: seed %d", cfg.Seed)
 		}
@@ -89,7 +90,8 @@ func tryTraced(t *testing.T, cfg Config, body func(context.Context, *World)) *at
 
 // seeds returns the first seed, and how many there are.
 func (c Config) seeds() (first uint64, count int, err error) {
-	if first, count = c.Seed, cmp.Or(c.Seeds, defaultSeeds); c.Ungated || c.Trace != nil {
+	first, count = c.Seed, cmp.Or(c.Seeds, defaultSeeds)
+	if c.Ungated || c.Trace != nil {
 		count = cmp.Or(c.Seeds, 1)
 	}
 	if text := os.Getenv(seedVariable); text != "" {
@@ -124,13 +126,15 @@ func oneProcessor() (restore func()) {
 	p := &processors
 	p.Lock()
 	defer p.Unlock()
-	if p.runs++; p.runs == 1 {
+	p.runs++
+	if p.runs == 1 {
 		p.before = runtime.GOMAXPROCS(1)
 	}
 	return func() {
 		p.Lock()
 		defer p.Unlock()
-		if p.runs--; p.runs == 0 {
+		p.runs--
+		if p.runs == 0 {
 			runtime.GOMAXPROCS(p.before)
 		}
 	}

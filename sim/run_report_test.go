@@ -166,7 +166,8 @@ func TestGoroutinesFailAgainBySeed(t *testing.T) {
 		if isChild() {
 			sim.Run(t, sim.Config{Chaos: true}, func(ctx context.Context, w *sim.World) {
 				w.Start("server", sim.HostConfig{}, echo{}.serve)
-				if check(w.Start("client", sim.HostConfig{}, echo{}.insist).Wait(ctx)); w.Seed() == 3 {
+				check(w.Start("client", sim.HostConfig{}, echo{}.insist).Wait(ctx))
+				if w.Seed() == 3 {
 					t.Fatal("unlucky")
 				}
 			})

@@ -114,7 +114,8 @@ func TestGoroutinesOfARestartedHost(t *testing.T) {
 		})
 		time.Sleep(time.Second)
 		host.Crash()()
-		if check(host.Wait(ctx)); !slices.Equal(disk, []string{"up", "down", "up"}) {
+		check(host.Wait(ctx))
+		if !slices.Equal(disk, []string{"up", "down", "up"}) {
 			t.Errorf("the lives were %v", disk)
 		}
 	})

@@ -49,7 +49,8 @@ func (h *Host) launch() {
 func (p *program) exit(err error) {
 	h, w := p.host, p.host.world
 	defer w.enter()()
-	if p.tasks.Enter(); p.stopped {
+	p.tasks.Enter()
+	if p.stopped {
 		return
 	}
 	if err != nil {
@@ -91,8 +92,10 @@ func (p *program) open() (*fabric.Fabric, error) {
 	cfg := p.host.config.Fabric
 	cfg.Host = p
 	f, err := fabric.Open(cfg)
-	if w.sched.Requeue(); err == nil && p.fabric == nil {
-		if p.fabric = f; w.driver == nil {
+	w.sched.Requeue()
+	if err == nil && p.fabric == nil {
+		p.fabric = f
+		if w.driver == nil {
 			p.opened(func() { f.Close() })
 		}
 	}
@@ -118,7 +121,8 @@ func (p *program) stop() {
 	for _, closeFabric := range p.closers {
 		p.opened(closeFabric)
 	}
-	if p.closers = nil; p.cancel != nil {
+	p.closers = nil
+	if p.cancel != nil {
 		p.cancel()
 	}
 }

@@ -94,7 +94,8 @@ func (f *flow) drain(from net.Conn) {
 // verify returns whether f came to its end. It must, unless the link or the reader has gone.
 func (f *flow) verify(mayFail bool) (whole bool) {
 	whole = errors.Is(f.readErr, io.EOF)
-	switch s := f.scene; {
+	s := f.scene
+	switch {
 	case !bytes.HasPrefix(f.data, f.read):
 		s.Fatalf("the %d bytes read are not the first that were written", len(f.read))
 	case whole && len(f.read) != f.written:
@@ -151,13 +152,15 @@ func TestStreamProperty(t *testing.T) {
 			func() { check(client.Close()) },
 		}
 		fault := random.IntN(2 * len(faults))
-		if s.sleep(time.Duration(random.IntN(10_000)) * time.Microsecond); fault < len(faults) {
+		s.sleep(time.Duration(random.IntN(10_000)) * time.Microsecond)
+		if fault < len(faults) {
 			faults[fault]()
 		}
 		for _, task := range tasks {
 			check(task.Wait(s.ctx))
 		}
-		if down.verify(abrupt || fault < len(faults)); up.verify(fault < len(faults)) {
+		down.verify(abrupt || fault < len(faults))
+		if up.verify(fault < len(faults)) {
 			whole++
 		} else {
 			broken++
@@ -202,7 +205,8 @@ func TestClosedStreamLingers(t *testing.T) {
 			if rest := must(io.ReadAll(far)); len(rest) > 0 {
 				s.Fatalf("%d bytes too many", len(rest))
 			}
-			if s.sleep(moment); client.Stats().Conns != 0 {
+			s.sleep(moment)
+			if client.Stats().Conns != 0 {
 				s.Fatal("the connection is still open")
 			}
 		})
@@ -210,7 +214,8 @@ func TestClosedStreamLingers(t *testing.T) {
 	t.Run("not for ever", func(t *testing.T) {
 		stage(t, 2, func(s *scene) {
 			client, far, _ := s.stuffed()
-			if s.sleep(linger + moment); client.Stats().Conns != 0 {
+			s.sleep(linger + moment)
+			if client.Stats().Conns != 0 {
 				s.Fatal("the connection is still open")
 			}
 			wantReset(s, far)

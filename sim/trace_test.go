@@ -51,7 +51,8 @@ func TestTraceTellsTheWholeStory(t *testing.T) {
 				last = r.Time
 				count[string(r.Kind)]++
 				count[string(r.Kind)+" "+r.Name]++
-				switch op := (key{host: r.Host, seq: r.Seq}); r.Kind {
+				op := (key{host: r.Host, seq: r.Seq})
+				switch r.Kind {
 				case trace.Post, trace.Completion:
 					if open[op] == (r.Kind == trace.Post) || r.Conn == 0 {
 						t.Errorf("out of turn, or on no connection: %+v", r)

@@ -66,7 +66,8 @@ func (n quirkyNIC) GIDs() ([]core.GIDEntry, core.Errno) {
 	gids, errno := n.NIC.GIDs()
 	var rivals []core.GIDEntry
 	for _, gid := range gids {
-		if gid.Index += rivalGIDs; n.rivals {
+		gid.Index += rivalGIDs
+		if n.rivals {
 			rivals = append(rivals, gid)
 		}
 	}

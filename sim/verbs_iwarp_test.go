@@ -31,7 +31,8 @@ func TestAReadOnIWARPShowsThePeerOnlyItsBuffer(t *testing.T) {
 				buf := memory[size : 2*size]
 				fetchNew := func() (direct bool) {
 					from, before := bytes.Repeat([]byte{buf[0] + 1}, size), p.client.Stats().DirectBytes
-					if fetch(s, p, from, buf); !bytes.Equal(buf, from) {
+					fetch(s, p, from, buf)
+					if !bytes.Equal(buf, from) {
 						s.Fatal("the wrong bytes came")
 					}
 					return p.client.Stats().DirectBytes > before
@@ -39,7 +40,8 @@ func TestAReadOnIWARPShowsThePeerOnlyItsBuffer(t *testing.T) {
 
 				q.writable = nil
 				fetchNew() // the first message is copied
-				if s.sleep(moment); !fetchNew() || len(q.writable) == 0 {
+				s.sleep(moment)
+				if !fetchNew() || len(q.writable) == 0 {
 					s.Fatal("the NIC did not fetch the bytes")
 				}
 				for _, shown := range q.writable {
@@ -94,7 +96,8 @@ func TestIWARPProbesOnlyAQuietPlainPeer(t *testing.T) {
 		if q.emptyReads != before {
 			s.Fatalf("a peer that kept sending was probed %d times", q.emptyReads-before)
 		}
-		if s.sleep(2 * peerTimeout); q.emptyReads == before || p.near.Info().Err != nil {
+		s.sleep(2 * peerTimeout)
+		if q.emptyReads == before || p.near.Info().Err != nil {
 			s.Fatalf("%d probes of a quiet peer, and the error %v", q.emptyReads-before, p.near.Info().Err)
 		}
 		p.server.PowerOff()

@@ -46,7 +46,8 @@ func (s *scene) besiege(w way) (g siege) {
 func (s *scene) untouched(memory []byte) {
 	was := bytes.Clone(memory)
 	s.atEnd(func() {
-		if s.sleep(moment); !bytes.Equal(memory, was) {
+		s.sleep(moment)
+		if !bytes.Equal(memory, was) {
 			s.Fatal("memory was written after its key had ended")
 		}
 	})
@@ -75,7 +76,8 @@ func TestARevokeOutwaitsNeitherItsContextNorASilentPeer(t *testing.T) {
 			defer cancel()
 			s.within(min(patience, peerTimeout)+moment, "the revoke", func() { check(g.region.Revoke(ctx, g.key)) })
 			s.untouched(g.memory)
-			if resume(); g.near.next().Err == nil {
+			resume()
+			if g.near.next().Err == nil {
 				s.Fatal("the write succeeded")
 			}
 		})
@@ -106,11 +108,13 @@ func TestCancellingStopsTheNICAndKeepsTheConnection(t *testing.T) {
 		g := s.besiege(w)
 		g.near.queue.Cancel(g.near.posted)
 		err := g.near.next().Err
-		if wantErr(s, "the write", err, fabric.ErrCanceled); errors.Is(err, fabric.ErrNotExecuted) {
+		wantErr(s, "the write", err, fabric.ErrCanceled)
+		if errors.Is(err, fabric.ErrNotExecuted) {
 			s.Fatalf("a write that has begun ended with: %v", err)
 		}
 		s.exchange(g.near.Conn, g.far.Conn)
-		if s.untouched(g.memory); bytes.Contains(g.memory, bytes.Repeat([]byte{poison}, inChunks.ChunkSize)) {
+		s.untouched(g.memory)
+		if bytes.Contains(g.memory, bytes.Repeat([]byte{poison}, inChunks.ChunkSize)) {
 			s.Fatal("the NIC read a buffer that had come back")
 		}
 	})
@@ -133,7 +137,8 @@ func TestARegionClosesWhileAWriteWaitsForItsRegistration(t *testing.T) {
 		want := bytes.Clone(buf)
 		check(p.near.post(fabric.Op{Kind: fabric.Write, Key: key, Buf: buf}))
 		check(region.Close())
-		if check(p.near.next().Err); !bytes.Equal(memory, want) {
+		check(p.near.next().Err)
+		if !bytes.Equal(memory, want) {
 			s.Fatalf("the memory holds %x", memory)
 		}
 	})
@@ -145,7 +150,8 @@ func TestAWriteThatCrossesARecallIsCounted(t *testing.T) {
 		region := must(p.server.Register(make([]byte, 8), fabric.RegionOptions{Access: fabric.RemoteWrite}))
 		buf, _ := p.client.registered(8)
 		check(p.near.Write(s.ctx, region.Key(), 0, buf))
-		if check(region.Close()); region.Writes() != 1 {
+		check(region.Close())
+		if region.Writes() != 1 {
 			s.Fatalf("the region counts %d writes", region.Writes())
 		}
 	})
@@ -166,7 +172,8 @@ func TestATransferByTheNICMayOutlastPeerTimeout(t *testing.T) {
 		slowly("the read", func() error { return p.near.Read(s.ctx, key, 0, buf) })
 		check(p.near.post(fabric.Op{Kind: fabric.Recv, Buf: buf}))
 		slowly("the send", func() error { return p.far.Send(s.ctx, make([]byte, size)) })
-		if check(p.near.next().Err); p.client.Stats().DirectBytes != 2*size {
+		check(p.near.next().Err)
+		if p.client.Stats().DirectBytes != 2*size {
 			s.Fatalf("the NIC moved %d bytes", p.client.Stats().DirectBytes)
 		}
 	})

@@ -65,7 +65,8 @@ func TestEveryMethodAfterEveryEnding(t *testing.T) {
 				p := s.pair(w, inChunks)
 				all := p.methods()
 				memory, region := p.client.registered(8)
-				if c.end(s, p); name == "unplugged" {
+				c.end(s, p)
+				if name == "unplugged" {
 					s.atEnd(p.server.Pause()) // or it might be the first to give up, and say so
 				}
 				var err error

@@ -43,7 +43,8 @@ func watch(bubble *sched.Bubble, patience time.Duration, ended <-chan error) err
 			continue
 		}
 		why, advice := bubble.Standstill(), otherAdvice
-		if still, blocked = still+lookEvery, blocked+lookEvery; !why.Blocked {
+		still, blocked = still+lookEvery, blocked+lookEvery
+		if !why.Blocked {
 			blocked = 0
 		} else if why.Locked {
 			advice = lockAdvice

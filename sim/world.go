@@ -134,7 +134,8 @@ func New(cfg Config) *World {
 	w.net.AtEvent(cfg.EventLimit, func() { w.sched.Fail(fmt.Errorf("%w: still busy at the limit of %d events", ErrHang, cfg.EventLimit)) })
 	w.rdma = nic.NewNetwork(w.net)
 	w.exits = w.sched.NewCond()
-	if w.setFaults(cfg.Faults); cfg.Chaos {
+	w.setFaults(cfg.Faults)
+	if cfg.Chaos {
 		w.chaos = &chaos{world: w, dice: w.dice.Derive("chaos"), base: cfg.Faults}
 	}
 	return w

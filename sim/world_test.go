@@ -60,7 +60,8 @@ func TestRunCatches(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			w, a, _ := twoHosts(sim.Config{})
 			err := w.Run(func(ctx context.Context) { c.main(ctx, scene{newModelRig(t, a), w, a}) })
-			if wantErr(t, "run", err, c.want); !strings.Contains(err.Error(), c.text) {
+			wantErr(t, "run", err, c.want)
+			if !strings.Contains(err.Error(), c.text) {
 				t.Fatalf("the error lacks %q:\n%v", c.text, err)
 			}
 		})
@@ -160,7 +161,8 @@ func TestSeedsOrderTasks(t *testing.T) {
 	seen := map[string]bool{}
 	for seed := range uint64(50) {
 		first := order(seed)
-		if seen[first] = true; order(seed) != first {
+		seen[first] = true
+		if order(seed) != first {
 			t.Fatalf("seed %d does not replay", seed)
 		}
 	}

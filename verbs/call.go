@@ -88,7 +88,8 @@ func (c *call) PeerAddr() netip.AddrPort  { return c.peer }
 func (c *call) MoveTo(to core.RDMA)       { c.strand.driver = to.(*driver) }
 
 func (c *call) Watch(h core.Handler) *core.Error {
-	if c.handler = h; h == nil || !c.usable || c.closed || c.state.Phase == core.CallEnded {
+	c.handler = h
+	if h == nil || !c.usable || c.closed || c.state.Phase == core.CallEnded {
 		c.events.stop()
 		return nil
 	}

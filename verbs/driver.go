@@ -80,7 +80,8 @@ func (s *strand) run(slow, then func()) {
 
 func (s *strand) next() {
 	then := s.jobs[0].then
-	if s.jobs[0], s.jobs = (job{}), s.jobs[1:]; len(s.jobs) > 0 {
+	s.jobs[0], s.jobs = (job{}), s.jobs[1:]
+	if len(s.jobs) > 0 {
 		s.driver.background(s.jobs[0].slow, s.next)
 	}
 	then()

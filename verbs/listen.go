@@ -64,7 +64,8 @@ func (d *driver) Adopt(listener core.CallPort) { listener.(*port).driver = d }
 func (p *port) LocalAddr() netip.AddrPort { return p.addr }
 
 func (p *port) Watch(events core.Events, h core.Handler) *core.Error {
-	if p.handler = h; events == 0 || p.closed || p.moving > 0 || p.err != nil {
+	p.handler = h
+	if events == 0 || p.closed || p.moving > 0 || p.err != nil {
 		p.events.stop()
 		if events == 0 {
 			p.handler = nil
@@ -115,7 +116,8 @@ func (p *port) Accept() (core.Call, *core.Error) {
 }
 
 func (p *port) moved() {
-	switch p.moving--; {
+	p.moving--
+	switch {
 	case p.closed:
 		p.driver.background(p.destroy, func() {})
 	case p.handler != nil && p.Watch(core.Readable, p.handler) != nil:
@@ -131,7 +133,8 @@ func (p *port) destroy() {
 func (p *port) Close() {
 	if !p.closed {
 		p.closed = true
-		if p.events.stop(); p.moving == 0 {
+		p.events.stop()
+		if p.moving == 0 {
 			p.driver.background(p.destroy, func() {})
 		}
 	}

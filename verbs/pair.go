@@ -261,7 +261,8 @@ func (p *pair) Poll(completions []core.WorkCompletion) (int, *core.Error) {
 		return 0, p.err
 	}
 	n, errno := p.cq.Poll(completions)
-	if err := p.broke("poll for completions", errno); n <= 0 {
+	err := p.broke("poll for completions", errno)
+	if n <= 0 {
 		return 0, err
 	}
 	return n, nil
@@ -269,7 +270,8 @@ func (p *pair) Poll(completions []core.WorkCompletion) (int, *core.Error) {
 
 func (p *pair) Watch(h core.Handler) *core.Error {
 	was := p.handler
-	if p.handler = h; h == nil || p.closed {
+	p.handler = h
+	if h == nil || p.closed {
 		p.completed.stop()
 		p.faults.stop()
 		return nil

@@ -111,7 +111,8 @@ func (b *benchFlags) run(ctx context.Context, args []string, specs []bench.Spec)
 		for i, spec := range specs {
 			line.Show(func() string { return fmt.Sprintf("%d of %d: %s at %v", i+1, len(specs), spec.Test, spec.Size) })
 			result, err := bench.Run(ctx, remote, spec)
-			if line.Clear(); err != nil {
+			line.Clear()
+			if err != nil {
 				return err
 			}
 			if err := b.print(result, i == 0); err != nil {

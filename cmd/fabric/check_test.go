@@ -47,7 +47,8 @@ func proxy(t *testing.T, addr string, tamper func(at int64, piece []byte) bool) 
 		buf := make([]byte, 64<<10)
 		for {
 			n, err := from.Read(buf)
-			if look(buf[:n]); silent.Load() {
+			look(buf[:n])
+			if silent.Load() {
 				return
 			}
 			if _, failed := to.Write(buf[:n]); err != nil || failed != nil {

@@ -65,7 +65,8 @@ type fileName string
 func (f *fileName) String() string { return string(*f) }
 
 func (f *fileName) Set(text string) error {
-	if *f = fileName(text); text == "" {
+	*f = fileName(text)
+	if text == "" {
 		return errors.New("want the name of a file")
 	}
 	return nil

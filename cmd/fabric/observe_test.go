@@ -73,10 +73,12 @@ func TestViewEndsOnInterrupt(t *testing.T) {
 func TestMistypedCommandKeepsAnOldTrace(t *testing.T) {
 	long := strings.Repeat("old\n", 1<<18)
 	old := fileWith(t, "old.jsonl", long)
-	if run(t, command(t, "serve 127.0.0.1:99999 --trace").With(old), exitUsage); string(contents(t, old)) != long {
+	run(t, command(t, "serve 127.0.0.1:99999 --trace").With(old), exitUsage)
+	if string(contents(t, old)) != long {
 		t.Error("the trace has changed")
 	}
-	if run(t, command(t, "check 127.0.0.1:"+freePort(t)+" --trace").With(old), exitFailure); strings.Contains(string(contents(t, old)), "old\n") {
+	run(t, command(t, "check 127.0.0.1:"+freePort(t)+" --trace").With(old), exitFailure)
+	if strings.Contains(string(contents(t, old)), "old\n") {
 		t.Error("a new trace ends in the old one")
 	}
 }

@@ -84,7 +84,8 @@ func (c cable) info(t *testing.T) {
 			got = append(got, fmt.Sprint(line.Device, " ", line.Port, " ", line.Protocol, " ", line.Interface, " ", addr))
 		}
 	}
-	if slices.Sort(got); !slices.Equal(got, wanted) {
+	slices.Sort(got)
+	if !slices.Equal(got, wanted) {
 		t.Errorf("got the devices %q; want %q", got, wanted)
 	}
 }

@@ -146,7 +146,8 @@ func (u *user) checkHit() error {
 		return fmt.Errorf("block %d: got version %#x, and %d was stored", u.block, version, u.stored)
 	}
 	var want [BlockSize]byte
-	if u.fill(&want, version); u.buf != want {
+	u.fill(&want, version)
+	if u.buf != want {
 		return fmt.Errorf("block %d: version %d has wrong bytes", u.block, version)
 	}
 	return nil

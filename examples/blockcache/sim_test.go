@@ -98,7 +98,8 @@ func (t *trial) call(ctx context.Context, user int, c *Client, a access) error {
 			t.Errorf("block %d is no version that was put", a.Block)
 		}
 	}
-	if call.End(got, err); err != nil {
+	call.End(got, err)
+	if err != nil {
 		outcome = "failed " + a.Verb
 	}
 	t.mu.Lock()
@@ -170,7 +171,8 @@ func TestLinearizableInChaos(t *testing.T) {
 		}
 		count["runs"]++
 	})
-	if t.Log(count); count["runs"] >= seeds && min(count["get"], count["miss"], count["failed put"], count["lives"]-count["runs"]) == 0 {
+	t.Log(count)
+	if count["runs"] >= seeds && min(count["get"], count["miss"], count["failed put"], count["lives"]-count["runs"]) == 0 {
 		t.Error("some outcome never occurred")
 	}
 }

@@ -59,7 +59,8 @@ func TestTutorial(t *testing.T) {
 	}
 	fresh := console.ReplaceAllStringFunc(string(page), func(shown string) string {
 		printed := "```console\n" + blocks[0] + "```"
-		if blocks = blocks[1:]; !*update && incidental.ReplaceAllString(shown, "_") != incidental.ReplaceAllString(printed, "_") {
+		blocks = blocks[1:]
+		if !*update && incidental.ReplaceAllString(shown, "_") != incidental.ReplaceAllString(printed, "_") {
 			t.Errorf("the page shows\n%s\nand -update would make that\n%s", shown, printed)
 		}
 		return printed

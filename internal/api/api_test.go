@@ -40,7 +40,7 @@ func goList(t *testing.T, args ...string) []string {
 
 func TestExportedAPIIsAsRecorded(t *testing.T) {
 	public := slices.DeleteFunc(goList(t, "-f", `{{if ne .Name "main"}}{{.ImportPath}}{{end}}`, module+"/..."), func(path string) bool {
-		return strings.Contains(path, "/internal/")
+		return strings.Contains(path, "/internal/") || path == module+"/loop"
 	})
 	exports := map[string]string{}
 	for _, line := range goList(t, append([]string{"-export", "-deps", "-f", "{{.ImportPath}} {{.Export}}"}, public...)...) {

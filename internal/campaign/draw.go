@@ -112,7 +112,8 @@ func drawFault(s workload.Source, sc *Scenario, kinds []FaultKind) Fault {
 	f.For = workload.Pick(s, time.Millisecond, 30*time.Millisecond, timeout/10, timeout, 2*timeout, 2*timeout)
 	switch f.Kind {
 	case ResetAfter:
-		if f.N = workload.Scale(s, 8<<10); s.OneIn(3) {
+		f.N = workload.Scale(s, 8<<10)
+		if s.OneIn(3) {
 			f.At = link.Start
 		}
 	case ResetEvery: // mostly within a handshake

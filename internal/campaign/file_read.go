@@ -201,7 +201,8 @@ func (d decoder) decodeFields(n *yaml.Node, v reflect.Value, name string) error 
 		if slices.Contains(seen, key.Value) {
 			return errorAt(key, "%s is given twice", key.Value)
 		}
-		if seen = append(seen, key.Value); v.Kind() == reflect.Map {
+		seen = append(seen, key.Value)
+		if v.Kind() == reflect.Map {
 			decode = d.decodeEntry
 		}
 		if err := decode(key, pair[1], v); err != nil {

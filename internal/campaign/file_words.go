@@ -124,7 +124,8 @@ func kebab(name string) string {
 
 // walk calls visit for v, which is addressable, and then for each part that v still has.
 func walk(v reflect.Value, visit func(reflect.Value)) {
-	switch visit(v); v.Kind() {
+	visit(v)
+	switch v.Kind() {
 	case reflect.Struct:
 		for i := range v.NumField() {
 			walk(v.Field(i), visit)

@@ -58,7 +58,8 @@ func (sc *Scenario) hasNICs(a, b int) bool {
 
 func (t *trial) choke() {
 	for _, c := range t.Chokes {
-		switch from, to := t.hosts[c.From], t.hosts[c.To]; {
+		from, to := t.hosts[c.From], t.hosts[c.To]
+		switch {
 		case !t.hasNICs(c.From, c.To):
 		case c.MTU == 0:
 			t.BlockRDMA(from, to)

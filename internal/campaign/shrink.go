@@ -106,7 +106,8 @@ func Shrink(ctx context.Context, f Failure, run Runner, opts Options, report fun
 	if s.draft = f.clone(); s.cause == nil || s.draft.flaw() != nil {
 		return f
 	}
-	if s.endless = f.Events >= opts.maxEvents(); s.endless {
+	s.endless = f.Events >= opts.maxEvents()
+	if s.endless {
 		s.opts.MaxEvents = min(endlessEvents, opts.maxEvents())
 	} else {
 		s.opts.MaxEvents = min(endlessEvents+2*f.Events, opts.maxEvents())
@@ -159,7 +160,8 @@ func (s *shrinker) fails() bool {
 	for try := 0; try < s.tries && s.budget > 0; try++ {
 		s.draft.Jitter = jitter + uint64(try)
 		result, err := s.runDraft()
-		if s.budget -= result.Events + runOverhead; s.ctx.Err() != nil || errors.Is(err, ErrStuck) {
+		s.budget -= result.Events + runOverhead
+		if s.ctx.Err() != nil || errors.Is(err, ErrStuck) {
 			s.budget = 0
 		}
 		if errors.Is(Cause(err), s.cause) && s.endless == (result.Events >= s.opts.MaxEvents) {
@@ -175,7 +177,8 @@ func (s *shrinker) fails() bool {
 // try gives a part of the draft another value, and takes that back unless it still fails.
 func (s *shrinker) try(part, value reflect.Value) bool {
 	old := reflect.ValueOf(part.Interface())
-	if part.Set(value); s.fails() {
+	part.Set(value)
+	if s.fails() {
 		return true
 	}
 	part.Set(old)
@@ -225,7 +228,8 @@ func (s *shrinker) shorten(part reflect.Value) {
 	case kind == reflect.Map:
 		for _, key := range sortedKeys(part) {
 			value := part.MapIndex(key)
-			if part.SetMapIndex(key, reflect.Value{}); !s.fails() {
+			part.SetMapIndex(key, reflect.Value{})
+			if !s.fails() {
 				part.SetMapIndex(key, value)
 			}
 		}

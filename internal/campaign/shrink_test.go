@@ -64,7 +64,8 @@ func TestAnInterruptedShrinkReturnsWhatItHas(t *testing.T) {
 	defer cancel()
 	var reached Size
 	small := Shrink(ctx, found, needsALongSend, quiet, func(size Size) {
-		if reached = size; size != found.Size() {
+		reached = size
+		if size != found.Size() {
 			cancel()
 		}
 	})
@@ -79,7 +80,8 @@ func TestShrinkEndsWithItsBudget(t *testing.T) {
 		runs++
 		return Result{Stats: sim.Stats{Events: shrinkEvents / 10}}, nil
 	}
-	if Shrink(t.Context(), firstFailure(needsALongSend), dear, quiet, func(Size) {}); runs != 10 {
+	Shrink(t.Context(), firstFailure(needsALongSend), dear, quiet, func(Size) {})
+	if runs != 10 {
 		t.Errorf("it made %d runs", runs)
 	}
 }
@@ -113,7 +115,8 @@ func TestShrinkingMakesNoFailureOfItsOwn(t *testing.T) {
 				return Result{}, nil
 			}
 			result, err := sc.Run(quiet)
-			if events += result.Events; err != nil || events > 100_000 {
+			events += result.Events
+			if err != nil || events > 100_000 {
 				cancel()
 			}
 			if err != nil {

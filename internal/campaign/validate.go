@@ -62,7 +62,8 @@ func (sc *Scenario) flaw() *flaw {
 	v := &validator{Scenario: sc}
 	// Each stage relies on those before it.
 	for _, stage := range []func(){v.numbers, v.world, v.hosts, v.links, v.streams, v.faults} {
-		if stage(); v.first != nil {
+		stage()
+		if v.first != nil {
 			break
 		}
 	}
@@ -90,7 +91,8 @@ func (v *validator) host(number *int) bool { return within(v, number, 0, len(v.P
 
 // spend counts the memory that a part needs.
 func spend[T any](v *validator, part *T, times, size int) {
-	if v.bytes += int64(times) * int64(size); v.bytes > maxBytes {
+	v.bytes += int64(times) * int64(size)
+	if v.bytes > maxBytes {
 		need(v, false, part, fmt.Sprintf("takes the scenario's buffers past %d bytes", maxBytes))
 	}
 }

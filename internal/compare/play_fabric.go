@@ -117,7 +117,8 @@ func (p *player) pingpong(n int) error {
 	finish := func() error {
 		for due > 0 { // the send is collected while its answer is on the way
 			got, err := p.collect(1)
-			if due -= got; err != nil {
+			due -= got
+			if err != nil {
 				return err
 			}
 		}

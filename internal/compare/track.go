@@ -122,7 +122,8 @@ func (t *track) pair(ctx context.Context, ready string, on func(port string) (se
 		return "", err
 	}
 	asked := pinned(t.clientCore, client).Run(ctx)
-	if served := serving.Stop(os.Kill); asked.Err != nil {
+	served := serving.Stop(os.Kill)
+	if asked.Err != nil {
 		return "", fmt.Errorf("%v\n%v", asked, served)
 	}
 	return asked.Stdout, nil

@@ -79,7 +79,8 @@ func (v *Vec) Take(n int) (part Vec) {
 
 // Cut is Take in place.
 func (v *Vec) Cut(part *Vec, n int) {
-	if *part = *v; n >= v.left {
+	*part = *v
+	if n >= v.left {
 		v.left = 0
 	} else {
 		part.left = n

@@ -181,7 +181,8 @@ func TestRxmIsToldWhy(t *testing.T) {
 	eachRelease(t, func(t *testing.T, r Release) {
 		p := newRDMPair(t, startPeer(t, r, "tcp;ofi_rxm", "rdm", byOffset), 0, 0)
 		err := p.ep.Send(p.ctx, p.cAddr, nil)
-		if wantError(t, err, fabric.ErrNotExecuted); !strings.Contains(err.Error(), "rxm") {
+		wantError(t, err, fabric.ErrNotExecuted)
+		if !strings.Contains(err.Error(), "rxm") {
 			t.Errorf("our send failed with %q, which does not name rxm", err)
 		}
 

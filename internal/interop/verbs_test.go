@@ -81,7 +81,8 @@ func (p *pair) serveEchoes() {
 	echo := p.c.recv(len(msg), 0, 0)
 	p.c.send(msg, 0, 0, 0)
 	got := []string{p.c.completion(), p.c.completion()}
-	if slices.Sort(got); !slices.Equal(got, []string{fmt.Sprint("recv len=", len(msg)), "send"}) {
+	slices.Sort(got)
+	if !slices.Equal(got, []string{fmt.Sprint("recv len=", len(msg)), "send"}) {
 		p.Fatalf("C's completions are %q; want the send and its echo", got)
 	}
 	wantBytes(p.T, "the echo", p.c.get(echo), msg)

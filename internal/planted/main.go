@@ -67,7 +67,8 @@ func huntHere(opts options) error {
 func watchHeap() {
 	heap := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
 	for range time.Tick(100 * time.Millisecond) {
-		if metrics.Read(heap); heap[0].Value.Uint64() > maxHeap {
+		metrics.Read(heap)
+		if heap[0].Value.Uint64() > maxHeap {
 			fmt.Fprintln(os.Stderr, "the heap grows without end")
 			os.Exit(1)
 		}

@@ -30,7 +30,8 @@ func report(w io.Writer, results []result, opts options) (most uint64, _ error) 
 		case len(r.catches) == 0:
 			failures = append(failures, fmt.Errorf("%s survived %d seeds", r.name, ran))
 		default:
-			if seeds, check = fmt.Sprint(r.catches[0].Seed-opts.first+1), r.catches[0].Check; opts.catches > 1 {
+			seeds, check = fmt.Sprint(r.catches[0].Seed-opts.first+1), r.catches[0].Check
+			if opts.catches > 1 {
 				seeds += fmt.Sprintf(" (mean %.0f)", float64(ran)/float64(len(r.catches)))
 			}
 		}

@@ -178,7 +178,8 @@ func describe(err error) *failure {
 		}
 	}
 	if ours, ok := errors.AsType[*fabric.Error](err); ok {
-		if f.Ours, f.Kind, f.Data = true, slices.Index(sentinels, ours.Kind), ours.Data; ours.Err != nil {
+		f.Ours, f.Kind, f.Data = true, slices.Index(sentinels, ours.Kind), ours.Data
+		if ours.Err != nil {
 			f.System = ours.Err.Error()
 		}
 		if f.Kind < 0 && ours.Kind != nil {

@@ -55,7 +55,8 @@ func launch(ctx context.Context, on *netns.Host, m *memory, lost func(error)) *p
 			answer, _ := p.answers.LoadAndDelete(m.ID)
 			answer.(chan message) <- m
 		}
-		if err := p.cmd.Wait(); !p.doomed.Load() {
+		err := p.cmd.Wait()
+		if !p.doomed.Load() {
 			lost(errors.Join(errors.New("a host's process has ended"), err, errors.New(p.output.String())))
 		}
 		p.wire.Close()

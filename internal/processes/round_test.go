@@ -102,7 +102,8 @@ func (r *round) main() {
 		cued = true
 	case <-idle:
 	}
-	if enter(); cued {
+	enter()
+	if cued {
 		r.inflict()
 	} else {
 		r.unfelt("the witness was never sent")
@@ -193,7 +194,8 @@ func (r *round) weather(a, b int, since time.Duration) workload.Weather {
 func (r *round) tally() string {
 	var all, broken int
 	for outcome, n := range r.run.Outcomes() {
-		if all += n; errors.Is(outcome.Err, fabric.ErrReset) || errors.Is(outcome.Err, fabric.ErrUnreachable) {
+		all += n
+		if errors.Is(outcome.Err, fabric.ErrReset) || errors.Is(outcome.Err, fabric.ErrUnreachable) {
 			broken += n
 		}
 	}

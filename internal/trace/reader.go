@@ -36,7 +36,8 @@ func Scan(from io.Reader, each func(Record)) error {
 	for number := 1; ; number++ {
 		text, end := lines.ReadSlice('\n')
 		var err error
-		switch text = bytes.TrimSpace(bytes.TrimPrefix(text, []byte("\uFEFF"))); {
+		text = bytes.TrimSpace(bytes.TrimPrefix(text, []byte("\uFEFF")))
+		switch {
 		case errors.Is(end, bufio.ErrBufferFull):
 			err = fmt.Errorf("it is longer than %d bytes", maxLine)
 		case end != nil && end != io.EOF:

@@ -61,7 +61,8 @@ func appendString(b []byte, key, s string) []byte {
 	b = append(append(b, key...), '"')
 	size := 0
 	for _, c := range s {
-		if size += utf8.RuneLen(c); size > maxString {
+		size += utf8.RuneLen(c)
+		if size > maxString {
 			break
 		}
 		switch {
@@ -105,7 +106,8 @@ func (w *Writer) Violation(at time.Duration, host string, broken error) error {
 func (w *Writer) Err() error { return w.err }
 
 func (w *Writer) write(line []byte) {
-	if w.line = line; w.err == nil {
+	w.line = line
+	if w.err == nil {
 		_, w.err = w.to.Write(line)
 	}
 }

@@ -139,7 +139,8 @@ func (o *op) accepted() {
 		return
 	}
 	// Unreceived messages can hold up a notification, and with a C peer anything.
-	if o.certain = isRemote(o.Kind) && !o.has(fabric.Chained|fabric.WithData) && !o.end.plain(); o.certain {
+	o.certain = isRemote(o.Kind) && !o.has(fabric.Chained|fabric.WithData) && !o.end.plain()
+	if o.certain {
 		n.certain++
 	}
 	if o.Timeout > 0 {
@@ -151,7 +152,8 @@ func (o *op) accepted() {
 }
 
 func (o *op) cancel() {
-	if n := o.end.node; !o.ended.came() {
+	n := o.end.node
+	if !o.ended.came() {
 		n.run.mark(&o.canceled)
 		n.run.call(func() { n.lib.Cancel(n.queue, o.request.ID) })
 		n.run.mark(&o.cancelEnded)

@@ -68,7 +68,8 @@ func (n *node) expose(loan Loan, lender *end) *area {
 			err = nil // the grant came too late
 		}
 	})
-	if a.region, a.key = region, key; err != nil && (lender == nil || !lender.shutdownBegan.came()) {
+	a.region, a.key = region, key
+	if err != nil && (lender == nil || !lender.shutdownBegan.came()) {
 		n.expectClosed("exposing memory", err)
 	}
 	return a
@@ -104,15 +105,18 @@ func (a *area) lend(ctx context.Context) {
 		_ = r.env.NewCond().Wait(ctx, func() bool { return false }) // only ctx ends it
 	} else {
 		var got uint64
-		if r.call(func() { err, got = lib.WaitWrites(a.region, ctx, want), lib.Writes(a.region) }); err == nil && got < want {
+		r.call(func() { err, got = lib.WaitWrites(a.region, ctx, want), lib.Writes(a.region) })
+		if err == nil && got < want {
 			r.violate(Order, "%v: the wait for %d writes ended after %d", a, want, got)
 		}
 	}
-	if a.recallBegan = r.now(); a.Patient {
+	a.recallBegan = r.now()
+	if a.Patient {
 		ctx = context.Background()
 	}
 	if a.Grant && a.Revoke && a.key != (fabric.Key{}) {
-		if r.call(func() { err = lib.Revoke(a.region, ctx, a.key) }); err != nil {
+		r.call(func() { err = lib.Revoke(a.region, ctx, a.key) })
+		if err != nil {
 			r.violate(Cause, "%v: %v", a, err)
 		}
 	} else {
@@ -163,10 +167,12 @@ func (o *op) aim() {
 		a = peer.node.bytes
 	}
 	o.area, a.ops = a, append(a.ops, o)
-	if o.Size = min(o.Size, a.Size); atomic {
+	o.Size = min(o.Size, a.Size)
+	if atomic {
 		o.Size = wordSize
 	}
-	if o.Offset %= max(a.Size-o.Size, 0) + 1; atomic {
+	o.Offset %= max(a.Size-o.Size, 0) + 1
+	if atomic {
 		o.Offset &^= wordSize - 1
 	}
 	o.request.Key, o.request.Offset = a.key, uint64(o.Offset)
@@ -193,7 +199,8 @@ const (
 // on its way to a peer.
 func (o *op) spoil() {
 	stored, err := o.request.Key.MarshalBinary()
-	switch size := uint64(o.area.Size); o.Mistake {
+	size := uint64(o.area.Size)
+	switch o.Mistake {
 	case UnknownKey:
 		stored[keyID+3] ^= 0x10
 		o.refusals = append(o.refusals, fabric.ErrBadKey)
@@ -201,7 +208,8 @@ func (o *op) spoil() {
 		stored[keyIncarnation+3] ^= 0x10
 		o.refusals = append(o.refusals, fabric.ErrStaleKey)
 	case PastTheEnd:
-		if o.request.Offset = size - uint64(o.Size) + 1; isAtomic(o.Kind) {
+		o.request.Offset = size - uint64(o.Size) + 1
+		if isAtomic(o.Kind) {
 			o.request.Offset = size &^ (wordSize - 1)
 		}
 	case Overflow:

@@ -24,7 +24,8 @@ type arena struct {
 func (n *node) newArena(size int) (a arena) {
 	var err error
 	a.free = n.lib.Memory(size + spareArena)
-	if n.run.call(func() { a.region, err = n.lib.Register(n.fabric, a.free, fabric.RegionOptions{}) }); err != nil {
+	n.run.call(func() { a.region, err = n.lib.Register(n.fabric, a.free, fabric.RegionOptions{}) })
+	if err != nil {
 		n.expectClosed("registering buffers", err)
 	}
 	return a

@@ -176,7 +176,8 @@ func (j judge) checkLink(l *link) {
 	strangers := from.Secret != to.Secret
 	calm := j.weather(l) != Stormy && !j.crowded(l) && !l.gaveUp
 	var failure *fabric.Error
-	switch errors.As(l.err, &failure); {
+	errors.As(l.err, &failure)
+	switch {
 	case strangers && to.Secret != "" && l.requests > 0:
 		j.violate(Guarded, "%v reached the listener's program without its secret", l)
 	case l.err == nil && (strangers || l.Answer != Accept || l.requests == 0):
@@ -195,7 +196,8 @@ func (j judge) checkLink(l *link) {
 	if l.Timeout > 0 {
 		limit = l.Timeout
 	}
-	if took := l.ended.at - l.began.at; j.overdue(l.From, l.began.at, l.ended.at, limit) {
+	took := l.ended.at - l.began.at
+	if j.overdue(l.From, l.began.at, l.ended.at, limit) {
 		j.violate(Timely, "%v took %v to dial, and its limit is %v", l, took, limit)
 	}
 }

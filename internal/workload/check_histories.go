@@ -149,7 +149,8 @@ func checkBytes(a *area, html string) *breach {
 			of: o, client: o.row(), in: linearizability.Access{Offset: o.Offset}, err: o.result.Err,
 			began: o.began, settled: o.settled(), ended: o.ended,
 		}
-		if e.out = o.data; o.Kind == fabric.Write {
+		e.out = o.data
+		if o.Kind == fabric.Write {
 			e.in.Write, e.out = o.data, nil
 		}
 		if o.witnessed.came() {

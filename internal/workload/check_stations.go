@@ -232,7 +232,8 @@ func (j judge) checkLetterOrder(html string) *breach {
 		switch {
 		case l.Kind == fabric.Send && (arrived[l] || !j.troubled(l.from.node.index, l.To)):
 		case l.Kind == fabric.Recv:
-			if c.in.Receiver, c.in.Sender = self, peer; l.anyone {
+			c.in.Receiver, c.in.Sender = self, peer
+			if l.anyone {
 				c.in.Sender = 0
 			}
 			if l.took() {

@@ -42,7 +42,8 @@ func (j judge) calm(s *stream) bool {
 		if n.leaving() && !n.tidy {
 			return false
 		}
-		if foreign = foreign || s.Flows[side].Foreign; !s.Flows[side].Foreign {
+		foreign = foreign || s.Flows[side].Foreign
+		if !s.Flows[side].Foreign {
 			secrets[side] = n.Secret
 		}
 	}

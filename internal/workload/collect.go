@@ -55,7 +55,8 @@ func (n *node) collect() {
 		if got < len(out) {
 			emptied = began
 		}
-		if busy = got > 0; busy {
+		busy = got > 0
+		if busy {
 			n.harvests++
 			n.collected.Broadcast()
 		}
@@ -77,7 +78,8 @@ func (n *node) awaitAny() {
 		ready int
 		err   error
 	)
-	if n.run.call(func() { ready, err = n.lib.WaitAny(context.Background(), n.queue) }); ready != 0 || err != nil {
+	n.run.call(func() { ready, err = n.lib.WaitAny(context.Background(), n.queue) })
+	if ready != 0 || err != nil {
 		n.run.violate(Cause, "%v: WaitAny returned %d and %v", n, ready, err)
 	}
 }

@@ -53,7 +53,8 @@ func TestACrowdCancelsAndCloses(t *testing.T) {
 		}
 		t.Logf("plan %d: %d operations", seed, len(r.ops))
 	}
-	if t.Logf("%d were cancelled, and %d met a Close", canceled, closed); canceled == 0 || closed == 0 {
+	t.Logf("%d were cancelled, and %d met a Close", canceled, closed)
+	if canceled == 0 || closed == 0 {
 		t.Error("nothing was disturbed")
 	}
 }

@@ -52,7 +52,8 @@ func (p *Plan) DrawCue(s Source) (cue Cue, from, to int) {
 	var choices [2][2][]choice // by Letter, and by whether it touches remote memory
 	counts := map[choice]int{}
 	add := func(kind fabric.Kind, letter bool, from, to int) {
-		if c := (choice{Cue{Kind: kind, Letter: letter}, from, to}); !isReceive(kind) {
+		c := (choice{Cue{Kind: kind, Letter: letter}, from, to})
+		if !isReceive(kind) {
 			counts[c]++
 			c.Nth = counts[c]
 			group := &choices[count(letter)][count(isRemote(kind))]

@@ -138,7 +138,8 @@ func (d *drawer) link() Link {
 	hosts := len(d.plan.Hosts)
 	private := func() int { return Pick(d, 0, fabric.MaxPrivateData, d.Below(fabric.MaxPrivateData)) }
 	l := Link{From: d.Below(hosts), Start: Scale(d, 4*time.Millisecond), Hello: private(), Reply: private()}
-	if l.To = (l.From + 1 + d.Below(hosts-1)) % hosts; d.OneIn(16) {
+	l.To = (l.From + 1 + d.Below(hosts-1)) % hosts
+	if d.OneIn(16) {
 		l.To = l.From
 	}
 	if d.sometimes(LateLinks, 4) {

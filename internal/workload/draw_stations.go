@@ -45,7 +45,8 @@ func (d *drawer) muster() {
 	hosts := d.plan.Hosts
 	for from := range hosts {
 		for to := range hosts {
-			if s := &hosts[from].Station; from != to && hosts[from].Secret == hosts[to].Secret {
+			s := &hosts[from].Station
+			if from != to && hosts[from].Secret == hosts[to].Secret {
 				hello := Letter{Kind: fabric.Send, Flags: Pick(d, 0, fabric.Delivered), To: to}
 				s.Writers = append(s.Writers, []Letter{hello, hello})
 				d.hesitate(from, to)

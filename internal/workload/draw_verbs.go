@@ -60,7 +60,8 @@ func (d *drawer) siege(l *Link, chunk int) {
 		steps = append(steps, step)
 	})
 	near.Actors = append(near.Actors, steps)
-	switch quitter := &l.Sides[d.Below(2)]; {
+	quitter := &l.Sides[d.Below(2)]
+	switch {
 	case d.OneIn(4):
 		quitter.Quit, quitter.QuitAfter = Pick(d, Shutdown, Close, Close), late()
 	case d.OneIn(3): // in mid-transfer, and late enough for the NIC to have its keys
@@ -85,7 +86,8 @@ func (d *drawer) browse(p *Plan, l *Link) {
 }
 
 func (d *drawer) verbsSide(s *Side, nicAtomics bool) {
-	if s.Registered = !d.OneIn(4); s.Registered && d.OneIn(3) {
+	s.Registered = !d.OneIn(4)
+	if s.Registered && d.OneIn(3) {
 		s.RegisteredFor = d.soon()
 	}
 	for i := range s.Loans {

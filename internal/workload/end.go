@@ -200,7 +200,8 @@ func (e *end) drainClass(class fabric.Flags) {
 		step.Size = e.longestDue()
 		o := e.prepare(step, ownClient)
 		o.do(context.Background())
-		if e.drained[count(class != 0)] = o; endsConn(o.result.Err) {
+		e.drained[count(class != 0)] = o
+		if endsConn(o.result.Err) {
 			return
 		}
 	}
@@ -232,7 +233,8 @@ func (e *end) finish() {
 	if e.Passive && !e.link.Sides[1-e.side].Passive {
 		for {
 			o := e.prepare(Step{Kind: fabric.Recv}, ownClient)
-			if o.do(context.Background()); endsConn(o.result.Err) {
+			o.do(context.Background())
+			if endsConn(o.result.Err) {
 				break
 			}
 		}

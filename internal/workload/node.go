@@ -68,7 +68,8 @@ func (n *node) spawn(name string, task func()) {
 	n.tasks++
 	n.run.env.Go(n.index, name, func() {
 		task()
-		if n.tasks--; n.tasks == 0 {
+		n.tasks--
+		if n.tasks == 0 {
 			n.run.changed.Broadcast()
 		}
 	})
@@ -283,7 +284,8 @@ func (n *node) checkKeys() {
 	}
 	var err error
 	for memory := n.lib.Memory(1); keys <= n.MaxKeys; keys++ {
-		if n.run.call(func() { _, err = n.lib.Register(n.fabric, memory, fabric.RegionOptions{}) }); err != nil {
+		n.run.call(func() { _, err = n.lib.Register(n.fabric, memory, fabric.RegionOptions{}) })
+		if err != nil {
 			break
 		}
 	}

@@ -169,7 +169,8 @@ func (o *op) complete(c fabric.Completion, ready window) {
 	o.buffer.poison()
 	clear(o.request.Bufs)
 	e.node.certain -= count(o.certain)
-	if e.open[count(isReceive(o.Kind))]--; e.open[count(isReceive(o.Kind))] == 0 {
+	e.open[count(isReceive(o.Kind))]--
+	if e.open[count(isReceive(o.Kind))] == 0 {
 		e.changed.Broadcast()
 	}
 }

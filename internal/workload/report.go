@@ -24,7 +24,8 @@ var errSystem = errors.New("system error")
 func (o Outcomes) add(kind fabric.Kind, err error) {
 	var failure *fabric.Error
 	if errors.As(err, &failure) {
-		if err = failure.Kind; err == nil {
+		err = failure.Kind
+		if err == nil {
 			err = errSystem
 		}
 	}

@@ -138,7 +138,8 @@ func (s *script) burst(side int) {
 	for i := range receives + s.Below(8) {
 		step := Step{Kind: fabric.Send, Size: size, Flags: fabric.Tagged, Tag: uint64(0x200 + i), Posted: true, Batched: true}
 		s.link.Sides[side].Actors[0] = append(s.link.Sides[side].Actors[0], step)
-		if step.Kind = fabric.Recv; i < receives {
+		step.Kind = fabric.Recv
+		if i < receives {
 			s.link.Sides[1-side].Actors[0] = append(s.link.Sides[1-side].Actors[0], step)
 		}
 	}

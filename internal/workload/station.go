@@ -132,13 +132,15 @@ func (s *station) receive(lane int, class fabric.Flags) {
 	for failures := 0; ; {
 		l := s.newLetter(plan, ownClient)
 		l.anyone = true
-		if l.do(); s.node.endedBy(l.result.Err) {
+		l.do()
+		if s.node.endedBy(l.result.Err) {
 			if !r.plan.Datagrams {
 				s.node.noteEnd(s.opened, l.result.Err)
 			}
 			return
 		}
-		if failures++; l.took() || l.blind() {
+		failures++
+		if l.took() || l.blind() {
 			failures = 0
 		} else if failures == maxBarren {
 			r.violate(Cause, "%v fails again and again: %v", l, l.result.Err)
@@ -185,7 +187,8 @@ func (s *station) insist(plan Letter) {
 	var l *letter
 	for range probeAttempts {
 		l = s.newLetter(plan, ownClient)
-		if l.do(); l.succeeded() {
+		l.do()
+		if l.succeeded() {
 			return
 		}
 	}
@@ -211,7 +214,8 @@ func (l *letter) request() fabric.Op {
 		op.Key, l.Size = l.target.shelf.key, min(l.Size, l.target.shelf.Size)
 	}
 	l.buffer = l.from.arena.newBuffer(l.from.node.lib, l.Size, 0, l.id)
-	if op.Buf, _ = l.buffer.lend(); l.Kind == fabric.Send {
+	op.Buf, _ = l.buffer.lend()
+	if l.Kind == fabric.Send {
 		l.buffer.fill(l.payload())
 	} else if l.Flags&fabric.Tagged != 0 {
 		op.Ignore = ^uint64(0)

@@ -101,7 +101,8 @@ func (r *Run) scheduleStream(plan Stream) {
 		await(r.changed, func() bool {
 			return !slices.ContainsFunc(s.nodes[:], func(n *node) bool { return n.queue == nil && !n.leaving() })
 		})
-		if s.began = r.now(); !slices.ContainsFunc(s.nodes[:], (*node).leaving) {
+		s.began = r.now()
+		if !slices.ContainsFunc(s.nodes[:], (*node).leaving) {
 			s.spawn(1, "stream listener", func() { s.withFabric(1, s.listen) })
 			s.spawn(0, "stream dialer", func() { s.withFabric(0, s.dial) })
 		}
@@ -119,7 +120,8 @@ func (s *stream) withFabric(side int, act func(*fabric.Fabric)) {
 	}
 	cfg := n.config()
 	cfg.Plain, cfg.Secret, cfg.Loops = true, nil, 1
-	if r.call(func() { f, s.setbacks[side] = n.lib.Open(cfg) }); s.setbacks[side] == nil {
+	r.call(func() { f, s.setbacks[side] = n.lib.Open(cfg) })
+	if s.setbacks[side] == nil {
 		act(f)
 		await(r.changed, func() bool { return s.tasks[side] == 1 })
 		r.call(func() { _ = n.lib.CloseFabric(f) })
@@ -155,7 +157,8 @@ func (s *stream) listen(f *fabric.Fabric) {
 	})
 	for {
 		var conn net.Conn
-		if r.call(func() { conn, err = lib.AcceptStream(listener) }); err != nil {
+		r.call(func() { conn, err = lib.AcceptStream(listener) })
+		if err != nil {
 			return
 		}
 		s.open(1, conn)
@@ -164,7 +167,8 @@ func (s *stream) listen(f *fabric.Fabric) {
 
 func (s *stream) dial(f *fabric.Fabric) {
 	r := s.nodes[0].run
-	if await(r.changed, func() bool { return s.listened.came() || !s.running(1) }); !s.listened.came() {
+	await(r.changed, func() bool { return s.listened.came() || !s.running(1) })
+	if !s.listened.came() {
 		return
 	}
 	var (
@@ -172,7 +176,8 @@ func (s *stream) dial(f *fabric.Fabric) {
 		err  error
 	)
 	r.call(func() { conn, err = s.nodes[0].lib.DialStream(f, context.Background(), s.addr, fabric.DialOptions{}) })
-	if s.setbacks[0], s.dialled = err, r.now(); err == nil {
+	s.setbacks[0], s.dialled = err, r.now()
+	if err == nil {
 		s.open(0, conn)
 	}
 	r.changed.Broadcast()

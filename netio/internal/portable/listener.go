@@ -42,7 +42,8 @@ func (k *socket) accept() {
 		for k.stir(); (l.ready() || l.stopped) && !k.closed; {
 			k.changed.Wait()
 		}
-		if closed = k.closed; closed {
+		closed = k.closed
+		if closed {
 			l.close()
 		}
 		k.mu.Unlock()
@@ -50,7 +51,8 @@ func (k *socket) accept() {
 }
 
 func (l *listener) close() {
-	if l.inner.Close(); l.accepted != nil {
+	l.inner.Close()
+	if l.accepted != nil {
 		_ = l.accepted.SetLinger(0) // as the kernel resets those in its backlog
 		l.accepted.Close()
 		l.accepted = nil
@@ -66,7 +68,8 @@ func (s *sys) Accept(fd core.FD) (core.FD, netip.AddrPort, core.Errno) {
 	}
 	conn, err := l.accepted, l.err
 	l.accepted, l.err = nil, nil
-	if k.stir(); err != nil {
+	k.stir()
+	if err != nil {
 		return 0, netip.AddrPort{}, errnoOf(err)
 	}
 	fd, child := s.add(core.TCP, maps.Clone(k.options))

@@ -52,11 +52,13 @@ func (w *watch) update(events core.Events) {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	switch w.event.Events = events & (w.wanted | core.Broken); {
+	w.event.Events = events & (w.wanted | core.Broken)
+	switch {
 	case w.event.Events == 0:
 		w.node.Remove()
 	case !w.node.Linked():
-		if p.ready.Push(&w.node, w); p.armed {
+		p.ready.Push(&w.node, w)
+		if p.armed {
 			p.ring()
 		}
 	}
@@ -112,7 +114,8 @@ func (p *poller) Sleep() {
 func (p *poller) Arm(on bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.armed = on; on && p.ready.Len() > 0 {
+	p.armed = on
+	if on && p.ready.Len() > 0 {
 		p.ring()
 	}
 }

@@ -226,7 +226,8 @@ func (k *socket) send() {
 		}
 		k.write()
 	}
-	switch t.sending = false; {
+	t.sending = false
+	switch {
 	case k.closed:
 		t.conn.Close()
 		k.sys.countFlushing(-1)
@@ -244,7 +245,8 @@ func (k *socket) write() {
 	_, err := t.batch.WriteTo(t.conn)
 	k.mu.Lock()
 	interrupted := t.ending && errors.Is(err, os.ErrDeadlineExceeded)
-	if t.writing = false; err != nil && !interrupted {
+	t.writing = false
+	if err != nil && !interrupted {
 		k.fail(err)
 	}
 	if t.ending {

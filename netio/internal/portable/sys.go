@@ -178,7 +178,8 @@ func (s *sys) Close(fd core.FD) core.Errno {
 	k := s.lock(fd)
 	k.watch.set(nil, 0, 0)
 	k.closed = true
-	switch k.stir(); {
+	k.stir()
+	switch {
 	case k.stream != nil:
 		k.closeStream()
 	case k.listener != nil:

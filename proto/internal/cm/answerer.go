@@ -211,10 +211,12 @@ func (c *call) localIP() netip.Addr { return cmp.Or(c.path.local, c.answerer.loc
 
 // close lingers, to repeat a reject.
 func (c *call) close() {
-	if delete(c.answerer.offers, c.token); c.node.Linked() {
+	delete(c.answerer.offers, c.token)
+	if c.node.Linked() {
 		c.answerer.ended.Push(&c.node, c)
 	}
-	if c.request = nil; !c.rejected {
+	c.request = nil
+	if !c.rejected {
 		c.answer = nil
 	}
 }

@@ -128,7 +128,8 @@ func (c *streamCarrier) read() bool {
 		}
 	}
 	c.in = c.in[:0]
-	if c.drained += c.readUpTo(wire.MaxCM); c.drained > maxDrained {
+	c.drained += c.readUpTo(wire.MaxCM)
+	if c.drained > maxDrained {
 		c.fail(errHungUp)
 	}
 	return false
@@ -153,7 +154,8 @@ func (c *streamCarrier) readUpTo(size int) int {
 func (c *streamCarrier) flush() {
 	if len(c.out) > 0 && !c.connecting && !c.closed {
 		n, err := c.socket.Write([][]byte{c.out})
-		if c.out = c.out[n:]; err != nil {
+		c.out = c.out[n:]
+		if err != nil {
 			c.fail(err)
 		}
 	}

@@ -93,7 +93,8 @@ func (h *handshake) record(m *wire.CM) *wire.CM {
 
 // sign records m and appends the HMAC.
 func (h *handshake) sign(m *wire.CM) *wire.CM {
-	if h.record(m); h.transcript != nil {
+	h.record(m)
+	if h.transcript != nil {
 		m.Extension = h.transcript.Sum(m.Extension)
 	}
 	return m
@@ -254,7 +255,8 @@ func (h *handshake) challenge(request *wire.CM) (*wire.CM, *core.Error) {
 }
 
 func (h *handshake) accept(data []byte, link wire.Hello) *wire.CM {
-	if h.expect = wire.Ready; h.triesVerbs() {
+	h.expect = wire.Ready
+	if h.triesVerbs() {
 		h.expect = wire.PairOffer
 	}
 	return h.sign(h.message(wire.Accept, data, link.Append(nil)))
@@ -264,7 +266,8 @@ func (h *handshake) accept(data []byte, link wire.Hello) *wire.CM {
 // gets nothing to test guesses against.
 func (h *handshake) reject(reason wire.Reason, data []byte) *wire.CM {
 	m := h.message(wire.Reject, data, nil)
-	if m.Reason = reason; h.proven {
+	m.Reason = reason
+	if h.proven {
 		h.sign(m)
 	}
 	return m

@@ -56,7 +56,8 @@ func (s story) tell(t *testing.T, out *strings.Builder) {
 	}
 	dialer, listener := newHandshake(s.dialer, wire.Hello{}, core.OnlyTCP, netip.AddrPort{}), newHandshake(s.listener, wire.Hello{}, core.OnlyTCP, netip.AddrPort{})
 	for _, h := range []*handshake{&dialer, &listener} {
-		if h.peer = netip.MustParseAddrPort("192.0.2.1:7471"); s.verbs {
+		h.peer = netip.MustParseAddrPort("192.0.2.1:7471")
+		if s.verbs {
 			h.local.Verbs = 1
 		}
 		if s.udp {

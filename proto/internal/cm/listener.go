@@ -155,7 +155,8 @@ func (l *Listener) HandleReady(events core.Events) {
 		r := l.newRequest(socket.RemoteAddr())
 		r.spoken = l.cfg.Port != nil
 		r.stream = &streamCarrier{socket: socket, party: r}
-		if r.carrier = r.stream; l.cfg.Port != nil {
+		r.carrier = r.stream
+		if l.cfg.Port != nil {
 			r.queue(&l.talking) // a call has said that it is a dialer, and would take an eviction for a reject
 		}
 		r.stream.HandleReady(core.Readable) // a real dialer has usually spoken by now
@@ -203,7 +204,8 @@ func (l *Listener) Close(err *core.Error) {
 	if l.closed {
 		return
 	}
-	if l.closed = true; l.acceptor != nil {
+	l.closed = true
+	if l.acceptor != nil {
 		l.acceptor.Close()
 	}
 	l.env.Clock.Stop(&l.resume)

@@ -252,7 +252,8 @@ func (r *Request) Abort(err *core.Error) {
 	case accepting:
 		r.done(nil, err)
 	case undecided:
-		if r.err = err; r.Gone != nil {
+		r.err = err
+		if r.Gone != nil {
 			r.Gone()
 		}
 	}
@@ -273,7 +274,8 @@ func (r *Request) Move() func(annex *Listener) {
 		moved.stream = &streamCarrier{socket: socket, party: moved, deaf: true}
 		moved.listener, moved.carrier, moved.handshake.env = annex, moved.stream, to
 		moved.timer.Fire = func() { moved.handleFailure(errExpired) }
-		if moved.enter(to); room {
+		moved.enter(to)
+		if room {
 			annex.cfg.Requested(moved)
 			return
 		}

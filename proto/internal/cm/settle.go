@@ -26,7 +26,8 @@ var errPeerNoVerbs = &core.Error{Code: core.Unsupported, Detail: "the peer does 
 // useUDP comes before the first message. A UDP socket does not know its own address,
 // which picks the NIC, so each side tells the other.
 func (h *handshake) useUDP() {
-	if h.udp = true; h.local.Verbs != 0 {
+	h.udp = true
+	if h.local.Verbs != 0 {
 		h.local.Seen = h.peer
 	}
 }
@@ -49,7 +50,8 @@ func (h *handshake) offer(ours core.PairAddr) *wire.CM {
 
 // answer ignores ours once we have declined.
 func (h *handshake) answer(ours core.PairAddr) *wire.CM {
-	if h.expect = wire.Ready; h.excuse != nil {
+	h.expect = wire.Ready
+	if h.excuse != nil {
 		return h.sign(h.message(wire.PairAnswer, h.excuse, nil))
 	}
 	return h.sign(h.message(wire.PairAnswer, nil, wire.AppendPair(nil, ours)))
@@ -88,7 +90,8 @@ func (h *handshake) settle(m *wire.CM) (err *core.Error) {
 	if !h.verify(m) {
 		return errSecretsDiffer
 	}
-	switch h.expect = nothing; {
+	h.expect = nothing
+	switch {
 	case m.Type == wire.Accept:
 		var link wire.Hello
 		err = link.Merge(m.Extension)

@@ -177,7 +177,8 @@ func (in *inbound) nextData(out *Out) bool {
 // Returned implements Lender.
 func (in *inbound) Returned() {
 	in.m.progressed = true
-	if in.lent--; in.lent == 0 && in.state == over {
+	in.lent--
+	if in.lent == 0 && in.state == over {
 		in.detach()
 		in.free()
 	}

@@ -55,7 +55,8 @@ func (m *Machine) credited() bool { return m.limits.Credit > 0 }
 // spend takes credit for a frame, or asks for more.
 func (m *Machine) spend(n int) bool {
 	a := &m.allowance
-	if a.used = true; !m.credited() {
+	a.used = true
+	if !m.credited() {
 		return true
 	}
 	if n <= a.credit && n <= a.window/2 {
@@ -108,7 +109,8 @@ func (m *Machine) grow(want int) int {
 	w := &m.window
 	step := min(want, m.shared.MaxWindow-w.size)
 	for step > 0 && !m.shared.Budget.Take(step) {
-		if step /= 2; step < overhead {
+		step /= 2
+		if step < overhead {
 			step = 0
 		}
 	}
@@ -167,7 +169,8 @@ func (m *Machine) refund(in *inbound) {
 	m.shared.Stats.BufferedBytes -= int64(in.cost)
 	switch {
 	case m.err != nil:
-		if m.shrink(); m.peer.held == 0 {
+		m.shrink()
+		if m.peer.held == 0 {
 			m.peer.Drained()
 		}
 	case m.credited():
@@ -181,7 +184,8 @@ func (m *Machine) refund(in *inbound) {
 // owe notes credit that the peer may have back.
 func (m *Machine) owe(n int) {
 	w := &m.window
-	if w.owed += n; w.urgent || w.owed >= w.size/2 {
+	w.owed += n
+	if w.urgent || w.owed >= w.size/2 {
 		m.link.Wake()
 	}
 }

@@ -68,7 +68,8 @@ type direct struct {
 
 // contiguous returns v's memory if that is one piece.
 func contiguous(v core.Vec) []byte {
-	if b := v.Next(v.Len()); v.Len() == 0 {
+	b := v.Next(v.Len())
+	if v.Len() == 0 {
 		return b
 	}
 	return nil
@@ -152,7 +153,8 @@ func (d *direct) describe(addr uint64) bool {
 func (d *direct) start(pin *window, addr uint64, key uint32) {
 	t := &d.transfer
 	t.Local, t.Addr, t.RemoteKey, t.Owner = d.local, addr, key, d
-	if d.pin = pin; pin != nil {
+	d.pin = pin
+	if pin != nil {
 		t.LocalKey = pin.mr.LocalKey()
 		pin.busy++
 	}
@@ -195,7 +197,8 @@ func (d *direct) Cancel(_ *core.Op, err *core.Error) {
 	}
 	d.err = err
 	d.live.Remove()
-	if m, untouched := d.m, !d.transfer.Begun; d.running {
+	m, untouched := d.m, !d.transfer.Begun
+	if d.running {
 		m.shared.Marks.Hit(mark.CancelWaitsForNIC)
 		d.transfer.Stopped = true
 		m.limits.NIC.Stop(&d.transfer)

@@ -77,7 +77,8 @@ func (m *Machine) admit(f *wire.Frame, price int) (*inbound, *core.Error) {
 		}
 		m.open[f.ID], in.id, in.numbered = in, uint16(f.ID), true
 	}
-	if in.served = price == 0; in.served {
+	in.served = price == 0
+	if in.served {
 		m.served++
 	}
 	return in, nil
@@ -205,7 +206,8 @@ func (in *inbound) answer(out *Out) bool {
 	switch in.state {
 	case proceeding:
 		out.Type, out.Len, in.state = wire.Proceed, in.unread, arriving
-		if in.pulling = !in.pulling && in.wantsPull(); in.pulling {
+		in.pulling = !in.pulling && in.wantsPull()
+		if in.pulling {
 			out.Flags = wire.Direct
 		}
 	case reading:
@@ -223,7 +225,8 @@ func (in *inbound) answer(out *Out) bool {
 // Cancel implements core.Holder, for a matched receive and for an event.
 func (in *inbound) Cancel(op *core.Op, err *core.Error) {
 	if op.Done {
-		if in.evented = false; in.state == over {
+		in.evented = false
+		if in.state == over {
 			in.free()
 		}
 		return

@@ -73,7 +73,8 @@ func (x *Inbox) Post(op *core.Op, from *Peer) {
 
 func (x *Inbox) add(op *core.Op, wanted match.Pattern, from *Peer) *receive {
 	r := x.shared.receives.Get()
-	if r.inbox, r.op = x, op; op.Flags&core.Multi != 0 {
+	r.inbox, r.op = x, op
+	if op.Flags&core.Multi != 0 {
 		r.free = op.Buf
 	}
 	r.match.Pattern, r.match.Value = wanted, r
@@ -165,7 +166,8 @@ func (r *receive) retire(err *core.Error) {
 
 // settle completes a Multi receive that takes no more and has no part unfinished.
 func (r *receive) settle() {
-	if shared := r.inbox.shared; !r.match.Posted() && r.parts.Len() == 0 {
+	shared := r.inbox.shared
+	if !r.match.Posted() && r.parts.Len() == 0 {
 		shared.Complete(r.remove())
 	}
 }

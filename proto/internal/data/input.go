@@ -53,7 +53,8 @@ func (m *Machine) Begin(f *wire.Frame) *core.Error {
 			m.shared.Marks.Hit(mark.PeerIsTaking)
 			m.progressed, m.fed = true, true
 		}
-		if m.peerCrowded = f.Flags&wire.Crowded != 0; m.Paced() {
+		m.peerCrowded = f.Flags&wire.Crowded != 0
+		if m.Paced() {
 			m.Heartbeat()
 		}
 	case wire.Goodbye:

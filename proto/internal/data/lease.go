@@ -63,7 +63,8 @@ func (m *Machine) nextNotice(f *wire.Frame) {
 	}
 	*f = ls.notices[ls.sent]
 	m.progressed = true
-	if ls.sent++; ls.sent > len(ls.notices)/2 {
+	ls.sent++
+	if ls.sent > len(ls.notices)/2 {
 		ls.notices, ls.sent = ls.notices[:copy(ls.notices, ls.notices[ls.sent:])], 0
 	}
 }
@@ -95,7 +96,8 @@ func (m *Machine) forgetDenial(key uint64) {
 
 // age forgets old denials, since the peer may only have been short of locked memory.
 func (ls *leases) age(passed, timeout time.Duration) {
-	if ls.deniedFor += passed; ls.deniedFor >= timeout {
+	ls.deniedFor += passed
+	if ls.deniedFor >= timeout {
 		for l := ls.denied.Pop(); l != nil; l = ls.denied.Pop() {
 			delete(ls.held, l.id)
 		}
@@ -145,7 +147,8 @@ func (m *Machine) unuse(l *lease, wrote bool) {
 		m.leases.written.Push(&l.node, l)
 		m.link.Wake()
 	}
-	if l.busy--; l.busy == 0 && l.recalled {
+	l.busy--
+	if l.busy == 0 && l.recalled {
 		delete(m.leases.held, l.id)
 		m.notice(keyFrame(wire.Release, l.id))
 	}
@@ -179,7 +182,8 @@ func (m *Machine) handleLease(f *wire.Frame) *core.Error {
 	if access&core.MayWrite != 0 {
 		w.writes = m.shared.Regions.Counter(key)
 	}
-	if w.loan, w.region, w.key = true, region, key; ls.lent == nil {
+	w.loan, w.region, w.key = true, region, key
+	if ls.lent == nil {
 		ls.lent = map[uint64]*window{}
 	}
 	ls.lent[key] = w

@@ -314,7 +314,8 @@ func (m *Machine) Fail(err *core.Error) {
 	for m.windows.Len() > 0 {
 		m.windows.Front().close()
 	}
-	if m.shrink(); m.window.held > 0 {
+	m.shrink()
+	if m.window.held > 0 {
 		m.peer.ended = append(m.peer.ended, m)
 	}
 }

@@ -48,7 +48,8 @@ func (m *Machine) beginMessage(f *wire.Frame) *core.Error {
 	case f.Size > uint64(m.limits.Eager) || f.Len > math.MaxInt:
 		return violation("a message of %d bytes in one frame", max(f.Size, f.Len))
 	case f.Type == wire.Message:
-		if size = f.Size; m.credited() {
+		size = f.Size
+		if m.credited() {
 			price = cost(int(size))
 		}
 	}
@@ -195,7 +196,8 @@ func (m *Machine) describe(op *core.Op, flags wire.Flags, length int, tag, data 
 
 // consume notes that op has used up its message, and returns its error.
 func consume(op *core.Op, err *core.Error) *core.Error {
-	if op.Consumed = true; err != nil {
+	op.Consumed = true
+	if err != nil {
 		return err
 	}
 	if op.N = min(op.Len, op.Buf.Len()); op.N < op.Len {

@@ -46,7 +46,8 @@ func (p *Peer) Retire() bool {
 func (p *Peer) Pinned() bool { return p.pinned > 0 }
 
 func (p *Peer) unpin() {
-	if p.pinned--; p.pinned == 0 {
+	p.pinned--
+	if p.pinned == 0 {
 		p.Drained()
 	}
 }

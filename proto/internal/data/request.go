@@ -122,10 +122,12 @@ func (m *Machine) enqueue(op *core.Op) *request {
 	op.Holder = r
 	m.live.Push(&r.live, r)
 	line := &m.requests
-	if r.credited = op.Kind == core.Send || op.Flags&core.WithData != 0; r.credited {
+	r.credited = op.Kind == core.Send || op.Flags&core.WithData != 0
+	if r.credited {
 		line = &m.messages
 	}
-	if line.Push(&r.node, r); line.Len() == 1 && m.link != nil { // the others go when the first does
+	line.Push(&r.node, r)
+	if line.Len() == 1 && m.link != nil { // the others go when the first does
 		m.link.Wake()
 	}
 	return r
@@ -188,7 +190,8 @@ func (r *request) complete(err *core.Error, untouched bool) {
 	if err == nil && !r.kind.Atomic() {
 		op.N, op.Len = op.Buf.Len(), op.Buf.Len()
 	}
-	if op.Err, op.Untouched = err, untouched && !r.placed; r.window != nil {
+	op.Err, op.Untouched = err, untouched && !r.placed
+	if r.window != nil {
 		r.window.hold(op)
 	} else {
 		r.m.shared.Complete(op)
@@ -199,7 +202,8 @@ func (r *request) complete(err *core.Error, untouched bool) {
 func (r *request) end(err *core.Error, untouched bool) {
 	m := r.m
 	r.complete(err, untouched)
-	if r.node.Remove(); r.window != nil {
+	r.node.Remove()
+	if r.window != nil {
 		r.window.close()
 	}
 	if r.state >= offered {
@@ -263,7 +267,8 @@ func (r *request) faultInRead() {
 // Returned implements Lender.
 func (r *request) Returned() {
 	r.m.progressed = true
-	if r.lent--; r.state == sent {
+	r.lent--
+	if r.state == sent {
 		r.m.unconfirmed = true
 		r.end(nil, false)
 	}
@@ -311,7 +316,8 @@ func (m *Machine) handleReply(f *wire.Frame) *core.Error {
 		return violation("a reply before the bytes that it acknowledges")
 	}
 	if op := r.op; op != nil && r.kind.Atomic() {
-		if op.Value = f.Value; f.Status == wire.UseNIC && !r.tried && m.limits.NIC != nil {
+		op.Value = f.Value
+		if f.Status == wire.UseNIC && !r.tried && m.limits.NIC != nil {
 			m.shared.Marks.Hit(mark.AtomicAskedAgain)
 			r.op = nil
 			r.live.Remove()

@@ -26,7 +26,8 @@ func (m *Machine) Next(out *Out) bool {
 		m.resumeFiles()
 	}
 	beat := m.beat
-	switch m.beat = false; {
+	m.beat = false
+	switch {
 	case m.controlDue():
 		m.nextControl(&out.Frame)
 	case m.chunkDue() && m.sinceChunk >= m.limits.Chunk:
@@ -46,7 +47,8 @@ func (m *Machine) Next(out *Out) bool {
 }
 
 func (m *Machine) heartbeat(f *wire.Frame) {
-	if f.Type = wire.Heartbeat; m.shared.Crowded() {
+	f.Type = wire.Heartbeat
+	if m.shared.Crowded() {
 		f.Flags = wire.Crowded
 	}
 	if m.taking {
@@ -92,7 +94,8 @@ func (m *Machine) nextShort(out *Out) (found bool) {
 	}
 	const sources = 3
 	for i := 0; i < sources && !found; i++ {
-		switch m.turn = (m.turn + 1) % sources; {
+		m.turn = (m.turn + 1) % sources
+		switch {
 		case m.turn == 0 && m.replies.Len() > 0:
 			found = m.replies.Pop().answer(out)
 		case m.turn == 1 && m.messages.Len() > 0:

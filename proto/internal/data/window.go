@@ -41,7 +41,8 @@ func (m *Machine) newWindow(memory []byte, rights core.Access, opened func(*wind
 	m.registering++
 	m.limits.NIC.Register(memory, rights, func(mr core.MR) {
 		m.registering--
-		if w.mr, w.registering = mr, false; w.closing {
+		w.mr, w.registering = mr, false
+		if w.closing {
 			m.shared.Marks.Hit(mark.CloseWhileRegistering)
 			w.close()
 		} else {
@@ -58,7 +59,8 @@ func (w *window) close() {
 		m.peer.pinned++
 	}
 	// A revoke that comes now no longer finds w by its key, and still has to wait.
-	if w.closing = true; w.region != 0 && !w.fence.Linked() && !w.closed {
+	w.closing = true
+	if w.region != 0 && !w.fence.Linked() && !w.closed {
 		m.shared.fences.Push(&w.fence, w)
 	}
 	w.live.Remove()
@@ -105,7 +107,8 @@ func (w *window) span(n int) wire.Span {
 }
 
 func (w *window) unuse() {
-	if w.busy--; w.closing {
+	w.busy--
+	if w.closing {
 		w.close()
 	}
 }
@@ -135,7 +138,8 @@ func (m *Machine) pin(memory []byte) *window {
 	if w == nil && id != 0 && len(m.pins) < maxPins && m.err == nil {
 		w = m.newWindow(m.shared.Regions.Memory(id), 0, func(*window) { m.retryDirects() })
 		m.shared.Regions.Watch(&w.use, w, id)
-		if w.region, w.key = id, id; m.pins == nil {
+		w.region, w.key = id, id
+		if m.pins == nil {
 			m.pins = map[uint64]*window{}
 		}
 		m.pins[id] = w
@@ -155,7 +159,8 @@ func (m *Machine) Age(passed, timeout time.Duration) {
 	for w := m.windows.Front(); w != nil; {
 		next := w.live.Next()
 		if w.fence.Linked() || w.failed() && m.pins[w.region] == w {
-			if w.patience += passed; w.patience >= timeout {
+			w.patience += passed
+			if w.patience >= timeout {
 				w.close()
 			}
 		}

@@ -93,7 +93,8 @@ func (b *bare) retired(id uint64) {
 	case f.Type == wire.Read:
 		b.push(wire.Frame{Type: wire.Data}, b.slot(b.slots)[:f.Spans[0].Len], b.slots)
 	default:
-		if b.working = 0; f.Flags&wire.WantAck != 0 {
+		b.working = 0
+		if f.Flags&wire.WantAck != 0 {
 			b.push(wire.Frame{Type: wire.Reply}, nil, -1)
 		}
 	}
@@ -231,7 +232,8 @@ func (b *bare) confirm() *core.SendWork {
 func (b *bare) Silence() core.Silence {
 	b.pump()
 	b.notify()
-	switch now := b.env.Clock.Now; {
+	now := b.env.Clock.Now
+	switch {
 	case b.err != nil:
 	case b.probing <= b.done && b.pair.Info().IWARP:
 		b.probeIWARP(now)
@@ -252,7 +254,8 @@ func (b *bare) probeIWARP(now core.Time) {
 	if b.heard || !b.skipped {
 		b.probed = now
 	}
-	switch b.skipped, b.heard = b.heard, false; {
+	b.skipped, b.heard = b.heard, false
+	switch {
 	case b.skipped:
 	case len(b.reads) > 0:
 		b.probing = b.reads[0]

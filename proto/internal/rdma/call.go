@@ -90,7 +90,8 @@ func (a Acceptor) Accept() (core.Stream, *core.Error) {
 	}
 	c := newCall(a.Env, call)
 	data, marked := unpackData(call.State().Data)
-	if c.marked = marked && !a.Env.Plain; !c.marked {
+	c.marked = marked && !a.Env.Plain
+	if !c.marked {
 		c.input = (&wire.CM{Type: wire.Request, Data: data}).Append(nil)
 	}
 	return c, nil
@@ -125,7 +126,8 @@ func (c *Call) advance() {
 	switch state := c.call.State(); {
 	case c.err != nil:
 	case state.Phase == core.CallEnded:
-		if c.err = state.Err; c.err.Code == core.Rejected {
+		c.err = state.Err
+		if c.err.Code == core.Rejected {
 			c.rejected(unpackData(c.err.Data))
 		}
 	case state.Phase == core.CallIdle && (c.active || c.marked || c.outgoing != nil) && !c.pairing:
@@ -172,7 +174,8 @@ func (c *Call) advanceDial(state core.CallState) {
 	fits := c.outgoing != nil && len(packData(c.outgoing.Data, c.outgoing.Marked)) <= core.MaxConnectData
 	switch {
 	case c.outgoing != nil && !c.answered:
-		if c.answered = true; fits {
+		c.answered = true
+		if fits {
 			c.call.Connect(packData(c.outgoing.Data, c.outgoing.Marked))
 		} else if c.outgoing.Marked {
 			c.call.Connect(packData(nil, true))
@@ -217,7 +220,8 @@ func (c *Call) paired(pair core.Pair, err *core.Error) {
 // become gives the pair to the kind of link that the peer needs.
 func (c *Call) become() {
 	primed := func(err *core.Error) {
-		if c.primed = err == nil; !c.primed {
+		c.primed = err == nil
+		if !c.primed {
 			c.setUpFailed(err)
 		}
 		c.changed()
@@ -265,11 +269,13 @@ func (c *Call) Watch(events core.Events, h core.Handler) *core.Error {
 	if c.open {
 		return c.inner.Watch(events, h)
 	}
-	if c.events, c.handler = events, h; events == 0 || c.closed {
+	c.events, c.handler = events, h
+	if events == 0 || c.closed {
 		c.env.Clock.Stop(&c.timer)
 		return c.call.Watch(nil)
 	}
-	if c.advance(); c.open {
+	c.advance()
+	if c.open {
 		return nil
 	}
 	if c.ready() != 0 {

@@ -159,7 +159,8 @@ func (c *Channel) sendMessage(from *core.Vec) bool {
 		return false
 	}
 	work := c.send(core.VerbSend, message, c.key)
-	if c.sent++; c.sent%signalEvery == 0 {
+	c.sent++
+	if c.sent%signalEvery == 0 {
 		work.Flags |= core.SendSignaled
 	}
 	c.slotIDs[i], c.owed = work.ID, 0

@@ -48,7 +48,8 @@ func (l *link) sendEmptyRead() *core.SendWork {
 // cannot overtake it. That reads a byte, since Soft-iWARP answers an empty one wrongly
 // while it is sending.
 func (c *Channel) confirm(t *data.Transfer, write *core.SendWork) {
-	if t.Unconfirmed = !t.Readable; t.Readable {
+	t.Unconfirmed = !t.Readable
+	if t.Readable {
 		write.Flags &^= core.SendSignaled
 		read := c.send(core.VerbRead, c.word(c.posted + 1)[:1], c.key)
 		read.RemoteAddr, read.RemoteKey = t.Addr-1, t.RemoteKey
@@ -80,7 +81,8 @@ func (c *Channel) startSink(t *data.Transfer) {
 	c.Register(t.Local, core.MayWrite, func(mr core.MR) {
 		c.registering--
 		s.mr, s.registering = mr, false
-		if t.Declined = mr == nil; t.Declined || s.over || c.closed {
+		t.Declined = mr == nil
+		if t.Declined || s.over || c.closed {
 			s.over = true
 			s.release()
 			return
@@ -95,7 +97,8 @@ func (s *sink) Transferred() {
 	if s.over {
 		return // a Stop has crossed the release
 	}
-	if s.over = true; !s.registering {
+	s.over = true
+	if !s.registering {
 		s.release()
 	}
 }

@@ -115,7 +115,8 @@ func (l *link) allocate(size int, done func()) {
 		if l.closed {
 			return
 		}
-		if l.fail(err); err == nil {
+		l.fail(err)
+		if err == nil {
 			l.memory, l.key = memory, mr.LocalKey()
 		}
 		done()
@@ -153,7 +154,8 @@ func (l *link) send(verb core.Verb, buf []byte, key uint32) *core.SendWork {
 	if l.sends == core.MaxWork {
 		l.flush()
 	}
-	if l.posted++; verb == core.VerbRead {
+	l.posted++
+	if verb == core.VerbRead {
 		l.reads = append(l.reads, l.posted)
 	}
 	work := &l.env.sends[l.sends]
@@ -210,7 +212,8 @@ func (l *link) pump() {
 		for i := range n {
 			l.complete(&l.env.completions[i])
 		}
-		if l.fail(err); n < core.MaxCompletions {
+		l.fail(err)
+		if n < core.MaxCompletions {
 			break
 		}
 	}
@@ -251,7 +254,8 @@ func (l *link) retireUpTo(id uint64) {
 // Watch implements core.Socket.
 func (l *link) Watch(events core.Events, h core.Handler) *core.Error {
 	was := l.events
-	if l.events, l.handler = events, h; events == was || l.closed {
+	l.events, l.handler = events, h
+	if events == was || l.closed {
 		return nil
 	}
 	if events == 0 {

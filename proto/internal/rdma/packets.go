@@ -143,7 +143,8 @@ func (p *Packets) ReadPackets(packets []core.Packet) (n int, err *core.Error) {
 		p.first = (p.first + 1) % packetSlots
 	}
 	p.flush()
-	if p.notify(); n > 0 {
+	p.notify()
+	if n > 0 {
 		return n, nil
 	}
 	return 0, cmp.Or(p.err, err)
@@ -173,7 +174,8 @@ func (p *Packets) WritePackets(packets []core.Packet) (n int, err *core.Error) {
 		}
 	}
 	p.flush()
-	if p.notify(); n > 0 {
+	p.notify()
+	if n > 0 {
 		return n, nil
 	}
 	return 0, cmp.Or(p.err, err)

@@ -166,7 +166,8 @@ func (c *Channel) retired(id uint64) {
 	if t.Verb.Atomic() {
 		t.Value = binary.NativeEndian.Uint64(c.word(id))
 	}
-	if t.Pieces--; t.Pieces == 0 && (t.Whole || t.Stopped) {
+	t.Pieces--
+	if t.Pieces == 0 && (t.Whole || t.Stopped) {
 		t.OK = t.Whole
 		c.ended.Push(&t.Node, t)
 	}

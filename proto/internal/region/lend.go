@@ -45,7 +45,8 @@ func (t *Table) Lendable(key uint64, to *Grantee) (memory []byte, access core.Ac
 	if e == nil || e.access&core.Once != 0 || e.to != nil && e.to != to {
 		return nil, 0, 0
 	}
-	if access = e.access & (core.MayRead | core.MayWrite); e.access&core.MayAtomic != 0 {
+	access = e.access & (core.MayRead | core.MayWrite)
+	if e.access&core.MayAtomic != 0 {
 		access |= e.access & core.NICAtomic
 	}
 	return e.memory, access, cmp.Or(e.parent, e).id

@@ -121,7 +121,8 @@ func (o *outbox) advance(n int) bool {
 	for n > 0 {
 		s := &o.segments[o.segment]
 		part := min(n, len(s.bytes))
-		if s.bytes, n = s.bytes[part:], n-part; len(s.bytes) == 0 {
+		s.bytes, n = s.bytes[part:], n-part
+		if len(s.bytes) == 0 {
 			o.segment++
 		}
 	}

@@ -157,7 +157,8 @@ func (l *Link) consume(rest *[]byte) *core.Error {
 		if l.inFrame {
 			n := int(min(l.unread, uint64(len(b))))
 			m.Sink().Fill(b[:n])
-			if b, l.unread = b[n:], l.unread-uint64(n); l.unread > 0 {
+			b, l.unread = b[n:], l.unread-uint64(n)
+			if l.unread > 0 {
 				m.Took()
 				break
 			}
@@ -169,7 +170,8 @@ func (l *Link) consume(rest *[]byte) *core.Error {
 			return nil
 		}
 		header, n, err := l.nextHeader(b)
-		if b = b[n:]; header != nil {
+		b = b[n:]
+		if header != nil {
 			b, err = l.begin(header, b)
 		}
 		if err != nil || header == nil {
@@ -217,7 +219,8 @@ func (l *Link) begin(header, b []byte) ([]byte, *core.Error) {
 	if l.shared.Observer != nil {
 		l.observe(core.FrameReceived, &l.received, f)
 	}
-	if l.stride = 0; f.Type == wire.Message && f.Size < directLimit {
+	l.stride = 0
+	if f.Type == wire.Message && f.Size < directLimit {
 		l.stride = len(header) + int(f.Size)
 	}
 	if f.Size <= uint64(len(b)) && l.machine.Deliver(f, b[:f.Size]) {

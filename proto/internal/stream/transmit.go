@@ -32,7 +32,8 @@ func (l *Link) transmit() {
 	}
 	if l.leaving && !l.left {
 		// Only libfabric needs the half-close, which some proxies take for a full one.
-		if l.left = true; !l.codec.Extended {
+		l.left = true
+		if !l.codec.Extended {
 			l.socket.CloseWrite()
 		}
 	}

@@ -25,7 +25,8 @@ type Clock struct {
 
 // Set starts or moves t.
 func (c *Clock) Set(t *Timer, at core.Time) {
-	if t.at = at; t.place == 0 {
+	t.at = at
+	if t.place == 0 {
 		heap.Push(&c.timers, t)
 	} else {
 		heap.Fix(&c.timers, t.place-1)

@@ -107,7 +107,8 @@ func (c *Codec) Encode(b []byte, f *Frame) int {
 	binary.LittleEndian.PutUint64(b[8:], uint64(w.at)+f.Size)
 	b[0], b[1], b[2], b[3] = libfabricVersion, op, byte(flags), byte(flags>>8)
 	b[4], b[5], b[6], b[7] = detail, count, byte(w.at), c.sent
-	if c.sent++; c.BigEndian {
+	c.sent++
+	if c.BigEndian {
 		swapOrder(b[:w.at])
 	}
 	return w.at
@@ -137,7 +138,8 @@ func (c *Codec) Decode(b []byte, f *Frame) *core.Error {
 	}
 	switch f.Type {
 	case Message:
-		if f.Flags &^= Tagged; op == opTagged {
+		f.Flags &^= Tagged
+		if op == opTagged {
 			f.Flags |= Tagged
 		}
 	case Read, Write: // byte 5 is stale in all others
@@ -257,8 +259,10 @@ type words struct {
 }
 
 func (w *words) word(v *uint64) {
-	if w.at += 8; w.at <= len(w.buf) {
-		if b := w.buf[w.at-8:]; w.write {
+	w.at += 8
+	if w.at <= len(w.buf) {
+		b := w.buf[w.at-8:]
+		if w.write {
 			binary.LittleEndian.PutUint64(b, *v)
 		} else {
 			*v = binary.LittleEndian.Uint64(b)

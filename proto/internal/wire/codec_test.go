@@ -104,7 +104,8 @@ func TestFrameCounterWraps(t *testing.T) {
 	var c Codec
 	var buf [MaxHeader]byte
 	for i := range 600 {
-		if c.Encode(buf[:], &Frame{}); buf[7] != byte(i) {
+		c.Encode(buf[:], &Frame{})
+		if buf[7] != byte(i) {
 			t.Fatalf("frame %d has the number %d", i, buf[7])
 		}
 	}

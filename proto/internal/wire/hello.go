@@ -54,7 +54,8 @@ func (h *Hello) Append(b []byte) []byte {
 		}
 	}
 	for i, addr := range h.addresses() {
-		if ip := addr.Addr().AsSlice(); addr.IsValid() {
+		ip := addr.Addr().AsSlice()
+		if addr.IsValid() {
 			b = binary.BigEndian.AppendUint16(append(append(b, byte(firstAddress+i), byte(len(ip)+2)), ip...), addr.Port())
 		}
 	}

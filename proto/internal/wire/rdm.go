@@ -47,7 +47,8 @@ func ParseRDM(b []byte) (RDM, bool) {
 
 // Answer returns the private data that accepts r. It allows rendezvous if r does.
 func (r RDM) Answer(pid uint32) RDM {
-	if r.PID = pid; r.Version != 0 {
+	r.PID = pid
+	if r.Version != 0 {
 		r.Version = rendezvousAgreed
 	}
 	return r

@@ -56,7 +56,8 @@ func (c *Clock) Stop(t *Timer) {
 	hole, end := t.place-1, len(c.heap)-1
 	last := c.heap[end]
 	c.heap[end], t.place = entry{}, 0
-	if c.heap = c.heap[:end]; hole < end {
+	c.heap = c.heap[:end]
+	if hole < end {
 		c.sift(hole, last)
 	}
 }

@@ -24,7 +24,8 @@ func TestTimersFireInOrder(t *testing.T) {
 		timers[i].Fire = func() { fired = i }
 	}
 	for step := range 20000 {
-		switch i := random.IntN(len(timers)); random.IntN(4) {
+		i := random.IntN(len(timers))
+		switch random.IntN(4) {
 		case 0:
 			c.Stop(&timers[i])
 			delete(pending, i)
@@ -35,7 +36,8 @@ func TestTimersFireInOrder(t *testing.T) {
 					want, first = j, d
 				}
 			}
-			if fired = -1; c.Step(core.Never) && c.Now() != first.at || fired != want {
+			fired = -1
+			if c.Step(core.Never) && c.Now() != first.at || fired != want {
 				t.Fatalf("step %d: timer %d fired at %d, want %d at %d", step, fired, c.Now(), want, first.at)
 			}
 			delete(pending, want)

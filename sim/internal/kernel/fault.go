@@ -184,7 +184,8 @@ func (m *Machine) spring(c Call) (errno core.Errno) {
 		if t.call != c {
 			continue
 		}
-		if t.left--; t.left <= 0 && errno == 0 {
+		t.left--
+		if t.left <= 0 && errno == 0 {
 			t.Sprung, t.left, errno = true, t.every, t.errno
 			m.Note(FailedCall)
 		}

@@ -14,7 +14,8 @@ func (p *pipe) unread() []byte { return p.buf[len(p.buf)-int(p.written-p.read):]
 
 // put appends the first n bytes of bufs, and returns them.
 func (p *pipe) put(bufs [][]byte, n int) []byte {
-	if live := p.unread(); len(p.buf)+n > cap(p.buf) {
+	live := p.unread()
+	if len(p.buf)+n > cap(p.buf) {
 		// Sliding only when half is dead keeps the cost per byte constant.
 		if len(live)+n > cap(p.buf) || len(live) > len(p.buf)/2 {
 			p.buf = make([]byte, 0, 2*len(live)+n)
@@ -35,7 +36,8 @@ func (p *pipe) take(bufs [][]byte, n int) {
 	for _, b := range bufs {
 		data = data[copy(b, data):]
 	}
-	if p.read += int64(n); p.read == p.written {
+	p.read += int64(n)
+	if p.read == p.written {
 		p.buf = p.buf[:0]
 	}
 }

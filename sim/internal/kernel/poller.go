@@ -220,7 +220,8 @@ func (e *poller) whyAwake() string {
 }
 
 func (e *poller) Arm(on bool) {
-	if e.armed = on; on && e.anyReady() {
+	e.armed = on
+	if on && e.anyReady() {
 		e.wake()
 	}
 }

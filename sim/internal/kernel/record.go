@@ -136,7 +136,8 @@ const (
 
 func (m *Machine) count(kind int, detail uint64) {
 	r := &m.net.record
-	if r.Events++; r.Events == m.net.alarm.at {
+	r.Events++
+	if r.Events == m.net.alarm.at {
 		m.net.alarm.ring()
 	}
 	r.Hash = dice.Mix(dice.Mix(r.Hash+uint64(m.net.Clock.Now()), uint64(m.id)<<16|uint64(kind)), detail)

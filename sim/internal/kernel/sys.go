@@ -166,7 +166,8 @@ func (p *Process) total(c Call, bufs [][]byte) (n int) {
 		p.misuse("%v with %d buffers", c, len(bufs))
 	}
 	for _, b := range bufs {
-		if n += len(b); len(b) == 0 {
+		n += len(b)
+		if len(b) == 0 {
 			p.misuse("%v with an empty buffer", c)
 		}
 	}
@@ -193,7 +194,8 @@ func accessible(bufs [][]byte, n int, write bool) (int, core.Errno) {
 // Read implements core.Sys.
 func (p *Process) Read(fd core.FD, bufs [][]byte) (n int, _ core.Errno) {
 	s, errno := p.begin(callRead, fd)
-	switch room := p.total(callRead, bufs); {
+	room := p.total(callRead, bufs)
+	switch {
 	case errno != 0:
 	case s.conn == nil:
 		errno = core.ENOTCONN
@@ -213,7 +215,8 @@ func (p *Process) Read(fd core.FD, bufs [][]byte) (n int, _ core.Errno) {
 // Write implements core.Sys.
 func (p *Process) Write(fd core.FD, bufs [][]byte) (n int, _ core.Errno) {
 	s, errno := p.begin(callWrite, fd)
-	switch size := p.total(callWrite, bufs); {
+	size := p.total(callWrite, bufs)
+	switch {
 	case errno != 0:
 	case s.conn == nil:
 		errno = core.EPIPE

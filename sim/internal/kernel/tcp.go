@@ -38,7 +38,8 @@ func (c *conn) push() {
 			n = c.link.luck[Fragment].Scale(1, n-1)
 		}
 		c.transmit(data, c.sent, c.sent+int64(n))
-		if c.sent += int64(n); split {
+		c.sent += int64(n)
+		if split {
 			c.lastArrival = c.lastArrival.Add(c.link.luck[Fragment].Within(c.latency))
 		}
 	}
@@ -118,7 +119,8 @@ func (c *conn) gotData(n int) bool {
 		return false
 	}
 	n, reset := c.peer.link.carry(n)
-	if c.received += int64(n); reset {
+	c.received += int64(n)
+	if reset {
 		c.abort(core.ECONNRESET)
 	}
 	return !reset

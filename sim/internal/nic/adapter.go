@@ -134,11 +134,13 @@ func once(undo func()) func() {
 // Unplug takes the port down, until heal.
 func (a *Adapter) Unplug() (heal func()) {
 	a.machine.Note(kernel.Partition)
-	if a.unplugged++; a.unplugged == 1 {
+	a.unplugged++
+	if a.unplugged == 1 {
 		a.announce(core.PortWentDown)
 	}
 	return once(func() {
-		if a.unplugged--; a.unplugged == 0 {
+		a.unplugged--
+		if a.unplugged == 0 {
 			a.announce(core.PortWentUp)
 		}
 	})

@@ -89,7 +89,8 @@ func same[T comparable](b *bench, what string, got, want T) {
 func (b *bench) within(limit time.Duration, done func() bool) bool {
 	clock := b.hosts[0].Runtime
 	for deadline := clock.Now().Add(limit); ; b.sleep(pause) {
-		if late := clock.Now() > deadline; done() {
+		late := clock.Now() > deadline
+		if done() {
 			return true
 		} else if late {
 			return false
@@ -321,7 +322,8 @@ func (s *side) told(kind core.NICEventKind) core.NICEvent {
 	s.Helper()
 	for s.readable(s.nic.FD(), patience) {
 		event, errno := s.nic.NextEvent()
-		if s.ok("next event", errno); event.Kind == kind {
+		s.ok("next event", errno)
+		if event.Kind == kind {
 			return event
 		}
 		s.Logf("skipping %+v", event)

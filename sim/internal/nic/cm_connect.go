@@ -135,7 +135,8 @@ func (i *id) Disconnect() core.Errno {
 
 // hangUp follows the end of an iWARP connection's QP.
 func (i *id) hangUp() {
-	switch i.qp = nil; i.state {
+	i.qp = nil
+	switch i.state {
 	case calling:
 		i.reject(core.RejectTimeout, nil)
 		i.become(finished, core.CMEvent{Kind: core.CMConnectError, Errno: core.ECONNRESET})
@@ -148,7 +149,8 @@ func (i *id) hangUp() {
 
 // end enters a final state, and takes an iWARP QP along.
 func (i *id) end(state idState, event core.CMEvent) {
-	if i.become(state, event); i.qp != nil {
+	i.become(state, event)
+	if i.qp != nil {
 		i.qp.fail()
 	}
 }
@@ -169,7 +171,8 @@ func (i *id) abandon() {
 
 // giveUp follows a silence of the peer's.
 func (i *id) giveUp() {
-	switch i.dropMail(); i.state {
+	i.dropMail()
+	switch i.state {
 	case leaving:
 		i.end(left, core.CMEvent{Kind: core.CMDisconnected, Errno: core.ETIMEDOUT})
 	case calling, accepting:

@@ -185,7 +185,8 @@ func (i *id) Listen(backlog int) core.Errno {
 			}
 			i.freeTCPPort = release
 		}
-		if i.state, i.backlog = listening, backlog; backlog <= 0 {
+		i.state, i.backlog = listening, backlog
+		if backlog <= 0 {
 			i.backlog = defaultBacklog
 		}
 		return 0

@@ -84,7 +84,8 @@ func (i *id) carry() {
 	case !i.cable.arrive(nil) || l.kind == letterRequest && !i.cable.to.ring(i, l):
 		i.retryLater()
 	default:
-		if i.letters, i.since = i.letters[1:], i.adapter.now(); len(i.letters) > 0 {
+		i.letters, i.since = i.letters[1:], i.adapter.now()
+		if len(i.letters) > 0 {
 			i.dispatch()
 		}
 		if l.kind != letterRequest && i.peer != nil {

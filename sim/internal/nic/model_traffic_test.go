@@ -46,7 +46,8 @@ func (tr *traffic) round() {
 	var receives []core.RecvWork
 	for i := range batch {
 		work := tr.draw(uint64(i), firstLane+i*laneBytes)
-		if sends = append(sends, work); work.Verb == core.VerbSend || work.Verb == core.VerbWriteImmediate {
+		sends = append(sends, work)
+		if work.Verb == core.VerbSend || work.Verb == core.VerbWriteImmediate {
 			receives = append(receives, core.RecvWork{ID: work.ID, Segments: z.at(firstLane+i*laneBytes, firstLane+(i+1)*laneBytes)})
 		}
 	}
@@ -99,7 +100,8 @@ func TestTrafficSurvivesLossAndRepeats(t *testing.T) {
 				same(m.bench, "packets were lost", m.world.Stats().Faults[sim.Loss] > 0, true)
 			}
 			hash := mustRun(t, kind, sim.Config{Seed: seed}, script)
-			if hashes[hash] = true; seed < 3 && hash != mustRun(t, kind, sim.Config{Seed: seed}, script) {
+			hashes[hash] = true
+			if seed < 3 && hash != mustRun(t, kind, sim.Config{Seed: seed}, script) {
 				t.Errorf("%s, seed %d: two runs differ", kindNames[kind], seed)
 			}
 		}

@@ -128,10 +128,12 @@ func (q *qp) postSend(w *core.SendWork) core.Errno {
 	r := q.adapter.net.newRequest()
 	r.SendWork, r.buffer, r.slot = *w, b, q.sendSlots.posted
 	r.Segments = nil
-	if r.ah, _ = w.AH.(*ah); r.ah != nil {
+	r.ah, _ = w.AH.(*ah)
+	if r.ah != nil {
 		r.ah.users++
 	}
-	if r.copied = w.Flags&core.SendInline != 0; r.copied {
+	r.copied = w.Flags&core.SendInline != 0
+	if r.copied {
 		for _, s := range w.Segments {
 			r.data = append(r.data, s.Buf...)
 		}

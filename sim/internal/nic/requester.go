@@ -106,7 +106,8 @@ func (q *qp) pump() {
 		return
 	}
 	for q.sending != nil && !q.resting && q.next-q.acked < window && q.sendPacket(q.sending) {
-		if q.next++; q.next == q.sending.end {
+		q.next++
+		if q.next == q.sending.end {
 			q.sending = q.sending.inRequester.Next()
 		}
 	}
@@ -240,7 +241,8 @@ func (q *qp) rewind() { q.next, q.sending = q.acked, q.requests.Front() }
 
 // rest waits for the peer to post a receive.
 func (q *qp) rest(delay time.Duration) {
-	if q.notReady++; q.attr.RNRRetries != forEver && q.notReady > int(q.attr.RNRRetries) {
+	q.notReady++
+	if q.attr.RNRRetries != forEver && q.notReady > int(q.attr.RNRRetries) {
 		q.abort(core.WorkRNRExceeded)
 		return
 	}

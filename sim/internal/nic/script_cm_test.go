@@ -94,7 +94,8 @@ func (g *agent) dial(to netip.AddrPort) {
 func (g *agent) accept(data string) {
 	g.Helper()
 	g.newQP(core.RC)
-	if g.move(core.QPInit); g.kind != sim.IWARP {
+	g.move(core.QPInit)
+	if g.kind != sim.IWARP {
 		g.move(core.QPReadyToReceive, core.QPReadyToSend)
 	}
 	g.ok("accept", g.id.Accept(g.params(data)))
@@ -300,7 +301,8 @@ func sharesPorts(b *bench) {
 	b.ok("bind the socket", sys.Bind(fd, addr))
 	b.ok("listen on the socket", sys.Listen(fd, 1))
 	b.ok("bind", server.newID().Bind(addr))
-	if errno := server.id.Listen(1); b.kind == sim.IWARP {
+	errno = server.id.Listen(1)
+	if b.kind == sim.IWARP {
 		b.fails("listen", errno, core.EADDRINUSE)
 	} else {
 		b.ok("listen", errno)

@@ -63,7 +63,8 @@ func (b *Bubble) Beats() uint64 { return b.beats.Load() }
 func (b *Bubble) Now() core.Time { return b.sched.At(time.Now()) }
 
 func (b *Bubble) enter() {
-	if b.sched.abandoned.halt(); !b.open.Load() {
+	b.sched.abandoned.halt()
+	if !b.open.Load() {
 		return
 	}
 	t := b.sched.newGuest()
@@ -93,7 +94,8 @@ func (b *Bubble) post(box *[]*Task, t *Task) {
 // suspend leaves it to the driver, not the select, to decide between the end of a
 // context and other news.
 func (b *Bubble) suspend(t *Task, done <-chan struct{}) {
-	if t.guest.suspended = true; done == b.outer {
+	t.guest.suspended = true
+	if done == b.outer {
 		done = nil
 	}
 	select {
@@ -194,7 +196,8 @@ func (b *Bubble) Drive(start func(), limit core.Time) error {
 		} else if end == core.Never {
 			end = since.Add(grace)
 		}
-		switch turns++; {
+		turns++
+		switch {
 		case turns == maxVisitsAtOnce:
 			s.Fail(fmt.Errorf("%w: goroutines wake each other for ever%s", ErrHang, s.Describe()))
 		case since >= end:

@@ -103,7 +103,8 @@ func (c *scope) Deadline() (time.Time, bool) {
 
 func (c *scope) Done() <-chan struct{} {
 	if c.done == nil {
-		if c.done = make(chan struct{}); c.err != nil {
+		c.done = make(chan struct{})
+		if c.err != nil {
 			close(c.done)
 		}
 	}

@@ -73,7 +73,8 @@ func (b *Bubble) Standstill() Standstill {
 	if len(awake) == 0 {
 		return Standstill{}
 	}
-	if s.Culprits = r.describe(awake); s.Locked {
+	s.Culprits = r.describe(awake)
+	if s.Locked {
 		s.Culprits += "\nOne of these may hold the mutex:" + r.describe(callersFirst(asleep))
 	}
 	return s
@@ -130,7 +131,7 @@ func hidden(f stacks.Frame) bool {
 	case "runtime", "testing", "testing/synctest":
 		return true
 	}
-	internal := strings.HasPrefix(pkg, module+"/sim/internal/") || pkg == module+"/internal/loop" || strings.HasPrefix(pkg, "internal/")
+	internal := strings.HasPrefix(pkg, module+"/sim/internal/") || pkg == module+"/loop" || strings.HasPrefix(pkg, "internal/")
 	_, method, _ := strings.Cut(path.Base(f.Function), ").")
 	plumbing := ours(f) && (method == "" || strings.Contains(method, ".") || strings.ToLower(method[:1]) == method[:1])
 	return internal || plumbing || strings.HasPrefix(f.Function, "sync.runtime_") || strings.HasPrefix(f.Function, module+"/sim.(*program)")

@@ -82,7 +82,8 @@ func (s *Scheduler) spawn(t *Task, run func()) {
 			defer s.roster.name(t)()
 		}
 		s.Enter()
-		if s.tasks.Push(&t.inScheduler, t); t.group != nil {
+		s.tasks.Push(&t.inScheduler, t)
+		if t.group != nil {
 			t.group.Enter()
 		}
 		s.begun++

@@ -53,7 +53,8 @@ func (s *Scheduler) Go(g *Group, name string, run func()) *Task {
 	t.timer.Fire = t.wake
 	t.resume, t.stop = iter.Pull(func(yield func(struct{}) bool) {
 		defer t.catch()
-		if t.yield = yield; !t.killed {
+		t.yield = yield
+		if !t.killed {
 			growStack(0)
 			run()
 		}

@@ -69,7 +69,8 @@ func (u *Ungated) finish() {
 func (u *Ungated) lock() {
 	u.sched.abandoned.halt()
 	u.mu.Lock()
-	if clock, now := u.sched.clock, u.Now(); !u.over {
+	clock, now := u.sched.clock, u.Now()
+	if !u.over {
 		for !clock.Skip(now) {
 			clock.Step(now)
 		}
@@ -110,7 +111,8 @@ func (u *Ungated) enter() {
 }
 
 func (u *Ungated) leave() {
-	if u.depth--; u.depth == 0 {
+	u.depth--
+	if u.depth == 0 {
 		u.own(nil, 0, 0)
 		u.unlock()
 	}

@@ -123,7 +123,8 @@ func (n *nic) NextEvent() (core.NICEvent, core.Errno) {
 func (n *nic) Close() core.Errno {
 	result, err := C.call_ibv_dealloc_pd(n.pd)
 	errno := status(result, err)
-	if result, err := C.call_ibv_close_device(n.context); errno == 0 {
+	result, err = C.call_ibv_close_device(n.context)
+	if errno == 0 {
 		errno = status(result, err)
 	}
 	return errno

@@ -83,7 +83,8 @@ func (r *race) run(ctx context.Context, id int, conn *fabric.Conn) error {
 		if err := r.transfer(ctx, id, conn); err != nil {
 			return err
 		}
-		if r.ops[id] += 2; time.Since(start) > maxRaceFor {
+		r.ops[id] += 2
+		if time.Since(start) > maxRaceFor {
 			break
 		}
 	}

@@ -82,7 +82,8 @@ func Run(ctx context.Context, o Options, out io.Writer) error {
 	// One connection needs one loop.
 	cfg := fabric.Config{PeerTimeout: o.PeerTimeout, Loops: 1}
 	// The provider is the user's choice, so -p tcp never moves to verbs.
-	if cfg.RDMA.Off = !o.Verbs; o.Verbs {
+	cfg.RDMA.Off = !o.Verbs
+	if o.Verbs {
 		cfg.RDMA.MaxPlainMessage = o.longest()
 	}
 	f, err := fabric.Open(cfg)

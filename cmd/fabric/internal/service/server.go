@@ -48,7 +48,8 @@ func (s *Server) Serve(ctx context.Context, listeners ...*fabric.Listener) error
 			return err
 		})
 	}
-	if err := listening.Wait(); ctx.Err() == nil {
+	err := listening.Wait()
+	if ctx.Err() == nil {
 		return err
 	}
 	return clients.Wait()

@@ -55,7 +55,8 @@ func (r Remote) Fallback(info fabric.ConnInfo) string {
 // Settle returns r with its later connections held to the transport of an earlier
 // one. Each would otherwise choose again, and wait for a probe that is known to fail.
 func (r Remote) Settle(info fabric.ConnInfo) Remote {
-	if r.transport = info.Transport; info.Fallback != nil && Scheme(r.Addr) == "" {
+	r.transport = info.Transport
+	if info.Fallback != nil && Scheme(r.Addr) == "" {
 		r.scheme = TCPScheme
 		if _, rest, ok := strings.Cut(r.Addr, "://"); ok { // as libfabric prints it
 			r.Addr = rest

@@ -71,7 +71,8 @@ func (s *session) search(ctx context.Context) (err error) {
 	defer s.progress.Clear()
 	run := func(seed uint64) (campaign.Result, error) { return s.run.Seed(seed, quiet) }
 	for v := range campaign.Search(ctx, campaign.Seeds(s.Seed, s.Seeds), run) {
-		if s.summary.Add(v.Result); v.Err != nil {
+		s.summary.Add(v.Result)
+		if v.Err != nil {
 			s.summary.failed = append(s.summary.failed, v.Seed)
 			if err = s.keep(ctx, v); err != nil || len(s.summary.failed) == s.Failures {
 				break
@@ -95,7 +96,8 @@ func (s *session) replay(ctx context.Context) error {
 		return ctx.Err()
 	}
 	verdict := "passed"
-	if s.summary.Add(result); err != nil {
+	s.summary.Add(result)
+	if err != nil {
 		say(s.Out, "%s: %v\nreplay: %s\n\n", s.Replay, err, replayCommand(s.Replay))
 		verdict, err = "failed", errors.New("the scenario failed")
 	}

@@ -108,7 +108,8 @@ func TestAScenarioThatCannotBeSavedIsStillReported(t *testing.T) {
 func TestAnImpossibleDirectoryIsRefusedAtOnce(t *testing.T) {
 	var out strings.Builder
 	err := runWith(t.Context(), Options{Seeds: 1000, Save: filepath.Join(os.DevNull, "dir"), Out: &out}, buggy)
-	if wantIn(t, fmt.Sprint(err), "^--save: .* is not a directory"); out.Len() > 0 {
+	wantIn(t, fmt.Sprint(err), "^--save: .* is not a directory")
+	if out.Len() > 0 {
 		t.Errorf("seeds ran: %s", &out)
 	}
 }

@@ -26,7 +26,8 @@ type Region struct {
 
 // Register exposes the memory or file of whole with its rights, also by the key that raw points to.
 func (g *Group) Register(whole core.Exposure, raw *uint64) (*Region, *core.Error) {
-	if g.Enter(); !g.keys.Take(1) {
+	g.Enter()
+	if !g.keys.Take(1) {
 		return nil, core.ErrMaxKeys
 	}
 	r := &Region{group: g, id: g.keyIDs.next(0)}
@@ -75,7 +76,8 @@ func (r *Region) Revoke(ctx context.Context, grant uint64) bool {
 // fence unlocks l, and waits until none of its NICs or workers can use a key that has ended.
 func (r *Region) fence(ctx context.Context, l *Loop, key uint64) {
 	exposed := l.engine.Exposed(r.id, key)
-	if l.Unlock(); exposed {
+	l.Unlock()
+	if exposed {
 		l.control(ctx, func(e core.Engine, op *core.Op) { e.Fence(r.id, key, op) })
 	}
 }
@@ -103,7 +105,8 @@ func (r *Region) Close() {
 
 // Add implements core.Counter.
 func (r *Region) Add(writes uint64) {
-	if n := r.writes.Add(writes); r.watched.Load() > 0 {
+	n := r.writes.Add(writes)
+	if r.watched.Load() > 0 {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		r.waiters.wake(n, nil)

@@ -80,7 +80,8 @@ func (l *Loop) enter() {
 		l.Lock()
 		return
 	}
-	if l.mu.Lock(); host.Enter != nil {
+	l.mu.Lock()
+	if host.Enter != nil {
 		// Runtime.Now needs a turn. Package time has the simulator's clock too.
 		l.now = max(l.now, host.Runtime.At(time.Now()))
 		l.engine.SetTime(l.now)

@@ -63,7 +63,8 @@ func (q *Queue) Deliver(loop int, first, last *core.Op, n int) bool {
 	defer q.mu.Unlock()
 	switch {
 	case !first.Event:
-		if q.pending -= n; q.pending == 0 {
+		q.pending -= n
+		if q.pending == 0 {
 			q.closers.wakeAll()
 		}
 	case q.closing:

@@ -40,7 +40,8 @@ func (w *waiter) finish(by *Loop) {
 	if w.state.Swap(finished) != parked {
 		return
 	}
-	if w.waker = by; by != nil {
+	w.waker = by
+	if by != nil {
 		by.waking.Add(1)
 		by.shiftStart = by.watch.elapsed // its caller has slept
 	}
@@ -92,7 +93,8 @@ func (g *Group) trySpin(ctx context.Context, w *waiter, loops loopSet, spin time
 	}
 	expired := g.spinOn(ctx, w, loops, spin)
 	g.spinners.Give(1)
-	if misses := l.misses.Load(); expired {
+	misses := l.misses.Load()
+	if expired {
 		l.misses.Store(min(misses+1, maxMisses))
 		l.skips.Store(1<<misses - 1)
 	} else if misses > 0 {
@@ -155,7 +157,8 @@ func (g *Group) pause(w *waiter, until core.Time) {
 func (g *Group) park(ctx context.Context, w *waiter, loops loopSet) bool {
 	for l := range g.each(loops) {
 		// Whoever disarms looks at parked afterwards, so one of us sees the other.
-		if l.parked.Add(1); !l.armed.Load() && l.spinning.Load() == 0 {
+		l.parked.Add(1)
+		if !l.armed.Load() && l.spinning.Load() == 0 {
 			l.settle()
 		}
 	}
@@ -163,7 +166,8 @@ func (g *Group) park(ctx context.Context, w *waiter, loops loopSet) bool {
 	if w.state.CompareAndSwap(running, parked) {
 		woken = w.signal.Wait(ctx)
 		if !woken {
-			if done = !w.state.CompareAndSwap(parked, running); done {
+			done = !w.state.CompareAndSwap(parked, running)
+			if done {
 				g.host.Marks.Hit(mark.ResultCrossedTimeout)
 				woken = w.signal.Wait(context.Background()) // the Notify is on its way
 			}

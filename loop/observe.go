@@ -12,7 +12,8 @@ func (l *Loop) post(target core.Target, op *core.Op) *core.Error {
 	o := observation(core.Posted, op, op.Buf.Len()) // a receive may change op at once
 	err := target.Post(op)
 	o.Conn = connID(op.Target)
-	if l.observers.Traffic(o); err != nil {
+	l.observers.Traffic(o)
+	if err != nil {
 		o.Step, o.N, o.Err, o.Untouched = core.Completed, 0, err, true
 		l.observers.Traffic(o)
 	}

@@ -165,7 +165,8 @@ func (l *Loop) deliver() (again bool) {
 			last, n = last.Next, n+1
 		}
 		next := last.Next
-		if last.Next = nil; l.observers.Traffic != nil {
+		last.Next = nil
+		if l.observers.Traffic != nil {
 			l.observeCompleted(first)
 		}
 		if !first.Sink.Deliver(l.index, first, last, n) {
