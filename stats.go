@@ -29,7 +29,7 @@ func (f *Fabric) Stats() Stats {
 	return Stats{
 		Conns: s.Conns, PendingHandshakes: s.PendingHandshakes, BufferedBytes: s.BufferedBytes,
 		Operations: s.Operations, FailedOperations: s.FailedOperations,
-		BytesSent: s.BytesSent, BytesReceived: s.BytesReceived, Flushes: s.Writes,
+		BytesSent: s.BytesSent, BytesReceived: s.BytesReceived, Flushes: s.Flushes,
 		DialRetries: s.DialRetries, RefusedHandshakes: s.RefusedHandshakes,
 		AcceptErrors: s.AcceptErrors, PollErrors: s.PollErrors,
 		CreditStalls: s.CreditStalls, DroppedMessages: s.DroppedMessages,

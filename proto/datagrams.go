@@ -192,7 +192,7 @@ func (d *datagrams) send() bool {
 		d.engine.stats.BytesSent += uint64(len(g.buf))
 		g.end(nil)
 	}
-	d.engine.stats.Writes += uint64(min(n, 1))
+	d.engine.stats.Flushes += uint64(min(n, 1))
 	return n > 0
 }
 

@@ -73,8 +73,12 @@ func newSession(c *conn, machine *data.Machine, made *cm.Established) *session {
 	if made.Bare {
 		limits.Longest, limits.Tags, limits.NoData = e.cfg.MaxBareMessage, false, rdma.OnIWARP(s.socket)
 	}
+	dialect := wire.LibfabricTCP
+	if s.heartbeats {
+		dialect = wire.Native
+	}
 	s.flusher.run, s.timer.Fire = s.flush, s.handleTimeout
-	s.link = stream.New(&e.streams, s.socket, wire.Codec{Extended: s.heartbeats, BigEndian: made.BigEndian}, machine, s.wake)
+	s.link = stream.New(&e.streams, s.socket, wire.Codec{Dialect: dialect, BigEndian: made.BigEndian}, machine, s.wake)
 	s.link.Conn, s.link.ID = c.ID(), made.Link
 	machine.Start(s.link, limits)
 	s.wake()

@@ -33,10 +33,10 @@ func (in *ConnInfo) Transport() string {
 type Stats struct {
 	Conns, PendingHandshakes, BufferedBytes int64
 
-	Operations, FailedOperations, BytesSent, BytesReceived, Writes uint64
-	DialRetries, RefusedHandshakes, AcceptErrors, PollErrors       uint64
-	CreditStalls, DroppedMessages                                  uint64
-	Doorbells, DirectBytes, FailedRegistrations                    uint64
+	Operations, FailedOperations, BytesSent, BytesReceived, Flushes uint64
+	DialRetries, RefusedHandshakes, AcceptErrors, PollErrors        uint64
+	CreditStalls, DroppedMessages                                   uint64
+	Doorbells, DirectBytes, FailedRegistrations                     uint64
 }
 
 // Add adds the figures of t to s.
@@ -48,7 +48,7 @@ func (s *Stats) Add(t *Stats) {
 	s.FailedOperations += t.FailedOperations
 	s.BytesSent += t.BytesSent
 	s.BytesReceived += t.BytesReceived
-	s.Writes += t.Writes
+	s.Flushes += t.Flushes
 	s.DialRetries += t.DialRetries
 	s.RefusedHandshakes += t.RefusedHandshakes
 	s.AcceptErrors += t.AcceptErrors

@@ -70,7 +70,7 @@ func (b *bare) slot(i int) []byte { return b.memory[i*b.size:][:b.size] }
 func (b *bare) push(f wire.Frame, payload []byte, slot int) {
 	header := make([]byte, wire.MaxHeader)
 	f.Size = uint64(len(payload))
-	b.input = append(b.input, input{header[:b.codec.Encode(header, &f)], payload, slot})
+	b.input = append(b.input, input{header[:b.codec.Encode(header, &f, 0)], payload, slot})
 }
 
 func (b *bare) received(slot int, c *core.WorkCompletion) {
@@ -181,7 +181,7 @@ func (b *bare) takeHeader(from *core.Vec) bool {
 	if len(b.header) < wire.MinHeader {
 		return false
 	}
-	if size, _ := wire.HeaderSize(b.header); len(b.header) < size {
+	if len(b.header) < wire.HeaderSize(b.header) {
 		return false
 	}
 	b.fail(b.codec.Decode(b.header, &b.frame))

@@ -36,12 +36,12 @@ type Link struct {
 	plain   plain
 	err     *core.Error // from Fail
 
-	outbox  *outbox
-	sendErr *core.Error // the output is dead; the input may still hold data
-	turn    uint64
-	spent   int  // bytes written in that turn
-	leaving bool // the goodbye has been taken
-	left    bool // and sent
+	outbox        *outbox
+	sendErr       *core.Error // the output is dead; the input may still hold data
+	turn, encoded uint64
+	spent         int  // bytes written in that turn
+	leaving       bool // the goodbye has been taken
+	left          bool // and sent
 
 	header    [wire.MaxHeader]byte // the start of one that a read cut in two
 	headerLen int
@@ -154,7 +154,7 @@ func (l *Link) Flush() *core.Error {
 
 // hangUpCause says why nothing more can be sent to a peer that has closed behind its unread input.
 func (l *Link) hangUpCause() *core.Error {
-	if l.codec.Extended {
+	if l.codec.Dialect == wire.Native {
 		return core.EOF // a Go peer stays until its goodbye is answered
 	}
 	return data.ErrShutdown

@@ -31,6 +31,7 @@ type outbox struct {
 	size     int      // bytes in all
 	written  int
 	fragile  bool // the last frame's payload may fault
+	payload  int  // its first segment
 	faulted  bool // and has, so it is being sent as zeros
 
 	segment, loan int // the first of each that is not finished
@@ -77,9 +78,9 @@ func (o *outbox) hasRoom(chunk int) bool {
 	return !o.fragile && len(o.batch)+wire.MaxHeader+copyLimit <= batchSize && len(o.segments)+2 <= core.MaxVectors && o.size < max(chunk/2, minBatch)
 }
 
-func (o *outbox) add(codec *wire.Codec, out *data.Out) {
+func (o *outbox) add(codec *wire.Codec, out *data.Out, before uint64) {
 	start := len(o.batch)
-	header := codec.Encode(o.batch[start:start+wire.MaxHeader], &out.Frame)
+	header := codec.Encode(o.batch[start:start+wire.MaxHeader], &out.Frame, before)
 	o.batch = o.batch[:start+header]
 	o.size += header + out.Payload.Len()
 	if out.Payload.Len() <= copyLimit {
@@ -92,7 +93,7 @@ func (o *outbox) add(codec *wire.Codec, out *data.Out) {
 		o.segments = append(o.segments, segment{bytes: o.batch[start:]})
 	}
 	o.open = out.Payload.Len() == 0
-	o.fragile = out.Fragile
+	o.fragile, o.payload = out.Fragile, len(o.segments)
 	owner := out.Lender
 	if out.Buffer != nil {
 		o.buffers, owner = append(o.buffers, out.Buffer), nil
@@ -153,7 +154,7 @@ func (o *outbox) release(lender data.Lender) bool {
 		}
 		own := make([]byte, len(s.bytes))
 		// A fragile frame's transfer is failing anyway, so its bytes do not matter.
-		if !usermem.CopyShared(own, s.bytes) && !o.fragile {
+		if !usermem.CopyShared(own, s.bytes) && (!o.fragile || i < o.payload) {
 			return false
 		}
 		*s = segment{bytes: own}
@@ -172,11 +173,9 @@ func (o *outbox) salvage() bool {
 	if !o.fragile || o.faulted {
 		return false
 	}
-	for i := o.segment; i < len(o.segments); i++ {
-		if s := &o.segments[i]; !usermem.OnHeap(s.bytes) {
-			*s = segment{bytes: make([]byte, len(s.bytes))}
-			o.faulted = true
-		}
+	for i := max(o.segment, o.payload); i < len(o.segments); i++ {
+		o.segments[i] = segment{bytes: make([]byte, len(o.segments[i].bytes))}
 	}
+	o.faulted = true
 	return o.faulted
 }

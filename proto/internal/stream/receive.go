@@ -119,7 +119,7 @@ func (l *Link) explain(err *core.Error) *core.Error {
 	case l.sendErr != nil && l.sendErr.Errno != core.EPIPE && l.sendErr.Errno != 0:
 		l.shared.Marks.Hit(mark.WriteTookTheError)
 		return l.sendErr // a write took the error, so the read saw none
-	case !l.codec.Extended && !l.inFrame && l.headerLen == 0 && !l.machine.HoldsReceive():
+	case l.codec.Dialect != wire.Native && !l.inFrame && l.headerLen == 0 && !l.machine.HoldsReceive():
 		return data.ErrShutdown // libfabric has no other goodbye
 	}
 	return err
@@ -169,7 +169,8 @@ func (l *Link) consume(rest *[]byte) *core.Error {
 		if len(b) == 0 {
 			return nil
 		}
-		header, n, err := l.nextHeader(b)
+		var err *core.Error
+		header, n := l.nextHeader(b)
 		b = b[n:]
 		if header != nil {
 			b, err = l.begin(header, b)
@@ -183,24 +184,21 @@ func (l *Link) consume(rest *[]byte) *core.Error {
 }
 
 // nextHeader returns the next header once it is whole, and how much of b it used.
-func (l *Link) nextHeader(b []byte) (header []byte, used int, _ *core.Error) {
+func (l *Link) nextHeader(b []byte) (header []byte, used int) {
 	had := l.headerLen
 	if had > 0 {
 		l.shared.Marks.Hit(mark.HeaderCut)
 		b = l.header[:had+copy(l.header[had:], b)]
 	}
 	if len(b) >= wire.MinHeader {
-		size, err := wire.HeaderSize(b)
-		if err != nil {
-			return nil, 0, err
-		}
+		size := wire.HeaderSize(b)
 		if len(b) >= size {
 			l.headerLen = 0
-			return b[:size], size - had, nil
+			return b[:size], size - had
 		}
 	}
 	l.headerLen = copy(l.header[:], b)
-	return nil, len(b) - had, nil
+	return nil, len(b) - had
 }
 
 // begin handles a header, and returns what it leaves of the bytes that follow.
@@ -209,12 +207,10 @@ func (l *Link) begin(header, b []byte) ([]byte, *core.Error) {
 	if err := l.codec.Decode(header, f); err != nil {
 		return nil, err
 	}
-	if !l.codec.Extended {
+	if l.codec.Dialect != wire.Native {
 		if err := l.plain.incoming(f); err != nil {
 			return nil, err
 		}
-	} else if f.Size > core.MaxPayload {
-		return nil, core.Errorf(core.Protocol, "a frame of %d bytes", f.Size)
 	}
 	if l.shared.Observer != nil {
 		l.observe(core.FrameReceived, &l.received, f)

@@ -33,7 +33,7 @@ func (l *Link) transmit() {
 	if l.leaving && !l.left {
 		// Only libfabric needs the half-close, which some proxies take for a full one.
 		l.left = true
-		if !l.codec.Extended {
+		if l.codec.Dialect != wire.Native {
 			l.socket.CloseWrite()
 		}
 	}
@@ -54,7 +54,7 @@ func (l *Link) fill() bool {
 
 func (l *Link) add(out *data.Out) {
 	l.leaving = l.leaving || out.Type == wire.Goodbye
-	if !l.codec.Extended && !l.plain.outgoing(&out.Frame) {
+	if l.codec.Dialect != wire.Native && !l.plain.outgoing(&out.Frame) {
 		return
 	}
 	if l.outbox == nil {
@@ -63,7 +63,8 @@ func (l *Link) add(out *data.Out) {
 	if l.shared.Observer != nil {
 		l.observe(core.FrameSent, &l.sent, &out.Frame)
 	}
-	l.outbox.add(&l.codec, out)
+	l.outbox.add(&l.codec, out, l.encoded)
+	l.encoded++
 	if out.Payload.Faulted() { // the program has protected a page of the Go heap
 		l.abort(errFaultInFrame)
 	}
@@ -87,7 +88,7 @@ func (l *Link) write() bool {
 	}
 	if n > 0 {
 		l.Spoke, l.spent = true, l.spent+n
-		l.shared.Stats.Writes++
+		l.shared.Stats.Flushes++
 		l.shared.Stats.BytesSent += uint64(n)
 	}
 	if l.outbox.advance(n) {

@@ -67,23 +67,22 @@ var types = func() (table [256]Type) {
 
 // A Codec is the frame format of one connection.
 type Codec struct {
-	Extended  bool
+	Dialect   Dialect
 	BigEndian bool
-	sent      byte // debug builds of libfabric insist on a running count
 }
 
-// HeaderSize returns the size of the header that starts b, which has at least
-// MinHeader bytes.
-func HeaderSize(b []byte) (int, *core.Error) {
-	size := int(b[6])
-	if size < MinHeader || size > MaxHeader {
-		return 0, core.Errorf(core.Protocol, "a frame header of %d bytes", size)
+// HeaderSize returns how many bytes the header that starts b needs, as far as b shows. If
+// the header states an impossible size, it returns the least, and Decode rejects that.
+func HeaderSize(b []byte) int {
+	if len(b) < MinHeader || b[6] < MinHeader || b[6] > MaxHeader {
+		return MinHeader
 	}
-	return size, nil
+	return int(b[6])
 }
 
 // Encode writes f's header to b, which has MaxHeader bytes of room, and returns its size.
-func (c *Codec) Encode(b []byte, f *Frame) int {
+// Debug builds of libfabric insist on a count of the frames that went before.
+func (c *Codec) Encode(b []byte, f *Frame, before uint64) int {
 	op, detail, flags, count := opcodes[f.Type], byte(0), f.Flags, byte(f.NumSpans)
 	switch {
 	case f.Type == Message && flags&Tagged != 0:
@@ -92,13 +91,13 @@ func (c *Codec) Encode(b []byte, f *Frame) int {
 		detail = byte(f.Atomic - core.FetchAdd)
 	case f.Type == Abort:
 		count = byte(f.Status)
-	case f.Type == Reply && c.Extended && f.Status >= Faulted:
+	case f.Type == Reply && c.Dialect == Native && f.Status >= Faulted:
 		detail, count = byte(Abandoned), byte(f.Status) // a peer that knows no causes still understands it
-	case f.Type == Reply && c.Extended:
+	case f.Type == Reply && c.Dialect == Native:
 		detail = byte(f.Status)
 	case f.Type == Reply:
 		op, detail, flags = opMsg, opDataAck, 0
-	case f.Type >= Offer && f.Type <= Chunk && !c.Extended:
+	case f.Type >= Offer && f.Type <= Chunk && c.Dialect != Native:
 		detail, flags = byte(f.ID), flags&^Tagged
 	}
 	var w words
@@ -106,8 +105,7 @@ func (c *Codec) Encode(b []byte, f *Frame) int {
 	c.fields(&w, f)
 	binary.LittleEndian.PutUint64(b[8:], uint64(w.at)+f.Size)
 	b[0], b[1], b[2], b[3] = libfabricVersion, op, byte(flags), byte(flags>>8)
-	b[4], b[5], b[6], b[7] = detail, count, byte(w.at), c.sent
-	c.sent++
+	b[4], b[5], b[6], b[7] = detail, count, byte(w.at), byte(before)
 	if c.BigEndian {
 		swapOrder(b[:w.at])
 	}
@@ -125,15 +123,18 @@ func swapOrder(b []byte) []byte {
 
 // Decode fills f from b, which is exactly one header.
 func (c *Codec) Decode(b []byte, f *Frame) *core.Error {
+	if int(b[6]) != len(b) {
+		return core.Errorf(core.Protocol, "a frame header of %d bytes", b[6])
+	}
 	if c.BigEndian {
 		b = swapOrder(append(make([]byte, 0, MaxHeader), b...))
 	}
 	op, detail := b[1], b[4]
 	*f = Frame{Type: types[op], Flags: Flags(binary.LittleEndian.Uint16(b[2:])) &^ InOrder}
-	if f.Type == numTypes || op >= opAtomic && !c.Extended {
+	if f.Type == numTypes || op >= opAtomic && c.Dialect != Native {
 		return core.Errorf(core.Protocol, "a frame with the unknown operation %#x", op)
 	}
-	if !c.Extended {
+	if c.Dialect != Native {
 		c.interpretPlain(f, op, detail)
 	}
 	switch f.Type {
@@ -154,7 +155,7 @@ func (c *Codec) Decode(b []byte, f *Frame) *core.Error {
 		}
 		f.Atomic, f.NumSpans = core.FetchAdd+core.Kind(detail), 1
 	case Reply:
-		if c.Extended {
+		if c.Dialect == Native {
 			f.Status = Status(detail)
 		}
 		if f.Status == Abandoned {
@@ -173,6 +174,9 @@ func (c *Codec) Decode(b []byte, f *Frame) *core.Error {
 	f.Size = total - uint64(len(b))
 	if f.Size > 0 && f.Type != Message && f.Type != Chunk && f.Type != Data && f.Type != Write {
 		return core.Errorf(core.Protocol, "a %v frame with a payload", f.Type)
+	}
+	if f.Size > core.MaxPayload && c.Dialect == Native {
+		return core.Errorf(core.Protocol, "a frame of %d bytes", f.Size)
 	}
 	return nil
 }
@@ -211,7 +215,7 @@ func (c *Codec) fields(w *words, f *Frame) {
 		if f.Flags&Tagged != 0 {
 			w.word(&f.Tag)
 		}
-		if f.Flags&WantAck != 0 && c.Extended {
+		if f.Flags&WantAck != 0 && c.Dialect == Native {
 			w.word(&f.ID)
 		}
 		return
@@ -225,7 +229,7 @@ func (c *Codec) fields(w *words, f *Frame) {
 		w.word(&f.Tag)
 		w.word(&f.Len)
 	}
-	if c.Extended {
+	if c.Dialect == Native {
 		extendedFields(w, f)
 	}
 }

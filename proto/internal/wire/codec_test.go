@@ -26,7 +26,7 @@ func spans(s ...Span) (all [MaxSpans]Span) {
 var (
 	plain     = Codec{}
 	bigEndian = Codec{BigEndian: true}
-	extended  = Codec{Extended: true}
+	extended  = Codec{Dialect: Native}
 )
 
 const data = 0x1122334455667788
@@ -94,7 +94,7 @@ func TestFrameVectors(t *testing.T) {
 			t.Errorf("%s decodes to %#v (%v), want %#v", v.header, got, err, v.frame)
 		}
 		var buf [MaxHeader]byte
-		if n := v.codec.Encode(buf[:], &v.frame); !v.theirs && !bytes.Equal(buf[:n], header) {
+		if n := v.codec.Encode(buf[:], &v.frame, 0); !v.theirs && !bytes.Equal(buf[:n], header) {
 			t.Errorf("%v encodes to %x, want %s", &v.frame, buf[:n], v.header)
 		}
 	}
@@ -104,7 +104,7 @@ func TestFrameCounterWraps(t *testing.T) {
 	var c Codec
 	var buf [MaxHeader]byte
 	for i := range 600 {
-		c.Encode(buf[:], &Frame{})
+		c.Encode(buf[:], &Frame{}, uint64(i))
 		if buf[7] != byte(i) {
 			t.Fatalf("frame %d has the number %d", i, buf[7])
 		}

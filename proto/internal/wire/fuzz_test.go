@@ -135,8 +135,8 @@ func checkFrame(t *testing.T, c Codec, b []byte) {
 		return
 	}
 	var f, again Frame
-	size, err := HeaderSize(b)
-	if err != nil || size > len(b) || c.Decode(b[:size:size], &f) != nil {
+	size := HeaderSize(b)
+	if size > len(b) || c.Decode(b[:size:size], &f) != nil {
 		return
 	}
 	total := binary.LittleEndian.Uint64(b[8:])
@@ -146,7 +146,7 @@ func checkFrame(t *testing.T, c Codec, b []byte) {
 	if size > MaxHeader || f.Size > math.MaxInt64 || f.Size+uint64(size) != total || f.NumSpans > MaxSpans || f.Flags&InOrder != 0 {
 		t.Fatalf("%d bytes, with a header of %d, are %#v", total, size, f)
 	}
-	if !c.Extended {
+	if c.Dialect != Native {
 		switch f.Type {
 		case Offer, Chunk: // we only receive libfabric's, so Encode has no place for their index
 			f.ID = 0
@@ -158,7 +158,7 @@ func checkFrame(t *testing.T, c Codec, b []byte) {
 		}
 	}
 	var buf [MaxHeader]byte
-	n := c.Encode(buf[:], &f)
+	n := c.Encode(buf[:], &f, 0)
 	if err := c.Decode(buf[:n], &again); err != nil || again != f || n > size {
 		t.Fatalf("%#v became %#v in %d bytes (%v)", f, again, n, err)
 	}

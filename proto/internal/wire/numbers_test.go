@@ -16,7 +16,7 @@ func TestNumbersOnTheWire(t *testing.T) {
 		core.FetchAdd, core.CompareSwap, core.Swap, core.Load, core.FetchAnd, core.FetchOr, core.FetchXor, core.FetchMin, core.FetchMax,
 	} {
 		var header [MaxHeader]byte
-		(&Codec{Extended: true}).Encode(header[:], &Frame{Type: Atomic, Atomic: kind})
+		(&Codec{Dialect: Native}).Encode(header[:], &Frame{Type: Atomic, Atomic: kind}, 0)
 		atomics = append(atomics, int(header[4]))
 	}
 	for name, c := range map[string][2]string{

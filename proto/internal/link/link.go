@@ -1,0 +1,135 @@
+// Package link is the seam between a session and what carries its frames.
+//
+// A [Link] owns its parse state, its buffers and its way of sleeping. The session calls it, and
+// it never calls the session. Each kind is a package below this one, and all pass the suite in
+// linktest. Those whose frames travel as a run of bytes share the [Reader] and the [Writer].
+package link
+
+import (
+	"net/netip"
+
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/list"
+	"github.com/fabric/fabric/proto/internal/buffers"
+	"github.com/fabric/fabric/proto/internal/timer"
+	"github.com/fabric/fabric/proto/internal/wire"
+)
+
+// A Link moves frames to and from one peer, reliably and in order. No method blocks.
+//
+// Output goes in batches: Send while HasRoom, and then Flush. Frames are numbered from 1 in
+// the order in which they are taken.
+//
+// Input comes in turns: BeginInput, then Next and Fill for as long as they have something and
+// the caller wants it, then EndInput. No other link of the Env may be read in between.
+type Link interface {
+	// Info describes the link. It does not change.
+	Info() *Info
+
+	// HasRoom reports whether the batch takes another frame. After a Flush that was not
+	// Blocked, it does.
+	HasRoom() bool
+	// Send takes a frame, whose Size is the length of p. The link may go on reading the
+	// payload's memory until the frame has been sent or reclaimed.
+	Send(f *wire.Frame, p *Payload)
+	// SendCopy is Send for a short payload, which it copies at once. It reports false, and takes
+	// nothing, if there is no room, or the payload is too long or faults.
+	SendCopy(f *wire.Frame, payload []byte) bool
+	// Flush tries once to send the batch.
+	Flush() Progress
+	// Reclaim makes the link let go of a frame's payload, now. The frame still goes, from a copy.
+	// It reports false if that cannot be had, and the link can then only be closed.
+	Reclaim(frame uint64) bool
+
+	// BeginInput starts a turn. If receives is not 0, so many messages would find a receive,
+	// and the link may leave those beyond where they are.
+	BeginInput(mode InputMode, receives int)
+	// Next fills in the next frame, after dropping what has not been taken of the last one's
+	// payload. If all of the new payload is at hand it returns that too, which is valid until the
+	// next call. Otherwise it returns less, and the payload is for Fill to take.
+	Next(f *wire.Frame) (payload []byte, ok bool)
+	// Fill moves the payload to sink, and drops what does not fit. It reports whether that was
+	// the last of it. If sink faults, the link goes on, and sink says so.
+	Fill(sink *core.Vec) (done bool)
+	// EndInput ends the turn. It reports whether anything was heard from the peer, and returns an
+	// error once all frames have been taken and no more can come. A libfabric peer's clean end
+	// comes as a Goodbye frame instead.
+	EndInput() (heard bool, err *core.Error)
+
+	// Watch has h told for as long as one of the events holds, or with none ends the watch.
+	// Readable is input for a turn of Read, Writable room for a Flush that was Blocked, and
+	// PeerClosed the peer's end, even behind input. Broken is always told.
+	Watch(events core.Events, h core.Handler) *core.Error
+	// Silence says how long the peer's host has not answered, as far as the link can tell.
+	// Towards libfabric, which sends no heartbeats, calling it keeps probes going.
+	Silence() core.Silence
+	// Close lets go of every payload. What Flush has reported as sent still goes, if it can.
+	Close()
+}
+
+// Info is what a session may know of its Link.
+type Info struct {
+	Dialect       wire.Dialect
+	Local, Remote netip.AddrPort
+	Device        core.Place // zero unless an RDMA device carries it
+
+	NIC         NIC  // nil if the link cannot move memory by itself
+	MaxTransfer int  // the most that one operation may move, or 0 for no bound
+	DataBits    int  // how many bits of Op.Data a frame can carry
+	Polled      bool // it is in the Env's PollSet while it is busy, so a read is no quicker than a poll
+}
+
+// A Payload is what follows a frame's header.
+type Payload struct {
+	Bytes core.Vec
+	// Buffer, if set, is from the Env's pool and holds Bytes. The link puts it back.
+	Buffer []byte
+	// Fragile says that Bytes may fault. The link then sends zeros for the rest, and reports
+	// Spoiled. It has no room for another frame until this one has been sent.
+	Fragile bool
+}
+
+// Progress is what a Flush has achieved.
+type Progress struct {
+	Sent    uint64 // the frames up to this one are out of the link's hands
+	Bytes   int    // moved by this call
+	Blocked bool   // some of the batch is left
+	Spoiled bool   // the frame Sent was Fragile, and has faulted
+	// Err says why nothing more can be sent. Input may still be waiting. With the code Fault,
+	// a frame was cut short and the link can only be closed.
+	Err *core.Error
+}
+
+// An InputMode says how far a turn of input goes.
+type InputMode uint8
+
+// The modes.
+const (
+	Buffered InputMode = iota // only what an earlier turn has left
+	Read                      // then a fair amount of what has arrived
+	Drain                     // then all that has arrived
+)
+
+// Env is what the links of one engine have in common. A link borrows its buffers from here
+// only while it has bytes in them, so an idle one costs almost nothing.
+type Env struct {
+	*core.Config
+	Clock   timer.Clock
+	Stats   core.Stats
+	Buffers buffers.Pool
+	PollSet PollSet
+	// Transferred holds the Transfers that NICs have let go of, until the engine collects them.
+	Transferred list.List[Transfer]
+
+	staging []byte
+	vectors [core.MaxVectors][]byte
+	batches []*batch
+}
+
+// Bytes is a reliable run of bytes in each direction. Read and Write return 0, nil if they
+// would block, and an error with the code Fault, having moved nothing, if their first bytes fault.
+type Bytes interface {
+	// Read returns core.EOF at the end.
+	Read(bufs [][]byte) (int, *core.Error)
+	Write(bufs [][]byte) (int, *core.Error)
+}

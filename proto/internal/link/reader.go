@@ -1,0 +1,198 @@
+package link
+
+import (
+	"bytes"
+
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/mark"
+	"github.com/fabric/fabric/proto/internal/wire"
+)
+
+const (
+	// directLimit is the shortest payload that is read straight into place.
+	// Below it, a copy costs less than a system call.
+	directLimit = 16 << 10
+	// How far to read ahead into the staging buffer. It grows while short frames fill
+	// it, and falls back after a long one so that the next is not copied.
+	minReadAhead = 512
+	maxReadAhead = 256 << 10
+	// From minPaced posted receives on, a read takes about as many messages. More would
+	// have to be kept, which costs more than leaving them in the kernel.
+	minPaced = 16
+)
+
+// readsInTurn bounds a turn, so that other connections get theirs, and so that even a drain ends.
+var readsInTurn = [...]int{Buffered: 0, Read: 8, Drain: 1 << 16}
+
+// A Reader is the input half of a Link over Bytes.
+type Reader struct {
+	env   *Env
+	from  Bytes
+	codec wire.Codec
+	err   *core.Error // why nothing more can be read
+
+	input     []byte // read and not yet taken
+	staged    bool   // input is in the Env's staging buffer, which the next link overwrites
+	carried   [wire.MaxHeader]byte
+	unread    uint64 // of the current frame's payload
+	direct    bool   // that payload is read straight into place
+	readAhead int
+	stride    int // the size of the last frame, if that was a short message
+
+	// Of the current turn.
+	mode            InputMode
+	reads, receives int
+	heard, starved  bool
+}
+
+// NewReader returns a Reader that decodes with codec.
+func NewReader(env *Env, from Bytes, codec wire.Codec) Reader {
+	return Reader{env: env, from: from, codec: codec, readAhead: minReadAhead}
+}
+
+// BeginInput implements Link.
+func (r *Reader) BeginInput(mode InputMode, receives int) {
+	r.mode, r.reads, r.receives, r.heard, r.starved = mode, readsInTurn[mode], receives, false, false
+}
+
+// EndInput implements Link.
+func (r *Reader) EndInput() (heard bool, err *core.Error) {
+	switch {
+	case len(r.input) == 0:
+		r.input = nil
+	case len(r.input) <= len(r.carried):
+		r.input = r.carried[:copy(r.carried[:], r.input)]
+	case r.staged:
+		r.input = bytes.Clone(r.input)
+	}
+	r.staged = false
+	if r.starved {
+		err = r.err
+	}
+	return r.heard, err
+}
+
+// Ended reports whether the input has come to its end, between two frames.
+func (r *Reader) Ended() bool { return r.err == core.EOF && r.unread == 0 && len(r.input) == 0 }
+
+// Next implements Link.
+func (r *Reader) Next(f *wire.Frame) (payload []byte, ok bool) {
+	if r.unread <= uint64(len(r.input)) {
+		r.input, r.unread = r.input[r.unread:], 0
+	} else if !r.Fill(new(core.Vec)) {
+		return nil, false
+	}
+	size := wire.HeaderSize(r.input)
+	for ; size > len(r.input); size = wire.HeaderSize(r.input) {
+		if !r.read(nil) {
+			return nil, false
+		}
+	}
+	if err := r.codec.Decode(r.input[:size], f); err != nil {
+		r.err, r.starved = err, true
+		return nil, false
+	}
+	r.input, r.unread, r.direct, r.stride = r.input[size:], f.Size, f.Size >= directLimit, 0
+	if f.Type == wire.Message && !r.direct {
+		r.stride = size + int(f.Size)
+	}
+	return r.input[:min(f.Size, uint64(len(r.input)))], true
+}
+
+// Fill implements Link.
+func (r *Reader) Fill(sink *core.Vec) (done bool) {
+	for {
+		n := int(min(r.unread, uint64(len(r.input))))
+		sink.Fill(r.input[:n])
+		r.input, r.unread = r.input[n:], r.unread-uint64(n)
+		if r.unread == 0 {
+			return true
+		}
+		if !r.read(sink) {
+			return false
+		}
+	}
+}
+
+// read makes one call, if the turn allows it, and reports whether it is worth looking again.
+// The rest of a long payload goes straight to sink, and all else behind the input.
+func (r *Reader) read(sink *core.Vec) bool {
+	r.starved = r.reads == 0 || r.err != nil
+	if r.starved {
+		return false
+	}
+	r.reads--
+	vectors, direct := r.env.vectors[:0], 0
+	if sink != nil && r.direct {
+		vectors, direct = r.place(*sink)
+	}
+	ahead, paced := r.stage()
+	if direct > 0 && uint64(direct) < r.unread {
+		ahead = nil
+	} else {
+		vectors = append(vectors, ahead)
+	}
+	n, err := r.from.Read(vectors)
+	if direct > 0 {
+		clear(vectors) // keep no caller's buffer alive
+		if err != nil && err.Code == core.Fault {
+			sink.Fault() // the bytes have not been read, and will now be dropped
+			r.reads++
+			return true
+		}
+	}
+	if n == 0 {
+		r.err, r.reads, r.starved = err, 0, true
+		return false
+	}
+	r.heard = true
+	r.env.Stats.BytesReceived += uint64(n)
+	full, placed := n == direct+len(ahead), min(n, direct)
+	r.env.Marks.HitIf(full && paced, mark.ReadPaced)
+	switch {
+	case placed > 0:
+		sink.Skip(placed)
+		r.unread -= uint64(placed)
+	case full && !paced:
+		r.readAhead = min(16*r.readAhead, maxReadAhead)
+	}
+	if (!full || paced) && r.mode != Drain {
+		r.reads = 0 // another call would most likely find nothing
+	}
+	r.input = r.input[:len(r.input)+n-placed]
+	return true
+}
+
+// stage moves the input, which is at most the start of a header, into the staging buffer. It
+// returns the room behind it, and whether that has been cut to the posted receives.
+func (r *Reader) stage() (ahead []byte, paced bool) {
+	env, size := r.env, r.readAhead
+	if len(env.staging) < wire.MaxHeader+size {
+		env.staging = make([]byte, wire.MaxHeader+size)
+	}
+	kept := 0
+	if len(r.input) > 0 {
+		env.Marks.Hit(mark.HeaderCut)
+		kept = copy(env.staging, r.input)
+	}
+	r.input, r.staged = env.staging[:kept], true
+	paced = r.receives >= minPaced && r.stride > 0 && r.receives <= size/r.stride
+	if paced {
+		size = r.receives * r.stride
+	}
+	return env.staging[kept : kept+size], paced
+}
+
+// place returns the memory that the rest of the payload goes to.
+func (r *Reader) place(sink core.Vec) (vectors [][]byte, size int) {
+	vectors = r.env.vectors[:0]
+	sink = sink.Take(int(min(r.unread, uint64(sink.Len()))))
+	size = sink.Len()
+	for sink.Len() > 0 && len(vectors) < core.MaxVectors-1 {
+		vectors = append(vectors, sink.Next(sink.Len()))
+	}
+	if size > 0 {
+		r.readAhead = minReadAhead
+	}
+	return vectors, size - sink.Len()
+}

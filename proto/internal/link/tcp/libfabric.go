@@ -1,0 +1,123 @@
+package tcp
+
+import (
+	"math"
+	"slices"
+
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/proto/internal/link"
+	"github.com/fabric/fabric/proto/internal/wire"
+)
+
+// A libfabric link adapts frames to libfabric's own protocol. There answers carry no ids: acks,
+// and read responses, each come in the order of their requests. An offer is known by an index of
+// one byte, and its ack takes its turn from the chunk that follows it. The goodbye is the end of the stream.
+type libfabric struct {
+	native
+	acks, reads idQueue
+	offers      []uint16 // the id of the exchange for each index from 1, or noOffer
+	leaving     bool     // the stream is to end once the batch has gone
+	keptAlive   bool     // the kernel probes the peer's host
+	violation   *core.Error
+}
+
+const noOffer = math.MaxUint16
+
+func (l *libfabric) SendCopy(f *wire.Frame, payload []byte) bool {
+	return f.Type == wire.Message && !f.Opens() && l.native.SendCopy(f, payload)
+}
+
+func (l *libfabric) Send(f *wire.Frame, p *link.Payload) {
+	switch {
+	case f.Type == wire.Goodbye:
+		l.leaving = true
+		l.Skip()
+		return
+	case f.Type == wire.Read:
+		l.reads.push(f.ID)
+	case f.Type == wire.Offer:
+		i := slices.Index(l.offers, noOffer)
+		if i < 0 {
+			i, l.offers = len(l.offers), append(l.offers, noOffer)
+		}
+		l.offers[i], f.ID = uint16(f.ID), uint64(i+1)
+	case f.Type == wire.Chunk:
+		l.acks.push(f.ID)
+		i := slices.Index(l.offers, uint16(f.ID))
+		l.offers[i], f.ID = noOffer, uint64(i+1)
+	case f.Opens():
+		l.acks.push(f.ID)
+	}
+	l.native.Send(f, p)
+}
+
+func (l *libfabric) Flush() link.Progress {
+	p := l.native.Flush()
+	if l.leaving && !p.Blocked && p.Err == nil {
+		l.leaving = false
+		l.socket.CloseWrite()
+	}
+	return p
+}
+
+func (l *libfabric) Next(f *wire.Frame) (payload []byte, ok bool) {
+	payload, ok = l.native.Next(f)
+	switch {
+	case !ok && l.Ended() && !l.writeTookError():
+		*f = wire.Frame{Type: wire.Goodbye}
+		return nil, true
+	case !ok:
+		return nil, false
+	case f.Type == wire.Reply:
+		f.ID, ok = l.acks.pop()
+	case f.Type == wire.Data:
+		f.ID, ok = l.reads.pop()
+	case f.Type == wire.Proceed:
+		f.ID, ok = l.offered(f.ID)
+	}
+	if !ok {
+		l.violation = core.Errorf(core.Protocol, "a %v for no request", f.Type)
+	}
+	return payload, ok
+}
+
+func (l *libfabric) offered(index uint64) (id uint64, ok bool) {
+	if index == 0 || index > uint64(len(l.offers)) {
+		return 0, false
+	}
+	return uint64(l.offers[index-1]), l.offers[index-1] != noOffer
+}
+
+func (l *libfabric) EndInput() (heard bool, err *core.Error) {
+	heard, err = l.native.EndInput()
+	if l.violation != nil {
+		err = l.violation
+	}
+	return heard, err
+}
+
+func (l *libfabric) Silence() core.Silence {
+	l.keptAlive = l.keptAlive || l.socket.KeepAlive(l.env.PeerTimeout)
+	return l.socket.Silence()
+}
+
+// An idQueue holds the ids of exchanges that wait for one kind of answer, oldest first.
+type idQueue struct {
+	ids  []uint16
+	head int
+}
+
+func (q *idQueue) push(id uint64) {
+	if q.head > len(q.ids)/2 {
+		q.ids, q.head = q.ids[:copy(q.ids, q.ids[q.head:])], 0
+	}
+	q.ids = append(q.ids, uint16(id))
+}
+
+func (q *idQueue) pop() (uint64, bool) {
+	if q.head == len(q.ids) {
+		return 0, false
+	}
+	q.head++
+	return uint64(q.ids[q.head-1]), true
+}

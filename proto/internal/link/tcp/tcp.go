@@ -1,0 +1,59 @@
+// Package tcp carries frames over a TCP connection, to Go peers and to libfabric's tcp provider.
+package tcp
+
+import (
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/mark"
+	"github.com/fabric/fabric/proto/internal/link"
+	"github.com/fabric/fabric/proto/internal/wire"
+)
+
+// A native link leads to a Go peer. Its frames go on the wire as they are.
+type native struct {
+	link.Reader
+	link.Writer
+	env    *link.Env
+	socket core.Stream
+	info   link.Info
+}
+
+// New makes a link of an unwatched socket, whose handshake is over.
+func New(env *link.Env, socket core.Stream, codec wire.Codec) link.Link {
+	l := native{
+		Reader: link.NewReader(env, socket, codec), Writer: link.NewWriter(env, socket, codec), env: env, socket: socket,
+		info: link.Info{Dialect: codec.Dialect, Local: socket.LocalAddr(), Remote: socket.RemoteAddr(), DataBits: 64},
+	}
+	if codec.Dialect == wire.Native {
+		return &l
+	}
+	return &libfabric{native: l, keptAlive: socket.KeepAlive(env.PeerTimeout)}
+}
+
+func (l *native) Info() *link.Info { return &l.info }
+
+func (l *native) EndInput() (heard bool, err *core.Error) {
+	heard, err = l.Reader.EndInput()
+	if err == core.EOF && l.writeTookError() {
+		l.env.Marks.Hit(mark.WriteTookTheError)
+		err = l.Err()
+	}
+	return heard, err
+}
+
+// writeTookError reports whether the socket was reset. The kernel tells that to one call only,
+// so a read that follows a failed write sees a clean end.
+func (l *native) writeTookError() bool {
+	err := l.Err()
+	return err != nil && err.Errno != core.EPIPE && err.Errno != 0
+}
+
+func (l *native) Watch(events core.Events, h core.Handler) *core.Error {
+	return l.socket.Watch(events, h)
+}
+
+func (l *native) Silence() core.Silence { return l.socket.Silence() }
+
+func (l *native) Close() {
+	l.Writer.Close()
+	l.socket.Close()
+}

@@ -1,0 +1,268 @@
+package link
+
+import (
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/mark"
+	"github.com/fabric/fabric/internal/usermem"
+	"github.com/fabric/fabric/proto/internal/wire"
+)
+
+const (
+	// copyLimit is the longest payload that is copied next to its header. Up to here
+	// that is cheaper than another vector.
+	copyLimit = 1 << 10
+	// batchSize is the room for headers and copied payloads in one write.
+	batchSize = 32 << 10
+	// minBatch is how much a write may take, however small the chunks are.
+	minBatch = 4 << 10
+	// maxReclaim bounds what Reclaim copies. No frame to a Go peer is larger.
+	maxReclaim = core.MaxPayload + core.MaxPayload/2
+	// maxSpareBatches bounds those that an Env keeps.
+	maxSpareBatches = 4
+)
+
+// A Writer is the output half of a Link over Bytes.
+type Writer struct {
+	env   *Env
+	to    Bytes
+	codec wire.Codec
+	batch *batch // nil while there is nothing to write
+	taken uint64 // frames
+	sent  uint64
+	err   *core.Error
+}
+
+// A batch is the frames of one write.
+type batch struct {
+	copied   []byte // headers and short payloads
+	covered  int    // how much of that the segments hold
+	segments []segment
+	ends     []int    // of each frame
+	buffers  [][]byte // that go back to the pool with the batch
+	size     int
+	limit    int // the size from which it takes no further frame
+
+	written, segment, frame int // how far it has got
+
+	fragile int  // the first segment of the last frame's payload, if that may fault; otherwise 0
+	spoiled bool // it has faulted, and is being sent as zeros
+}
+
+// A segment is a run of bytes.
+type segment struct {
+	bytes []byte
+	frame uint64 // whose payload it is, if that is the session's memory; otherwise 0
+}
+
+// NewWriter returns a Writer that encodes with codec.
+func NewWriter(env *Env, to Bytes, codec wire.Codec) Writer {
+	return Writer{env: env, to: to, codec: codec}
+}
+
+// HasRoom implements Link.
+func (w *Writer) HasRoom() bool { return w.batch == nil || w.batch.size < w.batch.limit }
+
+// open returns the batch. Nothing can overtake what that holds, so it stops at half a chunk,
+// and a whole chunk is always its last frame.
+func (w *Writer) open() *batch {
+	if w.batch != nil {
+		return w.batch
+	}
+	env := w.env
+	if last := len(env.batches) - 1; last >= 0 {
+		w.batch, env.batches = env.batches[last], env.batches[:last]
+	} else {
+		w.batch = &batch{copied: make([]byte, 0, batchSize)}
+	}
+	w.batch.limit = max(env.ChunkSize/2, minBatch)
+	return w.batch
+}
+
+// SendCopy implements Link.
+func (w *Writer) SendCopy(f *wire.Frame, payload []byte) bool {
+	if len(payload) > copyLimit || !w.HasRoom() {
+		return false
+	}
+	b := w.open()
+	start := len(b.copied)
+	room := b.copied[start:batchSize]
+	header := w.codec.Encode(room, f, w.taken)
+	if len(payload) > 0 && !usermem.Copy(room[header:], payload) {
+		return false
+	}
+	b.copied = b.copied[:start+header+len(payload)]
+	w.finishFrame(b, header+len(payload))
+	return true
+}
+
+// Send implements Link.
+func (w *Writer) Send(f *wire.Frame, p *Payload) {
+	b, size := w.open(), p.Bytes.Len()
+	start := len(b.copied)
+	header := w.codec.Encode(b.copied[start:batchSize], f, w.taken)
+	b.copied = b.copied[:start+header]
+	owner := w.taken + 1
+	if p.Buffer != nil {
+		b.buffers, owner = append(b.buffers, p.Buffer), 0
+	}
+	if size <= copyLimit {
+		b.copied = p.Bytes.AppendTo(b.copied)
+	} else {
+		b.cover()
+	}
+	if p.Fragile {
+		b.fragile = len(b.segments)
+	}
+	for p.Bytes.Len() > 0 {
+		b.segments = append(b.segments, segment{p.Bytes.Next(p.Bytes.Len()), owner})
+	}
+	if p.Bytes.Faulted() { // the program has protected a page of the Go heap
+		w.err = core.ErrFault
+	}
+	if p.Fragile || len(b.segments)+2 > core.MaxVectors {
+		b.limit = 0
+	}
+	w.finishFrame(b, header+size)
+}
+
+func (w *Writer) finishFrame(b *batch, size int) {
+	w.taken++
+	b.size += size
+	b.ends = append(b.ends, b.size)
+	if len(b.copied)+wire.MaxHeader+copyLimit > batchSize {
+		b.limit = 0
+	}
+}
+
+// Skip numbers a frame that does not go on the wire. It counts as sent with those before it.
+func (w *Writer) Skip() { w.finishFrame(w.open(), 0) }
+
+// cover makes a segment of what has been copied since the last one.
+func (b *batch) cover() {
+	if b.covered < len(b.copied) {
+		b.segments = append(b.segments, segment{bytes: b.copied[b.covered:]})
+		b.covered = len(b.copied)
+	}
+}
+
+// Flush implements Link.
+func (w *Writer) Flush() Progress {
+	var p Progress
+	b := w.batch
+	for more := b != nil && w.err == nil; more && b.written < b.size; {
+		var n int
+		n, more = w.write(b)
+		p.Bytes += n
+	}
+	switch {
+	case b == nil:
+	case w.err != nil:
+		w.Close()
+	case b.written == b.size:
+		w.sent, p.Spoiled = w.taken, b.spoiled
+		w.Close()
+	default:
+		for ; b.ends[b.frame] <= b.written; b.frame++ {
+			w.sent++
+		}
+		b.limit, p.Blocked = 0, true
+	}
+	p.Sent, p.Err = w.sent, w.err
+	return p
+}
+
+// write makes one call, and reports whether another is worth making.
+func (w *Writer) write(b *batch) (n int, more bool) {
+	b.cover()
+	vectors, size := w.env.vectors[:0], 0
+	for _, s := range b.segments[b.segment:min(b.segment+core.MaxVectors, len(b.segments))] {
+		vectors = append(vectors, s.bytes)
+		size += len(s.bytes)
+	}
+	n, err := w.to.Write(vectors)
+	clear(vectors) // keep no caller's buffer alive
+	if err != nil && err.Code == core.Fault && b.salvage() {
+		w.env.Marks.Hit(mark.FrameSalvaged)
+		return 0, true
+	}
+	w.err = err
+	if n > 0 {
+		w.env.Stats.Flushes++
+		w.env.Stats.BytesSent += uint64(n)
+		b.advance(n)
+	}
+	return n, n == size
+}
+
+func (b *batch) advance(n int) {
+	b.written += n
+	for n > 0 && b.written < b.size {
+		s := &b.segments[b.segment]
+		part := min(n, len(s.bytes))
+		s.bytes, n = s.bytes[part:], n-part
+		if len(s.bytes) == 0 {
+			b.segment++
+		}
+	}
+}
+
+// salvage follows a fault in a write. It puts zeros in place of what is left of a fragile
+// payload, or reports that the fault lay elsewhere.
+func (b *batch) salvage() bool {
+	if b.fragile == 0 || b.spoiled {
+		return false
+	}
+	for i := max(b.segment, b.fragile); i < len(b.segments); i++ {
+		b.segments[i] = segment{bytes: make([]byte, len(b.segments[i].bytes))}
+	}
+	b.spoiled = true
+	return true
+}
+
+// Reclaim implements Link.
+func (w *Writer) Reclaim(frame uint64) bool {
+	b, copied := w.batch, 0
+	if b == nil {
+		return true
+	}
+	w.env.Marks.Hit(mark.ReleaseInMidWrite)
+	for i := b.segment; i < len(b.segments); i++ {
+		s := &b.segments[i]
+		if s.frame != frame {
+			continue
+		}
+		copied += len(s.bytes)
+		if copied > maxReclaim {
+			return false
+		}
+		own := make([]byte, len(s.bytes))
+		// A fragile frame's transfer is failing anyway, so its bytes do not matter.
+		if !usermem.CopyShared(own, s.bytes) && (b.fragile == 0 || i < b.fragile) {
+			return false
+		}
+		*s = segment{bytes: own}
+	}
+	return true
+}
+
+// Err returns why nothing more can be written, or nil.
+func (w *Writer) Err() *core.Error { return w.err }
+
+// Close drops the batch.
+func (w *Writer) Close() {
+	b, env := w.batch, w.env
+	if b == nil {
+		return
+	}
+	w.batch = nil
+	for _, buf := range b.buffers {
+		env.Buffers.Put(buf)
+	}
+	if len(env.batches) < maxSpareBatches {
+		clear(b.segments)
+		clear(b.buffers)
+		b.copied, b.segments, b.ends, b.buffers = b.copied[:0], b.segments[:0], b.ends[:0], b.buffers[:0]
+		b.covered, b.size, b.written, b.segment, b.frame, b.fragile, b.spoiled = 0, 0, 0, 0, 0, 0, false
+		env.batches = append(env.batches, b)
+	}
+}
