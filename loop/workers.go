@@ -12,7 +12,7 @@ import (
 // stalled disk does not keep queue pairs from being made.
 const (
 	maxDeviceWorkers = 8
-	maxFileWorkers   = 64
+	maxFileWorkers   = 512 // an engine runs 8 calls on one file, so 63 files can stall
 )
 
 // workers run a loop's slow calls. They need its lock only to report, and have a mutex of

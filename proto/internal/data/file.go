@@ -18,12 +18,22 @@ const (
 	maxFileBytes = 4 << 20
 	// maxPlainFileIO bounds a read or write of libfabric's, which is one frame.
 	maxPlainFileIO = 64 << 20
+	// maxFileCalls bounds the calls that one engine has running on one region, so that a
+	// file which has stalled cannot take the workers that the others need.
+	maxFileCalls = 8
 )
+
+// A fileLoad is the calls that are running on one region, and the accesses that wait for one to return.
+type fileLoad struct {
+	running int
+	waiting list.List[fileAccess]
+}
 
 // files is the file I/O of one connection.
 type files struct {
 	reads, writes fileBuffers
 	running       int
+	deferred      int                   // accesses that wait in a fileLoad
 	changed       bool                  // resumeFiles is due
 	unstarted     list.List[fileAccess] // reads that need more buffers, which they get in turn
 	storing       list.List[fileIO]     // writes that have come whole, in that order
@@ -48,6 +58,8 @@ type fileAccess struct {
 	unsent int64             // of a read
 	ios    list.List[fileIO] // in the order of their offsets
 	newest *fileIO
+	region uint64
+	load   *fileLoad // in which it waits, if it does
 	node   list.Node[fileAccess]
 }
 
@@ -83,6 +95,7 @@ func (in *inbound) beginFile(f *wire.Frame) *core.Error {
 	m, size := in.m, f.Spans[0].Len
 	a := &fileAccess{in: in, size: int64(size), rest: in.access.uses[0].File().Slice(int64(f.Spans[0].Offset), int64(size))}
 	in.access.file = a
+	_, a.region = in.access.uses[0].Keys()
 	switch {
 	case size > maxPlainFileIO && !m.limits.Refusals:
 		return core.Errorf(core.Limit, "a libfabric peer can move at most %d bytes of a file at once, not %d", maxPlainFileIO, size)
@@ -117,10 +130,59 @@ func (a *fileAccess) newIO(n int, buffers *fileBuffers) (*fileIO, *core.Error) {
 	return io, nil
 }
 
-// startReads goes round the reads that need buffers, for as long as there is room.
+// busy reports whether the connection waits for a file.
+func (f *files) busy() bool { return f.running+f.deferred > 0 }
+
+// await makes a wait until one of load's calls has returned.
+func (a *fileAccess) await(load *fileLoad) {
+	if a.load == nil {
+		a.in.m.files.deferred++
+		a.load = load
+		load.waiting.Push(&a.node, a)
+	}
+}
+
+func (a *fileAccess) stopWaiting() {
+	a.node.Remove()
+	if a.load != nil {
+		a.in.m.files.deferred--
+		a.load = nil
+	}
+}
+
+// returned notes the end of a call on a region, and gives the room to those that wait for it.
+func (s *Shared) returned(region uint64) {
+	load := s.fileLoads[region]
+	load.running--
+	for n := load.waiting.Len(); n > 0 && load.waiting.Len() > 0 && load.running < maxFileCalls; n-- {
+		a := load.waiting.Front()
+		m := a.in.m
+		a.stopWaiting()
+		if a.in.kind == wire.Read {
+			m.files.unstarted.Push(&a.node, a)
+		}
+		m.resumeFiles()
+	}
+	if load.running == 0 {
+		delete(s.fileLoads, region)
+	}
+}
+
+// startReads goes round the reads that need buffers, for as long as there is room. If all
+// the room is taken by files that are slow, each other file still gets one call.
 func (m *Machine) startReads() {
-	for m.files.unstarted.Len() > 0 && !m.files.reads.full() && m.err == nil {
+	for m.files.unstarted.Len() > 0 && !m.files.reads.overdrawn && m.err == nil {
+		full := m.files.reads.full()
+		if full && m.replies.Len()+m.reads.Len() > 0 {
+			m.files.changed = true // look again when the link has taken those
+			return
+		}
 		a := m.files.unstarted.Pop()
+		load := m.shared.fileLoads[a.region]
+		if load != nil && (load.running == maxFileCalls || full && load.running > 0) {
+			a.await(load)
+			continue
+		}
 		io, err := a.newIO(int(min(a.rest.Len, int64(m.limits.Chunk))), &m.files.reads)
 		if err != nil {
 			m.link.Fail(err)
@@ -187,7 +249,12 @@ func (in *inbound) storePayload() {
 // peer has given up on could land on top of the one that it sent next.
 func (m *Machine) startWrites() {
 	for io := m.files.storing.Front(); io != nil; io = io.inStoring.Next() {
-		if io.state == ioWaiting && !io.overlapsEarlier() {
+		if io.state != ioWaiting || io.overlapsEarlier() {
+			continue
+		}
+		if load := m.shared.fileLoads[io.region]; load != nil && load.running == maxFileCalls {
+			io.access.await(load)
+		} else {
 			io.run(core.FileRange.Write)
 		}
 	}
@@ -205,10 +272,18 @@ func (io *fileIO) overlapsEarlier() bool {
 // run keeps the connection's place until the call returns, so that a stalled disk and
 // peers that come and go cannot pile up buffers.
 func (io *fileIO) run(call func(core.FileRange, []byte) *core.Error) {
+	shared := io.m.shared
+	if shared.fileLoads == nil {
+		shared.fileLoads = map[uint64]*fileLoad{}
+	}
+	if shared.fileLoads[io.region] == nil {
+		shared.fileLoads[io.region] = new(fileLoad)
+	}
+	shared.fileLoads[io.region].running++
 	io.state = ioRunning
 	io.m.files.running++
 	io.m.peer.fileIOs++
-	io.m.shared.Offload(func() { io.err = call(io.where, io.buf) }, io.finish)
+	shared.Offload(func() { io.err = call(io.where, io.buf) }, io.finish)
 }
 
 // finish follows the call.
@@ -231,6 +306,7 @@ func (io *fileIO) finish() {
 			a.in.written()
 		}
 	}
+	m.shared.returned(io.region)
 	if m.err != nil {
 		m.peer.Drained()
 		return
@@ -268,7 +344,7 @@ func (io *fileIO) free() {
 // stopped, so it becomes an orphan, which a revoke waits for.
 func (in *inbound) endFile() {
 	m, a := in.m, in.access.file
-	a.node.Remove()
+	a.stopWaiting()
 	for io := a.ios.Front(); io != nil; io = a.ios.Front() {
 		if io.state == ioRunning {
 			m.shared.Marks.Hit(mark.FileOrphaned)
@@ -304,7 +380,7 @@ func (s *Shared) fileInUse(region, key uint64) bool {
 // tickFiles counts the wait for a disk as progress, and has the peer told so. The peer's
 // program bounds that wait, with its context.
 func (m *Machine) tickFiles() {
-	if m.files.running > 0 {
+	if m.files.busy() {
 		m.progressed, m.took = true, true
 		m.fed = m.fed || m.Paused()
 	}

@@ -117,7 +117,7 @@ func (m *Machine) Paused() bool {
 		return m.arriving.state == parked
 	case m.filling != nil:
 		return false
-	case m.files.running > 0 || m.files.unstarted.Len() > 0:
+	case m.files.busy() || m.files.unstarted.Len() > 0:
 		return !m.credited() || m.files.writes.full()
 	}
 	return !m.credited() && (m.window.held > m.window.size || m.acks.due >= maxDueAcks)

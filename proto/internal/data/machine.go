@@ -93,14 +93,15 @@ type Shared struct {
 	Life        core.Observer
 	Events      list.Pool[core.Op]
 
-	requests list.Pool[request]
-	inbounds list.Pool[inbound]
-	accesses list.Pool[access]
-	receives list.Pool[receive]
-	directs  list.Pool[direct]
-	buffers  buffers
-	fences   list.List[window] // whose keys have been revoked
-	orphans  list.List[fileIO] // still running, though their exchanges have ended
+	requests  list.Pool[request]
+	inbounds  list.Pool[inbound]
+	accesses  list.Pool[access]
+	receives  list.Pool[receive]
+	directs   list.Pool[direct]
+	buffers   buffers
+	fences    list.List[window]    // whose keys have been revoked
+	fileLoads map[uint64]*fileLoad // by region
+	orphans   list.List[fileIO]    // still running, though their exchanges have ended
 }
 
 // Crowded reports whether there are so many connections that heartbeats must be rare.
@@ -266,7 +267,7 @@ func (m *Machine) expectsProgress() bool {
 // Waiting says what holds up traffic, if anything does.
 func (m *Machine) Waiting() string {
 	switch {
-	case m.files.running > 0 && m.Paused():
+	case m.files.busy() && m.Paused():
 		return "the peer is held back until its reads and writes of a file are done"
 	case m.Paused() || m.window.urgent && m.window.capped && m.peer.Kept() > 0:
 		return "the peer is held back until its messages are received"
