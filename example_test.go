@@ -367,3 +367,11 @@ func ExampleFabric_Discover() {
 	// connected messages,tagged,rma,atomics,multi-recv,shared-recv
 	// connectionless messages,tagged,rma,atomics,multi-recv,shared-recv,lanes
 }
+
+// must keeps the examples short: a real program would handle the error.
+func must[T any](v T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return v
+}

@@ -8,8 +8,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/fabric/fabric/internal/campaign"
-	"github.com/fabric/fabric/internal/workload"
+	"github.com/fabric/fabric/verify/campaign"
+	"github.com/fabric/fabric/verify/workload"
 )
 
 var (

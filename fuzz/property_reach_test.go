@@ -6,10 +6,10 @@ import (
 	"testing"
 
 	"github.com/fabric/fabric"
-	"github.com/fabric/fabric/internal/campaign"
 	"github.com/fabric/fabric/internal/mark"
-	"github.com/fabric/fabric/internal/workload"
 	"github.com/fabric/fabric/sim"
+	"github.com/fabric/fabric/verify/campaign"
+	"github.com/fabric/fabric/verify/workload"
 )
 
 // minEvents keeps scenarios from growing fast by growing trivial.

@@ -6,9 +6,9 @@ import (
 	"time"
 
 	"github.com/fabric/fabric"
-	"github.com/fabric/fabric/internal/campaign"
-	"github.com/fabric/fabric/internal/workload"
 	"github.com/fabric/fabric/sim"
+	"github.com/fabric/fabric/verify/campaign"
+	"github.com/fabric/fabric/verify/workload"
 )
 
 // These are bugs that the campaign found, and that need a loop to say. The others are

@@ -8,9 +8,9 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/fabric/fabric/internal/campaign"
-	"github.com/fabric/fabric/internal/workload"
 	"github.com/fabric/fabric/sim"
+	"github.com/fabric/fabric/verify/campaign"
+	"github.com/fabric/fabric/verify/workload"
 )
 
 // Every run checks every promise. A property draws the scenarios that put its own

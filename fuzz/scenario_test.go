@@ -10,8 +10,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/fabric/fabric/internal/campaign"
 	"github.com/fabric/fabric/sim"
+	"github.com/fabric/fabric/verify/campaign"
 )
 
 // Any change to the library shifts a scenario's timing, so each saved one also runs with
@@ -61,7 +61,7 @@ var namesLine = regexp.MustCompile(`^line [1-9]\d*: \S`)
 // FuzzScenario reads any file as a scenario. An error must name its line. What is
 // accepted must survive being written and read again, and run with no panic.
 func FuzzScenario(f *testing.F) {
-	for _, path := range append(savedScenarios(f), "../internal/campaign/testdata/v1.yaml") {
+	for _, path := range append(savedScenarios(f), "../verify/campaign/testdata/v1.yaml") {
 		file, err := os.ReadFile(path)
 		if err != nil {
 			f.Fatal(err)

@@ -13,9 +13,9 @@ import (
 	"time"
 
 	"github.com/fabric/fabric"
-	"github.com/fabric/fabric/internal/cmdtest"
 	"github.com/fabric/fabric/internal/trace"
 	"github.com/fabric/fabric/sim"
+	"github.com/fabric/fabric/verify/cmdtest"
 )
 
 // asChild makes a test fail on purpose, for the test that started it to read.

@@ -16,8 +16,8 @@ import (
 	"time"
 
 	"github.com/fabric/fabric"
-	"github.com/fabric/fabric/internal/tlstest"
 	"github.com/fabric/fabric/sim"
+	"github.com/fabric/fabric/verify/tlstest"
 )
 
 func dialStream(ctx context.Context, f *fabric.Fabric) (net.Conn, error) {

@@ -7,8 +7,8 @@ import (
 	"testing"
 
 	"github.com/fabric/fabric/internal/core"
-	"github.com/fabric/fabric/internal/vmtest"
 	"github.com/fabric/fabric/netio"
+	"github.com/fabric/fabric/verify/vmtest"
 )
 
 func roceRow(nic string, index int, version core.GIDType, ip, netdev string) attachment {

@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/fabric/fabric"
-	"github.com/fabric/fabric/internal/cmdtest"
+	"github.com/fabric/fabric/verify/cmdtest"
 )
 
 // benchLine spells out the fields that scripts rely on.

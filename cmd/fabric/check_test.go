@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/fabric/fabric"
-	"github.com/fabric/fabric/internal/cmdtest"
+	"github.com/fabric/fabric/verify/cmdtest"
 )
 
 func TestCheckAlone(t *testing.T) {

@@ -5,7 +5,7 @@ import (
 	"os"
 	"testing"
 
-	"github.com/fabric/fabric/internal/cmdtest"
+	"github.com/fabric/fabric/verify/cmdtest"
 )
 
 func TestPingpongWithItself(t *testing.T) {

@@ -12,7 +12,7 @@ import (
 	"testing"
 
 	"github.com/fabric/fabric"
-	"github.com/fabric/fabric/internal/cmdtest"
+	"github.com/fabric/fabric/verify/cmdtest"
 )
 
 // serveWith starts a server with the given standard error. stop ends it, and returns

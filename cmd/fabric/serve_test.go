@@ -16,7 +16,7 @@ import (
 
 	"github.com/fabric/fabric"
 	"github.com/fabric/fabric/cmd/fabric/internal/service"
-	"github.com/fabric/fabric/internal/cmdtest"
+	"github.com/fabric/fabric/verify/cmdtest"
 )
 
 func open(t *testing.T) *fabric.Fabric {

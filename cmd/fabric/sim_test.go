@@ -9,8 +9,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/fabric/fabric/internal/campaign"
-	"github.com/fabric/fabric/internal/workload"
+	"github.com/fabric/fabric/verify/campaign"
+	"github.com/fabric/fabric/verify/workload"
 )
 
 // overdue sleeps for longer than a run may last, so it fails with any library.

@@ -12,8 +12,8 @@ import (
 	"testing"
 
 	"github.com/fabric/fabric/cmd/fabric/internal/check"
-	"github.com/fabric/fabric/internal/cmdtest"
-	"github.com/fabric/fabric/internal/vmtest"
+	"github.com/fabric/fabric/verify/cmdtest"
+	"github.com/fabric/fabric/verify/vmtest"
 )
 
 // A cable joins the two devices of a virtual machine. Clients are at its near end.

@@ -10,8 +10,8 @@ import (
 	"testing"
 
 	"github.com/fabric/fabric"
-	"github.com/fabric/fabric/internal/cmdtest"
-	"github.com/fabric/fabric/internal/netns"
+	"github.com/fabric/fabric/verify/cmdtest"
+	"github.com/fabric/fabric/verify/netns"
 )
 
 const (

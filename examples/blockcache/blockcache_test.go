@@ -17,7 +17,7 @@ import (
 	"time"
 
 	"github.com/fabric/fabric"
-	"github.com/fabric/fabric/internal/cmdtest"
+	"github.com/fabric/fabric/verify/cmdtest"
 )
 
 const asProgram = "BLOCKCACHE_TEST_PROGRAM"

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/fabric/fabric/internal/cmdtest"
+	"github.com/fabric/fabric/verify/cmdtest"
 )
 
 var update = flag.Bool("update", false, "rewrite the outputs in the tutorial")

@@ -15,8 +15,8 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/fabric/fabric"
-	"github.com/fabric/fabric/internal/tlstest"
 	"github.com/fabric/fabric/sim"
+	"github.com/fabric/fabric/verify/tlstest"
 )
 
 // longName makes a request of many pieces, and of more than HTTP/2's first window.

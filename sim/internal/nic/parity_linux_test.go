@@ -9,10 +9,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/fabric/fabric/internal/core"
-	"github.com/fabric/fabric/internal/vmtest"
 	"github.com/fabric/fabric/netio"
 	"github.com/fabric/fabric/sim"
 	"github.com/fabric/fabric/verbs"
+	"github.com/fabric/fabric/verify/vmtest"
 )
 
 func TestParityLinux(t *testing.T) {

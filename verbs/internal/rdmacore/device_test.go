@@ -10,8 +10,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/fabric/fabric/internal/cmdtest"
 	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/verify/cmdtest"
 )
 
 func TestMissingLibraryIsNamed(t *testing.T) {

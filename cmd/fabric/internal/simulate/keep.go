@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/fabric/fabric/internal/campaign"
+	"github.com/fabric/fabric/verify/campaign"
 )
 
 // keep reports a failing seed, shrinks its scenario and saves that.

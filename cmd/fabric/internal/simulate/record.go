@@ -12,8 +12,8 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/fabric/fabric/internal/campaign"
 	"github.com/fabric/fabric/internal/trace"
+	"github.com/fabric/fabric/verify/campaign"
 )
 
 // maxTail bounds the bytes of trace that are held for a page, which cannot show more.

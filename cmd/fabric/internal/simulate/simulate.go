@@ -12,7 +12,7 @@ import (
 
 	"github.com/fabric/fabric/cmd/fabric/internal/progress"
 	"github.com/fabric/fabric/cmd/fabric/internal/wait"
-	"github.com/fabric/fabric/internal/campaign"
+	"github.com/fabric/fabric/verify/campaign"
 )
 
 // Options says what to run, and what to keep of it.

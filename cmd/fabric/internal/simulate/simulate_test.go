@@ -14,9 +14,9 @@ import (
 	"testing"
 
 	"github.com/fabric/fabric/cmd/fabric/internal/progress"
-	"github.com/fabric/fabric/internal/campaign"
 	"github.com/fabric/fabric/internal/trace"
-	"github.com/fabric/fabric/internal/workload"
+	"github.com/fabric/fabric/verify/campaign"
+	"github.com/fabric/fabric/verify/workload"
 )
 
 // buggy stands for a library that fails whenever there are three links.

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/fabric/fabric/internal/campaign"
 	"github.com/fabric/fabric/internal/mark"
+	"github.com/fabric/fabric/verify/campaign"
 )
 
 const (

@@ -1,5 +1,0 @@
-//go:build linux && race
-
-package fabric_test
-
-const raceSlowdown = 20

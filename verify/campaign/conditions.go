@@ -1,0 +1,126 @@
+package campaign
+
+import (
+	"slices"
+	"time"
+
+	"github.com/fabric/fabric/sim"
+	"github.com/fabric/fabric/verify/workload"
+)
+
+// aftermath is how long a fault may still be felt once it has ended.
+const aftermath = 250 * time.Millisecond
+
+func (t *trial) conditions() workload.Conditions {
+	c := workload.Conditions{Weather: t.weather, Path: t.path, Awake: t.awake}
+	for _, e := range t.past {
+		for host := range t.hosts {
+			for peer := range t.hosts {
+				if s, ok := t.silence(e, host, peer); ok {
+					c.Silences = append(c.Silences, s)
+				}
+			}
+		}
+	}
+	return c
+}
+
+func harmOf(f sim.Fault) workload.Weather {
+	switch f {
+	case sim.Loss, sim.AcceptError, sim.Reset, sim.ConnectTimeout, sim.NoDescriptors, sim.WatchError:
+		return workload.Stormy
+	default:
+		return workload.Rough
+	}
+}
+
+// weather counts only the faults that touch a or b, so the checks also prove that
+// trouble elsewhere does them no harm.
+func (t *trial) weather(a, b int, since time.Duration) workload.Weather {
+	worst := workload.Clear
+	if t.Backlog > 0 && since < t.healed() {
+		return workload.Stormy
+	}
+	if t.hasNICs(a, b) && t.path(a, b) == workload.NoPath {
+		worst = workload.Rough // a dial may wait for its probe
+	}
+	for f := range t.Rates {
+		if since < t.RatesFor+aftermath {
+			worst = max(worst, harmOf(f))
+		}
+	}
+	for _, e := range t.past {
+		if since < e.until+aftermath && e.touches(a, b) {
+			worst = max(worst, t.harm(e))
+		}
+	}
+	return worst
+}
+
+// numbs reports whether e keeps a host's program from noticing things on time.
+func (e episode) numbs(host int) bool {
+	blind := e.Kind == Outage && slices.Contains([]sim.Call{"epoll_wait", "epoll_add"}, failures[e.Call].call)
+	return e.Host == host && (e.Kind == Pause || blind)
+}
+
+func (t *trial) awake(host int, from, until time.Duration) bool {
+	return !slices.ContainsFunc(t.past, func(e episode) bool { return e.numbs(host) && e.from <= until && from <= e.until })
+}
+
+// healed returns when the last fault was over and the last planned dial had begun.
+func (t *trial) healed() time.Duration {
+	last := t.RatesFor
+	for _, e := range t.past {
+		last = max(last, e.until)
+	}
+	for _, l := range t.Plan.Links {
+		last = max(last, l.Start+1)
+	}
+	return last + aftermath
+}
+
+func (k FaultKind) onLink() bool {
+	return k == Partition || k == Block || k == Reset || k == ResetAfter || k == ResetEvery || k == BlockRDMA
+}
+
+func (e episode) touches(a, b int) bool {
+	if e.Kind.onLink() {
+		return e.Host == a && e.Peer == b || e.Host == b && e.Peer == a
+	}
+	return e.Host == a || e.Host == b
+}
+
+func (t *trial) harm(e episode) workload.Weather {
+	switch {
+	case e.Kind == Stranger && t.Plan.Hosts[e.Host].MaxPending == 0:
+		return workload.Clear
+	case e.Kind == Pause && e.For <= min(t.Plan.PeerTimeout/10, time.Second):
+		return workload.Rough
+	default:
+		return workload.Stormy
+	}
+}
+
+// silence returns the time in which e kept a host from hearing a peer.
+func (t *trial) silence(e episode, host, peer int) (workload.Silence, bool) {
+	s := workload.Silence{Host: host, Peer: peer, From: e.from, Until: e.until, Kernel: e.Kind != Pause && e.Kind != Crash}
+	also := func(match func(other episode) bool) bool {
+		return slices.ContainsFunc(t.past, func(other episode) bool { return other.from <= e.until && match(other) })
+	}
+	paused := also(func(other episode) bool { return other.numbs(host) && other.until >= e.from })
+	// A kernel or a NIC that outlives its program may yet deliver what was lost on the way.
+	_, lossy := t.Rates[sim.Loss]
+	lossy = lossy || also(func(other episode) bool {
+		return (other.Kind.onLink() || other.Kind == Unplug) && other.touches(host, peer)
+	})
+	switch e.Kind {
+	case Partition:
+		return s, !paused && host != peer && e.touches(host, peer)
+	case Block:
+		return s, !paused && host != peer && e.Host == host && e.Peer == peer
+	case PowerOff, Crash, Pause:
+		return s, !paused && host != peer && e.Host == peer && (s.Kernel || !lossy)
+	default:
+		return s, false
+	}
+}

@@ -1,0 +1,153 @@
+package campaign
+
+import (
+	"slices"
+	"time"
+
+	"github.com/fabric/fabric/sim"
+	"github.com/fabric/fabric/verify/workload"
+)
+
+// A Mix is what a scenario may contain.
+type Mix struct {
+	Features workload.Features
+	Random   []sim.Fault
+	Scripted []FaultKind
+	NICs     bool
+}
+
+// FromSeed returns the scenario of a seed. It changes when the generator does.
+func FromSeed(seed uint64) Scenario {
+	s := workload.Seeded(seed)
+	return Draw(s, DrawMix(s))
+}
+
+// DrawMix turns a random subset of features and faults off. Some mixes have no
+// faults, and some only those that must not fail anything.
+func DrawMix(s workload.Source) Mix {
+	mix := Mix{Features: workload.DrawFeatures(s), NICs: s.OneIn(3)}
+	worst := workload.Pick(s, workload.Clear, workload.Rough, workload.Stormy, workload.Stormy, workload.Stormy)
+	for _, f := range sim.RandomFaults() {
+		if harm := harmOf(f); harm <= worst && s.OneIn(2*int(harm)) {
+			mix.Random = append(mix.Random, f)
+		}
+	}
+	for _, kind := range FaultKinds() {
+		odds := 3
+		if kind.onNIC() {
+			odds = 2 // few mixes can have it
+		}
+		if worst == workload.Stormy && (mix.NICs || !kind.onNIC()) && s.OneIn(odds) {
+			mix.Scripted = append(mix.Scripted, kind)
+		}
+	}
+	return mix
+}
+
+func (mix Mix) harmless() bool {
+	return len(mix.Scripted) == 0 && !slices.ContainsFunc(mix.Random, func(f sim.Fault) bool { return harmOf(f) == workload.Stormy })
+}
+
+// Draw returns a scenario with the given mix.
+func Draw(s workload.Source, mix Mix) Scenario {
+	sc := Scenario{
+		Jitter:  uint64(s.Below(1 << 30)),
+		Latency: time.Duration(workload.Pick(s, 50, 5, 300)) * time.Microsecond,
+		Buffer:  workload.Pick(s, 4<<10, 16, 200, 1<<10, 64<<10),
+		Procs:   workload.Pick(s, 2, 1, 4),
+		Rates:   sim.Rates{},
+	}
+	// Most transfers are short, and a few pass the default limits.
+	largest := min(32*sc.Buffer, workload.Pick(s, 4<<10, 4<<10, 4<<10, 16<<10, 100<<10, 100<<10, 300<<10))
+	sc.Plan = workload.Draw(s, mix.Features, largest)
+	if mix.harmless() && s.OneIn(2) {
+		sc.Plan.PeerTimeout = workload.LongTimeout
+	}
+	if mix.NICs {
+		drawNICs(s, &sc)
+	}
+	for _, f := range mix.Random {
+		sc.Rates[f] = usualRate(f) * workload.Pick(s, 1, 0.1, 4)
+	}
+	if len(mix.Random) > 0 {
+		sc.RatesFor = workload.Pick(s, 100*time.Millisecond, 5*time.Millisecond, 3*sc.Plan.PeerTimeout)
+	}
+	if len(mix.Scripted) > 0 {
+		s.Repeat(1, 4, func() { sc.Faults = append(sc.Faults, drawFault(s, &sc, mix.Scripted)) })
+		if s.OneIn(16) {
+			sc.Backlog = 1
+		}
+	}
+	if s.OneIn(5) {
+		sc.ClockTick = workload.Pick(s, maxClockTick, maxClockTick, 4*time.Millisecond, 500*time.Microsecond)
+	}
+	return sc
+}
+
+func usualRate(f sim.Fault) float64 {
+	switch f {
+	case sim.ShortRead, sim.ShortWrite, sim.Fragment, sim.Duplicate, sim.Reorder, sim.Stall:
+		return 0.15
+	case sim.Reset:
+		return 0.003
+	case sim.Loss, sim.NoBuffers, sim.PollError:
+		return 0.01
+	default:
+		return 0.05
+	}
+}
+
+// drawFault aims a fault at a link while that is likely to be busy.
+func drawFault(s workload.Source, sc *Scenario, kinds []FaultKind) Fault {
+	link := workload.Pick(s, sc.Plan.Links...)
+	busy := time.Duration(workload.Pick(s, 4, 20, 100, 1000)) * max(sc.Latency, 20*time.Microsecond)
+	f := Fault{
+		Kind: workload.Pick(s, kinds...), At: link.Start + time.Duration(s.Below(int(busy))),
+		Host: link.To, Peer: link.From,
+	}
+	if s.OneIn(2) {
+		f.Host, f.Peer = f.Peer, f.Host
+	}
+	timeout := sc.Plan.PeerTimeout
+	f.For = workload.Pick(s, time.Millisecond, 30*time.Millisecond, timeout/10, timeout, 2*timeout, 2*timeout)
+	switch f.Kind {
+	case ResetAfter:
+		f.N = workload.Scale(s, 8<<10)
+		if s.OneIn(3) {
+			f.At = link.Start
+		}
+	case ResetEvery: // mostly within a handshake
+		f.At, f.N = workload.Pick(s, link.Start, link.Start, link.Start, f.At), s.Below(workload.Pick(s, 200, 200, 600, 2000))
+	case DropConnects:
+		f.At, f.Host, f.Peer = link.Start*9/10, link.To, link.From
+	case Outage: // a loop that cannot poll wakes every millisecond, which is dear to simulate
+		f.At, f.For, f.Call = workload.Pick(s, link.Start, f.At), min(f.For, 100*time.Millisecond), workload.Pick(s, lasting()...)
+	case FailCall:
+		f.At, f.N, f.Call = workload.Pick(s, link.Start, f.At), 1+workload.Scale(s, 3), s.Below(len(failures))
+	case Descriptors:
+		f.At, f.N = link.Start, s.Below(2)
+	case Memlock:
+		f.At, f.N = workload.Pick(s, link.Start, f.At), 1+workload.Scale(s, 2*channelBytes)
+	case Stranger:
+		f.At, f.Host, f.N = link.Start*9/10, link.To, workload.Scale(s, 400)
+	}
+	if !slices.Contains([]FaultKind{ResetEvery, DropConnects, Descriptors, Stranger}, f.Kind) && s.OneIn(2) {
+		aimAtOperation(s, sc, &f)
+	}
+	return f
+}
+
+// aimAtOperation moves f to within about a round trip of an operation's start.
+func aimAtOperation(s workload.Source, sc *Scenario, f *Fault) {
+	cue, from, to := sc.Plan.DrawCue(s)
+	if cue.Nth == 0 {
+		return
+	}
+	f.Cue, f.Host, f.Peer, f.At = cue, from, to, time.Duration(s.Below(int(2*sc.Latency)))
+	if f.PeersCue = s.OneIn(2); f.PeersCue {
+		f.Host, f.Peer = to, from
+	}
+	if f.Kind == ResetAfter {
+		f.N = workload.Scale(s, 256)
+	}
+}

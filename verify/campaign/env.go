@@ -1,0 +1,39 @@
+package campaign
+
+import (
+	"fmt"
+
+	"github.com/fabric/fabric"
+	"github.com/fabric/fabric/sim"
+	"github.com/fabric/fabric/verify/workload"
+)
+
+const port = 7471
+
+// env is a World as a [workload.Env].
+type env struct {
+	*sim.World
+	hosts []*sim.Host
+}
+
+func (e *env) Go(host int, name string, task func()) {
+	if host == workload.Nowhere {
+		e.World.Go(name, task)
+	} else {
+		e.hosts[host].Go(name, task)
+	}
+}
+
+// The scheduler already runs one task at a time.
+func (*env) Leave() (enter func()) { return func() {} }
+
+func (e *env) NewCond() workload.Cond { return e.World.NewCond() }
+
+func (e *env) Machine(host, service int) (fabric.Host, string) {
+	return e.hosts[host], fmt.Sprint(e.hosts[host], ":", port+service)
+}
+
+func (*env) Simulated() bool { return true }
+
+// NICReaches implements [workload.Inspector].
+func (e *env) NICReaches(host int, memory []byte) bool { return e.hosts[host].NICReaches(memory) }

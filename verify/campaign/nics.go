@@ -1,0 +1,116 @@
+package campaign
+
+import (
+	"slices"
+
+	"github.com/fabric/fabric/sim"
+	"github.com/fabric/fabric/verify/workload"
+)
+
+// A Choke keeps the RDMA packets above MTU bytes from passing, for a whole run. With an
+// MTU of 0 none pass.
+type Choke struct{ From, To, MTU int }
+
+// channelBytes is about what a connection locks in memory.
+const channelBytes = 260 << 10
+
+// drawNICs gives the hosts NICs. With rdma_cm all are sound, as nothing falls back.
+func drawNICs(s workload.Source, sc *Scenario) {
+	kind := workload.Pick(s, sim.RoCE, sim.RoCE, sim.InfiniBand, sim.IWARP)
+	calls := s.OneIn(3) != (kind == sim.IWARP)
+	if sc.Plan.Datagrams {
+		calls = kind != sim.IWARP && !s.OneIn(4)
+	}
+	sc.Plan.DrawVerbs(s, calls)
+	odd := !calls && s.OneIn(2)
+	for range sc.Plan.Hosts {
+		nic := sim.NICConfig{Kind: kind}
+		if !sc.Plan.Datagrams {
+			nic.MTU = workload.Pick(s, 4096, 4096, 1024)
+		}
+		if odd && s.OneIn(4) {
+			nic.Kind = workload.Pick(s, sim.NoNIC, sim.NoNIC, sim.RoCE, sim.InfiniBand)
+		}
+		if odd && s.OneIn(3) {
+			nic.Memlock = workload.Pick(s, 64<<10, channelBytes, channelBytes+8<<10, 3*channelBytes)
+		}
+		sc.NICs = append(sc.NICs, nic)
+	}
+	if l := workload.Pick(s, sc.Plan.Links...); odd && s.OneIn(2) && l.From != l.To {
+		c := Choke{From: l.From, To: l.To, MTU: workload.Pick(s, 0, 512)}
+		if s.OneIn(2) {
+			c.From, c.To = c.To, c.From
+		}
+		sc.Chokes = append(sc.Chokes, c)
+	}
+}
+
+func (sc *Scenario) nic(host int) sim.NICConfig {
+	if host >= len(sc.NICs) {
+		return sim.NICConfig{}
+	}
+	return sc.NICs[host]
+}
+
+func (sc *Scenario) hasNICs(a, b int) bool {
+	return sc.nic(a).Kind != sim.NoNIC && sc.nic(b).Kind != sim.NoNIC
+}
+
+func (t *trial) choke() {
+	for _, c := range t.Chokes {
+		from, to := t.hosts[c.From], t.hosts[c.To]
+		switch {
+		case !t.hasNICs(c.From, c.To):
+		case c.MTU == 0:
+			t.BlockRDMA(from, to)
+		default:
+			t.NarrowRDMA(from, to, c.MTU)
+		}
+	}
+}
+
+func (sc *Scenario) choked(a, b int) bool {
+	return slices.ContainsFunc(sc.Chokes, func(c Choke) bool { return c.From == a && c.To == b || c.From == b && c.To == a })
+}
+
+func (sc *Scenario) path(a, b int) workload.Path {
+	switch one, other := sc.nic(a), sc.nic(b); {
+	case !sc.hasNICs(a, b) || one.Kind != other.Kind || sc.choked(a, b) || one.Kind == sim.IWARP && !sc.Plan.RDMACM:
+		return workload.NoPath
+	case one.Memlock+other.Memlock > 0:
+		return workload.ScantyPath
+	case one.Kind == sim.IWARP:
+		return workload.PlainPath
+	default:
+		return workload.AtomicPath
+	}
+}
+
+func (k FaultKind) onNIC() bool {
+	return k == BlockRDMA || k == Unplug || k == RemoveNIC || k == Memlock
+}
+
+// startOnNIC is start for the faults of NICs.
+func (t *trial) startOnNIC(f Fault) (heal func()) {
+	host := t.hosts[f.Host]
+	switch f.Kind {
+	case BlockRDMA:
+		return t.BlockRDMA(t.hosts[f.Peer], host)
+	case Unplug:
+		return host.UnplugNIC()
+	case Memlock:
+		host.SetMemlock(f.N)
+		return func() { host.SetMemlock(t.nic(f.Host).Memlock) }
+	}
+	t.run.Unequipped(f.Host)
+	restore := host.RemoveNIC()
+	if !t.Plan.RDMACM {
+		return restore
+	}
+	// Its listeners have gone with the NIC, so the program starts again.
+	return func() {
+		t.run.Stop(f.Host)
+		restore()
+		t.run.Boot(f.Host)
+	}
+}

@@ -1,0 +1,80 @@
+// Package campaign runs workloads in the simulator, under faults.
+//
+// A [Scenario] is plain data, drawn from a seed or by a shrinker. [Scenario.Run]
+// lets its faults loose on its plan, heals the world, requires progress, and checks
+// the record.
+package campaign
+
+import (
+	"time"
+
+	"github.com/fabric/fabric/sim"
+	"github.com/fabric/fabric/verify/workload"
+)
+
+// A Scenario decides a whole run.
+type Scenario struct {
+	Jitter  uint64 // seeds the scheduler, the delays and the random faults
+	Latency time.Duration
+	Buffer  int // socket buffers have from this to four times as many bytes
+	Procs   int
+	Backlog int // zero for an ample one
+
+	ClockTick time.Duration // of every host; zero for a fine clock
+
+	NICs   []sim.NICConfig // by host
+	Chokes []Choke
+
+	Rates    sim.Rates
+	RatesFor time.Duration
+	Faults   []Fault
+
+	Plan workload.Plan
+}
+
+// A Fault is trouble at a set time.
+type Fault struct {
+	Kind       FaultKind
+	At, For    time.Duration
+	Host, Peer int
+	N          int
+	Call       int // for FailCall and Outage, which of the failures that a kernel can have
+
+	// If there is a Cue, At counts from that operation of Host's with Peer.
+	Cue      workload.Cue
+	PeersCue bool // it is one of Peer's with Host
+}
+
+// A FaultKind is a kind of [Fault].
+type FaultKind string
+
+// The kinds of fault.
+const (
+	Partition    FaultKind = "partition"
+	Block        FaultKind = "block" // from Peer to Host
+	DropConnects FaultKind = "drop-connects"
+	Reset        FaultKind = "reset"
+	ResetAfter   FaultKind = "reset-after" // N more bytes from Peer to Host
+	ResetEvery   FaultKind = "reset-every" // N bytes from Peer to Host
+	FailCall     FaultKind = "fail-call"   // the Nth such call
+	Outage       FaultKind = "outage"      // every such call fails
+	Descriptors  FaultKind = "descriptors" // only N more can be opened
+	Stranger     FaultKind = "stranger"    // connects, says N bytes, and stays
+	Pause        FaultKind = "pause"
+	Crash        FaultKind = "crash"
+	PowerOff     FaultKind = "power-off"
+	Reopen       FaultKind = "reopen" // the program closes its Fabric, and opens another
+
+	BlockRDMA FaultKind = "block-rdma" // from Peer to Host
+	Unplug    FaultKind = "unplug"
+	RemoveNIC FaultKind = "remove-nic"
+	Memlock   FaultKind = "memlock" // only N bytes can be registered
+)
+
+// FaultKinds returns every kind.
+func FaultKinds() []FaultKind {
+	return []FaultKind{
+		Partition, Block, DropConnects, Reset, ResetAfter, ResetEvery, FailCall, Outage, Descriptors, Stranger,
+		Pause, Crash, PowerOff, Reopen, BlockRDMA, Unplug, RemoveNIC, Memlock,
+	}
+}

@@ -1,0 +1,130 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	_ "embed"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"github.com/fabric/fabric/verify/cmdtest"
+	"github.com/fabric/fabric/verify/interop"
+)
+
+//go:embed testdata/player.c
+var playerSource []byte
+
+// A track has the programs that the entrants are made of.
+type track struct {
+	options
+	self, cPlayer, cPingpong cmdtest.Command
+}
+
+func newTrack(ctx context.Context, o options, dir string) (*track, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	pingpong, err := interop.New.Pingpong(ctx) // which also proves the version
+	if err != nil {
+		return nil, err
+	}
+	source, program := filepath.Join(dir, "player.c"), filepath.Join(dir, "player")
+	if err := os.WriteFile(source, playerSource, 0o666); err != nil {
+		return nil, err
+	}
+	if built := command("cc", "-O2", "-o", program, source, "-lfabric").Run(ctx); built.Err != nil {
+		return nil, fmt.Errorf("building the C player: %v", built)
+	}
+	return &track{options: o, self: command(self, playCommand), cPlayer: interop.New.Command(program), cPingpong: pingpong}, nil
+}
+
+func command(args ...string) cmdtest.Command { return cmdtest.Command{Args: args} }
+
+func pinned(core int, c cmdtest.Command) cmdtest.Command {
+	return command("taskset", "-c", strconv.Itoa(core)).With(c.Args...).WithEnv(c.Env...)
+}
+
+func (t *track) fabric(w work, size int) *entrant {
+	return t.player("fabric", t.self.With(withFabric), w, size)
+}
+
+func (t *track) sleepyFabric(w work, size int) *entrant {
+	return t.player("fabric", t.self.With(withSleepyFabric), w, size)
+}
+
+func (t *track) net(w work, size int) *entrant {
+	return t.player("net.Conn", t.self.With(withNet), w, size)
+}
+
+func (t *track) libfabric(w work, size int, settings ...string) *entrant {
+	return t.player("libfabric", t.cPlayer.WithEnv(settings...), w, size)
+}
+
+// player enters a program that takes "WORK SIZE COUNT serve|ask PORT". Its server says
+// "ready", and its client the seconds that COUNT operations took, after a tenth as many.
+func (t *track) player(name string, c cmdtest.Command, w work, size int) *entrant {
+	return &entrant{name: name, run: func(ctx context.Context, count int) (float64, error) {
+		c := c.With(string(w), strconv.Itoa(size), strconv.Itoa(count))
+		out, err := t.pair(ctx, "ready", func(port string) (server, client cmdtest.Command) {
+			return c.With("serve", port), c.With("ask", port)
+		})
+		if err != nil {
+			return 0, err
+		}
+		seconds, err := strconv.ParseFloat(strings.TrimSpace(out), 64)
+		return float64(count) / seconds, err
+	}}
+}
+
+// ucx enters ucx_perftest, whose last column is its rate over the whole run.
+func (t *track) ucx(test string, size int, settings ...string) *entrant {
+	c := command("stdbuf", "-oL", filepath.Join(t.options.ucx, "bin", "ucx_perftest")).WithEnv("UCX_TLS=tcp", "UCX_NET_DEVICES=lo").WithEnv(settings...)
+	return &entrant{name: "UCX", run: func(ctx context.Context, count int) (float64, error) {
+		out, err := t.pair(ctx, "Waiting for connection", func(port string) (server, client cmdtest.Command) {
+			flags := fmt.Sprintf("127.0.0.1 -p %s -t %s -s %d -n %d -w %d -O %d -f -v", port, test, size, count, warmUp(count), window)
+			return c.With("-p", port), c.With(strings.Fields(flags)...)
+		})
+		if err != nil {
+			return 0, err
+		}
+		return strconv.ParseFloat(strings.TrimSpace(out[strings.LastIndex(out, ",")+1:]), 64)
+	}}
+}
+
+func (t *track) fiPingpong(size int) *entrant {
+	const microsColumn = 6
+	return &entrant{name: "fi_pingpong", run: func(ctx context.Context, count int) (float64, error) {
+		c := t.cPingpong.With(strings.Fields(fmt.Sprintf("-p tcp -e rdm -m tagged -S %d -I %d", size, count/2))...)
+		served, asked := cmdtest.Pingpong(ctx, pinned(t.serverCore, c), pinned(t.clientCore, c), "127.0.0.1")
+		rows := asked.Rows()
+		if served.Err != nil || asked.Err != nil || len(rows) != 1 || len(rows[0]) <= microsColumn {
+			return 0, fmt.Errorf("no single result:\n%v\n%v", served, asked)
+		}
+		micros, err := strconv.ParseFloat(rows[0][microsColumn], 64)
+		return 1e6 / micros, err
+	}}
+}
+
+// pair runs a client against a server that has said it is ready, and returns what the client printed.
+func (t *track) pair(ctx context.Context, ready string, on func(port string) (server, client cmdtest.Command)) (string, error) {
+	port, err := cmdtest.FreePort()
+	if err != nil {
+		return "", err
+	}
+	server, client := on(port)
+	serving := pinned(t.serverCore, server).Start(ctx)
+	if _, err := serving.Await(ready); err != nil {
+		return "", err
+	}
+	asked := pinned(t.clientCore, client).Run(ctx)
+	served := serving.Stop(os.Kill)
+	if asked.Err != nil {
+		return "", fmt.Errorf("%v\n%v", asked, served)
+	}
+	return asked.Stdout, nil
+}

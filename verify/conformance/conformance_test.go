@@ -1,0 +1,150 @@
+//go:build linux
+
+package conformance
+
+import (
+	"go/ast"
+	"go/parser"
+	"go/token"
+	"maps"
+	"os"
+	"path/filepath"
+	"reflect"
+	"regexp"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+)
+
+type suite []func(*testing.T)
+
+// The conformance suite is every test that holds on any transport. Each runs on TCP by
+// itself, and TestConformanceOnVerbs runs them again on each RDMA carrier.
+var (
+	connectionSuite = suite{
+		TestMessagesArriveInOrder, TestBatchIsCoalescedAndMatchesInPostingOrder, TestMessageWithData,
+		TestDeliveredWaitsForTheReceive, TestGatherAndScatter, TestTimedOutReceiveConsumesNothing,
+		TestEndedContextStartsNothing, TestShutdownDeliversWhatWasAccepted, TestMessagesOutliveTheirConnection,
+		TestShutdownRefusesNewWorkAndAbortsWithItsContext, TestCloseIsNoGoodbye, TestTruncationTellsTheLengthAndKeepsTheConnection,
+		TestLoneMessageNeedsNoFurtherCall, TestEveryEdgeSize,
+
+		TestTagsPickTheirMessage, TestOldestMatchingReceiveWins, TestOldestMatchingMessageWins, TestTaggedAndUntaggedNeverMatch,
+		TestPeekLeavesTheMessage, TestPeekByTagSkipsMatchedMessages, TestNoWait, TestExpectedIsDroppedWithoutAReceive,
+		TestMultiPacksMessages, TestMultiTakesKeptMessagesUntilCanceled, TestMultiTruncatesWhatCouldNeverFit,
+		TestHundredThousandReceivesMatchInAnyOrder, TestDistinctMasksOfWaitingReceivesAreBounded,
+		TestSharedContextOutlivesItsConnections, TestSharedContextOfADialer,
+
+		TestWaitThreshold, TestWaitLeavesWhatDoesNotFit, TestOneQueueServesManyConnections, TestCancelEndsOnlyItsID,
+		TestQueueCloseEndsItsOperationsOnly, TestPostStopsAtTheFirstRefusal, TestChainStopsAtAFailure, TestChainIsNeverCutForRoom,
+		TestWaitAny, TestSyscallConnIsReadableWhileThereAreCompletions, TestCollectingInsideRawConnRead, TestQueueCannotOverflow,
+		TestCanceledOfferIsWithdrawn,
+
+		TestAtomicsFollowTheirModels, TestAtomicMethods, TestAlignmentIsThatOfTheAddress, TestAtomicsRaceWithTheTargetsOwn,
+
+		TestDialPrivateData, TestSharedSecret, TestConnectionEvents, TestCloseStraightAfterOpen, TestListenOnABusyPort,
+
+		TestConfigBounds, TestLargestLimitsWork, TestMaxKeys, TestEagerLimitIsTheLowerOfTheTwo, TestReverseMatchingUpToTheWindow,
+		TestMaxBufferedIsSharedAndStarvesNobody, TestIdleConnectionGivesItsWindowBack, TestFloodOfUnexpectedMessages,
+		TestUnreceivedMessagesBlockNothingElse,
+
+		TestBadArgumentsAreNamed, TestMalformedOpsAreRefused, TestEveryCallOnAnEndedConnection, TestArbitraryOpsEndOnce,
+		TestManyGoroutinesShareAConnection, TestTimeoutsHarmNobodyElse, TestCloseUnderLoad,
+		TestKeyOutlivesItsServer, TestTargetIsKilledWithAFullQueue, TestIdlePeerPausesAndThenFallsSilent, TestNoOperationVanishes,
+		TestConnsListsEachState, TestLogAndTraceShowLivesAndNoSecrets,
+
+		TestStreamIsANetConn, TestStreamHalfClose, TestStreamDeadlinesLoseNothing, TestStreamCloseDelivers, TestStreamAbortIsNoEOF,
+		TestStreamErrors, TestStreamWritesAreNotInterleaved, TestStreamFromMessages,
+		TestStreamCarriesHTTP, TestStreamCarriesTLS,
+
+		TestFaultInARegionFailsOneOperation, TestFaultInOwnBufferFailsOneOperation, TestFaultyReceiveLeavesAWholeMessage,
+		TestFaultInAStreamLosesNothing, TestFaultInPrivateDataIsRefused,
+		TestFileIsFilledAndServed, TestFileErrorFailsOneOperation, TestFileRefusesWhatItCannotDo,
+	}
+	// The NIC moves some bytes of each of these, if its buffers lie in regions.
+	memorySuite = suite{
+		TestReadAndWriteAtAnOffset, TestRefusedAccessFailsAloneAndSaysWhy, TestGrantCoversItsPartWithItsOwnRights, TestGrantEnds,
+		TestOnceGrantServesOneOperation, TestRawKeys, TestRegionFromMmap, TestNotificationFollowsTheBytes,
+		TestNotificationNeedsAQueue, TestWaitWrites, TestChainRunsInOrder, TestTargetMakesNoCalls,
+	}
+	// A handshake over UDP hears of no refusal and no hang-up.
+	hangUpSuite = suite{
+		TestDialRefused, TestDialCanceled, TestDialWaitsForListener, TestListenerCloseDropsOnlyRequests, TestSecret,
+		TestMaxConns, TestCanceledHandshakesLeaveNothing, TestEveryCallOnAClosedFabric, TestStreamSetUpErrors, TestStreamBacklog,
+	}
+	// Endpoints have no handshake over UDP.
+	endpointSuite = suite{
+		TestEndpointMessages, TestEndpointPeeksAndTruncates, TestEndpointMultiReceiveTakesManySenders, TestEndpointRemoteMemory,
+		TestEndpointAtomics, TestEndpointDropsAnUnexpectedReply, TestEndpointReceivesFromOneSourceOrAny, TestEndpointLanesMatchApart,
+		TestEndpointShutdownDeliversWhatWasPosted, TestEndpointInsertsLooksUpAndRemoves, TestEndpointRedials,
+		TestEndpointStartsBeforeItsPeer, TestEndpointsDialEachOther, TestEndpointPeerRestarts, TestEndpointRefusesTheWrongPeer,
+	}
+	// iWARP has no datagrams.
+	datagramSuite = suite{
+		TestDatagramTruncationIsReported, TestDatagramReceiveIsCancelled, TestDatagramEndpointRefusesWhatItCannotDo,
+		TestFaultInADatagramFailsOneOperation,
+	}
+)
+
+// outside says why the other tests are not in it. An entry is a test, or a file of them.
+var outside = map[string][]string{
+	"moves no data between peers": {
+		"addr_text_test.go", "encoding_test.go", "discover_test.go", "endpoint_options_test.go", "TestMalformedAddresses",
+		"TestEndpointRefusesBadArguments", "TestQueueCloseWakesAPollInsideRawConnControl", "TestLoggerMayCallTheFabric",
+		"TestSlowTraceHoldsUpNothingAndCountsWhatItMissed",
+	},
+	"is about IP addresses, or the bytes of TCP or UDP": {
+		"failure_handshake_test.go", "failure_input_test.go", "endpoint_udp_test.go", "endpoint_namespace_test.go",
+		"address_namespace_test.go", "handover_test.go",
+		"TestDialAddressForms", "TestDialFromALocalAddr", "TestDialTriesEachAddressOfAHost", "TestDialEndsWithItsDeadline", "TestDialVersionMismatch",
+		"TestUnansweredRequestExpires", "TestEndpointAdvertisesAnotherAddress", "TestDatagramsHaveNoHeader", "TestDatagramsAreBatched",
+	},
+	"is about the garbage collector, whatever the transport": {
+		"conn_forgotten_test.go", "queue_memory_test.go",
+	},
+	"runs on a host of its own making, which has no RDMA": {
+		"coarse_clock_test.go",
+	},
+	"is about libfabric's tcp protocol": {
+		"TestConnInfoTellsTheProtocol", "TestSecretKeepsPlainPeersOut", "TestMaxPendingHoldsRealClientsBack", "TestStatsCountTraffic",
+		"TestPlainRefusesWhatLibfabricLacks", "TestRefusedAccessEndsAPlainConnection", "TestEndpointOfLibfabricHasOnlyLaneZero",
+		"plain_backlog_test.go", "TestFaultEndsOnlyAPlainConnection",
+	},
+	"holds the stream at a chosen byte, through a TCP relay": {
+		"TestBufferIsSafeAfterCancelOrClose", "TestMemoryIsSafeAfterRevokeOrClose", "TestEndedTransferPinsNoMemory",
+		"TestLateReadSeesNothing", "TestWriteCompletesOnlyOnceApplied", "TestCancelWhileStalled", "TestCloseWakesEveryBlockedCall",
+		"TestAcknowledgmentIsLost", "TestOneClientsDeathSparesTheOthers", "TestCloseRaces", "TestLinkBreaksAtEveryByte",
+		"TestNoLostWakeUp", "TestMaxRequestsMakesTheRestWait", "TestShortOperationsPassBetweenChunks",
+		"TestSharedContextOutlastsAStalledSender",
+	},
+	"needs pages that no NIC has pinned":    {"TestMappingShrinksUnderReads", "TestSlowPageDoesNotHoldUpTheCollector"},
+	"is too large for an emulated machine":  {"huge_test.go", "endpoint_scale_test.go", "TestEndpointOutlastsItsCounters"},
+	"is about verbs, or has a twin that is": {"verbs_test.go", "verbs_removal_test.go", "TestOperationsAllocateNothing"},
+}
+
+// A new test joins the suite, or says why not.
+func TestEveryTestHasItsPlace(t *testing.T) {
+	placed := slices.Concat(slices.Collect(maps.Values(outside))...)
+	for _, file := range []string{"conformance_test.go", "conformance_alloc_test.go"} {
+		ast.Inspect(must(parser.ParseFile(token.NewFileSet(), file, nil, 0)), func(n ast.Node) bool {
+			if name, ok := n.(*ast.Ident); ok {
+				placed = append(placed, name.Name)
+			}
+			return true
+		})
+	}
+	for _, file := range must(filepath.Glob("*_test.go")) {
+		for _, test := range testDeclaration.FindAllSubmatch(must(os.ReadFile(file)), -1) {
+			if name := string(test[1]); !slices.Contains(placed, name) && !slices.Contains(placed, file) {
+				t.Errorf("%s, in %s, is in no suite, and has no reason to be outside", name, file)
+			}
+		}
+	}
+}
+
+var testDeclaration = regexp.MustCompile(`(?m)^func (Test\w+)\(t \*testing\.T\)`)
+
+func nameOf(function any) string {
+	name := runtime.FuncForPC(reflect.ValueOf(function).Pointer()).Name()
+	return strings.TrimPrefix(strings.TrimPrefix(name[strings.LastIndex(name, ".")+1:], "Test"), "test")
+}
