@@ -6,6 +6,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"path/filepath"
 	"reflect"
 	"strings"
 	"syscall"
@@ -79,6 +80,29 @@ func TestVersion1(t *testing.T) {
 	} {
 		if !reflect.DeepEqual(pair[0], pair[1]) {
 			t.Errorf("read %+v; want %+v", pair[0], pair[1])
+		}
+	}
+}
+
+// The first release wrote these files. A key that has changed makes one fail to open, or
+// be written differently.
+func TestFilesOfTheFirstReleaseAreWrittenTheSame(t *testing.T) {
+	names, err := filepath.Glob("testdata/released/*.yaml")
+	if err != nil || len(names) == 0 {
+		t.Fatalf("found %d files: %v", len(names), err)
+	}
+	for _, name := range names {
+		file, err := os.ReadFile(name)
+		if err != nil {
+			t.Fatal(err)
+		}
+		sc := mustDecode(t, string(file))
+		comment, _, _ := strings.Cut(strings.TrimPrefix(string(file), "# "), "\n")
+		if written := sc.Encode(comment); !bytes.Equal(written, file) {
+			t.Errorf("%s is written as\n%s", name, written)
+		}
+		if _, err := sc.Run(quiet); err != nil {
+			t.Errorf("%s: %v", name, err)
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package campaign
 
 import (
+	"cmp"
 	"fmt"
 	"iter"
 	"reflect"
@@ -16,8 +17,9 @@ import (
 )
 
 // A scenario's file follows the fields of Scenario by reflection. So a new field needs
-// nothing here, but its zero value has to mean what older files meant, and to rename a
-// field changes the format.
+// nothing here, but its zero value has to mean what older files meant. A field's key is
+// its name in kebab case, unless a "scenario" tag gives another: a field that is renamed
+// needs that tag, so that stored files still open.
 
 // A vocabulary has the word for each value of a type, or for each of its bits.
 type vocabulary struct {
@@ -109,7 +111,7 @@ func nameFields(names map[reflect.Type][]string, t reflect.Type) map[reflect.Typ
 	case reflect.Struct:
 		names[t] = nil
 		for f := range t.Fields() {
-			names[t] = append(names[t], kebab(f.Name))
+			names[t] = append(names[t], cmp.Or(f.Tag.Get("scenario"), kebab(f.Name)))
 			nameFields(names, f.Type)
 		}
 	}

@@ -7,7 +7,7 @@ import (
 	"testing"
 )
 
-// The names come from Go's, so only this keeps a rename from breaking stored files.
+// Most keys come from Go's field names, so a rename without a tag would break stored files.
 func TestEveryWordOfVersion1IsStillKnown(t *testing.T) {
 	var known []string
 	for typ, names := range fieldNames {

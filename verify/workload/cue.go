@@ -15,7 +15,7 @@ const cuePatience = 100 * time.Millisecond
 type Cue struct {
 	Kind   fabric.Kind
 	Nth    int  // of that kind, from 1
-	Letter bool // it is a station's, and not a link's
+	Letter bool `scenario:"letter"` // the operation is on an endpoint, not on a link
 }
 
 // A prompt is a task that waits for a cue.

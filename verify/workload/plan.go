@@ -45,8 +45,8 @@ type Host struct {
 	ListenAfter   time.Duration
 	RequestEvents bool // requests come by the queue
 
-	Memory  int // bytes in the region for reads and writes
-	Station Station
+	Memory  int     // bytes in the region for reads and writes
+	Station Station `scenario:"station"`
 }
 
 // A Station is a host's connectionless endpoint. Each lane receives from anyone all
