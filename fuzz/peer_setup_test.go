@@ -55,7 +55,7 @@ type party struct {
 	world    *sim.World
 	host     *sim.Host
 	listener *fabric.Listener
-	station  *fabric.Endpoint
+	ep       *fabric.Endpoint
 }
 
 func (m meeting) join(ctx context.Context, w *sim.World, host *sim.Host, seams fabric.Host) *party {
@@ -63,8 +63,8 @@ func (m meeting) join(ctx context.Context, w *sim.World, host *sim.Host, seams f
 	cfg.PeerTimeout, cfg.Spin = patience, -1
 	p := &party{meeting: m, Fabric: open(seams, cfg), world: w, host: host}
 	if m.endpoint != nil {
-		p.station = must(p.Endpoint(ctx, p.addr(), *m.endpoint))
-		for _, lane := range p.station.Lanes() {
+		p.ep = must(p.Endpoint(ctx, p.addr(), *m.endpoint))
+		for _, lane := range p.ep.Lanes() {
 			host.Go("echo", func() { p.echoAnyone(ctx, lane) })
 		}
 	} else {
@@ -133,11 +133,11 @@ func (p *party) echoAnyone(ctx context.Context, lane *fabric.Endpoint) {
 func (p *party) visit(ctx context.Context, other *party) error {
 	ctx, cancel := p.world.WithTimeout(ctx, 2*patience)
 	defer cancel()
-	if p.station != nil {
-		lanes, before := other.station.Lanes(), p.Stats().BytesReceived
+	if p.ep != nil {
+		lanes, before := other.ep.Lanes(), p.Stats().BytesReceived
 		to := lanes[len(lanes)-1].Addr()
-		defer p.station.Remove(to)
-		if err := p.station.Send(ctx, to, []byte("ping")); err != nil {
+		defer p.ep.Remove(to)
+		if err := p.ep.Send(ctx, to, []byte("ping")); err != nil {
 			return err
 		}
 		check(p.world.Sleep(context.WithoutCancel(ctx), lull))

@@ -71,8 +71,8 @@ func TestAWatchThatCannotChangeDoesNotSpin(t *testing.T) {
 	scenario := oneLink(doing(), doing(), campaign.Fault{Kind: campaign.Outage, Host: 0, Call: modify, For: 100 * time.Millisecond})
 	scenario.Plan.Datagrams, scenario.Rates, scenario.RatesFor = true, sim.Rates{sim.Interrupt: 0.5}, time.Second
 	for host := range scenario.Plan.Hosts {
-		letters := slices.Repeat([]workload.Letter{{Kind: fabric.Send, To: 1 - host}}, 5)
-		scenario.Plan.Hosts[host].Station = workload.Station{Lanes: 1, Room: 8, Writers: [][]workload.Letter{letters}}
+		endpointOps := slices.Repeat([]workload.EndpointOp{{Kind: fabric.Send, To: 1 - host}}, 5)
+		scenario.Plan.Hosts[host].Endpoint = workload.Endpoint{Lanes: 1, Room: 8, Writers: [][]workload.EndpointOp{endpointOps}}
 	}
 	for scenario.Jitter = range 40 {
 		mustPass(t, scenario)

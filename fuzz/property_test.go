@@ -134,26 +134,26 @@ func TestListenersSurviveAndLeakNothing(t *testing.T) {
 }
 
 func TestCrossedConnectsLoseNothing(t *testing.T) {
-	holds(t, campaign.Mix{Features: workload.Stations | workload.Lanes, Random: append(pieces, hiccups...)})
+	holds(t, campaign.Mix{Features: workload.Endpoints | workload.Lanes, Random: append(pieces, hiccups...)})
 }
 
 func TestARestartIsToldApart(t *testing.T) {
 	holds(t, campaign.Mix{
-		Features: workload.Stations | workload.Atomics | workload.LateLinks,
+		Features: workload.Endpoints | workload.Atomics | workload.LateLinks,
 		Scripted: []campaign.FaultKind{campaign.Crash, campaign.PowerOff, campaign.Reopen},
 	})
 }
 
 func TestPeersAreRedialledAndNothingIsReplayed(t *testing.T) {
 	holds(t, campaign.Mix{
-		Features: workload.Stations | workload.Atomics | workload.Deliveries,
+		Features: workload.Endpoints | workload.Atomics | workload.Deliveries,
 		Scripted: []campaign.FaultKind{campaign.Reset, campaign.ResetAfter, campaign.Block},
 	})
 }
 
 func TestDatagramsDoNotConfuseAHandshake(t *testing.T) {
 	holds(t, campaign.Mix{
-		Features: workload.UDPHandshakes | workload.Stations | workload.Datagrams,
+		Features: workload.UDPHandshakes | workload.Endpoints | workload.Datagrams,
 		Random:   []sim.Fault{sim.Loss, sim.Duplicate, sim.Reorder},
 	})
 }

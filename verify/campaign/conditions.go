@@ -12,7 +12,7 @@ import (
 const aftermath = 250 * time.Millisecond
 
 func (t *trial) conditions() workload.Conditions {
-	c := workload.Conditions{Weather: t.weather, Path: t.path, Awake: t.awake}
+	c := workload.Conditions{FaultLevel: t.faultLevel, Path: t.path, Awake: t.awake}
 	for _, e := range t.past {
 		for host := range t.hosts {
 			for peer := range t.hosts {
@@ -25,24 +25,24 @@ func (t *trial) conditions() workload.Conditions {
 	return c
 }
 
-func harmOf(f sim.Fault) workload.Weather {
+func harmOf(f sim.Fault) workload.FaultLevel {
 	switch f {
 	case sim.Loss, sim.AcceptError, sim.Reset, sim.ConnectTimeout, sim.NoDescriptors, sim.WatchError:
-		return workload.Stormy
+		return workload.Breaking
 	default:
-		return workload.Rough
+		return workload.Delaying
 	}
 }
 
-// weather counts only the faults that touch a or b, so the checks also prove that
+// faultLevel counts only the faults that touch a or b, so the checks also prove that
 // trouble elsewhere does them no harm.
-func (t *trial) weather(a, b int, since time.Duration) workload.Weather {
-	worst := workload.Clear
+func (t *trial) faultLevel(a, b int, since time.Duration) workload.FaultLevel {
+	worst := workload.Faultless
 	if t.Backlog > 0 && since < t.healed() {
-		return workload.Stormy
+		return workload.Breaking
 	}
 	if t.hasNICs(a, b) && t.path(a, b) == workload.NoPath {
-		worst = workload.Rough // a dial may wait for its probe
+		worst = workload.Delaying // a dial may wait for its probe
 	}
 	for f := range t.Rates {
 		if since < t.RatesFor+aftermath {
@@ -90,14 +90,14 @@ func (e episode) touches(a, b int) bool {
 	return e.Host == a || e.Host == b
 }
 
-func (t *trial) harm(e episode) workload.Weather {
+func (t *trial) harm(e episode) workload.FaultLevel {
 	switch {
 	case e.Kind == Stranger && t.Plan.Hosts[e.Host].MaxPending == 0:
-		return workload.Clear
+		return workload.Faultless
 	case e.Kind == Pause && e.For <= min(t.Plan.PeerTimeout/10, time.Second):
-		return workload.Rough
+		return workload.Delaying
 	default:
-		return workload.Stormy
+		return workload.Breaking
 	}
 }
 

@@ -26,7 +26,7 @@ func FromSeed(seed uint64) Scenario {
 // faults, and some only those that must not fail anything.
 func DrawMix(s workload.Source) Mix {
 	mix := Mix{Features: workload.DrawFeatures(s), NICs: s.OneIn(3)}
-	worst := workload.Pick(s, workload.Clear, workload.Rough, workload.Stormy, workload.Stormy, workload.Stormy)
+	worst := workload.Pick(s, workload.Faultless, workload.Delaying, workload.Breaking, workload.Breaking, workload.Breaking)
 	for _, f := range sim.RandomFaults() {
 		if harm := harmOf(f); harm <= worst && s.OneIn(2*int(harm)) {
 			mix.Random = append(mix.Random, f)
@@ -37,7 +37,7 @@ func DrawMix(s workload.Source) Mix {
 		if kind.onNIC() {
 			odds = 2 // few mixes can have it
 		}
-		if worst == workload.Stormy && (mix.NICs || !kind.onNIC()) && s.OneIn(odds) {
+		if worst == workload.Breaking && (mix.NICs || !kind.onNIC()) && s.OneIn(odds) {
 			mix.Scripted = append(mix.Scripted, kind)
 		}
 	}
@@ -45,7 +45,7 @@ func DrawMix(s workload.Source) Mix {
 }
 
 func (mix Mix) harmless() bool {
-	return len(mix.Scripted) == 0 && !slices.ContainsFunc(mix.Random, func(f sim.Fault) bool { return harmOf(f) == workload.Stormy })
+	return len(mix.Scripted) == 0 && !slices.ContainsFunc(mix.Random, func(f sim.Fault) bool { return harmOf(f) == workload.Breaking })
 }
 
 // Draw returns a scenario with the given mix.

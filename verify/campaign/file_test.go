@@ -263,7 +263,7 @@ func mutate(sc *Scenario, dice workload.Source) {
 	case v.Type() == durationType:
 		v.SetInt(int64(workload.Pick(dice, 0, -1, 1, time.Millisecond, time.Second, maxDuration)))
 	case v.CanInt():
-		v.SetInt(workload.Pick[int64](dice, 0, -1, 1, 2, 3, 7, maxFew, 256, 1024, maxLetter, maxNumber))
+		v.SetInt(workload.Pick[int64](dice, 0, -1, 1, 2, 3, 7, maxFew, 256, 1024, maxEndpointOp, maxNumber))
 	case v.CanUint():
 		v.SetUint(workload.Pick[uint64](dice, 0, 1, 1<<64-1))
 	case v.Kind() == reflect.Bool:

@@ -56,7 +56,7 @@ func (sc Scenario) loopbacks() (n int) {
 		}
 	}
 	for host, h := range sc.Plan.Hosts {
-		for _, l := range slices.Concat(h.Station.Writers...) {
+		for _, l := range slices.Concat(h.Endpoint.Writers...) {
 			if l.To == host {
 				n++
 			}
@@ -133,7 +133,7 @@ func (s *shrinker) pass() {
 	root := reflect.ValueOf(&s.draft).Elem()
 	s.dropNICs()
 	for host := range slices.Backward(s.draft.Plan.Hosts) {
-		s.clear(reflect.ValueOf(&s.draft.Plan.Hosts[host].Station.Writers).Elem())
+		s.clear(reflect.ValueOf(&s.draft.Plan.Hosts[host].Endpoint.Writers).Elem())
 	}
 	s.shorten(reflect.ValueOf(&s.draft.Plan.Links).Elem())
 	walk(root, s.shorten)

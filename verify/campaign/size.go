@@ -12,7 +12,7 @@ type Size struct{ Hosts, Links, Operations, Faults int }
 func (sc Scenario) Size() Size {
 	s := Size{Hosts: len(sc.Plan.Hosts), Links: len(sc.Plan.Links), Faults: len(sc.Faults) + len(sc.Rates)}
 	for _, h := range sc.Plan.Hosts {
-		s.Operations += len(slices.Concat(h.Station.Writers...))
+		s.Operations += len(slices.Concat(h.Endpoint.Writers...))
 	}
 	for _, l := range sc.Plan.Links {
 		for _, side := range l.Sides {

@@ -19,13 +19,13 @@ const (
 	maxDuration = time.Hour
 	maxParts    = 100_000 // fields and entries, written or not
 
-	maxHosts  = 8
-	maxLinks  = 32
-	maxFaults = 64
-	maxSteps  = 4096      // in any list
-	maxBytes  = 512 << 20 // in all buffers together
-	maxLetter = 64 << 10
-	maxFew    = 64 // loops, lanes, processors, completions in a wait, and the like
+	maxHosts      = 8
+	maxLinks      = 32
+	maxFaults     = 64
+	maxSteps      = 4096      // in any list
+	maxBytes      = 512 << 20 // in all buffers together
+	maxEndpointOp = 64 << 10
+	maxFew        = 64 // loops, lanes, processors, completions in a wait, and the like
 
 	// The checks allow fixed times for what should happen at once.
 	maxLatency     = time.Millisecond
@@ -161,37 +161,37 @@ func (v *validator) hosts() {
 		within(v, &h.Loops, 0, maxFew)
 		within(v, &h.Threshold, 0, maxFew)
 		need(v, !h.Plain || h.Secret == "", &h.Secret, "cannot be proved by a plain host")
-		v.station(h)
+		v.endpoint(h)
 	}
 }
 
-func (v *validator) station(h *workload.Host) {
-	s := &h.Station
+func (v *validator) endpoint(h *workload.Host) {
+	s := &h.Endpoint
 	within(v, &s.Lanes, 0, maxFew)
-	within(v, &s.Room, 0, maxLetter)
+	within(v, &s.Room, 0, maxEndpointOp)
 	atMost(v, &s.Writers, maxFew)
 	need(v, s.Lanes < 2 || !h.Plain && !v.Plan.Datagrams, &s.Lanes, "must be 1 for datagrams or a plain host")
 	need(v, s.Lanes == 0 || h.Secret == "" || !v.Plan.Datagrams, &h.Secret, "cannot be proved by datagrams")
-	for _, letters := range s.Writers {
-		for i := range letters {
-			if l := &letters[i]; need(v, s.Lanes > 0, &s.Lanes, "must be at least 1 for a station with letters") && v.host(&l.To) {
-				v.letter(l, h, &v.Plan.Hosts[l.To])
+	for _, endpointOps := range s.Writers {
+		for i := range endpointOps {
+			if l := &endpointOps[i]; need(v, s.Lanes > 0, &s.Lanes, "must be at least 1 for a station with writers") && v.host(&l.To) {
+				v.endpointOp(l, h, &v.Plan.Hosts[l.To])
 			}
 		}
 	}
 }
 
-func (v *validator) letter(l *workload.Letter, from, to *workload.Host) {
-	need(v, to.Station.Lanes > 0 && to.Secret == from.Secret, &l.To, "must be a host with a station, and the same secret")
-	within(v, &l.Lane, 0, from.Station.Lanes-1)
-	within(v, &l.ToLane, 0, to.Station.Lanes-1)
-	within(v, &l.Size, 0, maxLetter)
-	spend(v, l, 1, l.Size+to.Station.Room)
+func (v *validator) endpointOp(l *workload.EndpointOp, from, to *workload.Host) {
+	need(v, to.Endpoint.Lanes > 0 && to.Secret == from.Secret, &l.To, "must be a host with a station, and the same secret")
+	within(v, &l.Lane, 0, from.Endpoint.Lanes-1)
+	within(v, &l.ToLane, 0, to.Endpoint.Lanes-1)
+	within(v, &l.Size, 0, maxEndpointOp)
+	spend(v, l, 1, l.Size+to.Endpoint.Room)
 	flags, known := map[fabric.Kind]fabric.Flags{
 		fabric.Send: fabric.Tagged | fabric.Delivered, fabric.Recv: fabric.Tagged, fabric.Read: 0, fabric.FetchAdd: 0,
 	}[l.Kind]
 	need(v, known, &l.Kind, "must be send, recv, read or fetch-add")
-	need(v, l.Flags&^flags == 0, &l.Flags, "has one that this letter cannot have")
+	need(v, l.Flags&^flags == 0, &l.Flags, "has one that this operation cannot have")
 	need(v, l.Kind != fabric.Recv || l.Timeout > 0, &l.Timeout, "must be set for a receive, to which nothing may come")
 	if from.Plain || to.Plain {
 		need(v, l.Lane+l.ToLane == 0 && l.Kind < fabric.Read, l, "cannot have a lane or remote memory with a plain host")

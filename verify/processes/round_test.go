@@ -75,7 +75,7 @@ func play(t *testing.T, hosts []*netns.Host, p plot, f fault) (conclusive bool) 
 		return true
 	}
 	defer r.memory.free()
-	if err := r.run.Check(workload.Conditions{Weather: r.weather}, filepath.Join(t.ArtifactDir(), "history.html")); err != nil {
+	if err := r.run.Check(workload.Conditions{FaultLevel: r.faultLevel}, filepath.Join(t.ArtifactDir(), "history.html")); err != nil {
 		t.Error(err)
 	}
 	t.Logf("%s; the longest lag was %v", r.tally(), r.lag.Round(time.Millisecond))
@@ -180,15 +180,15 @@ func (r *round) noteLag(host int) {
 // from running rightly counts as dead.
 func (r *round) stalled() bool { return r.lag > r.PeerTimeout/4 }
 
-// weather is never clear, as a real machine can be late. Only the pairs that the fault
+// faultLevel is never clear, as a real machine can be late. Only the pairs that the fault
 // has touched may lose connections, and only until it has healed.
-func (r *round) weather(a, b int, since time.Duration) workload.Weather {
+func (r *round) faultLevel(a, b int, since time.Duration) workload.FaultLevel {
 	touched := (a == r.far || b == r.far) && (!r.fault.onLink || a == r.near || b == r.near)
 	// The end of a run does not wait for a datagram that is late.
 	if touched && since < r.healed || r.stalled() || r.Datagrams {
-		return workload.Stormy
+		return workload.Breaking
 	}
-	return workload.Rough
+	return workload.Delaying
 }
 
 func (r *round) tally() string {

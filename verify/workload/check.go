@@ -78,7 +78,7 @@ func (r *Run) Check(c Conditions, html string) error {
 	for _, s := range r.streams {
 		j.checkStream(s)
 	}
-	j.checkStations()
+	j.checkEndpoints()
 	if len(r.violations) == 0 {
 		j.checkHistories(html)
 	}
@@ -94,7 +94,7 @@ func (r *Run) Violations() error {
 	return errors.Join(r.violations...)
 }
 
-func (j judge) weather(l *link) Weather { return j.Weather(l.From, l.To, l.began.at) }
+func (j judge) faultLevel(l *link) FaultLevel { return j.FaultLevel(l.From, l.To, l.began.at) }
 
 func (j judge) checkOp(o *op) {
 	for _, got := range o.receipts {
@@ -171,7 +171,7 @@ func (j judge) checkDeadline(o *op) {
 	if !o.ended.came() {
 		return
 	}
-	if !o.Posted && o.Timeout > 0 && j.weather(e.link) == Clear && !e.plain() && ended > o.began.at+o.Timeout+slack {
+	if !o.Posted && o.Timeout > 0 && j.faultLevel(e.link) == Faultless && !e.plain() && ended > o.began.at+o.Timeout+slack {
 		j.violate(Timely, "%v had a timeout of %v, and returned at %v", o, o.Timeout, ended)
 	}
 	if limit, ok := j.deadline(e, o.began.at); ok && ended > limit {

@@ -34,7 +34,7 @@ func (j judge) explained(o *op) bool {
 		}
 		return o.notifies(e.peer) && !e.peer.Events || j.beyondNIC(o)
 	case is(fabric.ErrAbandoned):
-		return j.weather(e.link) == Stormy || o.abandoned()
+		return j.faultLevel(e.link) == Breaking || o.abandoned()
 	case is(fabric.ErrFault) && !e.plain():
 		return o.metFault()
 	case is(fabric.ErrFile):
@@ -82,7 +82,7 @@ func (j judge) connExplained(e *end, err error, when moment) bool {
 		return true
 	case !isBreak(err) && !errors.Is(err, fabric.ErrShutdown):
 		return false
-	case j.weather(e.link) == Stormy:
+	case j.faultLevel(e.link) == Breaking:
 		return true
 	case !isAny(err, fabric.ErrReset, fabric.ErrShutdown):
 		return false
@@ -174,7 +174,7 @@ func (j judge) checkLink(l *link) {
 	}
 	from, to := j.plan.Hosts[l.From], j.plan.Hosts[l.To]
 	strangers := from.Secret != to.Secret
-	calm := j.weather(l) != Stormy && !j.crowded(l) && !l.gaveUp
+	calm := j.faultLevel(l) != Breaking && !j.crowded(l) && !l.gaveUp
 	var failure *fabric.Error
 	errors.As(l.err, &failure)
 	switch {
@@ -210,7 +210,7 @@ func (j judge) dialExplained(l *link, strangers, calm bool) bool {
 	case errors.Is(err, errors.ErrUnsupported):
 		return j.plan.RDMACM && l.dialer.unequipped.before(l.ended)
 	case j.plan.RDMACM && errors.Is(err, fabric.ErrLimit): // either side cannot make its queue pair
-		return j.weather(l) == Stormy
+		return j.faultLevel(l) == Breaking
 	case errors.Is(err, fabric.ErrAuth):
 		return strangers
 	case errors.Is(err, fabric.ErrRejected):

@@ -94,7 +94,7 @@ func (j judge) checkHistories(html string) {
 			return
 		}
 	}
-	j.breached("the stations", j.checkLetterOrder(html))
+	j.breached("the endpoints", j.checkEndpointOrder(html))
 }
 
 func (j judge) breached(subject any, b *breach) bool {
@@ -186,7 +186,7 @@ func checkWords(a *area, html string) *breach {
 			})
 		}
 	}
-	for _, l := range a.node.run.letters {
+	for _, l := range a.node.run.endpointOps {
 		if l.Kind == fabric.FetchAdd && l.target.counter == a {
 			r.add(call{
 				of: l, client: l.row(), in: linearizability.Atomic{Kind: l.Kind, Operand: l.id}, out: l.result.Value, err: l.result.Err,

@@ -91,7 +91,7 @@ func (e *end) heardAll(final *op) bool {
 // Draining would otherwise hide that.
 func (j judge) checkStarved(o *op) {
 	e := o.end
-	if j.weather(e.link) != Clear || e.peer == nil || e.plain() || o.after != nil || !o.failedWith(fabric.ErrCanceled) || o.blind() {
+	if j.faultLevel(e.link) != Faultless || e.peer == nil || e.plain() || o.after != nil || !o.failedWith(fabric.ErrCanceled) || o.blind() {
 		return
 	}
 	for _, m := range e.peer.ops {

@@ -7,8 +7,8 @@ import (
 )
 
 const (
-	// roughSlack is slack for a host whose calls fail or stall now and then.
-	roughSlack = 5 * slack
+	// delayedSlack is slack for a host whose calls fail or stall now and then.
+	delayedSlack = 5 * slack
 
 	// longestWork is more than the traffic of any plan takes, and a fraction of the
 	// time between the heartbeats of a LongTimeout.
@@ -25,14 +25,14 @@ const (
 
 // overdue reports whether a wait that depends on one host alone outlasted its limit.
 func (j judge) overdue(host int, began, ended, limit time.Duration) bool {
-	if j.Weather(host, host, began) == Clear {
+	if j.FaultLevel(host, host, began) == Faultless {
 		return ended-began > limit+slack
 	}
-	return ended-began > limit+roughSlack && j.Awake != nil && j.Awake(host, began, ended)
+	return ended-began > limit+delayedSlack && j.Awake != nil && j.Awake(host, began, ended)
 }
 
 func (j judge) checkNode(n *node) {
-	if len(n.setbacks) > 0 && j.Weather(n.index, n.index, n.booted.at) != Stormy {
+	if len(n.setbacks) > 0 && j.FaultLevel(n.index, n.index, n.booted.at) != Breaking {
 		j.violate(Cause, "%v did not start: %v", n, n.setbacks[0])
 	}
 	// A listener that is full takes no events.
@@ -51,7 +51,7 @@ func (j judge) mostRetries(n *node) (most int, ok bool) {
 		case l.dialer != n:
 		case l.Patient:
 			return 0, false
-		case l.ended.at-l.began.at < leastBackoff || j.weather(l) != Stormy && !j.crowded(l) && !l.gaveUp:
+		case l.ended.at-l.began.at < leastBackoff || j.faultLevel(l) != Breaking && !j.crowded(l) && !l.gaveUp:
 			most++
 		default:
 			most += maxAttempts - 1
@@ -60,7 +60,7 @@ func (j judge) mostRetries(n *node) (most int, ok bool) {
 	for _, s := range j.streams {
 		most += (maxAttempts - 1) * count(s.nodes[0] == n)
 	}
-	return most, n.station == nil
+	return most, n.endpoint == nil
 }
 
 // listenedThrough reports whether n's listener was open for all of a time.
@@ -79,7 +79,7 @@ func (j judge) checkPrompt(o *op) {
 	if o.Kind == fabric.Send || o.has(fabric.WithData) || o.end.plain() {
 		free = max(free, peer.draining.at)
 	}
-	if o.ready.at > free+longestWork && j.weather(o.end.link) != Stormy {
+	if o.ready.at > free+longestWork && j.faultLevel(o.end.link) != Breaking {
 		j.violate(Timely, "%v had nothing to wait for from %v on, and ended at %v", o, free, o.ready.at)
 	}
 }

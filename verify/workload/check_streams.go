@@ -49,7 +49,7 @@ func (j judge) calm(s *stream) bool {
 	}
 	// libfabric's verbs protocol has no credits, and iWARP cannot wait for a receive.
 	brittle := foreign && j.plan.RDMACM && j.Path(s.From, s.To) == PlainPath
-	return secrets[0] == secrets[1] && !brittle && j.Weather(s.From, s.To, s.began.at) != Stormy
+	return secrets[0] == secrets[1] && !brittle && j.FaultLevel(s.From, s.To, s.began.at) != Breaking
 }
 
 // checkMouth requires that a call has failed only because an end had closed.

@@ -34,9 +34,9 @@ type sample struct {
 	Conditions
 	dialer, acceptor *end
 
-	first, second, delivered, write, read, add, addAgain, badKey, chained, lent *op     // the dialer's
-	note, again                                                                 *letter // from host 0 to host 1
-	getFirst, getSecond, getDelivered, idle                                     *op     // the acceptor's
+	first, second, delivered, write, read, add, addAgain, badKey, chained, lent *op         // the dialer's
+	note, again                                                                 *endpointOp // from host 0 to host 1
+	getFirst, getSecond, getDelivered, idle                                     *op         // the acceptor's
 }
 
 func newSample(t *testing.T) *sample {
@@ -55,8 +55,8 @@ func newSample(t *testing.T) *sample {
 	}
 	recv := Step{Kind: fabric.Recv, Size: 64}
 	acceptor := []Step{recv, recv, recv, {Kind: fabric.Recv, Flags: fabric.Tagged, Tag: 9, Posted: true}}
-	note := Letter{Kind: fabric.Send, Size: 20, To: 1, ByHandle: true}
-	hosts := []Host{{Station: Station{Lanes: 1, Writers: [][]Letter{{note, note}}}}, {Memory: 32, Station: Station{Lanes: 2, Room: 64}}}
+	note := EndpointOp{Kind: fabric.Send, Size: 20, To: 1, ByHandle: true}
+	hosts := []Host{{Endpoint: Endpoint{Lanes: 1, Writers: [][]EndpointOp{{note, note}}}}, {Memory: 32, Endpoint: Endpoint{Lanes: 2, Room: 64}}}
 	plan := Plan{PeerTimeout: time.Second, Hosts: hosts, Links: []Link{{
 		To: 1, Hello: 3, Reply: 4,
 		Sides: [2]Side{
@@ -66,7 +66,7 @@ func newSample(t *testing.T) *sample {
 	}}}
 	env := &simulated{World: sim.New(sim.Config{})}
 	env.hosts = [2]*sim.Host{env.AddHost("a", sim.HostConfig{}), env.AddHost("b", sim.HostConfig{})}
-	s := &sample{Conditions: Conditions{Weather: func(int, int, time.Duration) Weather { return Clear }}}
+	s := &sample{Conditions: Conditions{FaultLevel: func(int, int, time.Duration) FaultLevel { return Faultless }}}
 	if err := env.Run(func(context.Context) { s.Run = Start(env, plan); s.Finish() }); err != nil {
 		t.Fatal(err)
 	}
@@ -81,13 +81,13 @@ func newSample(t *testing.T) *sample {
 	for i, name := range []**op{&s.getFirst, &s.getSecond, &s.getDelivered, &s.idle} {
 		*name = s.acceptor.ops[i]
 	}
-	notes := slices.DeleteFunc(slices.Clone(s.letters), func(l *letter) bool { return !l.ByHandle })
+	notes := slices.DeleteFunc(slices.Clone(s.endpointOps), func(l *endpointOp) bool { return !l.ByHandle })
 	s.note, s.again = notes[0], notes[1]
 	return s
 }
 
-func (s *sample) receiverOf(m *letter) *letter {
-	return s.letters[slices.IndexFunc(s.letters, func(l *letter) bool { return l.message() == m })]
+func (s *sample) receiverOf(m *endpointOp) *endpointOp {
+	return s.endpointOps[slices.IndexFunc(s.endpointOps, func(l *endpointOp) bool { return l.message() == m })]
 }
 
 // failure returns an error as package fabric makes them.
@@ -95,7 +95,7 @@ func failure(kind error, outcome ...error) error {
 	return errors.Join(append(outcome, &fabric.Error{Kind: kind})...)
 }
 
-func stormy(int, int, time.Duration) Weather { return Stormy }
+func breaking(int, int, time.Duration) FaultLevel { return Breaking }
 
 // clinging has NICs that let go of nothing.
 type clinging struct{ Env }
@@ -155,18 +155,18 @@ func TestEachCheckCanFail(t *testing.T) {
 		{"a broken chain goes on", Order, func(s *sample) { s.chained.result.Err = nil }},
 		{"a rejected dial connects", Order, func(s *sample) { s.links[0].Answer = Reject }},
 
-		{"a reset on a clear day", Cause, func(s *sample) { s.read.result.Err = failure(fabric.ErrReset) }},
-		{"a protocol error in a storm", Cause, func(s *sample) {
+		{"a reset with no faults", Cause, func(s *sample) { s.read.result.Err = failure(fabric.ErrReset) }},
+		{"a protocol error under faults", Cause, func(s *sample) {
 			s.read.result.Err = failure(fabric.ErrProtocol)
-			s.Weather = stormy
+			s.FaultLevel = breaking
 		}},
 		{"a cancel that nobody asked for", Cause, func(s *sample) { s.read.result.Err = failure(fabric.ErrCanceled) }},
 		{"a good key is refused", Cause, func(s *sample) { s.read.result.Err = failure(fabric.ErrBadKey) }},
 		{"a wrong reason", Cause, func(s *sample) { s.badKey.result.Err = failure(fabric.ErrRange) }},
 		{"a dial is refused", Cause, func(s *sample) { s.links[0].err = failure(fabric.ErrRefused) }},
-		{"a listener refuses in a storm", Cause, func(s *sample) { s.links[0].err, s.Weather = failure(fabric.ErrRefused), stormy }},
+		{"a listener refuses under faults", Cause, func(s *sample) { s.links[0].err, s.FaultLevel = failure(fabric.ErrRefused), breaking }},
 		{"a limit with nothing to fill it", Cause, func(s *sample) {
-			s.note.result.Err, s.plan.Hosts[0].Window, s.Weather = failure(fabric.ErrLimit), 1, stormy
+			s.note.result.Err, s.plan.Hosts[0].Window, s.FaultLevel = failure(fabric.ErrLimit), 1, breaking
 		}},
 		{"a shutdown fails", Cause, func(s *sample) { s.dialer.shutdownErr = failure(fabric.ErrUnreachable) }},
 
@@ -197,13 +197,13 @@ func TestEachCheckCanFail(t *testing.T) {
 		}},
 		{"Cancel returns early", Timely, func(s *sample) { s.idle.ready.after = s.now() }},
 		{"a slow dial", Timely, func(s *sample) { s.links[0].ended.at += 2 * time.Second }},
-		{"a slow dial in a storm", Timely, func(s *sample) {
+		{"a slow dial under faults", Timely, func(s *sample) {
 			s.links[0].ended.at += 2 * time.Second
-			s.Weather, s.Awake = stormy, func(int, time.Duration, time.Duration) bool { return true }
+			s.FaultLevel, s.Awake = breaking, func(int, time.Duration, time.Duration) bool { return true }
 		}},
 		{"a dial is tried too often", Timely, func(s *sample) {
 			s.links[0].ended.at += 100 * time.Millisecond
-			s.Weather, s.dialer.node.station, s.dialer.node.last.DialRetries = stormy, nil, 2*maxAttempts
+			s.FaultLevel, s.dialer.node.endpoint, s.dialer.node.last.DialRetries = breaking, nil, 2*maxAttempts
 		}},
 		{"only a heartbeat moves a read on", Timely, func(s *sample) { s.plan.PeerTimeout, s.read.ready.at = LongTimeout, LongTimeout/4 }},
 		{"a listener outwaits its NIC", Timely, func(s *sample) { s.acceptor.node.unwarned, s.acceptor.node.unequipped = true, s.first.began }},
@@ -211,16 +211,16 @@ func TestEachCheckCanFail(t *testing.T) {
 			s.idle.Flags, s.idle.Tag, s.getSecond.began = 0, 0, s.now()
 		}},
 
-		{"a letter is lost", Intact, func(s *sample) { s.receiverOf(s.note).result.Err = failure(fabric.ErrClosed) }},
-		{"a letter comes twice", Intact, func(s *sample) { s.receiverOf(s.again).got = s.note.payload() }},
-		{"a letter is damaged", Intact, func(s *sample) { s.receiverOf(s.note).got[19]++ }},
-		{"a letter comes to the wrong lane", Intact, func(s *sample) { s.note.ToLane = 1 }},
-		{"a letter has the wrong sender", Intact, func(s *sample) { s.receiverOf(s.note).result.Addr = fabric.Addr{} }},
-		{"a letter's buffer is written late", MemoryReturns, func(s *sample) { s.note.buffer.pieces[0][0] = 0 }},
-		{"a refused letter arrives", Honest, func(s *sample) { s.note.result.Err = failure(fabric.ErrReset, fabric.ErrNotExecuted) }},
+		{"an endpoint's message is lost", Intact, func(s *sample) { s.receiverOf(s.note).result.Err = failure(fabric.ErrClosed) }},
+		{"an endpoint's message comes twice", Intact, func(s *sample) { s.receiverOf(s.again).got = s.note.payload() }},
+		{"an endpoint's message is damaged", Intact, func(s *sample) { s.receiverOf(s.note).got[19]++ }},
+		{"an endpoint's message comes to the wrong lane", Intact, func(s *sample) { s.note.ToLane = 1 }},
+		{"an endpoint's message has the wrong sender", Intact, func(s *sample) { s.receiverOf(s.note).result.Addr = fabric.Addr{} }},
+		{"an endpoint's message's buffer is written late", MemoryReturns, func(s *sample) { s.note.buffer.pieces[0][0] = 0 }},
+		{"a refused message of an endpoint arrives", Honest, func(s *sample) { s.note.result.Err = failure(fabric.ErrReset, fabric.ErrNotExecuted) }},
 		{"a crossing is taken for a restart", Cause, func(s *sample) { s.note.result.Err = failure(fabric.ErrRestarted) }},
 		{"a restart is taken for a crossing", Restarts, func(s *sample) { s.again.from = new(*s.note.from) }},
-		{"a letter overtakes", Linearizable, func(s *sample) {
+		{"an endpoint's message overtakes", Linearizable, func(s *sample) {
 			first, second := s.receiverOf(s.note), s.receiverOf(s.again)
 			first.got, second.got = second.got, first.got
 			first.ended, second.began, second.ended = s.now(), s.now(), s.now()

@@ -16,7 +16,7 @@ type Path uint8
 const (
 	NoPath     Path = iota // connections must be on TCP
 	ScantyPath             // memory to register may run out
-	PlainPath              // connections must be on verbs, unless the weather is stormy
+	PlainPath              // connections must be on verbs, unless the fault level is Breaking
 	AtomicPath             // and the NICs have atomics
 )
 
@@ -36,7 +36,7 @@ func (j judge) checkTransport(e *end) {
 	case e.verbs() && (path == NoPath || e.plain()):
 		j.violate(Cause, "%v is on verbs, which cannot work", e)
 	case e.verbs() || e.plain():
-	case j.plan.RDMACM || path >= PlainPath && j.Weather(e.link.From, e.link.To, 0) != Stormy:
+	case j.plan.RDMACM || path >= PlainPath && j.FaultLevel(e.link.From, e.link.To, 0) != Breaking:
 		j.violate(Cause, "%v has fallen back to TCP: %v", e, e.info.Fallback)
 	case e.info.Fallback == nil && j.env.Simulated(): // real hosts are on loopback, which never tries
 		j.violate(Cause, "%v does not say why it is on TCP", e)
@@ -79,7 +79,7 @@ func (j judge) dropped(l *link, calm bool) bool {
 // beyondNIC reports whether o is an atomic that is left to a NIC which cannot do it.
 func (j judge) beyondNIC(o *op) bool {
 	l := o.end.link
-	able := o.end.verbs() && j.path(l) == AtomicPath && j.weather(l) != Stormy
+	able := o.end.verbs() && j.path(l) == AtomicPath && j.faultLevel(l) != Breaking
 	return isAtomic(o.Kind) && o.area.NICAtomics && (!able || o.area.once() || !slices.Contains(nicKinds, o.Kind))
 }
 
@@ -98,7 +98,7 @@ func (e *end) ambushed(when moment) bool {
 func (j judge) mayGoUncounted(o *op) bool {
 	a, e := o.area, o.end
 	hasty := a.Grant && a.Revoke && !a.Patient
-	cut := j.weather(e.link) == Stormy || e.ambushed(moment{}) || e.peer.ambushed(moment{}) ||
+	cut := j.faultLevel(e.link) == Breaking || e.ambushed(moment{}) || e.peer.ambushed(moment{}) ||
 		earliest(e.closeBegan, e.node.stopping).before(e.shutdownEnded) && e.Quit != Stay ||
 		e.peer.quitting().before(e.peer.finishing)
 	return o.byNIC() && !o.has(fabric.WithData) && (hasty || cut)

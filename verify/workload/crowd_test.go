@@ -16,8 +16,8 @@ func drawCrowd(s Source) Plan {
 	const (
 		links = 40
 		hasty = Messages | Tags | Transfers | Atomics | Loans | Posts | Timeouts | Quits | SharedReceives
-		// The stations' addresses do not outlast a Stop, and the others wait for PeerTimeouts.
-		left = Stations | Streams | Idling | LateLinks | Refusals
+		// The endpoints' addresses do not outlast a Stop, and the others wait for PeerTimeouts.
+		left = Endpoints | Streams | Idling | LateLinks | Refusals
 	)
 	d := &drawer{Source: s, on: (DrawFeatures(s) | hasty) &^ left, largest: 32 << 10}
 	d.plan = Draw(s, d.on, d.largest)
@@ -38,13 +38,13 @@ func TestACrowdCancelsAndCloses(t *testing.T) {
 			r.Stop(victim)
 			r.Boot(victim)
 		})
-		weather := func(a, b int, since time.Duration) Weather {
+		faultLevel := func(a, b int, since time.Duration) FaultLevel {
 			if (a == victim || b == victim) && since <= r.nodes[victim].stopped.at {
-				return Stormy
+				return Breaking
 			}
-			return Rough
+			return Delaying
 		}
-		if err := r.Check(Conditions{Weather: weather}, os.DevNull); err != nil {
+		if err := r.Check(Conditions{FaultLevel: faultLevel}, os.DevNull); err != nil {
 			t.Errorf("plan %d: %v", seed, err)
 		}
 		for _, o := range r.ops {

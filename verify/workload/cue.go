@@ -13,9 +13,9 @@ const cuePatience = 100 * time.Millisecond
 // A Cue is the start of an operation between two hosts. A fault that waits for one finds
 // work in flight, which one at a set time seldom does. The zero Cue has always come.
 type Cue struct {
-	Kind   fabric.Kind
-	Nth    int  // of that kind, from 1
-	Letter bool `scenario:"letter"` // the operation is on an endpoint, not on a link
+	Kind       fabric.Kind
+	Nth        int  // of that kind, from 1
+	OnEndpoint bool `scenario:"letter"` // the operation is on an endpoint, not on a link
 }
 
 // A prompt is a task that waits for a cue.
@@ -33,9 +33,9 @@ func (r *Run) AwaitCue(cue Cue, from, to int) {
 	r.prompts = slices.DeleteFunc(r.prompts, func(other *prompt) bool { return other == p })
 }
 
-func (r *Run) giveCue(kind fabric.Kind, letter bool, from, to int) {
+func (r *Run) giveCue(kind fabric.Kind, onEndpoint bool, from, to int) {
 	for _, p := range r.prompts {
-		if p.Kind == kind && p.Letter == letter && p.from == from && p.to == to {
+		if p.Kind == kind && p.OnEndpoint == onEndpoint && p.from == from && p.to == to {
 			p.Nth--
 			p.came.Broadcast()
 		}
@@ -49,14 +49,14 @@ func (p *Plan) DrawCue(s Source) (cue Cue, from, to int) {
 		Cue
 		from, to int
 	}
-	var choices [2][2][]choice // by Letter, and by whether it touches remote memory
+	var choices [2][2][]choice // by OnEndpoint, and by whether it touches remote memory
 	counts := map[choice]int{}
-	add := func(kind fabric.Kind, letter bool, from, to int) {
-		c := (choice{Cue{Kind: kind, Letter: letter}, from, to})
+	add := func(kind fabric.Kind, onEndpoint bool, from, to int) {
+		c := (choice{Cue{Kind: kind, OnEndpoint: onEndpoint}, from, to})
 		if !isReceive(kind) {
 			counts[c]++
 			c.Nth = counts[c]
-			group := &choices[count(letter)][count(isRemote(kind))]
+			group := &choices[count(onEndpoint)][count(isRemote(kind))]
 			*group = append(*group, c)
 		}
 	}
@@ -69,7 +69,7 @@ func (p *Plan) DrawCue(s Source) (cue Cue, from, to int) {
 		}
 	}
 	for host := range p.Hosts {
-		for _, l := range slices.Concat(p.Hosts[host].Station.Writers...) {
+		for _, l := range slices.Concat(p.Hosts[host].Endpoint.Writers...) {
 			add(l.Kind, true, host, l.To)
 		}
 	}

@@ -39,7 +39,7 @@ const (
 	LateLinks
 	UDPHandshakes
 	SharedReceives
-	Stations
+	Endpoints
 	Lanes
 	Datagrams
 	Streams
@@ -56,7 +56,7 @@ func DrawFeatures(s Source) Features {
 	for f := Features(1); f&AllFeatures != 0; f <<= 1 {
 		rare := f&(Quits|Idling|Refusals|Secrets|PlainHosts|Floods|Datagrams|Streams|FaultyBuffers) != 0
 		odds := 4
-		if f == Stations {
+		if f == Endpoints {
 			odds = 2
 		}
 		if s.OneIn(odds) == rare {
@@ -89,12 +89,12 @@ func Draw(s Source, on Features, largest int) Plan {
 		secret = "sesame"
 	}
 	s.Repeat(2, 4, func() { d.plan.Hosts = append(d.plan.Hosts, d.host(secret)) })
-	if on&Stations != 0 && d.plan.offersCanStall() {
+	if on&Endpoints != 0 && d.plan.offersCanStall() {
 		d.spareOffers()
 	}
 	s.Repeat(1, 5, func() { d.plan.Links = append(d.plan.Links, d.link()) })
-	if on&Stations != 0 {
-		d.stations()
+	if on&Endpoints != 0 {
+		d.endpoints()
 	}
 	if on&Streams != 0 {
 		s.Repeat(1, 2, func() { d.plan.Streams = append(d.plan.Streams, d.stream()) })

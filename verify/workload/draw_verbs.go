@@ -19,7 +19,7 @@ func (p *Plan) DrawVerbs(s Source, calls bool) {
 	for i := range p.Hosts {
 		h := &p.Hosts[i]
 		h.Plain = h.Plain && !calls // libfabric's verbs protocol has other limits than its tcp one
-		h.NICAtomics, h.Station.Registered = nicAtomics && s.OneIn(2), !s.OneIn(4)
+		h.NICAtomics, h.Endpoint.Registered = nicAtomics && s.OneIn(2), !s.OneIn(4)
 		if h.EagerLimit == 0 && !stalls {
 			h.EagerLimit = Pick(s, 0, 100, 1000) // only what is longer is pulled
 		}
@@ -73,16 +73,16 @@ func (d *drawer) siege(l *Link, chunk int) {
 	}
 }
 
-// browse keeps the NIC of a station reading from l's other host, which faults are aimed at.
+// browse keeps the NIC of an endpoint reading from l's other host, which faults are aimed at.
 func (d *drawer) browse(p *Plan, l *Link) {
 	from, to := &p.Hosts[l.From], &p.Hosts[l.To]
-	if p.Datagrams || min(from.Station.Lanes, to.Station.Lanes) == 0 || from.Plain || to.Plain || from.Secret != to.Secret || d.OneIn(2) {
+	if p.Datagrams || min(from.Endpoint.Lanes, to.Endpoint.Lanes) == 0 || from.Plain || to.Plain || from.Secret != to.Secret || d.OneIn(2) {
 		return
 	}
-	var reads []Letter
-	d.Repeat(4, 24, func() { reads = append(reads, Letter{Kind: fabric.Read, To: l.To, ByHandle: d.OneIn(2)}) })
+	var reads []EndpointOp
+	d.Repeat(4, 24, func() { reads = append(reads, EndpointOp{Kind: fabric.Read, To: l.To, ByHandle: d.OneIn(2)}) })
 	reads[0].Delay = l.Start
-	from.Station.Writers = append(from.Station.Writers, reads)
+	from.Endpoint.Writers = append(from.Endpoint.Writers, reads)
 }
 
 func (d *drawer) verbsSide(s *Side, nicAtomics bool) {

@@ -54,26 +54,27 @@ type Cond interface {
 	Broadcast()
 }
 
-// Weather is how far faults may have troubled two hosts.
-type Weather uint8
+// A FaultLevel is the worst that injected faults may have done to the traffic between two
+// hosts. It decides which failures and delays the checks excuse.
+type FaultLevel uint8
 
-// The kinds of weather.
+// The levels, from the mildest.
 const (
-	Clear  Weather = iota // nothing fails without a cause, and nothing is late
-	Rough                 // nothing fails without a cause
-	Stormy                // connections may break
+	Faultless FaultLevel = iota // nothing may fail without a cause in the plan, and nothing may be late
+	Delaying                    // operations may be late, but none may fail without a cause in the plan
+	Breaking                    // connections may break
 )
 
 // Conditions tell the checks which faults there were.
 type Conditions struct {
-	// Weather is that between two hosts, from a moment on.
-	Weather func(a, b int, since time.Duration) Weather
+	// FaultLevel returns the worst level between two hosts from the time since onwards.
+	FaultLevel func(a, b int, since time.Duration) FaultLevel
 
 	// Path is that between the NICs of two hosts. If it is nil there are none.
 	Path func(a, b int) Path
 
 	// Awake reports whether a host's program could run and poll for all of a time. If
-	// it is nil, only clear weather shows that.
+	// it is nil, a host counts as awake only while its level is Faultless.
 	Awake func(host int, from, until time.Duration) bool
 
 	Silences []Silence

@@ -30,7 +30,7 @@ type node struct {
 	listener     *fabric.Listener
 	queue        *fabric.Queue
 	shared       *fabric.Endpoint
-	station      *station
+	endpoint     *endpoint
 	bytes, words *area
 	ends         map[*fabric.Conn]*end
 
@@ -79,8 +79,8 @@ func (n *node) main() {
 	r := n.run
 	if n.persist(n.open) {
 		n.spawn("collector", n.collect)
-		if n.Station.Lanes > 0 {
-			n.persist(n.openStation)
+		if n.Endpoint.Lanes > 0 {
+			n.persist(n.openEndpoint)
 		}
 		r.changed.Broadcast()
 		r.sleep(n.ListenAfter)
@@ -232,8 +232,8 @@ func (n *node) stats() (s fabric.Stats) {
 func (n *node) checkBudget(s fabric.Stats) {
 	held := s.BufferedBytes
 	conns := len(n.ends) + n.joining
-	for _, s := range n.run.stations {
-		conns += n.Station.Lanes * s.Lanes
+	for _, s := range n.run.endpoints {
+		conns += n.Endpoint.Lanes * s.Lanes
 	}
 	for _, s := range n.run.streams {
 		conns += max(2, len(s.mouths))
@@ -253,8 +253,8 @@ func (n *node) checkBudget(s fabric.Stats) {
 func (n *node) checkGauges() {
 	r := n.run
 	r.call(func() { _ = n.lib.CloseListener(n.listener) })
-	if n.station != nil {
-		n.station.shutdown()
+	if n.endpoint != nil {
+		n.endpoint.shutdown()
 	}
 	patience := r.plan.PeerTimeout
 	if r.plan.RDMACM && len(r.streams) > 0 { // only those can be with such a peer
@@ -279,8 +279,8 @@ func (n *node) checkKeys() {
 		return
 	}
 	keys := 2 // the regions that its peers share
-	if n.station != nil {
-		keys += 2 + count(n.station.Registered)
+	if n.endpoint != nil {
+		keys += 2 + count(n.endpoint.Registered)
 	}
 	var err error
 	for memory := n.lib.Memory(1); keys <= n.MaxKeys; keys++ {

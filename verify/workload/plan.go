@@ -22,7 +22,7 @@ type Plan struct {
 	Hosts       []Host
 	Links       []Link
 	Streams     []Stream
-	Datagrams   bool // the hosts' stations are unreliable
+	Datagrams   bool // the hosts' endpoints are unreliable
 	RDMACM      bool // every address is an rdma:// one
 }
 
@@ -45,25 +45,25 @@ type Host struct {
 	ListenAfter   time.Duration
 	RequestEvents bool // requests come by the queue
 
-	Memory  int     // bytes in the region for reads and writes
-	Station Station `scenario:"station"`
+	Memory   int      // bytes in the region for reads and writes
+	Endpoint Endpoint `scenario:"station"`
 }
 
-// A Station is a host's connectionless endpoint. Each lane receives from anyone all
-// the time. After a restart its writers start again from their first letter.
-type Station struct {
-	Lanes   int           // zero if the host has no station
+// A Endpoint is a host's connectionless endpoint. Each lane receives from anyone all
+// the time. After a restart its writers start again from their first operation.
+type Endpoint struct {
+	Lanes   int           // zero if the host has no endpoint
 	Patient bool          // it waits for a peer that is not up
 	Room    int           // bytes in the buffer of a receive from anyone
 	Lag     time.Duration // between those receives
-	Writers [][]Letter
+	Writers [][]EndpointOp
 
 	Registered bool // most of its buffers lie in a region
 }
 
-// A Letter is a blocking operation on a station: a send, a receive from one peer, a
+// A EndpointOp is a blocking operation on an endpoint: a send, a receive from one peer, a
 // read or a fetch-add.
-type Letter struct {
+type EndpointOp struct {
 	Kind  fabric.Kind
 	Flags fabric.Flags
 	Size  int

@@ -42,7 +42,7 @@ func TestPlansOnRealSockets(t *testing.T) {
 		plan := Draw(source, DrawFeatures(source)&^slow, 300<<10)
 		plan.PeerTimeout = 20 * time.Second
 		r := onLoopback(t, plan, func(*Run) {})
-		conditions := Conditions{Weather: func(int, int, time.Duration) Weather { return Rough }} // a real machine can be late
+		conditions := Conditions{FaultLevel: func(int, int, time.Duration) FaultLevel { return Delaying }} // a real machine can be late
 		if err := r.Check(conditions, filepath.Join(t.ArtifactDir(), "history.html")); err != nil {
 			t.Errorf("plan %d: %v", seed, err)
 		}

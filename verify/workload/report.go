@@ -45,7 +45,7 @@ func (r *Run) Outcomes() Outcomes {
 			all.add(o.Kind, o.result.Err)
 		}
 	}
-	for _, l := range r.letters {
+	for _, l := range r.endpointOps {
 		if l.ended.came() {
 			all.add(l.Kind, l.result.Err)
 		}
@@ -81,7 +81,7 @@ func (r *Run) Verbs() (v Verbs) {
 	for _, o := range r.ops {
 		v.Atomics += count(isAtomic(o.Kind) && o.succeeded() && o.area.NICAtomics)
 	}
-	for _, l := range r.letters {
+	for _, l := range r.endpointOps {
 		v.Datagrams += count(r.plan.RDMACM && r.plan.Datagrams && l.took())
 	}
 	return v
@@ -95,7 +95,7 @@ func (r *Run) Unfinished() error {
 			open = append(open, o.String())
 		}
 	}
-	for _, l := range r.letters {
+	for _, l := range r.endpointOps {
 		if !l.anyone && !l.ended.came() && !l.from.node.crashed.came() {
 			open = append(open, l.String())
 		}

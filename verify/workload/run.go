@@ -15,21 +15,21 @@ type Run struct {
 	plan     Plan
 	changed  Cond // a node or link has moved on
 	current  []*node
-	latest   []*station // by host; it may have stopped
+	latest   []*endpoint // by host; it may have stopped
 	addrs    []string
 	narrator io.Writer
 	prompts  []*prompt
 
-	clock      int64
-	nodes      []*node
-	links      []*link
-	ends       []*end
-	ops        []*op // by ID, from 1
-	areas      []*area
-	streams    []*stream
-	stations   []*station
-	letters    []*letter // by ID, from 1
-	violations []error
+	clock       int64
+	nodes       []*node
+	links       []*link
+	ends        []*end
+	ops         []*op // by ID, from 1
+	areas       []*area
+	streams     []*stream
+	endpoints   []*endpoint
+	endpointOps []*endpointOp // by ID, from 1
+	violations  []error
 }
 
 // A moment is a point in a run. The zero value is one that has not come.
@@ -102,7 +102,7 @@ func (r *Run) within(ctx context.Context, d time.Duration) (context.Context, con
 // Start boots the plan's hosts and schedules its links. Like the methods of Run, it
 // must be called from a task of env.
 func Start(env Env, plan Plan) *Run {
-	r := &Run{env: env, plan: plan, changed: env.NewCond(), current: make([]*node, len(plan.Hosts)), latest: make([]*station, len(plan.Hosts))}
+	r := &Run{env: env, plan: plan, changed: env.NewCond(), current: make([]*node, len(plan.Hosts)), latest: make([]*endpoint, len(plan.Hosts))}
 	for host := range plan.Hosts {
 		r.addrs = append(r.addrs, r.address(host, listenerService))
 		r.Boot(host)
@@ -157,14 +157,14 @@ func (r *Run) Finish() {
 	r.AwaitIdle()
 	for from, n := range r.current {
 		r.schedule(probe(from, (from+1)%len(r.current)))
-		if n.station != nil {
-			n.station.spawn(n.station.probe)
+		if n.endpoint != nil {
+			n.endpoint.spawn(n.endpoint.probe)
 		}
 		r.AwaitIdle()
 	}
-	// Stations may lag behind. Each message that one takes starts another receive.
-	for taken := 0; taken != len(r.letters); r.sleep(quiet) {
-		taken = len(r.letters)
+	// Endpoints may lag behind. Each message that one takes starts another receive.
+	for taken := 0; taken != len(r.endpointOps); r.sleep(quiet) {
+		taken = len(r.endpointOps)
 	}
 	for host, n := range r.current {
 		n.tidy = true
@@ -183,7 +183,7 @@ func (r *Run) AwaitIdle() {
 	await(r.changed, func() bool {
 		return !slices.ContainsFunc(r.current, func(n *node) bool { return !n.listening.came() }) &&
 			!slices.ContainsFunc(r.links, (*link).busy) && !slices.ContainsFunc(r.ends, (*end).busy) &&
-			!slices.ContainsFunc(r.stations, (*station).busy) && !slices.ContainsFunc(r.streams, (*stream).busy)
+			!slices.ContainsFunc(r.endpoints, (*endpoint).busy) && !slices.ContainsFunc(r.streams, (*stream).busy)
 	})
 }
 

@@ -44,7 +44,7 @@ func (r *Run) violation(promise Promise, format string, args ...any) *Violation 
 		switch a := arg.(type) {
 		case *op:
 			place(a.end.node.index, a.request.ID, a.ended, a.began)
-		case *letter:
+		case *endpointOp:
 			place(a.from.node.index, a.id, a.ended, a.began)
 		case *end:
 			place(a.node.index, 0, a.closeEnded)

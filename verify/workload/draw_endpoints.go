@@ -7,8 +7,8 @@ import (
 	"github.com/fabric/fabric"
 )
 
-// stations gives each host an endpoint, and letters for the others.
-func (d *drawer) stations() {
+// endpoints gives each host an endpoint, and operations for the others.
+func (d *drawer) endpoints() {
 	hosts := d.plan.Hosts
 	d.plan.Datagrams = d.sometimes(Datagrams, 2)
 	largest := min(d.largest, 8<<10)
@@ -20,36 +20,36 @@ func (d *drawer) stations() {
 		if d.plan.Datagrams && h.Secret != "" {
 			continue
 		}
-		h.Station = Station{
+		h.Endpoint = Endpoint{
 			Lanes: 1, Patient: d.OneIn(2), Room: Pick(d, largest, largest, 64), Lag: Pick(d, 0, d.soon()),
-			Writers: make([][]Letter, 1+d.Below(3)),
+			Writers: make([][]EndpointOp, 1+d.Below(3)),
 		}
 		if !d.plan.Datagrams && !h.Plain && d.sometimes(Lanes, 2) {
-			h.Station.Lanes = 2 + d.Below(2)
+			h.Endpoint.Lanes = 2 + d.Below(2)
 		}
 	}
 	// With a C peer a crossing has the most ways to go, and the least to settle it by.
 	if !d.plan.Datagrams && (d.on&PlainHosts != 0 || d.OneIn(3)) {
-		d.muster()
+		d.crossDials()
 	}
-	d.Repeat(0, 24, func() { d.correspond(largest) })
+	d.Repeat(0, 24, func() { d.exchange(largest) })
 	for _, l := range d.plan.Links {
 		if !d.plan.Datagrams && d.OneIn(2) {
-			d.rally(l)
+			d.keepBusy(l)
 		}
 	}
 }
 
-// muster has each host write to each other as its first act, so that all dials cross.
-func (d *drawer) muster() {
+// crossDials has each host write to each other as its first act, so that all dials cross.
+func (d *drawer) crossDials() {
 	hosts := d.plan.Hosts
 	for from := range hosts {
 		for to := range hosts {
-			s := &hosts[from].Station
+			s := &hosts[from].Endpoint
 			if from != to && hosts[from].Secret == hosts[to].Secret {
-				hello := Letter{Kind: fabric.Send, Flags: Pick(d, 0, fabric.Delivered), To: to}
-				s.Writers = append(s.Writers, []Letter{hello, hello})
-				d.hesitate(from, to)
+				hello := EndpointOp{Kind: fabric.Send, Flags: Pick(d, 0, fabric.Delivered), To: to}
+				s.Writers = append(s.Writers, []EndpointOp{hello, hello})
+				d.cancelOffers(from, to)
 			}
 		}
 	}
@@ -62,7 +62,7 @@ func (p *Plan) offersCanStall() bool {
 		slices.ContainsFunc(p.Hosts, func(h Host) bool { return h.Window+h.MaxBuffered > 0 })
 }
 
-// spareOffers keeps either the small buffers, or the low limits that make letters into offers.
+// spareOffers keeps either the small buffers, or the low limits that make operations into offers.
 func (d *drawer) spareOffers() {
 	keepBuffers := d.OneIn(2)
 	for i := range d.plan.Hosts {
@@ -75,70 +75,70 @@ func (d *drawer) spareOffers() {
 	}
 }
 
-// hesitate has a host give up on offers to a C peer, which cannot be withdrawn.
-func (d *drawer) hesitate(from, to int) {
+// cancelOffers has a host give up on offers to a C peer, which cannot be withdrawn.
+func (d *drawer) cancelOffers(from, to int) {
 	a, b := &d.plan.Hosts[from], &d.plan.Hosts[to]
 	if !a.Plain && !b.Plain || a.EagerLimit == 0 || d.on&Timeouts == 0 {
 		return
 	}
-	var offers []Letter
+	var offers []EndpointOp
 	d.Repeat(1, 6, func() {
-		offers = append(offers, Letter{Kind: fabric.Send, Flags: fabric.Tagged, To: to, Size: a.EagerLimit + 1, Timeout: d.soon()})
+		offers = append(offers, EndpointOp{Kind: fabric.Send, Flags: fabric.Tagged, To: to, Size: a.EagerLimit + 1, Timeout: d.soon()})
 	})
-	a.Station.Writers = append(a.Station.Writers, offers)
+	a.Endpoint.Writers = append(a.Endpoint.Writers, offers)
 }
 
-// rally keeps the stations of l's hosts busy with each other, since faults are aimed there.
-func (d *drawer) rally(l Link) {
+// keepBusy keeps the endpoints of l's hosts busy with each other, since faults are aimed there.
+func (d *drawer) keepBusy(l Link) {
 	from, to := &d.plan.Hosts[l.From], &d.plan.Hosts[l.To]
 	if from.Secret != to.Secret {
 		return
 	}
-	letter := Letter{Kind: fabric.FetchAdd, To: l.To}
+	step := EndpointOp{Kind: fabric.FetchAdd, To: l.To}
 	if from.Plain || to.Plain || d.on&Atomics == 0 {
-		letter.Kind, letter.Flags = fabric.Send, fabric.Delivered
+		step.Kind, step.Flags = fabric.Send, fabric.Delivered
 	}
-	var letters []Letter
+	var steps []EndpointOp
 	d.Repeat(4, 16, func() {
-		letter.ByHandle = d.OneIn(2)
-		letters = append(letters, letter)
+		step.ByHandle = d.OneIn(2)
+		steps = append(steps, step)
 	})
-	letters[0].Delay = l.Start
-	from.Station.Writers = append(from.Station.Writers, letters)
+	steps[0].Delay = l.Start
+	from.Endpoint.Writers = append(from.Endpoint.Writers, steps)
 }
 
-// correspond adds a letter, and often one that goes the other way, so that dials cross.
-func (d *drawer) correspond(largest int) {
+// exchange adds an operation, and often one that goes the other way, so that dials cross.
+func (d *drawer) exchange(largest int) {
 	hosts := d.plan.Hosts
 	from, to := d.Below(len(hosts)), d.Below(len(hosts))
 	a, b := &hosts[from], &hosts[to]
-	if a.Station.Lanes == 0 || b.Station.Lanes == 0 || a.Secret != b.Secret {
+	if a.Endpoint.Lanes == 0 || b.Endpoint.Lanes == 0 || a.Secret != b.Secret {
 		return
 	}
 	plain := a.Plain || b.Plain
 	var lane, toLane int
 	if !plain {
-		lane, toLane = d.Below(a.Station.Lanes), d.Below(b.Station.Lanes)
+		lane, toLane = d.Below(a.Endpoint.Lanes), d.Below(b.Endpoint.Lanes)
 	}
 	for _, h := range []*Host{a, b} {
 		if h.ChunkSize > 0 {
 			largest = min(largest, maxChunks*h.ChunkSize)
 		}
 	}
-	add := func(s *Station, way route) {
-		l := d.letter(largest, plain)
+	add := func(s *Endpoint, way route) {
+		l := d.endpointOp(largest, plain)
 		l.Lane, l.To, l.ToLane = way.lane, way.to, way.toLane
 		i := d.Below(len(s.Writers))
 		s.Writers[i] = append(s.Writers[i], l)
 	}
-	add(&a.Station, route{lane, to, toLane})
+	add(&a.Endpoint, route{lane, to, toLane})
 	if d.OneIn(2) {
-		add(&b.Station, route{toLane, from, lane})
+		add(&b.Endpoint, route{toLane, from, lane})
 	}
 }
 
-func (d *drawer) letter(largest int, plain bool) Letter {
-	l := Letter{Kind: fabric.Send, Size: Scale(d, largest)}
+func (d *drawer) endpointOp(largest int, plain bool) EndpointOp {
+	l := EndpointOp{Kind: fabric.Send, Size: Scale(d, largest)}
 	if d.OneIn(4) {
 		l.Delay = d.soon()
 	}

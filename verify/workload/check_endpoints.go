@@ -1,0 +1,249 @@
+package workload
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"slices"
+
+	"github.com/fabric/fabric"
+	"github.com/fabric/fabric/linearizability"
+)
+
+// A ledger has what the endpoints' receives have shown.
+type ledger struct {
+	judge
+	receiver  map[*endpointOp]*endpointOp // of each send
+	standsFor map[*fabric.Conn]*endpoint  // the life of the peer behind each handle
+}
+
+func (j judge) checkEndpoints() {
+	g := ledger{j, map[*endpointOp]*endpointOp{}, map[*fabric.Conn]*endpoint{}}
+	for _, o := range j.endpointOps {
+		if !o.ended.came() {
+			continue
+		}
+		if !poisoned(o.buffer.whole) {
+			j.violate(MemoryReturns, "%v: its buffer was written after it ended, or out of bounds", o)
+		}
+		if o.result.Err != nil && !j.endpointOpExplained(o) {
+			j.violate(Cause, "%v: %v", o, o.result.Err)
+		}
+		if o.took() {
+			g.checkArrival(o)
+		}
+		if isRemote(o.Kind) && o.succeeded() {
+			g.identify(o, o.conn, o.target)
+		}
+		if o.Kind == fabric.Read && o.succeeded() && !bytes.Equal(o.got, o.target.readOnly.initial[:o.Size]) {
+			j.violate(Intact, "%v got other bytes than its peer has", o)
+		}
+	}
+	g.checkMissing()
+	for _, s := range j.endpoints {
+		if s.shutdownErr != nil && !j.troubledAtAll(s.node.index) {
+			j.violate(Cause, "%v: its endpoint's Shutdown failed: %v", s.node, s.shutdownErr)
+		}
+	}
+}
+
+// took reports whether o is a receive that got a message.
+func (o *endpointOp) took() bool {
+	return o.Kind == fabric.Recv && (o.succeeded() || errors.Is(o.result.Err, fabric.ErrTruncated))
+}
+
+// blind reports whether o may have consumed a message that it did not report.
+func (o *endpointOp) blind() bool {
+	return o.Kind == fabric.Recv && !o.took() && (!o.ended.came() || errors.Is(o.result.Err, fabric.ErrConsumed))
+}
+
+// message returns the send whose name the receive o got, if there is one.
+func (o *endpointOp) message() *endpointOp {
+	all := o.from.node.run.endpointOps
+	if len(o.got) < idSize {
+		return nil
+	}
+	if id := binary.LittleEndian.Uint64(o.got); id > 0 && id <= uint64(len(all)) && all[id-1].Kind == fabric.Send {
+		return all[id-1]
+	}
+	return nil
+}
+
+// isFor reports whether o is addressed to the lane and class that recv is on.
+func (o *endpointOp) isFor(recv *endpointOp) bool {
+	return o.To == recv.from.node.index && o.ToLane == recv.Lane && (o.Flags^recv.Flags)&fabric.Tagged == 0
+}
+
+func (g ledger) checkArrival(o *endpointOp) {
+	m, c := o.message(), o.result
+	if m == nil || !m.isFor(o) || !o.anyone && !o.isFor(m) {
+		g.violate(Intact, "%v got a message that was not sent to it: %+v", o, c)
+		return
+	}
+	fits := min(m.Size, o.Size)
+	mayRepeat := g.plan.Datagrams && g.FaultLevel(m.from.node.index, m.To, 0) != Faultless
+	switch {
+	case errors.Is(m.result.Err, fabric.ErrNotExecuted):
+		g.violate(Honest, "%v arrived, though it ended with: %v", m, m.result.Err)
+	case g.receiver[m] != nil && !mayRepeat:
+		g.violate(Intact, "%v was received twice, the second time by %v", m, o)
+	case c.Len != m.Size || (c.Err != nil) != (fits < m.Size) || !bytes.Equal(o.got, m.payload()[:fits]):
+		g.violate(Intact, "%v got other bytes than those of %v: %+v", o, m, c)
+	case c.Addr != m.from.addrs[m.Lane]:
+		g.violate(Intact, "%v was reported as from %v", m, c.Addr)
+	}
+	g.receiver[m] = o
+	g.identify(o, c.Conn, m.from)
+	g.identify(m, m.conn, o.from)
+}
+
+// identify checks that a handle stands for one life of its peer.
+func (g ledger) identify(o *endpointOp, handle *fabric.Conn, peer *endpoint) {
+	if known := g.standsFor[handle]; handle != nil && known != nil && known != peer {
+		g.violate(Restarts, "%v: one Conn has reached %v both before and after a restart", o, peer.node)
+	}
+	g.standsFor[handle] = peer
+}
+
+// checkMissing finds sends that succeeded and did not arrive. A fault can lose one
+// that was not delivered, and each receive that consumed a message excuses one.
+func (g ledger) checkMissing() {
+	excused := map[*endpointOp]bool{}
+	for _, m := range g.endpointOps {
+		if m.Kind != fabric.Send || !m.succeeded() || g.receiver[m] != nil || g.mayLose(m) {
+			continue
+		}
+		i := slices.IndexFunc(g.endpointOps, func(o *endpointOp) bool { return o.blind() && m.isFor(o) && !excused[o] })
+		if i < 0 {
+			g.violate(Intact, "%v succeeded, and was lost", m)
+			return
+		}
+		excused[g.endpointOps[i]] = true
+	}
+}
+
+func (j judge) mayLose(m *endpointOp) bool {
+	from, to := m.from.node, j.plan.Hosts[m.To]
+	if j.plan.Datagrams {
+		// One that finds no receive waits in a socket, whose buffer can overflow.
+		return j.FaultLevel(from.index, m.To, 0) == Breaking || j.crowdedSocket(m)
+	}
+	// A C peer acknowledges a tagged message when it has it, not when it is received.
+	return j.troubled(from.index, m.To) && (m.Flags&fabric.Delivered == 0 || from.Plain || to.Plain)
+}
+
+// crowdedSocket reports whether another datagram may have been in m's way.
+func (j judge) crowdedSocket(m *endpointOp) bool {
+	return slices.ContainsFunc(j.endpointOps, func(o *endpointOp) bool {
+		return o != m && o.Kind == fabric.Send && o.To == m.To && (o.began.at-m.began.at).Abs() < 5*quiet
+	})
+}
+
+// troubled reports whether a connection between two hosts' endpoints may have broken.
+func (j judge) troubled(a, b int) bool {
+	return j.FaultLevel(a, b, 0) == Breaking || slices.ContainsFunc(j.endpointOps, func(o *endpointOp) bool {
+		from := o.from.node.index
+		return o.Forget && (from == a && o.To == b || from == b && o.To == a)
+	})
+}
+
+func (j judge) troubledAtAll(host int) bool {
+	for peer := range j.plan.Hosts {
+		if j.troubled(host, peer) {
+			return true
+		}
+	}
+	return false
+}
+
+func (j judge) endpointOpExplained(o *endpointOp) bool {
+	host := o.from.node
+	restarted := slices.ContainsFunc(j.endpoints, func(s *endpoint) bool {
+		return s.node.index == o.To && earliest(s.node.stopping, s.node.crashed).before(o.ended)
+	})
+	switch err := o.result.Err; {
+	case errors.Is(err, fabric.ErrTruncated):
+		return true
+	case errors.Is(err, fabric.ErrTimeout) && o.expired, errors.Is(err, fabric.ErrClosed) && host.stopping.before(o.ended):
+		return true
+	case j.plan.RDMACM && host.unequipped.before(o.ended) && isAny(err, fabric.ErrDeviceGone, errors.ErrUnsupported):
+		return true
+	case j.plan.RDMACM && errors.Is(err, fabric.ErrLimit) && !o.anyone && j.FaultLevel(host.index, o.To, 0) == Breaking:
+		return true // either side cannot make its queue pair
+	case errors.Is(err, fabric.ErrLimit) && !o.anyone && !isBreak(err):
+		return j.troubled(host.index, o.To) && (j.backlogged(host.index, o.To, o) || j.backlogged(o.To, host.index, o))
+	case errors.Is(err, fabric.ErrRejected) && !o.anyone: // libfabric's protocol has no word for a limit
+		return (host.Plain || j.plan.Hosts[o.To].Plain) && j.troubled(host.index, o.To) && j.backlogged(o.To, host.index, o)
+	case errors.Is(err, fabric.ErrAbandoned):
+		return slices.ContainsFunc(j.endpointOps, func(p *endpointOp) bool { return p.Timeout > 0 && !p.succeeded() && (p.isFor(o) || o.isFor(p)) })
+	case errors.Is(err, fabric.ErrRestarted), errors.Is(err, fabric.ErrStaleKey):
+		// A receive from anyone fails so only if it had matched a message.
+		return restarted || o.anyone && o.blind() && j.troubledAtAll(host.index)
+	case errors.Is(err, fabric.ErrShutdown) && !o.anyone:
+		// A C peer's abort can look like its goodbye.
+		return (host.Plain || j.plan.Hosts[o.To].Plain) && j.troubled(host.index, o.To)
+	case !isBreak(err) && !isAny(err, fabric.ErrRefused, fabric.ErrClosed):
+		return false
+	case o.anyone:
+		return (o.blind() || j.plan.Datagrams) && j.troubledAtAll(host.index)
+	default:
+		return j.troubled(host.index, o.To)
+	}
+}
+
+// backlogged reports whether a host with little room can have held messages of a peer's
+// while o was under way. They keep a lost link from being made again.
+func (j judge) backlogged(host, peer int, o *endpointOp) bool {
+	if h := j.plan.Hosts[host]; h.Window == 0 && h.MaxBuffered == 0 {
+		return false
+	}
+	return slices.ContainsFunc(j.endpointOps, func(m *endpointOp) bool {
+		sent := m.Kind == fabric.Send && m.from.node.index == peer && m.To == host && m.began.before(o.ended)
+		return sent && !errors.Is(m.result.Err, fabric.ErrNotExecuted) && !slices.ContainsFunc(j.endpointOps, func(recv *endpointOp) bool {
+			// o can share a dial whose refusal was already on its way.
+			return recv.took() && recv.message() == m && recv.ended.at+slack < o.began.at
+		})
+	})
+}
+
+func (o *endpointOp) row() int {
+	return -(slices.Index(o.from.node.run.endpoints, o.from)<<8 + o.client + 3)
+}
+
+// checkEndpointOrder checks the matching of every lane, which has many senders.
+func (j judge) checkEndpointOrder(html string) *breach {
+	if j.plan.Datagrams {
+		return nil
+	}
+	type call = entry[linearizability.Match, []uint64]
+	var r replay[linearizability.Match, []uint64]
+	// Lives of a host follow one another, so they can share a name.
+	name := func(host, lane int) int { return 1 + host*fabric.MaxLanes + lane }
+	arrived := map[*endpointOp]bool{}
+	for _, o := range j.endpointOps {
+		if o.took() {
+			arrived[o.message()] = true
+		}
+	}
+	for _, o := range j.endpointOps {
+		self, peer := name(o.from.node.index, o.Lane), name(o.To, o.ToLane)
+		c := call{of: o, client: o.row(), err: o.result.Err, began: o.began, ended: o.ended}
+		c.in = linearizability.Match{Kind: o.Kind, Receiver: peer, Sender: self, Message: o.id}
+		switch {
+		case o.Kind == fabric.Send && (arrived[o] || !j.troubled(o.from.node.index, o.To)):
+		case o.Kind == fabric.Recv:
+			c.in.Receiver, c.in.Sender = self, peer
+			if o.anyone {
+				c.in.Sender = 0
+			}
+			if o.took() {
+				c.out = []uint64{o.message().id}
+			}
+		default:
+			continue
+		}
+		c.in.Receiver = 2*c.in.Receiver + count(o.Flags&fabric.Tagged != 0)
+		r.add(c)
+	}
+	return r.check(linearizability.Tags(), html)
+}

@@ -1,0 +1,274 @@
+package workload
+
+import (
+	"context"
+	"encoding/binary"
+	"fmt"
+
+	"github.com/fabric/fabric"
+)
+
+const (
+	// idSize is the start of an operation, which names it.
+	idSize = 8
+
+	// probeAttempts lets a probe meet a connection that died unnoticed at either end.
+	probeAttempts = 3
+
+	// maxFailedReceives is how many receives in a row may fail with no message, a retryPause apart.
+	maxFailedReceives = 2000
+
+	// endpointBuffers is how many receives fit into an endpoint's arena.
+	endpointBuffers = 16
+)
+
+// An endpoint is one life of a [Endpoint].
+type endpoint struct {
+	Endpoint
+	node        *node
+	lanes       []*fabric.Endpoint
+	addrs       []fabric.Addr // by lane
+	counter     *area
+	readOnly    *area // is only read
+	arena       arena
+	peers       map[route]*fabric.Conn // handles that are kept across losses and restarts
+	writers     int                    // tasks that still send
+	endpointOps []*endpointOp
+
+	opened      moment
+	shutdownErr error
+}
+
+// A route leads from one of an endpoint's lanes to a lane of a host.
+type route struct{ lane, to, toLane int }
+
+// An operation is the record of one operation on an endpoint.
+type endpointOp struct {
+	EndpointOp
+	id      uint64
+	from    *endpoint
+	client  int
+	target  *endpoint    // the host's latest, when it began
+	conn    *fabric.Conn // if it went by a handle
+	anyone  bool         // a receive from any peer
+	buffer  buffer
+	expired bool
+
+	began, ended moment
+	result       fabric.Completion
+	got          []byte
+}
+
+func (o *endpointOp) String() string {
+	return fmt.Sprintf("endpoint operation %d (%v of %d bytes, flags %#x, at %v) on lane %d of %v, with lane %d of host %d",
+		o.id, o.Kind, o.Size, uint16(o.Flags), o.began.at, o.Lane, o.from.node, o.ToLane, o.To)
+}
+
+func (o *endpointOp) route() route { return route{o.Lane, o.To, o.ToLane} }
+
+func (o *endpointOp) succeeded() bool { return o.ended.came() && o.result.Err == nil }
+
+func (o *endpointOp) payload() []byte {
+	return append(binary.LittleEndian.AppendUint64(nil, o.id), noise(o.id, o.Size-idSize)...)
+}
+
+func (n *node) openEndpoint() (err error) {
+	r := n.run
+	s := &endpoint{Endpoint: n.Endpoint, node: n, peers: map[route]*fabric.Conn{}}
+	opts := fabric.EndpointOptions{Datagram: r.plan.Datagrams, Lanes: s.Lanes, WaitForListener: s.Patient}
+	addr := r.address(n.index, endpointService)
+	r.call(func() {
+		var ep *fabric.Endpoint
+		if ep, err = n.lib.Endpoint(n.fabric, context.Background(), addr, opts); err == nil {
+			s.lanes = n.lib.Lanes(ep)
+		}
+		for _, lane := range s.lanes {
+			s.addrs = append(s.addrs, n.lib.EndpointAddr(lane))
+		}
+	})
+	if err != nil {
+		return err
+	}
+	s.counter = n.expose(Loan{Size: wordSize, Access: fabric.RemoteAtomic}, nil)
+	s.readOnly = n.expose(Loan{Size: max(s.Room, idSize), Access: fabric.RemoteRead}, nil)
+	if s.Registered {
+		s.arena = n.newArena(endpointBuffers * s.Room)
+	}
+	s.opened, n.endpoint, r.latest[n.index] = r.now(), s, s
+	r.endpoints = append(r.endpoints, s)
+	for lane := range s.lanes {
+		for _, class := range s.classes() {
+			n.spawn("receiver", func() { s.receive(lane, class) })
+		}
+	}
+	for client, endpointOps := range s.Writers {
+		s.spawn(func() { s.write(client, endpointOps) })
+	}
+	return nil
+}
+
+func (s *endpoint) classes() []fabric.Flags {
+	if s.node.run.plan.Datagrams {
+		return []fabric.Flags{0}
+	}
+	return []fabric.Flags{0, fabric.Tagged}
+}
+
+func (s *endpoint) spawn(task func()) {
+	s.writers++
+	s.node.spawn("writer", func() {
+		task()
+		s.writers--
+		s.node.run.changed.Broadcast()
+	})
+}
+
+func (s *endpoint) busy() bool { return s.writers > 0 && !s.node.crashed.came() }
+
+// receive takes whatever comes to a lane, until the endpoint is closed.
+func (s *endpoint) receive(lane int, class fabric.Flags) {
+	r := s.node.run
+	plan := EndpointOp{Kind: fabric.Recv, Flags: class, Lane: lane, Size: s.Room}
+	for failures := 0; ; {
+		o := s.newOp(plan, ownClient)
+		o.anyone = true
+		o.do()
+		if s.node.endedBy(o.result.Err) {
+			if !r.plan.Datagrams {
+				s.node.noteEnd(s.opened, o.result.Err)
+			}
+			return
+		}
+		failures++
+		if o.took() || o.blind() {
+			failures = 0
+		} else if failures == maxFailedReceives {
+			r.violate(Cause, "%v fails again and again: %v", o, o.result.Err)
+			return
+		} else if failures > 1 {
+			r.sleep(retryPause)
+		}
+		r.sleep(s.Lag)
+	}
+}
+
+func (s *endpoint) write(client int, endpointOps []EndpointOp) {
+	r := s.node.run
+	for _, plan := range endpointOps {
+		r.sleep(plan.Delay)
+		// The address is known once the host's first endpoint is open.
+		if r.awaitFor(quiet, r.changed, func() bool { return r.latest[plan.To] != nil }) && !s.node.leaving() {
+			s.newOp(plan, client).do()
+		}
+	}
+}
+
+// probe proves that each route of the plan works again.
+func (s *endpoint) probe() {
+	r := s.node.run
+	tried := map[route]bool{}
+	for _, endpointOps := range s.Writers {
+		for _, plan := range endpointOps {
+			way := route{plan.Lane, plan.To, plan.ToLane}
+			if !tried[way] && !r.plan.Datagrams {
+				tried[way] = true
+				if s.peers[way] != nil { // the handle may have outlived its peer
+					s.newOp(EndpointOp{Kind: fabric.Send, Flags: fabric.Delivered, Lane: way.lane, To: way.to, ToLane: way.toLane, ByHandle: true}, ownClient).do()
+				}
+				for _, class := range s.classes() {
+					s.insist(EndpointOp{Kind: fabric.Send, Flags: class | fabric.Delivered, Lane: way.lane, To: way.to, ToLane: way.toLane})
+				}
+			}
+		}
+	}
+}
+
+func (s *endpoint) insist(plan EndpointOp) {
+	var o *endpointOp
+	for range probeAttempts {
+		o = s.newOp(plan, ownClient)
+		o.do()
+		if o.succeeded() {
+			return
+		}
+	}
+	s.node.run.violate(Timely, "%v still fails after all faults have ended: %v", o, o.result.Err)
+}
+
+func (s *endpoint) newOp(plan EndpointOp, client int) *endpointOp {
+	r := s.node.run
+	o := &endpointOp{EndpointOp: plan, id: uint64(len(r.endpointOps) + 1), from: s, client: client, target: r.latest[plan.To]}
+	o.Size = max(o.Size, idSize)
+	r.endpointOps, s.endpointOps = append(r.endpointOps, o), append(s.endpointOps, o)
+	return o
+}
+
+// request returns o as the library takes it.
+func (o *endpointOp) request() fabric.Op {
+	request := fabric.Op{Kind: o.Kind, Flags: o.Flags, ID: o.id}
+	if o.Kind == fabric.FetchAdd {
+		request.Key, request.Operand = o.target.counter.key, o.id
+		return request
+	}
+	if o.Kind == fabric.Read {
+		request.Key, o.Size = o.target.readOnly.key, min(o.Size, o.target.readOnly.Size)
+	}
+	o.buffer = o.from.arena.newBuffer(o.from.node.lib, o.Size, 0, o.id)
+	request.Buf, _ = o.buffer.lend()
+	if o.Kind == fabric.Send {
+		o.buffer.fill(o.payload())
+	} else if o.Flags&fabric.Tagged != 0 {
+		request.Ignore = ^uint64(0)
+	}
+	return request
+}
+
+func (o *endpointOp) do() {
+	s, r, lib := o.from, o.from.node.run, o.from.node.lib
+	ep, request := s.lanes[o.Lane], o.request()
+	var addr fabric.Addr
+	if !o.anyone {
+		addr = o.target.addrs[o.ToLane]
+	}
+	if o.Forget {
+		o.began = r.now()
+		r.call(func() { lib.Remove(ep, addr) })
+	}
+	conn := s.peers[o.route()]
+	ctx, cancel := r.within(context.Background(), o.Timeout)
+	r.mark(&o.began)
+	r.giveCue(o.Kind, true, s.node.index, o.To)
+	r.narrate(s.node, o, nil)
+	var c fabric.Completion
+	r.call(func() {
+		if o.ByHandle && conn == nil {
+			conn, _ = lib.Peer(ep, addr) // if it fails, so does the operation, and says why
+		}
+		if o.ByHandle && conn != nil {
+			c, _ = lib.Do(conn, ctx, request) // the error is the completion's
+		} else {
+			request.Addr, conn = addr, nil
+			c, _ = lib.EndpointDo(ep, ctx, request)
+		}
+	})
+	o.result, o.ended, o.expired, o.conn = c, r.now(), ctx.Err() != nil, conn
+	cancel()
+	if isAny(c.Err, fabric.ErrRestarted, fabric.ErrClosed) {
+		delete(s.peers, o.route())
+	} else if conn != nil {
+		s.peers[o.route()] = conn
+	}
+	if o.Kind == fabric.Recv || o.Kind == fabric.Read {
+		o.got = o.buffer.bytes(0, c.N)
+	}
+	s.node.checkReturned(o, o.buffer.whole)
+	o.buffer.poison()
+	r.narrate(s.node, o, &o.result)
+}
+
+func (s *endpoint) shutdown() {
+	r := s.node.run
+	var err error
+	r.call(func() { err = s.node.lib.ShutdownEndpoint(s.lanes[0], context.Background()) })
+	s.shutdownErr = err
+}
