@@ -100,10 +100,14 @@ func (p *program) enter() {
 	w := p.host.world
 	defer w.enter()()
 	p.tasks.Enter()
-	// Such a loop takes nanoseconds a turn, so it would never come to a time limit.
+	// A loop of calls that achieve nothing uses only nanoseconds of virtual time a turn,
+	// so it would never reach a time limit. Its turns are counted instead.
 	if events, _ := w.net.Progress(); events != p.events {
 		p.events, p.idle = events, 0
-	} else if p.idle++; p.idle == maxIdleSteps && w.bubble.Driving() {
+		return
+	}
+	p.idle++
+	if p.idle == maxIdleSteps && w.bubble.Driving() {
 		w.sched.Abort(fmt.Errorf("%w: %s calls its Fabric again and again to no effect", ErrSpin, p.host))
 	}
 }

@@ -112,7 +112,10 @@ func (d *direct) advance() {
 	l, pin, need := m.lease(op.Key.ID), (*window)(nil), core.NICAtomic
 	if op.Kind.Atomic() {
 		size = region.WordSize
-	} else if pin, need = m.pin(d.local), core.MayRead; op.Kind == core.Write {
+	} else {
+		pin, need = m.pin(d.local), core.MayRead
+	}
+	if op.Kind == core.Write {
 		need = core.MayWrite
 	}
 	switch {

@@ -197,7 +197,10 @@ func (e *poller) Sleep() {
 	}
 	if e.advanced() || e.summoned || net.Clock.Now().Sub(start) >= realSleep {
 		e.idleWakes = 0
-	} else if e.idleWakes++; e.idleWakes == maxIdleWakes {
+		return
+	}
+	e.idleWakes++
+	if e.idleWakes == maxIdleWakes {
 		net.Fail(fmt.Errorf("%w: %s woke %d times without progress, %s", ErrSpin, p.machine.name, maxIdleWakes, e.whyAwake()))
 	}
 }
