@@ -22,6 +22,10 @@ const (
 	record = "api.txt"
 )
 
+// notForPrograms are the top-level folders whose exports may change: the library's own
+// wiring, which is over internal types, and the tooling.
+var notForPrograms = []string{"loop", "netio", "proto", "verbs", "verify"}
+
 // unnamedResult is how the compiler leaves the result of a generic function that defers.
 var unnamedResult = regexp.MustCompile(`\(#rv1 (\w+)\)`)
 
@@ -40,7 +44,8 @@ func goList(t *testing.T, args ...string) []string {
 
 func TestExportedAPIIsAsRecorded(t *testing.T) {
 	public := slices.DeleteFunc(goList(t, "-f", `{{if ne .Name "main"}}{{.ImportPath}}{{end}}`, module+"/..."), func(path string) bool {
-		return strings.Contains(path, "/internal/") || strings.HasPrefix(path, module+"/verify/") || path == module+"/loop"
+		folder, _, _ := strings.Cut(strings.TrimPrefix(path, module+"/"), "/")
+		return strings.Contains(path, "/internal/") || slices.Contains(notForPrograms, folder)
 	})
 	exports := map[string]string{}
 	for _, line := range goList(t, append([]string{"-export", "-deps", "-f", "{{.ImportPath}} {{.Export}}"}, public...)...) {
