@@ -1,3 +1,3 @@
-// Package conformance tests and benchmarks the root package through its exported API.
-// Most tests run on every backend: real sockets, verbs and the simulator.
+// Package conformance tests and benchmarks the root package through its exported API, on
+// real sockets. Most of its tests also run over verbs, in a virtual machine.
 package conformance
