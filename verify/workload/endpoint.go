@@ -140,12 +140,13 @@ func (s *endpoint) receive(lane int, class fabric.Flags) {
 			return
 		}
 		failures++
-		if o.took() || o.blind() {
+		switch {
+		case o.took() || o.blind():
 			failures = 0
-		} else if failures == maxFailedReceives {
+		case failures == maxFailedReceives:
 			r.violate(Cause, "%v fails again and again: %v", o, o.result.Err)
 			return
-		} else if failures > 1 {
+		case failures > 1:
 			r.sleep(retryPause)
 		}
 		r.sleep(s.Lag)
