@@ -13,7 +13,7 @@ import (
 )
 
 func (s *scene) speakHTTP(conn *sim.Socket) {
-	check(conn.Write(s.ctx, []byte("HTTP/1.1 400 Bad Request\r\n\r\n")))
+	check(conn.Write(s.ctx, []byte("HTTP/1.1 503 Service Unavailable\r\n\r\n")))
 }
 
 func TestBrokenAddressesCostAHeadStartEach(t *testing.T) {

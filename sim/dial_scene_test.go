@@ -192,6 +192,7 @@ var outages = map[string]outage{
 	"drops SYNs":    {begin: func(_ *seeker, v *service) func() { return v.DropConnects() }, tcpOnly: true},
 	"hangs up":      impostor((*sim.Socket).Close),
 	"resets":        impostor((*sim.Socket).Abort),
+	"answers 503":   {begin: func(k *seeker, v *service) func() { return v.impostor(k.scene.speakHTTP) }, tcpOnly: true},
 	"stays silent":  {begin: impostor(func(*sim.Socket) {}).begin, tcpOnly: true, recovery: peerTimeout},
 }
 

@@ -120,7 +120,10 @@ func TestWaitingDialEndsOnAnAnswer(t *testing.T) {
 		spare := s.service("spare", w, fabric.Config{})
 		for want, v := range []*service{picky, keyed} {
 			k.pointAt(v.Host, spare.Host)
-			s.within(headStart, "the dial", func() {
+			if v == keyed {
+				spare.stop() // or the dial would go on to it
+			}
+			s.within([]time.Duration{headStart, recovery}[want], "the dial", func() {
 				_, err := k.dial(s.ctx, waiting)
 				wantErr(s, "the dial", err, []error{fabric.ErrRejected, fabric.ErrAuth}[want])
 			})
@@ -129,9 +132,9 @@ func TestWaitingDialEndsOnAnAnswer(t *testing.T) {
 	stage(t, 2, func(s *scene) {
 		k, v := s.seeker(way{}), s.service("web", way{}, fabric.Config{})
 		k.pointAt(v.Host)
-		v.impostor(s.speakHTTP)
+		v.impostor(func(conn *sim.Socket) { check(conn.Write(s.ctx, []byte{4})) })
 		_, err := k.dial(s.ctx, waiting)
-		wantErr(s, "a dial to another service", err, fabric.ErrVersion)
+		wantErr(s, "a dial to another version of libfabric's protocol", err, fabric.ErrVersion)
 	})
 }
 

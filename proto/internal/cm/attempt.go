@@ -41,6 +41,10 @@ func (a *attempt) start() {
 	env, cfg, to := a.dial.env, &a.dial.cfg, a.target.addr
 	a.since = env.Clock.Now
 	a.handshake = newHandshake(env, cfg.Endpoint, cfg.Transport, to)
+	a.handshake.local.Dial = a.dial.id
+	if a.number == 1 {
+		a.dial.id = a.handshake.local.Nonce[0]
+	}
 	a.observe(core.Dialing, nil)
 	if !cfg.UDP {
 		a.connect(to, a.greet)
@@ -110,6 +114,12 @@ func (a *attempt) reached() bool {
 		return udp.answered
 	}
 	return a.stage > connecting
+}
+
+// linking reports whether a has been accepted over UDP, and has yet to get its TCP link.
+func (a *attempt) linking() bool {
+	_, overStream := a.carrier.(*streamCarrier)
+	return a.dial.cfg.UDP && overStream
 }
 
 var errDropped = &core.Error{Code: core.Reset, Detail: "the listener dropped the request"}

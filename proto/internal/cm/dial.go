@@ -1,6 +1,7 @@
 package cm
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -44,7 +45,9 @@ type Dial struct {
 	targets  []*target
 	attempts []*attempt // those that run, oldest first
 	started  int
-	chosen   *attempt // has been accepted, so no other runs
+	chosen   *attempt    // has been accepted, so no other runs
+	id       uint64      // by which a listener merges the attempts that reach it
+	refusal  *core.Error // the first by a listener that cannot serve this dialer
 
 	lookup      timer.Timer
 	lookupPause time.Duration
@@ -193,8 +196,12 @@ func (d *Dial) drop(a *attempt) {
 	}
 }
 
-// handleVerdict takes a listener's own answer, which goes for all of its addresses.
+// handleVerdict takes a listener's own answer. Its program's goes for the whole dial.
 func (d *Dial) handleVerdict(a *attempt, err *core.Error) {
+	if unfit(err) {
+		d.handleRefusal(a, err)
+		return
+	}
 	if err != errResolved {
 		a.observe(core.DialFailed, err)
 	}
@@ -213,7 +220,26 @@ func (d *Dial) handleVerdict(a *attempt, err *core.Error) {
 	}
 }
 
-// handleFailure ends an attempt that has had no verdict, and decides whether its address
+// unfit reports whether err comes from a listener that cannot serve this dialer, whatever
+// its program would say.
+func unfit(err *core.Error) bool {
+	return err.Code != core.Rejected || err == rejections[wire.WrongKind] || err == rejections[wire.NoLane]
+}
+
+// handleRefusal gives up a's address, since another may lead to another server. The dial
+// no longer waits for a listener: a wrong secret would otherwise go unreported for as long
+// as one of the name's addresses has none.
+func (d *Dial) handleRefusal(a *attempt, err *core.Error) {
+	d.refusal, d.cfg.WaitForListener = cmp.Or(d.refusal, err), false
+	for _, other := range d.attemptsAt(a.target) {
+		if other != a {
+			d.drop(other)
+		}
+	}
+	d.handleFailure(a, err)
+}
+
+// handleFailure ends an attempt that has not reached a program's verdict, and decides whether its address
 // gets another.
 func (d *Dial) handleFailure(a *attempt, err *core.Error) {
 	t := a.target

@@ -5,12 +5,15 @@ import "github.com/fabric/fabric/internal/core"
 var (
 	errUndecided  = &core.Error{Code: core.Timeout, Detail: "the peer took the connection but did not accept or reject it"}
 	errSilentUDP  = &core.Error{Code: core.Timeout, Detail: "no answer over UDP; the listener needs ListenOptions.UDP"}
+	errSilentLink = &core.Error{Code: core.Timeout, Detail: "the peer accepted over UDP, but does not answer over TCP"}
 	errSilentHost = &core.Error{Code: core.Timeout, Detail: "no answer from the host"}
 )
 
 // silence says what a has not heard.
 func (d *Dial) silence(a *attempt) *core.Error {
 	switch {
+	case a.linking():
+		return errSilentLink
 	case a.reached():
 		return errUndecided
 	case d.cfg.UDP:
@@ -33,6 +36,8 @@ func (d *Dial) trouble(t *target) (err *core.Error, rank int) {
 	switch {
 	case err == nil:
 		return nil, 0
+	case err == d.refusal:
+		return err, 5
 	case reached:
 		return err, 4
 	case err.Code == core.Refused || err.Code == core.DeviceGone || err.Code == core.Reset:

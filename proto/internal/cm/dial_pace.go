@@ -35,15 +35,11 @@ func (d *Dial) headStartEnd(a *attempt) core.Time {
 	return a.since.Add(max(minHeadStart, min(headStart+min(a.rtt, maxRTT), share)))
 }
 
-// turn returns when a may send its held message. It yields to the attempts that have
-// already said as much, and for good to one that is before the very same program.
+// turn returns when a may send its held message. It yields for a head start to the
+// attempts that have already said as much.
 func (d *Dial) turn(a *attempt) (at core.Time) {
 	for _, rival := range d.attempts {
-		switch {
-		case rival.stage <= a.stage:
-		case a.stage == requested && rival.handshake.Hello.Incarnation == a.handshake.Hello.Incarnation:
-			return core.Never
-		default:
+		if rival.stage > a.stage {
 			at = max(at, d.headStartEnd(rival))
 		}
 	}
@@ -51,7 +47,8 @@ func (d *Dial) turn(a *attempt) (at core.Time) {
 }
 
 // nextAttempt returns the attempt whose time comes first: to send what it holds, or else
-// to be given up because its listener has dropped the request by then.
+// to be given up, because its listener has dropped the request by then or because its
+// silence holds back another listener's refusal.
 func (d *Dial) nextAttempt() (next *attempt, first core.Time) {
 	first = core.Never
 	for _, a := range d.attempts {
@@ -61,6 +58,8 @@ func (d *Dial) nextAttempt() (next *attempt, first core.Time) {
 			at = d.turn(a)
 		case a.stage == proved && d.cfg.WaitForListener:
 			at = a.since.Add(time.Duration(a.handshake.Hello.Timeout)).Add(silenceRedial)
+		case d.refusal != nil && !a.reached():
+			at = a.since.Add(silenceRedial)
 		}
 		if at < first {
 			next, first = a, at

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/proto/internal/wire"
 )
 
 const (
@@ -86,6 +87,8 @@ func (d *Dial) hopeful(t *target) bool {
 	case err == nil || !d.cfg.WaitForListener:
 		return t.due != core.Never
 	case err == errCrossed, err.Errno == core.EADDRNOTAVAIL: // this host has no address or port to spare yet
+		return true
+	case err == wire.ErrForeign, err.Code == core.Protocol: // a proxy answers for a server that is not up
 		return true
 	case err.Errno == core.EAFNOSUPPORT: // the name may gain an address of the other family
 		return d.cfg.Resolve != nil

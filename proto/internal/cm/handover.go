@@ -47,6 +47,6 @@ func (l *Listener) checkDrained() {
 // abortCalls ends the handshakes that still need the UDP socket.
 func (a *answerer) abortCalls(err *core.Error) {
 	for a.live.Len() > 0 {
-		a.live.Front().request.Abort(err) // which takes its call off the list
+		a.live.Front().request.drop(err) // which takes its call off the list
 	}
 }

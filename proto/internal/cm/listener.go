@@ -38,6 +38,7 @@ type Listener struct {
 	cfg      ListenConfig
 	acceptor core.Acceptor
 	udp      *answerer
+	dials    map[dialID]*merged // of the pending handshakes
 	resume   timer.Timer
 	draining bool // its sockets have been handed over, and resume now looks for the last handshake's end
 	closed   bool
@@ -54,7 +55,7 @@ type Listener struct {
 
 // Listen starts a Listener.
 func Listen(env *Env, cfg ListenConfig) (*Listener, *core.Error) {
-	l := &Listener{env: env, cfg: cfg}
+	l := &Listener{env: env, cfg: cfg, dials: map[dialID]*merged{}}
 	l.resume.Fire = l.watch
 	err := l.bind()
 	for tries := 1; err != nil && err.Errno == core.EADDRINUSE && cfg.Addr.Port() == 0 && tries < maxPortTries; tries++ {
@@ -213,7 +214,7 @@ func (l *Listener) Close(err *core.Error) {
 		for r := pending.Front(); r != nil; {
 			next := r.pending.Next()
 			if r.state != accepting || r.stream == nil {
-				r.Abort(err)
+				r.drop(err)
 			}
 			r = next
 		}

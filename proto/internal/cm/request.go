@@ -39,6 +39,7 @@ type Request struct {
 	carrier   carrier
 	stream    *streamCarrier // the carrier, if that is TCP
 	upgrade   *upgrade
+	merged    *merged // nil for libfabric and for endpoints
 	done      Done
 	err       *core.Error
 }
@@ -68,6 +69,7 @@ func (r *Request) leave() {
 	r.pending.Remove()
 	r.env.Stats.PendingHandshakes--
 	r.env.Clock.Stop(&r.timer)
+	r.listener.unmerge(r)
 	r.listener.checkDrained()
 }
 
@@ -145,11 +147,21 @@ func (r *Request) request() {
 		r.Refuse(wire.WrongKind, nil)
 		return
 	}
-	l.cfg.Requested(r)
+	if !l.merge(r) {
+		l.cfg.Requested(r)
+	}
 }
 
 // Accept answers an undecided request. The outcome may come before it returns.
 func (r *Request) Accept(data []byte, done Done) {
+	if r.merged != nil {
+		r.merged.accept(data, done)
+	} else {
+		r.accept(data, done)
+	}
+}
+
+func (r *Request) accept(data []byte, done Done) {
 	r.state, r.done = accepting, done
 	r.awaitDialer()
 	switch {
@@ -192,7 +204,9 @@ func (r *Request) establish(socket core.Stream) {
 
 // Reject answers an undecided request.
 func (r *Request) Reject(reason wire.Reason, data []byte) {
-	r.sendReject(r.handshake.reject(reason, data))
+	for _, each := range r.all() {
+		each.sendReject(each.handshake.reject(reason, data))
+	}
 }
 
 // Refuse is Reject for a request that the program never sees.
@@ -216,9 +230,11 @@ func (r *Request) noteRefusal(why *core.Error) {
 
 func (r *Request) sendReject(m *wire.CM) {
 	r.state = rejecting
+	r.listener.unmerge(r)
+	r.merged = nil
 	if r.stream == nil {
 		r.carrier.send(m)
-		r.Abort(nil)
+		r.drop(nil)
 		return
 	}
 	r.queue(&r.listener.rejected)
@@ -229,7 +245,7 @@ func (r *Request) handleFailure(err *core.Error) {
 	if r.state == greeting && !r.wasHealthCheck(err) {
 		r.noteRefusal(err)
 	}
-	r.Abort(err)
+	r.drop(err)
 }
 
 // wasHealthCheck reports whether err is the peer's leaving without having sent a byte, as
@@ -238,9 +254,16 @@ func (r *Request) wasHealthCheck(err *core.Error) bool {
 	return err.Code == core.Reset && !r.spoken && len(r.stream.in) == 0
 }
 
-// Abort drops r, if it has not ended.
+// Abort drops r and the requests that are merged with it.
 func (r *Request) Abort(err *core.Error) {
-	was := r.state
+	for _, each := range r.all() {
+		each.drop(err)
+	}
+}
+
+// drop ends r, if it has not ended.
+func (r *Request) drop(err *core.Error) {
+	was, heir := r.state, r.heir()
 	if was == ended {
 		return
 	}
@@ -252,9 +275,12 @@ func (r *Request) Abort(err *core.Error) {
 	case accepting:
 		r.done(nil, err)
 	case undecided:
-		r.err = err
+		r.err, r.merged = err, nil
 		if r.Gone != nil {
 			r.Gone()
+		}
+		if heir != nil {
+			r.listener.cfg.Requested(heir)
 		}
 	}
 }

@@ -107,11 +107,25 @@ func (m *CM) Append(b []byte) []byte {
 
 func marked(h []byte) bool { return string(h[8:16]) == CMType(h[1]).magic() }
 
+// maxLibfabricVersion is the highest first byte that is taken for a version of libfabric's.
+// Text, which may begin with a tab or a newline, and TLS records begin above it.
+const maxLibfabricVersion = 8
+
+// ErrForeign says that the peer's bytes are not of this protocol, in any version.
+var ErrForeign = &core.Error{Code: core.Version, Detail: "the peer does not speak libfabric's protocol; is it another kind of service?"}
+
+func wrongVersion(first byte) *core.Error {
+	if first == 0 || first > maxLibfabricVersion {
+		return ErrForeign
+	}
+	return core.Errorf(core.Version, "the peer's first byte is %#x, not libfabric's version %d; is it another kind of service?", first, libfabricVersion)
+}
+
 // CMSize returns the size of the message that starts b, as far as b tells: it is
 // CMHeader until b has that much. It fails as early as it can.
 func CMSize(b []byte) (int, *core.Error) {
 	if len(b) > 0 && b[0] != libfabricVersion {
-		return 0, core.Errorf(core.Version, "the peer's first byte is %#x, not libfabric's version %d; is it another kind of service?", b[0], libfabricVersion)
+		return 0, wrongVersion(b[0])
 	}
 	if len(b) < CMHeader {
 		return CMHeader, nil

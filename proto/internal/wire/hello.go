@@ -31,6 +31,8 @@ type Hello struct {
 	Verbs    uint64         // 1 if it may be able to move to a queue pair
 	Datagram uint64         // 1 if it is an unreliable endpoint on one
 	Seen     netip.AddrPort // the receiver's address, in a handshake over UDP that may lead to one
+
+	Dial uint64 // in a dial's later attempts, Nonce[0] of its first
 }
 
 // firstAddress is the number of the first field that holds an address.
@@ -42,7 +44,7 @@ func (h *Hello) addresses() []*netip.AddrPort { return []*netip.AddrPort{&h.Name
 func (h *Hello) words() []*uint64 {
 	return []*uint64{
 		&h.Nonce[0], &h.Nonce[1], &h.HasSecret, &h.Incarnation, &h.Timeout, &h.Credit, &h.Eager, &h.Requests,
-		&h.Instance, &h.Lane, &h.ToLane, &h.Port, &h.Token[0], &h.Token[1], &h.Verbs, &h.Datagram,
+		&h.Instance, &h.Lane, &h.ToLane, &h.Port, &h.Token[0], &h.Token[1], &h.Verbs, &h.Datagram, &h.Dial,
 	}
 }
 
