@@ -32,6 +32,20 @@ func Inspect(sys core.Sys, option string, file *os.File, want core.SocketKind) (
 	return core.Binding{}, core.Errorf(core.Invalid, "%s %s", option, problem)
 }
 
+// A sharingSys has an Accept for inherited sockets. Their O_NONBLOCK is shared with every
+// other copy, and is cleared when one is given to a child in exec.Cmd.ExtraFiles.
+type sharingSys interface {
+	AcceptShared(fd core.FD) (core.FD, netip.AddrPort, core.Errno)
+}
+
+func (a *acceptor) accept() (core.FD, netip.AddrPort, core.Errno) {
+	sys, shares := a.driver.sys.(sharingSys)
+	if shares && a.inherited {
+		return sys.AcceptShared(a.fd)
+	}
+	return a.driver.sys.Accept(a.fd)
+}
+
 type socketState struct {
 	core.Binding
 	kind                 core.SocketKind

@@ -24,13 +24,15 @@ type packetBatch struct {
 // A batch points into itself, so it cannot live on the stack.
 var packetBatches = sync.Pool{New: func() any { return new(packetBatch) }}
 
+// ReadPackets and WritePackets do not rely on O_NONBLOCK, which any holder of an inherited
+// or exported socket can clear.
 func (*linux) ReadPackets(fd core.FD, packets []core.Packet) (int, core.Errno) {
 	b := packetBatches.Get().(*packetBatch)
 	defer packetBatches.Put(b)
 	for i := range packets {
 		b.describe(i, packets[i].Buf, uint32(unsafe.Sizeof(sockaddr{})), len(b.locals[i].Bytes()))
 	}
-	n, errno := b.call(unix.SYS_RECVMMSG, fd, len(packets), unix.MSG_TRUNC)
+	n, errno := b.call(unix.SYS_RECVMMSG, fd, len(packets), unix.MSG_TRUNC|unix.MSG_DONTWAIT)
 	order()
 	for i := range n {
 		packets[i].Addr, packets[i].Len = b.addrs[i].get(), int(b.headers[i].len)
@@ -46,7 +48,7 @@ func (*linux) WritePackets(fd core.FD, packets []core.Packet) (int, core.Errno) 
 		b.describe(i, packets[i].Buf, b.addrs[i].set(packets[i].Addr), b.locals[i].SetSource(packets[i].Local))
 	}
 	order()
-	return b.call(unix.SYS_SENDMMSG, fd, len(packets), unix.MSG_NOSIGNAL)
+	return b.call(unix.SYS_SENDMMSG, fd, len(packets), unix.MSG_NOSIGNAL|unix.MSG_DONTWAIT)
 }
 
 func (b *packetBatch) describe(i int, buf []byte, addrSize uint32, controlSize int) {

@@ -95,7 +95,7 @@ type acceptor struct {
 }
 
 func (a *acceptor) Accept() (core.Stream, *core.Error) {
-	fd, addr, errno := a.driver.sys.Accept(a.fd)
+	fd, addr, errno := a.accept()
 	switch errno {
 	case 0:
 		s := &stream{socket: socket{driver: a.driver, fd: fd}, remote: unmap(addr)}

@@ -10,6 +10,7 @@ import (
 	"os"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 
 	"github.com/fabric/fabric"
@@ -181,4 +182,24 @@ func TestWrongFilesAreNamed(t *testing.T) {
 		wantNamed(t, errOf(f.Listen(ctx, "", opts)), fabric.ErrInvalid, words)
 	}
 	wantNamed(t, errOf(f.Listen(ctx, "127.0.0.1:1", fabric.ListenOptions{File: tcp})), fabric.ErrInvalid, "File is bound to "+l.Addr().String())
+}
+
+// Each copy of a socket shares O_NONBLOCK, and passing one on to a child clears it.
+func TestInheritedSocketsThatTurnBlockingFreezeNothing(t *testing.T) {
+	ctx := testContext(t)
+	first := must(open(t, fabric.Config{}).Listen(ctx, "127.0.0.1:0", fabric.ListenOptions{UDP: true}))
+	tcp, udp, err := first.HandOver()
+	check(t, err)
+	defer tcp.Close()
+	defer udp.Close()
+	l := must(open(t, fabric.Config{}).Listen(ctx, "", fabric.ListenOptions{File: tcp, UDPFile: udp}))
+	client := open(t, fabric.Config{})
+	for _, overUDP := range []bool{false, true, false} {
+		check(t, syscall.SetNonblock(int(tcp.Fd()), false))
+		check(t, syscall.SetNonblock(int(udp.Fd()), false))
+		accepted := acceptNext(t, l, fabric.AcceptOptions{})
+		near := must(client.Dial(ctx, l.Addr().String(), fabric.DialOptions{UDP: overUDP}))
+		wantWorking(t, near, accepted())
+	}
+	check(t, l.Close())
 }

@@ -5,6 +5,7 @@ package portable
 import (
 	"net"
 	"os"
+	"syscall"
 	"time"
 
 	"github.com/fabric/fabric/internal/core"
@@ -25,15 +26,28 @@ func (k *socket) inherit(file *os.File) error {
 	if k.kind == core.UDP {
 		conn, err := net.FilePacketConn(file)
 		if err == nil {
+			k.unblock = unblocker(conn.(*net.UDPConn))
 			k.startPackets(conn.(*net.UDPConn))
 		}
 		return err
 	}
 	inner, err := net.FileListener(file)
 	if err == nil {
+		k.unblock = unblocker(inner.(*net.TCPListener))
 		k.listener, k.local = &listener{inner: inner.(*net.TCPListener)}, inner.Addr().(*net.TCPAddr).AddrPort()
 	}
 	return err
+}
+
+// unblocker returns a function that restores O_NONBLOCK, which any other holder of the
+// socket can clear. A goroutine would then wait in the kernel, and Close for that goroutine.
+func unblocker(conn syscall.Conn) func() {
+	return func() {
+		raw, err := conn.SyscallConn()
+		if err == nil { // these fail only once conn is closed, which the next call reports
+			_ = raw.Control(func(fd uintptr) { _ = syscall.SetNonblock(int(fd), true) })
+		}
+	}
 }
 
 // Export also stops a listener's goroutine, which would take a connection from the

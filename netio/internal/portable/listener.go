@@ -36,6 +36,9 @@ func (s *sys) Listen(fd core.FD, _ int) core.Errno {
 
 func (k *socket) accept() {
 	for l, closed := k.listener, false; !closed; {
+		if k.unblock != nil {
+			k.unblock()
+		}
 		conn, err := l.inner.AcceptTCP()
 		k.mu.Lock()
 		l.accepted, l.err = conn, err

@@ -65,6 +65,9 @@ func (k *socket) receivePackets() {
 	p, buf := k.packets, make([]byte, maxDatagram)
 	var control pktinfo.Buffer
 	for closed := false; !closed; {
+		if k.unblock != nil {
+			k.unblock()
+		}
 		n, controlSize, _, from, err := p.conn.ReadMsgUDPAddrPort(buf, control.Bytes())
 		k.mu.Lock()
 		d := &p.ring[(p.first+p.queued)%maxQueued]

@@ -51,6 +51,7 @@ type socket struct {
 	sys     *sys
 	kind    core.SocketKind
 	options map[core.Option]int
+	unblock func() // of an inherited socket; its goroutine calls this before each wait
 
 	mu      sync.Mutex
 	changed sync.Cond // its goroutines wait here for room, for output, and for the end
