@@ -20,6 +20,10 @@ type Conn struct {
 	loop   *loop.Loop
 	conn   core.Conn
 	remote Addr
+
+	// Under the loop's lock.
+	cleanup runtime.Cleanup
+	closed  bool // by the program, so it needs no cleanup
 }
 
 // adopt makes a connection from a finished handshake, on l unless shared has another loop.
@@ -45,8 +49,10 @@ func (f *Fabric) adopt(op string, l *loop.Loop, h core.Handoff, events *Queue, s
 // weaken is core.ConnConfig.Weaken. It has c's connection closed once c is unreachable.
 func (c *Conn) weaken() func() core.Handle {
 	l, pointer := c.loop, weak.Make(c)
-	// The loop may be busy, and must not hold up the program's other cleanups.
-	runtime.AddCleanup(c, func(conn core.Conn) { go closeConn(l, conn) }, c.conn)
+	if !c.closed {
+		// The loop may be busy, and must not hold up the program's other cleanups.
+		c.cleanup = runtime.AddCleanup(c, func(conn core.Conn) { go closeConn(l, conn) }, c.conn)
+	}
 	return func() core.Handle { return pointer.Value() }
 }
 
@@ -74,7 +80,11 @@ func (c *Conn) Shutdown(ctx context.Context) error {
 // Close aborts c. Its operations end with [ErrClosed], messages on their way may be
 // lost, and a Go peer gets [ErrReset]. A second Close does nothing.
 func (c *Conn) Close() error {
-	closeConn(c.loop, c.conn)
+	c.loop.Lock()
+	defer c.loop.Unlock()
+	c.closed = true
+	c.cleanup.Stop()
+	c.conn.Close()
 	return nil
 }
 

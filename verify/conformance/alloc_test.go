@@ -10,6 +10,7 @@ import (
 )
 
 // wantNoAllocs counts for the whole process, so it covers both peers and their loops.
+// Its test must begin with ranAlone.
 func wantNoAllocs(t *testing.T, round func()) {
 	t.Helper()
 	const rounds = 50
@@ -77,6 +78,9 @@ func newMeters(t *testing.T, cfg fabric.Config) (client, server *meter) {
 }
 
 func TestOperationsAllocateNothing(t *testing.T) {
+	if ranAlone(t) {
+		return
+	}
 	protocols(t, func(t *testing.T, cfg fabric.Config) {
 		ctx := testContext(t)
 		client, server := newMeters(t, cfg)
@@ -106,6 +110,9 @@ func TestOperationsAllocateNothing(t *testing.T) {
 }
 
 func TestOtherSteadyWorkAllocatesNothing(t *testing.T) {
+	if ranAlone(t) {
+		return
+	}
 	ctx, buf, memory := testContext(t), make([]byte, 64), make([]byte, 64)
 	client, server := newMeters(t, fabric.Config{})
 	region := server.expose(t, memory)

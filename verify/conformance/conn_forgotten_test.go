@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"runtime"
+	"runtime/metrics"
 	"testing"
 	"time"
 
@@ -173,4 +174,23 @@ func TestMessagesAtAnEndpointOutliveGarbageCollection(t *testing.T) {
 		done := must(to.Do(ctx, fabric.Op{Kind: fabric.Recv, Addr: from.Addr(), Buf: buf}))
 		wantEqual(t, "the message", string(buf[:done.N]), lastWords)
 	})
+}
+
+func TestClosedConnsLeaveTheCollectorNothingToDo(t *testing.T) {
+	if ranAlone(t) {
+		return
+	}
+	const conns = 50
+	f := newForgetful(t, fabric.Config{})
+	for range conns {
+		near, far := f.connect(fabric.AcceptOptions{})
+		f.leave(near)
+		check(t, far.Close())
+	}
+	runtime.GC()
+	queued := []metrics.Sample{{Name: "/gc/cleanups/queued:cleanups"}}
+	metrics.Read(queued)
+	if queued[0].Value.Uint64() >= conns/2 { // the standard library has a few of its own
+		t.Errorf("%d cleanups after %d closed connections", queued[0].Value.Uint64(), conns)
+	}
 }

@@ -10,6 +10,9 @@ import (
 
 // Under the race detector a sync.Pool drops items on purpose, so this cannot hold there.
 func TestEndpointOperationsDoNotAllocate(t *testing.T) {
+	if ranAlone(t) {
+		return
+	}
 	protocols(t, func(t *testing.T, cfg fabric.Config) {
 		a, b, buf := newStation(t, cfg), newStation(t, cfg), make([]byte, 64)
 		key := must(b.fabric.Register(make([]byte, 64), fabric.RegionOptions{Access: allAccess})).Key()

@@ -5,6 +5,7 @@ package conformance
 import (
 	"context"
 	"os"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -108,3 +109,18 @@ func rerun(test string, part ...string) cmdtest.Command {
 
 // childPart returns what rerun was given, and nothing in the parent.
 func childPart() []string { return strings.Fields(os.Getenv(partVariable)) }
+
+// ranAlone runs t again in a child and reports true, or reports false in that child. It is
+// for a test that counts for the whole process, where earlier tests' cleanups may still run.
+func ranAlone(t *testing.T) bool {
+	t.Helper()
+	if len(childPart()) > 0 {
+		return false
+	}
+	levels := strings.ReplaceAll(regexp.QuoteMeta(t.Name()), "/", "$/^")
+	result := rerun(levels, "alone").With("-test.v").Run(t.Context())
+	if result.Err != nil || !strings.Contains(result.Stdout, "--- PASS: "+t.Name()+" (") {
+		t.Error(result)
+	}
+	return true
+}

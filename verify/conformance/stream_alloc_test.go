@@ -11,6 +11,9 @@ import (
 )
 
 func TestStreamDoesNotAllocate(t *testing.T) {
+	if ranAlone(t) {
+		return
+	}
 	client, server := connectStreams(t, fabric.Config{})
 	for _, size := range []int{64, 100_000} {
 		buf := make([]byte, size)

@@ -12,6 +12,9 @@ import (
 
 // testCosts bounds the doorbells and allocations of each operation, for both peers together.
 func testCosts(t *testing.T, r rig) {
+	if ranAlone(t) {
+		return
+	}
 	const rounds, batch, long = 32, 32, 256 << 10
 	const registration = 25 // allocations: for a pulled message, and on iWARP for each read
 	ctx := testContext(t)
