@@ -57,14 +57,15 @@ func (t *trial) faultLevel(a, b int, since time.Duration) workload.FaultLevel {
 	return worst
 }
 
-// numbs reports whether e keeps a host's program from noticing things on time.
-func (e episode) numbs(host int) bool {
+// delaysProgram reports whether e keeps a host's program from noticing events on time: it is paused,
+// or cannot poll.
+func (e episode) delaysProgram(host int) bool {
 	blind := e.Kind == Outage && slices.Contains([]sim.Call{"epoll_wait", "epoll_add"}, failures[e.Call].call)
 	return e.Host == host && (e.Kind == Pause || blind)
 }
 
 func (t *trial) awake(host int, from, until time.Duration) bool {
-	return !slices.ContainsFunc(t.past, func(e episode) bool { return e.numbs(host) && e.from <= until && from <= e.until })
+	return !slices.ContainsFunc(t.past, func(e episode) bool { return e.delaysProgram(host) && e.from <= until && from <= e.until })
 }
 
 // healed returns when the last fault was over and the last planned dial had begun.
@@ -107,7 +108,7 @@ func (t *trial) silence(e episode, host, peer int) (workload.Silence, bool) {
 	also := func(match func(other episode) bool) bool {
 		return slices.ContainsFunc(t.past, func(other episode) bool { return other.from <= e.until && match(other) })
 	}
-	paused := also(func(other episode) bool { return other.numbs(host) && other.until >= e.from })
+	paused := also(func(other episode) bool { return other.delaysProgram(host) && other.until >= e.from })
 	// A kernel or a NIC that outlives its program may yet deliver what was lost on the way.
 	_, lossy := t.Rates[sim.Loss]
 	lossy = lossy || also(func(other episode) bool {

@@ -51,7 +51,8 @@ func TestVersion1(t *testing.T) {
 		t.Error(err)
 	}
 
-	// A word that came to mean another value would still survive the trip above.
+	// Reading and writing back would not show that a word now stands for another value, so the
+	// values are checked too.
 	links := sc.Plan.Links
 	near, far := links[0].Sides[0], links[0].Sides[1]
 	var (
@@ -241,7 +242,8 @@ func TestWhatIsAcceptedRunsWithoutAPanic(t *testing.T) {
 	}
 }
 
-// mutate picks a field and then one of its instances, or the steps' would crowd out the rest.
+// mutate picks a field first, and then one of its instances. Picking among all instances would
+// nearly always hit a field of a step, as steps are by far the most numerous.
 func mutate(sc *Scenario, dice workload.Source) {
 	var names []string
 	instances := map[string][]reflect.Value{}

@@ -79,7 +79,8 @@ type field struct {
 	always bool // it is written even if it is zero
 }
 
-// hostFields hold a host's number, and 0 is a host like any other.
+// hostFields hold a host's number. They are written even when zero, since 0 is a host like any
+// other.
 var hostFields = []string{"From", "To", "Host", "Peer"}
 
 // fieldsOf yields the fields of an addressable struct.

@@ -18,7 +18,8 @@ const (
 	formatKey     = "fabric-scenario"
 	formatVersion = "1"
 
-	// endMark is YAML's. Without it, a file that was cut short would pass for a smaller scenario.
+	// endMark is YAML's marker for the end of a document. Without it, a file that was cut
+	// short would pass for a smaller scenario.
 	endMark = "..."
 )
 

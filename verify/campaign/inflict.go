@@ -33,7 +33,9 @@ var failures = []struct {
 func lasting() (calls []int) {
 	for i, f := range failures {
 		lack := slices.Contains([]syscall.Errno{syscall.ENOBUFS, syscall.ENOMEM, syscall.ENFILE, syscall.ENOSPC}, f.errno)
-		// Linux would not call such a socket writable, and the checks rely on keep-alives and addresses.
+		// Writes are left out because Linux would not report a socket as writable while they
+		// fail. The other two are left out because the checks rely on keep-alives and on
+		// addresses.
 		if lack && f.call != "write" && f.call != "setsockopt" && f.call != "getsockname" {
 			calls = append(calls, i)
 		}
@@ -41,7 +43,8 @@ func lasting() (calls []int) {
 	return calls
 }
 
-// An episode is a fault as it happened.
+// An episode is the record of a fault that was injected, with the times at which it really
+// began and ended.
 type episode struct {
 	Fault
 	from, until time.Duration

@@ -14,7 +14,8 @@ type Choke struct{ From, To, MTU int }
 // channelBytes is about what a connection locks in memory.
 const channelBytes = 260 << 10
 
-// drawNICs gives the hosts NICs. With rdma_cm all are sound, as nothing falls back.
+// drawNICs gives the hosts NICs. With rdma_cm it makes them all work, since such a connection
+// cannot fall back to TCP.
 func drawNICs(s workload.Source, sc *Scenario) {
 	kind := workload.Pick(s, sim.RoCE, sim.RoCE, sim.InfiniBand, sim.IWARP)
 	calls := s.OneIn(3) != (kind == sim.IWARP)
@@ -78,9 +79,9 @@ func (sc *Scenario) path(a, b int) workload.Path {
 	case !sc.hasNICs(a, b) || one.Kind != other.Kind || sc.choked(a, b) || one.Kind == sim.IWARP && !sc.Plan.RDMACM:
 		return workload.NoPath
 	case one.Memlock+other.Memlock > 0:
-		return workload.ScantyPath
+		return workload.LowMemlockPath
 	case one.Kind == sim.IWARP:
-		return workload.PlainPath
+		return workload.VerbsPath
 	default:
 		return workload.AtomicPath
 	}
@@ -102,7 +103,7 @@ func (t *trial) startOnNIC(f Fault) (heal func()) {
 		host.SetMemlock(f.N)
 		return func() { host.SetMemlock(t.nic(f.Host).Memlock) }
 	}
-	t.run.Unequipped(f.Host)
+	t.run.NICRemoved(f.Host)
 	restore := host.RemoveNIC()
 	if !t.Plan.RDMACM {
 		return restore

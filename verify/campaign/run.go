@@ -93,7 +93,8 @@ func (sc Scenario) Run(opts Options) (result Result, err error) {
 	return result, err
 }
 
-// traceViolations puts each where it happened. The simulator has traced its own.
+// traceViolations adds each violation to the trace, at the time when it happened. The
+// simulator has already traced the failures that it found itself.
 func (t *trial) traceViolations(opts Options, hung bool) {
 	w := trace.NewWriter(opts.TraceJSON)
 	for _, v := range t.run.Findings(hung) {

@@ -9,7 +9,7 @@ import (
 	"time"
 )
 
-// Failures that no single run can see in itself.
+// Failures that can be seen only from outside a run.
 var (
 	ErrDiverged = errors.New("a second run differs")
 	ErrStuck    = errors.New("stuck") // a task runs on and never blocks, so virtual time stands still
@@ -71,7 +71,8 @@ func (run Runner) Twice(sc Scenario, opts Options) (Result, error) {
 	return result, nil
 }
 
-// Guard calls run, and leaves it behind if ctx ends or it is stuck.
+// Guard calls run. If ctx ends or the run is stuck, Guard returns and leaves the run's
+// goroutine behind.
 func Guard(ctx context.Context, run func() (Result, error)) (Result, error) {
 	j := job{done: make(chan struct{})}
 	go func() {

@@ -18,11 +18,13 @@ const (
 	shrinkEvents = 30_000_000
 	runOverhead  = 500 // events that a run costs beyond its own
 
-	// endlessEvents stands for the limit of events, while a run that reached it is shrunk.
+	// endlessEvents is the lower limit of events that is used to shrink a run which never
+	// ends, so that each try is cheap.
 	endlessEvents = 300_000
 
-	// luckyTries is how many values of Jitter a smaller scenario gets, once one is not
-	// enough. Most bugs need a certain timing, which any change upsets.
+	// luckyTries is how many values of Jitter a smaller scenario is tried with, once a single
+	// try no longer finds any that fails. Most bugs need a certain timing, which any change
+	// upsets.
 	luckyTries = 12
 )
 
@@ -90,7 +92,7 @@ type shrinker struct {
 	budget int
 	tries  int
 
-	loopbacks int // it adds none, since two hosts read better than one that talks to itself
+	loopbacks int // shrinking must add none: two hosts read better than one that talks to itself
 
 	draft   Scenario // is changed in place, and changed back unless it still fails
 	best    Failure  // its Scenario is the draft
@@ -150,8 +152,8 @@ func (s *shrinker) runDraft() (Result, error) {
 	return Guard(s.ctx, func() (Result, error) { return s.run(draft, opts) })
 }
 
-// fails reports whether the draft fails as the original did, with its own Jitter or,
-// from then on, another.
+// fails reports whether the draft fails for the same cause as the original. It may try several
+// values of Jitter, and keeps the one that fails.
 func (s *shrinker) fails() bool {
 	if s.budget <= 0 || s.draft.flaw() != nil || s.draft.loopbacks() > s.loopbacks {
 		return false
@@ -220,7 +222,7 @@ func (s *shrinker) dropHost(host int) {
 // shorten takes entries out of a list or a map: all, then halves, and at last each one.
 func (s *shrinker) shorten(part reflect.Value) {
 	switch part.Interface().(type) {
-	case []workload.Host, []sim.NICConfig: // their places are their names
+	case []workload.Host, []sim.NICConfig: // hosts are named by their index, so dropHost removes these
 		return
 	}
 	switch kind := part.Kind(); {
@@ -246,7 +248,8 @@ func (s *shrinker) shorten(part reflect.Value) {
 // simplify makes a value zero, which a file leaves out, or else smaller and rounder.
 func (s *shrinker) simplify(part reflect.Value) {
 	switch p := part.Addr().Interface(); {
-	// A run's time is counted in PeerTimeouts, so a shorter one makes a hang of its own.
+	// These are left alone. A run's time limit is a multiple of PeerTimeout, so shortening
+	// that would cause a hang that is no bug.
 	case p == &s.draft.Plan.PeerTimeout, p == &s.draft.Jitter, part.Kind() == reflect.Slice, part.Kind() == reflect.Map:
 	case s.clear(part):
 	case vocabularies[part.Type()].bits:

@@ -57,7 +57,7 @@ type validator struct {
 	bytes int64
 }
 
-// flaw returns the first that sc has, or nil.
+// flaw returns the first reason why sc cannot be run, or nil.
 func (sc *Scenario) flaw() *flaw {
 	v := &validator{Scenario: sc}
 	// Each stage relies on those before it.

@@ -17,7 +17,8 @@ import (
 	"github.com/fabric/fabric"
 )
 
-// A value is an argument or a result on its way. Both ends know its type.
+// A value is an argument or a result, encoded to cross between the processes. Both ends know
+// its type.
 type value struct {
 	Number uint64
 	Bytes  []byte
@@ -118,7 +119,8 @@ func (c *codec) decode(in value, t reflect.Type) reflect.Value {
 	return v
 }
 
-// handleOf makes a new handle only in a host's process, where all objects come from.
+// handleOf returns the number that stands for an object. Only a host's process makes new ones,
+// since all objects come from there.
 func (c *codec) handleOf(object any) uint64 {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -128,7 +130,8 @@ func (c *codec) handleOf(object any) uint64 {
 	return c.handles[object]
 }
 
-// objectOf makes a stand-in only in the test's process.
+// objectOf returns the object that a handle stands for. In the test's process that is a
+// stand-in, made on first use.
 func (c *codec) objectOf(handle uint64, t reflect.Type) reflect.Value {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -148,7 +151,8 @@ func (c *codec) add(handle uint64, object reflect.Value) {
 	c.objects[handle], c.handles[object.Interface()] = object, handle
 }
 
-// sentinels are what the checks may ask of an error.
+// sentinels are the errors that the checks test for with errors.Is, so a match with each must
+// survive the trip between processes.
 var sentinels = []error{
 	fabric.ErrClosed, fabric.ErrShutdown, fabric.ErrRefused, fabric.ErrRejected, fabric.ErrTimeout, fabric.ErrReset,
 	fabric.ErrUnreachable, fabric.ErrRestarted, fabric.ErrVersion, fabric.ErrAuth, fabric.ErrProtocol, fabric.ErrCanceled,
@@ -210,7 +214,7 @@ func (f *failure) Unwrap() error {
 	return ours
 }
 
-// check is for what fails only if this test is wrong.
+// check panics on an error that only a bug in this test can cause.
 func check(err error) {
 	if err != nil {
 		panic(err)

@@ -92,7 +92,8 @@ func serve(w *wire, c *codec) {
 	}
 }
 
-// contextOf returns one that never ends before the caller's own.
+// contextOf returns the context for a call in a host's process. It never ends before the
+// caller's own does.
 func contextOf(m message) (ctx context.Context, cancel context.CancelFunc) {
 	if m.Timed {
 		ctx, cancel = context.WithTimeout(context.Background(), m.Timeout)

@@ -47,7 +47,8 @@ func launch(ctx context.Context, on *netns.Host, m *memory, lost func(error)) *p
 		ended: make(chan struct{}), buried: make(chan struct{}),
 	}
 	p.cmd.ExtraFiles, p.cmd.Stdout, p.cmd.Stderr = []*os.File{far, m.file}, &p.output, &p.output
-	// Should the test die, the kernel hangs up on a stopped process only in a group of its own.
+	// In a process group of its own, a stopped process gets SIGHUP from the kernel if the test
+	// dies, and so is not left behind.
 	p.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	check(p.cmd.Start())
 	go func() {
@@ -82,7 +83,7 @@ func (p *process) stop() error {
 	return err
 }
 
-// ask sends m, and waits for its answer. It reports false if p is buried first.
+// ask sends m, and waits for its answer. It reports false if p is given up for dead first.
 func (p *process) ask(ctx context.Context, m message) (reply message, ok bool) {
 	answer := make(chan message, 1)
 	deadline, timed := ctx.Deadline()
@@ -107,7 +108,7 @@ func (p *process) ask(ctx context.Context, m message) (reply message, ok bool) {
 
 func (p *process) ping() { p.ask(context.Background(), message{}) }
 
-// library returns one whose calls are made in p.
+// library returns a Library whose calls are made in p.
 func (p *process) library() *workload.Library {
 	lib := &workload.Library{Memory: p.codec.memory.take}
 	for field, f := range reflect.ValueOf(lib).Elem().Fields() {

@@ -176,11 +176,11 @@ func (r *round) noteLag(host int) {
 	r.lag, r.awake[host] = max(r.lag, now-r.awake[host]-pingEvery), now
 }
 
-// stalled reports whether the machine has been a fault of its own: a host that is kept
-// from running rightly counts as dead.
+// stalled reports whether the machine itself kept a host from running for so long that its
+// peers may rightly take it for dead.
 func (r *round) stalled() bool { return r.lag > r.PeerTimeout/4 }
 
-// faultLevel is never clear, as a real machine can be late. Only the pairs that the fault
+// faultLevel is never Faultless, as a real machine can be late. Only the pairs that the fault
 // has touched may lose connections, and only until it has healed.
 func (r *round) faultLevel(a, b int, since time.Duration) workload.FaultLevel {
 	touched := (a == r.far || b == r.far) && (!r.fault.onLink || a == r.near || b == r.near)

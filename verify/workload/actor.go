@@ -8,7 +8,8 @@ import (
 	"github.com/fabric/fabric"
 )
 
-// ownClient is the client of the operations with which an end winds down.
+// ownClient is the client number of the operations that the workload adds by itself, such as
+// those that wind a connection down. They belong to no actor of the plan.
 const ownClient = -1
 
 // act runs one actor's steps.
@@ -92,7 +93,7 @@ func (e *end) post(batch []*op) {
 			accepted int
 			err      error
 		)
-		harvests := n.harvests
+		fruitfulWaits := n.fruitfulWaits
 		r.call(func() { accepted, err = n.lib.Post(n.queue, requests...) })
 		taken, rest := batch[:accepted], batch[accepted:]
 		for _, o := range taken {
@@ -110,7 +111,7 @@ func (e *end) post(batch []*op) {
 		}
 		switch {
 		case errors.Is(err, fabric.ErrFull):
-			r.awaitFor(quiet, n.collected, func() bool { return n.harvests != harvests })
+			r.awaitFor(quiet, n.collected, func() bool { return n.fruitfulWaits != fruitfulWaits })
 		case err != nil:
 			rest[0].refuse(err)
 			rest = rest[1:]
@@ -119,7 +120,9 @@ func (e *end) post(batch []*op) {
 	}
 }
 
-// stillDue drops receives once the drain has begun, and chains that have lost a link.
+// stillDue returns the operations of a batch that are still worth posting. It drops receives
+// once the drain has begun, and any operation that is chained to one which is no longer just
+// before it in the batch.
 func (e *end) stillDue(ops []*op) []*op {
 	var due []*op
 	for _, o := range ops {
@@ -138,7 +141,8 @@ func (o *op) accepted() {
 	if o.ended.came() {
 		return
 	}
-	// Unreceived messages can hold up a notification, and with a C peer anything.
+	// Only a remote access is sure to end by itself. A notification can wait behind unreceived
+	// messages, and with a C peer any operation can.
 	o.certain = isRemote(o.Kind) && !o.has(fabric.Chained|fabric.WithData) && !o.end.plain()
 	if o.certain {
 		n.certain++

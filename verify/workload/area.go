@@ -30,7 +30,8 @@ type area struct {
 	writes                   uint64 // as the region counted them
 }
 
-// A look is a read of an area by its own host.
+// A look records what a host saw when it read its own area directly. The history treats it as
+// one more read.
 type look struct {
 	when   moment
 	offset int
@@ -92,7 +93,8 @@ func (a *area) exposeMemory() (region *fabric.Region, key fabric.Key, err error)
 	return region, key, err
 }
 
-// lend waits out a loan, takes the memory back, and poisons it.
+// lend leaves the memory with the peer until the loan's time or number of writes is reached.
+// Then it takes the memory back, and poisons it.
 func (a *area) lend(ctx context.Context) {
 	r, lib := a.node.run, a.node.lib
 	if a.region == nil {
@@ -131,7 +133,8 @@ func (a *area) lend(ctx context.Context) {
 	r.call(func() { writes = lib.Writes(a.region) })
 	a.writes = writes
 	if a.Revoke {
-		// The region stays open for a while, so that only the revoking protects it.
+		// The region stays open for a while after the revoke. A late access then tests the
+		// revoke alone, and is not stopped by the region's close.
 		r.awaitFor(quiet, a.lender.changed, func() bool { return a.lender.closeEnded.came() })
 		r.call(func() { _ = lib.CloseRegion(a.region) })
 	}
@@ -143,14 +146,16 @@ func (a *area) look(offset, n int) {
 	}
 }
 
-// glance looks at memory that peers may be writing, where that is no data race.
+// glance records the contents of memory that peers may be writing. It does so only in the
+// simulator, since anywhere else that would be a data race.
 func (a *area) glance(offset, n int) {
 	if a.node.run.env.Simulated() {
 		a.look(offset, n)
 	}
 }
 
-// aim chooses the memory of a read, write or atomic, and makes its mistake.
+// aim chooses the key and offset of a read, write or atomic. If the step asks for a mistake,
+// it then makes them invalid.
 func (o *op) aim() {
 	peer, atomic := o.end.peer, isAtomic(o.Kind)
 	a := peer.node.bytes
@@ -177,7 +182,7 @@ func (o *op) aim() {
 	}
 	o.request.Key, o.request.Offset = a.key, uint64(o.Offset)
 	o.spoil()
-	o.foresee()
+	o.expectRefusals()
 }
 
 func (o *op) foreignArea(otherwise *area) *area {
@@ -195,8 +200,8 @@ const (
 	keyID          = 9
 )
 
-// spoil makes the step's mistake. Each key goes through its stored form, as it would
-// on its way to a peer.
+// spoil makes o's key or range invalid in the way that the step's Mistake names. Each key goes
+// through its stored form, as it would on its way to a peer.
 func (o *op) spoil() {
 	stored, err := o.request.Key.MarshalBinary()
 	size := uint64(o.area.Size)
@@ -224,8 +229,8 @@ func (o *op) spoil() {
 	}
 }
 
-// foresee adds the reasons for which the target has to refuse o.
-func (o *op) foresee() {
+// expectRefusals records in o.refusals each error with which the target may rightly refuse o.
+func (o *op) expectRefusals() {
 	a, offset := o.area, o.request.Offset
 	right := fabric.RemoteAtomic
 	switch o.Kind {

@@ -8,14 +8,16 @@ import (
 )
 
 const (
-	// spareArena is room for the buffers that no step foresees.
+	// spareArena is the room in an arena for buffers that belong to no step of the plan.
 	spareArena = 32 << 10
-	// heapEvery is how many operations there are for each that keeps out of its arena.
+	// One operation in heapEvery takes its buffer from the heap, so that registered and
+	// unregistered buffers mix.
 	heapEvery = 5
 )
 
-// An arena is a region that no peer may use. A NIC moves the buffers in it by itself.
-// None is used twice, so that its poison can be checked at the end.
+// An arena is a registered region that no peer may use. Operations take their buffers from it
+// so that the NIC moves them directly. No buffer is used twice, so its poison can be checked
+// at the end of the run.
 type arena struct {
 	free   []byte
 	region *fabric.Region

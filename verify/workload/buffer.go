@@ -14,8 +14,9 @@ const (
 	maxSize = 1 << 20
 )
 
-// static has no poison in it, so that poison never passes for a payload.
-var static = sync.OnceValue(func() []byte {
+// randomTable is the table of random bytes from which payloads are cut. It lacks the poison byte,
+// so that poison never passes for a payload.
+var randomTable = sync.OnceValue(func() []byte {
 	table := make([]byte, 2*maxSize)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(table) // it cannot fail
 	return bytes.ReplaceAll(table, []byte{poisonByte}, []byte{0})
@@ -24,7 +25,7 @@ var static = sync.OnceValue(func() []byte {
 // noise returns n bytes that depend on id. They must not be changed.
 func noise(id uint64, n int) []byte {
 	start := int(id * 7919 % (maxSize / 2))
-	return static()[start : start+n : start+n]
+	return randomTable()[start : start+n : start+n]
 }
 
 func poison(b []byte) {
@@ -85,7 +86,8 @@ func (b *buffer) bytes(offset, n int) []byte {
 	return all
 }
 
-// poison leaves the guards as they are, so that an overrun still shows.
+// poison overwrites the pieces, but leaves the guards between them as they are, so that an
+// earlier overrun still shows.
 func (b *buffer) poison() {
 	for _, piece := range b.pieces {
 		poison(piece)

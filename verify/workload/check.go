@@ -38,8 +38,9 @@ const (
 	// own probes, which Linux spaces in whole seconds, and a moment to look at them.
 	leastKeepAlive = 2500 * time.Millisecond
 
-	// nicPatience is how long a NIC retries. Only that shows the death of a C peer while a
-	// send is under way, since the send may also be waiting for a receive.
+	// nicPatience is how long a NIC retries. While a send to a C peer is under way, only the
+	// end of those retries shows that the peer is dead, since the send could also be waiting
+	// for a receive.
 	nicPatience = 4 * time.Second
 
 	maxReported = 5
@@ -179,8 +180,8 @@ func (j judge) checkDeadline(o *op) {
 	}
 }
 
-// deadline returns the time by which a silence of its peer must end what e began
-// to wait for at since, if there is such a time.
+// deadline returns the time by which a wait that e began at since must have ended, because its
+// peer had gone silent. It reports false if no silence sets such a limit.
 func (j judge) deadline(e *end, since time.Duration) (limit time.Duration, ok bool) {
 	peer := e.peerHost()
 	timeout := j.plan.PeerTimeout

@@ -57,7 +57,8 @@ func (o *op) chainLength() int {
 	return 1
 }
 
-// abandoned reports whether the peer gave up something that can have been o's partner.
+// abandoned reports whether the peer may have cancelled the send or receive that matched o, or
+// had begun to end the connection.
 func (o *op) abandoned() bool {
 	peer := o.end.peer
 	return peer != nil && (peer.quitting().before(o.ended) || slices.ContainsFunc(peer.ops, func(p *op) bool {
@@ -78,7 +79,7 @@ func (j judge) connExplained(e *end, err error, when moment) bool {
 		return e.quitting().before(when)
 	case errors.Is(err, fabric.ErrShutdown) && !e.plain():
 		return peer != nil && peer.shutdownBegan.before(when)
-	case e.plain() && (e.strained() || peer != nil && peer.strained()):
+	case e.plain() && (e.mayHaveAborted() || peer != nil && peer.mayHaveAborted()):
 		return true
 	case !isBreak(err) && !errors.Is(err, fabric.ErrShutdown):
 		return false
@@ -86,7 +87,7 @@ func (j judge) connExplained(e *end, err error, when moment) bool {
 		return true
 	case !isAny(err, fabric.ErrReset, fabric.ErrShutdown):
 		return false
-	case errors.Is(err, fabric.ErrReset) && (e.ambushed(when) || peer.ambushed(when)):
+	case errors.Is(err, fabric.ErrReset) && (e.revokedInFlight(when) || peer.revokedInFlight(when)):
 		return true
 	case peer == nil:
 		return e.link.err != nil || len(e.link.acceptErrs) > 0 || j.crowded(e.link)
@@ -103,10 +104,11 @@ func isBreak(err error) bool {
 		errors.As(err, &failure) && failure.Err != nil
 }
 
-// strained reports whether e did something that libfabric's protocol can answer only
+// mayHaveAborted reports whether e did something that libfabric's protocol can answer only
 // by ending the connection.
-func (e *end) strained() bool {
-	// With no goodbye, a peer that is in mid-frame can only stop there.
+func (e *end) mayHaveAborted() bool {
+	// libfabric's protocol has no goodbye frame, so a Shutdown in mid-traffic can cut the peer
+	// off in the middle of a frame.
 	return e.shutdownBegan.before(e.finishing) || slices.ContainsFunc(e.ops, func(o *op) bool {
 		late := o.executed() && !o.succeeded() // it can reach the target at any later time
 		return o.executed() && !isReceive(o.Kind) && o.canceled.came() || o.began.came() && o.Faulty ||
@@ -140,7 +142,8 @@ func (j judge) checkEnding(e *end) {
 	}
 }
 
-// crowded reports whether other dials can have pushed l's out of the listener.
+// crowded reports whether other dials can have pushed l's request out of the listener's
+// pending requests.
 func (j judge) crowded(l *link) bool {
 	room := j.plan.Hosts[l.To].MaxPending
 	others := 0
@@ -208,18 +211,18 @@ func (j judge) dialExplained(l *link, strangers, calm bool) bool {
 	case errors.Is(err, fabric.ErrClosed):
 		return l.dialer.stopping.came()
 	case errors.Is(err, errors.ErrUnsupported):
-		return j.plan.RDMACM && l.dialer.unequipped.before(l.ended)
+		return j.plan.RDMACM && l.dialer.nicRemoved.before(l.ended)
 	case j.plan.RDMACM && errors.Is(err, fabric.ErrLimit): // either side cannot make its queue pair
 		return j.faultLevel(l) == Breaking
 	case errors.Is(err, fabric.ErrAuth):
 		return strangers
 	case errors.Is(err, fabric.ErrRejected):
-		// A dialer that speaks only libfabric's protocol can be told nothing else.
+		// A dialer that speaks only libfabric's protocol sees every refusal as a rejection.
 		return l.Answer == Reject || strangers && j.plan.Hosts[l.From].Plain || j.dropped(l, calm)
 	case errors.Is(err, fabric.ErrTimeout) && l.Timeout > 0 && took >= l.Timeout:
 		return true
 	case l.Patient && isAny(err, fabric.ErrRefused, fabric.ErrReset, fabric.ErrUnreachable):
-		return false // it is to outlast these
+		return false // a dial that waits must outlast these errors
 	case errors.Is(err, fabric.ErrRefused):
 		return !l.listener.listenedThrough(l.began, l.ended)
 	default:

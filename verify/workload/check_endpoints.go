@@ -10,7 +10,7 @@ import (
 	"github.com/fabric/fabric/linearizability"
 )
 
-// A ledger has what the endpoints' receives have shown.
+// A ledger holds what the checks have learned so far from the endpoints' receives.
 type ledger struct {
 	judge
 	receiver  map[*endpointOp]*endpointOp // of each send
@@ -52,12 +52,13 @@ func (o *endpointOp) took() bool {
 	return o.Kind == fabric.Recv && (o.succeeded() || errors.Is(o.result.Err, fabric.ErrTruncated))
 }
 
-// blind reports whether o may have consumed a message that it did not report.
-func (o *endpointOp) blind() bool {
+// mayHaveConsumed reports whether o may have consumed a message that it did not report.
+func (o *endpointOp) mayHaveConsumed() bool {
 	return o.Kind == fabric.Recv && !o.took() && (!o.ended.came() || errors.Is(o.result.Err, fabric.ErrConsumed))
 }
 
-// message returns the send whose name the receive o got, if there is one.
+// message returns the send whose ID starts the bytes that the receive o got, or nil if there
+// is none.
 func (o *endpointOp) message() *endpointOp {
 	all := o.from.node.run.endpointOps
 	if len(o.got) < idSize {
@@ -97,7 +98,8 @@ func (g ledger) checkArrival(o *endpointOp) {
 	g.identify(m, m.conn, o.from)
 }
 
-// identify checks that a handle stands for one life of its peer.
+// identify checks that a handle always reaches the same incarnation of its peer, and never one
+// from after a restart.
 func (g ledger) identify(o *endpointOp, handle *fabric.Conn, peer *endpoint) {
 	if known := g.standsFor[handle]; handle != nil && known != nil && known != peer {
 		g.violate(Restarts, "%v: one Conn has reached %v both before and after a restart", o, peer.node)
@@ -113,7 +115,7 @@ func (g ledger) checkMissing() {
 		if m.Kind != fabric.Send || !m.succeeded() || g.receiver[m] != nil || g.mayLose(m) {
 			continue
 		}
-		i := slices.IndexFunc(g.endpointOps, func(o *endpointOp) bool { return o.blind() && m.isFor(o) && !excused[o] })
+		i := slices.IndexFunc(g.endpointOps, func(o *endpointOp) bool { return o.mayHaveConsumed() && m.isFor(o) && !excused[o] })
 		if i < 0 {
 			g.violate(Intact, "%v succeeded, and was lost", m)
 			return
@@ -125,7 +127,7 @@ func (g ledger) checkMissing() {
 func (j judge) mayLose(m *endpointOp) bool {
 	from, to := m.from.node, j.plan.Hosts[m.To]
 	if j.plan.Datagrams {
-		// One that finds no receive waits in a socket, whose buffer can overflow.
+		// A datagram that finds no receive waits in the socket's buffer, which can overflow.
 		return j.FaultLevel(from.index, m.To, 0) == Breaking || j.crowdedSocket(m)
 	}
 	// A C peer acknowledges a tagged message when it has it, not when it is received.
@@ -166,7 +168,7 @@ func (j judge) endpointOpExplained(o *endpointOp) bool {
 		return true
 	case errors.Is(err, fabric.ErrTimeout) && o.expired, errors.Is(err, fabric.ErrClosed) && host.stopping.before(o.ended):
 		return true
-	case j.plan.RDMACM && host.unequipped.before(o.ended) && isAny(err, fabric.ErrDeviceGone, errors.ErrUnsupported):
+	case j.plan.RDMACM && host.nicRemoved.before(o.ended) && isAny(err, fabric.ErrDeviceGone, errors.ErrUnsupported):
 		return true
 	case j.plan.RDMACM && errors.Is(err, fabric.ErrLimit) && !o.anyone && j.FaultLevel(host.index, o.To, 0) == Breaking:
 		return true // either side cannot make its queue pair
@@ -177,22 +179,22 @@ func (j judge) endpointOpExplained(o *endpointOp) bool {
 	case errors.Is(err, fabric.ErrAbandoned):
 		return slices.ContainsFunc(j.endpointOps, func(p *endpointOp) bool { return p.Timeout > 0 && !p.succeeded() && (p.isFor(o) || o.isFor(p)) })
 	case errors.Is(err, fabric.ErrRestarted), errors.Is(err, fabric.ErrStaleKey):
-		// A receive from anyone fails so only if it had matched a message.
-		return restarted || o.anyone && o.blind() && j.troubledAtAll(host.index)
+		// A receive from any peer gets these errors only if it had already matched a message.
+		return restarted || o.anyone && o.mayHaveConsumed() && j.troubledAtAll(host.index)
 	case errors.Is(err, fabric.ErrShutdown) && !o.anyone:
 		// A C peer's abort can look like its goodbye.
 		return (host.Plain || j.plan.Hosts[o.To].Plain) && j.troubled(host.index, o.To)
 	case !isBreak(err) && !isAny(err, fabric.ErrRefused, fabric.ErrClosed):
 		return false
 	case o.anyone:
-		return (o.blind() || j.plan.Datagrams) && j.troubledAtAll(host.index)
+		return (o.mayHaveConsumed() || j.plan.Datagrams) && j.troubledAtAll(host.index)
 	default:
 		return j.troubled(host.index, o.To)
 	}
 }
 
-// backlogged reports whether a host with little room can have held messages of a peer's
-// while o was under way. They keep a lost link from being made again.
+// backlogged reports whether a host with a small buffer can have held unreceived messages from
+// peer while o was under way. Such messages keep a lost connection from being made again.
 func (j judge) backlogged(host, peer int, o *endpointOp) bool {
 	if h := j.plan.Hosts[host]; h.Window == 0 && h.MaxBuffered == 0 {
 		return false
@@ -217,7 +219,7 @@ func (j judge) checkEndpointOrder(html string) *breach {
 	}
 	type call = entry[linearizability.Match, []uint64]
 	var r replay[linearizability.Match, []uint64]
-	// Lives of a host follow one another, so they can share a name.
+	// A host's incarnations never overlap in time, so the history can give them one name.
 	name := func(host, lane int) int { return 1 + host*fabric.MaxLanes + lane }
 	arrived := map[*endpointOp]bool{}
 	for _, o := range j.endpointOps {

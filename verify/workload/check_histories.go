@@ -14,8 +14,8 @@ import (
 	"github.com/fabric/fabric/linearizability"
 )
 
-// A replay feeds a history after the run, when it is known which moments bound an
-// unknown outcome.
+// A replay builds a history after the run has ended. Only then is it known by which moment an
+// operation with an unknown outcome can no longer have taken effect.
 type replay[In, Out any] struct {
 	history linearizability.History[In, Out]
 	marks   []mark
@@ -51,7 +51,8 @@ func (r *replay[In, Out]) add(e entry[In, Out]) {
 // blameTimeout bounds the check of a history's beginning, whose open calls make it slower.
 const blameTimeout = 2 * time.Second
 
-// A breach is why a history failed its check, and the mark from which no order explains it.
+// A breach says why a history failed its check, and gives the first mark from which no order
+// of the operations explains it.
 type breach struct {
 	err error
 	mark
@@ -78,7 +79,8 @@ func (r *replay[In, Out]) checkUpTo(n int, model linearizability.Model[In, Out],
 	return r.history.Check(model, opts)
 }
 
-// checkHistories stops at the first violation, whose view is then the one in html.
+// checkHistories checks each history for linearizability. It stops at the first violation, so
+// that the file html shows that one.
 func (j judge) checkHistories(html string) {
 	for _, a := range j.areas {
 		check := checkBytes
@@ -117,7 +119,7 @@ func (j judge) breached(subject any, b *breach) bool {
 // owner is the client that stands for an area's own host.
 const owner = -1
 
-// row returns a client of a history for each actor of each end.
+// row returns o's client number in a history. Each actor of each end has its own.
 func (o *op) row() int { return o.end.index<<8 + o.client - ownClient }
 
 // reaches reports whether o is allowed to have touched its area. All others are left
@@ -128,14 +130,14 @@ func (o *op) reaches() bool {
 	return o.executed() && (len(o.refusals) == 0 || harmless)
 }
 
-// settled returns the moment after which o can have no effect. A call of a file that has
-// begun outlasts its connection.
+// settled returns the moment after which o can have no effect. For a file that can be after
+// the connection has ended, since a read or write of the file that has begun runs to its end.
 func (o *op) settled() moment {
 	a := o.area
 	if a.File {
 		return earliest(a.recallEnded, a.node.stopped, a.node.crashed)
 	}
-	return earliest(a.recallEnded, o.end.peer.deaf())
+	return earliest(a.recallEnded, o.end.peer.cutOffAt())
 }
 
 func checkBytes(a *area, html string) *breach {
@@ -230,7 +232,8 @@ func (o *op) match() entry[linearizability.Match, []uint64] {
 		},
 	}
 	if o.after != nil {
-		// It takes its place in line only when its turn comes.
+		// A chained operation starts only once the one before it has ended, so it is not
+		// ordered with its actor's other operations.
 		e.client, e.settled = -int(o.request.ID), moment{}
 	}
 	for _, got := range o.receipts {

@@ -47,16 +47,16 @@ func (j judge) checkSend(m *op) {
 		return
 	}
 	mayHaveTaken := func(o *op) bool {
-		return (o == m.receiver || (o.blind() || o.lost > 0) && o.takes(m)) && o.began.before(m.ended)
+		return (o == m.receiver || (o.mayHaveConsumed() || o.lost > 0) && o.takes(m)) && o.began.before(m.ended)
 	}
 	if e.peer == nil || !slices.ContainsFunc(e.peer.ops, mayHaveTaken) {
 		j.violate(Honest, "%v succeeded before any receive had taken it", m)
 	}
 }
 
-// checkLosses checks that an end which received to the last message, or to the
-// peer's goodbye, missed none that was sent. Each receive that says it consumed a
-// message excuses one.
+// checkLosses checks that no message was lost on the way to an end that kept receiving until
+// the peer's last message or its goodbye. Each receive that reports ErrConsumed excuses one
+// missing message.
 func (j judge) checkLosses(e *end) {
 	for _, final := range e.drained {
 		if final == nil || e.peer == nil || !e.heardAll(final) {
@@ -71,7 +71,7 @@ func (j judge) checkLosses(e *end) {
 		excuses := 0
 		for _, o := range e.ops {
 			if slices.ContainsFunc(missing, o.takes) {
-				excuses += o.lost + count(o.blind())
+				excuses += o.lost + count(o.mayHaveConsumed())
 			}
 		}
 		if len(missing) > excuses {
@@ -81,7 +81,8 @@ func (j judge) checkLosses(e *end) {
 }
 
 func (e *end) heardAll(final *op) bool {
-	// A C peer's goodbye is the end of its stream, which an abort or a crash has too.
+	// A C peer says goodbye by ending its TCP stream. An abort or a crash ends the stream too,
+	// so the end counts as clean only if the peer's Shutdown succeeded.
 	clean := !e.plain() || e.peer.shutdownEnded.came() && e.peer.shutdownErr == nil
 	// Closing drops the messages that wait.
 	return e.gotLast(final.Flags) || final.failedWith(fabric.ErrShutdown) && clean && !e.quitting().before(final.ended)
@@ -91,7 +92,7 @@ func (e *end) heardAll(final *op) bool {
 // Draining would otherwise hide that.
 func (j judge) checkStarved(o *op) {
 	e := o.end
-	if j.faultLevel(e.link) != Faultless || e.peer == nil || e.plain() || o.after != nil || !o.failedWith(fabric.ErrCanceled) || o.blind() {
+	if j.faultLevel(e.link) != Faultless || e.peer == nil || e.plain() || o.after != nil || !o.failedWith(fabric.ErrCanceled) || o.mayHaveConsumed() {
 		return
 	}
 	for _, m := range e.peer.ops {

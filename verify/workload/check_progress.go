@@ -32,19 +32,21 @@ func (j judge) overdue(host int, began, ended, limit time.Duration) bool {
 }
 
 func (j judge) checkNode(n *node) {
-	if len(n.setbacks) > 0 && j.FaultLevel(n.index, n.index, n.booted.at) != Breaking {
-		j.violate(Cause, "%v did not start: %v", n, n.setbacks[0])
+	if len(n.setupErrs) > 0 && j.FaultLevel(n.index, n.index, n.booted.at) != Breaking {
+		j.violate(Cause, "%v did not start: %v", n, n.setupErrs[0])
 	}
-	// A listener that is full takes no events.
-	if n.unwarned && n.MaxPending == 0 && j.overdue(n.index, n.unequipped.at, n.stopping.at, 0) {
-		j.violate(Timely, "%v lost its NIC at %v, and still waited on it at %v", n, n.unequipped.at, n.stopping.at)
+	// A listener that has MaxPending requests reads no events, so it may not notice that its
+	// NIC has gone.
+	if n.missedRemoval && n.MaxPending == 0 && j.overdue(n.index, n.nicRemoved.at, n.stopping.at, 0) {
+		j.violate(Timely, "%v lost its NIC at %v, and still waited on it at %v", n, n.nicRemoved.at, n.stopping.at)
 	}
 	if most, ok := j.mostRetries(n); ok && n.last.DialRetries > uint64(most) {
 		j.violate(Timely, "%v has tried its dials again %d times, and may %d times", n, n.last.DialRetries, most)
 	}
 }
 
-// mostRetries bounds those of n's dials, unless it has some that only time bounds.
+// mostRetries returns how often n may have retried its dials in all. It reports false if some
+// of them may retry for as long as they like.
 func (j judge) mostRetries(n *node) (most int, ok bool) {
 	for _, l := range j.links {
 		switch {
@@ -65,11 +67,12 @@ func (j judge) mostRetries(n *node) (most int, ok bool) {
 
 // listenedThrough reports whether n's listener was open for all of a time.
 func (n *node) listenedThrough(from, until moment) bool {
-	return n.listening.before(from) && !earliest(n.stopping, n.crashed, n.unequipped).before(until)
+	return n.listening.before(from) && !earliest(n.stopping, n.crashed, n.nicRemoved).before(until)
 }
 
-// checkPrompt finds an operation that only a timer has moved on. What is not a receive
-// needs nothing from the peer's program once that takes every message.
+// checkPrompt finds an operation that stood still until a timer woke it, which shows a lost
+// wake-up. It applies to all but receives, since those others need nothing from the peer's
+// program once that is receiving every message.
 func (j judge) checkPrompt(o *op) {
 	peer := o.end.peer
 	if j.plan.PeerTimeout < LongTimeout || !o.ended.came() || peer == nil || isReceive(o.Kind) || o.after != nil {

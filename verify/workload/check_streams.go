@@ -11,25 +11,25 @@ import (
 
 func (j judge) checkStream(s *stream) {
 	calm := j.calm(s)
-	for _, err := range s.setbacks {
+	for _, err := range s.setupErrs {
 		if err != nil && calm {
 			j.violate(Cause, "%v: %v", s, err)
 		}
 	}
-	if calm && len(s.mouths) != 2 {
-		j.violate(OneEnding, "%v has %d ends", s, len(s.mouths))
+	if calm && len(s.ends) != 2 {
+		j.violate(OneEnding, "%v has %d ends", s, len(s.ends))
 		return
 	}
-	for i, m := range s.mouths {
+	for i, m := range s.ends {
 		// An end that crashed cannot say what it wrote last.
-		if errors.Is(m.readErr, io.EOF) && !slices.ContainsFunc(s.mouths, func(peer *mouth) bool {
+		if errors.Is(m.readErr, io.EOF) && !slices.ContainsFunc(s.ends, func(peer *streamEnd) bool {
 			whole := peer.wrote == m.read || s.nodes[peer.side].crashed.came() && peer.wrote < m.read
 			return peer.side != m.side && peer.ending.before(m.readEnded) && whole
 		}) {
 			j.violate(Intact, "%v read io.EOF after %d bytes, which is not where its peer ended", m, m.read)
 		}
 		if calm {
-			j.checkMouth(m, s.mouths[1-i])
+			j.checkStreamEnd(m, s.ends[1-i])
 		}
 	}
 }
@@ -48,12 +48,13 @@ func (j judge) calm(s *stream) bool {
 		}
 	}
 	// libfabric's verbs protocol has no credits, and iWARP cannot wait for a receive.
-	brittle := foreign && j.plan.RDMACM && j.Path(s.From, s.To) == PlainPath
+	brittle := foreign && j.plan.RDMACM && j.Path(s.From, s.To) == VerbsPath
 	return secrets[0] == secrets[1] && !brittle && j.FaultLevel(s.From, s.To, s.began.at) != Breaking
 }
 
-// checkMouth requires that a call has failed only because an end had closed.
-func (j judge) checkMouth(m, peer *mouth) {
+// checkStreamEnd requires that a read or write on a stream failed only because one of its ends had
+// closed.
+func (j judge) checkStreamEnd(m, peer *streamEnd) {
 	closed := func(err error) bool { return errors.Is(err, net.ErrClosed) && m.CloseAfter > 0 }
 	if err := m.readErr; !errors.Is(err, io.EOF) && !closed(err) {
 		j.violate(Cause, "%v has read %d of %d bytes: %v", m, m.read, peer.wrote, err)

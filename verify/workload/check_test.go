@@ -97,7 +97,7 @@ func failure(kind error, outcome ...error) error {
 
 func breaking(int, int, time.Duration) FaultLevel { return Breaking }
 
-// clinging has NICs that let go of nothing.
+// clinging is an Env whose NICs claim that they can still reach all memory.
 type clinging struct{ Env }
 
 func (clinging) NICReaches(int, []byte) bool { return true }
@@ -206,7 +206,7 @@ func TestEachCheckCanFail(t *testing.T) {
 			s.FaultLevel, s.dialer.node.endpoint, s.dialer.node.last.DialRetries = breaking, nil, 2*maxAttempts
 		}},
 		{"only a heartbeat moves a read on", Timely, func(s *sample) { s.plan.PeerTimeout, s.read.ready.at = LongTimeout, LongTimeout/4 }},
-		{"a listener outwaits its NIC", Timely, func(s *sample) { s.acceptor.node.unwarned, s.acceptor.node.unequipped = true, s.first.began }},
+		{"a listener misses the removal of its NIC", Timely, func(s *sample) { s.acceptor.node.missedRemoval, s.acceptor.node.nicRemoved = true, s.first.began }},
 		{"a receive sleeps through its message", Timely, func(s *sample) {
 			s.idle.Flags, s.idle.Tag, s.getSecond.began = 0, 0, s.now()
 		}},

@@ -10,8 +10,7 @@ import (
 
 const thresholdTimeout = 300 * time.Microsecond
 
-// collect empties the node's queue until it is closed. It takes turns among the
-// ways to wait.
+// collect empties the node's queue until it is closed, using each way to wait in turn.
 func (n *node) collect() {
 	r := n.run
 	out := make([]fabric.Completion, n.Threshold+2)
@@ -28,7 +27,8 @@ func (n *node) collect() {
 		case turn%3 == 1:
 			atLeast, timeout = n.Threshold, thresholdTimeout
 		default:
-			// With no timeout to hide it, a lost wake-up is a hang.
+			// Wait only for as many completions as are sure to come. No timeout is needed
+			// then, so a lost wake-up shows as a hang.
 			atLeast = max(1, min(n.Threshold, n.certain))
 		}
 		if n.late() {
@@ -57,7 +57,7 @@ func (n *node) collect() {
 		}
 		busy = got > 0
 		if busy {
-			n.harvests++
+			n.fruitfulWaits++
 			n.collected.Broadcast()
 		}
 		switch {
@@ -70,7 +70,8 @@ func (n *node) collect() {
 	}
 }
 
-// late reports whether the queue is left until the Fabric has closed in mid-traffic.
+// late reports whether the node is closing its Fabric in mid-traffic, and is to read its queue
+// only once that is done.
 func (n *node) late() bool { return n.ReadsLate && n.stopping.came() && !n.tidy }
 
 func (n *node) awaitAny() {
@@ -84,10 +85,11 @@ func (n *node) awaitAny() {
 	}
 }
 
-// A window tells when a completion became ready, which is earlier than it is seen.
+// A window bounds the time at which a completion became ready. The workload sees it only
+// later, when it next reads the queue.
 type window struct {
-	after moment        // it was not ready then
-	at    time.Duration // the library is not to blame for any later time
+	after moment        // the completion was not yet ready at this moment
+	at    time.Duration // it was ready by this time; any further delay is the workload's
 }
 
 func (n *node) dispatch(c fabric.Completion, ready window) {

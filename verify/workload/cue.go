@@ -10,16 +10,16 @@ import (
 // cuePatience bounds the wait for a cue, which other faults can keep from coming.
 const cuePatience = 100 * time.Millisecond
 
-// A Cue is the start of an operation between two hosts. A fault that waits for one finds
-// work in flight, which one at a set time seldom does. The zero Cue has always come.
+// A Cue names the start of an operation between two hosts. A fault that waits for a cue finds
+// work in flight, which a fault at a set time seldom does. Nothing waits for the zero Cue.
 type Cue struct {
 	Kind       fabric.Kind
 	Nth        int  // of that kind, from 1
 	OnEndpoint bool `scenario:"letter"` // the operation is on an endpoint, not on a link
 }
 
-// A prompt is a task that waits for a cue.
-type prompt struct {
+// A cueWaiter is a task that waits for a cue.
+type cueWaiter struct {
 	Cue
 	from, to int
 	came     Cond
@@ -27,14 +27,14 @@ type prompt struct {
 
 // AwaitCue waits until one host begins such an operation with another.
 func (r *Run) AwaitCue(cue Cue, from, to int) {
-	p := &prompt{cue, from, to, r.env.NewCond()}
-	r.prompts = append(r.prompts, p)
+	p := &cueWaiter{cue, from, to, r.env.NewCond()}
+	r.cueWaiters = append(r.cueWaiters, p)
 	r.awaitFor(cuePatience, p.came, func() bool { return p.Nth <= 0 })
-	r.prompts = slices.DeleteFunc(r.prompts, func(other *prompt) bool { return other == p })
+	r.cueWaiters = slices.DeleteFunc(r.cueWaiters, func(other *cueWaiter) bool { return other == p })
 }
 
 func (r *Run) giveCue(kind fabric.Kind, onEndpoint bool, from, to int) {
-	for _, p := range r.prompts {
+	for _, p := range r.cueWaiters {
 		if p.Kind == kind && p.OnEndpoint == onEndpoint && p.from == from && p.to == to {
 			p.Nth--
 			p.came.Broadcast()

@@ -66,7 +66,8 @@ func DrawFeatures(s Source) Features {
 	return on
 }
 
-// AmpleKeys is more than a drawn plan has at once, and few enough to count at its end.
+// AmpleKeys is a MaxKeys that no drawn plan reaches, yet small enough that the end of a run
+// can take every key to prove that none has leaked.
 const AmpleKeys = 128
 
 // A drawer draws one plan.
@@ -89,8 +90,8 @@ func Draw(s Source, on Features, largest int) Plan {
 		secret = "sesame"
 	}
 	s.Repeat(2, 4, func() { d.plan.Hosts = append(d.plan.Hosts, d.host(secret)) })
-	if on&Endpoints != 0 && d.plan.offersCanStall() {
-		d.spareOffers()
+	if on&Endpoints != 0 && d.plan.rendezvousCanStall() {
+		d.avoidStall()
 	}
 	s.Repeat(1, 5, func() { d.plan.Links = append(d.plan.Links, d.link()) })
 	if on&Endpoints != 0 {

@@ -28,7 +28,8 @@ func (d *drawer) endpoints() {
 			h.Endpoint.Lanes = 2 + d.Below(2)
 		}
 	}
-	// With a C peer a crossing has the most ways to go, and the least to settle it by.
+	// Crossed dials are most fragile with a C peer, whose protocol carries the least by which
+	// to settle them. So such plans always have some.
 	if !d.plan.Datagrams && (d.on&PlainHosts != 0 || d.OneIn(3)) {
 		d.crossDials()
 	}
@@ -49,21 +50,23 @@ func (d *drawer) crossDials() {
 			if from != to && hosts[from].Secret == hosts[to].Secret {
 				hello := EndpointOp{Kind: fabric.Send, Flags: Pick(d, 0, fabric.Delivered), To: to}
 				s.Writers = append(s.Writers, []EndpointOp{hello, hello})
-				d.cancelOffers(from, to)
+				d.cancelRendezvous(from, to)
 			}
 		}
 	}
 }
 
-// offersCanStall reports whether a C peer's messages can fill what a host has for them.
-// The bytes of an offer may then wait behind a message that nobody receives before it.
-func (p *Plan) offersCanStall() bool {
+// rendezvousCanStall reports whether a C peer's unreceived messages can fill a host's buffer. The
+// data of a rendezvous may then wait for ever behind a message that is to be received only
+// after it.
+func (p *Plan) rendezvousCanStall() bool {
 	return slices.ContainsFunc(p.Hosts, func(h Host) bool { return h.Plain }) &&
 		slices.ContainsFunc(p.Hosts, func(h Host) bool { return h.Window+h.MaxBuffered > 0 })
 }
 
-// spareOffers keeps either the small buffers, or the low limits that make operations into offers.
-func (d *drawer) spareOffers() {
+// avoidStall removes the cause of that stall. It keeps either the small buffers, or the low
+// eager limits that make sends use a rendezvous, but not both.
+func (d *drawer) avoidStall() {
 	keepBuffers := d.OneIn(2)
 	for i := range d.plan.Hosts {
 		h := &d.plan.Hosts[i]
@@ -75,8 +78,9 @@ func (d *drawer) spareOffers() {
 	}
 }
 
-// cancelOffers has a host give up on offers to a C peer, which cannot be withdrawn.
-func (d *drawer) cancelOffers(from, to int) {
+// cancelRendezvous adds rendezvous sends to a C peer that time out. libfabric's protocol cannot
+// withdraw such a send.
+func (d *drawer) cancelRendezvous(from, to int) {
 	a, b := &d.plan.Hosts[from], &d.plan.Hosts[to]
 	if !a.Plain && !b.Plain || a.EagerLimit == 0 || d.on&Timeouts == 0 {
 		return

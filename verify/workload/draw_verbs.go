@@ -7,15 +7,16 @@ import (
 	"github.com/fabric/fabric"
 )
 
-// siegeChunk stands for the default ChunkSize, to keep a siege cheap.
-const siegeChunk = 512
+// saturateChunk is used in place of the default ChunkSize to size the transfers, so that they
+// stay cheap to simulate.
+const saturateChunk = 512
 
 // DrawVerbs adapts a plan to hosts with NICs. With calls set, it connects by rdma_cm.
 func (p *Plan) DrawVerbs(s Source, calls bool) {
 	d := &drawer{Source: s}
 	p.RDMACM = calls
 	nicAtomics := s.OneIn(3)
-	stalls := !calls && p.offersCanStall()
+	stalls := !calls && p.rendezvousCanStall()
 	for i := range p.Hosts {
 		h := &p.Hosts[i]
 		h.Plain = h.Plain && !calls // libfabric's verbs protocol has other limits than its tcp one
@@ -28,18 +29,18 @@ func (p *Plan) DrawVerbs(s Source, calls bool) {
 		l := &p.Links[i]
 		l.UDP = l.UDP && !calls
 		if from, to := p.Hosts[l.From], p.Hosts[l.To]; !from.Plain && !to.Plain && s.OneIn(2) {
-			d.siege(l, min(cmp.Or(from.ChunkSize, siegeChunk), cmp.Or(to.ChunkSize, siegeChunk)))
+			d.saturateLoan(l, min(cmp.Or(from.ChunkSize, saturateChunk), cmp.Or(to.ChunkSize, saturateChunk)))
 		}
-		d.browse(p, l)
+		d.keepReading(p, l)
 		for j := range l.Sides {
 			d.verbsSide(&l.Sides[j], nicAtomics)
 		}
 	}
 }
 
-// siege keeps a NIC at work on one loan, so that whatever ends the loan, an operation
+// saturateLoan keeps a NIC at work on one loan, so that whatever ends the loan, an operation
 // or the connection finds work in flight.
-func (d *drawer) siege(l *Link, chunk int) {
+func (d *drawer) saturateLoan(l *Link, chunk int) {
 	side := d.Below(2)
 	near, far := &l.Sides[side], &l.Sides[1-side]
 	late := func() time.Duration { return time.Duration(300+d.Below(2000)) * time.Microsecond }
@@ -73,8 +74,8 @@ func (d *drawer) siege(l *Link, chunk int) {
 	}
 }
 
-// browse keeps the NIC of an endpoint reading from l's other host, which faults are aimed at.
-func (d *drawer) browse(p *Plan, l *Link) {
+// keepReading keeps the NIC of an endpoint reading from l's other host, which faults are aimed at.
+func (d *drawer) keepReading(p *Plan, l *Link) {
 	from, to := &p.Hosts[l.From], &p.Hosts[l.To]
 	if p.Datagrams || min(from.Endpoint.Lanes, to.Endpoint.Lanes) == 0 || from.Plain || to.Plain || from.Secret != to.Secret || d.OneIn(2) {
 		return

@@ -30,16 +30,16 @@ type end struct {
 	conn  *fabric.Conn
 	info  fabric.ConnInfo
 
-	changed  Cond
-	actors   int // still running
-	helpers  int // other tasks still running
-	ops      []*op
-	open     [2]int // operations under way: others, and receives
-	stirred  time.Duration
-	messages map[label]*op // what it has sent
-	loans    []*area
-	events   []event
-	arena    arena
+	changed    Cond
+	actors     int // still running
+	helpers    int // other tasks still running
+	ops        []*op
+	open       [2]int // operations under way: others, and receives
+	lastActive time.Duration
+	messages   map[label]*op // what it has sent
+	loans      []*area
+	events     []event
+	arena      arena
 
 	stopReceives context.CancelFunc
 	receiving    context.Context
@@ -104,7 +104,7 @@ func (e *end) spawn(running *int, name string, task func()) {
 // live is the whole life of a connection.
 func (e *end) live() {
 	r := e.node.run
-	e.stirred = r.env.Now()
+	e.lastActive = r.env.Now()
 	e.receiving, e.stopReceives = r.env.WithCancel(context.Background())
 	lending, stopLending := r.env.WithCancel(context.Background())
 	if e.Registered {
@@ -138,7 +138,7 @@ func (e *end) awaitStall() {
 	r := e.node.run
 	idle := func() bool { return e.actors == 0 && e.open == [2]int{} }
 	for {
-		left := e.stirred + quiet - r.env.Now()
+		left := e.lastActive + quiet - r.env.Now()
 		if left <= 0 || r.awaitFor(left, e.changed, idle) {
 			break
 		}
@@ -151,8 +151,8 @@ func (e *end) awaitStall() {
 	e.node.checkBudget(e.node.stats())
 }
 
-// drain cancels the actors' receives, and takes every message up to the peer's
-// last. All else must then end with no timeout to help it.
+// drain cancels the actors' receives, and then receives every message up to the peer's last.
+// Every other operation must then end without the help of a timeout.
 func (e *end) drain() {
 	e.draining = e.node.run.now()
 	for _, o := range e.ops {
@@ -172,8 +172,9 @@ func (e *end) drain() {
 		e.spawn(&drainers, "drain", func() { e.drainClass(class) })
 	}
 	await(e.changed, func() bool { return e.actors == 0 && e.open[0] == 0 })
-	// An actor's receive could eat a last message as it is cancelled, so those wait
-	// for the peer's drain. Should that never come, the connection ends.
+	// A receive that is being cancelled could consume one of the last messages. So those are
+	// sent only once the peer has just its drain's receives left. If the peer never gets
+	// there, the connection has ended, and that ends our own drain.
 	await(e.changed, func() bool { return e.peer != nil && e.peer.listening || drainers == 0 })
 	for _, class := range e.classes() {
 		o := e.prepare(Step{Kind: fabric.Send, Flags: class}, ownClient)
@@ -226,7 +227,7 @@ func (e *end) longestDue() int {
 	return size
 }
 
-// finish ends a connection on which all has been said.
+// finish ends a connection on which every message has been sent and received.
 func (e *end) finish() {
 	r := e.node.run
 	e.finishing = r.now()
@@ -306,8 +307,8 @@ func (e *end) notice(ev event) {
 	}
 }
 
-// deaf returns the moment from which nothing that the peer sent can take effect at e.
-func (e *end) deaf() moment {
+// cutOffAt returns the moment from which nothing that the peer sent can take effect at e.
+func (e *end) cutOffAt() moment {
 	var closed moment
 	if ev := e.closedEvent(); ev != nil {
 		closed = ev.seen

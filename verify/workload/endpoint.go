@@ -9,10 +9,11 @@ import (
 )
 
 const (
-	// idSize is the start of an operation, which names it.
+	// idSize is the length of the ID with which each message starts.
 	idSize = 8
 
-	// probeAttempts lets a probe meet a connection that died unnoticed at either end.
+	// probeAttempts allows for two failures: each end may still hold a connection whose death
+	// it has not noticed.
 	probeAttempts = 3
 
 	// maxFailedReceives is how many receives in a row may fail with no message, a retryPause apart.
@@ -22,14 +23,14 @@ const (
 	endpointBuffers = 16
 )
 
-// An endpoint is one life of a [Endpoint].
+// An endpoint is the record of an [Endpoint], from the time it opens until its host stops.
 type endpoint struct {
 	Endpoint
 	node        *node
 	lanes       []*fabric.Endpoint
 	addrs       []fabric.Addr // by lane
 	counter     *area
-	readOnly    *area // is only read
+	readOnly    *area // peers read it, and nobody writes it
 	arena       arena
 	peers       map[route]*fabric.Conn // handles that are kept across losses and restarts
 	writers     int                    // tasks that still send
@@ -141,7 +142,7 @@ func (s *endpoint) receive(lane int, class fabric.Flags) {
 		}
 		failures++
 		switch {
-		case o.took() || o.blind():
+		case o.took() || o.mayHaveConsumed():
 			failures = 0
 		case failures == maxFailedReceives:
 			r.violate(Cause, "%v fails again and again: %v", o, o.result.Err)
@@ -164,7 +165,7 @@ func (s *endpoint) write(client int, endpointOps []EndpointOp) {
 	}
 }
 
-// probe proves that each route of the plan works again.
+// probe proves that each route of the plan works again, now that the faults have ended.
 func (s *endpoint) probe() {
 	r := s.node.run
 	tried := map[route]bool{}

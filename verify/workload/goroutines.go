@@ -7,7 +7,8 @@ import (
 	"time"
 )
 
-// Goroutines is all of an [Env] but its machines, in real time.
+// Goroutines implements [Env] with real goroutines and real time, except for the method
+// Machine, which its user supplies.
 type Goroutines struct {
 	turn    sync.Mutex
 	current *life // of the task that has the turn
@@ -16,7 +17,7 @@ type Goroutines struct {
 	start   time.Time
 }
 
-// A life is that of a host's tasks, up to a crash.
+// A life stands for a host's tasks from one boot to the next crash.
 type life struct{ ended chan struct{} }
 
 // NewGoroutines starts the clock.

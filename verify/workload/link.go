@@ -35,8 +35,8 @@ func (l *link) busy() bool {
 	return dialing || slices.ContainsFunc(l.accepting, func(n *node) bool { return !n.crashed.came() })
 }
 
-// linkWith returns the link whose dial has so much private data. That is how a
-// listener tells requests apart, even one with none.
+// linkWith returns the link whose dial carries hello bytes of private data. Each link has
+// another length, so a listener can tell requests apart, even one with no data.
 func (r *Run) linkWith(hello int) *link {
 	for _, l := range r.links {
 		if len(l.hello) == hello {
@@ -170,8 +170,8 @@ func (n *node) join(l *link, side int, connect func() (*fabric.Conn, error)) (*e
 	return e, nil
 }
 
-// dialled reports whether other is the end that accepted e. If the kernel would not
-// tell e its own address, only the link is left to go by.
+// dialled reports whether other is the end that accepted e. It compares their addresses; if
+// the kernel failed to tell e its own, it can only compare their links.
 func (e *end) dialled(other *end) bool {
 	return e.side == 0 && other.side == 1 && (e.info.Local == other.info.Remote || e.info.Local == fabric.Addr{})
 }

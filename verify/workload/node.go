@@ -34,17 +34,17 @@ type node struct {
 	bytes, words *area
 	ends         map[*fabric.Conn]*end
 
-	collected Cond // the queue has more room, or a connection is known
-	harvests  int  // waits that returned something
-	certain   int  // posted operations that will end with no help from the workload
-	joining   int  // dials and accepts under way
+	collected     Cond // the queue has more room, or a connection is known
+	fruitfulWaits int  // waits that returned something
+	certain       int  // posted operations that will end with no help from the workload
+	joining       int  // dials and accepts under way
 
-	booted, listening, stopping, stopped, crashed, unequipped moment
+	booted, listening, stopping, stopped, crashed, nicRemoved moment
 
-	tidy     bool // its connections have ended, so its gauges must return to zero
-	unwarned bool // a wait on its NIC outlasted the NIC
-	setbacks []error
-	last     fabric.Stats
+	tidy          bool // its connections have ended, so its gauges must return to zero
+	missedRemoval bool // a listener or endpoint did not report that its NIC had gone
+	setupErrs     []error
+	last          fabric.Stats
 }
 
 // Boot starts the program of a host that has crashed or stopped.
@@ -107,7 +107,7 @@ func (n *node) persist(step func() error) bool {
 		if err == nil {
 			return true
 		}
-		n.setbacks = append(n.setbacks, err)
+		n.setupErrs = append(n.setupErrs, err)
 		n.run.sleep(retryPause)
 	}
 	return false
@@ -180,7 +180,8 @@ func (n *node) listen() (err error) {
 }
 
 func (n *node) serve() {
-	// The first waits are short, so that requests race with their ends.
+	// The first calls of Next time out quickly, so that a request can arrive just as one gives
+	// up.
 	for patience := 10 * time.Microsecond; ; patience *= 2 {
 		if patience > quiet {
 			patience = 0
@@ -208,13 +209,14 @@ func (n *node) serve() {
 // it listens on.
 func (n *node) endedBy(err error) bool {
 	return n.stopping.came() && errors.Is(err, fabric.ErrClosed) ||
-		n.unequipped.came() && n.run.plan.RDMACM && errors.Is(err, fabric.ErrDeviceGone)
+		n.nicRemoved.came() && n.run.plan.RDMACM && errors.Is(err, fabric.ErrDeviceGone)
 }
 
-// noteEnd takes the last error of a listener or an endpoint.
+// noteEnd records whether a listener or an endpoint that lost its NIC ended with some other
+// error than ErrDeviceGone.
 func (n *node) noteEnd(opened moment, err error) {
-	lostNIC := n.run.plan.RDMACM && n.unequipped.came() && opened.before(n.unequipped)
-	n.unwarned = n.unwarned || lostNIC && !errors.Is(err, fabric.ErrDeviceGone)
+	lostNIC := n.run.plan.RDMACM && n.nicRemoved.came() && opened.before(n.nicRemoved)
+	n.missedRemoval = n.missedRemoval || lostNIC && !errors.Is(err, fabric.ErrDeviceGone)
 }
 
 // expectClosed checks an error that only the node's own end may cause.
@@ -236,7 +238,7 @@ func (n *node) checkBudget(s fabric.Stats) {
 		conns += n.Endpoint.Lanes * s.Lanes
 	}
 	for _, s := range n.run.streams {
-		conns += max(2, len(s.mouths))
+		conns += max(2, len(s.ends))
 	}
 	each := ownCredit
 	if slices.ContainsFunc(n.run.plan.Hosts, func(h Host) bool { return h.Plain }) || len(n.run.streams) > 0 {
@@ -248,8 +250,8 @@ func (n *node) checkBudget(s fabric.Stats) {
 	}
 }
 
-// checkGauges gives what has been closed its time to linger, and then requires that
-// nothing is left.
+// checkGauges waits for closed connections to finish lingering, and then requires that the
+// Fabric's gauges are back at zero.
 func (n *node) checkGauges() {
 	r := n.run
 	r.call(func() { _ = n.lib.CloseListener(n.listener) })
@@ -273,7 +275,8 @@ func (n *node) checkGauges() {
 	}
 }
 
-// checkKeys requires that all the keys which have ended can be had again.
+// checkKeys requires that every key which has ended has been freed, by registering as many
+// again.
 func (n *node) checkKeys() {
 	if n.MaxKeys == 0 {
 		return

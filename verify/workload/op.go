@@ -68,8 +68,8 @@ func (o *op) takes(message *op) bool {
 	return message.Kind == fabric.Send && (o.Flags^message.Flags)&fabric.Tagged == 0 && (o.Tag^message.Tag)&^o.Ignore == 0
 }
 
-// blind reports whether the receive o may have consumed a message that it did not report.
-func (o *op) blind() bool {
+// mayHaveConsumed reports whether the receive o may have consumed a message that it did not report.
+func (o *op) mayHaveConsumed() bool {
 	return o.Kind == fabric.Recv && o.began.came() &&
 		(!o.ended.came() || o.failedWith(fabric.ErrConsumed) && !o.failedWith(fabric.ErrTruncated))
 }
@@ -144,7 +144,7 @@ func (o *op) complete(c fabric.Completion, ready window) {
 		r.violate(OneEnding, "%v is not under way, yet it has the completion %+v", o, c)
 		return
 	}
-	e.stirred = r.env.Now()
+	e.lastActive = r.env.Now()
 	if isReceive(o.Kind) && more == o.has(fabric.Multi) && (c.Err == nil || errors.Is(c.Err, fabric.ErrTruncated)) {
 		o.receive(c)
 	} else if more {
@@ -196,8 +196,8 @@ func (o *op) receive(c fabric.Completion) {
 	}
 }
 
-// witness notes that the target has been told of the write o, and looks whether the
-// bytes are there.
+// witness records that the target has been told of the write o. It also reads the target's
+// memory, where the bytes must be by now.
 func (o *op) witness() {
 	o.end.node.run.mark(&o.witnessed)
 	if len(o.refusals) == 0 {

@@ -11,14 +11,14 @@ import (
 
 // A Run is a plan under way, and the record of what it has done.
 type Run struct {
-	env      Env
-	plan     Plan
-	changed  Cond // a node or link has moved on
-	current  []*node
-	latest   []*endpoint // by host; it may have stopped
-	addrs    []string
-	narrator io.Writer
-	prompts  []*prompt
+	env        Env
+	plan       Plan
+	changed    Cond // a node or link has moved on
+	current    []*node
+	latest     []*endpoint // by host; it may have stopped
+	addrs      []string
+	narrator   io.Writer
+	cueWaiters []*cueWaiter
 
 	clock       int64
 	nodes       []*node
@@ -32,7 +32,7 @@ type Run struct {
 	violations  []error
 }
 
-// A moment is a point in a run. The zero value is one that has not come.
+// A moment is a point in a run. The zero value stands for something that has not happened.
 type moment struct {
 	seq int64 // orders moments, also at the same time
 	at  time.Duration
@@ -128,8 +128,8 @@ func (r *Run) address(host, service int) string {
 	return r.scheme() + addr
 }
 
-// Unequipped tells r that a host's NIC is being removed.
-func (r *Run) Unequipped(host int) { r.mark(&r.current[host].unequipped) }
+// NICRemoved tells r that a host's NIC is being removed.
+func (r *Run) NICRemoved(host int) { r.mark(&r.current[host].nicRemoved) }
 
 // Crashed tells r that a host's tasks have been killed.
 func (r *Run) Crashed(host int) {

@@ -56,11 +56,12 @@ func (s *script) flag(f Features, n int, flag fabric.Flags) fabric.Flags {
 	return 0
 }
 
-// goOnly reports whether to draw what needs a Go peer. With others that is rare, as
-// it is only refused.
+// goOnly reports whether to draw a feature that needs a Go peer. With a C peer it seldom does,
+// since the library would only refuse it.
 func (s *script) goOnly() bool { return !s.plain || s.OneIn(16) }
 
-// add gives a step its manner, and appends it to one of a side's actors.
+// add draws how a step is issued, such as posted, batched or with a timeout, and appends it to
+// one of a side's actors.
 func (s *script) add(side int, step Step) {
 	if s.sometimes(Posts, 2) || step.has(fabric.Multi) {
 		step.Posted, step.Batched = true, s.OneIn(2)
@@ -145,7 +146,8 @@ func (s *script) burst(side int) {
 	}
 }
 
-// target chooses the memory for a step, of the right sort unless by mistake.
+// target chooses the memory for a step: words for an atomic, and bytes for a read or write.
+// Now and then it adds a Mistake.
 func (s *script) target(side int, step *Step) {
 	if loans := s.link.Sides[1-side].Loans; len(loans) > 0 && s.OneIn(2) {
 		i := s.Below(len(loans))

@@ -48,13 +48,13 @@ type stream struct {
 	addr  string
 
 	began, listened, dialled moment
-	setbacks                 [2]error // of the dial, and of the listen
+	setupErrs                [2]error // of the dial, and of the listen
 	tasks                    [2]int
-	mouths                   []*mouth
+	ends                     []*streamEnd
 }
 
-// A mouth is one end of a stream. Retries can leave the listener with several.
-type mouth struct {
+// A streamEnd is one end of a stream. If the dial was retried, the listener can have several.
+type streamEnd struct {
 	Flow
 	stream *stream
 	side   int
@@ -70,7 +70,7 @@ func (s *stream) String() string {
 	return fmt.Sprintf("stream %d (host %d to %d)", s.index, s.From, s.To)
 }
 
-func (m *mouth) String() string {
+func (m *streamEnd) String() string {
 	return fmt.Sprintf("%s of %v", [...]string{"the dialer", "the acceptor"}[m.side], m.stream)
 }
 
@@ -110,7 +110,8 @@ func (r *Run) scheduleStream(plan Stream) {
 	})
 }
 
-// withFabric runs a side, whose other tasks must all end before its own Fabric closes.
+// withFabric runs one side of s on its host's Fabric, or for a Foreign side on a new one. It
+// closes that only once the side's other tasks have ended.
 func (s *stream) withFabric(side int, act func(*fabric.Fabric)) {
 	n := s.nodes[side]
 	r, f := n.run, n.fabric
@@ -120,8 +121,8 @@ func (s *stream) withFabric(side int, act func(*fabric.Fabric)) {
 	}
 	cfg := n.config()
 	cfg.Plain, cfg.Secret, cfg.Loops = true, nil, 1
-	r.call(func() { f, s.setbacks[side] = n.lib.Open(cfg) })
-	if s.setbacks[side] == nil {
+	r.call(func() { f, s.setupErrs[side] = n.lib.Open(cfg) })
+	if s.setupErrs[side] == nil {
 		act(f)
 		await(r.changed, func() bool { return s.tasks[side] == 1 })
 		r.call(func() { _ = n.lib.CloseFabric(f) })
@@ -141,7 +142,7 @@ func (s *stream) listen(f *fabric.Fabric) {
 		}
 	})
 	if err != nil {
-		s.setbacks[1] = err
+		s.setupErrs[1] = err
 		return
 	}
 	s.addr, s.listened = r.scheme()+addr, r.now()
@@ -150,8 +151,8 @@ func (s *stream) listen(f *fabric.Fabric) {
 		await(r.changed, func() bool { return s.dialled.came() || !s.running(0) })
 		// The accept can end after the dial, by as much as a handshake may take.
 		r.awaitFor(r.plan.PeerTimeout, r.changed, func() bool {
-			over := slices.ContainsFunc(s.mouths, func(m *mouth) bool { return m.side == 0 && m.readErr != nil })
-			return s.setbacks[0] != nil || slices.ContainsFunc(s.mouths, func(m *mouth) bool { return m.side == 1 && (m.readErr == nil || over) })
+			over := slices.ContainsFunc(s.ends, func(m *streamEnd) bool { return m.side == 0 && m.readErr != nil })
+			return s.setupErrs[0] != nil || slices.ContainsFunc(s.ends, func(m *streamEnd) bool { return m.side == 1 && (m.readErr == nil || over) })
 		})
 		r.call(func() { _ = lib.CloseStreamListener(listener) })
 	})
@@ -176,7 +177,7 @@ func (s *stream) dial(f *fabric.Fabric) {
 		err  error
 	)
 	r.call(func() { conn, err = s.nodes[0].lib.DialStream(f, context.Background(), s.addr, fabric.DialOptions{}) })
-	s.setbacks[0], s.dialled = err, r.now()
+	s.setupErrs[0], s.dialled = err, r.now()
 	if err == nil {
 		s.open(0, conn)
 	}
@@ -184,9 +185,9 @@ func (s *stream) dial(f *fabric.Fabric) {
 }
 
 func (s *stream) open(side int, conn net.Conn) {
-	m := &mouth{Flow: s.Flows[side], stream: s, side: side, lib: s.nodes[side].lib, conn: conn.(*fabric.Stream)}
+	m := &streamEnd{Flow: s.Flows[side], stream: s, side: side, lib: s.nodes[side].lib, conn: conn.(*fabric.Stream)}
 	r := m.run()
-	s.mouths = append(s.mouths, m)
+	s.ends = append(s.ends, m)
 	r.changed.Broadcast()
 	halves := 2
 	for _, half := range []func(){m.readAll, m.writeAll} {
@@ -202,11 +203,12 @@ func (s *stream) open(side int, conn net.Conn) {
 	})
 }
 
-func (m *mouth) run() *Run { return m.stream.nodes[m.side].run }
+func (m *streamEnd) run() *Run { return m.stream.nodes[m.side].run }
 
-// patiently makes a call under a deadline, and takes its passing for success. Each miss
-// doubles the next deadline, so that a long silence costs few calls.
-func (m *mouth) patiently(patience *time.Duration, setDeadline func(*fabric.Stream, time.Time) error, call func() (int, error)) (n int, err error) {
+// withDeadline makes a call under a deadline, and returns no error if the deadline passes, so
+// that the caller tries again. Each miss doubles the next deadline, so that a long silence
+// costs few calls.
+func (m *streamEnd) withDeadline(patience *time.Duration, setDeadline func(*fabric.Stream, time.Time) error, call func() (int, error)) (n int, err error) {
 	r := m.run()
 	began := r.env.Now()
 	ctx, cancel := r.within(context.Background(), *patience)
@@ -228,12 +230,12 @@ func (m *mouth) patiently(patience *time.Duration, setDeadline func(*fabric.Stre
 	return n, nil
 }
 
-func (m *mouth) writeAll() {
+func (m *streamEnd) writeAll() {
 	r, patience := m.run(), m.Patience
 	for _, size := range m.Writes {
 		for first := true; (first || size > 0) && m.writeErr == nil; first = false {
 			buf := bytes.Clone(m.stream.content(m.side, m.wrote, size))
-			n, err := m.patiently(&patience, m.lib.SetWriteDeadline, func() (int, error) { return m.lib.Write(m.conn, buf) })
+			n, err := m.withDeadline(&patience, m.lib.SetWriteDeadline, func() (int, error) { return m.lib.Write(m.conn, buf) })
 			m.wrote, m.writeErr, size = m.wrote+n, err, size-n
 			poison(buf)
 		}
@@ -244,11 +246,11 @@ func (m *mouth) writeAll() {
 	}
 }
 
-func (m *mouth) readAll() {
+func (m *streamEnd) readAll() {
 	r, patience := m.run(), m.Patience
 	buf := m.lib.Memory(m.Room + 1)
 	for m.readErr == nil {
-		n, err := m.patiently(&patience, m.lib.SetReadDeadline, func() (int, error) { return m.lib.Read(m.conn, buf) })
+		n, err := m.withDeadline(&patience, m.lib.SetReadDeadline, func() (int, error) { return m.lib.Read(m.conn, buf) })
 		if m.read+n > m.stream.Flows[1-m.side].size() || !bytes.Equal(buf[:n], m.stream.content(1-m.side, m.read, n)) {
 			r.violate(Intact, "%v read %d bytes at %d that were not written there", m, n, m.read)
 			break

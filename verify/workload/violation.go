@@ -52,7 +52,7 @@ func (r *Run) violation(promise Promise, format string, args ...any) *Violation 
 			place(a.From, 0, a.ended, a.began)
 		case *stream:
 			place(a.From, 0, a.dialled, a.began)
-		case *mouth:
+		case *streamEnd:
 			place(a.stream.nodes[a.side].index, 0, a.readEnded)
 		case *area:
 			place(a.node.index, 0, a.recallEnded, a.lastUse())
