@@ -9,7 +9,8 @@ import (
 
 type closer interface{ Close() error }
 
-// A ledger holds a program to the promises that need no model of its calls.
+// A ledger checks the promises that hold whatever calls a program makes, such as that each
+// operation ends once.
 type ledger struct {
 	serial     uint64
 	operations map[uint64]*operation
@@ -30,7 +31,7 @@ type operation struct {
 	unexecuted bool
 }
 
-// An exposed is a region and its memory.
+// An exposed is a registered region, with the memory behind it.
 type exposed struct {
 	*fabric.Region
 	memory   []byte
@@ -96,7 +97,7 @@ func (l *ledger) refuse(o *operation) {
 	l.takeBack(o)
 }
 
-// collected takes what came from a queue.
+// collected checks a completion or an event that came from q.
 func (l *ledger) collected(q *fabric.Queue, done fabric.Completion) {
 	explained(done.Err)
 	switch done.Kind {

@@ -83,7 +83,7 @@ func (p *program) setUp(cfg fabric.Config) {
 	})
 	p.conns[0] = must(p.fabrics[0].Dial(p.ctx, p.listeners[1].Addr().String(), fabric.DialOptions{Queue: p.queues[0]}))
 	check(accepting.Wait(p.ctx))
-	// Connection i then finds its peer's key and endpoint at i.
+	// After this, the key and the endpoint at index i belong to the peer of connection i.
 	slices.Reverse(p.keys)
 	slices.Reverse(p.addrs)
 }
@@ -167,7 +167,7 @@ func runCalls(setting uint8, input []byte, transcript []string) (*program, error
 	})
 }
 
-// stories are orders that chance seldom finds.
+// stories are sequences of calls that random input seldom finds.
 var stories = [][]string{
 	{"Dial", "Listener.Next", "Request.Reject", "Request.Accept"},
 	{"Listener.Next", "Dial", "Request.Accept", "Request.Reject"},

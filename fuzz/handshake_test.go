@@ -1,7 +1,8 @@
 package fuzz
 
-// One fault at a time strikes one handshake. A run is the same as the run without the
-// fault until that strikes, so counting up until one no longer does covers them all.
+// One fault at a time strikes one handshake. Until the fault strikes, a run is the same as one
+// without it. So arming it at the first call or byte, then the second, and so on until it no
+// longer strikes, covers every place.
 
 import (
 	"bytes"
@@ -62,8 +63,8 @@ func (o outcome) clean() bool {
 	return o.dial == nil && o.use == nil || errors.Is(o.dial, fabric.ErrRejected)
 }
 
-// healed reports whether o is what a single reset may cause. The dialer tries again,
-// unless its own part was over.
+// healed reports whether o is an outcome that a single reset may cause. The dialer hides the
+// reset by trying again, unless it had already finished its part of the handshake.
 func (o outcome) healed() bool {
 	return o.clean() || errors.Is(o.use, fabric.ErrReset) || o.plain && errors.Is(o.use, fabric.ErrShutdown)
 }

@@ -171,8 +171,8 @@ func (g *target) finish() {
 	}
 }
 
-// deeds are what the real peer does for the seeds, one to a seed, as it also answers the
-// target's requests.
+// deeds are the operations that a real peer performs to record the seed corpus, one list for
+// each seed. The peer also answers the target's requests meanwhile.
 var deeds = [][]fabric.Op{
 	{},
 	{{Kind: fabric.Recv, Buf: make([]byte, 8)}, {Kind: fabric.Recv, Buf: make([]byte, long)}},
@@ -233,7 +233,8 @@ func fuzzFrames(f *testing.F, cfg fabric.Config) {
 			g := newTarget(r)
 			g.relay.halt(r.ctx)
 			g.work()
-			// The mock leaves at the latest after the timeout, and must then be missed.
+			// The mock hangs up after the timeout at the latest, and the target must then
+			// notice that it has gone.
 			limited, cancel := r.WithTimeout(r.ctx, 2*peerTimeout+4*lull)
 			defer cancel()
 			collecting := r.Go("collect", func() { g.collect(limited) })

@@ -76,7 +76,8 @@ func (m meeting) join(ctx context.Context, w *sim.World, host *sim.Host, seams f
 
 func (p *party) addr() string { return fmt.Sprint(p.scheme, p.host.IPv4(), ":", servicePort) }
 
-// believed checks the private data of a handshake that has passed.
+// believed checks the private data of a handshake that has succeeded. With a secret, it must
+// be exactly what was sent.
 func (p *party) believed(data, sent []byte) {
 	ensure(len(data) <= fabric.MaxPrivateData, "%d bytes of private data", len(data))
 	ensure(p.config.Secret == nil || bytes.Equal(data, sent), "the secret vouched for %q", data)
@@ -170,8 +171,9 @@ func explained(err error) {
 	ensure(err == nil || errors.As(err, &failure) && failure.Op != "" && (failure.Kind != nil || failure.Err != nil), "an error with no cause: %#v", err)
 }
 
-// forgeMeeting lets a forger call on a victim or be called, and returns what it sent. Then
-// the victim must have kept nothing, and must get on with an honest party.
+// forgeMeeting connects a forger and a victim, with either as the dialer, and returns what the
+// forger sent. Afterwards the victim must have kept nothing, and must still work with an
+// honest peer.
 func forgeMeeting(t testing.TB, m meeting, calls bool, which int, forgery []byte) (sent [][]byte) {
 	w := sim.New(sim.Config{Seed: fuzzingSeed, MaxLatency: 20 * time.Microsecond})
 	add := func(name string) *sim.Host { return w.AddHost(name, sim.HostConfig{NIC: sim.NICConfig{Kind: m.nic}}) }

@@ -22,7 +22,7 @@ var (
 
 const (
 	defaultSeeds = 1000
-	// markSeeds is how many it takes to be sure of the rarest mark.
+	// markSeeds is how many seeds it takes to be sure of reaching the rarest mark.
 	markSeeds = 5000
 )
 

@@ -11,8 +11,8 @@ import (
 	"github.com/fabric/fabric/verify/workload"
 )
 
-// These are bugs that the campaign found, and that need a loop to say. The others are
-// files in testdata/scenarios.
+// These test bugs that the campaign found, and whose scenarios are built in a loop. The others
+// are files in testdata/scenarios.
 
 func oneLink(dialer, acceptor workload.Side, faults ...campaign.Fault) campaign.Scenario {
 	return campaign.Scenario{Buffer: 16, Faults: faults, Plan: workload.Plan{

@@ -69,9 +69,10 @@ func covering(calls []transfer, offset int) []*transfer {
 	return found
 }
 
-// span yields the parts for a range of bytes that the same transfers cover. A
-// register cares only which values are equal, and an order that explains one byte
-// explains each that has the same equalities, or more.
+// span yields the parts for a range of bytes that the same transfers cover. Each byte is a
+// register, and a register's history depends only on which of its values are equal. So an
+// order that explains one byte also explains every byte that has at least the same equalities,
+// and those are skipped.
 func (initial memory) span(transfers []*transfer, from, to int) iter.Seq[part] {
 	return func(yield func(part) bool) {
 		if !slices.ContainsFunc(transfers, func(t *transfer) bool { return !isWrite(t) }) {
@@ -113,8 +114,9 @@ func (initial memory) slice(from, to int) []byte {
 	return padded
 }
 
-// nextUnlike returns the first column after at in which two rows differ that are
-// equal in at, or else the rows' length.
+// nextUnlike returns the next column that needs a check of its own: the first after at in
+// which two rows differ that are equal in column at. If there is none, it returns the rows'
+// length.
 func nextUnlike(rows [][]byte, at int) int {
 	var first [256][]byte // the first row with each value
 	// Blocks keep a long match of two rows from being compared again and again.

@@ -51,8 +51,8 @@ func (s *step) lastAhead(line []*step) *step {
 	return nil
 }
 
-// precedes reports whether s had its place before t, of two messages of one sender
-// or of two receives.
+// precedes reports whether s was certainly queued before t. Both are messages of one sender,
+// or both are receives.
 func (s *step) precedes(t *step) bool {
 	return s.placed() < t.call.began || s.call.client == t.call.client && s.call.began < t.call.began
 }

@@ -80,7 +80,7 @@ type step struct {
 
 func (s *step) is(kind fabric.Kind) bool { return s.call.in.Kind == kind }
 
-// placed returns the moment by which s had its place in line.
+// placed returns the moment by which s was certainly queued.
 func (s *step) placed() int64 { return min(s.call.settled, s.call.ended) }
 
 // steps turns one receiver's calls into steps.

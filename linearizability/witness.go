@@ -3,8 +3,9 @@ package linearizability
 // maxWitnessSteps bounds the look for an obvious order, beyond one step for each call.
 const maxWitnessSteps = 1 << 17
 
-// obvious reports whether calls are legal in an order that is quick to find. Most are.
-// Porcupine, which tries a call of unknown outcome early, is slow to find that one came late.
+// obvious reports whether calls are legal in an order that is quick to find, as most histories
+// are. It spares a search by porcupine, which tries each call of unknown outcome as early as
+// it can, and so is slow to find that one took effect late.
 func (s Spec[State, In, Out]) obvious(calls []Call[In, Out]) bool {
 	if s.inTurn(calls) {
 		return true
@@ -41,7 +42,8 @@ type witness[State comparable, In any, Out comparable] struct {
 	steps   int
 }
 
-// extend reports whether the rest can follow, with unknown calls from first on before them.
+// extend reports whether the calls in rest can take effect in order, starting from state at
+// the time now. Unknown calls from the index first onwards may be put before them.
 func (w *witness[State, In, Out]) extend(state State, now int64, rest []*Call[In, Out], first int) bool {
 	w.steps--
 	if len(rest) == 0 || w.steps < 0 {

@@ -28,8 +28,9 @@ var chaosRates = Rates{
 	AcceptError: 0.1, Stall: 0.1, Loss: 0.05, Duplicate: 0.2, Reorder: 0.2, Reset: 0.01, ConnectTimeout: 0.05,
 }
 
-// A mishap starts a fault of a, or between a and b, and returns what ends it. That is
-// nil if it does not last, or does not apply. The two differ, unless there is one host.
+// A mishap starts a fault on host a, or between a and b, and returns the function that ends
+// it. That is nil if the fault does not last, or does not apply. The hosts differ, unless the
+// world has only one.
 type mishap func(c *chaos, a, b *Host) (heal func())
 
 var mishaps = []mishap{
@@ -122,7 +123,7 @@ func (c *chaos) duration(most time.Duration) time.Duration {
 	return time.Duration(c.dice.Scale(int(minEpisode/time.Microsecond), int(most/time.Microsecond))) * time.Microsecond
 }
 
-// later calls heal after d, or at the calm.
+// later calls heal after d, or sooner if [World.Calm] is called.
 func (c *chaos) later(d time.Duration, heal func()) {
 	s := c.world.sched
 	c.episodes = append(c.episodes, s.Go(nil, sched.Internal, func() {
@@ -131,7 +132,8 @@ func (c *chaos) later(d time.Duration, heal func()) {
 	}))
 }
 
-// kill spares a host that it could not bring back.
+// kill ends h's program by calling how. It spares a host with no main to run again, and one
+// whose program has stopped.
 func (c *chaos) kill(h *Host, how func(*Host) func()) (restart func()) {
 	if h.main == nil || h.program.stopped {
 		return nil

@@ -64,8 +64,8 @@ func crossings() (all []*crossing) {
 	return all
 }
 
-// Case 11: both sides connect at once. Whatever the order of the handshakes' steps, all
-// messages arrive once and in order, no error is raised, and one connection remains.
+// Both sides connect at once. Whatever the order of the handshakes' steps, all messages arrive
+// once and in order, no error is raised, and one connection remains.
 func TestEndpointsDialEachOther(t *testing.T) {
 	for name, cfg := range map[string]fabric.Config{"go": {}, "plain": {Plain: true}, "secret": {Secret: []byte("s")}} {
 		t.Run(name, func(t *testing.T) {

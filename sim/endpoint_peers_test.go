@@ -11,7 +11,7 @@ import (
 	"github.com/fabric/fabric"
 )
 
-// Case 5: the client starts first. Its send is refused, and a later one is delivered.
+// The client starts first. Its send is refused, and a later one is delivered.
 func TestEndpointStartsBeforeItsPeer(t *testing.T) {
 	stageProtocols(t, 4, func(s *scene, cfg fabric.Config) {
 		client, server := s.station("client", cfg), s.idleStation("server", cfg, fabric.EndpointOptions{})
@@ -25,7 +25,7 @@ func TestEndpointStartsBeforeItsPeer(t *testing.T) {
 	})
 }
 
-// Case 5 again, with a client that has asked to wait for its peer.
+// The client starts first, and has asked to wait for its peer.
 func TestEndpointWaitsForItsPeer(t *testing.T) {
 	stageProtocols(t, 4, func(s *scene, cfg fabric.Config) {
 		client := s.idleStation("client", cfg, fabric.EndpointOptions{WaitForListener: true}).start()
@@ -90,8 +90,7 @@ func TestEndpointLossFailsOnlyWhatWasInFlight(t *testing.T) {
 	})
 }
 
-// Case 9: the wrong address is advertised. An endpoint on a wildcard must publish one
-// that another host can dial.
+// An endpoint on a wildcard must publish an address that another host can dial.
 func TestEndpointOnAWildcardIsReachable(t *testing.T) {
 	stageProtocols(t, 2, func(s *scene, cfg fabric.Config) {
 		client, server := s.station("client", cfg), s.station("server", cfg)
@@ -118,8 +117,8 @@ func TestEndpointOnAWildcardIsReachable(t *testing.T) {
 	})
 }
 
-// Case 10: the peer cannot be dialled back. The server uses the inbound connection,
-// and once that is gone its operations fail promptly.
+// The peer cannot be dialled back. The server uses the inbound connection, and once that is
+// gone its operations fail promptly.
 func TestEndpointThatCannotBeDialledBack(t *testing.T) {
 	stageProtocols(t, 4, func(s *scene, cfg fabric.Config) {
 		client, server := s.station("client", cfg), s.station("server", cfg)
@@ -162,8 +161,8 @@ func TestEndpointThatCannotBeDialledBack(t *testing.T) {
 	})
 }
 
-// Case 12: a peer restarts on the same address, with no FIN. Old operations fail once
-// as restarted, none is replayed, and new ones succeed. No process id takes part.
+// A peer restarts on the same address, with no FIN. Old operations fail once as restarted,
+// none is replayed, and new ones succeed. No process id takes part.
 func TestEndpointPeerRestarts(t *testing.T) {
 	for _, dialer := range []string{"survivor", "victim"} {
 		for _, speaker := range []string{"survivor", "victim", "both", "nobody"} {

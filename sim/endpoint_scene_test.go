@@ -9,7 +9,7 @@ import (
 	"github.com/fabric/fabric/sim"
 )
 
-// stageProtocols tells a story with the protocol between Go peers, and with libfabric's.
+// stageProtocols runs a test with the protocol between Go peers, and again with libfabric's.
 func stageProtocols(t *testing.T, seeds uint64, story func(*scene, fabric.Config)) {
 	t.Helper()
 	for name, cfg := range map[string]fabric.Config{"go": {}, "plain": {Plain: true}} {

@@ -203,11 +203,11 @@ func TestUDPHandshakeLength(t *testing.T) {
 	}
 }
 
-// Case 7: a handshake message is lost, the last one too. There is one request and one
-// outcome. A lost reject is repeated by a listener whose request has already ended.
+// A handshake message is lost, the last one too. There is one request and one outcome. A lost
+// reject is repeated by a listener whose request has already ended.
 func TestUDPHandshakeLosesEachDatagram(t *testing.T) { eachDatagram(t, 0) }
 
-// Case 7 again: the very last message goes over the offered link, and its SYN is lost.
+// The very last message goes over the offered link, and its SYN is lost.
 func TestUDPHandshakeLosesItsLink(t *testing.T) {
 	stage(t, 4, func(s *scene) {
 		u := s.overUDP(fabric.Config{})
@@ -218,11 +218,11 @@ func TestUDPHandshakeLosesItsLink(t *testing.T) {
 	})
 }
 
-// Case 8: a control datagram arrives twice. There is one request and one outcome.
+// A control datagram arrives twice. There is one request and one outcome.
 func TestUDPHandshakeRepeatsEachDatagram(t *testing.T) { eachDatagram(t, 2) }
 
-// Case 8 again: copies come after a close, both during a new connect and after it,
-// while the listener remembers the old attempt and when it has forgotten.
+// Copies come after a close, both during a new connect and after it, while the listener
+// remembers the old attempt and when it has forgotten.
 func TestUDPHandshakeIgnoresLateCopies(t *testing.T) {
 	for _, delay := range []time.Duration{0, peerTimeout - time.Second, peerTimeout + time.Second, 3 * peerTimeout} {
 		t.Run(delay.String(), func(t *testing.T) {
@@ -265,8 +265,8 @@ func TestUDPHandshakeOnABadNetwork(t *testing.T) {
 	})
 }
 
-// Case 32: sequence numbers wrap. The step has eight bits, so it must count messages,
-// and neither their repeats nor the handshakes that went before.
+// Sequence numbers wrap. The step has eight bits, so it must count messages, and neither their
+// repeats nor the handshakes that went before.
 func TestUDPStepNeverWraps(t *testing.T) {
 	const many = 300
 	play(t, 0, func(s *scene) {

@@ -11,8 +11,8 @@ import (
 	"github.com/fabric/fabric/sim"
 )
 
-// Case 32: sequence numbers wrap. The id of an exchange is used again once that has
-// ended, so the late reply to a cancelled read must not reach the id's next owner.
+// Sequence numbers wrap. The id of an exchange is used again once that has ended, so the late
+// reply to a cancelled read must not reach the id's next owner.
 func TestExchangeIDsAreReused(t *testing.T) {
 	const rounds, batch = 100, 32 // more reads than there are ids
 	stageProtocols(t, 2, func(s *scene, cfg fabric.Config) {
@@ -101,9 +101,9 @@ func (c *mockC) readCTS() byte {
 	return frame[4]
 }
 
-// Case 32 for libfabric's two counters of eight bits: the index of a rendezvous, all of
-// which are in use at once and then again, and the count in each frame's header, which
-// its debug builds check.
+// libfabric has two counters of eight bits, and both must survive wrapping: the index of a
+// rendezvous, all of which are in use at once and then again, and the count in each frame's
+// header, which its debug builds check.
 func TestLibfabricCountersWrap(t *testing.T) {
 	const rounds, indexes = 4, 254
 	stage(t, 4, func(s *scene) {

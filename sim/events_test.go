@@ -31,7 +31,8 @@ func TestClosedEventWaitsForSharedMessages(t *testing.T) {
 	})
 }
 
-// An endpoint accepts by itself, so nothing else stops peers from filling its queue.
+// An endpoint accepts peers without asking the program, so only MaxConns keeps their events
+// from filling its queue.
 func TestUncollectedClosedEventsCountAgainstMaxConns(t *testing.T) {
 	const maxConns = 4
 	for name, release := range map[string]func(*station){

@@ -32,7 +32,7 @@ func postEveryKind(e *end, key fabric.Key) int {
 	return len(ops)
 }
 
-// Case 22: operations vanish at close or failure.
+// No operation may vanish when its connection closes or fails.
 func TestEveryKindEndsWithItsConnection(t *testing.T) {
 	story := func(want error, ending func(near *end, server *node)) func(*testing.T) {
 		return func(t *testing.T) {
@@ -64,7 +64,7 @@ func TestEveryKindEndsWithItsConnection(t *testing.T) {
 	}
 }
 
-// Case 23: one failure, two completions. The link breaks at each byte of the request,
+// One failure gives one completion, never two. The link breaks at each byte of the request,
 // and of the reply.
 func TestOneCompletionWhereverTheLinkBreaks(t *testing.T) {
 	for _, op := range []fabric.Op{

@@ -10,7 +10,7 @@ import (
 	"github.com/fabric/fabric/sim"
 )
 
-// Case 14: "try again" for ever.
+// Posting to a peer that has died must fail for good, and not say "try again" for ever.
 func TestPostingToADeadPeer(t *testing.T) {
 	for name, death := range deaths {
 		t.Run(name, func(t *testing.T) {
@@ -51,7 +51,7 @@ func TestPostingToADeadPeer(t *testing.T) {
 
 var dialects = map[string]fabric.Config{"go": {}, "plain": {Plain: true}}
 
-// Case 15, first run: silent death on an idle link.
+// A peer that dies silently is noticed, even on an idle link.
 func TestSilentDeathOnAnIdleLink(t *testing.T) {
 	for name, cfg := range dialects {
 		t.Run(name, func(t *testing.T) {
@@ -77,7 +77,7 @@ func TestSilentDeathOnAnIdleLink(t *testing.T) {
 	}
 }
 
-// Case 15, second run: a pause that is shorter than the timeout, less the fifth of it
+// A short pause is not reported. It must be shorter than the timeout, less the fifth of it
 // that may have passed since the last heartbeat.
 func TestShortPauseGoesUnreported(t *testing.T) {
 	for name, cfg := range dialects {
@@ -96,7 +96,7 @@ func TestShortPauseGoesUnreported(t *testing.T) {
 	}
 }
 
-// Case 16: the acknowledgment is lost, not the data.
+// The acknowledgment is lost, not the data.
 func TestOnlyTheAcknowledgmentIsLost(t *testing.T) {
 	stage(t, 8, func(s *scene) {
 		writer, target := s.node("writer", fabric.Config{}), s.node("target", fabric.Config{})
@@ -120,8 +120,8 @@ func TestOnlyTheAcknowledgmentIsLost(t *testing.T) {
 	})
 }
 
-// Case 17: one peer's death kills the survivor. A step is an arrival of the victim's
-// bytes at the server, or of the server's at the victim.
+// One peer's death must not harm the others. It is tried at each step: each arrival of the
+// victim's bytes at the server, or of the server's at the victim.
 func TestOneClientDiesAtEachStep(t *testing.T) {
 	for name, death := range deaths {
 		t.Run(name, func(t *testing.T) {
@@ -198,7 +198,7 @@ func killAtStep(s *scene, step int, kill func(*sim.Host) func(), want error) boo
 	return inTime
 }
 
-// Case 18: the disconnect is reported twice.
+// A connection's end is reported once, even when several causes race.
 func TestEndingsRace(t *testing.T) {
 	type ending func(s *scene, e *end, a, b *node)
 	abort := func(_ *scene, e *end, _, _ *node) { check(e.Close()) }

@@ -13,7 +13,7 @@ import (
 // noTimers puts every heartbeat beyond the end of a story.
 var noTimers = fabric.Config{PeerTimeout: 1000 * time.Hour}
 
-// Case 25: a close waits on blocked calls.
+// A close must wake the calls that are blocked, and not wait for them.
 func TestCloseWakesBlockedCalls(t *testing.T) {
 	stage(t, 8, func(s *scene) {
 		p := s.tcpPair(noTimers)
@@ -42,8 +42,8 @@ func TestCloseWakesBlockedCalls(t *testing.T) {
 	})
 }
 
-// Cases 26 and 27: a flood that nobody receives stays within the window, holds up nothing
-// but its sender's messages, and loses none.
+// A flood that nobody receives stays within the window, holds up nothing but its sender's
+// messages, and loses none.
 func TestFloodIsHeldBackAndBlocksNothingElse(t *testing.T) {
 	const window, overhead, messages = 64 << 10, 512, 5000
 	stage(t, 4, func(s *scene) {
@@ -74,8 +74,8 @@ func TestFloodIsHeldBackAndBlocksNothingElse(t *testing.T) {
 	})
 }
 
-// Cases 28 and 29: the target makes no calls, the initiator's waiter sleeps while another
-// task posts more than the socket takes, and no timer covers for a lost wake-up.
+// The target makes no calls, the initiator's waiter sleeps while another task posts more than
+// the socket takes, and no timer covers for a lost wake-up.
 func TestProgressNeedsNoCallAndNoTimer(t *testing.T) {
 	stage(t, 8, func(s *scene) {
 		p := s.tcpPair(noTimers)
@@ -97,7 +97,7 @@ func TestProgressNeedsNoCallAndNoTimer(t *testing.T) {
 	})
 }
 
-// Case 30: the completion queue overflows.
+// A full completion queue refuses new operations, and never overflows.
 func TestFullQueueRefusesAndLosesNothing(t *testing.T) {
 	const depth, offered = 8, 1000
 	stage(t, 2, func(s *scene) {
@@ -126,7 +126,7 @@ func TestFullQueueRefusesAndLosesNothing(t *testing.T) {
 	})
 }
 
-// Case 31: no bytes, one, and one either side of each threshold.
+// Transfers of no bytes, of one, and of one either side of each threshold all work.
 func TestSizesAroundEachThreshold(t *testing.T) {
 	const eager, chunk, window = 1 << 10, 4 << 10, 16 << 10
 	stage(t, 4, func(s *scene) {

@@ -35,7 +35,7 @@ func wantNoRequest(s *scene, n *node) {
 	wantErr(s, "a wait for a request", err, fabric.ErrTimeout)
 }
 
-// Case 1: a stranger connects and leaves.
+// A stranger connects and leaves.
 func TestStrangersLeave(t *testing.T) {
 	stage(t, 8, func(s *scene) {
 		server, client := s.node("server", fabric.Config{}), s.node("client", fabric.Config{})
@@ -59,7 +59,7 @@ func TestStrangersLeave(t *testing.T) {
 	})
 }
 
-// Case 2: a stranger connects and stays.
+// A stranger connects and stays.
 func TestStrangersStay(t *testing.T) {
 	const maxPending = 16
 	stage(t, 8, func(s *scene) {
@@ -93,7 +93,7 @@ func TestStrangersStay(t *testing.T) {
 	})
 }
 
-// Case 3: descriptors run out.
+// Descriptors run out.
 func TestDescriptorsRunOut(t *testing.T) {
 	stage(t, 8, func(s *scene) {
 		server, client := s.node("server", fabric.Config{}), s.node("client", fabric.Config{})
@@ -118,7 +118,7 @@ func TestDescriptorsRunOut(t *testing.T) {
 	})
 }
 
-// Case 4: the server dies between request and reply.
+// The server dies between request and reply.
 func TestServerDiesBeforeItsReply(t *testing.T) {
 	stage(t, 8, func(s *scene) {
 		server, client := s.node("server", fabric.Config{}), s.node("client", fabric.Config{})
@@ -138,7 +138,7 @@ func TestServerDiesBeforeItsReply(t *testing.T) {
 	})
 }
 
-// Case 6, first run: the first three attempts are reset.
+// The first three attempts of a dial are reset.
 func TestDialOutlastsThreeResets(t *testing.T) {
 	stage(t, 8, func(s *scene) {
 		server, client := s.node("server", fabric.Config{}), s.node("client", fabric.Config{})
@@ -154,7 +154,7 @@ func TestDialOutlastsThreeResets(t *testing.T) {
 	})
 }
 
-// Case 6, second run: every attempt is reset.
+// Every attempt of a dial is reset.
 func TestDialGivesUpAfterSpacedAttempts(t *testing.T) {
 	const resets = 100
 	stage(t, 8, func(s *scene) {

@@ -49,7 +49,7 @@ func (s *scene) wantPoison(what string, memory []byte, n int) {
 	}
 }
 
-// Case 13: a cached key outlives its peer.
+// A key that a client has kept is stale once its peer has restarted.
 func TestKeyOfAnEarlierLifeIsStale(t *testing.T) {
 	for name, death := range deaths {
 		t.Run(name, func(t *testing.T) {
@@ -71,8 +71,8 @@ func TestKeyOfAnEarlierLifeIsStale(t *testing.T) {
 	}
 }
 
-// Cases 19 and 24: a stalled transfer is cancelled. It ends at once, its buffer is left
-// alone when the link resumes, and the connection goes on.
+// A stalled transfer is cancelled. It ends at once, its buffer is left alone when the link
+// resumes, and the connection goes on.
 func TestCancelledTransferLetsGoOfItsBuffer(t *testing.T) {
 	for _, kind := range transferKinds {
 		t.Run(kind.String(), func(t *testing.T) {
@@ -92,7 +92,7 @@ func TestCancelledTransferLetsGoOfItsBuffer(t *testing.T) {
 	}
 }
 
-// Cases 19 and 20: the target takes its memory back from a stalled transfer, and reuses it.
+// The target takes its memory back from a stalled transfer, and reuses it.
 func TestRevokedMemoryIsNeitherWrittenNorRead(t *testing.T) {
 	for _, kind := range transferKinds[1:] {
 		t.Run(kind.String(), func(t *testing.T) {
@@ -111,7 +111,7 @@ func TestRevokedMemoryIsNeitherWrittenNorRead(t *testing.T) {
 	}
 }
 
-// Case 21: "complete" before the data is there.
+// A write must not complete before its data is at the target.
 func TestWriteIsThereWhenItCompletes(t *testing.T) {
 	stage(t, 4, func(s *scene) {
 		p := s.tcpPair(fabric.Config{Plain: s.seed >= 2})
@@ -127,7 +127,7 @@ func TestWriteIsThereWhenItCompletes(t *testing.T) {
 	})
 }
 
-// Case 24 again: a send that has not begun is known not to have been executed.
+// A send that has not begun is known not to have been executed.
 func TestCancelledSendThatWaitedNeverArrives(t *testing.T) {
 	stage(t, 4, func(s *scene) {
 		p := s.tcpPair(fabric.Config{Window: 4 << 10})
@@ -151,7 +151,7 @@ func TestCancelledSendThatWaitedNeverArrives(t *testing.T) {
 	})
 }
 
-// Case 33: a peer's counts and addresses are not trusted.
+// A peer's counts and addresses are not trusted.
 func TestForgedAccessTouchesNothing(t *testing.T) {
 	const write, size = 4, 64
 	for name, words := range map[string][3]uint64{ // an offset, a length and a change of the key

@@ -7,12 +7,14 @@ import (
 	"github.com/fabric/fabric/internal/core"
 )
 
-// maxUngatedLead is how far a program's clock may be ahead before it waits. A real timer
-// takes far longer than the calls that it would make up for.
+// maxUngatedLead is how far a program's clock may run ahead in an ungated run before the
+// program sleeps to let the world catch up. Sleeping after every call would be far too slow,
+// as a real timer takes much longer than a simulated call.
 const maxUngatedLead = 200 * time.Microsecond
 
-// A kernelLock is core.Host.Kernel. Behind the gate its holder is alone already, and it
-// only shows that to the race detector. Without the gate it does the gate's work too.
+// A kernelLock implements core.Host.Kernel. In a gated run only one goroutine is in the
+// simulator at a time, so the lock merely shows that to the race detector. In an ungated run
+// it also provides the exclusion.
 type kernelLock struct{ program *program }
 
 func (k kernelLock) Lock() {
@@ -32,7 +34,8 @@ func (k kernelLock) Lock() {
 
 func (k kernelLock) Unlock() { k.program.host.world.sched.Leave() }
 
-// A lockingSys makes pollers for a loop that sleeps, yields and closes without that lock.
+// A lockingSys makes pollers that take the kernel's lock by themselves, since a loop sleeps,
+// yields and closes without holding it.
 type lockingSys struct {
 	core.Sys
 	kernel sync.Locker

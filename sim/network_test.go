@@ -38,7 +38,7 @@ func check(err error) {
 	}
 }
 
-// A judge is what the checks need of a test.
+// A judge is the part of testing.TB that the checks use.
 type judge interface {
 	Helper()
 	Fatalf(format string, args ...any)

@@ -63,7 +63,7 @@ func (p *program) device() (core.Device, *core.Error) {
 	return p.rdma, nil
 }
 
-// nic returns the adapter that a scripted fault needs.
+// nic returns h's NIC for a scripted fault, and panics if h has none.
 func (h *Host) nic() *nic.Adapter {
 	if h.adapter == nil {
 		panic(fmt.Sprintf("sim: the host %s has no NIC", h))

@@ -19,7 +19,8 @@ const (
 	mtu        = 1500
 	localMTU   = 65536
 
-	// maxIdleSteps bounds the steps of a program between two events.
+	// maxIdleSteps is how many calls a program may make with no event in the network, before
+	// it counts as spinning.
 	maxIdleSteps = 1 << 18
 )
 
@@ -72,8 +73,8 @@ func (p *program) Seams() core.Host {
 	return seams
 }
 
-// gate is where tasks take turns, and where they wait out the time that their
-// program has spent.
+// gate lets other tasks run, and makes the caller wait until the world's clock has caught up
+// with the processor time that its program has used.
 func (p *program) gate() {
 	w := p.host.world
 	if w.chaos != nil {
@@ -85,7 +86,8 @@ func (p *program) gate() {
 	}
 }
 
-// slowGate lets whoever a worker has just woken run before its next verb takes effect.
+// slowGate is gate for a worker that makes slow verbs. It lets any task that the worker has
+// just woken run before the next verb takes effect.
 func (p *program) slowGate() { p.host.world.sched.Switch(p.process.SlowLead()) }
 
 func (p *program) goroutineGate() {
@@ -129,7 +131,8 @@ func (p *program) At(date time.Time) core.Time {
 	if at > now {
 		return p.process.At(at)
 	}
-	// Package time does not share a host's tick. A date that has passed must not wait for the next.
+	// Dates come from package time, which is finer than a host's coarse clock. A date that has
+	// passed must count as due now, and not only at the next tick.
 	return min(p.process.At(at), p.process.Reading(now))
 }
 

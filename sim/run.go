@@ -54,7 +54,8 @@ func Run(t *testing.T, cfg Config, body func(ctx context.Context, w *World)) {
 	for i := range count {
 		cfg.Seed = first + uint64(i)
 		if testing.Verbose() || t.Failed() {
-			// The only clue if a goroutine panics, or if t cannot fail a second time.
+			// Log the seed first. It is the only clue if a goroutine panics, or if t has
+			// already failed and cannot report again.
 			t.Logf("sim: seed %d", cfg.Seed)
 		}
 		run := tryTraced(t, cfg, body)

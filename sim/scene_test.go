@@ -26,7 +26,7 @@ var nuisances = sim.Rates{
 	sim.NoBuffers: 0.05, sim.Spurious: 0.05, sim.Stall: 0.01,
 }
 
-// A scene is one run of a story about Fabrics.
+// A scene is one simulated run of a test that uses Fabrics.
 type scene struct {
 	*testing.T
 	*sim.World
@@ -38,7 +38,8 @@ type scene struct {
 	stationNIC sim.NICConfig
 }
 
-// stage tells a story under several seeds, every other one with nuisances.
+// stage runs a test under several seeds, every other one with the harmless faults in
+// nuisances.
 func stage(t *testing.T, seeds uint64, story func(*scene)) {
 	t.Helper()
 	for seed := range seeds {

@@ -45,7 +45,7 @@ func (h *Host) launch() {
 	})
 }
 
-// exit ends a program whose main has returned, unless something else has.
+// exit ends a program whose main has returned, unless it has already crashed or been stopped.
 func (p *program) exit(err error) {
 	h, w := p.host, p.host.world
 	defer w.enter()()
@@ -102,7 +102,7 @@ func (p *program) open() (*fabric.Fabric, error) {
 	return p.fabric, err
 }
 
-// opened has a Fabric closed when p stops.
+// opened arranges for closeFabric to be called when p stops, or at once if it has.
 func (p *program) opened(closeFabric func()) {
 	if p.stopped {
 		p.host.world.sched.Go(p.tasks, sched.Internal, closeFabric)
@@ -111,8 +111,8 @@ func (p *program) opened(closeFabric func()) {
 	}
 }
 
-// stop asks p to end. That wakes goroutines, so the caller must requeue before it
-// does anything else.
+// stop closes p's Fabrics and ends its context. That wakes goroutines, so the caller must call
+// Requeue before it does anything else, or it would race with them.
 func (p *program) stop() {
 	p.stopped = true
 	if p.closers != nil || p.cancel != nil || p.host.world.driver != nil {

@@ -55,7 +55,8 @@ func (f *flow) deadline() time.Time {
 	return f.scene.after(time.Duration(f.random.IntN(1<<f.random.IntN(12))) * time.Microsecond)
 }
 
-// expired takes a timeout for success.
+// expired returns nil for a timeout, so that the caller tries again, and any other error as it
+// is.
 func (f *flow) expired(err error) error {
 	if errors.Is(err, os.ErrDeadlineExceeded) {
 		f.timeouts++
@@ -172,7 +173,8 @@ func TestStreamProperty(t *testing.T) {
 	}
 }
 
-// stuffed returns a closed stream's Fabric and peer, and how many bytes that has yet to read.
+// stuffed writes to a stream whose peer does not read, and closes it. It returns the writer's
+// node, the peer's end, and how many bytes the peer has yet to read.
 func (s *scene) stuffed() (client *node, far *fabric.Stream, unread int) {
 	cfg := fabric.Config{Window: 1 << 10}
 	client = s.node("client", cfg)

@@ -10,7 +10,8 @@ import (
 	"github.com/fabric/fabric/sim/internal/kernel"
 )
 
-// startTrace returns what the kernel tells of its events, or nil if nobody asks.
+// startTrace returns the function that the kernel calls with each event, or nil if neither a
+// trace nor a callback is wanted.
 func (w *World) startTrace(each func(Event), lines io.Writer) func(kernel.Event) {
 	if lines != nil {
 		w.trace = trace.NewWriter(lines)

@@ -164,7 +164,7 @@ func TestInfiniBandGoesByLIDUnlessItNeedsGIDs(t *testing.T) {
 	}
 }
 
-// Case 34: a connection tells which GID it uses.
+// A connection tells which GID it uses.
 func TestInfoNamesTheGIDThatRDMACMPicked(t *testing.T) {
 	play(t, 0, func(s *scene) {
 		q := &quirk{rivals: true}

@@ -28,7 +28,7 @@ type way struct {
 	scheme string
 }
 
-// onNICs stages a story in every way.
+// onNICs runs a test on each kind of NIC, with each way to connect.
 func onNICs(t *testing.T, seeds uint64, story func(*scene, way)) {
 	t.Helper()
 	for name, w := range map[string]way{
@@ -53,7 +53,7 @@ func (s *scene) anyPair(w way, cfg fabric.Config) (p pair) {
 
 func (s *scene) tcpPair(cfg fabric.Config) pair { return s.anyPair(way{}, cfg) }
 
-// pair is on verbs.
+// pair returns two nodes that are connected over verbs.
 func (s *scene) pair(w way, cfg fabric.Config) pair {
 	p := s.anyPair(w, cfg)
 	s.wantVerbs(p.near, p.far)
@@ -127,7 +127,8 @@ func TestAnRDMAAddressNeverFallsBack(t *testing.T) {
 	})
 }
 
-// The kernel rejects a request whose listener has gone, and that is not the program's word.
+// The kernel rejects a request whose listener has gone. That must not be reported as a
+// rejection by the program.
 func TestAnEndpointThatDiesHasRejectedNothing(t *testing.T) {
 	stage(t, 4, func(s *scene) {
 		open := func(name string) (*node, *fabric.Endpoint) {

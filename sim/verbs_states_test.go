@@ -46,7 +46,7 @@ func (p pair) methods() []method {
 	})
 }
 
-// Case 35: every method of a connection that has ended, in whatever way, says how.
+// Every method of a connection that has ended, in whatever way, says how.
 func TestEveryMethodAfterEveryEnding(t *testing.T) {
 	for name, c := range map[string]struct {
 		end  func(*scene, pair)
@@ -90,7 +90,7 @@ func TestEveryMethodAfterEveryEnding(t *testing.T) {
 	}
 }
 
-// Case 35: a disconnect before the connect has finished, at each step of the set-up.
+// A disconnect before the connect has finished, at each step of the set-up.
 func TestClosingAtEveryStepOfTheSetUp(t *testing.T) {
 	const steps, step = 60, 70 * time.Microsecond
 	for name, interrupt := range map[string]func(client, server *node, cancel func()){
@@ -135,7 +135,7 @@ func (s *scene) wantKind(what string, err error) {
 	}
 }
 
-// Case 35: a device is removed while waiters are blocked.
+// A device is removed while waiters are blocked.
 func TestRemovingADeviceWakesEveryWaiter(t *testing.T) {
 	onNICs(t, 4, func(s *scene, w way) {
 		p := s.pair(w, inChunks)

@@ -17,7 +17,8 @@ func (s *scene) wantSent(q *quirk, inHex string) {
 	}
 }
 
-// Both ends share their code, so only these bytes hold the format still.
+// Both ends run the same code, so a change of format would go unnoticed but for these fixed
+// bytes.
 func TestBytesOfVersion1OnAQueuePair(t *testing.T) {
 	play(t, 0, func(s *scene) {
 		q := &quirk{}

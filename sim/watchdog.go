@@ -9,11 +9,13 @@ import (
 )
 
 const (
-	// By default, goroutines may compute for so long between two calls.
+	// busyPatience is how long goroutines may compute between two calls, by default.
 	busyPatience = time.Minute
-	// They may be blocked for so long, since somebody outside the bubble may yet free them.
+	// blockedPatience is how long they may all be blocked, since something outside the bubble
+	// may yet free them.
 	blockedPatience = 2 * time.Second
-	// The watchdog counts looks, not seconds, so that a stopped process is not stuck.
+	// The watchdog counts its checks and not seconds, so that time in which the whole process
+	// was stopped does not count as a standstill.
 	lookEvery = 100 * time.Millisecond
 )
 
@@ -25,9 +27,9 @@ an endless loop, a Fabric that was opened without Config.Host, real I/O, or a ch
 that was made outside sim.Run. Config.Ungated allows the last two.`
 )
 
-// watch waits for a run to end, from outside its bubble. If the run stands still in
-// real time, watch leaves it behind, and says who holds it up. A patience of zero
-// means the defaults.
+// watch waits for a run to end, from outside its bubble. If the run stands still in real time,
+// watch abandons it and reports the goroutines that hold it up. A patience of zero means the
+// defaults.
 func watch(bubble *sched.Bubble, patience time.Duration, ended <-chan error) error {
 	ticker := time.NewTicker(lookEvery)
 	defer ticker.Stop()

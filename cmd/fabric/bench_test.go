@@ -84,7 +84,7 @@ func TestBenchCountsOnlyWhatArrives(t *testing.T) {
 	conn, err := req.Accept(ctx, fabric.AcceptOptions{Data: []byte("fabric/1 ok")})
 	must(t, err)
 
-	// This sink owns up to one message fewer than it got.
+	// This sink reports one message fewer than it got.
 	var received uint64
 	for buf := make([]byte, 64); ; received++ {
 		got, err := conn.Do(ctx, fabric.Op{Kind: fabric.Recv, Buf: buf})

@@ -92,7 +92,8 @@ func describe(found []fabric.Info) string {
 	return text.String()
 }
 
-// reason leaves out the start of the error, which repeats the heading.
+// reason says why a transport is unavailable, without the start of the error, which would
+// repeat the heading.
 func reason(in fabric.Info) string {
 	return strings.TrimPrefix(in.Unavailable.Error(), "fabric: discover "+in.Transport+": ")
 }
@@ -112,7 +113,7 @@ func place(in fabric.Info) (kind, text string) {
 	return kind, text
 }
 
-// limits leaves out those that do not apply, which are zero.
+// limits lists in's limits. It leaves out those that are zero, which do not apply.
 func limits(in fabric.Info) string {
 	parts := []string{"message of any size"}
 	if in.MaxMessage != math.MaxInt {
@@ -137,7 +138,8 @@ func limits(in fabric.Info) string {
 	return strings.Join(parts, ", ")
 }
 
-// infoLine keeps the names that scripts see apart from the library's.
+// infoLine is one line of JSON output. It has its own field names, so that a rename in the
+// library cannot break scripts.
 type infoLine struct {
 	Transport      string              `json:"transport"`
 	Type           fabric.EndpointType `json:"type"`

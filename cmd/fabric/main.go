@@ -59,7 +59,8 @@ func complain(stderr io.Writer, command string, err error) int {
 	return status
 }
 
-// interrupted stands for whatever an interruption has caused. A lost file is still told.
+// interrupted replaces the error that an interruption caused by a plain "interrupted". An
+// error about a file is kept, since the user must learn that output was lost.
 func interrupted(err error) failure {
 	if file, ok := errors.AsType[*fs.PathError](err); ok {
 		return failure{fmt.Errorf("interrupted; %w", file)}

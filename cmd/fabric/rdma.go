@@ -38,7 +38,8 @@ func (r *rdmaFlags) register(cmd *cobra.Command) {
 
 func (r *rdmaFlags) given() bool { return r.RDMAConfig != fabric.RDMAConfig{} }
 
-// warnIfIgnored tells the user if addr leaves the flags no say.
+// warnIfIgnored warns if the flags were given, but addr has a scheme that makes them have no
+// effect.
 func (r *rdmaFlags) warnIfIgnored(addr string) {
 	if scheme := service.Scheme(addr); r.given() && scheme != "" {
 		_, _ = fmt.Fprintf(log.Writer(), "fabric: --device, --device-port and --gid are ignored with %s\n", scheme)

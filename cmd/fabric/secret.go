@@ -33,7 +33,7 @@ func readSecret(path string) ([]byte, error) {
 	if !set {
 		return nil, nil
 	}
-	// Editors add these unseen.
+	// Editors add a byte order mark and line ends without showing them.
 	secret := bytes.TrimRight(bytes.TrimPrefix(content, []byte("\ufeff")), " \t\r\n")
 	switch {
 	case len(content) > maxSecretFile:

@@ -23,7 +23,8 @@ const (
 	defaultMaxClients = 1024
 
 	minMemory = 1 << 20
-	// ownMemory is what the process may take beside --max-memory before the collector hurries.
+	// ownMemory is the allowance for the process itself. The garbage collector's limit is
+	// --max-memory plus this.
 	ownMemory = 32 << 20
 )
 
@@ -72,7 +73,8 @@ a server of their own, at rdma://host:port.`,
 				return err
 			}
 			cfg.MaxBuffered = server.MaxBuffered()
-			// Garbage is resident too. A lower GOMEMLIMIT stays.
+			// Garbage takes memory too, so the collector is given the limit, unless GOMEMLIMIT
+			// is already lower.
 			debug.SetMemoryLimit(min(debug.SetMemoryLimit(-1), int64(server.MaxMemory)+ownMemory))
 			return link.observe.with(cfg, func(f *fabric.Fabric) error {
 				server.Fabric = f

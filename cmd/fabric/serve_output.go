@@ -27,7 +27,8 @@ type serveOutput struct {
 	stdout, stderr *spool.Writer
 }
 
-// spoolOutput also takes over the standard logger, and cmd's last words.
+// spoolOutput puts buffers before standard output and standard error. The standard logger and
+// cmd's final error message go through them too.
 func spoolOutput(cmd *cobra.Command) *serveOutput {
 	signal.Ignore(syscall.SIGPIPE)
 	notice := func(dropped int) []byte {
@@ -39,7 +40,8 @@ func spoolOutput(cmd *cobra.Command) *serveOutput {
 	return out
 }
 
-// flush comes before the exit. What one stream has lost is told on the other.
+// flush must be called before the process exits. If one stream has dropped lines, it says so
+// on the other.
 func (o *serveOutput) flush() {
 	tell := func(on *spool.Writer, lost int, stream string) {
 		if lost > 0 {
@@ -51,7 +53,8 @@ func (o *serveOutput) flush() {
 	o.stderr.Flush()
 }
 
-// spoolTrace returns what stands for file, and for its finish method.
+// spoolTrace returns a writer that never waits for file, and a function to call in place of
+// file.finish.
 func spoolTrace(file *traceFile) (io.Writer, func(badUsage bool) error) {
 	spooled := spool.New(file, maxUnreadTrace, func(dropped int) []byte {
 		gap := trace.Record{Time: time.Duration(time.Now().UnixNano()), Kind: trace.Dropped, N: int64(dropped)}

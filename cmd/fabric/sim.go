@@ -45,7 +45,7 @@ and saved.
 	return cmd
 }
 
-// settleSim checks the flags, and sets the number of seeds if they do not.
+// settleSim checks the flags, and chooses the number of seeds if no flag gives it.
 func settleSim(opts *simulate.Options, given func(flag string) bool) error {
 	for _, flag := range []string{"seed", "seeds", "duration", "failures", "save"} {
 		if given("replay") && given(flag) {

@@ -39,7 +39,8 @@ func Pingpong(ctx context.Context, server, client Command, host string) (served,
 		return Result{Command: server, Code: -1, Err: err}, Result{Command: client, Code: -1, Err: err}
 	}
 	running := server.With("-B", port).Start(ctx)
-	// The server does not say when it listens, and a probe would be its one client.
+	// The server does not say when it listens. A probe would use up its only connection, so
+	// the client is started again until it gets through.
 	for {
 		asked = client.With("-P", port, host).Run(ctx)
 		if !strings.Contains(asked.Stderr, ":"+port+": connect: connection refused") && !strings.Contains(asked.Stderr, "failed to connect: Connection refused") {

@@ -34,7 +34,7 @@ const (
 // built before it booted that is in [Dir].
 func InVM() bool { return inVM }
 
-// inVM is settled before Main sets dirVariable.
+// inVM is read at start-up, because Main later sets dirVariable on the host too.
 var inVM = os.Getenv("RDMA_VM_DRIVER") != "" && os.Getenv(dirVariable) != ""
 
 // Skip skips a test for want of something on this machine, except in CI.

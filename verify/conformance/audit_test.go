@@ -198,7 +198,7 @@ func (l *ledger) awaitClosed() error {
 	return l.closed.Err
 }
 
-// balance follows the close of the Fabric.
+// balance makes the final checks of the ledger. It must be called after the Fabric has closed.
 func (l *ledger) balance() {
 	l.t.Helper()
 	var err error

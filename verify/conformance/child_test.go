@@ -151,7 +151,7 @@ func (c *child) pause(t testing.TB, d time.Duration) {
 	check(t, c.cmd.Process.Signal(syscall.SIGCONT))
 }
 
-// kill is kill -9. It may come twice, and the status is no news.
+// kill sends SIGKILL and ignores the exit status. It may be called twice.
 func (c *child) kill() {
 	_ = c.cmd.Process.Kill()
 	_ = c.cmd.Wait()

@@ -13,7 +13,8 @@ import (
 	"github.com/fabric/fabric"
 )
 
-// A forgetful server accepts connections, and is left their last messages.
+// A forgetful server accepts connections and drops its references to them, while their last
+// messages are still unreceived.
 type forgetful struct {
 	t              *testing.T
 	client, server *fabric.Fabric
@@ -51,8 +52,9 @@ func (f *forgetful) awaitPlaces(n int) {
 	})
 }
 
-// collectGarbage returns once the collector has had its chance at each of the server's
-// n connections, which must all stay. It knows by the going of others that are forgotten.
+// collectGarbage returns once the collector has had the chance to close each of the server's n
+// connections, which must all stay. To know that it has run, this makes further connections,
+// forgets them, and waits until they have gone.
 func (f *forgetful) collectGarbage(n int) {
 	f.t.Helper()
 	for range 3 {

@@ -37,9 +37,9 @@ func wantPassed(t *testing.T, children ...*cmdtest.Process) {
 	}
 }
 
-// Case 9: the wrong address is advertised. On a host whose name stands for loopback, an
-// endpoint on the wildcard publishes an address that another host can use. Where it
-// cannot tell which, it fails with an error that names the setting.
+// An endpoint on the wildcard publishes an address that another host can use, even on a host
+// whose name stands for loopback. Where it cannot tell which, it fails with an error that
+// names the setting.
 func TestEndpointAdvertisesAcrossNamespaces(t *testing.T) {
 	if cfg, part := namespacePart(); part != nil {
 		playAdvertising(t, cfg, part[0], part[1:])
@@ -89,8 +89,8 @@ func playAdvertising(t *testing.T, cfg fabric.Config, role string, args []string
 	_, _ = s.Do(s.ctx, fabric.Op{Kind: fabric.Recv, Addr: done.Addr}) // it ends when the client has gone
 }
 
-// Case 10: the peer cannot be dialled back. The server replies and reaches the client's
-// memory over the inbound connection, and once that is gone its operations fail promptly.
+// The peer cannot be dialled back. The server replies and reaches the client's memory over the
+// inbound connection, and once that is gone its operations fail promptly.
 func TestEndpointBehindAFirewall(t *testing.T) {
 	if cfg, part := namespacePart(); len(part) == 1 {
 		playFirewalledServer(t, cfg)

@@ -67,8 +67,8 @@ func vacantAddr(t *testing.T) fabric.Addr {
 	return s.Addr()
 }
 
-// Case 5: the client starts first. Its send is refused, or waits if asked to, and a later
-// one from the same endpoint is delivered.
+// The client starts first. Its send is refused, or waits if asked to, and a later one from the
+// same endpoint is delivered.
 func TestEndpointStartsBeforeItsPeer(t *testing.T) {
 	protocols(t, func(t *testing.T, cfg fabric.Config) {
 		addr, hasty := vacantAddr(t), newStation(t, cfg)
@@ -83,8 +83,8 @@ func TestEndpointStartsBeforeItsPeer(t *testing.T) {
 	})
 }
 
-// Case 11: both sides connect at once. All messages arrive once and in order, no error is
-// raised, and each side has one peer.
+// Both sides connect at once. All messages arrive once and in order, no error is raised, and
+// each side has one peer.
 func TestEndpointsDialEachOther(t *testing.T) {
 	const trials, messages = 20, 100
 	protocols(t, func(t *testing.T, cfg fabric.Config) {
@@ -109,8 +109,8 @@ func TestEndpointsDialEachOther(t *testing.T) {
 	})
 }
 
-// Case 12: a peer restarts on the same address and with the same process id. Its old Conn
-// ends as restarted, nothing is replayed, and new operations succeed.
+// A peer restarts on the same address and with the same process id. Its old Conn ends as
+// restarted, nothing is replayed, and new operations succeed.
 func TestEndpointPeerRestarts(t *testing.T) {
 	for _, speaker := range []string{"survivor", "newcomer"} {
 		t.Run(speaker, func(t *testing.T) {

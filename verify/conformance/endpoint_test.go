@@ -163,8 +163,8 @@ func TestEndpointReceivesFromOneSourceOrAny(t *testing.T) {
 	})
 }
 
-// Case 32: sequence numbers wrap. Frames are counted in 8 bits and exchanges named in
-// 16, and more messages than either can count arrive once and in order.
+// Sequence numbers wrap. Frames are counted in 8 bits and exchanges named in 16, and more
+// messages than either can count arrive once and in order.
 func TestEndpointOutlastsItsCounters(t *testing.T) {
 	const batch, batches = 512, 1<<16/512 + 1
 	protocols(t, func(t *testing.T, cfg fabric.Config) {

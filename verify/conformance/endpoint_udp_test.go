@@ -72,8 +72,8 @@ func relayUDP(t *testing.T, listener fabric.Addr, nth, copies int) fabric.Addr {
 	return relay.addr
 }
 
-// Cases 7 and 8: each of the six datagrams of a handshake is lost, or arrives twice. There
-// is one request and one outcome, and a reject is repeated after its request has ended.
+// Each of the six datagrams of a handshake is lost, or arrives twice. There is one request and
+// one outcome, and a reject is repeated after its request has ended.
 func TestUDPHandshakeSurvivesEachDatagramsFate(t *testing.T) {
 	for fate, copies := range map[string]int{"lost": 0, "repeated": 2} {
 		for nth := range 6 {

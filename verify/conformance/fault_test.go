@@ -36,7 +36,8 @@ func mapFile(t testing.TB, file *os.File, size, protection int) []byte {
 	return memory
 }
 
-// truncated returns a mapping whose file ends about half-way, or for a single page at once.
+// truncated returns a mapping whose file ends about half-way through it. If it is a single
+// page, the file is empty.
 func truncated(t testing.TB, size int) []byte {
 	page := os.Getpagesize()
 	return mapFile(t, tempFile(t, pattern(1, size/2/page*page)), size, unix.PROT_READ|unix.PROT_WRITE)

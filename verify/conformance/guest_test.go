@@ -15,10 +15,11 @@ import (
 	"github.com/fabric/fabric"
 )
 
-// These measure how good a guest the library is in a program. docs/performance.md has the figures.
+// These measure how much the library disturbs the rest of a program. docs/performance.md has
+// the figures.
 
 func TestLoneMessageNeedsNoFurtherCall(t *testing.T) {
-	// With so long a timeout, no heartbeat can carry it out.
+	// The timeout is so long that no heartbeat comes to flush a message that was held back.
 	client, server := connect(t, fabric.Config{PeerTimeout: 1000 * patience})
 	for i := range 100 {
 		message := pattern(i, 64)

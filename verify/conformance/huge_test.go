@@ -19,8 +19,9 @@ const (
 	hugeSize = tiles * tileSize
 )
 
-// A mirage is over 4 GiB of addresses with three tiles of memory behind it. The first
-// and the last, which lies past 4 GiB, have their own. All those between share one.
+// A mirage is over 4 GiB of address space with only three tiles of memory behind it. The first
+// tile, and the last, which lies past 4 GiB, have memory of their own. All those between share
+// the third.
 type mirage []byte
 
 func newMirage(t *testing.T) mirage {

@@ -42,7 +42,8 @@ func TestPlainPeersGetFairShares(t *testing.T) {
 		s.awaitReason(t, "held back")
 		held = append(held, s.Info().Buffered>>20)
 	}
-	// Each may have as much as it leaves, and a quarter is kept for ordinary windows.
+	// Each peer may buffer as much of the budget as it leaves free, and a quarter is kept for
+	// ordinary windows.
 	if want := []int{24, 12}; !slices.Equal(held, want) {
 		t.Errorf("the peers have %v MiB, want %v", held, want)
 	}

@@ -21,7 +21,8 @@ import (
 	"github.com/fabric/fabric/verify/vmtest"
 )
 
-// No timer helps: the end of the call, or of the TCP connection, is the news.
+// No timer helps here. The peer's death must show by the end of the rdma_cm connection, or of
+// the TCP one.
 func testKilledPeer(t *testing.T, r rig) {
 	paths := []path{r.called()}
 	if r.driver == vmtest.RXE {

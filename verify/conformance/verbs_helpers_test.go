@@ -43,7 +43,7 @@ func use(t *testing.T, p path) {
 	t.Cleanup(func() { over = was })
 }
 
-// connect is that function through rdma_cm, which both drivers have.
+// connect makes a connection through rdma_cm, which both drivers have.
 func (r rig) connect(t *testing.T, cfg fabric.Config) (client, server side) {
 	t.Helper()
 	use(t, r.called())

@@ -13,9 +13,9 @@ import (
 	"github.com/fabric/fabric/sim"
 )
 
-// Case 35: the device goes while a call of every kind is blocked, and then every method
-// is called. The NIC is simulated, because Linux does not take a software device from a
-// process that has it open.
+// The device goes while a call of every kind is blocked, and then every method is called. The
+// NIC is simulated, because Linux does not take a software device from a process that has it
+// open.
 func TestDeviceRemovalWakesEveryCall(t *testing.T) {
 	for name, c := range map[string]struct {
 		kind   sim.NICKind

@@ -8,7 +8,8 @@ import (
 	"github.com/fabric/fabric"
 )
 
-// By default C offers nothing, so all of these have to be kept, though they are twice a Go peer's window.
+// By default libfabric sends every message eagerly, so we have to keep all of these, though
+// they are twice a Go peer's window.
 func TestEagerMessagesFromCAreReceivedInReverse(t *testing.T) {
 	eachRelease(t, func(t *testing.T, r Release) {
 		p := newRDMPair(t, startPeer(t, r, r.RDMProvider, "rdm", byOffset), 0, 0)

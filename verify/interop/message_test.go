@@ -50,7 +50,8 @@ func TestMessagesFromC(t *testing.T) {
 
 func TestDeliveryWaitsForCsReceive(t *testing.T) {
 	eachPair(t, func(p *pair) {
-		// The second send ends when the kernel has it, by when an unacked first would have too.
+		// The second send ends once the kernel has it. If the first did not wait for its
+		// acknowledgment, it would have ended before that.
 		_, err := p.events.Post(
 			fabric.Op{Kind: fabric.Send, Flags: fabric.Delivered, Conn: p.conn, ID: 1, Buf: random(1)},
 			fabric.Op{Kind: fabric.Send, Conn: p.conn, ID: 2, Buf: random(2)})

@@ -186,7 +186,8 @@ func TestRxmIsToldWhy(t *testing.T) {
 			t.Errorf("our send failed with %q, which does not name rxm", err)
 		}
 
-		// rxm keeps a refusal from its program, so the test passes its request on.
+		// rxm does not tell its program of a refusal, so the test takes rxm's request and
+		// passes it on, to see the answer.
 		tap, err := net.Listen("tcp", "127.0.0.1:0")
 		must(t, err)
 		defer tap.Close()

@@ -24,7 +24,8 @@ const (
 )
 
 func TestVerbs(t *testing.T) {
-	// The machine finds these built, and the releases checked.
+	// Build the programs and check the releases before the virtual machine boots, since that
+	// would take minutes inside it.
 	cmdtest.Fabric(t)
 	_, err := buildPeer()
 	need(t, err)

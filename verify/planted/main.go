@@ -23,8 +23,8 @@ import (
 	"time"
 )
 
-// These end a hunt whose bug loops for ever where the simulator cannot see it, which
-// is no catch.
+// These limits end a search in which the bug loops for ever where the simulator cannot see it.
+// That does not count as catching the bug.
 const (
 	patience = 20 * time.Minute
 	maxHeap  = 1 << 30

@@ -34,7 +34,8 @@ func (t *Timer) Pending() bool { return t.place > 0 }
 // Now returns the reading.
 func (c *Clock) Now() core.Time { return c.now }
 
-// Set makes t fire at the given time, or next if that has passed. Never stops it.
+// Set makes t fire at the given time, or as soon as possible if that has passed. A time of
+// core.Never stops t.
 func (c *Clock) Set(t *Timer, at core.Time) {
 	if at == core.Never {
 		c.Stop(t)

@@ -16,16 +16,17 @@ import (
 const (
 	// grace is the virtual time that goroutines have to return once all else has ended.
 	grace = time.Minute
-	// maxVisitsAtOnce is maxTurnsAtOnce for guests, whose turns cost more.
+	// maxVisitsAtOnce is maxTurnsAtOnce for goroutines, whose turns cost more than those of
+	// coroutines.
 	maxVisitsAtOnce = 1 << 20
 )
 
 // A Bubble is a Driver for the goroutines of a synctest bubble.
 //
-// They run freely until they call Enter. That is the gate: the driver waits until all
-// are blocked, and lets one through. Its visit lasts until it next comes to the gate,
-// or blocks in some other way, whenever that is. The simulator wakes nobody
-// itself, so a guest is alone while it is in our code.
+// Goroutines run freely until they call Enter, which is the gate. There the driver waits until
+// all are blocked, and lets one through as a guest. Its visit lasts until it next comes to the
+// gate, or blocks in some other way. The simulator wakes nobody by itself, so a guest is the
+// only goroutine running while it is in our code.
 type Bubble struct {
 	sched  *Scheduler
 	driver uint64 // its goroutine
@@ -44,8 +45,9 @@ type Bubble struct {
 	stirred  []*Task // woken by somebody who may not be a guest
 }
 
-// NewBubble is called in a synctest bubble, by the goroutine that will call Drive. Guests
-// do not wait on outer, which is from outside the bubble and stays open until the end.
+// NewBubble must be called in a synctest bubble, by the goroutine that will call Drive. The
+// channel outer comes from outside the bubble and stays open until the end. Guests never
+// select on it, since synctest would not count them as blocked.
 func (s *Scheduler) NewBubble(outer <-chan struct{}) *Bubble {
 	self := stacks.Self()
 	b := &Bubble{sched: s, driver: self.ID, outer: outer, timer: time.NewTimer(time.Hour), poke: make(chan struct{}, 1), ranked: make(chan stacks.Rank)}
@@ -53,7 +55,7 @@ func (s *Scheduler) NewBubble(outer <-chan struct{}) *Bubble {
 	return b
 }
 
-// Driving reports whether the run has begun, and has not ended well.
+// Driving reports whether the run is under way. It stays true after a run that failed.
 func (b *Bubble) Driving() bool { return b.open.Load() }
 
 // Beats counts the driver's steps. Anybody may call it.
@@ -74,8 +76,9 @@ func (b *Bubble) enter() {
 	}
 }
 
-// leave tells the race detector that a visit may be over, and may be called at any time.
-// synctest.Wait does not tell it of a goroutine that blocks in sync.WaitGroup.Wait.
+// leave gives the race detector a happens-before edge from this visit to the next, and may be
+// called at any time. synctest.Wait gives no such edge for a goroutine that blocks in
+// sync.WaitGroup.Wait.
 func (b *Bubble) leave() { b.fence.Add(1) }
 
 func (b *Bubble) spawned()     {}
@@ -91,8 +94,8 @@ func (b *Bubble) post(box *[]*Task, t *Task) {
 	}
 }
 
-// suspend leaves it to the driver, not the select, to decide between the end of a
-// context and other news.
+// suspend blocks a guest until the driver resumes it. If its context ends, it only tells the
+// driver, so that the seed and not Go's select decides which of two events comes first.
 func (b *Bubble) suspend(t *Task, done <-chan struct{}) {
 	t.guest.suspended = true
 	if done == b.outer {
@@ -106,7 +109,8 @@ func (b *Bubble) suspend(t *Task, done <-chan struct{}) {
 	}
 }
 
-// resume runs a guest, and reports whether it is still one.
+// resume lets a guest run until it blocks, and reports whether it blocked inside the
+// simulator.
 func (b *Bubble) resume(t *Task) bool {
 	t.guest.suspended = false
 	t.guest.orders <- proceed
@@ -153,7 +157,8 @@ func (b *Bubble) admit() (only *Task) {
 	return only
 }
 
-// idle moves both clocks to until, or to when a goroutine first comes to the gate.
+// idle advances the Scheduler's clock and the bubble's to until, or only to the time at which
+// a goroutine first comes to the gate.
 func (b *Bubble) idle(until core.Time) {
 	if d := until.Sub(b.Now()); d > 0 {
 		b.timer.Reset(d)
@@ -170,8 +175,8 @@ func (b *Bubble) idle(until core.Time) {
 	}
 }
 
-// Drive implements Driver. After the last task, other goroutines get a grace. After a
-// failure the gate stays shut.
+// Drive implements Driver. After the last task has ended, other goroutines get the time in
+// grace to return. After a failure no goroutine is let in again.
 func (b *Bubble) Drive(start func(), limit core.Time) error {
 	s := b.sched
 	b.open.Store(true)

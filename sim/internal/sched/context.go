@@ -58,7 +58,7 @@ func (s *Scheduler) WithDeadline(parent context.Context, deadline core.Time) (co
 	return c, func() { c.end(context.Canceled) }
 }
 
-// own returns the scope that ends ctx, or nil if nothing does.
+// own returns the scope whose end also ends ctx, or nil if ctx never ends.
 func (s *Scheduler) own(ctx context.Context) *scope {
 	if c, ok := ctx.(*scope); ok {
 		return c

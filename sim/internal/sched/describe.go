@@ -14,7 +14,8 @@ import (
 // module is the path of this library.
 var module = strings.TrimSuffix(reflect.TypeFor[Task]().PkgPath(), "/sim/internal/sched")
 
-// A roster knows the goroutines of a run. Anybody may use it.
+// A roster keeps track of a run's goroutines, to name them in reports. It is safe for
+// concurrent use.
 type roster struct {
 	bubble    uint64          // 0 if they are in none
 	strangers map[uint64]bool // were there before the run
@@ -33,7 +34,7 @@ func (r *roster) all() []stacks.Goroutine {
 	return slices.DeleteFunc(stacks.Others(r.bubble), func(g stacks.Goroutine) bool { return r.strangers[g.ID] })
 }
 
-// name has reports call the calling goroutine by t's name.
+// name makes reports show the calling goroutine under t's name, until forget is called.
 func (r *roster) name(t *Task) (forget func()) {
 	id := stacks.SelfID()
 	r.mu.Lock()

@@ -24,11 +24,12 @@ type Driver interface {
 	spawned()
 	// suspend blocks a guest until it is woken or done is closed.
 	suspend(t *Task, done <-chan struct{})
-	// stir is Task.wake for a goroutine that may not be a guest.
+	// stir wakes t, as Task.wake does, but may be called by a goroutine that has not entered.
 	stir(t *Task)
 }
 
-// A guest is the part of a Task that is a goroutine's visit.
+// A guest is the extra state of a Task that stands for a goroutine, from its Enter to its
+// Leave.
 type guest struct {
 	orders chan order
 	done   <-chan struct{} // of the context that it is about to wait on

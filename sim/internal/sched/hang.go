@@ -33,7 +33,7 @@ func (s *Scheduler) hang(reason string) error {
 	return fmt.Errorf("%w: %s%v", ErrHang, reason, &crowd)
 }
 
-// A crowd is who waits where.
+// A crowd groups the names of waiting tasks by the place where they wait, for a report.
 type crowd struct {
 	places []string
 	names  map[string][]string

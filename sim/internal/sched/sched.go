@@ -43,7 +43,8 @@ type Scheduler struct {
 
 // New returns a scheduler with no tasks.
 func New(c *clock.Clock, d *dice.Dice) *Scheduler {
-	// Some bugs need a switch at every step, and others a long run without one.
+	// The seed decides how often tasks switch. Some bugs need a switch at every step, and
+	// others a long run without one.
 	return &Scheduler{clock: c, dice: d, epoch: epoch, unrest: dice.Pick(d, 0.02, 0.2, 0.5, 1)}
 }
 

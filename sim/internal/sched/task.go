@@ -182,7 +182,7 @@ func (g *Group) release() {
 	g.held = nil
 }
 
-// Resume ends every pause, those to come included.
+// Resume ends every pause of g, and makes later calls of Pause have no effect.
 func (g *Group) Resume() {
 	g.pauses = math.MinInt / 2
 	g.release()

@@ -29,7 +29,7 @@ type step struct {
 	run  func(context.Context, service.Remote) (string, error)
 }
 
-// steps follow the first, which settles the transport.
+// steps are those that run after accept, which has by then settled the transport.
 var steps = []step{
 	{"reject", reject},
 	{"messages", messages},
@@ -99,7 +99,8 @@ func (s step) runBounded(ctx context.Context, remote service.Remote) (string, er
 	return proved, err
 }
 
-// accept describes its first connection in link.
+// accept proves that the server accepts a dial, and stores the details of the first connection
+// in link.
 func accept(ctx context.Context, remote service.Remote, link *fabric.ConnInfo) (string, error) {
 	// The first request shows that the far end is the right program.
 	err := remote.Use(ctx, service.Echo, 0, func(c *service.Client) error {

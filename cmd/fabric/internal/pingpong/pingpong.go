@@ -51,7 +51,7 @@ func (e Endpoint) fit(sizes []int) []int {
 	return slices.DeleteFunc(sizes, func(n int) bool { return n > e.MaxSize() })
 }
 
-// sameFlags is the likeliest cure, because the protocol negotiates nothing.
+// sameFlags is the advice that most often helps, because the protocol negotiates nothing.
 const sameFlags = "both sides need the same -e, -m, -S, -I and -c"
 
 // Options are the flags of fi_pingpong.

@@ -19,7 +19,8 @@ const (
 	alphabet = "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
 	stride   = 7
 
-	// slowestByte is what a byte adds to the patience with a silent peer: 1 MB/s.
+	// slowestByte is how much longer a silent peer is waited for, for each byte of a message.
+	// It allows for a link of 1 MB/s.
 	slowestByte = time.Microsecond
 )
 
@@ -85,7 +86,8 @@ func (p *player) rally(ctx context.Context, size int) error {
 	return nil
 }
 
-// turn runs a part of p.ops, with what -c adds to it.
+// turn runs some of p.ops. With -c it also fills each message that it sends, and checks each
+// that it receives.
 func (p *player) turn(ctx context.Context, ops []fabric.Op, size int) error {
 	if !p.Verify {
 		return p.run(ctx, ops, size)

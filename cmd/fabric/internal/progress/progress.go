@@ -24,7 +24,7 @@ func Terminal() io.Writer {
 	return os.Stderr
 }
 
-// A Line shows nothing if Terminal is nil.
+// A Line is the progress line. It shows nothing if Terminal is nil.
 type Line struct {
 	Terminal io.Writer
 	drawn    time.Time // zero while it is empty

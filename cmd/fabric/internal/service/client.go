@@ -63,8 +63,8 @@ func (r Remote) Use(ctx context.Context, name Name, size int, work func(*Client)
 	return conn.Shutdown(ctx)
 }
 
-// run runs work. A server sees only the writes to its memory, since a NIC can serve
-// reads and atomics alone, so beside work an empty write keeps saying that c is busy.
+// run runs work, and meanwhile keeps sending empty writes to show that c is busy. The server
+// cannot see reads and atomics, which its NIC may serve alone, and would drop c as idle.
 func (c *Client) run(ctx context.Context, work func(*Client) error) error {
 	if c.Name != Memory {
 		return work(c)

@@ -133,8 +133,9 @@ func (r *roster) take(c *client, n int) (short int) {
 	}
 	c.memory = charge
 	r.used += charge
-	// The collector would start only once the new buffer lay beside the old ones. A
-	// little garbage is let be, or a full server would collect for every client.
+	// Collect now: left alone, the collector would start only after the new buffer had been
+	// allocated beside the old ones. A little garbage is tolerated, or a full server would
+	// collect for every client.
 	if r.garbage > max(r.capacity-r.used, r.capacity/16) {
 		debug.FreeOSMemory()
 		r.garbage = 0

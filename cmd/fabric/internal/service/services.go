@@ -9,8 +9,8 @@ import (
 )
 
 const (
-	// slowestRate, in bytes a second, gives an echo its time to leave. After that the
-	// client is taken not to be receiving it, and so to be idle.
+	// slowestRate, in bytes a second, sets how long an echo may take to send. After that the
+	// client is taken not to be receiving it, and counts as idle.
 	slowestRate = 128 << 10
 	// maxSpare is the size up to which a buffer grows by doubling.
 	maxSpare = 1 << 20

@@ -13,7 +13,8 @@ const (
 	RDMAScheme = "rdma://"
 )
 
-// Scheme returns the one of those that addr has, in any case, or "".
+// Scheme returns TCPScheme or RDMAScheme if addr starts with it, in upper or lower case, and
+// otherwise "".
 func Scheme(addr string) string {
 	for _, scheme := range []string{TCPScheme, RDMAScheme} {
 		if strings.HasPrefix(strings.ToLower(addr), scheme) {

@@ -126,7 +126,8 @@ func (r *recorder) stop() error {
 	return r.file.Flush()
 }
 
-// scan calls each for the records of the tail, after one that counts those before it.
+// scan calls each for every record that was kept. If earlier ones were dropped, a record that
+// counts them comes first.
 func (r *recorder) scan(each func(trace.Record)) error {
 	gap := r.dropped > 0
 	return trace.Scan(io.MultiReader(bytes.NewReader(trace.AppendHeader(nil)), bytes.NewReader(r.tail)), func(record trace.Record) {

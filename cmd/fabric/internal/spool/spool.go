@@ -80,8 +80,9 @@ func (w *Writer) next(written []byte) []byte {
 	return append(written[:0], piece...)
 }
 
-// Flush gives the reader a second to catch up, unless it has let that pass before. It
-// returns how many lines the reader has neither had nor been told of.
+// Flush waits up to a second for the reader to catch up, or not at all if an earlier Flush
+// waited in vain. It returns how many lines the reader has neither received nor seen counted
+// in a notice.
 func (w *Writer) Flush() (lost int) {
 	w.mu.Lock()
 	drained, stuck := w.drained, w.stuck
