@@ -1,6 +1,7 @@
 //go:build linux
 
-// Command compare races fabric against libfabric, UCX and package net over loopback.
+// Command compare races fabric against libfabric, UCX, package net, a bare socket loop
+// and its own first release, over loopback.
 //
 // It runs in a network namespace of its own. Each entrant plays against itself, with its
 // server and its client pinned to a core each. The entrants of a race take turns, so
@@ -19,54 +20,73 @@ import (
 	"os/signal"
 	"regexp"
 	"slices"
+	"strings"
 	"time"
 )
 
 type options struct {
 	rounds                 int
 	runFor                 time.Duration
-	ucx, only, plot        string
+	ucx, plot              string
+	only, entrants         *regexp.Regexp
 	serverCore, clientCore int
 }
 
 func main() {
 	log.SetFlags(0)
-	var err error
-	switch {
-	case len(os.Args) > 1 && os.Args[1] == playCommand:
-		err = play(os.Args[2:])
-	case !isolated():
-		err = isolate()
-	default:
-		err = compare(parseFlags())
-	}
+	err := run()
 	if err != nil {
 		log.Fatal("compare: ", err)
 	}
 }
 
-func parseFlags() (o options) {
+func run() error {
+	if len(os.Args) > 1 && os.Args[1] == playCommand {
+		return play(os.Args[2:])
+	}
+	o, err := parseFlags()
+	if err != nil {
+		return err
+	}
+	if isolated() {
+		return compare(o)
+	}
+	if o.enters(releaseName) {
+		err = offerRelease(context.Background())
+		if err != nil {
+			return err
+		}
+	}
+	return isolate()
+}
+
+// enters reports whether the user wants the named entrant.
+func (o options) enters(name string) bool { return o.entrants.MatchString(name) }
+
+func parseFlags() (options, error) {
+	o := options{only: new(regexp.Regexp), entrants: new(regexp.Regexp)}
+	all := regexp.MustCompile("")
 	flag.StringVar(&o.ucx, "ucx", "", "the `prefix` that UCX is installed in")
 	flag.IntVar(&o.rounds, "rounds", 31, "runs of each entrant")
 	flag.DurationVar(&o.runFor, "time", 250*time.Millisecond, "about how long each run is")
-	flag.StringVar(&o.only, "only", "", "run only the races whose names match this `regexp`")
+	flag.TextVar(o.only, "only", all, "run only the races whose names match this `regexp`")
+	flag.TextVar(o.entrants, "entrants", all, "race only against those that match this `regexp`: "+strings.Join(otherNames, ", "))
 	flag.StringVar(&o.plot, "plot", "", "write a plot to this SVG `file`")
 	flag.IntVar(&o.serverCore, "server-core", 0, "the core of each server")
 	flag.IntVar(&o.clientCore, "client-core", 1, "the core of each client")
 	flag.Parse()
-	return o
+	switch {
+	case o.rounds < 1 || o.runFor <= 0:
+		return o, errors.New("-rounds and -time must be above zero")
+	case !slices.ContainsFunc(otherNames, o.enters):
+		return o, fmt.Errorf("-entrants %q matches none of %s", o.entrants, strings.Join(otherNames, ", "))
+	case o.ucx == "" && o.enters(ucxName):
+		return o, errors.New("-ucx is needed, unless -entrants leaves UCX out; conda-forge has the package")
+	}
+	return o, nil
 }
 
 func compare(o options) error {
-	only, err := regexp.Compile(o.only)
-	switch {
-	case err != nil:
-		return fmt.Errorf("-only: %w", err)
-	case o.rounds < 1 || o.runFor <= 0:
-		return errors.New("-rounds and -time must be above zero")
-	case o.ucx == "":
-		return errors.New("-ucx is needed; conda-forge has the package")
-	}
 	if err := prepareNamespace(); err != nil {
 		return err
 	}
@@ -81,9 +101,9 @@ func compare(o options) error {
 	if err != nil {
 		return err
 	}
-	races := slices.DeleteFunc(t.races(), func(r *race) bool { return !only.MatchString(r.name) })
+	races := t.choose(t.races())
 	if len(races) == 0 {
-		return fmt.Errorf("no race matches %q", o.only)
+		return fmt.Errorf("no race matches -only %q and has one of -entrants %q", o.only, o.entrants)
 	}
 	fmt.Print(tableHeading)
 	for _, r := range races {

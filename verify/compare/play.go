@@ -16,6 +16,7 @@ const (
 	withFabric       = "fabric"
 	withSleepyFabric = "fabric-no-spin"
 	withNet          = "net"
+	withBareSocket   = "bare"
 )
 
 // A game is one side's part in a run.
@@ -24,7 +25,7 @@ type game struct {
 	count   int
 	serving bool
 	addr    string
-	buf     []byte // all operations share it, as those of the peers do
+	buf     []byte // shared by all operations, as in the peers; filled, since untouched pages are all one page
 }
 
 // A round does n operations. On the client it returns once the server has seen them all.
@@ -43,11 +44,7 @@ func play(args []string) error {
 		return err
 	}
 	g.serving, g.addr, g.buf = role == "serve", "127.0.0.1:"+port, bytes.Repeat([]byte{1}, size)
-	prepare := g.onNet
-	if library != withNet {
-		prepare = func() (round, error) { return g.onFabric(library == withFabric) }
-	}
-	run, err := prepare()
+	run, err := g.prepare(library)
 	if err == nil {
 		err = run(warmUp(g.count))
 	}
@@ -63,6 +60,17 @@ func play(args []string) error {
 		time.Sleep(runTimeout) // the client may still need it, and then it is killed
 	}
 	return nil
+}
+
+func (g *game) prepare(library string) (round, error) {
+	switch library {
+	case withNet:
+		return g.onNet()
+	case withBareSocket:
+		return g.onBareSocket()
+	default:
+		return g.onFabric(library == withFabric)
+	}
 }
 
 func ready() { fmt.Println("ready") }

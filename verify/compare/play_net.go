@@ -10,23 +10,30 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
+// opener returns a function that makes this side's next connection.
+func (g *game) opener() (func() (net.Conn, error), error) {
+	if !g.serving {
+		return func() (net.Conn, error) { return net.Dial("tcp", g.addr) }, nil
+	}
+	l, err := net.Listen("tcp", g.addr)
+	if err != nil {
+		return nil, err
+	}
+	ready()
+	return l.Accept, nil
+}
+
 // onNet plays calls or crowd with a connection for each goroutine.
 func (g *game) onNet() (round, error) {
-	open := func() (net.Conn, error) { return net.Dial("tcp", g.addr) }
-	if g.serving {
-		l, err := net.Listen("tcp", g.addr)
-		if err != nil {
-			return nil, err
-		}
-		ready()
-		open = l.Accept
+	open, err := g.opener()
+	if err != nil {
+		return nil, err
 	}
 	conns := make([]net.Conn, 1)
 	if g.work == crowd {
 		conns = make([]net.Conn, crowdSize)
 	}
 	for i := range conns {
-		var err error
 		if conns[i], err = open(); err != nil {
 			return nil, err
 		}

@@ -20,13 +20,27 @@ const (
 type race struct {
 	name     string
 	unit     unit
-	target   float64 // for the ratio of ours to the best other
+	targets  targets
 	entrants []*entrant
 }
+
+// A role is what an entrant stands for. Ours is compared with the fastest of each other role.
+type role string
+
+const (
+	ours         role = "fabric"
+	peer         role = "best peer"
+	bareLoop     role = bareName
+	firstRelease role = releaseName
+)
+
+// targets are what our ratio to a role must reach.
+type targets map[role]float64
 
 // An entrant runs a count of operations, and returns how many that made a second.
 type entrant struct {
 	name  string
+	role  role
 	run   func(ctx context.Context, count int) (float64, error)
 	count int
 	least int // of count
@@ -84,19 +98,26 @@ func (e *entrant) quantile(q float64) float64 {
 
 func (e *entrant) median() float64 { return e.quantile(0.5) }
 
-// best returns the fastest of the others.
-func (r *race) best() *entrant {
-	best := r.entrants[1]
-	for _, e := range r.entrants[2:] {
-		if e.median() > best.median() {
+// best returns the fastest entrant of a role, or nil if the race has none.
+func (r *race) best(of role) *entrant {
+	var best *entrant
+	for _, e := range r.entrants {
+		if e.role == of && (best == nil || e.median() > best.median()) {
 			best = e
 		}
 	}
 	return best
 }
 
-// ratio compares our median to the best other's, in the race's unit.
-func (r *race) ratio() (ratio float64, met bool) {
-	ratio = r.unit.of(r.entrants[0].median()) / r.unit.of(r.best().median())
-	return ratio, ratio == r.target || (ratio < r.target) == r.unit.falling
+// ratio compares our median to another entrant's, in the race's unit.
+func (r *race) ratio(to *entrant) float64 {
+	return r.unit.of(r.entrants[0].median()) / r.unit.of(to.median())
+}
+
+// meets reports whether our ratio to another entrant reaches the target for its role.
+func (r *race) meets(to *entrant) bool {
+	if r.unit.falling {
+		return r.ratio(to) <= r.targets[to.role]
+	}
+	return r.ratio(to) >= r.targets[to.role]
 }

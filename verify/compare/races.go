@@ -29,21 +29,27 @@ func (t *track) races() []*race {
 		return append([]*entrant{t.fabric(w, size), t.libfabric(w, size), t.ucx(ucxTest, size)}, more...)
 	}
 	return []*race{
-		{name: "64 B tagged latency, polling", unit: micros, target: 0.8, entrants: all(pingpong, "tag_lat", small, t.fiPingpong(small))},
-		{name: "64 B tagged rate", unit: millions, target: 8, entrants: all(stream, "tag_bw", small)},
-		{name: "64 B tagged rate, peers with Nagle", unit: millions, target: 8, entrants: []*entrant{
+		{name: "64 B tagged latency, polling", unit: micros, targets: targets{peer: 0.95}, entrants: all(pingpong, "tag_lat", small,
+			t.fiPingpong(small), t.bare(pingpong, small), t.release(pingpong, small))},
+		{name: "64 B tagged rate", unit: millions, targets: targets{peer: 8, firstRelease: 1.7}, entrants: all(stream, "tag_bw", small,
+			t.bare(stream, small), t.release(stream, small))},
+		{name: "64 B tagged rate, peers with Nagle", unit: millions, targets: targets{peer: 8}, entrants: []*entrant{
 			t.fabric(stream, small), stalling(t.libfabric(stream, small, "FI_TCP_NODELAY=0")), stalling(t.ucx("tag_bw", small, "UCX_TCP_NODELAY=n")),
 		}},
-		{name: "1 MiB tagged bandwidth", unit: gigabytes(large), target: 1, entrants: []*entrant{
+		{name: "1 MiB tagged bandwidth", unit: gigabytes(large), targets: targets{peer: 1, bareLoop: 0.9}, entrants: []*entrant{
 			t.fabric(stream, large), t.libfabric(stream, large), t.ucx("tag_bw", large, "UCX_RNDV_SCHEME=put_zcopy"),
+			t.bare(stream, large), t.release(stream, large),
 		}},
-		{name: "1 MiB tagged ping-pong", unit: micros, target: 1, entrants: []*entrant{t.fabric(pingpong, large), t.fiPingpong(large)}},
-		{name: "1 MiB RMA write", unit: gigabytes(large), target: 1, entrants: all(write, "ucp_put_bw", large)},
-		{name: "4 KiB RMA read", unit: gigabytes(page), target: 2.5, entrants: all(read, "ucp_get", page)},
-		{name: "64 B blocking calls", unit: micros, target: 0.7, entrants: []*entrant{t.fabric(calls, small), t.net(calls, small)}},
-		{name: "64 B blocking calls, no spinning", unit: micros, target: 1.6, entrants: []*entrant{t.sleepyFabric(calls, small), t.net(calls, small)}},
-		{name: "256 goroutines, request and reply", unit: millions, target: 2, entrants: []*entrant{t.fabric(crowd, small), t.net(crowd, small)}},
-		{name: "Connect, accept and close", unit: thousands, target: 1, entrants: []*entrant{t.fabric(connect, 0), t.libfabric(connect, 0)}},
+		{name: "1 MiB tagged ping-pong", unit: micros, targets: targets{peer: 1}, entrants: []*entrant{
+			t.fabric(pingpong, large), t.fiPingpong(large), t.bare(pingpong, large), t.release(pingpong, large),
+		}},
+		{name: "1 MiB RMA write", unit: gigabytes(large), targets: targets{peer: 1, bareLoop: 0.9}, entrants: all(write, "ucp_put_bw", large,
+			t.bare(write, large), t.release(write, large))},
+		{name: "4 KiB RMA read", unit: gigabytes(page), targets: targets{peer: 2.5}, entrants: all(read, "ucp_get", page)},
+		{name: "64 B blocking calls", unit: micros, targets: targets{peer: 0.7}, entrants: []*entrant{t.fabric(calls, small), t.net(calls, small)}},
+		{name: "64 B blocking calls, no spinning", unit: micros, targets: targets{peer: 1.6}, entrants: []*entrant{t.sleepyFabric(calls, small), t.net(calls, small)}},
+		{name: "256 goroutines, request and reply", unit: millions, targets: targets{peer: 2}, entrants: []*entrant{t.fabric(crowd, small), t.net(crowd, small)}},
+		{name: "Connect, accept and close", unit: thousands, targets: targets{peer: 1}, entrants: []*entrant{t.fabric(connect, 0), t.libfabric(connect, 0)}},
 	}
 }
 

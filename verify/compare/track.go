@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -18,10 +19,23 @@ import (
 //go:embed testdata/player.c
 var playerSource []byte
 
+// The names of the entrants that we race against.
+const (
+	libfabricName = "libfabric"
+	pingpongName  = "fi_pingpong"
+	ucxName       = "UCX"
+	netName       = "net.Conn"
+	bareName      = "bare loop"
+	releaseName   = "first release"
+)
+
+var otherNames = []string{libfabricName, pingpongName, ucxName, netName, bareName, releaseName}
+
 // A track has the programs that the entrants are made of.
 type track struct {
 	options
 	self, cPlayer, cPingpong cmdtest.Command
+	releaseProgram           string // empty if the checkout lacks its commit
 }
 
 func newTrack(ctx context.Context, o options, dir string) (*track, error) {
@@ -29,7 +43,11 @@ func newTrack(ctx context.Context, o options, dir string) (*track, error) {
 	if err != nil {
 		return nil, err
 	}
-	pingpong, err := interop.New.Pingpong(ctx) // which also proves the version
+	t := &track{options: o, self: command(self, playCommand), releaseProgram: os.Getenv(releaseVariable)}
+	if !o.enters(libfabricName) && !o.enters(pingpongName) {
+		return t, nil
+	}
+	t.cPingpong, err = interop.New.Pingpong(ctx) // which also proves the version
 	if err != nil {
 		return nil, err
 	}
@@ -40,7 +58,19 @@ func newTrack(ctx context.Context, o options, dir string) (*track, error) {
 	if built := command("cc", "-O2", "-o", program, source, "-lfabric").Run(ctx); built.Err != nil {
 		return nil, fmt.Errorf("building the C player: %v", built)
 	}
-	return &track{options: o, self: command(self, playCommand), cPlayer: interop.New.Command(program), cPingpong: pingpong}, nil
+	t.cPlayer = interop.New.Command(program)
+	return t, nil
+}
+
+// choose keeps the races and the entrants that the user wants, and that can run.
+func (t *track) choose(races []*race) []*race {
+	leftOut := func(e *entrant) bool {
+		return e.role != ours && !t.enters(e.name) || e.role == firstRelease && t.releaseProgram == ""
+	}
+	for _, r := range races {
+		r.entrants = slices.DeleteFunc(r.entrants, leftOut)
+	}
+	return slices.DeleteFunc(races, func(r *race) bool { return !t.only.MatchString(r.name) || len(r.entrants) < 2 })
 }
 
 func command(args ...string) cmdtest.Command { return cmdtest.Command{Args: args} }
@@ -50,25 +80,33 @@ func pinned(core int, c cmdtest.Command) cmdtest.Command {
 }
 
 func (t *track) fabric(w work, size int) *entrant {
-	return t.player("fabric", t.self.With(withFabric), w, size)
+	return t.player("fabric", ours, t.self.With(withFabric), w, size)
 }
 
 func (t *track) sleepyFabric(w work, size int) *entrant {
-	return t.player("fabric", t.self.With(withSleepyFabric), w, size)
+	return t.player("fabric", ours, t.self.With(withSleepyFabric), w, size)
 }
 
 func (t *track) net(w work, size int) *entrant {
-	return t.player("net.Conn", t.self.With(withNet), w, size)
+	return t.player(netName, peer, t.self.With(withNet), w, size)
+}
+
+func (t *track) bare(w work, size int) *entrant {
+	return t.player(bareName, bareLoop, t.self.With(withBareSocket), w, size)
+}
+
+func (t *track) release(w work, size int) *entrant {
+	return t.player(releaseName, firstRelease, command(t.releaseProgram, playCommand, withFabric), w, size)
 }
 
 func (t *track) libfabric(w work, size int, settings ...string) *entrant {
-	return t.player("libfabric", t.cPlayer.WithEnv(settings...), w, size)
+	return t.player(libfabricName, peer, t.cPlayer.WithEnv(settings...), w, size)
 }
 
 // player enters a program that takes "WORK SIZE COUNT serve|ask PORT". Its server says
 // "ready", and its client the seconds that COUNT operations took, after a tenth as many.
-func (t *track) player(name string, c cmdtest.Command, w work, size int) *entrant {
-	return &entrant{name: name, run: func(ctx context.Context, count int) (float64, error) {
+func (t *track) player(name string, role role, c cmdtest.Command, w work, size int) *entrant {
+	return &entrant{name: name, role: role, run: func(ctx context.Context, count int) (float64, error) {
 		c := c.With(string(w), strconv.Itoa(size), strconv.Itoa(count))
 		out, err := t.pair(ctx, "ready", func(port string) (server, client cmdtest.Command) {
 			return c.With("serve", port), c.With("ask", port)
@@ -84,7 +122,7 @@ func (t *track) player(name string, c cmdtest.Command, w work, size int) *entran
 // ucx enters ucx_perftest, whose last column is its rate over the whole run.
 func (t *track) ucx(test string, size int, settings ...string) *entrant {
 	c := command("stdbuf", "-oL", filepath.Join(t.options.ucx, "bin", "ucx_perftest")).WithEnv("UCX_TLS=tcp", "UCX_NET_DEVICES=lo").WithEnv(settings...)
-	return &entrant{name: "UCX", run: func(ctx context.Context, count int) (float64, error) {
+	return &entrant{name: ucxName, role: peer, run: func(ctx context.Context, count int) (float64, error) {
 		out, err := t.pair(ctx, "Waiting for connection", func(port string) (server, client cmdtest.Command) {
 			flags := fmt.Sprintf("127.0.0.1 -p %s -t %s -s %d -n %d -w %d -O %d -f -v", port, test, size, count, warmUp(count), window)
 			return c.With("-p", port), c.With(strings.Fields(flags)...)
@@ -98,7 +136,7 @@ func (t *track) ucx(test string, size int, settings ...string) *entrant {
 
 func (t *track) fiPingpong(size int) *entrant {
 	const microsColumn = 6
-	return &entrant{name: "fi_pingpong", run: func(ctx context.Context, count int) (float64, error) {
+	return &entrant{name: pingpongName, role: peer, run: func(ctx context.Context, count int) (float64, error) {
 		c := t.cPingpong.With(strings.Fields(fmt.Sprintf("-p tcp -e rdm -m tagged -S %d -I %d", size, count/2))...)
 		served, asked := cmdtest.Pingpong(ctx, pinned(t.serverCore, c), pinned(t.clientCore, c), "127.0.0.1")
 		rows := asked.Rows()
