@@ -24,6 +24,10 @@ const (
 	large = 1 << 20
 )
 
+// filledMemory has glibc fill what it allocates, because tag_bw never writes to its send
+// buffer. The second setting keeps the huge pages that UCX would have had.
+const filledMemory = "GLIBC_TUNABLES=glibc.malloc.perturb=1:glibc.malloc.hugetlb=1"
+
 func (t *track) races() []*race {
 	all := func(w work, ucxTest string, size int, more ...*entrant) []*entrant {
 		return append([]*entrant{t.fabric(w, size), t.libfabric(w, size), t.ucx(ucxTest, size)}, more...)
@@ -37,7 +41,7 @@ func (t *track) races() []*race {
 			t.fabric(stream, small), stalling(t.libfabric(stream, small, "FI_TCP_NODELAY=0")), stalling(t.ucx("tag_bw", small, "UCX_TCP_NODELAY=n")),
 		}},
 		{name: "1 MiB tagged bandwidth", unit: gigabytes(large), targets: targets{peer: 1, bareLoop: 0.9}, entrants: []*entrant{
-			t.fabric(stream, large), t.libfabric(stream, large), t.ucx("tag_bw", large, "UCX_RNDV_SCHEME=put_zcopy"),
+			t.fabric(stream, large), t.libfabric(stream, large), t.ucx("tag_bw", large, "UCX_RNDV_SCHEME=put_zcopy", filledMemory),
 			t.bare(stream, large), t.release(stream, large),
 		}},
 		{name: "1 MiB tagged ping-pong", unit: micros, targets: targets{peer: 1}, entrants: []*entrant{
