@@ -15,8 +15,9 @@ import (
 )
 
 const (
-	// warmUps is the number of exchanges at full speed, in which pools fill and buffers grow.
-	warmUps = 50
+	// warmUps is the number of replies at full speed, in which pools and caches fill. The
+	// runtime caches the result of a type assertion only once in about 1,024 tries.
+	warmUps = 10_000
 	// idlePolls is how often the subject must find nothing before it gets a message, so
 	// that the message finds it spinning, as it would at full speed.
 	idlePolls = 2
@@ -77,7 +78,7 @@ func measure(p path) ([]trace, error) {
 }
 
 func (p *peer) sample(pid int) ([]trace, error) {
-	for range warmUps {
+	for range warmUps / p.path.replies {
 		err := p.ask()
 		if err != nil {
 			return nil, err
