@@ -21,8 +21,8 @@ func NewLamp() (core.Lamp, syscall.RawConn, *core.Error) {
 	return &lamp{p}, p.conn, nil
 }
 
-// Set goes round the os.File, whose lock the program holds while it collects inside
-// RawConn.Read. It cannot fail, since it alternates on a counter that is ours alone.
+// Set bypasses the os.File, whose lock the program holds while it collects inside RawConn.Read.
+// It cannot fail: nobody else uses the counter, and writes and reads of it alternate.
 func (l *lamp) Set(lit bool) {
 	count := [8]byte{1}
 	if lit {
@@ -32,7 +32,7 @@ func (l *lamp) Set(lit bool) {
 	}
 }
 
-// Close first wakes whoever polls inside RawConn.Control, since it waits for them.
+// Close first wakes anyone who polls inside RawConn.Control, since closing the file waits for them.
 func (l *lamp) Close() {
 	l.Set(true)
 	_ = l.file.Close()

@@ -57,7 +57,7 @@ func (b *packetBatch) describe(i int, buf []byte, addrSize uint32, controlSize i
 	b.headers[i].SetControllen(controlSize)
 }
 
-// call tells the runtime of itself, since the buffers are the program's and can block on a page.
+// call uses Syscall6, which tells Go's scheduler, since the program's buffers can block on a page fault.
 func (b *packetBatch) call(trap uintptr, fd core.FD, n int, flags uintptr) (int, core.Errno) {
 	done, _, errno := unix.Syscall6(trap, uintptr(fd), uintptr(unsafe.Pointer(&b.headers)), uintptr(n), flags, 0, 0)
 	clear(b.vectors[:n]) // keep no caller's buffer alive

@@ -142,7 +142,7 @@ func (p *epoll) Sleep() {
 	_ = p.gate.conn.Read(p.sleep) // the errors are the alarm and Close
 }
 
-// awake looks once before the sleep, since Go's poller reports only changes.
+// awake checks for events once before sleeping, since Go's poller is edge-triggered.
 func (p *epoll) awake(fd uintptr) bool {
 	if p.slept {
 		return true
@@ -153,8 +153,8 @@ func (p *epoll) awake(fd uintptr) bool {
 	return !p.slept
 }
 
-// Yield goes through Go's poller, which runtime.Gosched does not. That alone would
-// starve the timers of idle processors, which Gosched wakes a thread to look at.
+// Yield waits on an eventfd so that Go's poller runs, which runtime.Gosched does not cause.
+// It calls Gosched as well, since that wakes a thread to run the timers of idle processors.
 func (p *epoll) Yield() {
 	p.yieldMu.Lock()
 	p.rung = false
@@ -163,7 +163,7 @@ func (p *epoll) Yield() {
 	runtime.Gosched()
 }
 
-// rang need not drain the eventfd: every write is a new edge.
+// rang signals the eventfd that Yield waits on. Each write is a new edge, so it is never drained.
 func (p *epoll) rang(fd uintptr) bool {
 	if p.rung {
 		return true

@@ -28,7 +28,7 @@ type route struct {
 	gateway, source netip.Addr // either may be missing
 }
 
-// defaultRoutes returns them with the lowest metric first.
+// defaultRoutes returns the default routes, with the lowest metric first.
 func defaultRoutes() (routes []route) {
 	for _, m := range dump(unix.RTM_GETROUTE, unix.SizeofRtMsg) {
 		family, prefixLength, table, kind := m.header[0], m.header[1], m.header[4], m.header[7]

@@ -21,7 +21,7 @@ func (s *stream) Established() (bool, *core.Error) {
 	if errno := sys.SocketError(s.fd); errno != 0 {
 		return false, s.driver.connectFailure(s.remote, errno)
 	}
-	// No error also describes a connect that is still under way.
+	// SO_ERROR is also zero while a connect is under way, so ask whether there is a peer.
 	switch _, errno := sys.PeerAddr(s.fd); {
 	case errno == core.ENOTCONN:
 		s.driver.marks.Hit(mark.ConnectUnderWay)

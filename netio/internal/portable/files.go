@@ -50,8 +50,7 @@ func unblocker(conn syscall.Conn) func() {
 	}
 }
 
-// Export also stops a listener's goroutine, which would take a connection from the
-// successor only to reset it.
+// Export also stops a listener's goroutine, which would accept the successor's connections and reset them.
 func (s *sys) Export(fd core.FD) (*os.File, core.Errno) {
 	k := s.lock(fd)
 	defer k.mu.Unlock()

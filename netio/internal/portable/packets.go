@@ -40,7 +40,7 @@ func (k *socket) bindPackets(network string, addr netip.AddrPort) error {
 	return err
 }
 
-// findRoute is what the driver wants of a UDP socket's connect: its error.
+// findRoute stands in for a UDP socket's connect, which the driver uses only to test for a route.
 func findRoute(to netip.AddrPort) core.Errno {
 	conn, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(to))
 	if err == nil {

@@ -64,7 +64,7 @@ func (w *watch) update(events core.Events) {
 	}
 }
 
-// set leaves w not ready, until the next update.
+// set changes what w watches for. It then counts as not ready until the next update.
 func (w *watch) set(p *poller, wanted core.Events, token uint64) {
 	w.update(0)
 	w.poller, w.wanted, w.event.Token = p, wanted, token
@@ -89,7 +89,7 @@ func (p *poller) Remove(fd core.FD) core.Errno {
 	return 0
 }
 
-// Poll puts those that it reports last in line.
+// Poll moves the watches that it reports to the back of the list, so that none starves.
 func (p *poller) Poll(events []core.Event) (int, core.Errno) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -133,8 +133,8 @@ func (p *poller) SetAlarm(at core.Time) {
 // fineStep is less than any tick of a clock that moves with the timer interrupt.
 const fineStep = 250 * time.Microsecond
 
-// Yield sleeps, because only an idle processor is sure to look at Go's own poller. But
-// a sleep lasts until the clock moves, so it first has to see that the clock is fine.
+// Yield sleeps, because only an idle processor is sure to run Go's own poller. With a coarse
+// clock a sleep would last a whole tick, so it uses Gosched until it has seen a fine step.
 func (p *poller) Yield() {
 	if p.fineClock.Load() {
 		time.Sleep(time.Microsecond)

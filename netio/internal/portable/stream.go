@@ -131,7 +131,7 @@ func (k *socket) receive() {
 			t.inputEnded = true
 			k.fail(err)
 		case t.writing:
-			// That write may have taken the error of a reset, so it is interrupted and asked.
+			// The write under way may have consumed a reset's error, so interrupt it to learn its result.
 			t.ending = true
 			_ = t.conn.SetWriteDeadline(time.Now()) // it fails only once conn is closed
 		default:
@@ -215,7 +215,7 @@ func (k *socket) startSending() {
 	}
 }
 
-// send runs for as long as there is output, and then does what was left to it.
+// send writes until no output is left, and then carries out a close that was waiting for that.
 func (k *socket) send() {
 	k.mu.Lock()
 	defer k.mu.Unlock()

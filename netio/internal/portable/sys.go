@@ -144,7 +144,7 @@ func (s *sys) Bind(fd core.FD, addr netip.AddrPort) core.Errno {
 	case k.options[core.LatePort] == 0:
 		return errnoOf(k.bindListener("tcp"+family, addr))
 	}
-	// The dial would report an address that this machine lacks as if its connect had failed.
+	// Try the address now. The dial would report one that this machine lacks as a failed connect.
 	trial, err := net.ListenUDP("udp"+family, net.UDPAddrFromAddrPort(addr))
 	if err == nil {
 		trial.Close()
@@ -172,7 +172,7 @@ func (k *socket) takeError() (errno core.Errno) {
 	return errno
 }
 
-// Silence is beyond package net. A dead host shows when the kernel's keep-alive fails.
+// Silence is unsupported, as package net cannot ask for it. TCP's keep-alive finds a dead host.
 func (*sys) Silence(core.FD) (core.Silence, core.Errno) { return core.Silence{}, core.ENOSYS }
 
 func (s *sys) Close(fd core.FD) core.Errno {

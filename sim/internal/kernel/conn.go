@@ -9,7 +9,7 @@ import (
 	"github.com/fabric/fabric/sim/internal/clock"
 )
 
-// A state leaves out TCP's closing states, which the flags of a conn tell.
+// A state is a TCP state, without the closing ones. The flags of a conn stand for those.
 type state uint8
 
 const (
@@ -185,7 +185,7 @@ func (c *conn) abort(errno core.Errno) {
 	c.finish(errno)
 }
 
-// finish ends c without a word. What it has received stays readable.
+// finish ends c without telling the peer. What c has received stays readable.
 func (c *conn) finish(errno core.Errno) {
 	if c.state == closed {
 		return

@@ -20,7 +20,7 @@ func (p *Process) EnterVerb(c Call) core.Errno {
 	case VerbPostSend, VerbPostRecv, VerbPollCQ, VerbArmCQ, VerbCQEvent, VerbNICEvent, VerbCMEvent:
 	default:
 		p.spend(slowCost)
-		p.dawdle()
+		p.delayEffect()
 	}
 	return p.enter(c)
 }
@@ -34,9 +34,9 @@ func (p *Process) SlowLead() time.Duration {
 	return lead
 }
 
-// dawdle sometimes has a slow verb take effect at its end, so that the NIC works on
-// while a key is being revoked or a queue pair destroyed.
-func (p *Process) dawdle() {
+// delayEffect sometimes lets the network run before a slow verb takes effect, so that the NIC goes
+// on working while a key is being revoked or a queue pair destroyed.
+func (p *Process) delayEffect() {
 	if clock := p.machine.net.Clock; !p.bare && !p.dead && clock.Next() <= p.busy && p.machine.dice.Chance(lateChance) {
 		for clock.Next() <= p.busy {
 			clock.Step(p.busy)
@@ -55,7 +55,7 @@ func (p *Process) LeaveVerb(c Call, n int, errno core.Errno) core.Errno {
 	return p.leave(c, noFD, n, errno)
 }
 
-// Spend charges p for a call that blocks.
+// Spend moves p's clock on by the time that a blocking call takes.
 func (p *Process) Spend(d time.Duration) { p.spend(d) }
 
 // Dead reports whether p has been killed.

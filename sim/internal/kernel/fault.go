@@ -61,7 +61,8 @@ func RandomFaultNamed(name string) (Fault, bool) {
 // Rates holds the chance of each random fault.
 type Rates [NumRandomFaults]float64
 
-// luck is a generator for each random fault.
+// luck has a random generator for each kind of fault, so that changing one rate leaves the
+// other faults where they were.
 type luck [NumRandomFaults]dice.Dice
 
 func newLuck(d *dice.Dice) (l luck) {

@@ -32,7 +32,8 @@ func (s *socket) listen(backlog int) core.Errno {
 	return 0
 }
 
-// full is true at one more than the backlog, as on Linux.
+// full reports whether the accept queue is full. As on Linux, it holds one more than the
+// backlog.
 func (l *listener) full() bool { return l.queue.Len() > l.backlog }
 
 // sendSyn sends this end's part of the handshake, first or again.

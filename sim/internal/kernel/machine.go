@@ -214,7 +214,8 @@ func (m *Machine) DropConnects() (heal func()) {
 	return raise(&m.deaf)
 }
 
-// raise adds one to a count, and returns what takes it away, once.
+// raise adds one to count, and returns a function that takes it away again. Only the first
+// call of that has an effect.
 func raise(count *int) (lower func()) {
 	*count++
 	one := 1

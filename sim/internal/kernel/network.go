@@ -20,7 +20,7 @@ import (
 	"github.com/fabric/fabric/sim/internal/dice"
 )
 
-// What the kernel holds against a program.
+// The mistakes of a program that the kernel detects.
 var (
 	ErrLeak   = errors.New("descriptor leak")
 	ErrMisuse = errors.New("misuse")

@@ -16,7 +16,8 @@ func (p *pipe) unread() []byte { return p.buf[len(p.buf)-int(p.written-p.read):]
 func (p *pipe) put(bufs [][]byte, n int) []byte {
 	live := p.unread()
 	if len(p.buf)+n > cap(p.buf) {
-		// Sliding only when half is dead keeps the cost per byte constant.
+		// The unread bytes slide to the front only if they are at most half of the buffer.
+		// Otherwise it grows, which keeps the cost per byte constant.
 		if len(live)+n > cap(p.buf) || len(live) > len(p.buf)/2 {
 			p.buf = make([]byte, 0, 2*len(live)+n)
 		}

@@ -247,7 +247,8 @@ func (e *poller) Yield() {
 	}
 }
 
-// yield always takes some time, because every ready task runs before the clock moves.
+// yield lets other tasks run, and always takes some virtual time. The clock moves only when no
+// task is ready, so a yield that took none would let a spin stop it for good.
 func (e *poller) yield(extra time.Duration) {
 	p := e.process
 	p.spend(callCost)

@@ -12,8 +12,8 @@ const (
 	noFD    = core.FD(-1)
 )
 
-// What a process spends. Finding nothing to do costs far more than it really does,
-// so that a spin is over in a few passes.
+// The virtual time that a process spends on each call. A poll that finds nothing costs far
+// more than it really does, so that a spin is over in a few passes.
 const (
 	clockCost = 50 * time.Nanosecond
 	callCost  = 500 * time.Nanosecond
@@ -84,7 +84,7 @@ func (p *Process) Now() core.Time {
 	return p.Reading(p.busy)
 }
 
-// Reading returns what p's clock shows at a time of the network's.
+// Reading returns what p's clock shows at the network time t.
 func (p *Process) Reading(t core.Time) core.Time {
 	exact := p.At(t)
 	if p.tick == 0 {
@@ -93,7 +93,7 @@ func (p *Process) Reading(t core.Time) core.Time {
 	return exact - exact%p.tick
 }
 
-// reaches returns the time of the network's at which p's clock first shows at, or more.
+// reaches returns the earliest network time at which p's clock shows at, or later.
 func (p *Process) reaches(at core.Time) core.Time {
 	if p.tick > 0 && at%p.tick > 0 {
 		at = at.Add(time.Duration(p.tick - at%p.tick))
@@ -104,7 +104,7 @@ func (p *Process) reaches(at core.Time) core.Time {
 	return max(at, p.boot) - p.boot
 }
 
-// At converts a time of the network's to one of p's, whatever its tick.
+// At converts a network time to p's time, without rounding it to p's tick.
 func (p *Process) At(t core.Time) core.Time { return p.boot.Add(time.Duration(t)) }
 
 // Lead returns how long a task of p should wait before it goes on.

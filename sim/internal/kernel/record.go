@@ -121,10 +121,10 @@ type alarm struct {
 	ring func()
 }
 
-// AtEvent has ring called at the nth event, counting from 1.
+// AtEvent arranges for ring to be called at the nth event, counting from 1.
 func (n *Network) AtEvent(nth int, ring func()) { n.alarm = alarm{nth, ring} }
 
-// Progress returns two of the sums, more cheaply.
+// Progress returns the number of events and their hash, more cheaply than Record.
 func (n *Network) Progress() (events int, hash uint64) { return n.record.Events, n.record.Hash }
 
 // The classes of event, as the hash tells them apart.

@@ -7,8 +7,8 @@ import (
 	"github.com/fabric/fabric/internal/core"
 )
 
-// A socket is what a descriptor holds of one. At most one of its four roles is set,
-// and a TCP socket starts with none.
+// A socket is the file behind a socket's descriptor. At most one of its four roles is set, and
+// a TCP socket starts with none.
 type socket struct {
 	machine *Machine
 	family  core.Family

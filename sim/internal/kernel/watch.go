@@ -22,7 +22,7 @@ type watch struct {
 
 func (w *watch) ready() core.Events { return w.socket.events() & (w.events | core.Broken) }
 
-// check passes on the news if the socket is ready.
+// check tells w's poller, or wakes its task, if the socket is ready.
 func (w *watch) check() {
 	switch {
 	case w.ready() == 0:
