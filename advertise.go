@@ -13,8 +13,8 @@ import (
 )
 
 // home works out what an endpoint with the given binding calls itself.
-func (f *Fabric) home(ctx context.Context, op, addr string, binding core.Binding, advertise string) (core.Home, error) {
-	home, bound := core.Home{Bind: binding.Addr}, binding.Addr.Addr()
+func (f *Fabric) home(ctx context.Context, op, addr string, binding core.Binding, advertise string) (core.BindConfig, error) {
+	home, bound := core.BindConfig{Bind: binding.Addr}, binding.Addr.Addr()
 	advertise = strings.TrimSpace(advertise)
 	if advertise == "" && !bound.IsUnspecified() {
 		home.Advertise, home.From = netip.AddrPortFrom(bound, 0), bound

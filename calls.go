@@ -32,7 +32,7 @@ func (op *Op) run(ctx context.Context, own bool, done *Completion) error {
 		err = core.Errorf(core.Invalid, "Chained and Multi need a Queue")
 	}
 	if err == nil {
-		call := op.loop().NewCall()
+		call := op.loop().NewSyncOp()
 		op.lower(&call.Op)
 		if err = call.Run(ctx, op.target()); err == nil {
 			done.raise(&call.Op)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/loop"
+	"github.com/fabric/fabric/proto"
 )
 
 // A Conn is a reliable connection. Any number of goroutines may share it, and
@@ -18,7 +19,7 @@ import (
 type Conn struct {
 	fabric *Fabric
 	loop   *loop.Loop
-	conn   core.Conn
+	conn   *proto.Conn
 	remote Addr
 
 	// Under the loop's lock.
@@ -27,8 +28,8 @@ type Conn struct {
 }
 
 // adopt makes a connection from a finished handshake, on l unless shared has another loop.
-func (f *Fabric) adopt(op string, l *loop.Loop, h core.Handoff, events *Queue, shared *Endpoint) (*Conn, error) {
-	var cfg core.ConnConfig
+func (f *Fabric) adopt(op string, l *loop.Loop, h proto.Handoff, events *Queue, shared *Endpoint) (*Conn, error) {
+	var cfg proto.ConnConfig
 	if shared != nil {
 		l, cfg.Shared = shared.loop, shared.reliable
 	}
@@ -46,12 +47,12 @@ func (f *Fabric) adopt(op string, l *loop.Loop, h core.Handoff, events *Queue, s
 	return c, nil
 }
 
-// weaken is core.ConnConfig.Weaken. It has c's connection closed once c is unreachable.
+// weaken is proto.ConnConfig.Weaken. It has c's connection closed once c is unreachable.
 func (c *Conn) weaken() func() core.Handle {
 	l, pointer := c.loop, weak.Make(c)
 	if !c.closed {
 		// The loop may be busy, and must not hold up the program's other cleanups.
-		c.cleanup = runtime.AddCleanup(c, func(conn core.Conn) { go closeConn(l, conn) }, c.conn)
+		c.cleanup = runtime.AddCleanup(c, func(conn *proto.Conn) { go closeConn(l, conn) }, c.conn)
 	}
 	return func() core.Handle { return pointer.Value() }
 }
@@ -69,10 +70,10 @@ func (c *Conn) RemoteAddr() Addr { return c.remote }
 // It fails if [ConnInfo.Lost] is set. On any return c is closed. If ctx ends first, it
 // is aborted as by [Conn.Close].
 func (c *Conn) Shutdown(ctx context.Context) error {
-	result := c.loop.Control(ctx, func(_ core.Engine, op *core.Op) { c.conn.Shutdown(op) })
+	_, err := c.loop.Control(ctx, func(_ *proto.Engine, op *core.Op) { c.conn.Shutdown(op) })
 	_ = c.Close() // it cannot fail
-	if result.Err != nil {
-		return newError("shutdown", c.String(), result.Err)
+	if err != nil {
+		return newError("shutdown", c.String(), err)
 	}
 	return nil
 }
@@ -88,7 +89,7 @@ func (c *Conn) Close() error {
 	return nil
 }
 
-func closeConn(l *loop.Loop, conn core.Conn) {
+func closeConn(l *loop.Loop, conn *proto.Conn) {
 	l.Lock()
 	defer l.Unlock()
 	conn.Close()

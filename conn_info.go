@@ -1,6 +1,8 @@
 package fabric
 
-import "github.com/fabric/fabric/internal/core"
+import (
+	"github.com/fabric/fabric/proto"
+)
 
 // A ConnState is how far a connection has come.
 type ConnState string
@@ -55,35 +57,36 @@ type ConnInfo struct {
 // Info describes c as it is now.
 func (c *Conn) Info() ConnInfo {
 	c.loop.Lock()
-	in := c.conn.Info()
-	c.loop.Unlock()
-	return connInfo(&in)
+	defer c.loop.Unlock()
+	return connInfo(c.conn)
 }
 
-func connInfo(in *core.ConnInfo) ConnInfo {
-	peer := Addr{in.Remote}.String()
+// connInfo describes c, under its loop's lock.
+func connInfo(c *proto.Conn) ConnInfo {
+	terms, peer := &c.Terms, Addr{c.Remote}.String()
+	state, waiting := c.State()
 	info := ConnInfo{
-		ID: in.ID, State: ConnState(in.State), Sending: in.Sending, Receiving: in.Receiving,
-		Transport: in.Transport(), Local: Addr{in.Local}, Remote: Addr{in.Remote}, Data: in.Data,
-		Device: in.NIC.Device, Port: in.NIC.Port, GID: in.NIC.GID, Protocol: in.NIC.Protocol,
-		Version: in.Version, Caps: CapMessages | CapRMA,
-		EagerLimit: in.EagerLimit, MaxRequests: in.MaxRequests, Buffered: in.Buffered, Waiting: in.Waiting,
-		Accesses: in.Accesses,
+		ID: c.ID(), State: ConnState(state), Waiting: waiting,
+		Transport: c.Transport(), Local: Addr{c.Local}, Remote: Addr{c.Remote}, Data: c.Data,
+		Device: terms.Device.Device, Port: terms.Device.Port, GID: terms.Device.GID, Protocol: terms.Device.Protocol,
+		Version: c.Version, Caps: CapMessages | CapRMA, EagerLimit: terms.EagerLimit, MaxRequests: terms.Requests,
 	}
-	if in.Tags {
+	info.Sending, info.Receiving = c.Posted()
+	info.Buffered, info.Accesses = c.Served()
+	if terms.Tags {
 		info.Caps |= CapTagged
 	}
-	if in.Atomics {
+	if c.Version > 0 {
 		info.Caps |= CapAtomics
 	}
-	if in.Fallback != nil {
-		info.Fallback = newError("verbs to", peer, in.Fallback)
+	if c.Fallback != nil {
+		info.Fallback = newError("verbs to", peer, c.Fallback)
 	}
-	if in.Lost != nil {
-		info.Lost = newError(Send.String(), peer, in.Lost)
+	if c.Lost != nil {
+		info.Lost = newError(Send.String(), peer, c.Lost)
 	}
-	if in.Err != nil {
-		info.Err = newError(Closed.String(), peer, in.Err)
+	if c.Err() != nil {
+		info.Err = newError(Closed.String(), peer, c.Err())
 	}
 	return info
 }

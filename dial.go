@@ -11,6 +11,7 @@ import (
 
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/internal/usermem"
+	"github.com/fabric/fabric/proto"
 )
 
 // DialOptions configures [Fabric.Dial].
@@ -94,15 +95,16 @@ func (f *Fabric) Dial(ctx context.Context, addr string, opts DialOptions) (*Conn
 			return nil, err
 		}
 	}
-	result := l.Control(ctx, func(e core.Engine, op *core.Op) { e.Dial(cfg, op) })
-	if result.Err != nil {
-		failure := newError(op, addr, result.Err)
+	var made proto.Handoff
+	_, cause := l.Control(ctx, func(e *proto.Engine, op *core.Op) { e.Dial(cfg, op, &made) })
+	if cause != nil {
+		failure := newError(op, addr, cause)
 		if name != nil {
 			name.explain(failure)
 		}
 		return nil, failure
 	}
-	return f.adopt(op, l, result.Handoff, opts.Queue, opts.Shared)
+	return f.adopt(op, l, made, opts.Queue, opts.Shared)
 }
 
 func isName(host string) bool {

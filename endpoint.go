@@ -7,6 +7,7 @@ import (
 
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/loop"
+	"github.com/fabric/fabric/proto"
 )
 
 // The limits of an [Endpoint].
@@ -52,12 +53,13 @@ type EndpointOptions struct {
 // An Endpoint receives from many peers through one set of posted buffers. With an
 // address, it also reaches any peer by address, and manages the connections itself.
 type Endpoint struct {
-	fabric   *Fabric
-	loop     *loop.Loop
-	target   core.Station
-	reliable core.Endpoint // nil for datagrams
-	addr     Addr
-	lanes    []*Endpoint
+	fabric    *Fabric
+	loop      *loop.Loop
+	target    core.Target
+	reliable  *proto.Endpoint // nil for datagrams
+	datagrams *proto.Datagrams
+	addr      Addr
+	lanes     []*Endpoint
 }
 
 // Endpoint opens a connectionless endpoint on addr, which is host:port as for
@@ -83,17 +85,17 @@ func (f *Fabric) Endpoint(ctx context.Context, addr string, opts EndpointOptions
 	if err != nil {
 		return nil, err
 	}
-	home, err := f.home(ctx, op, addr, binding, opts.Advertise)
+	bind, err := f.home(ctx, op, addr, binding, opts.Advertise)
 	if err != nil {
 		return nil, err
 	}
-	home.Transport, home.Files, home.MaxPending = transportOf(addr), files, cmp.Or(opts.MaxPending, defaultMaxPending)
+	bind.Transport, bind.Files, bind.MaxPending = transportOf(addr), files, cmp.Or(opts.MaxPending, defaultMaxPending)
 	var ep *Endpoint
 	var cause *core.Error
 	if opts.Datagram {
-		ep, cause = f.openDatagrams(ctx, home)
+		ep, cause = f.openDatagrams(ctx, bind)
 	} else {
-		ep, cause = f.openReliable(home, opts)
+		ep, cause = f.openReliable(bind, opts)
 	}
 	if cause != nil {
 		return nil, newError(op, addr, cause)
@@ -116,18 +118,18 @@ func (f *Fabric) newLane(opts EndpointOptions) (*Endpoint, *core.Error) {
 	l := f.group.Pick()
 	engine := l.Lock()
 	defer l.Unlock()
-	reliable, err := engine.NewEndpoint(core.EndpointConfig{
+	reliable, err := engine.NewEndpoint(proto.EndpointConfig{
 		Events: opts.Queue.sink(l), WaitForListener: opts.WaitForListener,
-		NewHandle: func(c core.Conn, peer core.Addr) core.Handle {
-			return &Conn{fabric: f, loop: l, conn: c, remote: Addr{peer}}
+		NewHandle: func(c *proto.Conn) core.Handle {
+			return &Conn{fabric: f, loop: l, conn: c, remote: Addr{c.Remote}}
 		},
 	})
 	return &Endpoint{fabric: f, loop: l, target: reliable, reliable: reliable}, err
 }
 
-func (f *Fabric) openReliable(home core.Home, opts EndpointOptions) (*Endpoint, *core.Error) {
+func (f *Fabric) openReliable(bind core.BindConfig, opts EndpointOptions) (*Endpoint, *core.Error) {
 	lanes := make([]*Endpoint, max(opts.Lanes, 1))
-	inner := make([]core.Endpoint, len(lanes))
+	inner := make([]*proto.Endpoint, len(lanes))
 	for i := range lanes {
 		lane, err := f.newLane(opts)
 		if err != nil {
@@ -137,11 +139,11 @@ func (f *Fabric) openReliable(home core.Home, opts EndpointOptions) (*Endpoint, 
 	}
 	first := lanes[0]
 	var id core.Identity
-	port, err := f.callPort(home.Transport, home.Bind)
-	home.Port = port
+	port, err := f.callPort(bind.Transport, bind.Bind)
+	bind.Port = port
 	if err == nil {
 		first.loop.Lock()
-		id, err = first.reliable.Listen(home)
+		id, err = first.reliable.Listen(bind)
 		first.loop.Unlock()
 	}
 	if err != nil {
@@ -158,22 +160,20 @@ func (f *Fabric) openReliable(home core.Home, opts EndpointOptions) (*Endpoint, 
 	return first, nil
 }
 
-func (f *Fabric) openDatagrams(ctx context.Context, home core.Home) (*Endpoint, *core.Error) {
+func (f *Fabric) openDatagrams(ctx context.Context, bind core.BindConfig) (*Endpoint, *core.Error) {
 	l := f.group.Pick()
-	var made core.Result
-	if home.Transport == core.OnlyRDMA {
-		made = l.Control(ctx, func(e core.Engine, op *core.Op) { e.RDMADatagrams(home, op) })
+	var made *proto.Datagrams
+	var err *core.Error
+	if bind.Transport == core.OnlyRDMA {
+		_, err = l.Control(ctx, func(e *proto.Engine, op *core.Op) { e.RDMADatagrams(bind, op, &made) })
 	} else {
-		made.Datagrams, made.Err = l.Lock().Datagrams(home.Bind)
-		if sourcer, ok := made.Datagrams.(core.Sourcer); ok {
-			sourcer.SetSource(home.From)
-		}
+		made, err = l.Lock().Datagrams(bind)
 		l.Unlock()
 	}
-	if made.Err != nil {
-		return nil, made.Err
+	if err != nil {
+		return nil, err
 	}
-	ep := &Endpoint{fabric: f, loop: l, target: made.Datagrams, addr: AddrFrom(home.Name(made.Datagrams.Bound()))}
+	ep := &Endpoint{fabric: f, loop: l, target: made, datagrams: made, addr: AddrFrom(bind.Name(made.Bound()))}
 	ep.lanes = []*Endpoint{ep}
 	return ep, nil
 }
@@ -266,8 +266,8 @@ func (ep *Endpoint) Shutdown(ctx context.Context) error {
 	var failure *core.Error
 	for _, lane := range ep.lanes {
 		if lane.reliable != nil {
-			result := lane.loop.Control(ctx, func(_ core.Engine, op *core.Op) { lane.reliable.Shutdown(op) })
-			failure = cmp.Or(failure, result.Err)
+			_, err := lane.loop.Control(ctx, func(_ *proto.Engine, op *core.Op) { lane.reliable.Shutdown(op) })
+			failure = cmp.Or(failure, err)
 		}
 	}
 	_ = ep.Close() // it cannot fail
@@ -281,7 +281,11 @@ func (ep *Endpoint) Shutdown(ctx context.Context) error {
 func (ep *Endpoint) Close() error {
 	for _, lane := range ep.lanes {
 		lane.loop.Lock()
-		lane.target.Close()
+		if lane.reliable != nil {
+			lane.reliable.Close()
+		} else {
+			lane.datagrams.Close()
+		}
 		lane.loop.Unlock()
 	}
 	return nil

@@ -104,12 +104,12 @@ func invalid(op, peer, format string, args ...any) *Error {
 }
 
 // opError describes how an operation failed.
-func opError(kind Kind, peer string, r *core.Result) *Error {
+func opError(kind Kind, peer string, r *core.Op) *Error {
 	e := newError(kind.String(), peer, r.Err)
 	switch receives := core.Kind(kind).Receives(); {
 	case receives && r.Consumed:
 		e.outcome = ErrConsumed
-	case !receives && r.Untouched:
+	case !receives && r.NotExecuted:
 		e.outcome = ErrNotExecuted
 	}
 	if r.Err.Code == core.Truncated {

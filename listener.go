@@ -9,6 +9,7 @@ import (
 
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/loop"
+	"github.com/fabric/fabric/proto"
 )
 
 const defaultMaxPending = 1024
@@ -38,7 +39,7 @@ type ListenOptions struct {
 type Listener struct {
 	fabric   *Fabric
 	loop     *loop.Loop
-	listener core.Listener
+	listener *proto.Listener
 }
 
 // Listen listens on addr, which is as for [Fabric.Dial]. An empty host means every address,
@@ -71,8 +72,7 @@ func (f *Fabric) Listen(ctx context.Context, addr string, opts ListenOptions) (*
 		Files:      files,
 		MaxPending: cmp.Or(opts.MaxPending, defaultMaxPending),
 		UDP:        opts.UDP,
-		Events:     opts.Queue.sink(l),
-	})
+	}, opts.Queue.sink(l), func(r *proto.Request) core.Handle { return &requestHandle{f, l, r} })
 	if cause != nil {
 		return nil, newError(op, addr, cause)
 	}
@@ -94,11 +94,11 @@ func (l *Listener) Addr() Addr { return AddrFrom(l.listener.Addr()) }
 // Next waits for a request. Answer it with [Request.Accept] or [Request.Reject];
 // it expires [Config.PeerTimeout] after it arrived.
 func (l *Listener) Next(ctx context.Context) (*Request, error) {
-	result := l.loop.Control(ctx, func(_ core.Engine, op *core.Op) { l.listener.Next(op) })
-	if result.Err != nil {
-		return nil, newError("listen", l.Addr().String(), result.Err)
+	request, err := l.loop.Control(ctx, func(_ *proto.Engine, op *core.Op) { l.listener.Next(op) })
+	if err != nil {
+		return nil, newError("listen", l.Addr().String(), err)
 	}
-	return &Request{fabric: l.fabric, loop: l.loop, request: result.Request}, nil
+	return (*Request)(request.(*requestHandle)), nil
 }
 
 // Close stops listening and drops the unanswered requests, and those over UDP whose
@@ -114,8 +114,13 @@ func (l *Listener) Close() error {
 type Request struct {
 	fabric  *Fabric
 	loop    *loop.Loop
-	request core.Request
+	request *proto.Request
 }
+
+// A requestHandle is a Request as the engine carries it.
+type requestHandle Request
+
+func (r *requestHandle) String() string { return r.request.Peer.String() }
 
 // AcceptOptions configures [Request.Accept].
 type AcceptOptions struct {
@@ -131,13 +136,13 @@ type AcceptOptions struct {
 }
 
 // ListenerAddr returns [Listener.Addr] of the listener that r has come to.
-func (r *Request) ListenerAddr() Addr { return AddrFrom(r.request.Listener()) }
+func (r *Request) ListenerAddr() Addr { return AddrFrom(r.request.Listener) }
 
 // RemoteAddr returns the dialer's address.
-func (r *Request) RemoteAddr() Addr { return AddrFrom(r.request.Peer()) }
+func (r *Request) RemoteAddr() Addr { return AddrFrom(r.request.Peer) }
 
 // Data returns the dialer's private data.
-func (r *Request) Data() []byte { return r.request.Data() }
+func (r *Request) Data() []byte { return r.request.Data }
 
 // Accept makes the connection. It waits for a Go dialer to confirm, so a server
 // with many clients calls it from a goroutine of the connection's own. An error
@@ -148,11 +153,12 @@ func (r *Request) Accept(ctx context.Context, opts AcceptOptions) (*Conn, error)
 		return nil, newError(op, r.RemoteAddr().String(), err)
 	}
 	data := bytes.Clone(opts.Data)
-	result := r.loop.Control(ctx, func(_ core.Engine, op *core.Op) { r.request.Accept(data, op) })
-	if result.Err != nil {
-		return nil, newError(op, r.RemoteAddr().String(), result.Err)
+	var made proto.Handoff
+	_, err := r.loop.Control(ctx, func(_ *proto.Engine, op *core.Op) { r.request.Accept(data, op, &made) })
+	if err != nil {
+		return nil, newError(op, r.RemoteAddr().String(), err)
 	}
-	return r.fabric.adopt(op, r.fabric.group.Pick(), result.Handoff, opts.Queue, opts.Shared)
+	return r.fabric.adopt(op, r.fabric.group.Pick(), made, opts.Queue, opts.Shared)
 }
 
 // Reject refuses the request. The dialer gets [ErrRejected] with data, which can

@@ -9,6 +9,7 @@ import (
 
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/internal/observe"
+	"github.com/fabric/fabric/proto"
 )
 
 // relays carry what the engines observe to [Config.Logger] and [Config.Trace].
@@ -50,9 +51,7 @@ func (rs relays) close() {
 // and connections that have ended and still keep messages.
 func (f *Fabric) Conns() []ConnInfo {
 	var all []ConnInfo
-	for _, in := range f.group.Conns() {
-		all = append(all, connInfo(&in))
-	}
+	f.group.VisitConns(func(c *proto.Conn) { all = append(all, connInfo(c)) })
 	slices.SortFunc(all, func(a, b ConnInfo) int { return cmp.Compare(a.ID, b.ID) })
 	return all
 }

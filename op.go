@@ -86,7 +86,7 @@ func (op *Op) refusal(err *core.Error) *Error {
 	if op.Conn != nil {
 		peer = op.Conn.remote
 	}
-	return opError(op.Kind, peer.String(), &core.Result{Err: err, Untouched: true})
+	return opError(op.Kind, peer.String(), &core.Op{Err: err, NotExecuted: true})
 }
 
 // loop returns the loop that runs op, which must have passed check.
@@ -124,13 +124,15 @@ func (c *Completion) raise(op *core.Op) {
 	if op.Flags&core.More != 0 {
 		c.Offset = int(op.Offset)
 	}
-	if op.Handle != nil {
-		c.Conn = op.Handle.(*Conn)
-		c.Addr = c.Conn.remote
-	} else {
+	switch handle := op.Handle.(type) {
+	case *Conn:
+		c.Conn, c.Addr = handle, handle.remote
+	case *requestHandle:
+		c.Request, c.Addr.addr = (*Request)(handle), op.Addr
+	default:
 		c.Addr.addr = op.Addr
 	}
 	if op.Err != nil {
-		c.Err = opError(c.Kind, c.Addr.String(), &op.Result)
+		c.Err = opError(c.Kind, c.Addr.String(), op)
 	}
 }

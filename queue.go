@@ -143,9 +143,6 @@ func (q *Queue) Wait(ctx context.Context, out []Completion, atLeast int) (int, e
 	n := 0
 	for op := taken.First; op != nil; op = op.Next {
 		out[n].raise(op)
-		if op.Kind == core.Requested {
-			out[n].Request = &Request{fabric: q.fabric, loop: q.queue.Origin(op), request: op.Request}
-		}
 		n++
 	}
 	q.queue.Release(taken)

@@ -13,12 +13,12 @@ type Access uint8
 
 // The rights.
 const (
-	RemoteRead Access = 1 << iota
-	RemoteWrite
-	RemoteAtomic
+	RemoteRead   = Access(core.MayRead)
+	RemoteWrite  = Access(core.MayWrite)
+	RemoteAtomic = Access(core.MayAtomic)
 
 	// Once makes a grant work for one operation. One that is refused does not count.
-	Once
+	Once = Access(core.Once)
 
 	allRights = RemoteRead | RemoteWrite | RemoteAtomic
 )

@@ -24,15 +24,4 @@ type Stats struct {
 }
 
 // Stats returns the current figures.
-func (f *Fabric) Stats() Stats {
-	s := f.group.Stats()
-	return Stats{
-		Conns: s.Conns, PendingHandshakes: s.PendingHandshakes, BufferedBytes: s.BufferedBytes,
-		Operations: s.Operations, FailedOperations: s.FailedOperations,
-		BytesSent: s.BytesSent, BytesReceived: s.BytesReceived, Flushes: s.Flushes,
-		DialRetries: s.DialRetries, RefusedHandshakes: s.RefusedHandshakes,
-		AcceptErrors: s.AcceptErrors, PollErrors: s.PollErrors,
-		CreditStalls: s.CreditStalls, DroppedMessages: s.DroppedMessages,
-		Doorbells: s.Doorbells, DirectBytes: s.DirectBytes, FailedRegistrations: s.FailedRegistrations,
-	}
-}
+func (f *Fabric) Stats() Stats { return Stats(f.group.Stats()) }

@@ -21,9 +21,9 @@ import (
 // [net.ErrClosed] or an [*Error]. A deadline that passes loses no bytes: set another,
 // and go on.
 type Stream struct {
-	conn  *Conn
-	pipe  loop.Pipe
-	local Addr
+	conn   *Conn
+	stream loop.Stream
+	local  Addr
 }
 
 // DialStream is [Fabric.Dial] for a byte stream, to a [Fabric.ListenStream]. The
@@ -41,13 +41,13 @@ func (f *Fabric) DialStream(ctx context.Context, addr string, opts DialOptions) 
 }
 
 func newStream(c *Conn) *Stream {
-	return &Stream{conn: c, pipe: c.loop.NewPipe(c.conn), local: c.Info().Local}
+	return &Stream{conn: c, stream: c.loop.NewStream(c.conn), local: c.Info().Local}
 }
 
 // Read waits for some bytes. It returns [io.EOF] only when it has given all that the
 // peer wrote before its Close or CloseWrite. Any other end is an error.
 func (s *Stream) Read(b []byte) (int, error) {
-	n, err := s.pipe.Read(b)
+	n, err := s.stream.Read(b)
 	if err != nil && err.Code == core.Shutdown {
 		return n, io.EOF
 	}
@@ -57,32 +57,32 @@ func (s *Stream) Read(b []byte) (int, error) {
 // Write returns once all of b is buffered. If a deadline passes first, the peer gets
 // exactly the bytes that it counts. Writes that run together are not interleaved.
 func (s *Stream) Write(b []byte) (int, error) {
-	n, err := s.pipe.Write(b)
+	n, err := s.stream.Write(b)
 	return n, s.failure("write", err)
 }
 
 // CloseWrite ends the output. The peer reads what was written and then [io.EOF], and can
 // still write.
-func (s *Stream) CloseWrite() error { return s.failure("close", s.pipe.CloseWrite()) }
+func (s *Stream) CloseWrite() error { return s.failure("close", s.stream.CloseWrite()) }
 
 // Close is CloseWrite that also drops the input and ends blocked calls. It does not
 // wait. What was written still goes, unless the peer takes none of it for six times
 // [Config.PeerTimeout]. Call [Fabric.Close] before the program exits: it waits for that.
-func (s *Stream) Close() error { return s.failure("close", s.pipe.Close()) }
+func (s *Stream) Close() error { return s.failure("close", s.stream.Close()) }
 
 // SetDeadline sets both deadlines, as [net.Conn] describes.
 func (s *Stream) SetDeadline(t time.Time) error {
-	return s.failure("set", s.pipe.SetDeadline(core.Input|core.Output, t))
+	return s.failure("set", s.stream.SetDeadline(true, true, t))
 }
 
 // SetReadDeadline sets the deadline of reads, blocked ones included.
 func (s *Stream) SetReadDeadline(t time.Time) error {
-	return s.failure("set", s.pipe.SetDeadline(core.Input, t))
+	return s.failure("set", s.stream.SetDeadline(true, false, t))
 }
 
 // SetWriteDeadline sets the deadline of writes, blocked ones included.
 func (s *Stream) SetWriteDeadline(t time.Time) error {
-	return s.failure("set", s.pipe.SetDeadline(core.Output, t))
+	return s.failure("set", s.stream.SetDeadline(false, true, t))
 }
 
 // LocalAddr returns this side's address. It is a [*net.TCPAddr] on every transport, since

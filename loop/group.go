@@ -10,6 +10,7 @@ package loop
 import (
 	"context"
 	"math/rand/v2"
+	"reflect"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -40,7 +41,7 @@ type Group struct {
 	loops       []*Loop
 	size        int // of loops, once all have started
 	picked      atomic.Uint32
-	piped       atomic.Bool // a Pipe has been made
+	streaming   atomic.Bool // a Stream has been made
 	incarnation uint64
 	spin        time.Duration
 	spinners    budget
@@ -131,24 +132,30 @@ func (g *Group) Pick() *Loop {
 	return g.loops[(g.picked.Add(1)-1)%uint32(len(g.loops))]
 }
 
-// Stats sums the loops' counters.
-func (g *Group) Stats() core.Stats {
-	var s core.Stats
+// Stats sums the engines' figures.
+func (g *Group) Stats() (sum core.Stats) {
 	for _, l := range g.loops {
-		l.Lock().AddStats(&s)
-		s.PollErrors += l.pollErrors
+		one := reflect.ValueOf(*l.Lock().Stats())
 		l.Unlock()
+		for field, total := range reflect.ValueOf(&sum).Elem().Fields() {
+			if figure := one.FieldByIndex(field.Index); figure.CanInt() {
+				total.SetInt(total.Int() + figure.Int())
+			} else {
+				total.SetUint(total.Uint() + figure.Uint())
+			}
+		}
 	}
-	return s
+	return sum
 }
 
-// Conns describes the loops' connections.
-func (g *Group) Conns() (all []core.ConnInfo) {
+// VisitConns calls visit for each connection, under the lock of its loop.
+func (g *Group) VisitConns(visit func(*proto.Conn)) {
 	for _, l := range g.loops {
-		all = l.Lock().AppendConns(all)
+		for c := range l.Lock().Conns {
+			visit(c)
+		}
 		l.Unlock()
 	}
-	return all
 }
 
 // Close ends everything, and waits for the background tasks.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/internal/mark"
+	"github.com/fabric/fabric/proto"
 )
 
 const (
@@ -41,11 +42,11 @@ const (
 // Somebody always watches its sockets: the poller is armed, or a caller is
 // spinning, or nobody is parked and the alarm is at most a standby away.
 type Loop struct {
-	group  *Group
-	index  int
-	poller core.Poller
-	calls  sync.Pool
-	exited core.Signal
+	group   *Group
+	index   int
+	poller  core.Poller
+	syncOps sync.Pool
+	exited  core.Signal
 
 	contenders atomic.Int32 // callers that wait for mu
 	spinning   atomic.Int32 // callers that drive the loop
@@ -58,14 +59,13 @@ type Loop struct {
 	skips      atomic.Int32 // waits to go before the next spin
 
 	mu         sync.Mutex
-	engine     core.Engine
+	engine     *proto.Engine
 	driver     core.Driver
 	workers    workers
 	observers  core.Observers
 	posts      uint64 // counted only for the observers
 	closed     bool
 	held       int
-	pollErrors uint64
 	now, alarm core.Time
 	driven     core.Time // until when the background task stands by
 	backoff    core.Time // until when polling rests after an error
@@ -76,7 +76,7 @@ type Loop struct {
 	moved               uint64        // the engine's bytes that watch has been told of
 }
 
-func (l *Loop) start(engine core.Engine) {
+func (l *Loop) start(engine *proto.Engine) {
 	runtime := l.group.host.Runtime
 	l.engine, l.alarm, l.exited, l.workers.idle = engine, core.Never, runtime.NewSignal(), runtime.NewSignal()
 	l.arm(true)
@@ -87,7 +87,7 @@ func (l *Loop) start(engine core.Engine) {
 func (l *Loop) Group() *Group { return l.group }
 
 // Lock returns the engine, which the caller may use until Unlock.
-func (l *Loop) Lock() core.Engine {
+func (l *Loop) Lock() *proto.Engine {
 	if gate := l.group.host.Gate; gate != nil {
 		gate()
 	}
@@ -118,15 +118,15 @@ func (l *Loop) unlock(hold bool) {
 	}
 	l.flush(hold)
 	l.cover(hold)
-	to, work, forward := l.engine.Forwarded()
+	forward := l.engine.Forwarded()
 	hire := l.workers.offloaded
 	l.workers.offloaded = false
 	l.letGo()
 	if hire {
 		l.hire()
 	}
-	if forward {
-		l.forward(to, work)
+	if forward.Work != nil {
+		l.forward(forward)
 	}
 }
 
@@ -139,41 +139,41 @@ func (l *Loop) letGo() {
 }
 
 func (l *Loop) flush(hold bool) {
-	for l.engine.Flush(hold); l.deliver(); {
+	for again := l.engine.Pending(); again; again = l.deliver() {
 		l.engine.Flush(hold)
 	}
 }
 
 // forward runs work under another engine's lock, and then looks for more.
-func (l *Loop) forward(to core.Engine, work func()) {
+func (l *Loop) forward(f proto.Forward) {
 	for _, other := range l.group.loops {
-		if other.engine == to {
+		if other.engine == f.To {
 			other.Lock()
-			work()
+			f.Work()
 			other.Unlock()
 		}
 	}
-	l.settle()
+	l.catchUp()
 }
 
 // deliver hands completions to their sinks while the lock still orders them. It
 // reports whether it gave the engine more to do.
 func (l *Loop) deliver() (again bool) {
-	for first := l.engine.Completed(); first != nil; {
-		last, n := first, 1
-		for last.Next != nil && last.Next.Sink == first.Sink && last.Next.Event == first.Event {
-			last, n = last.Next, n+1
+	done := *l.engine.Completed()
+	*l.engine.Completed() = core.Ops{}
+	for first := done.First; first != nil; {
+		run := core.Ops{First: first, Last: first, Len: 1}
+		for next := first.Next; next != nil && next.Event == first.Event && next.Sink == first.Sink; next = next.Next {
+			run.Last, run.Len = next, run.Len+1
 		}
-		next := last.Next
-		last.Next = nil
+		first, run.Last.Next = run.Last.Next, nil
 		if l.observers.Traffic != nil {
-			l.observeCompleted(first)
+			l.observeCompleted(run.First)
 		}
-		if !first.Sink.Deliver(l.index, first, last, n) {
-			l.collect(first)
+		if !run.First.Sink.Deliver(l.index, run) {
+			l.collect(run.First)
 			again = true
 		}
-		first = next
 	}
 	return again
 }
@@ -192,14 +192,19 @@ func (l *Loop) cover(hold bool) {
 	if l.closed {
 		return
 	}
-	if !l.armed.Load() && l.spinning.Load() == 0 && (!l.mayStandBy() || l.now >= l.driven) && l.now >= l.backoff {
+	armed := l.armed.Load()
+	arms := !armed && l.spinning.Load() == 0 && (!l.mayStandBy() || l.now >= l.driven) && l.now >= l.backoff
+	if arms || armed && l.engine.Polling() {
 		l.engine.Rest()
 		l.flush(hold)
 		l.arm(true)
 	}
 	due := l.engine.Deadline()
-	if !l.armed.Load() {
+	switch {
+	case !armed && !arms:
 		due = min(due, l.now.Add(standby))
+	case l.engine.Polling():
+		due = l.now
 	}
 	if due < l.alarm {
 		l.setAlarm(due)
@@ -244,7 +249,7 @@ func (l *Loop) poll() {
 	if l.now >= l.backoff {
 		l.polled = l.watch.elapsed
 		if _, err := l.driver.Poll(); err != nil {
-			l.pollErrors++
+			l.engine.Stats().PollErrors++
 			l.group.host.Marks.Hit(mark.PollFailed)
 			l.observers.Life.Tell(core.Observation{Step: core.PollFailed, Err: err})
 			l.backoff = l.now.Add(pollBackoff)
@@ -278,7 +283,8 @@ func (l *Loop) drive() core.Time {
 // release is unlock for the data path, where a task might never sleep.
 func (l *Loop) release(hold bool) {
 	if !l.fineClock.Load() { // it shows neither a long turn nor a rest
-		moved := l.engine.Moved()
+		stats := l.engine.Stats()
+		moved := stats.BytesSent + stats.BytesReceived
 		l.watch.moved(moved - l.moved)
 		l.moved = moved
 	} else if l.watch.elapsed-l.lastUse >= rest {
@@ -310,12 +316,12 @@ func (l *Loop) mayHold() bool {
 // resumed is called by each caller that l has woken.
 func (l *Loop) resumed() {
 	if l.waking.Add(-1) == 0 && l.holding.Load() {
-		l.settle()
+		l.catchUp()
 	}
 }
 
-// settle does whatever Unlock finds to do.
-func (l *Loop) settle() {
+// catchUp does whatever Unlock finds to do.
+func (l *Loop) catchUp() {
 	l.Lock()
 	defer l.Unlock()
 }

@@ -11,10 +11,10 @@ func (l *Loop) post(target core.Target, op *core.Op) *core.Error {
 	l.posts++
 	o := observation(core.Posted, op, op.Buf.Len()) // a receive may change op at once
 	err := target.Post(op)
-	o.Conn = connID(op.Target)
+	o.Conn = connID(op.Conn)
 	l.observers.Traffic(o)
 	if err != nil {
-		o.Step, o.N, o.Err, o.Untouched = core.Completed, 0, err, true
+		o.Step, o.N, o.Err, o.NotExecuted = core.Completed, 0, err, true
 		l.observers.Traffic(o)
 	}
 	return err
@@ -26,7 +26,7 @@ func (l *Loop) observeCompleted(op *core.Op) {
 	for ; op != nil; op = op.Next {
 		if op.Kind != core.Control && op.Kind != core.Requested && op.Kind != core.Ended {
 			o := observation(core.Completed, op, op.N)
-			o.Conn, o.Err, o.Untouched = connID(op.Conn), op.Err, op.Untouched && !op.Kind.Receives()
+			o.Conn, o.Err, o.NotExecuted = connID(op.Conn), op.Err, op.NotExecuted && !op.Kind.Receives()
 			l.observers.Traffic(o)
 		}
 	}
@@ -40,9 +40,9 @@ func observation(step core.Step, op *core.Op, n int) core.Observation {
 	return o
 }
 
-func connID(c core.Conn) uint64 {
+func connID(c *core.Account) uint64 {
 	if c == nil {
 		return 0
 	}
-	return c.ID()
+	return c.ID
 }

@@ -21,7 +21,7 @@ type Queue struct {
 
 	mu      sync.Mutex
 	slots   slots
-	done    Taken
+	done    core.Ops
 	waiters waitList // each needs a number of completions, and claims as many as it has room for
 	pending int      // operations that have not been delivered
 	closers waitList
@@ -29,12 +29,6 @@ type Queue struct {
 	lit     bool
 	closing bool // posts and events are refused
 	closed  bool // and every operation has ended
-}
-
-// Taken is a list of completions, linked by Next.
-type Taken struct {
-	First, last *core.Op
-	n           int
 }
 
 // NewQueue returns an empty queue with room for depth operations.
@@ -54,16 +48,14 @@ func (q *Queue) Follow(l *Loop) {
 	}
 }
 
-// Origin returns the loop that an event came from.
-func (q *Queue) Origin(event *core.Op) *Loop { return q.group.loops[event.Slot] }
-
 // Deliver implements core.Sink.
-func (q *Queue) Deliver(loop int, first, last *core.Op, n int) bool {
+func (q *Queue) Deliver(loop int, ops core.Ops) bool {
+	first := ops.First
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	switch {
 	case !first.Event:
-		q.pending -= n
+		q.pending -= ops.Len
 		if q.pending == 0 {
 			q.closers.wakeAll()
 		}
@@ -72,7 +64,7 @@ func (q *Queue) Deliver(loop int, first, last *core.Op, n int) bool {
 			if event.Kind == core.Recv { // a part of a Multi receive, which has consumed a message
 				part := detached(event)
 				part.Next = nil
-				q.add(loop, part, part, 1)
+				q.add(loop, core.Ops{First: part, Last: part, Len: 1})
 			}
 		}
 		return false
@@ -81,27 +73,21 @@ func (q *Queue) Deliver(loop int, first, last *core.Op, n int) bool {
 			event.Slot = loop
 		}
 	}
-	q.add(loop, first, last, n)
+	q.add(loop, ops)
 	return true
 }
 
-func (q *Queue) add(loop int, first, last *core.Op, n int) {
-	if q.done.n == 0 {
-		q.done.First = first
-	} else {
-		q.done.last.Next = first
-	}
-	q.done.last = last
-	q.done.n += n
+func (q *Queue) add(loop int, ops core.Ops) {
+	q.done.Append(ops)
 	q.showLamp()
-	q.waiters.wake(uint64(q.done.n), q.group.loops[loop])
+	q.waiters.wake(uint64(q.done.Len), q.group.loops[loop])
 }
 
 // Wait takes up to most completions, once there are least. Give them back with Release.
-func (q *Queue) Wait(ctx context.Context, least, most int) (Taken, *core.Error) {
+func (q *Queue) Wait(ctx context.Context, least, most int) (core.Ops, *core.Error) {
 	q.group.Enter()
 	q.mu.Lock()
-	if least == 0 && q.done.n == 0 {
+	if least == 0 && q.done.Len == 0 {
 		q.mu.Unlock()
 		for l := range q.group.each(loopSet(q.loops.Load())) {
 			l.drive()
@@ -109,21 +95,24 @@ func (q *Queue) Wait(ctx context.Context, least, most int) (Taken, *core.Error) 
 		q.mu.Lock()
 	}
 	var err *core.Error
-	for q.done.n < least && !q.closed && err == nil {
+	for q.done.Len < least && !q.closed && err == nil {
 		w := q.waiters.add(q.group, uint64(least), uint64(most), nil)
 		q.passOn()
 		q.mu.Unlock()
 		done := q.group.await(ctx, w.waiter, loopSet(q.loops.Load()), q.spin)
 		q.mu.Lock()
 		q.waiters.remove(q.group, w)
-		if !done && q.done.n < least {
+		if !done && q.done.Len < least {
 			err = ContextError(ctx)
 		}
 	}
-	if q.closed && q.done.n < max(least, 1) {
+	if q.closed && q.done.Len < max(least, 1) {
 		err = errClosed
 	}
-	taken := q.take(most)
+	var taken core.Ops
+	if most > 0 {
+		taken = q.done.Take(most)
+	}
 	q.passOn()
 	q.showLamp()
 	q.mu.Unlock()
@@ -131,29 +120,11 @@ func (q *Queue) Wait(ctx context.Context, least, most int) (Taken, *core.Error) 
 }
 
 // passOn wakes the waiters for the completions that a caller has claimed and not taken.
-func (q *Queue) passOn() { q.waiters.wake(uint64(q.done.n), nil) }
-
-func (q *Queue) take(most int) Taken {
-	taken := q.done
-	if taken.n <= most {
-		q.done = Taken{}
-		return taken
-	}
-	if most == 0 {
-		return Taken{}
-	}
-	taken.last, taken.n = taken.First, most
-	for range most - 1 {
-		taken.last = taken.last.Next
-	}
-	q.done.First, taken.last.Next = taken.last.Next, nil
-	q.done.n -= most
-	return taken
-}
+func (q *Queue) passOn() { q.waiters.wake(uint64(q.done.Len), nil) }
 
 // Release frees the room of completions that the program has seen.
-func (q *Queue) Release(taken Taken) {
-	if taken.n == 0 {
+func (q *Queue) Release(taken core.Ops) {
+	if taken.Len == 0 {
 		return
 	}
 	var events *core.Op
@@ -179,7 +150,7 @@ func (q *Queue) giveBack(events *core.Op) {
 			last = last.Next
 		}
 		events, last.Next = last.Next, nil
-		l := q.Origin(first)
+		l := q.group.loops[first.Slot]
 		l.Lock()
 		l.collect(first)
 		l.Unlock()
@@ -189,12 +160,12 @@ func (q *Queue) giveBack(events *core.Op) {
 // detachEvents leaves copies in place of the events that wait, and returns the
 // originals. They hold credit, and nobody need ever collect from a closed queue.
 func (q *Queue) detachEvents() (events *core.Op) {
-	for link := &q.done.First; *link != nil; link = &q.done.last.Next {
+	for link := &q.done.First; *link != nil; link = &q.done.Last.Next {
 		if event := *link; event.Event && event.Sink != nil {
 			*link = detached(event)
 			event.Next, events = events, event
 		}
-		q.done.last = *link
+		q.done.Last = *link
 	}
 	return events
 }
@@ -202,7 +173,7 @@ func (q *Queue) detachEvents() (events *core.Op) {
 // detached returns a copy of an event, which need not go back to its engine.
 func detached(event *core.Op) *core.Op {
 	copied := *event
-	copied.Sink, copied.Holder = nil, nil
+	copied.Sink, copied.Canceler = nil, nil
 	return &copied
 }
 

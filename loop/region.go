@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/proto"
 )
 
 // A Region is memory that every engine knows by one key. Each has its own copy of
@@ -35,10 +36,10 @@ func (g *Group) Register(whole core.Exposure, raw *uint64) (*Region, *core.Error
 	whole.ID, whole.Writes = r.id, r
 	for i := 0; i < len(g.loops) && err == nil; i++ {
 		engine := g.loops[i].Lock()
-		if err = engine.Expose(whole); err == nil && raw != nil {
+		if err = engine.Expose(whole, nil); err == nil && raw != nil {
 			alias := whole
 			alias.ID, alias.Region = *raw, r.id
-			err = engine.Expose(alias)
+			err = engine.Expose(alias, nil)
 		}
 		g.loops[i].Unlock()
 	}
@@ -53,12 +54,12 @@ func (g *Group) Register(whole core.Exposure, raw *uint64) (*Region, *core.Error
 func (r *Region) ID() uint64 { return r.id }
 
 // Grant exposes part of r to a connection on l, and returns the key.
-func (r *Region) Grant(l *Loop, to core.Conn, part core.Exposure) (uint64, *core.Error) {
+func (r *Region) Grant(l *Loop, to *proto.Conn, part core.Exposure) (uint64, *core.Error) {
 	r.group.Enter()
-	part.ID, part.Writes, part.To, part.Region = r.group.keyIDs.next(l.index), r, to, r.id
+	part.ID, part.Writes, part.Region = r.group.keyIDs.next(l.index), r, r.id
 	engine := l.Lock()
 	defer l.Unlock()
-	return part.ID, engine.Expose(part)
+	return part.ID, engine.Expose(part, to)
 }
 
 // Revoke ends a grant. It reports false if the key cannot be one of r's.
@@ -78,7 +79,7 @@ func (r *Region) fence(ctx context.Context, l *Loop, key uint64) {
 	exposed := l.engine.Exposed(r.id, key)
 	l.Unlock()
 	if exposed {
-		l.control(ctx, func(e core.Engine, op *core.Op) { e.Fence(r.id, key, op) })
+		_, _ = l.control(ctx, func(e *proto.Engine, op *core.Op) { e.Fence(r.id, key, op) })
 	}
 }
 

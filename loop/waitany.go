@@ -18,7 +18,7 @@ func (q *Queue) SetLamp(lamp core.Lamp) bool {
 }
 
 func (q *Queue) showLamp() {
-	if lit := q.done.n > 0; q.lamp != nil && lit != q.lit {
+	if lit := q.done.Len > 0; q.lamp != nil && lit != q.lit {
 		q.lit = lit
 		q.lamp.Set(lit)
 	}
@@ -29,14 +29,14 @@ func WaitAny(ctx context.Context, queues []*Queue) (int, *core.Error) {
 	const usual = 8 // stays on the stack
 	g := queues[0].group
 	g.Enter()
-	call := g.loops[0].NewCall() // for its waiter
+	call := g.loops[0].NewSyncOp() // for its waiter
 	defer call.Free()
 	for {
 		places, ready, loops, spin := make([]*threshold, 0, usual), -1, loopSet(0), g.spin
 		call.waiter.state.Store(running)
 		for i, q := range queues {
 			q.mu.Lock()
-			if q.done.n > 0 || q.closed {
+			if q.done.Len > 0 || q.closed {
 				q.mu.Unlock()
 				ready = i
 				break

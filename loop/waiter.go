@@ -139,7 +139,7 @@ func (g *Group) spinOn(ctx context.Context, w *waiter, loops loopSet, spin time.
 	}
 	for l := range g.each(loops) {
 		if l.spinning.Add(-1) == 0 && !l.mayStandBy() {
-			l.settle()
+			l.catchUp()
 		}
 	}
 	return expired && !w.finished()
@@ -159,7 +159,7 @@ func (g *Group) park(ctx context.Context, w *waiter, loops loopSet) bool {
 		// Whoever disarms looks at parked afterwards, so one of us sees the other.
 		l.parked.Add(1)
 		if !l.armed.Load() && l.spinning.Load() == 0 {
-			l.settle()
+			l.catchUp()
 		}
 	}
 	done, woken := true, false

@@ -1,362 +1,356 @@
 package proto
 
 import (
-	"math"
 	"slices"
 
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/internal/list"
 	"github.com/fabric/fabric/internal/mark"
+	"github.com/fabric/fabric/proto/internal/agenda"
 	"github.com/fabric/fabric/proto/internal/cm"
-	"github.com/fabric/fabric/proto/internal/data"
+	"github.com/fabric/fabric/proto/internal/session"
 	"github.com/fabric/fabric/proto/internal/timer"
+	"github.com/fabric/fabric/proto/internal/wire"
 )
 
-// A conn is one incarnation of a peer, from the program's side. It has one session,
-// or as a member of an endpoint, one after another.
-type conn struct {
-	engine   *engine
-	info     core.ConnInfo
-	peer     data.Peer
-	machine  *data.Machine // nil while a member has nothing to do
-	session  *session
-	shared   *endpoint // where it receives, unless it has an Inbox of its own
-	inShared list.Node[conn]
-	inEngine list.Node[conn]
-	member   *member
+// A Conn is one incarnation of a peer, from the program's side. It has one session, or as
+// the peer of an Endpoint, one after another.
+type Conn struct {
+	// These describe it to the program.
+	Local, Remote core.Addr
+	Data          []byte        // the peer's private data
+	Version       int           // of the handshake
+	Terms         session.Terms // of the last session that has started
+	Fallback      *core.Error   // why that is not over verbs, if it could have been
+	Lost          *core.Error   // why an earlier session ended that had unconfirmed sends
 
-	handle core.Handle // nil once it has been weakened
-	weak   func() core.Handle
-	weaken func() func() core.Handle // core.ConnConfig.Weaken, until it is used
+	engine   *Engine
+	account  session.Peer
+	session  *session.Session // nil while the peer of an Endpoint has nothing to do
+	endpoint *Endpoint        // where it receives, unless it has an Inbox of its own
+	peer     *peer            // its place in that Endpoint's table, if it has one
 
-	active    int // sends, reads, writes and atomics that have not ended
-	leaving   bool
+	inEndpoint, inEngine list.Node[Conn]
+	closer               core.Task
+	weaken               func() func() core.Handle // ConnConfig.Weaken, until it is used
+
 	shutdowns []*core.Op
-
 	err       *core.Error // why it ended
-	clean     bool        // with a goodbye
-	announced bool
-	unseen    bool // a member's final event has not been collected
-	released  bool
+	failure   *core.Error // why it then could not vouch for all that it had sent
 	patience  timer.Timer // runs while the final event waits for messages to be received
-	settler   task
-	closer    task
 }
 
-// newConn returns a conn for which the budget has been taken.
-func (e *engine) newConn(remote core.Addr, shared *endpoint, events core.Sink) *conn {
-	e.sources++
-	e.stats.Conns++
-	c := &conn{engine: e, shared: shared, info: core.ConnInfo{Remote: remote}}
-	c.peer = data.Peer{Conn: c, Source: e.sources, Events: events, Drained: c.unsettle}
-	if shared != nil {
-		c.peer.Inbox = shared.inbox
-		shared.conns.Push(&c.inShared, c)
-		shared.live++
+// newConn returns a Conn for which the budget has been taken.
+func (e *Engine) newConn(remote core.Addr, endpoint *Endpoint, events core.Sink) *Conn {
+	c := &Conn{engine: e, endpoint: endpoint, Remote: remote}
+	c.account.ID, c.account.Events = e.made*uint64(e.cfg.Loops)+uint64(e.cfg.Loop)+1, events
+	e.made++
+	e.env.Stats.Conns++
+	if endpoint != nil {
+		c.account.Inbox = endpoint.inbox
+		endpoint.conns.Push(&c.inEndpoint, c)
+		endpoint.live++
 	} else {
-		c.peer.Inbox = data.NewInbox(&e.data)
+		c.account.Inbox = session.NewInbox(&e.env)
 	}
-	c.settler.run, c.closer.run, c.patience.Fire = c.settle, c.Close, c.unsettle
-	c.closer.queue(&e.open)
+	c.account.Changed.Run, c.closer.Run, c.patience.Fire = c.advance, c.Close, c.changed
+	c.closer.Queue(&e.env.Open)
 	e.conns.Push(&c.inEngine, c)
 	return c
 }
 
-// connect gives c a session, and starts what has been posted.
-func (c *conn) connect(made *cm.Established) {
-	if c.machine == nil {
-		c.machine = data.NewMachine(&c.engine.data, &c.peer)
-	}
-	c.session = newSession(c, c.machine, made)
-	limits := c.machine.Limits()
-	c.info.Version, c.info.MaxRequests, c.info.Tags, c.info.Atomics = made.Version, limits.Requests, limits.Tags, limits.Atomics
-	c.info.NIC, c.info.Fallback = core.Place{}, made.Fallback
-	if c.session.nic != nil {
-		c.info.NIC = c.session.nic.Where()
-	}
-	if c.member == nil {
-		c.info.Local.IP, c.info.Data = made.Socket.LocalAddr(), made.Data
-	}
-	if limits.Eager < math.MaxInt {
-		c.info.EagerLimit = limits.Eager
-	} else if limits.Offers > 0 {
-		c.info.EagerLimit = c.engine.cfg.EagerLimit
+// connect gives c a link, and starts what has been posted.
+func (c *Conn) connect(made *cm.Established) {
+	c.needSession()
+	c.startSession(c.session, made)
+	c.Version, c.Terms, c.Fallback = made.Version, *c.session.Terms(), made.Fallback
+	c.Terms.NIC = nil
+	if c.peer == nil {
+		c.Local.IP, c.Data = c.Terms.Local, made.Data
 	}
 	c.observe(core.Connected, made.Link, nil)
-	c.unsettle()
+	c.changed()
 }
 
-func (c *conn) Handle() core.Handle {
-	if c.weak != nil {
-		return c.weak()
+func (c *Conn) needSession() {
+	if c.session == nil {
+		c.session = session.New(&c.engine.env, &c.account)
 	}
-	return c.handle
 }
 
-func (c *conn) ID() uint64 {
-	cfg := &c.engine.cfg
-	return (c.peer.Source-1)*uint64(cfg.Loops) + uint64(cfg.Loop) + 1
+func (c *Conn) startSession(s *session.Session, made *cm.Established) {
+	with := session.Agreement{Hello: made.Hello, LinkID: made.Link, Connectionless: c.peer != nil}
+	if c.peer != nil {
+		rdm, _ := wire.ParseRDM(made.Data)
+		with.Rendezvous = rdm.AllowsOffers(c.peer.dialed)
+	}
+	s.Start(c.engine.openLink(made), with)
 }
 
-func (c *conn) observe(step core.Step, link uint32, err *core.Error) {
-	o := core.Observation{Step: step, Conn: c.ID(), Link: link, Local: c.info.Local.IP, Peer: c.info.Remote.IP, Err: err}
+// linked reports whether c has a session that has started, and has not been given up.
+func (c *Conn) linked() bool { return c.session != nil && c.session.Started() && c.err == nil }
+
+func (c *Conn) closing() bool { return c.account.State == core.ConnClosing }
+
+func (c *Conn) observe(step core.Step, link uint32, err *core.Error) {
+	o := core.Observation{Step: step, Conn: c.account.ID, Link: link, Local: c.Local.IP, Peer: c.Remote.IP, Err: err}
 	if step == core.Connected {
-		o.Name = c.info.Transport()
+		o.Name = c.Transport()
 	}
 	c.engine.cfg.Life.Tell(o)
 }
 
-func (c *conn) Info() core.ConnInfo {
-	info := c.info
-	info.ID, info.State, info.Err = c.ID(), c.state(), c.err
-	info.Sending, info.Receiving = c.active, c.peer.Receives()
-	info.OnlyRDMA = c.member != nil && c.shared.id.Transport == core.OnlyRDMA
-	if c.machine != nil {
-		info.Buffered, info.Accesses = c.machine.Buffered(), c.machine.Accesses()
-	}
-	switch {
-	case c.err != nil:
-	case c.session != nil:
-		info.Waiting = c.session.waiting()
-	case c.member.connecting():
-		info.Waiting = "the handshake has not finished"
-	}
-	return info
-}
+var errClosing = &core.Error{Code: core.Closed, Detail: "the connection is shutting down"}
 
-func (c *conn) state() string {
-	switch {
-	case c.err != nil:
-		return "ended"
-	case c.leaving:
-		return "closing"
-	case c.session != nil:
-		return "open"
-	case c.member.connecting():
-		return "connecting"
-	}
-	return "idle"
-}
-
-var errLeaving = &core.Error{Code: core.Closed, Detail: "the connection is shutting down"}
-
-func (c *conn) Post(op *core.Op) *core.Error {
-	if !op.Kind.Receives() {
-		if c.leaving && c.err == nil {
-			return errLeaving
+// Post implements core.Target.
+func (c *Conn) Post(op *core.Op) (err *core.Error) {
+	sends := !op.Kind.Receives()
+	if sends {
+		if c.closing() {
+			return errClosing
 		}
-		c.active++
+		c.account.Active++
 	}
-	op.Target = c
-	err := c.err
+	op.Conn = &c.account.Account
 	switch {
-	case op.After == nil:
+	case op.After != nil:
+		err = c.chain(op)
+	case sends && c.linked():
+		err = c.session.Post(op)
+	default:
 		err = c.start(op)
-	case err == nil:
-		c.engine.chain(op)
 	}
-	if err != nil {
-		c.deactivate(op)
+	if err != nil && sends {
+		c.account.Active--
 	}
 	return err
 }
 
-func (c *conn) deactivate(op *core.Op) {
-	if !op.Kind.Receives() {
-		c.active--
-		if c.active == 0 && c.leaving {
-			c.unsettle()
-		}
-	}
-}
-
-// start gives op to a machine, or refuses it.
-func (c *conn) start(op *core.Op) *core.Error {
-	if op.Kind.Receives() {
-		return c.receive(op)
-	}
-	if c.session == nil {
-		if err := c.usable(); err != nil {
-			return err
-		}
-		if c.machine == nil {
-			c.machine = data.NewMachine(&c.engine.data, &c.peer)
-		}
-	}
-	return c.machine.Post(op)
-}
-
-// usable returns why c, which has no session, cannot get one. A member that can is made to try.
-func (c *conn) usable() *core.Error {
-	if c.err != nil {
+// chain holds op back until the operation before it has succeeded.
+func (c *Conn) chain(op *core.Op) *core.Error {
+	env := &c.engine.env
+	op.Canceler = (*chainCanceler)(c)
+	switch {
+	case c.err != nil:
 		return c.err
-	}
-	c.unsettle()
-	c.member.renew()
-	return c.member.unreachable()
-}
-
-// receive can take a message that came before c ended.
-func (c *conn) receive(op *core.Op) *core.Error {
-	inbox := c.peer.Inbox
-	if c.session == nil && !inbox.Has(op, &c.peer) {
-		if err := c.usable(); err != nil {
-			c.engine.clock.Stop(&c.patience) // the program has met the end
-			c.unsettle()
-			return err
-		}
-	}
-	if op.Flags&core.Tagged != 0 && c.session != nil && !c.machine.Limits().Tags {
-		return data.ErrNoTags
-	}
-	inbox.Post(op, &c.peer)
-	if c.err != nil && !op.Done { // a Multi receive that has room left
-		op.Holder.Cancel(op, c.err)
+	case !op.After.Done:
+		op.After.Then = op
+	case op.After.Err != nil:
+		env.Refuse(op, agenda.ErrChain)
+	default:
+		c.account.MakeReady(op, &env.Due)
 	}
 	return nil
 }
 
-func (c *conn) Shutdown(op *core.Op) {
-	op.Holder = holder(func(op *core.Op, err *core.Error) {
-		c.shutdowns = slices.DeleteFunc(c.shutdowns, func(other *core.Op) bool { return other == op })
-		c.engine.fail(op, err)
+// A chainCanceler has the operations that wait for another.
+type chainCanceler Conn
+
+func (c *chainCanceler) Cancel(op *core.Op, err *core.Error) {
+	if op.After != nil {
+		op.After.Then = nil
+	}
+	c.engine.env.Refuse(op, err)
+}
+
+// startChained starts the operations whose turn has come. That may ready others, for the next advance.
+func (c *Conn) startChained() {
+	ready := c.account.Ready
+	for _, op := range ready {
+		if op.Done {
+			continue
+		}
+		if err := c.start(op); err != nil {
+			c.engine.env.Refuse(op, err)
+		}
+	}
+	c.account.Ready = slices.Delete(c.account.Ready, 0, len(ready))
+}
+
+// start gives op to the Inbox or a session, or refuses it.
+func (c *Conn) start(op *core.Op) *core.Error {
+	if op.Kind.Receives() {
+		return c.receive(op)
+	}
+	if !c.linked() {
+		if err := c.requestLink(); err != nil {
+			return err
+		}
+		c.needSession()
+	}
+	return c.session.Post(op)
+}
+
+// requestLink makes the peer of an Endpoint try for a link, or returns why c will get none.
+func (c *Conn) requestLink() *core.Error {
+	if c.err != nil {
+		return c.err
+	}
+	c.changed()
+	c.peer.renew()
+	return c.peer.unreachable()
+}
+
+// receive can take a message that came before c ended.
+func (c *Conn) receive(op *core.Op) *core.Error {
+	inbox := c.account.Inbox
+	switch {
+	case c.linked():
+		if op.Flags&core.Tagged != 0 && !c.Terms.Tags {
+			return session.ErrNoTags
+		}
+	case !inbox.Has(op, &c.account):
+		if err := c.requestLink(); err != nil {
+			c.engine.env.Clock.Stop(&c.patience) // the program has met the end
+			c.changed()
+			return err
+		}
+	}
+	inbox.Post(op, &c.account)
+	if c.err != nil && !op.Done { // a Multi receive that has room left
+		op.Canceler.Cancel(op, c.err)
+	}
+	return nil
+}
+
+// await adds op to those that wait for a shutdown. A cancel takes it out again.
+func (e *Engine) await(waiting *[]*core.Op, op *core.Op) {
+	op.Canceler = core.CancelFunc(func(op *core.Op, err *core.Error) {
+		*waiting = slices.DeleteFunc(*waiting, func(other *core.Op) bool { return other == op })
+		e.env.Refuse(op, err)
 	})
-	c.shutdowns = append(c.shutdowns, op)
+	*waiting = append(*waiting, op)
+}
+
+// Shutdown completes op once c has said goodbye and ended.
+func (c *Conn) Shutdown(op *core.Op) {
+	c.engine.await(&c.shutdowns, op)
 	c.leave()
 }
 
-func (c *conn) leave() {
-	c.leaving = true
-	c.unsettle()
+func (c *Conn) leave() {
+	c.account.State = max(c.account.State, core.ConnClosing)
+	c.changed()
 }
 
-func (c *conn) Close() {
+// Close aborts c, and drops the messages that it keeps.
+func (c *Conn) Close() {
 	c.end(errClosed)
-	c.peer.Discard()
-	c.engine.clock.Stop(&c.patience)
-	c.closer.cancel()
-	c.unsettle()
+	c.account.Discard()
+	c.engine.env.Clock.Stop(&c.patience)
+	c.closer.Cancel()
+	c.changed()
 }
 
-// lost is told that a session has failed. Its machine has not.
-func (c *conn) lost(s *session, err *core.Error) {
-	if c.member != nil {
-		c.member.lost(s, err)
-		return
+func (c *Conn) changed() { c.account.Changed.Queue(&c.engine.env.Due) }
+
+// advance takes the next step that c's state calls for. It runs when no machine is in the
+// middle of something, and after the completions that have led to it.
+func (c *Conn) advance() {
+	if c.peer != nil {
+		c.peer.collectLosses()
+	} else if c.linked() && c.session.Lost() != nil {
+		c.end(c.session.Lost())
 	}
-	c.session = nil
-	c.end(err)
+	if len(c.account.Ready) > 0 {
+		c.startChained()
+	}
+	done := c.closing() && c.account.Active == 0
+	switch {
+	case c.err != nil:
+		if c.account.Pinned+len(c.account.Ready) == 0 {
+			c.windDown()
+		}
+	case done && c.linked():
+		c.session.Leave()
+	case done:
+		c.end(session.ErrShutdown)
+	case c.peer != nil:
+		c.peer.advance()
+	}
 }
 
-// end is the one place where a conn ends.
-func (c *conn) end(err *core.Error) {
+// end is the one place where a Conn ends.
+func (c *Conn) end(err *core.Error) {
 	if c.err != nil {
 		return
 	}
-	e := c.engine
-	c.clean = err.Code == core.Shutdown
-	if c.clean && c.leaving {
-		err = errClosed
-	}
-	c.err = err
-	e.stats.Conns--
-	c.observe(core.ConnEnded, 0, err)
-	if s := c.session; s != nil {
-		c.session = nil
-		s.close()
-	}
-	if c.member != nil {
-		c.member.end(err)
-	}
-	if c.machine != nil {
-		c.machine.Fail(err)
-	}
-	c.peer.Inbox.FailReceives(&c.peer, err)
-	e.data.Regions.RevokeAll(&c.peer.Grantee)
-	if c.shared != nil {
-		c.shared.ended(c)
-	}
-	if goodbye := err.Code == core.Shutdown || err == errRestarted && c.member.loss.Code == core.Shutdown; goodbye && c.peer.Kept() > 0 {
-		// A program that closes on the final event would lose these messages.
-		e.cfg.Marks.Hit(mark.FinalEventHeld)
-		e.clock.Set(&c.patience, e.clock.Now.Add(e.cfg.PeerTimeout))
-	}
-	c.unsettle()
-}
-
-func (c *conn) unsettle() { c.settler.queue(&c.engine.settling) }
-
-// settle takes the next step that c's state calls for. It runs when no machine is
-// in the middle of something, and after the completions that led to it.
-func (c *conn) settle() {
-	switch {
-	case c.err != nil:
-		if !c.peer.Pinned() {
-			c.settleEnd()
+	env, wasClosing := &c.engine.env, c.closing()
+	c.account.State, c.err, c.failure = core.ConnOver, err, err
+	if err.Code == core.Shutdown {
+		c.failure = c.Lost
+		if wasClosing {
+			c.err = errClosed
 		}
-	case c.leaving && c.active == 0 && c.session != nil:
-		c.machine.Leave()
-	case c.leaving && c.active == 0:
-		c.end(data.ErrShutdown)
-	case c.member != nil:
-		c.member.settle()
 	}
+	env.Stats.Conns--
+	c.observe(core.ConnEnded, 0, c.err)
+	if c.peer != nil {
+		c.peer.end(c.err)
+	}
+	if c.session != nil {
+		c.session.Fail(c.err)
+	}
+	c.account.Inbox.FailReceives(&c.account, c.err)
+	env.Regions.RevokeAll(&c.account.Grantee)
+	if c.endpoint != nil {
+		c.endpoint.ended(c, wasClosing)
+	}
+	goodbye := c.err.Code == core.Shutdown || err == errRestarted && c.peer.loss.Code == core.Shutdown
+	if goodbye && c.account.Unexpected() > 0 {
+		// A program that closes on the final event would lose these messages.
+		env.Marks.Hit(mark.FinalEventHeld)
+		env.Clock.Set(&c.patience, env.Clock.Now.Add(env.PeerTimeout))
+	}
+	c.changed()
 }
 
-func (c *conn) settleEnd() {
-	e := c.engine
+// windDown takes a Conn that has ended through its remaining states.
+func (c *Conn) windDown() {
+	a, env := &c.account, &c.engine.env
 	for _, op := range c.shutdowns {
-		op.Err = c.failure()
-		e.complete(op)
+		env.End(op, c.failure)
 	}
 	c.shutdowns = nil
-	drained := c.peer.Kept() == 0
-	if drained || !c.patience.Running() {
+	drained := a.Unexpected() == 0
+	if a.State == core.ConnOver && (drained || !c.patience.Running()) {
 		c.announce()
 	}
-	if drained && c.member != nil {
-		c.shared.forget(c)
+	if drained && c.peer != nil {
+		c.endpoint.forget(c)
 	}
 	// It counts against the bound on connections for as long as it holds memory.
-	if !c.peer.Holds() && !c.released && !c.unseen {
-		c.released = true
-		c.closer.cancel()
-		c.inShared.Remove()
+	if a.State == core.ConnSeen && !a.Holds() {
+		a.State = core.ConnReleased
+		c.closer.Cancel()
+		c.inEndpoint.Remove()
 		c.inEngine.Remove()
-		e.cfg.Conns.Give(1)
+		env.Conns.Give(1)
 	}
 	// An endpoint's receives, and a final event that is still to come, lead to the messages too.
-	if !c.released && c.weaken != nil && c.shared == nil && (c.announced || c.peer.Events == nil) {
-		c.weak = c.weaken()
-		c.handle, c.weaken = nil, nil
-		c.peer.Events = nil // a closed queue may hold the final event, and so the handle
+	if c.weaken != nil && c.endpoint == nil && (a.State == core.ConnSeen || a.State == core.ConnOver && a.Events == nil) {
+		a.Weak = c.weaken()
+		a.Strong, c.weaken = nil, nil
+		a.Events = nil // a closed queue may hold the final event, and so the handle
 	}
 }
 
-// failure returns why an ended conn cannot vouch for all that it has sent, or nil.
-func (c *conn) failure() *core.Error {
-	if c.clean {
-		return c.info.Lost
-	}
-	return c.err
-}
-
-// announce raises the final event, once.
-func (c *conn) announce() {
-	e := c.engine
-	e.clock.Stop(&c.patience)
-	if c.announced || c.peer.Events == nil {
+// announce raises the final event.
+func (c *Conn) announce() {
+	a, env := &c.account, &c.engine.env
+	env.Clock.Stop(&c.patience)
+	a.State = core.ConnSeen
+	if a.Events == nil {
 		return
 	}
-	c.announced = true
-	event := e.data.NewEvent(core.Ended, c.peer.Events)
-	event.Conn, event.Err = c, c.err
-	c.unseen = c.member != nil
-	if c.unseen { // peers alone could fill a queue with these
-		event.Holder = holder(func(*core.Op, *core.Error) {
-			c.unseen = false
-			c.unsettle()
+	event := env.NewEvent(core.Ended, a.Events)
+	event.Conn = &a.Account
+	if c.peer != nil { // strangers could otherwise fill a queue with these
+		a.State = core.ConnAnnounced
+		event.Canceler = core.CancelFunc(func(*core.Op, *core.Error) {
+			a.State = core.ConnSeen
+			c.changed()
 		})
 	}
-	e.complete(event)
+	env.End(event, c.err)
 }

@@ -8,7 +8,7 @@ import (
 )
 
 // reserve takes a connection from the budget.
-func (e *engine) reserve() *core.Error {
+func (e *Engine) reserve() *core.Error {
 	switch {
 	case e.closed:
 		return errClosed
@@ -20,24 +20,30 @@ func (e *engine) reserve() *core.Error {
 
 // mayOverdraw reports whether the budget of connections may go one below nothing, for
 // a restarted peer whose old place is about to come free.
-func (e *engine) mayOverdraw() bool { return e.cfg.Conns.Take(0) }
+func (e *Engine) mayOverdraw() bool { return e.cfg.Conns.Take(0) }
+
+// A Handoff is a finished handshake that belongs to no engine yet.
+type Handoff struct{ made *cm.Established }
+
+// Peer returns the other side's address.
+func (h Handoff) Peer() netip.AddrPort { return h.made.Peer() }
 
 // handOff returns what completes a dial or an accept that has reserved its connection.
-func (e *engine) handOff(op *core.Op) cm.Done {
+func (e *Engine) handOff(op *core.Op, into *Handoff) cm.Done {
 	return func(made *cm.Established, err *core.Error) {
 		op.Err = err
 		if err != nil {
 			e.cfg.Conns.Give(1)
 		} else {
-			op.Handoff = made
+			into.made = made
 		}
-		e.complete(op)
+		e.env.Complete(op)
 	}
 }
 
 // checkSource finds a source address that this host does not have. An attempt's own
 // error would not tell that from a missing route, or from a lack of ports.
-func (e *engine) checkSource(from netip.Addr) *core.Error {
+func (e *Engine) checkSource(from netip.Addr) *core.Error {
 	if !from.IsValid() || e.closed {
 		return nil
 	}
@@ -54,31 +60,43 @@ func (e *engine) checkSource(from netip.Addr) *core.Error {
 	}
 }
 
-func (e *engine) Dial(cfg core.DialConfig, op *core.Op) {
+// Dial completes op, and has then filled in the Handoff unless it has failed.
+func (e *Engine) Dial(cfg core.DialConfig, op *core.Op, into *Handoff) {
 	if err := e.checkSource(cfg.From); err != nil {
-		e.fail(op, err)
+		e.env.Refuse(op, err)
 		return
 	}
 	if err := e.reserve(); err != nil {
-		e.fail(op, err)
+		e.env.Refuse(op, err)
 		return
 	}
-	dial := cm.NewDial(&e.cm, cm.DialConfig{DialConfig: cfg}, e.handOff(op))
-	op.Holder = holder(func(_ *core.Op, err *core.Error) { dial.Cancel(err) })
+	dial := cm.NewDial(&e.cm, cm.DialConfig{DialConfig: cfg}, e.handOff(op, into))
+	op.Canceler = core.CancelFunc(func(_ *core.Op, err *core.Error) { dial.Cancel(err) })
 	dial.Start()
 }
 
-func (e *engine) Adopt(h core.Handoff, cfg core.ConnConfig) (core.Conn, *core.Error) {
-	made := h.(*cm.Established)
+// ConnConfig configures a Conn.
+type ConnConfig struct {
+	Handle core.Handle
+	// Weaken, if set, is called once the Conn has ended and only Handle leads to the
+	// messages that it keeps. The engine then lets go of Handle, and gets it from the
+	// result when it needs it.
+	Weaken func() (handle func() core.Handle)
+	Events core.Sink // gets Ended and Notified events; may be nil
+	Shared *Endpoint // of the same engine, to receive through; may be nil
+}
+
+// Adopt turns a Handoff from any engine into a connection. It consumes the Handoff even if it fails.
+func (e *Engine) Adopt(h Handoff, cfg ConnConfig) (*Conn, *core.Error) {
+	made, shared := h.made, cfg.Shared
 	e.cm.Adopt(made.Socket)
-	shared, _ := cfg.Shared.(*endpoint)
 	if e.closed || shared != nil && shared.err != nil {
 		made.Socket.Close()
 		e.cfg.Conns.Give(1)
 		return nil, errClosed
 	}
 	c := e.newConn(core.Addr{IP: made.Peer()}, shared, cfg.Events)
-	c.handle, c.weaken = cfg.Handle, cfg.Weaken
+	c.account.Strong, c.weaken = cfg.Handle, cfg.Weaken
 	c.connect(made)
 	return c, nil
 }

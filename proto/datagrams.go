@@ -10,25 +10,25 @@ import (
 // maxPacketCalls bounds one turn in each direction.
 const maxPacketCalls = 8
 
-// datagrams is an unreliable endpoint: one message is one datagram, with no header.
+// Datagrams is an unreliable endpoint: one message is one datagram, with no header.
 // Those that come before their receive wait in the socket.
-type datagrams struct {
-	engine       *engine
+type Datagrams struct {
+	engine       *Engine
 	socket       core.PacketSocket
 	resolver     *resolver // nil over UDP
 	sources      sources
 	sends, recvs list.List[datagram]
 	spare        list.Pool[datagram]
 	packets      [core.MaxPackets]core.Packet
-	flusher      task
-	closer       task
+	flusher      core.Task
+	closer       core.Task
 	listening    bool // the watch outlasts the receives until it fires in vain
 	closed       bool
 }
 
 // A datagram is a posted send or receive.
 type datagram struct {
-	owner *datagrams
+	owner *Datagrams
 	op    *core.Op
 	buf   []byte
 	node  list.Node[datagram]
@@ -41,34 +41,34 @@ var (
 	errTruncated    = &core.Error{Code: core.Truncated}
 )
 
-func (e *engine) Datagrams(addr netip.AddrPort) (core.Datagrams, *core.Error) {
+// Datagrams returns an unreliable endpoint over UDP.
+func (e *Engine) Datagrams(bind core.BindConfig) (*Datagrams, *core.Error) {
 	if e.closed {
 		return nil, errClosed
 	}
-	socket, err := e.cfg.IO.Bind(addr)
+	socket, err := e.cfg.IO.Bind(bind.Bind)
 	if err != nil {
 		return nil, err
 	}
-	return e.newDatagrams(socket), nil
+	d := e.newDatagrams(socket)
+	if d.Bound().Addr().IsUnspecified() {
+		d.sources.advertised = bind.From
+	}
+	return d, nil
 }
 
-func (e *engine) newDatagrams(socket core.PacketSocket) *datagrams {
-	d := &datagrams{engine: e, socket: socket}
-	d.flusher.run, d.closer.run = d.flush, d.Close
-	d.closer.queue(&e.open)
+func (e *Engine) newDatagrams(socket core.PacketSocket) *Datagrams {
+	d := &Datagrams{engine: e, socket: socket}
+	d.flusher.Run, d.closer.Run = d.flush, d.Close
+	d.closer.Queue(&e.env.Open)
 	return d
 }
 
-func (d *datagrams) Bound() netip.AddrPort { return d.socket.LocalAddr() }
+// Bound returns the address of its socket.
+func (d *Datagrams) Bound() netip.AddrPort { return d.socket.LocalAddr() }
 
-// SetSource implements core.Sourcer.
-func (d *datagrams) SetSource(ip netip.Addr) {
-	if d.Bound().Addr().IsUnspecified() {
-		d.sources.advertised = ip
-	}
-}
-
-func (d *datagrams) Post(op *core.Op) *core.Error {
+// Post implements core.Target. A send's destination is in Op.Addr.
+func (d *Datagrams) Post(op *core.Op) *core.Error {
 	rest, queue := op.Buf, &d.sends
 	buf := rest.Next(rest.Len())
 	switch {
@@ -86,18 +86,20 @@ func (d *datagrams) Post(op *core.Op) *core.Error {
 		return errDatagramSize
 	}
 	g := d.spare.Get()
-	g.owner, g.op, g.buf, op.Holder = d, op, buf, g
+	g.owner, g.op, g.buf, op.Canceler = d, op, buf, g
 	if op.Kind == core.Recv || d.resolver == nil || !d.resolver.hold(g) {
 		queue.Push(&g.node, g)
 	}
-	d.wake()
-	d.engine.hot.heat(d)
+	d.Wake()
+	d.engine.env.Hot.Heat(d)
 	return nil
 }
 
-func (d *datagrams) wake() { d.flusher.queue(&d.engine.dirty) }
+// Wake implements agenda.Prober.
+func (d *Datagrams) Wake() { d.flusher.Queue(&d.engine.env.Output) }
 
-func (d *datagrams) probe() bool {
+// Probe implements agenda.Prober.
+func (d *Datagrams) Probe() bool {
 	posted := d.recvs.Len()
 	if posted > 0 {
 		d.receive()
@@ -105,9 +107,9 @@ func (d *datagrams) probe() bool {
 	return d.recvs.Len() < posted
 }
 
-// Cancel implements core.Holder.
+// Cancel implements core.Canceler.
 func (g *datagram) Cancel(op *core.Op, err *core.Error) {
-	op.Untouched = true
+	op.NotExecuted = true
 	g.end(err)
 }
 
@@ -116,11 +118,11 @@ func (g *datagram) end(err *core.Error) {
 	g.node.Remove()
 	d.spare.Put(g)
 	op.Err = err
-	d.engine.complete(op)
+	d.engine.env.Complete(op)
 }
 
 // batch describes the first operations of a queue.
-func (d *datagrams) batch(queue *list.List[datagram]) []core.Packet {
+func (d *Datagrams) batch(queue *list.List[datagram]) []core.Packet {
 	packets := d.packets[:0]
 	for g := queue.Front(); g != nil && len(packets) < core.MaxPackets; g = g.node.Next() {
 		packets = append(packets, core.Packet{Buf: g.buf, Addr: g.op.Addr.IP})
@@ -129,13 +131,13 @@ func (d *datagrams) batch(queue *list.List[datagram]) []core.Packet {
 }
 
 // HandleReady implements core.Handler.
-func (d *datagrams) HandleReady(events core.Events) {
+func (d *Datagrams) HandleReady(events core.Events) {
 	if events&^core.Readable != 0 {
-		d.wake()
+		d.Wake()
 	}
 	if events&^core.Writable != 0 && d.recvs.Len() == 0 && d.listening {
 		d.listening = false
-		d.wake()
+		d.Wake()
 	}
 	for range maxPacketCalls {
 		if d.recvs.Len() == 0 || !d.receive() {
@@ -145,7 +147,7 @@ func (d *datagrams) HandleReady(events core.Events) {
 }
 
 // receive reports whether there may be more.
-func (d *datagrams) receive() bool {
+func (d *Datagrams) receive() bool {
 	packets := d.batch(&d.recvs)
 	defer clear(packets)
 	n, err := d.socket.ReadPackets(packets)
@@ -162,7 +164,7 @@ func (d *datagrams) receive() bool {
 		d.sources.note(packet.Addr, packet.Local)
 		g := d.recvs.Front()
 		g.op.Addr.IP, g.op.Len, g.op.N = packet.Addr, packet.Len, min(packet.Len, len(g.buf))
-		d.engine.stats.BytesReceived += uint64(packet.Len)
+		d.engine.env.Stats.BytesReceived += uint64(packet.Len)
 		g.op.Consumed = true
 		if g.op.N < g.op.Len {
 			g.end(errTruncated)
@@ -174,7 +176,7 @@ func (d *datagrams) receive() bool {
 }
 
 // send reports whether the socket may take more.
-func (d *datagrams) send() bool {
+func (d *Datagrams) send() bool {
 	packets := d.batch(&d.sends)
 	defer clear(packets)
 	for i := range packets {
@@ -189,14 +191,14 @@ func (d *datagrams) send() bool {
 	for range n {
 		g := d.sends.Front()
 		g.op.N, g.op.Len = len(g.buf), len(g.buf)
-		d.engine.stats.BytesSent += uint64(len(g.buf))
+		d.engine.env.Stats.BytesSent += uint64(len(g.buf))
 		g.end(nil)
 	}
-	d.engine.stats.Flushes += uint64(min(n, 1))
+	d.engine.env.Stats.Flushes += uint64(min(n, 1))
 	return n > 0
 }
 
-func (d *datagrams) flush() {
+func (d *Datagrams) flush() {
 	for range maxPacketCalls {
 		if d.sends.Len() == 0 || !d.send() {
 			break
@@ -209,12 +211,12 @@ func (d *datagrams) flush() {
 	if d.sends.Len() > 0 {
 		events |= core.Writable
 	}
-	if err := d.socket.Watch(d.engine.hot.interest(d, events), d); err != nil {
+	if err := d.socket.Watch(d.engine.env.Hot.Interest(d, events), d); err != nil {
 		d.failAll(err) // the next post tries again
 	}
 }
 
-func (d *datagrams) failAll(err *core.Error) {
+func (d *Datagrams) failAll(err *core.Error) {
 	for _, queue := range [...]*list.List[datagram]{&d.sends, &d.recvs} {
 		for g := queue.Front(); g != nil; g = queue.Front() {
 			g.Cancel(g.op, err)
@@ -222,11 +224,12 @@ func (d *datagrams) failAll(err *core.Error) {
 	}
 }
 
-func (d *datagrams) Close() {
+// Close fails its operations.
+func (d *Datagrams) Close() {
 	d.closed = true
-	d.closer.cancel()
-	d.flusher.cancel()
-	d.engine.hot.cool(d)
+	d.closer.Cancel()
+	d.flusher.Cancel()
+	d.engine.env.Hot.Forget(d)
 	d.failAll(errClosed)
 	d.socket.Close()
 	if d.resolver != nil {

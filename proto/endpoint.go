@@ -7,19 +7,19 @@ import (
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/internal/list"
 	"github.com/fabric/fabric/proto/internal/cm"
-	"github.com/fabric/fabric/proto/internal/data"
+	"github.com/fabric/fabric/proto/internal/session"
 	"github.com/fabric/fabric/proto/internal/wire"
 )
 
-// An endpoint is an Inbox that connections share. With an identity, it is also a
+// An Endpoint is an Inbox that connections share. With an identity, it is also a
 // table of peers over ordinary connections.
-type endpoint struct {
-	engine *engine
-	cfg    core.EndpointConfig
-	inbox  *data.Inbox
-	conns  list.List[conn] // with those that have ended and still have messages
+type Endpoint struct {
+	engine *Engine
+	cfg    EndpointConfig
+	inbox  *session.Inbox
+	conns  list.List[Conn] // with those that have ended and still have messages
 	live   int
-	closer task
+	closer core.Task
 	err    *core.Error // set once it takes no new peers
 
 	shutdowns []*core.Op
@@ -27,34 +27,43 @@ type endpoint struct {
 
 	id           core.Identity
 	self         core.Addr
-	members      map[core.Addr]*member
-	incarnations map[incarnation]*member // those that have been connected
-	former       map[core.Addr][]*conn   // members that have ended and still have messages
-	listener     *cm.Listener            // of a lane other than 0, it only bounds the handshakes
-	lanes        []core.Endpoint
+	peers        map[core.Addr]*peer
+	incarnations map[incarnation]*peer // those that have been connected
+	former       map[core.Addr][]*Conn // peers that have ended and still have messages
+	listener     *cm.Listener          // of a lane other than 0, it only bounds the handshakes
+	lanes        []*Endpoint
 }
 
-func (e *engine) NewEndpoint(cfg core.EndpointConfig) (core.Endpoint, *core.Error) {
+// EndpointConfig configures an Endpoint.
+type EndpointConfig struct {
+	Events          core.Sink
+	WaitForListener bool
+	NewHandle       func(c *Conn) core.Handle // for a peer
+}
+
+// NewEndpoint returns a receive context with no address.
+func (e *Engine) NewEndpoint(cfg EndpointConfig) (*Endpoint, *core.Error) {
 	if e.closed {
 		return nil, errClosed
 	}
-	ep := &endpoint{
-		engine: e, cfg: cfg, inbox: data.NewInbox(&e.data),
-		members: map[core.Addr]*member{}, incarnations: map[incarnation]*member{}, former: map[core.Addr][]*conn{},
+	ep := &Endpoint{
+		engine: e, cfg: cfg, inbox: session.NewInbox(&e.env),
+		peers: map[core.Addr]*peer{}, incarnations: map[incarnation]*peer{}, former: map[core.Addr][]*Conn{},
 	}
-	ep.closer.run = ep.Close
-	ep.closer.queue(&e.open)
+	ep.closer.Run = ep.Close
+	ep.closer.Queue(&e.env.Open)
 	return ep, nil
 }
 
-func (ep *endpoint) Listen(home core.Home) (core.Identity, *core.Error) {
+// Listen gives lane 0 an address, which it returns. Before it is used, every lane must be told of it by Join.
+func (ep *Endpoint) Listen(bind core.BindConfig) (core.Identity, *core.Error) {
 	if ep.err != nil {
-		ep.engine.discard(home.Port)
+		ep.engine.discard(bind.Port)
 		return core.Identity{}, ep.err
 	}
-	id := core.Identity{Transport: home.Transport, From: home.From, Instance: ep.engine.cfg.Random() | 1}
+	id := core.Identity{Transport: bind.Transport, From: bind.From, Instance: ep.engine.cfg.Random() | 1}
 	listener, err := cm.Listen(&ep.engine.cm, cm.ListenConfig{
-		ListenConfig: core.ListenConfig{Transport: home.Transport, Port: home.Port, Files: home.Files, Addr: home.Bind, MaxPending: home.MaxPending},
+		ListenConfig: core.ListenConfig{Transport: bind.Transport, Port: bind.Port, Files: bind.Files, Addr: bind.Bind, MaxPending: bind.MaxPending},
 		Endpoint:     wire.Hello{Instance: id.Instance},
 		Requested:    ep.route,
 		Failed:       ep.lose,
@@ -62,12 +71,13 @@ func (ep *endpoint) Listen(home core.Home) (core.Identity, *core.Error) {
 	if err != nil {
 		return core.Identity{}, err
 	}
-	ep.listener, id.Name = listener, home.Name(listener.Addr())
+	ep.listener, id.Name = listener, bind.Name(listener.Addr())
 	listener.SetName(id.Name)
 	return id, nil
 }
 
-func (ep *endpoint) Join(id core.Identity, lane int, lanes []core.Endpoint) {
+// Join makes ep one of the lanes behind an address.
+func (ep *Endpoint) Join(id core.Identity, lane int, lanes []*Endpoint) {
 	ep.id, ep.self, ep.lanes = id, core.Addr{IP: id.Name, Lane: uint16(lane)}, lanes
 	if lane == 0 && ep.err != nil {
 		ep.lose(ep.err) // the others were not known then
@@ -75,12 +85,11 @@ func (ep *endpoint) Join(id core.Identity, lane int, lanes []core.Endpoint) {
 }
 
 // lose ends every lane, since all are reached through the listener of lane 0.
-func (ep *endpoint) lose(err *core.Error) {
+func (ep *Endpoint) lose(err *core.Error) {
 	ep.end(err)
-	for _, lane := range ep.lanes {
-		to := lane.(*endpoint)
-		ep.engine.forwarded = append(ep.engine.forwarded, forward{to.engine, func() {
-			if to.closer.node.Linked() {
+	for _, to := range ep.lanes {
+		ep.engine.forwarded = append(ep.engine.forwarded, Forward{to.engine, func() {
+			if to.closer.Queued() {
 				to.end(err)
 			}
 		}})
@@ -88,7 +97,7 @@ func (ep *endpoint) lose(err *core.Error) {
 }
 
 // pid stands for the instance towards libfabric. It is above every real process id.
-func (ep *endpoint) pid() uint32 { return uint32(ep.id.Instance>>33) | 1<<30 }
+func (ep *Endpoint) pid() uint32 { return uint32(ep.id.Instance>>33) | 1<<30 }
 
 var (
 	errNoAddress = &core.Error{Code: core.Invalid, Detail: "a shared endpoint has no address, and no peers of its own"}
@@ -99,64 +108,66 @@ func dialable(addr netip.AddrPort) bool {
 	return addr.IsValid() && !addr.Addr().IsUnspecified() && addr.Port() != 0
 }
 
-func (ep *endpoint) Peer(addr core.Addr, insert bool) (core.Conn, *core.Error) {
-	m, err := ep.member(addr, insert)
-	if m == nil {
+// Peer finds a peer, or with insert set adds it. Otherwise it may return nil.
+func (ep *Endpoint) Peer(addr core.Addr, insert bool) (*Conn, *core.Error) {
+	p, err := ep.find(addr, insert)
+	if p == nil {
 		return nil, err
 	}
-	m.inserted = m.inserted || insert
-	return m.conn, nil
+	p.explicit = p.explicit || insert
+	return p.conn, nil
 }
 
-// member returns the one at addr. If there is none, it makes one or returns nil.
-func (ep *endpoint) member(addr core.Addr, create bool) (*member, *core.Error) {
-	switch m := ep.members[addr]; {
+// find returns the peer at addr. If there is none, it makes one or returns nil.
+func (ep *Endpoint) find(addr core.Addr, create bool) (*peer, *core.Error) {
+	switch p := ep.peers[addr]; {
 	case ep.id.Instance == 0:
 		return nil, errNoAddress
 	case ep.err != nil:
 		return nil, ep.err
-	case m != nil || !create:
-		return m, nil
+	case p != nil || !create:
+		return p, nil
 	case !dialable(addr.IP):
 		return nil, errNoPeer
 	}
 	if err := ep.engine.reserve(); err != nil {
 		return nil, err
 	}
-	return ep.newMember(addr), nil
+	return ep.newPeer(addr), nil
 }
 
-func (ep *endpoint) Post(op *core.Op) *core.Error {
+// Post implements core.Target.
+func (ep *Endpoint) Post(op *core.Op) *core.Error {
 	if op.Kind.Receives() && !op.Addr.IP.IsValid() {
-		if !ep.closer.node.Linked() {
+		if !ep.closer.Queued() {
 			return ep.err
 		}
 		ep.inbox.Post(op, nil)
 		return nil
 	}
 	for _, c := range ep.former[op.Addr] {
-		if op.Kind.Receives() && ep.inbox.Has(op, &c.peer) {
+		if op.Kind.Receives() && ep.inbox.Has(op, &c.account) {
 			return c.Post(op)
 		}
 	}
-	m, err := ep.member(op.Addr, true)
+	p, err := ep.find(op.Addr, true)
 	if err != nil {
 		return err
 	}
-	m.addressed = true
-	return m.conn.Post(op)
+	p.addressed = true
+	return p.conn.Post(op)
 }
 
-// forget drops a former member that has no messages left.
-func (ep *endpoint) forget(c *conn) {
-	addr := c.member.addr
-	if ep.former[addr] = slices.DeleteFunc(ep.former[addr], func(other *conn) bool { return other == c }); len(ep.former[addr]) == 0 {
+// forget drops a former peer that has no messages left.
+func (ep *Endpoint) forget(c *Conn) {
+	addr := c.peer.addr
+	if ep.former[addr] = slices.DeleteFunc(ep.former[addr], func(other *Conn) bool { return other == c }); len(ep.former[addr]) == 0 {
 		delete(ep.former, addr)
 	}
 }
 
 // route takes a request to its lane.
-func (ep *endpoint) route(r *cm.Request) {
+func (ep *Endpoint) route(r *cm.Request) {
 	lane := r.Agreed().Hello.ToLane
 	switch {
 	case ep.lanes == nil: // it has not been joined yet
@@ -166,9 +177,9 @@ func (ep *endpoint) route(r *cm.Request) {
 	case lane == 0:
 		ep.requested(r)
 	default:
-		to, arrive := ep.lanes[lane].(*endpoint), r.Move()
+		to, arrive := ep.lanes[lane], r.Move()
 		maxPending := ep.listener.MaxPending()
-		ep.engine.forwarded = append(ep.engine.forwarded, forward{to.engine, func() {
+		ep.engine.forwarded = append(ep.engine.forwarded, Forward{to.engine, func() {
 			if to.listener == nil {
 				to.listener = cm.NewAnnex(&to.engine.cm, maxPending, to.requested)
 			}
@@ -183,7 +194,7 @@ const (
 	msgRefusal = "this is a connectionless endpoint, FI_EP_RDM"
 )
 
-func (ep *endpoint) requested(r *cm.Request) {
+func (ep *Endpoint) requested(r *cm.Request) {
 	agreed := r.Agreed()
 	rdm, ok := wire.ParseRDM(agreed.Data)
 	from := core.Addr{IP: netip.AddrPortFrom(r.Peer().Addr(), rdm.Port)}
@@ -195,21 +206,21 @@ func (ep *endpoint) requested(r *cm.Request) {
 			from.IP = netip.AddrPortFrom(ip.WithZone(r.Peer().Addr().Zone()), from.IP.Port())
 		}
 	}
-	m := ep.members[from]
+	p := ep.peers[from]
 	switch {
 	// While it shuts down, a peer or another of its lanes may have operations to finish.
-	case ep.err != nil && m == nil && (agreed.Hello.Instance != ep.id.Instance || !ep.closer.node.Linked()):
+	case ep.err != nil && p == nil && (agreed.Hello.Instance != ep.id.Instance || !ep.closer.Queued()):
 		r.Abort(ep.err)
 	case wire.IsRxmRequest(agreed.Data):
 		r.Refuse(wire.WrongKind, []byte(rxmRefusal))
 	case !ok || !dialable(from.IP):
 		r.Refuse(wire.WrongKind, []byte(msgRefusal))
-	case m != nil:
-		m.requested(r, rdm)
+	case p != nil:
+		p.requested(r, rdm)
 	case ep.engine.reserve() != nil:
 		r.Refuse(wire.AtLimit, nil)
 	default:
-		ep.newMember(from).requested(r, rdm)
+		ep.newPeer(from).requested(r, rdm)
 	}
 }
 
@@ -222,55 +233,54 @@ func instance(agreed *cm.Agreed) uint64 {
 	return uint64(rdm.PID)<<1 + 2 // even, and so unlike any of ours
 }
 
-func (ep *endpoint) Leave() {
+// Leave starts to shut every connection down.
+func (ep *Endpoint) Leave() {
 	ep.err = errClosed
-	for c := ep.conns.Front(); c != nil; c = c.inShared.Next() {
+	for c := ep.conns.Front(); c != nil; c = c.inEndpoint.Next() {
 		c.leave()
 	}
 }
 
-func (ep *endpoint) Shutdown(op *core.Op) {
-	op.Holder = holder(func(op *core.Op, err *core.Error) {
-		ep.shutdowns = slices.DeleteFunc(ep.shutdowns, func(other *core.Op) bool { return other == op })
-		ep.engine.fail(op, err)
-	})
-	ep.shutdowns = append(ep.shutdowns, op)
+// Shutdown follows Leave, and completes op once every connection has ended.
+func (ep *Endpoint) Shutdown(op *core.Op) {
+	ep.engine.await(&ep.shutdowns, op)
 	ep.finishShutdown()
 }
 
 // ended is told of each connection's end.
-func (ep *endpoint) ended(c *conn) {
+func (ep *Endpoint) ended(c *Conn, wasClosing bool) {
 	ep.live--
 	switch {
 	case ep.failure != nil:
-	case c.leaving && ep.err != nil:
-		ep.failure = c.failure()
-	case c.member != nil && !c.member.inserted && c.peer.Events == nil: // nothing else tells the program
-		ep.failure = c.info.Lost
+	case wasClosing && ep.err != nil:
+		ep.failure = c.failure
+	case c.peer != nil && !c.peer.explicit && c.account.Events == nil: // nothing else tells the program
+		ep.failure = c.Lost
 	}
 	ep.finishShutdown()
 }
 
-func (ep *endpoint) finishShutdown() {
+func (ep *Endpoint) finishShutdown() {
 	if ep.live > 0 {
 		return
 	}
 	for _, op := range ep.shutdowns {
 		op.Err = ep.failure
-		ep.engine.complete(op)
+		ep.engine.env.Complete(op)
 	}
 	ep.shutdowns = nil
 }
 
-func (ep *endpoint) Close() { ep.end(errClosed) }
+// Close aborts every connection and receive.
+func (ep *Endpoint) Close() { ep.end(errClosed) }
 
-func (ep *endpoint) end(err *core.Error) {
-	ep.closer.cancel()
+func (ep *Endpoint) end(err *core.Error) {
+	ep.closer.Cancel()
 	ep.err = err
 	if ep.listener != nil {
 		ep.listener.Close(err)
 	}
-	for c := ep.conns.Front(); c != nil; c = c.inShared.Next() {
+	for c := ep.conns.Front(); c != nil; c = c.inEndpoint.Next() {
 		c.end(err)
 		c.Close()
 	}

@@ -4,17 +4,19 @@
 // a dependence on map order. The engine is given the time, acts through an injected
 // core.IO, and so does the same in production and in the simulator.
 //
-// The driving rule: set the time, make any calls, then flush and take what has
-// completed. The machines are below internal:
+// This package has the [Engine], its connections, listeners and endpoints. The machines that
+// they are made of are below internal:
 //
-//	wire    bytes to frames and messages, and back
-//	cm      the handshake, dialling and listening
-//	stream  frames over a socket
-//	rdma    a stream over a queue pair, and transfers by the NIC
-//	data    messages, remote memory and flow control
-//	match   which receive takes which message
-//	region  which key reaches which memory
-//	peer    which of two connections to a peer survives
+//	cm          finds, authenticates and agrees: the handshake, dialling and listening
+//	session     order, matching, credit, exchanges and liveness, over a link
+//	link        moves frames; each kind of link is a package below it
+//	rma         leases, registrations and transfers by a NIC
+//	bytestream  a net.Conn over messages
+//	rdm         which of two connections between endpoints survives
+//	agenda      where all of these leave their outputs
+//	wire        bytes to frames and messages, and back
+//	match       which receive takes which message
+//	region      which key reaches which memory
 //
 // Programs use package fabric. This package exports only the wiring.
 package proto
@@ -22,129 +24,166 @@ package proto
 import (
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/internal/list"
+	"github.com/fabric/fabric/proto/internal/bytestream"
 	"github.com/fabric/fabric/proto/internal/cm"
-	"github.com/fabric/fabric/proto/internal/data"
 	"github.com/fabric/fabric/proto/internal/rdma"
-	"github.com/fabric/fabric/proto/internal/stream"
-	"github.com/fabric/fabric/proto/internal/timer"
+	"github.com/fabric/fabric/proto/internal/session"
 )
 
-type engine struct {
+// An Engine runs the protocols of one loop. Neither it nor anything that it returns is safe
+// for concurrent use, unless a method says so.
+//
+// The driving rule: call SetTime, make any calls, then Flush, and take all that Completed
+// and Forwarded have. Call Expire when Deadline has passed.
+type Engine struct {
 	cfg     core.Config
-	clock   timer.Clock
+	env     session.Env
 	cm      cm.Env
 	links   rdma.Env
-	data    data.Shared
-	streams stream.Shared
-	stats   *core.Stats
+	streams bytestream.Env
 	closed  bool
-	sources uint64
 
-	open     list.List[task] // what Close must end
-	settling list.List[task] // what Flush must look at first
-	dirty    list.List[task] // and what has output
-	hot      hot
-	conns    list.List[conn]
-
-	lingerers lingerers
-
-	first, last *core.Op // completed
-	chained     []*core.Op
-	soon        []func()
-	fences      []fence
-	forwarded   []forward
+	conns     list.List[Conn]
+	made      uint64 // connections so far
+	soon      []func()
+	fences    []fence
+	forwarded []Forward
 }
 
-// A task is something that can be queued once.
-type task struct {
-	node list.Node[task]
-	run  func()
-}
-
-func (t *task) queue(in *list.List[task]) {
-	if !t.node.Linked() {
-		in.Push(&t.node, t)
-	}
-}
-
-func (t *task) cancel() { t.node.Remove() }
-
-type forward struct {
-	to   *engine
-	work func()
+// A Forward is work to be run under another engine's lock.
+type Forward struct {
+	To   *Engine
+	Work func()
 }
 
 var errClosed = &core.Error{Code: core.Closed}
 
-// New returns an engine.
-func New(cfg core.Config) core.Engine {
-	e := &engine{cfg: cfg, lingerers: lingerers{limit: core.Never}}
-	e.data = data.Shared{Complete: e.complete, Fenced: e.checkFences, Budget: cfg.Buffered, MaxWindow: cfg.Window, EagerLimit: cfg.EagerLimit}
-	e.data.Regions.Grants = cfg.Keys
-	e.stats = &e.data.Stats
-	e.streams.Stats, e.streams.Observer = e.stats, cfg.Traffic
-	e.streams.ChunkSize, e.data.PlainWindow, e.data.Offload = cfg.ChunkSize, cfg.PlainWindow, cfg.FileIO
-	e.streams.Recycle, e.data.Life = e.data.Recycle, cfg.Life
-	e.streams.Marks, e.data.Marks = cfg.Marks, cfg.Marks
-	e.links = rdma.Env{Config: &e.cfg, Clock: &e.clock, Stats: e.stats, Soon: func(f func()) { e.soon = append(e.soon, f) }}
-	e.cm = cm.Env{Links: &e.links, Config: &e.cfg, Clock: &e.clock, Stats: e.stats, Credit: e.data.BaseWindow()}
+// New returns an Engine.
+func New(cfg core.Config) *Engine {
+	e := &Engine{cfg: cfg}
+	env := &e.env
+	env.Init(&e.cfg)
+	env.Fences.Run, e.streams.Agenda = e.checkFences, &env.Agenda
+	e.links = rdma.Env{Config: &e.cfg, Clock: &env.Clock, Stats: &env.Stats, Transferred: &env.Transferred, Soon: func(f func()) { e.soon = append(e.soon, f) }}
+	e.cm = cm.Env{Links: &e.links, Config: &e.cfg, Clock: &env.Clock, Stats: &env.Stats, Credit: env.BaseWindow()}
 	return e
 }
 
-func (e *engine) SetTime(now core.Time) {
-	e.clock.Now = now
-	e.streams.Turn++
+// SetTime begins a turn.
+func (e *Engine) SetTime(now core.Time) {
+	e.env.Clock.Now = now
+	e.env.Turn++
 }
 
-func (e *engine) Expire()             { e.clock.Expire() }
-func (e *engine) Deadline() core.Time { return e.clock.Next() }
+// Expire looks at the links that are polled in memory, and then fires the timers that are due.
+func (e *Engine) Expire() {
+	e.env.PollSet.Poll()
+	e.env.Clock.Expire()
+}
 
-func (e *engine) Flush(hold bool) {
-	for {
+// Deadline returns when the next timer is due.
+func (e *Engine) Deadline() core.Time { return e.env.Clock.Next() }
+
+// Pending reports whether there is anything for Flush to do, or for Completed to give.
+func (e *Engine) Pending() bool {
+	env := &e.env
+	return env.Due.Len()|env.Output.Len()|env.Completed.Len|env.Transferred.Len()|len(e.soon) != 0
+}
+
+// Flush does the work that earlier calls have left. With hold set it keeps output back for a
+// later Flush, so that more can share the system call.
+func (e *Engine) Flush(hold bool) {
+	for env := &e.env; ; {
 		switch {
-		case len(e.chained) > 0:
-			e.startChained()
+		case env.Transferred.Len() > 0:
+			env.Transferred.Pop().Owner.HandleTransferred()
 		case len(e.soon) > 0:
 			last := len(e.soon) - 1
 			f := e.soon[last]
 			e.soon[last], e.soon = nil, e.soon[:last]
 			f()
-		case e.settling.Len() > 0:
-			e.settling.Pop().run()
-		case e.dirty.Len() > 0 && !hold:
-			e.dirty.Pop().run()
+		case env.Due.Len() > 0:
+			env.Due.Pop().Run()
+		case env.Output.Len() > 0 && !hold:
+			env.Output.Pop().Run()
 		default:
 			return
 		}
 	}
 }
 
-func (e *engine) Forwarded() (core.Engine, func(), bool) {
-	if len(e.forwarded) == 0 {
-		return nil, nil, false
+// Completed returns the operations that have ended and the events, in order, for the caller to take.
+func (e *Engine) Completed() *core.Ops { return &e.env.Completed }
+
+// Collected gives back an event that the program has seen.
+func (e *Engine) Collected(event *core.Op) { e.env.Collected(event) }
+
+// Forwarded takes one piece of work for another engine. It has no Work if there is none.
+func (e *Engine) Forwarded() (f Forward) {
+	if len(e.forwarded) > 0 {
+		f, e.forwarded[0], e.forwarded = e.forwarded[0], Forward{}, e.forwarded[1:]
 	}
-	f := e.forwarded[0]
-	e.forwarded[0], e.forwarded = forward{}, e.forwarded[1:]
-	return f.to, f.work, true
+	return f
 }
 
-func (e *engine) Moved() uint64 { return e.stats.BytesSent + e.stats.BytesReceived }
-
-func (e *engine) AddStats(s *core.Stats) { s.Add(e.stats) }
-
-func (e *engine) AppendConns(to []core.ConnInfo) []core.ConnInfo {
-	for c := e.conns.Front(); c != nil; c = c.inEngine.Next() {
-		to = append(to, c.Info())
+// Probe looks for input without the poller: at the links that are polled in memory, and at the
+// most recently active socket. That may leave the poller, if it is probed again and again.
+func (e *Engine) Probe() (exists, input bool) {
+	exists, input = e.env.Probe()
+	if e.Polling() {
+		exists, input = true, e.env.PollSet.Poll() || input
 	}
-	return to
+	return exists, input
 }
 
-func (e *engine) Close() {
+// Polling reports whether a link has news that the poller would not tell of, or may get some.
+func (e *Engine) Polling() bool { return !e.env.PollSet.Empty() }
+
+// Rest follows the last Probe before the poller is relied on. Flush must follow it.
+func (e *Engine) Rest() {
+	e.env.Hot.Rest()
+	e.env.PollSet.Rest()
+}
+
+// Cancel completes op, if it has not completed: at once, unless a NIC has its memory.
+func (e *Engine) Cancel(op *core.Op, err *core.Error) {
+	if op.Done {
+		return
+	}
+	if op.Conn != nil && op.Conn.Explain != nil {
+		err = op.Conn.Explain(err)
+	}
+	op.Canceler.Cancel(op, err)
+}
+
+// Stats returns the engine's figures, which it goes on changing.
+func (e *Engine) Stats() *core.Stats { return &e.env.Stats }
+
+// Conns is an iterator over the connections that count against the bound.
+func (e *Engine) Conns(yield func(*Conn) bool) {
+	for c := e.conns.Front(); c != nil && yield(c); {
+		c = c.inEngine.Next()
+	}
+}
+
+// A Stream is a byte stream over a Conn.
+type Stream = bytestream.Stream
+
+// NewStream takes over the messages of c, which must not receive through an Endpoint.
+func (e *Engine) NewStream(c *Conn) *Stream {
+	return bytestream.New(&e.streams, c, c.Terms.MaxTransfer)
+}
+
+// Linger completes op once no closed Stream has output left, or aborts them at the deadline.
+func (e *Engine) Linger(deadline core.Time, op *core.Op) { e.streams.Linger(deadline, op) }
+
+// Close ends everything. Later calls fail with Closed.
+func (e *Engine) Close() {
 	e.closed = true
 	e.links.Close()
-	for e.open.Len() > 0 {
-		e.open.Pop().run()
+	for e.env.Open.Len() > 0 {
+		e.env.Open.Pop().Run()
 	}
 	e.cm.Close(errClosed)
-	e.data.Close()
+	e.env.Buffers.Close()
 }

@@ -9,53 +9,57 @@ import (
 	"github.com/fabric/fabric/proto/internal/wire"
 )
 
-// A listener shows requests to the program.
-type listener struct {
-	engine   *engine
-	cm       *cm.Listener
-	addr     netip.AddrPort
-	events   core.Sink
-	closer   task
-	err      *core.Error // why it has ended
-	draining bool        // it has been handed over
-	unseen   list.List[request]
-	callers  list.List[caller]
+// A Listener shows requests to the program.
+type Listener struct {
+	engine    *Engine
+	cm        *cm.Listener
+	addr      netip.AddrPort
+	events    core.Sink
+	newHandle func(*Request) core.Handle
+	closer    core.Task
+	err       *core.Error // why it has ended
+	draining  bool        // it has been handed over
+	unseen    list.List[Request]
+	waiters   list.List[waiter]
 }
 
-// A caller is a Next that waits.
-type caller struct {
-	node list.Node[caller]
+// A waiter is a Next that waits.
+type waiter struct {
+	node list.Node[waiter]
 	op   *core.Op
 }
 
-func (e *engine) Listen(cfg core.ListenConfig) (core.Listener, *core.Error) {
+// Listen returns a Listener, whose requests are events for a sink, or with nil wait for Next. Each
+// comes as the Handle that newHandle has made of it.
+func (e *Engine) Listen(cfg core.ListenConfig, events core.Sink, newHandle func(*Request) core.Handle) (*Listener, *core.Error) {
 	if e.closed {
 		e.discard(cfg.Port)
 		return nil, errClosed
 	}
-	l := &listener{engine: e, events: cfg.Events}
+	l := &Listener{engine: e, events: events, newHandle: newHandle}
 	var err *core.Error
 	if l.cm, err = cm.Listen(&e.cm, cm.ListenConfig{ListenConfig: cfg, Requested: l.requested, Failed: l.end}); err != nil {
 		return nil, err
 	}
-	l.addr, l.closer.run = l.cm.Addr(), l.Close
-	l.closer.queue(&e.open)
+	l.addr, l.closer.Run = l.cm.Addr(), l.Close
+	l.closer.Queue(&e.env.Open)
 	return l, nil
 }
 
 // discard closes a listener of rdma_cm, if there is one, that has come too late.
-func (e *engine) discard(port core.CallPort) {
+func (e *Engine) discard(port core.CallPort) {
 	if port != nil {
 		e.cfg.RDMA.Adopt(port)
 		port.Close()
 	}
 }
 
-func (l *listener) Addr() netip.AddrPort { return l.addr }
+// Addr is safe for concurrent use.
+func (l *Listener) Addr() netip.AddrPort { return l.addr }
 
-func (l *listener) requested(inbound *cm.Request) {
+func (l *Listener) requested(inbound *cm.Request) {
 	e := l.engine
-	r := &request{engine: e, cm: inbound, listener: l.addr, peer: inbound.Peer(), data: inbound.Agreed().Data}
+	r := &Request{engine: e, cm: inbound, Listener: l.addr, Peer: inbound.Peer(), Data: inbound.Agreed().Data}
 	if l.events == nil {
 		inbound.Gone = r.node.Remove
 		l.unseen.Push(&r.node, r)
@@ -63,51 +67,53 @@ func (l *listener) requested(inbound *cm.Request) {
 		return
 	}
 	// A request that expires in a Queue keeps its place until it is collected.
-	event, queued, gone := e.data.NewEvent(core.Requested, l.events), true, false
+	event, queued, gone := e.env.NewEvent(core.Requested, l.events), true, false
 	inbound.Gone = func() {
 		gone = queued
 		if gone {
 			l.cm.Unseen++
 		}
 	}
-	event.Addr.IP = r.peer
-	event.Request, event.Holder = r, holder(func(*core.Op, *core.Error) {
+	event.Addr.IP = r.Peer
+	event.Handle, event.Canceler = l.newHandle(r), core.CancelFunc(func(*core.Op, *core.Error) {
 		queued = false
 		if gone {
 			l.cm.Unseen--
 		}
 	})
-	e.complete(event)
+	e.env.Complete(event)
 }
 
 var errNextWithQueue = &core.Error{Code: core.Invalid, Detail: "this listener's requests go to its Queue"}
 
-func (l *listener) Next(op *core.Op) {
+// Next completes op with the Handle of a request.
+func (l *Listener) Next(op *core.Op) {
 	switch {
 	case l.err != nil:
-		l.engine.fail(op, l.err)
+		l.engine.env.Refuse(op, l.err)
 	case l.events != nil && !l.draining:
-		l.engine.fail(op, errNextWithQueue)
+		l.engine.env.Refuse(op, errNextWithQueue)
 	default:
-		c := &caller{op: op}
-		op.Holder = holder(func(op *core.Op, err *core.Error) {
+		c := &waiter{op: op}
+		op.Canceler = core.CancelFunc(func(op *core.Op, err *core.Error) {
 			c.node.Remove()
-			l.engine.fail(op, err)
+			l.engine.env.Refuse(op, err)
 		})
-		l.callers.Push(&c.node, c)
+		l.waiters.Push(&c.node, c)
 		l.pair()
 	}
 }
 
-func (l *listener) pair() {
-	if l.callers.Len() > 0 && l.unseen.Len() > 0 {
-		op := l.callers.Pop().op
-		op.Request = l.unseen.Pop()
-		l.engine.complete(op)
+func (l *Listener) pair() {
+	if l.waiters.Len() > 0 && l.unseen.Len() > 0 {
+		op := l.waiters.Pop().op
+		op.Handle = l.newHandle(l.unseen.Pop())
+		l.engine.env.Complete(op)
 	}
 }
 
-func (l *listener) HandOver() (core.Files, *core.Error) {
+// HandOver gives up the sockets. The listener closes when its last handshake has ended.
+func (l *Listener) HandOver() (core.Files, *core.Error) {
 	if l.err != nil {
 		return core.Files{}, l.err
 	}
@@ -116,30 +122,31 @@ func (l *listener) HandOver() (core.Files, *core.Error) {
 	return files, err
 }
 
-func (l *listener) Close() { l.end(errClosed) }
+// Close drops the requests that have not been answered.
+func (l *Listener) Close() { l.end(errClosed) }
 
-func (l *listener) end(err *core.Error) {
+func (l *Listener) end(err *core.Error) {
 	l.err = err
-	l.closer.cancel()
+	l.closer.Cancel()
 	l.cm.Close(err)
-	for l.callers.Len() > 0 {
-		l.engine.fail(l.callers.Pop().op, err)
+	for l.waiters.Len() > 0 {
+		l.engine.env.Refuse(l.waiters.Pop().op, err)
 	}
 }
 
-type request struct {
-	engine         *engine
-	cm             *cm.Request
-	node           list.Node[request]
-	listener, peer netip.AddrPort
-	data           []byte
+// A Request is a connection that waits for an answer.
+type Request struct {
+	// These do not change, and so can be read without the lock.
+	Listener, Peer netip.AddrPort
+	Data           []byte
+
+	engine *Engine
+	cm     *cm.Request
+	node   list.Node[Request]
 }
 
-func (r *request) Listener() netip.AddrPort { return r.listener }
-func (r *request) Peer() netip.AddrPort     { return r.peer }
-func (r *request) Data() []byte             { return r.data }
-
-func (r *request) Accept(data []byte, op *core.Op) {
+// Accept completes op, and has then filled in the Handoff unless it has failed.
+func (r *Request) Accept(data []byte, op *core.Op, into *Handoff) {
 	e := r.engine
 	err := r.cm.Err()
 	if err == nil {
@@ -148,14 +155,15 @@ func (r *request) Accept(data []byte, op *core.Op) {
 		}
 	}
 	if err != nil {
-		e.fail(op, err)
+		e.env.Refuse(op, err)
 		return
 	}
-	op.Holder = holder(func(_ *core.Op, err *core.Error) { r.cm.Abort(err) })
-	r.cm.Accept(data, e.handOff(op))
+	op.Canceler = core.CancelFunc(func(_ *core.Op, err *core.Error) { r.cm.Abort(err) })
+	r.cm.Accept(data, e.handOff(op, into))
 }
 
-func (r *request) Reject(data []byte) *core.Error {
+// Reject refuses the request, or returns why it is too late for that.
+func (r *Request) Reject(data []byte) *core.Error {
 	err := r.cm.Err()
 	if err == nil {
 		r.cm.Reject(wire.ByProgram, data)

@@ -6,23 +6,29 @@ import (
 	"github.com/fabric/fabric/internal/core"
 )
 
-func (e *engine) Expose(x core.Exposure) *core.Error {
+// Expose adds a region, or a further key to one. With to set, that is a grant, which ends with the connection.
+func (e *Engine) Expose(x core.Exposure, to *Conn) *core.Error {
 	if e.closed {
 		return errClosed
 	}
-	to, _ := x.To.(*conn)
 	switch {
 	case to == nil:
-		return e.data.Regions.Add(x, nil)
+		return e.env.Regions.Add(x, nil)
 	case to.err != nil:
 		return to.err
 	}
-	return e.data.Regions.Add(x, &to.peer.Grantee)
+	return e.env.Regions.Add(x, &to.account.Grantee)
 }
 
-func (e *engine) Withdraw(region uint64)           { e.data.Regions.Withdraw(region) }
-func (e *engine) Revoke(region, grant uint64) bool { return e.data.Regions.Revoke(region, grant) }
-func (e *engine) Exposed(region, key uint64) bool  { return e.data.Reachable(region, key, false) }
+// Withdraw ends a region's key and its grants. The engine does not touch the memory through them once it returns.
+func (e *Engine) Withdraw(region uint64) { e.env.Regions.Withdraw(region) }
+
+// Revoke does the same for one grant. It reports false if the key is live and is not a grant of that region.
+func (e *Engine) Revoke(region, grant uint64) bool { return e.env.Regions.Revoke(region, grant) }
+
+// Exposed reports whether, after Withdraw or Revoke, a NIC or a worker may still touch the memory
+// or file. A key of 0 stands for all of the region's.
+func (e *Engine) Exposed(region, key uint64) bool { return e.env.Reachable(region, key, false) }
 
 // A fence waits until no NIC can use a revoked key.
 type fence struct {
@@ -30,18 +36,19 @@ type fence struct {
 	op          *core.Op
 }
 
-func (e *engine) Fence(region, key uint64, op *core.Op) {
-	op.Holder = holder(func(*core.Op, *core.Error) { e.data.Reachable(region, key, true) })
+// Fence completes op once the key is not Exposed. Cancelling op hastens that, and may end a connection.
+func (e *Engine) Fence(region, key uint64, op *core.Op) {
+	op.Canceler = core.CancelFunc(func(*core.Op, *core.Error) { e.env.Reachable(region, key, true) })
 	e.fences = append(e.fences, fence{region, key, op})
 	e.checkFences()
 }
 
-func (e *engine) checkFences() {
+func (e *Engine) checkFences() {
 	e.fences = slices.DeleteFunc(e.fences, func(f fence) bool {
 		if e.Exposed(f.region, f.key) {
 			return false
 		}
-		e.complete(f.op)
+		e.env.Complete(f.op)
 		return true
 	})
 }

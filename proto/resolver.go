@@ -16,7 +16,7 @@ const maxLookups = 256
 // A resolver finds the queue pairs behind the addresses that a datagram endpoint on a
 // NIC sends to. It asks by the handshake over UDP, and answers such questions itself.
 type resolver struct {
-	owner    *datagrams
+	owner    *Datagrams
 	packets  *rdma.Packets
 	listener *cm.Listener
 	lookups  map[netip.AddrPort]*lookup
@@ -36,28 +36,29 @@ var (
 	errNoAnswer   = &core.Error{Code: core.Protocol, Detail: "a datagram endpoint has accepted a connection"}
 )
 
-func (e *engine) RDMADatagrams(home core.Home, op *core.Op) {
+// RDMADatagrams completes op, and has then made an unreliable endpoint on a NIC unless it has failed.
+func (e *Engine) RDMADatagrams(bind core.BindConfig, op *core.Op, into **Datagrams) {
 	abandoned := false
-	op.Holder = holder(func(op *core.Op, err *core.Error) {
+	op.Canceler = core.CancelFunc(func(op *core.Op, err *core.Error) {
 		abandoned = true
-		e.fail(op, err)
+		e.env.Refuse(op, err)
 	})
 	finish := func(packets *rdma.Packets, err *core.Error) {
 		if err == nil && (abandoned || e.closed) {
 			err = errClosed
 		}
 		if err == nil {
-			err = e.answerFor(packets, home, op)
+			err = e.answerFor(packets, bind, into)
 		}
 		if err != nil && packets != nil {
 			packets.Close()
 		}
 		if !abandoned {
 			op.Err = err
-			e.complete(op)
+			e.env.Complete(op)
 		}
 	}
-	e.cfg.RDMA.NewPair(home.From, core.UD, func(pair core.Pair, err *core.Error) {
+	e.cfg.RDMA.NewPair(bind.From, core.UD, func(pair core.Pair, err *core.Error) {
 		if err != nil {
 			finish(nil, err)
 			return
@@ -67,20 +68,20 @@ func (e *engine) RDMADatagrams(home core.Home, op *core.Op) {
 	})
 }
 
-// answerFor makes an endpoint of packets, and puts it into op.
-func (e *engine) answerFor(packets *rdma.Packets, home core.Home, op *core.Op) *core.Error {
+// answerFor makes an endpoint of packets.
+func (e *Engine) answerFor(packets *rdma.Packets, bind core.BindConfig, into **Datagrams) *core.Error {
 	listener, err := cm.Listen(&e.cm, cm.ListenConfig{
-		ListenConfig: core.ListenConfig{Transport: core.OnlyTCP, Addr: home.Bind, MaxPending: home.MaxPending, UDP: true},
+		ListenConfig: core.ListenConfig{Transport: core.OnlyTCP, Addr: bind.Bind, MaxPending: bind.MaxPending, UDP: true},
 		Endpoint:     datagramHello,
 		Requested:    func(r *cm.Request) { r.Reject(wire.Resolved, wire.AppendPair(nil, packets.Addr())) },
 	})
 	if err != nil {
 		return err
 	}
-	packets.SetName(home.Name(listener.Addr()))
+	packets.SetName(bind.Name(listener.Addr()))
 	d := e.newDatagrams(packets)
 	d.resolver = &resolver{owner: d, packets: packets, listener: listener, lookups: map[netip.AddrPort]*lookup{}}
-	op.Datagrams = d
+	*into = d
 	return nil
 }
 
@@ -103,7 +104,7 @@ func (r *resolver) hold(g *datagram) bool {
 	r.order.Push(&l.node, l)
 	l.sends.Push(&g.node, g)
 	cfg := cm.DialConfig{Endpoint: datagramHello}
-	cfg.Transport, cfg.UDP, cfg.Addrs, cfg.Deadline = core.OnlyTCP, true, []netip.AddrPort{to}, e.clock.Now.Add(e.cfg.PeerTimeout)
+	cfg.Transport, cfg.UDP, cfg.Addrs, cfg.Deadline = core.OnlyTCP, true, []netip.AddrPort{to}, e.env.Clock.Now.Add(e.cfg.PeerTimeout)
 	l.dial = cm.NewDial(&e.cm, cfg, func(made *cm.Established, outcome *core.Error) {
 		if made != nil {
 			made.Socket.Close()
@@ -129,7 +130,7 @@ func (r *resolver) finish(to netip.AddrPort, l *lookup, err *core.Error) {
 			g.Cancel(g.op, err)
 		} else {
 			r.owner.sends.Push(&g.node, g)
-			r.owner.wake()
+			r.owner.Wake()
 		}
 	}
 }

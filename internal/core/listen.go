@@ -13,7 +13,6 @@ type ListenConfig struct {
 	Addr       netip.AddrPort
 	MaxPending int
 	UDP        bool // also take handshakes over UDP
-	Events     Sink // gets Requested events; if nil, requests wait for Next
 }
 
 // A Binding is where a socket is bound.
@@ -28,13 +27,8 @@ func (b Binding) Covers(ip netip.Addr) bool {
 	return ip == bound || bound.IsUnspecified() && (ip.Is4() == bound.Is4() || ip.Is4() && !b.V6Only)
 }
 
-// A Sourcer is Datagrams over UDP, which can be told what address to send from.
-type Sourcer interface {
-	SetSource(ip netip.Addr)
-}
-
-// A Home is where an endpoint's lanes can be reached.
-type Home struct {
+// A BindConfig says where an endpoint's lanes can be reached.
+type BindConfig struct {
 	Transport  Transport
 	Port       CallPort // as in ListenConfig
 	Files      Files    // as in ListenConfig
@@ -45,30 +39,8 @@ type Home struct {
 }
 
 // Name returns the address to advertise, once the bound one is known.
-func (h Home) Name(bound netip.AddrPort) netip.AddrPort {
-	return netip.AddrPortFrom(h.Advertise.Addr(), cmp.Or(h.Advertise.Port(), bound.Port()))
-}
-
-// A Listener takes connection requests.
-type Listener interface {
-	// Addr is safe for concurrent use.
-	Addr() netip.AddrPort
-	// Next completes op with a Request.
-	Next(op *Op)
-	// HandOver gives up the sockets. The listener closes when its last handshake has ended.
-	HandOver() (Files, *Error)
-	Close()
-}
-
-// A Request is a connection that waits for an answer.
-type Request interface {
-	// Listener, Peer and Data are safe for concurrent use.
-	Listener() netip.AddrPort
-	Peer() netip.AddrPort
-	Data() []byte
-	// Accept completes op with a Handoff.
-	Accept(data []byte, op *Op)
-	Reject(data []byte) *Error
+func (b BindConfig) Name(bound netip.AddrPort) netip.AddrPort {
+	return netip.AddrPortFrom(b.Advertise.Addr(), cmp.Or(b.Advertise.Port(), bound.Port()))
 }
 
 // An Identity is what all the lanes of an endpoint are known by.

@@ -1,6 +1,6 @@
 package core
 
-// Access is a set of rights to memory. The values equal package fabric's.
+// Access is a set of rights to memory. Package fabric documents them.
 type Access uint8
 
 // The rights.
@@ -19,11 +19,7 @@ type Exposure struct {
 	File   FileRange
 	Access Access
 	Writes Counter // told of each completed remote write, if set
-
-	// A further key ends with its Region. A grant is also for one connection, To,
-	// and ends with that.
-	To     Conn
-	Region uint64
+	Region uint64  // with which it ends, if it is a further key to one
 }
 
 // A Counter counts events. Add never blocks.

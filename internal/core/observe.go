@@ -74,5 +74,5 @@ type Observation struct {
 
 	Local, Peer netip.AddrPort
 	Err         *Error // its Data is not for observers
-	Untouched   bool   // a failed operation had no effect
+	NotExecuted bool   // a failed operation had no effect
 }

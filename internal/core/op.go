@@ -5,7 +5,7 @@ import (
 	"strconv"
 )
 
-// A Kind says what an Op does. Up to Notified, the values equal package fabric's.
+// A Kind says what an Op does. Package fabric documents them.
 type Kind uint8
 
 // The kinds of operation.
@@ -57,7 +57,7 @@ func (k Kind) Atomic() bool { return k >= FetchAdd && k <= FetchMax }
 // Receives reports whether k waits for a message.
 func (k Kind) Receives() bool { return k == Recv || k == Peek }
 
-// Flags modify an Op. The values equal package fabric's.
+// Flags modify an Op. Package fabric documents them.
 type Flags uint16
 
 // The flags.
@@ -85,62 +85,107 @@ type Key struct {
 	Base        uint64 // added to offsets; zero except in a raw key
 }
 
-// An Op is one operation or event. From Post until it comes out of
-// Engine.Completed, it and its buffers belong to the engine.
+// An Op is one operation or event. From Post until it comes out of the engine's list of
+// completions, it and its buffers belong to the engine.
 type Op struct {
 	Kind  Kind
 	Flags Flags
-	ID    uint64 // the caller's own
-	Buf   Vec
-	Key   Key
-	Addr  Addr // on an endpoint, the destination; of a datagram received, the source
 
-	Tag, Ignore, Offset, Data, Operand, Compare uint64
+	Done        bool
+	Event       bool // the engine made this Op, and wants it back once the program has seen it
+	NotExecuted bool // it failed, and certainly had no effect
+	Consumed    bool // a receive failed after it had matched a message
 
-	MinFree int // a Multi receive ends when less is left
-	After   *Op // what a Chained operation waits for
+	ID                uint64 // the caller's own
+	Buf               Vec
+	Tag, Ignore, Data uint64 // a receive overwrites Flags, Tag and Data with the message's
+	Err               *Error
+	N, Len            int // bytes moved, and the message's true length
 
-	Result
-
-	Sink Sink   // where the loop delivers the result
-	Slot int    // for the Sink's own use
-	Next *Op    // links completed operations, and before that the calls that wait on a Pipe
-	Seq  uint64 // ties its completion to its post, for an Observer
-
-	Holder Holder // the engine's state for the operation, while it has any
-	Then   *Op    // what is chained to this operation
-	Target Conn   // what it was posted on, if that is a connection
-
-	// Handle is that of Result.Conn. It keeps the connection's messages within the
-	// program's reach while the Op is. The engine sets it, unless the poster has.
+	Next     *Op      // links the Ops that it is in
+	Sink     Sink     // where the loop delivers the result
+	Canceler Canceler // the engine's state for the operation, while it has any
+	Conn     *Account // what it was posted on, or whose message it has matched
+	// Handle is that of Conn, or of the request that a listener reports. It keeps the
+	// connection's messages within the program's reach. The engine sets it, unless the poster has.
 	Handle Handle
+
+	Addr Addr // on an endpoint, the destination; of a datagram received, the source
+	Key  Key
+
+	Offset, Operand, Compare uint64
+	Value                    uint64 // an atomic's old word
+
+	MinFree     int    // a Multi receive ends when less is left
+	After, Then *Op    // its neighbours in a chain
+	Waker       *Task  // is queued in place of a delivery, if the engine has posted this Op for itself
+	Slot        int    // for the Sink's own use
+	Seq         uint64 // ties its completion to its post, for an Observer
 }
 
-// A Result is the outcome of an Op. A receive also overwrites Flags, Tag and Data.
-type Result struct {
-	Done      bool
-	Event     bool // the engine made this Op, and wants it back in Engine.Collected
-	Untouched bool // it failed, and certainly had no effect
-	Consumed  bool // a receive failed after it had matched a message
-	Err       *Error
-	N, Len    int    // bytes moved, and the message's true length
-	Value     uint64 // an atomic's old word
-	Conn      Conn
-	Request   Request
-	Handoff   Handoff
-	Datagrams Datagrams
+// Ops is a queue of operations, linked by Next.
+type Ops struct {
+	First, Last *Op
+	Len         int
 }
 
-// A Holder has an Op in its care.
-type Holder interface {
+// Push adds op, which is in no other Ops.
+func (q *Ops) Push(op *Op) {
+	if q.First == nil {
+		q.First = op
+	} else {
+		q.Last.Next = op
+	}
+	q.Last = op
+	q.Len++
+}
+
+// Append adds all of others.
+func (q *Ops) Append(others Ops) {
+	q.Push(others.First)
+	q.Last, q.Len = others.Last, q.Len+others.Len-1
+}
+
+// Take removes the first n, of which there must be at least one.
+func (q *Ops) Take(n int) Ops {
+	if n >= q.Len {
+		all := *q
+		*q = Ops{}
+		return all
+	}
+	taken := Ops{q.First, q.First, n}
+	for range n - 1 {
+		taken.Last = taken.Last.Next
+	}
+	q.First, taken.Last.Next, q.Len = taken.Last.Next, nil, q.Len-n
+	return taken
+}
+
+// Pop removes the first, or returns nil.
+func (q *Ops) Pop() *Op { return q.Take(1).First }
+
+// A Canceler has an Op in its care.
+type Canceler interface {
 	// Cancel completes an operation with err, at once if it can. For an event it releases
 	// whatever the event was holding back.
 	Cancel(op *Op, err *Error)
 }
 
+// CancelFunc makes a Canceler of a function.
+type CancelFunc func(op *Op, err *Error)
+
+// Cancel implements Canceler.
+func (f CancelFunc) Cancel(op *Op, err *Error) { f(op, err) }
+
+// A Target is something that operations are posted on: a connection or an endpoint.
+type Target interface {
+	// Post accepts op, or refuses it without executing it.
+	Post(op *Op) *Error
+}
+
 // A Sink takes completed operations. The engine only carries it.
 type Sink interface {
-	// Deliver is given a list linked by Next, under the lock of the numbered loop.
+	// Deliver is given events, or else operations, under the lock of the numbered loop.
 	// It reports false if nobody will ever collect them.
-	Deliver(loop int, first, last *Op, n int) bool
+	Deliver(loop int, ops Ops) bool
 }

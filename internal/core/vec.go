@@ -64,6 +64,16 @@ func (v *Vec) Next(limit int) []byte {
 	return b
 }
 
+// Contiguous returns what is left, if that is one piece.
+func (v *Vec) Contiguous() (b []byte, ok bool) {
+	if v.left <= len(v.head) {
+		return v.head[:v.left], true
+	}
+	fork := *v
+	b = fork.Next(fork.left)
+	return b, fork.left == 0
+}
+
 // Skip passes n bytes, or all that are left.
 func (v *Vec) Skip(n int) {
 	for n > 0 && v.left > 0 {

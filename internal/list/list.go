@@ -20,6 +20,9 @@ func (n *Node[T]) Next() *T {
 	return n.next.value
 }
 
+// Prev returns the value before n's, or nil. The node must be in a list.
+func (n *Node[T]) Prev() *T { return n.prev.value }
+
 // Remove takes n out of its list, if it is in one.
 func (n *Node[T]) Remove() {
 	l := n.list

@@ -87,7 +87,7 @@ func Observed(at time.Duration, host string, o *core.Observation) Record {
 		if err.Errno != 0 {
 			parts[2] = err.Errno.Name()
 		}
-		if o.Untouched {
+		if o.NotExecuted {
 			parts[3] = "not executed"
 		}
 		r.Error, r.Text = err.Code.String(), strings.Join(slices.DeleteFunc(parts, func(s string) bool { return s == "" }), "; ")

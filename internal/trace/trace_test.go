@@ -39,7 +39,7 @@ func sample() []Record {
 		{Step: core.Posted, Name: "send", Conn: 1, Seq: 1, ID: math.MaxUint64, Tag: 5, N: 64},
 		{Step: core.FrameSent, Name: "message", Conn: 1, Link: 9, Seq: 1, Tag: 5, N: 64},
 		{Step: core.FrameReceived, Name: "reply", Conn: 1, Link: 9, Seq: 1, ID: 3},
-		{Step: core.Completed, Name: "send", Conn: 1, Seq: 1, Err: reset, Untouched: true},
+		{Step: core.Completed, Name: "send", Conn: 1, Seq: 1, Err: reset, NotExecuted: true},
 		{Step: core.LinkLost, Conn: 1, Link: 9, Err: reset},
 		{Step: core.ConnEnded, Conn: 1, Err: &core.Error{Code: core.Shutdown}},
 	} {

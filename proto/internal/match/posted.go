@@ -17,14 +17,18 @@ type Receive[T any] struct {
 }
 
 // Posted reports whether r waits for a message.
-func (r *Receive[T]) Posted() bool { return r.place.bucket != nil }
+func (r *Receive[T]) Posted() bool { return r.group != nil }
 
 // A group is the receives that have one ignore mask, in posting order.
 type group[T any] struct {
 	ignore   uint64
 	receives list.List[Receive[T]]
-	directed int // how many of them name a source
-	at       int // its index in Posted.groups
+	// Receives enter the index only when a message has passed over the oldest. So while messages
+	// come in the order of their receives, matching is a queue. The first so many are indexed.
+	indexed  int
+	newest   *Receive[T] // of those
+	directed int         // how many of those name a source
+	at       int         // its index in Posted.groups
 }
 
 // Posted holds receives that wait for a message. Finding one costs at most two
@@ -51,14 +55,25 @@ func (p *Posted[T]) HasRoom(ignore uint64) bool {
 func (p *Posted[T]) Add(r *Receive[T]) {
 	p.seq++
 	r.seq = p.seq
-	p.index.push(r.key(), &r.place, r)
 	if p.recent == nil || p.recent.ignore != r.Ignore {
 		p.switchTo(r.Ignore)
 	}
 	r.group = p.recent
 	r.group.receives.Push(&r.inMask, r)
-	if r.Source != AnySource {
-		r.group.directed++
+}
+
+// indexAll adds to the index those of g's receives that are not in it.
+func (p *Posted[T]) indexAll(g *group[T]) {
+	r := g.receives.Front()
+	if g.indexed > 0 {
+		r = g.newest.inMask.Next()
+	}
+	for ; r != nil; r = r.inMask.Next() {
+		p.index.push(r.key(), &r.place, r)
+		g.indexed, g.newest = g.indexed+1, r
+		if r.Source != AnySource {
+			g.directed++
+		}
 	}
 }
 
@@ -92,6 +107,7 @@ func (p *Posted[T]) drop(g *group[T]) {
 // Redirect makes r, which names a source, wait for another, which no later receive
 // may be waiting for. It keeps its turn.
 func (p *Posted[T]) Redirect(r *Receive[T], source uint64) {
+	p.indexAll(r.group)
 	p.index.remove(&r.place)
 	r.Source = source
 	p.index.push(r.key(), &r.place, r)
@@ -99,15 +115,25 @@ func (p *Posted[T]) Redirect(r *Receive[T], source uint64) {
 
 // Remove takes r out.
 func (p *Posted[T]) Remove(r *Receive[T]) {
-	p.index.remove(&r.place)
 	g := r.group
+	if r.place.bucket != nil {
+		p.unindex(g, r)
+	}
 	r.group = nil
 	r.inMask.Remove()
-	if r.Source != AnySource {
-		g.directed--
-	}
 	if g != p.recent && g.receives.Len() == 0 {
 		p.drop(g)
+	}
+}
+
+func (p *Posted[T]) unindex(g *group[T], r *Receive[T]) {
+	p.index.remove(&r.place)
+	g.indexed--
+	if g.newest == r {
+		g.newest = r.inMask.Prev()
+	}
+	if r.Source != AnySource {
+		g.directed--
 	}
 }
 
@@ -129,6 +155,7 @@ func (p *Posted[T]) Find(e Envelope) *Receive[T] {
 
 // lookUp returns the oldest receive of g that matches e, or nil.
 func (p *Posted[T]) lookUp(g *group[T], e Envelope) *Receive[T] {
+	p.indexAll(g)
 	var oldest *Receive[T]
 	wanted := Pattern{e, g.ignore}
 	if g.directed > 0 {

@@ -19,7 +19,7 @@ const (
 //
 // It has one work request out at a time, through a buffer of the longest message.
 type bare struct {
-	link
+	base
 	size  int
 	slots int // for receiving; the one after them is for sending
 	codec wire.Codec

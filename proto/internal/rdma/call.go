@@ -47,7 +47,7 @@ type Call struct {
 	pair    core.Pair
 	pairing bool
 	inner   Movable // has taken over the pair
-	link    *link   // of inner
+	base    *base   // of inner
 	primed  bool    // inner has its receives posted
 	open    bool    // everything goes to inner
 
@@ -175,7 +175,7 @@ func (c *Call) advanceDial(state core.CallState) {
 	switch {
 	case c.outgoing != nil && !c.answered:
 		c.answered = true
-		if fits {
+		if fits { //nolint:gocritic // each branch tests another value
 			c.call.Connect(packData(c.outgoing.Data, c.outgoing.Marked))
 		} else if c.outgoing.Marked {
 			c.call.Connect(packData(nil, true))
@@ -194,13 +194,13 @@ func (c *Call) advanceDial(state core.CallState) {
 		c.handOver()
 	case c.primed:
 		data, _ := unpackData(state.Data)
-		c.link.announce(&wire.CM{Type: wire.Accept, Data: data})
+		c.base.announce(&wire.CM{Type: wire.Accept, Data: data})
 		c.handOver()
 	}
 }
 
 // announce puts a message ahead of a bare link's input.
-func (l *link) announce(m *wire.CM) {
+func (l *base) announce(m *wire.CM) {
 	b := l.protocol.(*bare)
 	b.input = append([]input{{header: m.Append(nil), slot: -1}}, b.input...)
 }
@@ -228,22 +228,22 @@ func (c *Call) become() {
 	}
 	if c.marked {
 		channel := NewChannel(c.env, c.pair, primed)
-		c.inner, c.link = channel, &channel.link
+		c.inner, c.base = channel, &channel.base
 	} else {
 		b := newBare(c.env, c.pair, primed)
-		c.inner, c.link = b, &b.link
+		c.inner, c.base = b, &b.base
 	}
 }
 
 func (c *Call) handOver() {
 	c.open = true
 	c.env.Clock.Stop(&c.timer)
-	c.link.call, c.link.local, c.link.remote = c.call, c.call.LocalAddr(), c.call.PeerAddr()
+	c.base.call, c.base.local, c.base.remote = c.call, c.call.LocalAddr(), c.call.PeerAddr()
 	if c.active && c.pair.Info().IWARP {
-		c.link.nudges = maxNudges
+		c.base.nudges = maxNudges
 	}
 	c.call.Watch(nil)
-	c.link.fail(c.inner.Watch(c.events, c.handler))
+	c.base.fail(c.inner.Watch(c.events, c.handler))
 }
 
 // accepted reports whether a libfabric dialer has confirmed our accept.

@@ -23,7 +23,7 @@ const (
 // to retry blocks the reads behind it, and iWARP cannot retry. Its last credit is
 // kept for a message that only returns credit.
 type Channel struct {
-	link
+	base
 	transfers
 
 	credits int

@@ -4,7 +4,7 @@ import (
 	"time"
 
 	"github.com/fabric/fabric/internal/core"
-	"github.com/fabric/fabric/proto/internal/data"
+	"github.com/fabric/fabric/proto/internal/link"
 )
 
 const (
@@ -17,7 +17,7 @@ const (
 
 // nudge probes until the peer has been heard. Soft-iWARP overlooks what arrives while it
 // is still accepting, until something more arrives.
-func (l *link) nudge() {
+func (l *base) nudge() {
 	if l.nudges > 0 && l.err == nil && !l.closed {
 		l.pump()
 		if l.nudged <= l.done { // so that they take one place in the queue
@@ -30,7 +30,7 @@ func (l *link) nudge() {
 	}
 }
 
-func (l *link) awaitNudge() {
+func (l *base) awaitNudge() {
 	if l.nudges > 0 && !l.nudgeTimer.Running() {
 		l.env.Clock.Set(&l.nudgeTimer, l.env.Clock.Now.Add(firstNudge<<(maxNudges-l.nudges)))
 	}
@@ -38,7 +38,7 @@ func (l *link) awaitNudge() {
 
 // sendEmptyRead is send for a read of nothing, on iWARP. That has one segment, though
 // empty: with none, Soft-iWARP takes the length from an earlier request.
-func (l *link) sendEmptyRead() *core.SendWork {
+func (l *base) sendEmptyRead() *core.SendWork {
 	work := l.send(core.VerbRead, l.memory[:1], l.key)
 	work.Segments[0].Buf = l.memory[:0]
 	return work
@@ -47,7 +47,7 @@ func (l *link) sendEmptyRead() *core.SendWork {
 // confirm follows the last piece of a write, which completes when it has been sent. A read
 // cannot overtake it. That reads a byte, since Soft-iWARP answers an empty one wrongly
 // while it is sending.
-func (c *Channel) confirm(t *data.Transfer, write *core.SendWork) {
+func (c *Channel) confirm(t *link.Transfer, write *core.SendWork) {
 	t.Unconfirmed = !t.Readable
 	if t.Readable {
 		write.Flags &^= core.SendSignaled
@@ -61,7 +61,7 @@ func (c *Channel) confirm(t *data.Transfer, write *core.SendWork) {
 // writing, with a key that we show it. So that key covers one buffer, for one read.
 type sink struct {
 	c                 *Channel
-	owner             data.Owner
+	owner             link.Owner
 	mr                core.MR
 	registering, over bool
 }
@@ -73,7 +73,7 @@ func (c *Channel) startSinks() {
 	}
 }
 
-func (c *Channel) startSink(t *data.Transfer) {
+func (c *Channel) startSink(t *link.Transfer) {
 	s := &sink{c: c, owner: t.Owner, registering: true}
 	t.Owner = s
 	c.sinks++
@@ -92,8 +92,8 @@ func (c *Channel) startSink(t *data.Transfer) {
 	})
 }
 
-// Transferred implements data.Owner.
-func (s *sink) Transferred() {
+// HandleTransferred implements link.Owner.
+func (s *sink) HandleTransferred() {
 	if s.over {
 		return // a Stop has crossed the release
 	}
@@ -113,6 +113,6 @@ func (s *sink) release() {
 
 func (s *sink) released() {
 	s.c.sinks--
-	s.owner.Transferred()
+	s.owner.HandleTransferred()
 	s.c.startSinks()
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/internal/list"
 	"github.com/fabric/fabric/internal/mark"
+	"github.com/fabric/fabric/proto/internal/link"
 	"github.com/fabric/fabric/proto/internal/timer"
 )
 
@@ -28,13 +29,14 @@ const (
 // Env is what the links of one engine have in common.
 type Env struct {
 	*core.Config
-	Clock *timer.Clock
-	Stats *core.Stats
+	Clock       *timer.Clock
+	Stats       *core.Stats
+	Transferred *list.List[link.Transfer]
 	// Soon calls a function once no machine is in the middle of something.
 	Soon func(func())
 
 	closed      bool
-	lingering   list.List[link]
+	lingering   list.List[base]
 	completions [core.MaxCompletions]core.WorkCompletion
 	sends       [core.MaxWork]core.SendWork
 	receives    [core.MaxWork]core.RecvWork
@@ -71,7 +73,7 @@ type protocol interface {
 
 // A link is a queue pair that behaves as a level-triggered socket. Beside it runs a
 // TCP connection or a call of rdma_cm, whose end says that the peer has closed.
-type link struct {
+type base struct {
 	env           *Env
 	pair          core.Pair
 	protocol      protocol
@@ -94,19 +96,19 @@ type link struct {
 	events  core.Events
 	handler core.Handler
 	timer   timer.Timer
-	node    list.Node[link]
+	node    list.Node[base]
 	err     *core.Error
 	closed  bool
 	gone    bool
 }
 
-func (l *link) init(env *Env, pair core.Pair, p protocol) {
+func (l *base) init(env *Env, pair core.Pair, p protocol) {
 	l.env, l.pair, l.protocol = env, pair, p
 	l.timer.Fire, l.nudgeTimer.Fire = l.handleTimeout, l.nudge
 }
 
 // allocate registers the memory for messages, and then calls done unless l has closed.
-func (l *link) allocate(size int, done func()) {
+func (l *base) allocate(size int, done func()) {
 	memory, access := make([]byte, size), core.LocalWrite
 	if l.pair.Info().IWARP {
 		access |= core.RemoteWrite // it reads by having the peer write
@@ -124,10 +126,10 @@ func (l *link) allocate(size int, done func()) {
 }
 
 // Where implements Movable.
-func (l *link) Where() core.Place { return l.pair.Info().Where }
+func (l *base) Where() core.Place { return l.pair.Info().Where }
 
 // MoveTo implements Movable.
-func (l *link) MoveTo(env *Env) {
+func (l *base) MoveTo(env *Env) {
 	l.env = env
 	l.pair.MoveTo(env.RDMA)
 	if l.socket != nil {
@@ -137,20 +139,20 @@ func (l *link) MoveTo(env *Env) {
 	}
 }
 
-func (l *link) LocalAddr() netip.AddrPort        { return l.local }
-func (l *link) RemoteAddr() netip.AddrPort       { return l.remote }
-func (l *link) Established() (bool, *core.Error) { return l.err == nil, l.err }
-func (l *link) KeepAlive(time.Duration) bool     { return true }
+func (l *base) LocalAddr() netip.AddrPort        { return l.local }
+func (l *base) RemoteAddr() netip.AddrPort       { return l.remote }
+func (l *base) Established() (bool, *core.Error) { return l.err == nil, l.err }
+func (l *base) KeepAlive(time.Duration) bool     { return true }
 
 // fail notes the first failure, unless a later one explains it.
-func (l *link) fail(err *core.Error) {
+func (l *base) fail(err *core.Error) {
 	if l.err == nil || err != nil && err.Code == core.DeviceGone {
 		l.err = err
 	}
 }
 
 // send describes a work request for the next flush, and returns it with its id set.
-func (l *link) send(verb core.Verb, buf []byte, key uint32) *core.SendWork {
+func (l *base) send(verb core.Verb, buf []byte, key uint32) *core.SendWork {
 	if l.sends == core.MaxWork {
 		l.flush()
 	}
@@ -172,7 +174,7 @@ func (l *link) send(verb core.Verb, buf []byte, key uint32) *core.SendWork {
 }
 
 // receive describes a receive for the next flush.
-func (l *link) receive(slot int, buf []byte) {
+func (l *base) receive(slot int, buf []byte) {
 	if l.recvs == core.MaxWork {
 		l.flush()
 	}
@@ -182,7 +184,7 @@ func (l *link) receive(slot int, buf []byte) {
 }
 
 // flush posts what has been described, receives first because sends may announce them.
-func (l *link) flush() {
+func (l *base) flush() {
 	env := l.env
 	if l.recvs > 0 && l.err == nil {
 		env.Stats.Doorbells++
@@ -199,13 +201,13 @@ func (l *link) flush() {
 
 // probe posts a write of nothing. Its completion shows that the peer's NIC has all
 // that went before.
-func (l *link) probe() {
+func (l *base) probe() {
 	l.send(core.VerbWrite, nil, 0).Flags = core.SendSignaled
 	l.flush()
 }
 
 // pump takes all completions.
-func (l *link) pump() {
+func (l *base) pump() {
 	for n := core.MaxCompletions; n > 0 && !l.gone; {
 		var err *core.Error
 		n, err = l.pair.Poll(l.env.completions[:])
@@ -219,7 +221,7 @@ func (l *link) pump() {
 	}
 }
 
-func (l *link) complete(c *core.WorkCompletion) {
+func (l *base) complete(c *core.WorkCompletion) {
 	switch {
 	case c.Status == core.WorkRetriesExceeded:
 		l.env.Marks.Hit(mark.RetriesExceeded)
@@ -240,7 +242,7 @@ func (l *link) complete(c *core.WorkCompletion) {
 
 // retireUpTo takes a send's completion, which stands for those before it too. But it stops
 // at a read in flight, since Soft-iWARP completes later sends and writes ahead of that.
-func (l *link) retireUpTo(id uint64) {
+func (l *base) retireUpTo(id uint64) {
 	l.newest = max(l.newest, id)
 	if i := slices.Index(l.reads, id); i >= 0 {
 		l.reads = slices.Delete(l.reads, 0, i+1)
@@ -252,7 +254,7 @@ func (l *link) retireUpTo(id uint64) {
 }
 
 // Watch implements core.Socket.
-func (l *link) Watch(events core.Events, h core.Handler) *core.Error {
+func (l *base) Watch(events core.Events, h core.Handler) *core.Error {
 	was := l.events
 	l.events, l.handler = events, h
 	if events == was || l.closed {
@@ -268,7 +270,7 @@ func (l *link) Watch(events core.Events, h core.Handler) *core.Error {
 	return l.watch(l)
 }
 
-func (l *link) watch(h core.Handler) *core.Error {
+func (l *base) watch(h core.Handler) *core.Error {
 	err := l.pair.Watch(h)
 	switch {
 	case l.call != nil:
@@ -282,10 +284,10 @@ func (l *link) watch(h core.Handler) *core.Error {
 }
 
 // A sideWatch waits for the end of a link's TCP connection.
-type sideWatch link
+type sideWatch base
 
 func (w *sideWatch) HandleReady(core.Events) {
-	l := (*link)(w)
+	l := (*base)(w)
 	n, err := l.socket.Read([][]byte{make([]byte, 1)})
 	if n > 0 {
 		err = core.Errorf(core.Protocol, "bytes on the TCP connection beside a queue pair")
@@ -300,13 +302,13 @@ func (w *sideWatch) HandleReady(core.Events) {
 
 // recheck has HandleReady called on the loop's next turn, so that a busy link cannot
 // keep the loop to itself.
-func (l *link) recheck() {
+func (l *base) recheck() {
 	if l.events != 0 && !l.closed && !l.timer.Running() {
 		l.env.Clock.Set(&l.timer, l.env.Clock.Now+1)
 	}
 }
 
-func (l *link) ready() core.Events {
+func (l *base) ready() core.Events {
 	if l.err != nil {
 		return core.Broken | core.PeerClosed | l.events
 	}
@@ -314,14 +316,14 @@ func (l *link) ready() core.Events {
 }
 
 // notify keeps the promise of level triggering, after a change that no event tells of.
-func (l *link) notify() {
+func (l *base) notify() {
 	if l.ready() != 0 {
 		l.recheck()
 	}
 }
 
 // HandleReady implements core.Handler.
-func (l *link) HandleReady(core.Events) {
+func (l *base) HandleReady(core.Events) {
 	l.pump()
 	if l.call != nil {
 		l.fail(l.call.State().Err)
@@ -338,7 +340,7 @@ func (l *link) HandleReady(core.Events) {
 	}
 }
 
-func (l *link) handleTimeout() {
+func (l *base) handleTimeout() {
 	if l.closed {
 		l.destroy()
 	} else {
@@ -348,7 +350,7 @@ func (l *link) handleTimeout() {
 
 // close lets the last sends go first, if linger is set. The peer takes the end of
 // the TCP connection or the call to mean that nothing more will come.
-func (l *link) close(linger bool) {
+func (l *base) close(linger bool) {
 	if l.closed {
 		return
 	}
@@ -364,7 +366,7 @@ func (l *link) close(linger bool) {
 	l.HandleReady(core.Readable)
 }
 
-func (l *link) destroy() {
+func (l *base) destroy() {
 	if l.gone {
 		return
 	}

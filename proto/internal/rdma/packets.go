@@ -24,7 +24,7 @@ const (
 // Packets is a core.PacketSocket on an unreliable queue pair. It sends only to
 // addresses that have been given a route.
 type Packets struct {
-	link
+	base
 	routes  map[netip.AddrPort]*route
 	order   list.List[route]
 	leaving list.List[route] // they wait for their last send

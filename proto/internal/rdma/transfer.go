@@ -5,7 +5,7 @@ import (
 
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/internal/list"
-	"github.com/fabric/fabric/proto/internal/data"
+	"github.com/fabric/fabric/proto/internal/link"
 )
 
 const (
@@ -19,7 +19,7 @@ const (
 
 // transfers is the part of a Channel that moves registered memory.
 type transfers struct {
-	sinkless, queued, posting, ended list.List[data.Transfer]
+	sinkless, queued, posting, ended list.List[link.Transfer]
 
 	owners      [core.PairSends]piece // by the id of the work request
 	pieces      int
@@ -32,14 +32,14 @@ type transfers struct {
 }
 
 type piece struct {
-	transfer *data.Transfer
+	transfer *link.Transfer
 	bytes    int
 }
 
-// Atomics implements data.NIC.
+// Atomics implements link.NIC.
 func (c *Channel) Atomics() bool { return c.pair.Info().Atomics }
 
-// Register implements data.NIC.
+// Register implements link.NIC.
 func (c *Channel) Register(memory []byte, remote core.Access, done func(core.MR)) {
 	var access core.NICAccess
 	if remote == 0 {
@@ -63,11 +63,11 @@ func (c *Channel) Register(memory []byte, remote core.Access, done func(core.MR)
 	})
 }
 
-// Deregister implements data.NIC.
+// Deregister implements link.NIC.
 func (c *Channel) Deregister(mr core.MR, done func()) { c.pair.Deregister(mr, done) }
 
-// Start implements data.NIC.
-func (c *Channel) Start(t *data.Transfer) {
+// Start implements link.NIC.
+func (c *Channel) Start(t *link.Transfer) {
 	if t.Verb == core.VerbRead && len(t.Local) > 0 && c.pair.Info().IWARP {
 		c.sinkless.Push(&t.Node, t)
 		c.startSinks()
@@ -76,22 +76,23 @@ func (c *Channel) Start(t *data.Transfer) {
 	}
 }
 
-func (c *Channel) enqueue(t *data.Transfer) {
+func (c *Channel) enqueue(t *link.Transfer) {
 	c.queued.Push(&t.Node, t)
 	c.schedule()
 }
 
-// Stop implements data.NIC.
-func (c *Channel) Stop(t *data.Transfer) {
+// Stop implements link.NIC.
+func (c *Channel) Stop(t *link.Transfer) {
+	t.Stopped = true
 	if t.Pieces == 0 {
 		t.Node.Remove()
-		t.Owner.Transferred()
+		c.env.Transferred.Push(&t.Node, t)
 	} else {
 		c.posting.Push(&t.Node, t)
 	}
 }
 
-// Moved implements data.NIC.
+// Moved implements link.NIC.
 func (c *Channel) Moved() bool {
 	moved := c.moved || c.registering > 0
 	c.moved = false
@@ -108,7 +109,7 @@ func (c *Channel) schedule() {
 // advanceTransfers ends those that are over, and goes round the others.
 func (c *Channel) advanceTransfers() {
 	for t := c.ended.Pop(); t != nil; t = c.ended.Pop() {
-		t.Owner.Transferred()
+		c.env.Transferred.Push(&t.Node, t)
 	}
 	c.advanced = false
 	for c.queued.Len() > 0 && c.pieces < maxPieces-1 && c.bytes < maxChunks*c.env.ChunkSize && c.err == nil && !c.closed {
@@ -118,7 +119,7 @@ func (c *Channel) advanceTransfers() {
 	c.notify()
 }
 
-func (c *Channel) postPiece(t *data.Transfer) {
+func (c *Channel) postPiece(t *link.Transfer) {
 	n := min(len(t.Local), c.env.ChunkSize)
 	buf, key := t.Local[:n], t.LocalKey
 	if t.Verb.Atomic() {
@@ -139,7 +140,7 @@ func (c *Channel) postPiece(t *data.Transfer) {
 	c.posting.Push(&t.Node, t)
 }
 
-func (c *Channel) track(work *core.SendWork, t *data.Transfer, n int) {
+func (c *Channel) track(work *core.SendWork, t *link.Transfer, n int) {
 	work.Flags |= core.SendSignaled
 	c.owners[work.ID%core.PairSends] = piece{t, n}
 	c.pieces++
@@ -175,10 +176,10 @@ func (c *Channel) retired(id uint64) {
 }
 
 func (c *Channel) released() {
-	for _, transfers := range [...]*list.List[data.Transfer]{&c.ended, &c.posting, &c.queued} {
+	for _, transfers := range [...]*list.List[link.Transfer]{&c.ended, &c.posting, &c.queued} {
 		for t := transfers.Pop(); t != nil; t = transfers.Pop() {
 			t.Pieces = 0
-			t.Owner.Transferred()
+			c.env.Transferred.Push(&t.Node, t)
 		}
 	}
 }

@@ -24,8 +24,8 @@ const (
 	opRead
 	opData
 	opWrite
-	opOffer
-	opProceed
+	opRTS
+	opCTS
 	opChunk
 
 	opAtomic    = 0x80
@@ -47,7 +47,7 @@ const (
 )
 
 var opcodes = [numTypes]byte{
-	Message: opMsg, Offer: opOffer, Proceed: opProceed, Chunk: opChunk, Read: opRead, Data: opData,
+	Message: opMsg, RTS: opRTS, CTS: opCTS, Chunk: opChunk, Read: opRead, Data: opData,
 	Write: opWrite, Atomic: opAtomic, Reply: opReply, Abort: opAbort, Credit: opCredit,
 	Starved: opStarved, Yield: opYield, Heartbeat: opHeartbeat, Goodbye: opGoodbye,
 	Exposed: opExposed, Lease: opLease, Leased: opLeased, Recall: opRecall, Release: opRelease, Wrote: opWrote,
@@ -97,7 +97,7 @@ func (c *Codec) Encode(b []byte, f *Frame, before uint64) int {
 		detail = byte(f.Status)
 	case f.Type == Reply:
 		op, detail, flags = opMsg, opDataAck, 0
-	case f.Type >= Offer && f.Type <= Chunk && c.Dialect != Native:
+	case f.Type >= RTS && f.Type <= Chunk && c.Dialect != Native:
 		detail, flags = byte(f.ID), flags&^Tagged
 	}
 	var w words
@@ -130,7 +130,7 @@ func (c *Codec) Decode(b []byte, f *Frame) *core.Error {
 		b = swapOrder(append(make([]byte, 0, MaxHeader), b...))
 	}
 	op, detail := b[1], b[4]
-	*f = Frame{Type: types[op], Flags: Flags(binary.LittleEndian.Uint16(b[2:])) &^ InOrder}
+	*f = Frame{Type: types[op], Flags: Flags(binary.LittleEndian.Uint16(b[2:]))}
 	if f.Type == numTypes || op >= opAtomic && c.Dialect != Native {
 		return core.Errorf(core.Protocol, "a frame with the unknown operation %#x", op)
 	}
@@ -198,17 +198,17 @@ func (*Codec) interpretPlain(f *Frame, op, detail byte) {
 	switch {
 	case op == opMsg && detail == opDataAck:
 		f.Type = Reply
-	case op == opOffer:
+	case op == opRTS:
 		f.Flags |= Tagged
 		f.ID = uint64(detail)
-	case op == opProceed || op == opChunk:
+	case op == opCTS || op == opChunk:
 		f.ID = uint64(detail)
 	}
 }
 
 // fields visits the words of f's header in order, to write them or to read them.
 func (c *Codec) fields(w *words, f *Frame) {
-	if f.Flags&WithData != 0 && (f.Type == Message || f.Type == Offer || f.Type == Write) {
+	if f.Flags&WithData != 0 && (f.Type == Message || f.Type == RTS || f.Type == Write) {
 		w.word(&f.Data)
 	}
 	if f.Type == Message {
@@ -225,7 +225,7 @@ func (c *Codec) fields(w *words, f *Frame) {
 		w.word(&f.Spans[i].Len)
 		w.word(&f.Spans[i].Key)
 	}
-	if f.Type == Offer {
+	if f.Type == RTS {
 		w.word(&f.Tag)
 		w.word(&f.Len)
 	}
@@ -242,7 +242,7 @@ func extendedFields(w *words, f *Frame) {
 		w.word(&f.Tag)
 	}
 	switch f.Type {
-	case Proceed, Yield, Wrote:
+	case CTS, Yield, Wrote:
 		w.word(&f.Len)
 	case Credit:
 		w.word(&f.Len)

@@ -50,14 +50,14 @@ var vectors = []struct {
 	{codec: plain, header: "0304080000001000 1000000000000000", frame: Frame{Type: Write, Flags: WantAck}, theirs: true},
 	{codec: plain, header: "0302000000024000 4000000000000000 1000000000000000 0400000000000000 7700000000000000 2000000000000000 0200000000000000 7800000000000000", frame: Frame{Type: Read, NumSpans: 2, Spans: spans(Span{0x10, 4, 0x77}, Span{0x20, 2, 0x78})}},
 	{codec: plain, header: "0303000000021000 1600000000000000", frame: Frame{Type: Data, Size: 6}, theirs: true},
-	{codec: plain, header: "0305050002002800 2800000000000000 8877665544332211 d204000000000000 204e000000000000", frame: Frame{Type: Offer, Flags: Tagged | WithData | WantAck, ID: 2, Data: data, Tag: 1234, Len: 20000}, theirs: true},
-	{codec: plain, header: "0306000002001000 1000000000000000", frame: Frame{Type: Proceed, ID: 2}},
+	{codec: plain, header: "0305050002002800 2800000000000000 8877665544332211 d204000000000000 204e000000000000", frame: Frame{Type: RTS, Flags: Tagged | WithData | WantAck, ID: 2, Data: data, Tag: 1234, Len: 20000}, theirs: true},
+	{codec: plain, header: "0306000002001000 1000000000000000", frame: Frame{Type: CTS, ID: 2}},
 	{codec: plain, header: "0307050002001000 304e000000000000", frame: Frame{Type: Chunk, Flags: WithData | WantAck, ID: 2, Size: 20000}, theirs: true},
 
 	{codec: extended, header: "0300000000001000 1400000000000000", frame: Frame{Type: Message, Size: 4}},
 	{codec: extended, header: "0301040200002000 2400000000000000 d204000000000000 0700000000000000", frame: Frame{Type: Message, Flags: Tagged | WantAck | Expected, Tag: 1234, ID: 7, Size: 4}},
-	{codec: extended, header: "0305040100002800 2800000000000000 d204000000000000 204e000000000000 0700000000000000", frame: Frame{Type: Offer, Flags: Tagged | WantAck, Tag: 1234, Len: 20000, ID: 7}},
-	{codec: extended, header: "0306000000002000 2000000000000000 0700000000000000 1000000000000000", frame: Frame{Type: Proceed, ID: 7, Len: 16}},
+	{codec: extended, header: "0305040100002800 2800000000000000 d204000000000000 204e000000000000 0700000000000000", frame: Frame{Type: RTS, Flags: Tagged | WantAck, Tag: 1234, Len: 20000, ID: 7}},
+	{codec: extended, header: "0306000000002000 2000000000000000 0700000000000000 1000000000000000", frame: Frame{Type: CTS, ID: 7, Len: 16}},
 	{codec: extended, header: "0307000000001800 2800000000000000 0700000000000000", frame: Frame{Type: Chunk, ID: 7, Size: 16}},
 	{codec: extended, header: "0302000000013000 3000000000000000 1000000000000000 0400000000000000 7700000000000000 0700000000000000", frame: Frame{Type: Read, ID: 7, NumSpans: 1, Spans: spans(Span{0x10, 4, 0x77})}},
 	{codec: extended, header: "0303000000001800 1c00000000000000 0700000000000000", frame: Frame{Type: Data, ID: 7, Size: 4}},
@@ -72,10 +72,10 @@ var vectors = []struct {
 	{codec: extended, header: "0385004000001000 1000000000000000", frame: Frame{Type: Heartbeat, Flags: Taking}},
 	{codec: extended, header: "0385005000001000 1000000000000000", frame: Frame{Type: Heartbeat, Flags: Crowded | Taking}},
 	{codec: extended, header: "0386000000001000 1000000000000000", frame: Frame{Type: Goodbye}},
-	{codec: extended, header: "0387000402002000 2000000000000000 0700000000000000 0900000000000000", frame: Frame{Type: Reply, Flags: Untouched, Status: OutOfRange, ID: 7, Value: 9}},
+	{codec: extended, header: "0387000402002000 2000000000000000 0700000000000000 0900000000000000", frame: Frame{Type: Reply, Flags: NotExecuted, Status: OutOfRange, ID: 7, Value: 9}},
 
 	// On verbs.
-	{codec: extended, header: "0306002000002000 2000000000000000 0700000000000000 1000000000000000", frame: Frame{Type: Proceed, Flags: Direct, ID: 7, Len: 16}},
+	{codec: extended, header: "0306002000002000 2000000000000000 0700000000000000 1000000000000000", frame: Frame{Type: CTS, Flags: Direct, ID: 7, Len: 16}},
 	{codec: extended, header: "0388000000013000 3000000000000000 0010000000000000 1000000000000000 9900000000000000 0700000000000000", frame: Frame{Type: Exposed, ID: 7, NumSpans: 1, Spans: spans(Span{0x1000, 16, 0x99})}},
 	{codec: extended, header: "0389000000001800 1800000000000000 7700000000000000", frame: Frame{Type: Lease, Tag: 0x77}},
 	{codec: extended, header: "038a000000013800 3800000000000000 0010000000000000 1000000000000000 9900000000000000 7700000000000000 0300000000000000", frame: Frame{Type: Leased, Tag: 0x77, Value: uint64(core.MayRead | core.MayWrite), NumSpans: 1, Spans: spans(Span{0x1000, 16, 0x99})}},
@@ -83,7 +83,7 @@ var vectors = []struct {
 	{codec: extended, header: "038c000000001800 1800000000000000 7700000000000000", frame: Frame{Type: Release, Tag: 0x77}},
 	{codec: extended, header: "038d000000002000 2000000000000000 7700000000000000 0500000000000000", frame: Frame{Type: Wrote, Tag: 0x77, Len: 5}},
 	{codec: extended, header: "0304052000013800 3800000000000000 8877665544332211 1000000000000000 0400000000000000 7700000000000000 0700000000000000", frame: Frame{Type: Write, Flags: WithData | WantAck | Direct, Data: data, ID: 7, NumSpans: 1, Spans: spans(Span{0x10, 4, 0x77})}},
-	{codec: extended, header: "0387000408002000 2000000000000000 0700000000000000 0000000000000000", frame: Frame{Type: Reply, Flags: Untouched, Status: UseNIC, ID: 7}},
+	{codec: extended, header: "0387000408002000 2000000000000000 0700000000000000 0000000000000000", frame: Frame{Type: Reply, Flags: NotExecuted, Status: UseNIC, ID: 7}},
 }
 
 func TestFrameVectors(t *testing.T) {

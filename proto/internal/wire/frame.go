@@ -11,20 +11,20 @@ import (
 // A Type is a kind of frame.
 type Type uint8
 
-// An exchange is opened by a Message that wants an ack, an Offer, a Read, a Write or
+// An exchange is opened by a Message that wants an ack, an RTS, a Read, a Write or
 // an Atomic. The target ends it with a Reply, or with the last of the Data.
 const (
 	Message Type = iota // sent eagerly
-	Offer               // a message that waits for its receive (rts)
-	Proceed             // the receive is there and takes Len bytes (cts)
-	Chunk               // the next bytes of an Offer or a Write
+	RTS                 // request to send: a message that waits for its receive
+	CTS                 // clear to send: the receive is there, and takes Len bytes
+	Chunk               // the next bytes of an RTS or a Write
 	Read
 	Data // the next bytes for a Read
 	Write
 	Atomic
 	Reply
 	Abort   // the initiator gives up, and still expects the exchange's end
-	Exposed // an Offer's bytes can be pulled from Spans[0], whose Key is a NIC's
+	Exposed // an RTS's bytes can be pulled from Spans[0], whose Key is a NIC's
 
 	Credit  // Len bytes come back, and the window grows by Value
 	Starved // the sender wants more credit
@@ -53,20 +53,16 @@ type Flags uint16
 
 // The flags.
 const (
-	WithData  Flags = 0x1
-	WantAck   Flags = 0x4
-	AckCommit Flags = 0x8 // libfabric's stronger WantAck, which means the same to us
-	Tagged    Flags = 0x100
-	Expected  Flags = 0x200
-	Untouched Flags = 0x400  // in a Reply: the failed operation had no effect
-	Capped    Flags = 0x800  // in a Credit: the window could not grow
-	Crowded   Flags = 0x1000 // in a Heartbeat: the sender has many connections, and sets the pace
-	Direct    Flags = 0x2000 // a Proceed asks to pull the bytes; a Write's bytes are in place already
-	Taking    Flags = 0x4000 // in a Heartbeat: payload bytes are arriving, however slowly
-
-	// InOrder is never on the wire. It marks a frame whose answer has no id, and so
-	// may not be overtaken by a later one's.
-	InOrder Flags = 0x8000
+	WithData    Flags = 0x1
+	WantAck     Flags = 0x4
+	AckCommit   Flags = 0x8 // libfabric's stronger WantAck, which means the same to us
+	Tagged      Flags = 0x100
+	Expected    Flags = 0x200
+	NotExecuted Flags = 0x400  // in a Reply: the failed operation had no effect
+	Capped      Flags = 0x800  // in a Credit: the window could not grow
+	Crowded     Flags = 0x1000 // in a Heartbeat: the sender has many connections, and sets the pace
+	Direct      Flags = 0x2000 // a CTS asks to pull the bytes; a Write's bytes are in place already
+	Taking      Flags = 0x4000 // in a Heartbeat: payload bytes are arriving, however slowly
 )
 
 // A Status is the outcome in a Reply, or the cause of an Abort.
@@ -121,7 +117,7 @@ func (f *Frame) Opens() bool {
 	switch f.Type {
 	case Message, Write:
 		return f.Flags&WantAck != 0
-	case Offer, Read, Atomic:
+	case RTS, Read, Atomic:
 		return true
 	default:
 		return false

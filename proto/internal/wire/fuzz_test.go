@@ -143,16 +143,16 @@ func checkFrame(t *testing.T, c Codec, b []byte) {
 	if c.BigEndian {
 		total = binary.BigEndian.Uint64(b[8:])
 	}
-	if size > MaxHeader || f.Size > math.MaxInt64 || f.Size+uint64(size) != total || f.NumSpans > MaxSpans || f.Flags&InOrder != 0 {
+	if size > MaxHeader || f.Size > math.MaxInt64 || f.Size+uint64(size) != total || f.NumSpans > MaxSpans {
 		t.Fatalf("%d bytes, with a header of %d, are %#v", total, size, f)
 	}
 	if c.Dialect != Native {
 		switch f.Type {
-		case Offer, Chunk: // we only receive libfabric's, so Encode has no place for their index
+		case RTS, Chunk: // we only receive libfabric's, so Encode has no place for their index
 			f.ID = 0
 		case Reply:
 			f.Flags = 0
-		case Message, Proceed, Read, Data, Write:
+		case Message, CTS, Read, Data, Write:
 		default:
 			t.Fatalf("libfabric has no %v", f.Type)
 		}

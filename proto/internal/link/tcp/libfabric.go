@@ -35,7 +35,7 @@ func (l *libfabric) Send(f *wire.Frame, p *link.Payload) {
 		return
 	case f.Type == wire.Read:
 		l.reads.push(f.ID)
-	case f.Type == wire.Offer:
+	case f.Type == wire.RTS:
 		i := slices.Index(l.offers, noOffer)
 		if i < 0 {
 			i, l.offers = len(l.offers), append(l.offers, noOffer)
@@ -72,7 +72,7 @@ func (l *libfabric) Next(f *wire.Frame) (payload []byte, ok bool) {
 		f.ID, ok = l.acks.pop()
 	case f.Type == wire.Data:
 		f.ID, ok = l.reads.pop()
-	case f.Type == wire.Proceed:
+	case f.Type == wire.CTS:
 		f.ID, ok = l.offered(f.ID)
 	}
 	if !ok {

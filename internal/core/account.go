@@ -1,0 +1,68 @@
+package core
+
+// A ConnState is how far a connection has come. It only ever goes forwards.
+type ConnState uint8
+
+// The states.
+const (
+	ConnLive      ConnState = iota
+	ConnClosing             // it takes no new sends, and says goodbye after the last
+	ConnOver                // it has ended, and its final event waits until its messages are received
+	ConnAnnounced           // that event holds its place until the program has collected it
+	ConnSeen                // it only holds memory
+	ConnReleased            // it no longer counts against the bound on connections
+)
+
+// An Account is the part of a connection that its operations, and the machines that run
+// them, keep up to date. They queue Changed when the connection has something to do about that.
+type Account struct {
+	ID      uint64 // tells it from the Fabric's other connections; never 0
+	State   ConnState
+	Changed Task
+
+	Active int   // sends, reads, writes and atomics that have not ended
+	Pinned int   // operations and registrations whose memory a NIC has yet to let go of
+	Ready  []*Op // chained operations whose turn has come
+
+	// Strong is its Handle. Once only that leads to its messages, Weak replaces it.
+	Strong Handle
+	Weak   func() Handle
+	// Explain, if set, adds to the error of a cancel what its operation has been waiting for.
+	Explain func(*Error) *Error
+}
+
+// Handle returns package fabric's object for the connection.
+func (a *Account) Handle() Handle {
+	if a.Weak != nil {
+		return a.Weak()
+	}
+	return a.Strong
+}
+
+// Retire counts the end of an Active operation.
+func (a *Account) Retire(due *Tasks) {
+	a.Active--
+	if a.Active == 0 && a.State == ConnClosing {
+		a.Changed.Queue(due)
+	}
+}
+
+// Unpin counts the end of something Pinned.
+func (a *Account) Unpin(due *Tasks) {
+	a.Pinned--
+	if a.Pinned == 0 {
+		a.Changed.Queue(due)
+	}
+}
+
+// MakeReady notes that the operation before op has succeeded.
+func (a *Account) MakeReady(op *Op, due *Tasks) {
+	op.After = nil
+	a.Ready = append(a.Ready, op)
+	a.Changed.Queue(due)
+}
+
+// A Handle is package fabric's object for one of the engine's, which only carries it.
+type Handle interface {
+	String() string
+}

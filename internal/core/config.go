@@ -1,0 +1,58 @@
+package core
+
+import (
+	"time"
+
+	"github.com/fabric/fabric/internal/mark"
+)
+
+// The bounds of the protocol, which no configuration may pass.
+const (
+	MaxPrivateData = 256     // bytes in a request, accept or reject
+	MinWindow      = 1 << 10 // bytes of credit
+	MaxDatagram    = 1472    // bytes that we send in one, as libfabric does
+	MaxWindow      = 1 << 30
+	MaxRequests    = 1024    // reads, writes and atomics in flight
+	MaxPayload     = 1 << 20 // bytes in one frame between Go peers
+)
+
+// Config is what an engine is made from. Every limit is set and valid.
+type Config struct {
+	IO     IO
+	RDMA   RDMA
+	FileIO Background
+	Random func() uint64 // unguessable
+
+	Incarnation uint64
+	Secret      []byte
+	Plain       bool // speak only libfabric's protocol
+
+	PeerTimeout time.Duration
+	Window      int // the most credit that one peer gets
+	PlainWindow int // the most that is kept for one libfabric peer
+	MaxRequests int
+	EagerLimit  int
+	ChunkSize   int
+
+	MaxBareMessage int // to or from libfabric over verbs
+	// AnyAddress has verbs tried also on loopback, because the device has been named.
+	AnyAddress bool
+
+	Buffered Budget // bytes of credit beyond each connection's base
+	Conns    Budget
+	Keys     Budget // grants
+
+	Loop, Loops int // which of how many, so that the ids of connections differ
+	Observers
+	Marks *mark.Counts
+}
+
+// A Transport says what an address allows.
+type Transport uint8
+
+// The transports.
+const (
+	AnyTransport Transport = iota // the handshake over IP, and data over verbs if a probe proves the path
+	OnlyTCP
+	OnlyRDMA // through rdma_cm
+)

@@ -1,0 +1,123 @@
+package loop
+
+import (
+	"context"
+	"time"
+
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/proto"
+)
+
+// A Stream is a proto.Stream that is safe for concurrent use.
+type Stream struct {
+	loop   *Loop
+	stream *proto.Stream
+}
+
+// NewStream makes a byte stream of one of l's connections.
+func (l *Loop) NewStream(c *proto.Conn) Stream {
+	l.group.streaming.Store(true)
+	engine := l.Lock()
+	defer l.Unlock()
+	return Stream{l, engine.NewStream(c)}
+}
+
+// Read waits for some bytes.
+func (s Stream) Read(b []byte) (int, *core.Error) { return s.call((*proto.Stream).Read, b) }
+
+// Write waits until all of b is buffered.
+func (s Stream) Write(b []byte) (int, *core.Error) {
+	s.loop.enter()
+	fits := s.stream.TryWrite(b)
+	s.loop.leave()
+	if fits {
+		return len(b), nil
+	}
+	return s.call((*proto.Stream).Write, b)
+}
+
+func (s Stream) call(start func(*proto.Stream, *core.Op), b []byte) (int, *core.Error) {
+	c := s.loop.NewSyncOp()
+	defer c.Free()
+	c.Op.Kind, c.Op.Sink, c.Op.Buf = core.Control, c, core.NewVec(b, nil)
+	s.loop.Lock()
+	start(s.stream, &c.Op)
+	s.loop.release(false)
+	c.wait(context.Background(), c.loop.group.spin)
+	return c.Op.N, c.Op.Err
+}
+
+// SetDeadline takes the zero time for none.
+func (s Stream) SetDeadline(reads, writes bool, t time.Time) *core.Error {
+	at := core.Never
+	if !t.IsZero() {
+		at = s.loop.group.host.Runtime.At(t)
+	}
+	s.loop.enter()
+	defer s.loop.leave()
+	return s.stream.SetDeadline(reads, writes, at)
+}
+
+// CloseWrite ends the output.
+func (s Stream) CloseWrite() *core.Error {
+	s.loop.enter()
+	defer s.loop.leave()
+	return s.stream.CloseWrite()
+}
+
+// Close leaves the stream to linger.
+func (s Stream) Close() *core.Error {
+	s.loop.enter()
+	defer s.loop.leave()
+	return s.stream.Close()
+}
+
+// enter is Lock for a call that only takes note. Users of a net.Conn make those while
+// they hold mutexes, and the simulator cannot switch tasks then. So there it does not
+// pass the gate, and leave has a new task do the work.
+func (l *Loop) enter() {
+	host := &l.group.host
+	if host.Gate == nil {
+		l.Lock()
+		return
+	}
+	l.mu.Lock()
+	if host.Enter != nil {
+		// Runtime.Now needs a turn. Package time has the simulator's clock too.
+		l.now = max(l.now, host.Runtime.At(time.Now()))
+		l.engine.SetTime(l.now)
+	}
+}
+
+func (l *Loop) leave() {
+	if l.group.host.Gate == nil {
+		l.release(l.mayHold())
+	} else {
+		l.mu.Unlock()
+		l.group.host.Runtime.Go(l.catchUp)
+	}
+}
+
+// Promptly runs work, which takes loops' locks, for a caller that may hold a mutex. In the
+// simulator a new task does it, for the same reason as in enter.
+func (g *Group) Promptly(work func()) {
+	if g.host.Gate == nil {
+		work()
+	} else {
+		g.host.Runtime.Go(work)
+	}
+}
+
+// Linger gives closed streams up to a timeout to send what they have taken.
+func (g *Group) Linger(timeout time.Duration) {
+	if !g.streaming.Load() {
+		return
+	}
+	deadline := core.Never
+	for _, l := range g.loops {
+		_, _ = l.control(context.Background(), func(e *proto.Engine, op *core.Op) {
+			deadline = min(deadline, l.now.Add(timeout))
+			e.Linger(deadline, op)
+		})
+	}
+}

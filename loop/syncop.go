@@ -1,0 +1,83 @@
+package loop
+
+import (
+	"context"
+	"time"
+
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/proto"
+)
+
+// A SyncOp is a blocking operation: a post and a wait.
+type SyncOp struct {
+	Op     core.Op
+	loop   *Loop
+	waiter waiter
+}
+
+// NewSyncOp returns a SyncOp with a zero Op.
+func (l *Loop) NewSyncOp() *SyncOp {
+	if c, ok := l.syncOps.Get().(*SyncOp); ok {
+		return c
+	}
+	return &SyncOp{loop: l, waiter: waiter{signal: l.group.host.Runtime.NewSignal()}}
+}
+
+// Free gives c back for reuse.
+func (c *SyncOp) Free() {
+	c.Op = core.Op{}
+	c.waiter.state.Store(running)
+	c.loop.syncOps.Put(c)
+}
+
+// Deliver implements core.Sink.
+func (c *SyncOp) Deliver(int, core.Ops) bool {
+	c.waiter.finish(c.loop)
+	return true
+}
+
+// Run posts c.Op on target, and returns when it has a result or is refused.
+func (c *SyncOp) Run(ctx context.Context, target core.Target) *core.Error {
+	c.loop.group.Enter()
+	err := ContextError(ctx)
+	if err == nil {
+		c.Op.Sink = c
+		c.loop.Lock()
+		err = c.loop.post(target, &c.Op)
+		c.loop.release(c.loop.mayHold())
+	}
+	if err == nil {
+		c.wait(ctx, c.loop.group.spin)
+	}
+	return err
+}
+
+// wait leaves the choice between a result and a cancellation to the engine.
+func (c *SyncOp) wait(ctx context.Context, spin time.Duration) {
+	l := c.loop
+	if !l.group.await(ctx, &c.waiter, l.set(), spin) {
+		l.Lock().Cancel(&c.Op, ContextError(ctx))
+		l.Unlock()
+		l.group.await(context.Background(), &c.waiter, l.set(), spin) // a NIC may still have the memory
+	}
+}
+
+// Control calls start under the lock, and waits for the engine to complete op. It returns op's Handle and error.
+func (l *Loop) Control(ctx context.Context, start func(e *proto.Engine, op *core.Op)) (core.Handle, *core.Error) {
+	l.group.Enter()
+	if err := ContextError(ctx); err != nil {
+		return nil, err
+	}
+	return l.control(ctx, start)
+}
+
+// control is Control even if ctx has ended.
+func (l *Loop) control(ctx context.Context, start func(e *proto.Engine, op *core.Op)) (core.Handle, *core.Error) {
+	c := l.NewSyncOp()
+	defer c.Free()
+	c.Op.Kind, c.Op.Sink = core.Control, c
+	start(l.Lock(), &c.Op)
+	l.Unlock()
+	c.wait(ctx, controlSpins*l.group.spin)
+	return c.Op.Handle, c.Op.Err
+}

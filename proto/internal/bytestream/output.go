@@ -1,0 +1,120 @@
+package bytestream
+
+import (
+	"cmp"
+
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/usermem"
+)
+
+var (
+	errWriteClosed = &core.Error{Code: core.System, Errno: core.EPIPE, Detail: "CloseWrite has been called"}
+	errPeerClosed  = &core.Error{Code: core.Reset, Errno: core.EPIPE, Detail: "the peer has closed the stream"}
+)
+
+// An output fills one piece while it sends another. With one send at a time, no
+// message can pass an earlier one.
+type output struct {
+	half
+	piece            int
+	send             internalOp
+	sending, filling []byte
+	closing          bool // the program writes no more
+	ended            bool // the empty message has been posted
+	moved            bool // a send has succeeded
+}
+
+// Write completes op once all of op.Buf is buffered. After an error too, op.N bytes are.
+func (s *Stream) Write(op *core.Op) {
+	s.out.calls.Push(op)
+	s.wake()
+}
+
+// TryWrite buffers all of b and reports true, if Write would do so without waiting.
+func (s *Stream) TryWrite(b []byte) bool {
+	out := &s.out
+	if out.calls.First != nil || len(out.filling)+len(b) > out.piece || s.unwritable() != nil || !s.buffer(b) {
+		return false
+	}
+	s.wake()
+	return true
+}
+
+// CloseWrite ends the output after what is buffered.
+func (s *Stream) CloseWrite() *core.Error {
+	if s.closed {
+		return errClosed
+	}
+	s.out.closing = true
+	s.wake()
+	return nil
+}
+
+// unwritable returns why the program's writes fail.
+func (s *Stream) unwritable() *core.Error {
+	switch err := cmp.Or(s.barred(&s.out.half), s.out.err, s.conn.Err()); {
+	case err == nil && s.out.closing:
+		return errWriteClosed
+	case err != nil && err.Code == core.Shutdown:
+		return errPeerClosed // a write must not fail with the end of the stream
+	default:
+		return err
+	}
+}
+
+// buffer takes all of b, for which there is room, or none of it if it faults.
+func (s *Stream) buffer(b []byte) bool {
+	out := &s.out
+	if out.filling == nil && len(b) > 0 {
+		out.filling = s.env.Buffers.Get(out.piece)[:0]
+	}
+	longer := out.filling[:len(out.filling)+len(b)]
+	if !usermem.Copy(longer[len(out.filling):], b) {
+		return false
+	}
+	out.filling = longer
+	return true
+}
+
+func (s *Stream) serveWrites() {
+	for out := &s.out; ; {
+		for out.calls.First != nil {
+			op, err := out.calls.First, s.unwritable()
+			if err == nil {
+				b := op.Buf.Next(out.piece - len(out.filling))
+				if !s.buffer(b) {
+					out.finish(s.env, core.ErrFault)
+					continue
+				}
+				op.N += len(b)
+				if op.Buf.Len() > 0 {
+					break
+				}
+			}
+			out.finish(s.env, err)
+		}
+		if !s.advance() {
+			return
+		}
+	}
+}
+
+// advance takes the next step with the send, and reports whether there was one.
+func (s *Stream) advance() bool {
+	switch out := &s.out; {
+	case out.err != nil || out.send.running():
+		return false
+	case out.send.posted:
+		out.send.posted, out.err, out.moved = false, out.send.Err, true
+		s.recycle(&out.sending)
+	case len(out.filling) > 0:
+		out.sending, out.filling = out.filling, nil
+		s.post(&out.send, core.Send, out.sending)
+	case out.closing && !out.ended:
+		out.ended = true
+		s.post(&out.send, core.Send, nil)
+	default:
+		return false
+	}
+	return true
+}

@@ -1,0 +1,228 @@
+package rma
+
+import (
+	"time"
+
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/list"
+	"github.com/fabric/fabric/internal/mark"
+	"github.com/fabric/fabric/proto/internal/wire"
+)
+
+const (
+	// maxLeases bounds the keys whose hardware keys a connection holds, each way.
+	// Beyond it, operations go by frames.
+	maxLeases = 256
+	// maxNotices bounds the frames about leases that wait to be sent. A peer that keeps
+	// the rules, and reads, cannot cause as many.
+	maxNotices = 4 * maxLeases
+	// maxWrote bounds the writes that one frame can claim, so that a count cannot be wrapped.
+	maxWrote = 1 << 31
+)
+
+type leaseState uint8
+
+const (
+	asked leaseState = iota
+	denied
+	granted
+	recalled // it goes back after its last transfer
+)
+
+// A lease is the peer's hardware key for one of its keys.
+type lease struct {
+	id        uint64
+	state     leaseState
+	addr, len uint64
+	key       uint32
+	access    core.Access
+	users     int    // transfers
+	wrote     uint64 // writes that the peer has not been told of
+	node      list.Node[lease]
+}
+
+// leases holds those that we have of the peer, and those that it has of us.
+type leases struct {
+	held            map[uint64]*lease
+	denied, written list.List[lease]
+	deniedFor       time.Duration // the age of the oldest denial
+	lent            map[uint64]*Registration
+	notices         []wire.Frame
+	sent            int // of the notices
+}
+
+var errLeaseFlood = &core.Error{Code: core.Protocol, Detail: "it asks for leases and does not read the answers"}
+
+func (m *Machine) notify(f wire.Frame) {
+	ls := &m.leases
+	ls.notices = append(ls.notices, f)
+	if len(ls.notices)-ls.sent > maxNotices {
+		m.fault = errLeaseFlood
+	}
+	m.tell()
+}
+
+func keyFrame(t wire.Type, key uint64) wire.Frame { return wire.Frame{Type: t, Tag: key} }
+
+// Due reports whether a frame about leases waits to be sent.
+func (m *Machine) Due() bool { return m.leases.written.Len()+len(m.leases.notices) > 0 }
+
+// Next gives the frame that is Due.
+func (m *Machine) Next(f *wire.Frame) {
+	ls := &m.leases
+	if l := ls.written.Pop(); l != nil {
+		*f = keyFrame(wire.Wrote, l.id)
+		f.Len, l.wrote = l.wrote, 0
+		return
+	}
+	*f = ls.notices[ls.sent]
+	ls.sent++
+	if ls.sent > len(ls.notices)/2 {
+		ls.notices, ls.sent = ls.notices[:copy(ls.notices, ls.notices[ls.sent:])], 0
+	}
+}
+
+// Handle takes a frame about leases. An error ends the connection.
+func (m *Machine) Handle(f *wire.Frame) *core.Error {
+	held, lent := m.leases.held[f.Tag], m.leases.lent[f.Tag]
+	switch {
+	case f.Type == wire.Leased && held != nil && held.state == asked:
+		m.handleLeased(held, f)
+	case f.Type == wire.Recall && held != nil && held.state == granted:
+		m.handleRecall(held)
+	case f.Type == wire.Lease && lent == nil && len(m.leases.lent) < maxLeases:
+		m.handleLease(f.Tag)
+	case f.Type == wire.Release && lent != nil && lent.state != registering:
+		delete(m.leases.lent, f.Tag)
+		lent.Close()
+	case f.Type != wire.Wrote:
+		return core.Errorf(core.Protocol, "a %v frame out of turn", f.Type)
+	case lent != nil && lent.writes != nil:
+		lent.writes.Add(min(f.Len, maxWrote))
+	}
+	return nil
+}
+
+// lease returns ours for a key, and asks for one if need be. It is nil at the bound.
+func (m *Machine) lease(key uint64) *lease {
+	ls := &m.leases
+	l := ls.held[key]
+	if l == nil && len(ls.held) == maxLeases && ls.denied.Len() > 0 {
+		delete(ls.held, ls.denied.Pop().id)
+	}
+	if l == nil && len(ls.held) < maxLeases {
+		if ls.held == nil {
+			ls.held = map[uint64]*lease{}
+		}
+		l = &lease{id: key}
+		ls.held[key] = l
+		m.notify(keyFrame(wire.Lease, key))
+	}
+	return l
+}
+
+func (ls *leases) forgetDenial(key uint64) {
+	if l := ls.held[key]; l != nil && l.state == denied {
+		l.node.Remove()
+		delete(ls.held, key)
+	}
+}
+
+// age forgets old denials, since the peer may only have been short of locked memory.
+func (ls *leases) age(passed, timeout time.Duration) {
+	ls.deniedFor += passed
+	if ls.deniedFor >= timeout {
+		for l := ls.denied.Pop(); l != nil; l = ls.denied.Pop() {
+			delete(ls.held, l.id)
+		}
+	}
+	if ls.denied.Len() == 0 {
+		ls.deniedFor = 0
+	}
+}
+
+func (m *Machine) handleLeased(l *lease, f *wire.Frame) {
+	span := f.Spans[0]
+	l.state, l.addr, l.len, l.key, l.access = granted, span.Offset, span.Len, uint32(span.Key), core.Access(f.Value)
+	if l.access == 0 {
+		l.state = denied
+		m.leases.denied.Push(&l.node, l)
+	}
+	m.retryWaiting()
+}
+
+var errRecalled = &core.Error{Code: core.BadKey}
+
+func (m *Machine) handleRecall(l *lease) {
+	l.state = recalled
+	for d := m.live.Front(); d != nil; {
+		next := d.live.Next()
+		if d.lease == l && d.state != finished {
+			m.env.Marks.Hit(mark.RecallUnderTransfer)
+			d.Cancel(d.op, errRecalled)
+		}
+		d = next
+	}
+	m.releaseIfDue(l)
+}
+
+// unuse follows a transfer.
+func (m *Machine) unuse(l *lease, wrote bool) {
+	if wrote {
+		l.wrote++
+		m.leases.written.Push(&l.node, l)
+	}
+	l.users--
+	m.releaseIfDue(l)
+}
+
+func (m *Machine) releaseIfDue(l *lease) {
+	if l.users == 0 && l.state == recalled {
+		delete(m.leases.held, l.id)
+		m.notify(keyFrame(wire.Release, l.id))
+	}
+}
+
+// handleLease registers what a key covers, with its rights, for this peer alone.
+func (m *Machine) handleLease(key uint64) {
+	ls, regions := &m.leases, m.env.Regions
+	memory, access, region := regions.Lendable(key, m.grantee)
+	if !m.nic.Atomics() {
+		access &^= core.NICAtomic
+	}
+	if len(memory) == 0 || access == 0 {
+		m.notify(denial(key))
+		return
+	}
+	r := m.register(exportedMR, memory, access)
+	r.region, r.key = region, key
+	regions.Watch(&r.use, r, key)
+	if access&core.MayWrite != 0 {
+		r.writes = regions.Counter(key)
+	}
+	if ls.lent == nil {
+		ls.lent = map[uint64]*Registration{}
+	}
+	ls.lent[key] = r
+}
+
+// answerLease follows the registration that handleLease has begun.
+func (m *Machine) answerLease(r *Registration) {
+	if r.mr == nil {
+		m.deny(r)
+		r.Close()
+		return
+	}
+	f := denial(r.key)
+	f.Spans[0], f.Value = r.Span(), uint64(r.access)
+	m.notify(f)
+}
+
+// denial returns a Leased frame that gives no rights.
+func denial(key uint64) wire.Frame { return wire.Frame{Type: wire.Leased, Tag: key, NumSpans: 1} }
+
+func (m *Machine) deny(r *Registration) {
+	m.env.Marks.Hit(mark.LeaseDenied)
+	delete(m.leases.lent, r.key)
+	m.notify(denial(r.key))
+}

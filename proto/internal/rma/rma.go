@@ -1,0 +1,85 @@
+// Package rma moves memory through a connection's NIC. It leases the peer's hardware keys,
+// registers our memory, and runs the transfers. What the NIC cannot do goes back to the
+// session, which sends it by frames.
+package rma
+
+import (
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/list"
+	"github.com/fabric/fabric/proto/internal/agenda"
+	"github.com/fabric/fabric/proto/internal/link"
+	"github.com/fabric/fabric/proto/internal/region"
+)
+
+// Env is what the Machines of one engine have in common.
+type Env struct {
+	*agenda.Agenda
+	Regions *region.Table
+
+	ops     list.Pool[Op]
+	revoked list.List[Registration] // whose keys have ended, and which a NIC may still use
+}
+
+// A Machine serves one session. It queues the session's task when there is something for
+// Collect, CollectExport, Next or Err to tell.
+type Machine struct {
+	env     *Env
+	nic     link.NIC
+	account *core.Account
+	grantee *region.Grantee
+	news    *core.Task
+
+	live              list.List[Op] // ours, and not cancelled
+	waiting, finished list.List[Op]
+	pulls             int
+
+	registrations, exported list.List[Registration]
+	registering             int
+	localMRs                map[uint64]*Registration // by region
+	leases                  leases
+
+	progressed          bool
+	sendErr, err, fault *core.Error // from StopSending, from Fail, and what the peer has done wrong
+}
+
+// New returns the Machine of a connection.
+func New(env *Env, nic link.NIC, account *core.Account, grantee *region.Grantee, news *core.Task) *Machine {
+	return &Machine{env: env, nic: nic, account: account, grantee: grantee, news: news}
+}
+
+func (m *Machine) tell() { m.news.Queue(&m.env.Due) }
+
+// Err returns why the connection must end, if it must.
+func (m *Machine) Err() *core.Error { return m.fault }
+
+// Idle reports whether none of our operations is with m.
+func (m *Machine) Idle() bool { return m.live.Len() == 0 }
+
+// MayLeave reports whether a goodbye would do no harm. It makes the peer take its memory
+// away, which would break a pull, and stop counting our writes.
+func (m *Machine) MayLeave() bool { return m.leases.written.Len()+m.pulls == 0 }
+
+// Progress reports whether the NIC has been at work since the last call. A transfer can outlast
+// any timeout, and so can the registration of a large region. If hidden is set, the peer is
+// waiting for work that it cannot see.
+func (m *Machine) Progress() (working, hidden bool) {
+	working = m.nic.Moved() || m.registering > 0 || m.progressed
+	m.progressed = false
+	return working, working && m.pulls+m.registering > 0
+}
+
+// StopSending cancels our operations.
+func (m *Machine) StopSending(err *core.Error) {
+	m.sendErr = err
+	for d := m.live.Front(); d != nil; d = m.live.Front() {
+		d.Cancel(d.op, err)
+	}
+}
+
+// Fail follows StopSending and the cancel of each pull. It takes all memory from the NIC.
+func (m *Machine) Fail(err *core.Error) {
+	m.err = err
+	for m.registrations.Len() > 0 {
+		m.registrations.Front().Close()
+	}
+}

@@ -1,0 +1,205 @@
+package session
+
+import (
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/list"
+	"github.com/fabric/fabric/internal/mark"
+	"github.com/fabric/fabric/proto/internal/match"
+)
+
+// An Inbox is a receive context: where the messages of one peer, or of many, meet
+// their receives.
+type Inbox struct {
+	env          *Env
+	recvs, peeks match.Posted[*receive]
+	unexpected   match.Unexpected[*rxOp]
+	anyone       list.List[receive] // those that any peer can match
+}
+
+// NewInbox returns an empty Inbox.
+func NewInbox(env *Env) *Inbox { return &Inbox{env: env} }
+
+// A receive is a posted Recv or Peek.
+type receive struct {
+	inbox *Inbox
+	op    *core.Op
+	match match.Receive[*receive]
+	node  list.Node[receive]
+
+	// A Multi receive is carved up, and ends after its parts.
+	free  core.Vec
+	parts list.List[rxOp]
+}
+
+var errNoMessage = &core.Error{Code: core.NoMessage}
+
+var errMaxMasks = core.Errorf(core.Limit, "the receives that wait here have %d different Ignore masks already", match.MaxMasks)
+
+func pattern(op *core.Op, from *Peer) match.Pattern {
+	p := match.Pattern{Envelope: match.Envelope{Tag: op.Tag, Tagged: op.Flags&core.Tagged != 0}, Ignore: op.Ignore}
+	if from != nil {
+		p.Source = from.ID
+	}
+	return p
+}
+
+// Has reports whether a message is there for op. A nil from means anyone.
+func (x *Inbox) Has(op *core.Op, from *Peer) bool {
+	return x.unexpected.Find(pattern(op, from)) != nil
+}
+
+// Post accepts a receive or a peek.
+func (x *Inbox) Post(op *core.Op, from *Peer) {
+	wanted := pattern(op, from)
+	found := x.unexpected.Find(wanted)
+	switch {
+	case found == nil && op.Flags&core.NoWait != 0:
+		x.env.Refuse(op, errNoMessage)
+	case (found == nil || op.Flags&core.Multi != 0) && !x.table(op).HasRoom(op.Ignore):
+		x.env.Refuse(op, errMaxMasks)
+	case found == nil || op.Flags&core.Multi != 0:
+		r := x.add(op, wanted, from)
+		// No older receive matches an unexpected message, so each goes to r for as long as that has room.
+		for found != nil && x.offer(found.Value) && !op.Done && r.match.Posted() {
+			found = x.unexpected.Find(wanted)
+		}
+	case op.Kind == core.Peek:
+		found.Value.describe(op)
+		x.env.Complete(op)
+	default:
+		found.Value.take(op)
+	}
+}
+
+func (x *Inbox) add(op *core.Op, wanted match.Pattern, from *Peer) *receive {
+	r := x.env.receives.Get()
+	r.inbox, r.op = x, op
+	if op.Flags&core.Multi != 0 {
+		r.free = op.Buf
+	}
+	r.match.Pattern, r.match.Value = wanted, r
+	op.Canceler = r
+	r.table().Add(&r.match)
+	x.receivesFrom(from).Push(&r.node, r)
+	return r
+}
+
+func (x *Inbox) receivesFrom(p *Peer) *list.List[receive] {
+	if p == nil {
+		return &x.anyone
+	}
+	return &p.receives
+}
+
+func (x *Inbox) table(op *core.Op) *match.Posted[*receive] {
+	if op.Kind == core.Peek {
+		return &x.peeks
+	}
+	return &x.recvs
+}
+
+func (r *receive) table() *match.Posted[*receive] { return r.inbox.table(r.op) }
+
+// remove takes r out of matching and frees it. It returns r's operation.
+func (r *receive) remove() *core.Op {
+	op := r.op
+	if r.match.Posted() {
+		r.table().Remove(&r.match)
+	}
+	r.node.Remove()
+	r.inbox.env.receives.Put(r)
+	return op
+}
+
+// claim takes the oldest receive that matches e, if there is one and it is not Multi.
+func (x *Inbox) claim(e match.Envelope) *core.Op {
+	if found := x.recvs.Find(e); found != nil && found.Value.op.Flags&core.Multi == 0 {
+		return found.Value.remove()
+	}
+	return nil
+}
+
+// offer gives rx to the oldest receive that matches, and reports whether there is one.
+func (x *Inbox) offer(rx *rxOp) bool {
+	for {
+		found := x.recvs.Find(rx.match.Envelope)
+		if found == nil {
+			return false
+		}
+		switch r := found.Value; {
+		case r.op.Flags&core.Multi == 0:
+			if rx.take(r.remove()) {
+				return true
+			}
+		case r.op.N == 0 || rx.len <= uint64(r.free.Len()):
+			return rx.take(r.carve(rx))
+		default: // a fresh buffer may hold it whole
+			x.env.Marks.Hit(mark.MultiTooShort)
+			x.recvs.Remove(found)
+			r.endIfDone()
+		}
+	}
+}
+
+// carve returns the receive of one message within a Multi buffer.
+func (r *receive) carve(rx *rxOp) *core.Op {
+	whole := r.op
+	part := r.inbox.env.NewEvent(core.Recv, whole.Sink)
+	part.ID, part.Flags = whole.ID, whole.Flags&core.Tagged|core.More
+	part.Offset, part.Buf = uint64(whole.N), r.free.Take(int(rx.len))
+	whole.N += part.Buf.Len()
+	rx.multi = r
+	r.parts.Push(&rx.part, rx)
+	if r.free.Len() < whole.MinFree {
+		r.inbox.recvs.Remove(&r.match)
+	}
+	return part
+}
+
+// retire makes a Multi receive take no more, and end with err.
+func (r *receive) retire(err *core.Error) {
+	r.op.Err = err
+	if r.match.Posted() {
+		r.inbox.recvs.Remove(&r.match)
+	}
+}
+
+// endIfDone completes a Multi receive that takes no more and has no part unfinished.
+func (r *receive) endIfDone() {
+	env := r.inbox.env
+	if !r.match.Posted() && r.parts.Len() == 0 {
+		env.Complete(r.remove())
+	}
+}
+
+// Cancel implements core.Canceler.
+func (r *receive) Cancel(op *core.Op, err *core.Error) {
+	env := r.inbox.env
+	for rx := r.parts.Pop(); rx != nil; rx = r.parts.Pop() {
+		rx.multi = nil
+		rx.Cancel(rx.op, err)
+	}
+	r.remove()
+	env.Refuse(op, err)
+}
+
+// keep leaves rx for a later receive, and shows it to the peeks that wait.
+func (x *Inbox) keep(rx *rxOp, state rxState) {
+	rx.state = state
+	x.unexpected.Add(&rx.match)
+	rx.s.peer.unexpected.Push(&rx.node, rx)
+	for found := x.peeks.Find(rx.match.Envelope); found != nil; found = x.peeks.Find(rx.match.Envelope) {
+		op := found.Value.remove()
+		rx.describe(op)
+		x.env.Complete(op)
+	}
+}
+
+// FailReceives ends the receives that only from can match, or with nil those that
+// anyone can.
+func (x *Inbox) FailReceives(from *Peer, err *core.Error) {
+	receives := x.receivesFrom(from)
+	for r := receives.Front(); r != nil; r = receives.Front() {
+		r.Cancel(r.op, err)
+	}
+}

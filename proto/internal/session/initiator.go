@@ -1,0 +1,228 @@
+package session
+
+import (
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/list"
+	"github.com/fabric/fabric/internal/mark"
+	"github.com/fabric/fabric/proto/internal/wire"
+)
+
+const (
+	// maxAwaited bounds the messages and notifying writes that await a reply.
+	maxAwaited = 1024
+	// maxIDs bounds the ids of exchanges.
+	maxIDs = maxAwaited + core.MaxRequests
+)
+
+// The initiator holds the exchanges that we have started, and takes the peer's answers to them.
+type initiator struct {
+	s                  *Session
+	live               list.List[txOp]
+	messages, requests list.List[txOp] // not yet sent; only the first need credit
+	streams            list.List[txOp] // that have chunks to send
+	signals            list.List[txOp] // whose Abort or Exposed is due
+
+	ids                       []*txOp
+	freeIDs                   []uint16
+	awaited, inFlight, offers int // open exchanges: messages, requests, and those messages that began with an RTS
+	canceledBytes             int // in the copies that libfabric may still ask for
+
+	unconfirmed bool        // a send has succeeded that the peer did not acknowledge
+	err         *core.Error // why nothing more can be started
+}
+
+// enqueue makes op go by frames.
+func (t *initiator) enqueue(op *core.Op) *txOp {
+	tx := t.s.env.txOps.Get()
+	tx.s, tx.op, tx.kind, tx.buf, tx.size = t.s, op, op.Kind, op.Buf, op.Buf.Len()
+	op.Canceler = tx
+	t.live.Push(&tx.live, tx)
+	queue := &t.requests
+	tx.message = op.Kind == core.Send || op.Flags&core.WithData != 0
+	if tx.message {
+		queue = &t.messages
+	}
+	queue.Push(&tx.node, tx)
+	if queue.Len() == 1 { // the others go when the first does
+		t.s.Wake()
+	}
+	return tx
+}
+
+// checkAll fails what was posted before the peer was known, if the peer cannot do it.
+func (t *initiator) checkAll() {
+	for tx := t.live.Front(); tx != nil; {
+		next := tx.live.Next()
+		if err := t.s.terms.check(tx.op); err != nil {
+			tx.Cancel(tx.op, err)
+		}
+		tx = next
+	}
+}
+
+func (t *initiator) stop(err *core.Error) {
+	t.err = err
+	for tx := t.live.Front(); tx != nil; tx = t.live.Front() {
+		tx.Cancel(tx.op, err)
+	}
+}
+
+// Withdraw takes back from a Session that has not started the operations that were posted
+// for an address, and not for one connection.
+func (s *Session) Withdraw() (ops []*core.Op) {
+	for tx := s.tx.live.Front(); tx != nil; {
+		next := tx.live.Next()
+		if tx.op.Addr.IP.IsValid() {
+			ops = append(ops, tx.disown())
+		}
+		tx = next
+	}
+	return ops
+}
+
+// eager reports whether a send can go ahead of its receive. One that costs over half of a
+// window that cannot grow might wait for credit for ever.
+func (t *initiator) eager(op *core.Op) bool {
+	s, size := t.s, op.Buf.Len()
+	if !s.native() {
+		return size <= s.env.EagerLimit || op.Flags&core.Tagged == 0 || s.terms.Offers == 0
+	}
+	return size <= s.terms.Eager && (!s.allowance.capped || cost(size) <= s.allowance.window/2)
+}
+
+// number gives tx the id of a new exchange.
+func (t *initiator) number(tx *txOp, f *wire.Frame) {
+	if last := len(t.freeIDs) - 1; last >= 0 {
+		tx.id, t.freeIDs = t.freeIDs[last], t.freeIDs[:last]
+	} else {
+		tx.id, t.ids = uint16(len(t.ids)), append(t.ids, nil)
+	}
+	t.ids[tx.id], f.ID, tx.state = tx, uint64(tx.id), awaiting
+	*t.counter(tx)++
+}
+
+func (t *initiator) unnumber(tx *txOp) {
+	t.ids[tx.id], t.freeIDs = nil, append(t.freeIDs, tx.id)
+	*t.counter(tx)--
+	if tx.rendezvous {
+		t.offers--
+	}
+	if t.messages.Len()+t.requests.Len() > 0 {
+		t.s.Wake()
+	}
+}
+
+func (t *initiator) counter(tx *txOp) *int {
+	if tx.message {
+		return &t.awaited
+	}
+	return &t.inFlight
+}
+
+// expectsProgress reports whether an exchange is open that the peer can end without its program.
+func (t *initiator) expectsProgress() bool {
+	for _, tx := range t.ids {
+		if tx != nil && (tx.op == nil || tx.kind != core.Send || tx.matched) {
+			return true
+		}
+	}
+	return false
+}
+
+// handle takes a CTS, a Data or a Reply.
+func (t *initiator) handle(f *wire.Frame) *core.Error {
+	if f.ID >= uint64(len(t.ids)) || t.ids[f.ID] == nil {
+		return violation("a %v for no request", f.Type)
+	}
+	tx := t.ids[f.ID]
+	switch f.Type {
+	case wire.CTS:
+		return tx.handleCTS(f)
+	case wire.Data:
+		return tx.beginData(f)
+	default:
+		return tx.handleReply(f)
+	}
+}
+
+func (tx *txOp) handleCTS(f *wire.Frame) *core.Error {
+	s := tx.s
+	if tx.state != offered && tx.state != exported || f.Len > uint64(tx.size) {
+		return violation("a proceed for %d bytes that were not offered", f.Len)
+	}
+	if tx.export != nil {
+		tx.export.Close() // the peer cannot pull after all
+	}
+	tx.state, tx.matched = streaming, true
+	if s.native() { // libfabric takes all of it
+		tx.buf = tx.buf.Take(int(f.Len))
+	}
+	s.env.Marks.HitIf(tx.op == nil, mark.ProceedAfterCancel)
+	switch {
+	case tx.op == nil && !s.native():
+		tx.proceedWithCopy()
+	case tx.op != nil && (f.Flags&wire.Direct == 0 || !tx.startExport()):
+		tx.stream()
+	}
+	return nil
+}
+
+var (
+	errAbandoned = &core.Error{Code: core.Abandoned}
+	refusals     = [...]*core.Error{
+		wire.BadKey:      {Code: core.BadKey},
+		wire.OutOfRange:  errRange,
+		wire.Denied:      {Code: core.Denied},
+		wire.Misaligned:  {Code: core.Alignment},
+		wire.NotExpected: {Code: core.Unexpected},
+		wire.Abandoned:   errAbandoned,
+		wire.Faulted:     {Code: core.Fault, Detail: "the peer's memory is unmapped, protected, or past the end of its file"},
+		wire.FileShort:   {Code: core.File, Detail: "the peer's file ends before the range does"},
+		wire.DiskFull:    {Code: core.File, Errno: core.ENOSPC, Detail: "the peer's disk is full"},
+		wire.FileFailed:  {Code: core.File, Errno: core.EIO, Detail: "the peer cannot use its file; its log says why"},
+		wire.NoQueue:     {Code: core.Unsupported, Detail: "the peer's connection has no Queue for notifications"},
+		wire.UseNIC:      {Code: core.Unsupported, Detail: "that region takes only the NIC's own atomics: fetch-add, compare-swap and load, over verbs, through a key that lasts and can be leased (see Stats.FailedRegistrations)"},
+	}
+)
+
+func (tx *txOp) handleReply(f *wire.Frame) *core.Error {
+	switch {
+	case int(f.Status) >= len(refusals):
+		return violation("a reply with the unknown status %d", f.Status)
+	case f.Status == wire.OK && (tx.state != awaiting && tx.state != exported || tx.kind == core.Read):
+		return violation("a reply before the bytes that it acknowledges")
+	}
+	if s := tx.s; tx.op != nil && tx.kind.Atomic() && f.Status == wire.UseNIC && !tx.triedNIC && s.nic != nil {
+		s.env.Marks.Hit(mark.AtomicAskedAgain)
+		s.nic.PostAtomic(tx.disown())
+		return nil
+	}
+	if tx.op != nil && tx.kind.Atomic() {
+		tx.op.Value = f.Value
+	}
+	tx.end(refusals[f.Status], f.Status != wire.OK && f.Flags&wire.NotExecuted != 0)
+	return nil
+}
+
+func (tx *txOp) beginData(f *wire.Frame) *core.Error {
+	s := tx.s
+	if tx.kind != core.Read || f.Size > uint64(tx.unread) || f.Size < uint64(tx.unread) && !s.native() {
+		return violation("%d bytes of data that were not asked for", f.Size)
+	}
+	tx.unread -= int(f.Size)
+	s.env.Marks.HitIf(tx.op == nil, mark.DataAfterCancel)
+	s.in.tx, s.live.fed = tx, true
+	return nil
+}
+
+// endData follows the last byte of a Data frame.
+func (tx *txOp) endData() {
+	switch faulted := tx.buf.Faulted(); {
+	case faulted && tx.unread > 0:
+		tx.Cancel(tx.op, core.ErrFault)
+	case faulted:
+		tx.end(core.ErrFault, false)
+	case tx.unread == 0:
+		tx.end(nil, false)
+	}
+}

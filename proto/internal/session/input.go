@@ -1,0 +1,178 @@
+package session
+
+import (
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/mark"
+	"github.com/fabric/fabric/proto/internal/link"
+	"github.com/fabric/fabric/proto/internal/wire"
+)
+
+// input takes frames from the link, and passes each to the part that it is for.
+type input struct {
+	s        *Session
+	received uint64 // frames
+	inFrame  bool   // a payload is arriving
+	paused   bool
+	hungUp   bool // the peer has closed behind input that was paused
+
+	// That payload belongs to at most one of these. With neither, it is dropped.
+	rx *rxOp
+	tx *txOp
+}
+
+// HandleReady implements core.Handler.
+func (s *Session) HandleReady(events core.Events) {
+	if events&(core.Writable|core.Broken) != 0 {
+		s.Wake()
+	}
+	if s.in.paused && events&(core.PeerClosed|core.Broken) != 0 {
+		s.env.Marks.Hit(mark.HangUpWhilePaused)
+		s.in.hungUp = true
+		s.Wake()
+	}
+	if events&^core.Writable != 0 {
+		s.Probe()
+	}
+}
+
+// Probe implements agenda.Prober.
+func (s *Session) Probe() bool { return s.listening() && s.in.read(link.Read) }
+
+// read gives the link one turn, and reports whether the peer was heard.
+func (in *input) read(mode link.InputMode) (heard bool) {
+	s, wasInFrame := in.s, in.inFrame
+	s.link.BeginInput(mode, s.peer.Receives()+s.peer.Inbox.anyone.Len())
+	err := in.takeFrames()
+	heard, ended := s.link.EndInput()
+	if heard {
+		s.live.hear(wasInFrame || in.inFrame)
+	}
+	if in.paused {
+		s.env.Marks.Hit(mark.InputPaused)
+		s.Wake()
+	}
+	if err == nil {
+		err = ended
+	}
+	if err != nil {
+		s.lose(err)
+	}
+	return heard
+}
+
+// takeFrames goes on until the link has no more, or the input must pause. An error ends the connection.
+func (in *input) takeFrames() *core.Error {
+	s := in.s
+	for f := &s.env.incoming; s.broken == nil; {
+		in.paused = (!s.native() || s.files.writes.full()) && in.mustPause()
+		if in.paused {
+			break
+		}
+		if in.inFrame {
+			if !s.link.Fill(in.sink()) {
+				break
+			}
+			in.end()
+			continue
+		}
+		payload, ok := s.link.Next(f)
+		if !ok {
+			break
+		}
+		in.received++
+		if s.env.Traffic != nil {
+			s.observe(core.FrameReceived, in.received, f)
+		}
+		if f.Type == wire.Message && uint64(len(payload)) == f.Size && s.rx.deliverAtOnce(f, payload) {
+			continue
+		}
+		if err := in.begin(f); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// mustPause reports whether no input can be taken for now. A peer that knows credits is held
+// back like this only by a file that is slower than its writes.
+func (in *input) mustPause() bool {
+	switch s := in.s; {
+	case in.rx != nil:
+		return in.rx.state == held
+	case in.tx != nil:
+		return false
+	case s.files.busy() || s.files.unstarted.Len() > 0:
+		return !s.native() || s.files.writes.full()
+	default:
+		return !s.native() && (s.window.held > s.window.size || s.rx.acks.due >= maxDueAcks)
+	}
+}
+
+// begin handles a frame's header.
+func (in *input) begin(f *wire.Frame) *core.Error {
+	s := in.s
+	in.inFrame = true
+	s.live.progressed = s.live.progressed || f.Type != wire.Message && f.Type < wire.Credit
+	s.live.took = s.live.took || f.Size > 0
+	switch f.Type {
+	case wire.Message, wire.RTS:
+		return s.rx.beginMessage(f)
+	case wire.Read, wire.Write, wire.Atomic:
+		return s.rx.beginAccess(f)
+	case wire.Chunk:
+		return s.rx.beginChunk(f)
+	case wire.Abort:
+		s.rx.handleAbort(f)
+	case wire.Exposed:
+		return s.rx.handleExposed(f)
+	case wire.CTS, wire.Data, wire.Reply:
+		return s.tx.handle(f)
+	case wire.Credit:
+		if s.tx.messages.Len() > 0 {
+			s.Wake()
+		}
+		return s.allowance.handleCredit(f)
+	case wire.Starved:
+		s.window.handleStarved()
+		s.Wake()
+	case wire.Yield:
+		return s.window.handleYield(f)
+	case wire.Heartbeat:
+		s.live.handleHeartbeat(f)
+	case wire.Goodbye:
+		in.inFrame = false
+		if !s.native() && s.rx.holdsReceive() {
+			return core.EOF // libfabric's goodbye is the end of its stream, as is its crash
+		}
+		return ErrShutdown
+	default:
+		if s.nic == nil {
+			return violation("a %v frame on a link with no NIC", f.Type)
+		}
+		return s.nic.Handle(f)
+	}
+	return nil
+}
+
+// sink returns where the payload goes. It is asked for in each turn, because a cancel or a
+// revoke can take the memory away in between.
+func (in *input) sink() *core.Vec {
+	switch {
+	case in.rx != nil:
+		return &in.rx.buf
+	case in.tx != nil:
+		return &in.tx.buf
+	}
+	return &in.s.env.void
+}
+
+// end follows the last byte of a frame.
+func (in *input) end() {
+	rx, tx := in.rx, in.tx
+	in.rx, in.tx, in.inFrame = nil, nil, false
+	if rx != nil {
+		rx.endFrame()
+	} else if tx != nil {
+		tx.endData()
+	}
+}

@@ -1,0 +1,244 @@
+package session
+
+import (
+	"math"
+
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/mark"
+	"github.com/fabric/fabric/proto/internal/match"
+	"github.com/fabric/fabric/proto/internal/wire"
+)
+
+var errTruncated = &core.Error{Code: core.Truncated}
+
+func (p *Peer) envelope(f *wire.Frame) match.Envelope {
+	if f.Flags&wire.Tagged == 0 {
+		return match.Envelope{Source: p.ID}
+	}
+	return match.Envelope{Source: p.ID, Tag: f.Tag, Tagged: true}
+}
+
+// deliverAtOnce is the short path for a message that has come whole. If that needs no reply and
+// has a receive, it needs no rxOp either. For any other it does nothing, and reports false.
+func (t *target) deliverAtOnce(f *wire.Frame, payload []byte) bool {
+	s, price := t.s, cost(len(payload))
+	if f.Flags&wire.WantAck != 0 || len(payload) > s.terms.Eager || !s.native() || price > s.window.room() {
+		return false
+	}
+	op := s.peer.Inbox.claim(s.peer.envelope(f))
+	for op != nil && !op.Buf.Copy(payload) {
+		s.env.Refuse(op, core.ErrFault) // the message is still whole, for the next receive
+		op = s.peer.Inbox.claim(s.peer.envelope(f))
+	}
+	if op == nil {
+		return false
+	}
+	s.live.took = s.live.took || len(payload) > 0
+	if s.window.owe(price) {
+		s.Wake()
+	}
+	s.peer.describe(op, f.Flags, len(payload), f.Tag, f.Data)
+	s.env.End(op, consume(op, nil))
+	return true
+}
+
+func (t *target) beginMessage(f *wire.Frame) *core.Error {
+	s := t.s
+	size, price := f.Len, overhead
+	switch {
+	case f.Flags&wire.Tagged != 0 && !s.terms.Tags:
+		return violation("a tagged message on a connected endpoint")
+	case f.Size > uint64(s.terms.Eager) || f.Len > math.MaxInt:
+		return violation("a message of %d bytes in one frame", max(f.Size, f.Len))
+	case f.Type == wire.Message:
+		size = f.Size
+		if s.native() {
+			price = cost(int(size))
+		}
+	}
+	rx, err := t.admit(f, price)
+	if err != nil {
+		return err
+	}
+	rx.len = size
+	rx.match.Value = rx
+	rx.match.Envelope = s.peer.envelope(f)
+	if f.Type == wire.Message {
+		s.in.rx = rx
+	}
+	switch inbox := s.peer.Inbox; {
+	case inbox.offer(rx):
+	case f.Flags&wire.Expected != 0:
+		s.env.Stats.DroppedMessages++
+		rx.refuse(wire.NotExpected, true)
+	case f.Type == wire.RTS:
+		inbox.keep(rx, unexpected)
+	case !rx.store():
+		s.env.Marks.Hit(mark.MessageParked)
+		inbox.keep(rx, held)
+	case size > uint64(s.env.EagerLimit): // only libfabric's; a receive that comes meanwhile saves a copy
+		inbox.keep(rx, arriving)
+	}
+	return nil
+}
+
+// store finds memory for the payload of a message that has no receive, if it may.
+func (rx *rxOp) store() bool {
+	s := rx.s
+	if !s.native() {
+		// Until it is stored, nothing behind it can be read: neither acks nor other messages.
+		if rx.len > core.MaxWindow || !s.window.stretch(cost(int(rx.len))-overhead) {
+			return false
+		}
+		rx.charge(cost(int(rx.len)) - overhead)
+	}
+	rx.state, rx.stored = arriving, s.env.Buffers.Get(int(rx.len))
+	rx.buf.Set(rx.stored, nil)
+	return true
+}
+
+// retryHeld looks again for room for what pauses libfabric's input.
+func (t *target) retryHeld() {
+	if rx := t.s.in.rx; rx == nil {
+		t.s.window.stretch(0)
+	} else if rx.state == held {
+		rx.store() // it stays in the Inbox, where a peek may have seen it
+	}
+	t.s.Wake()
+}
+
+// arrived follows the last byte of a message.
+func (rx *rxOp) arrived() {
+	s := rx.s
+	if rx.matched {
+		rx.deliver(nil)
+		rx.finish()
+		return
+	}
+	shown := rx.match.Waiting()
+	rx.state = unexpected
+	if !shown && s.peer.Inbox.offer(rx) {
+		return
+	}
+	switch {
+	case s.native() || rx.flags&wire.WantAck == 0:
+	case rx.match.Tagged: // these are received in any order, so their acks cannot wait
+		rx.flags &^= wire.WantAck
+		rx.acknowledge()
+	default:
+		s.env.Marks.Hit(mark.AckHeld)
+		rx.ackHeld = true
+		s.rx.acks.hold()
+	}
+	if !shown {
+		s.peer.Inbox.keep(rx, unexpected)
+	}
+}
+
+// take makes op the receive of rx, and reports whether that has used the message up.
+func (rx *rxOp) take(op *core.Op) bool {
+	if rx.kind == wire.Message && rx.state == unexpected {
+		return rx.takeWhole(op)
+	}
+	s := rx.s
+	rx.assign(op)
+	arrived := rx.stored[:max(len(rx.stored)-rx.buf.Len(), 0)]
+	op.Canceler, rx.buf = rx, op.Buf
+	rx.buf.Fill(arrived)
+	s.env.Buffers.Put(rx.stored)
+	rx.stored = nil
+	switch {
+	case rx.kind == wire.RTS:
+		rx.unread = rx.len
+		if s.native() {
+			rx.unread = min(rx.len, uint64(op.Buf.Len()))
+		}
+		rx.queueAnswer(clearing)
+	case rx.state == held:
+		rx.state = arriving
+		s.Wake()
+	}
+	return true
+}
+
+// takeWhole is take for a message that has all arrived. If the buffer faults, the message
+// is left for another receive, unless a part of a Multi buffer has been carved out for it.
+func (rx *rxOp) takeWhole(op *core.Op) bool {
+	var err *core.Error
+	if !op.Buf.Copy(rx.stored) {
+		if rx.multi == nil {
+			rx.s.env.Refuse(op, core.ErrFault)
+			return false
+		}
+		err, rx.status = core.ErrFault, wire.Faulted
+	}
+	rx.assign(op)
+	rx.deliver(err)
+	rx.finish()
+	return true
+}
+
+func (rx *rxOp) assign(op *core.Op) {
+	rx.leaveInbox()
+	rx.op, rx.matched = op, true
+	rx.describe(op)
+}
+
+// describe tells op of the message.
+func (rx *rxOp) describe(op *core.Op) {
+	rx.s.peer.describe(op, rx.flags, int(rx.len), rx.match.Tag, rx.data)
+}
+
+func (p *Peer) describe(op *core.Op, flags wire.Flags, length int, tag, data uint64) {
+	op.Conn, op.Len, op.Tag = &p.Account, length, tag
+	if flags&wire.WithData != 0 {
+		op.Flags, op.Data = op.Flags|core.WithData, data
+	}
+}
+
+// consume notes that op has used up its message, and returns its error.
+func consume(op *core.Op, err *core.Error) *core.Error {
+	op.Consumed = true
+	if err != nil {
+		return err
+	}
+	op.N = min(op.Len, op.Buf.Len())
+	if op.N < op.Len {
+		return errTruncated
+	}
+	return nil
+}
+
+// deliver completes rx's receive, if it has one.
+func (rx *rxOp) deliver(err *core.Error) {
+	op := rx.op
+	if op == nil {
+		return
+	}
+	rx.op, rx.buf = nil, core.Vec{}
+	if op.Event {
+		rx.holdCredit(op)
+	}
+	rx.s.env.End(op, consume(op, err))
+	if r := rx.multi; r != nil {
+		rx.multi = nil
+		rx.part.Remove()
+		if err == core.ErrFault {
+			r.retire(err)
+		}
+		r.endIfDone()
+	}
+}
+
+// leaveInbox takes rx out of the Inbox, if it is there.
+func (rx *rxOp) leaveInbox() {
+	if !rx.match.Waiting() {
+		return
+	}
+	p := rx.s.peer
+	p.Inbox.unexpected.Remove(&rx.match)
+	rx.node.Remove()
+	if p.unexpected.Len() == 0 {
+		p.Changed.Queue(&rx.s.env.Due)
+	}
+}

@@ -1,0 +1,92 @@
+package session
+
+import (
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/mark"
+	"github.com/fabric/fabric/proto/internal/rma"
+	"github.com/fabric/fabric/proto/internal/wire"
+)
+
+// On a link with a NIC, a long message can be pulled: the receiver's CTS asks for that, the
+// sender registers its buffer and answers with Exposed, and the receiver's NIC reads it.
+
+// collect takes what the session's rma.Machine has for it.
+func (s *Session) collect() {
+	for outcome, ok := s.nic.Collect(); ok; outcome, ok = s.nic.Collect() {
+		if outcome.Op.Kind == core.Recv {
+			s.rx.ids[outcome.Exchange].endPull(outcome)
+			continue
+		}
+		tx := s.tx.enqueue(outcome.Op)
+		tx.placed, tx.triedNIC = outcome.Step == rma.Placed, true
+	}
+	for id, ok := s.nic.CollectExport(); ok; id, ok = s.nic.CollectExport() {
+		switch tx := s.tx.ids[id]; {
+		case tx.op == nil: // it was cancelled, and the peer's reply will close the export
+		case tx.export.Failed():
+			tx.stream()
+		default:
+			tx.queueSignal()
+		}
+	}
+	if err := s.nic.Err(); err != nil {
+		s.abort(err)
+	}
+	if s.nic.Due() {
+		s.Wake()
+	}
+}
+
+// startExport lets the peer pull tx's message, or reports that it must go by frames.
+func (tx *txOp) startExport() bool {
+	memory, contiguous := tx.buf.Contiguous()
+	if tx.s.nic == nil || !contiguous || len(memory) == 0 || tx.triedNIC {
+		return false
+	}
+	tx.state, tx.triedNIC, tx.export = exported, true, tx.s.nic.Export(tx.id, memory)
+	return true
+}
+
+// canPull reports whether the NIC can fetch rx's message into its receive.
+func (rx *rxOp) canPull() bool {
+	s := rx.s
+	if s.nic == nil || s.state != open || rx.op == nil || rx.multi != nil || rx.unread == 0 {
+		return false
+	}
+	memory, contiguous := rx.buf.Contiguous()
+	return contiguous && s.nic.CanPull(memory)
+}
+
+// handleExposed starts to pull a message. If our registration has gone since we asked, the
+// message comes by frames after all.
+func (t *target) handleExposed(f *wire.Frame) *core.Error {
+	switch rx := t.find(f.ID); {
+	case rx == nil: // it has crossed our refusal
+	case rx.state != arriving || !rx.askedToPull || rx.pull != nil:
+		return violation("a message was exposed that was not asked for")
+	case !rx.canPull():
+		t.s.env.Marks.Hit(mark.PinGoneBeforePull)
+		rx.queueAnswer(clearing)
+	default:
+		memory, _ := rx.buf.Contiguous()
+		rx.pull = t.s.nic.Pull(rx.op, rx.id, memory[:rx.unread], f.Spans[0])
+		rx.op, rx.buf = nil, core.Vec{}
+	}
+	return nil
+}
+
+// endPull takes back a receive that the NIC has let go of. Only now may the sender be told.
+func (rx *rxOp) endPull(outcome rma.Outcome) {
+	op := outcome.Op
+	rx.pull, rx.op, op.Canceler = nil, op, rx
+	if outcome.Step == rma.Declined {
+		rx.buf = op.Buf
+		rx.queueAnswer(clearing)
+		return
+	}
+	if outcome.Err != nil {
+		rx.status = wire.Abandoned
+	}
+	rx.deliver(outcome.Err)
+	rx.finish()
+}

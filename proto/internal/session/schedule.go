@@ -1,0 +1,112 @@
+package session
+
+import (
+	"github.com/fabric/fabric/proto/internal/wire"
+)
+
+// A schedule shares the link. Replies, messages and requests take turns, and after each chunk
+// of a long transfer they get as many bytes again.
+type schedule struct {
+	source     int  // of the last short frame
+	sinceChunk int  // bytes of short frames
+	peersChunk bool // the last chunk was the turn of the peer's reads
+}
+
+// due reports whether next may have a frame.
+func (o *output) due() bool {
+	s := o.s
+	queued := s.tx.messages.Len() + s.tx.requests.Len() + s.rx.replies.Len()
+	return queued > 0 || o.chunkDue() || o.controlDue() || s.state != open || s.live.beat || s.files.changed
+}
+
+// next puts the next frame to send into a zero outFrame, or reports false. Its operation counts
+// as executed from here on. If a payload faults, next wakes the session to ask anew.
+func (o *output) next(out *outFrame) bool {
+	s := o.s
+	switch {
+	case s.state == parting:
+		out.Type, s.state = wire.Goodbye, parted
+		return true
+	case s.state == leaving && s.rx.replies.Len()+s.rx.acks.due == 0 && (s.nic == nil || s.nic.MayLeave()):
+		out.Type, s.state = wire.Goodbye, left
+		return true
+	case s.state > leaving:
+		return false
+	case s.files.changed:
+		s.files.resume()
+	}
+	beat := s.live.beat
+	s.live.beat = false
+	switch {
+	case o.controlDue():
+		o.nextControl(&out.Frame)
+	case o.chunkDue() && o.sinceChunk >= s.terms.Chunk:
+		return o.nextChunk(out)
+	case o.nextShort(out):
+		o.sinceChunk += min(wire.MaxHeader+out.Bytes.Len(), s.terms.Chunk-o.sinceChunk)
+	case s.allowance.due(): // a message has just run out of credit
+		s.allowance.next(&out.Frame)
+	case o.chunkDue():
+		return o.nextChunk(out)
+	case beat:
+		s.live.heartbeat(&out.Frame)
+	default:
+		return false
+	}
+	return true
+}
+
+func (o *output) controlDue() bool {
+	s := o.s
+	return s.tx.signals.Len()+s.rx.acks.due > 0 || s.live.taking || s.window.due() || s.allowance.due() || s.nic != nil && s.nic.Due()
+}
+
+func (o *output) nextControl(f *wire.Frame) {
+	switch s := o.s; {
+	case s.tx.signals.Len() > 0:
+		s.tx.signals.Pop().signal(f)
+	case s.rx.acks.due > 0:
+		s.rx.nextAck(f)
+	case s.live.taking:
+		s.live.heartbeat(f)
+	case s.window.due():
+		s.window.next(f)
+	case s.allowance.due():
+		s.allowance.next(f)
+	default:
+		s.nic.Next(f)
+		s.live.progressed = true
+	}
+}
+
+func (o *output) nextShort(out *outFrame) (found bool) {
+	tx, rx := &o.s.tx, &o.s.rx
+	if rx.replies.Len()+tx.requests.Len() == 0 {
+		return tx.messages.Len() > 0 && tx.messages.Front().openMessage(out)
+	}
+	const sources = 3
+	for i := 0; i < sources && !found; i++ {
+		o.source = (o.source + 1) % sources
+		switch {
+		case o.source == 0 && rx.replies.Len() > 0:
+			found = rx.replies.Pop().answer(out)
+		case o.source == 1 && tx.messages.Len() > 0:
+			found = tx.messages.Front().openMessage(out)
+		case o.source == 2 && tx.requests.Len() > 0 && tx.inFlight < o.s.terms.Requests:
+			found = tx.requests.Pop().openRequest(out)
+		}
+	}
+	return found
+}
+
+func (o *output) chunkDue() bool { return o.s.rx.reads.Len()+o.s.tx.streams.Len() > 0 }
+
+// nextChunk goes round the long transfers, ours and the peer's.
+func (o *output) nextChunk(out *outFrame) bool {
+	reads, streams := &o.s.rx.reads, &o.s.tx.streams
+	o.peersChunk, o.sinceChunk = !o.peersChunk, 0
+	if reads.Len() > 0 && (o.peersChunk || streams.Len() == 0) {
+		return reads.Pop().answer(out)
+	}
+	return streams.Pop().nextChunk(out)
+}

@@ -1,0 +1,376 @@
+// Package session runs one connection over a link.Link: order, matching, credit, exchanges
+// and liveness. It knows neither the framing nor the kind of link.
+//
+// A Session is a few parts with one job each:
+//
+//	initiator  our sends, reads, writes and atomics, each a txOp
+//	target     the peer's, each an rxOp
+//	output     which frame goes next, and which memory the link still holds
+//	input      what each frame means, and when to stop taking them
+//	allowance  the credit that the peer has given us
+//	window     the credit that we have given the peer
+//	files      the peer's reads and writes of files
+//	liveness   heartbeats, and the verdict that a peer is dead or stuck
+//
+// What goes through a NIC is package rma's. Receives wait in an [Inbox], which outlives a Session.
+package session
+
+import (
+	"cmp"
+
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/list"
+	"github.com/fabric/fabric/internal/mark"
+	"github.com/fabric/fabric/proto/internal/agenda"
+	"github.com/fabric/fabric/proto/internal/link"
+	"github.com/fabric/fabric/proto/internal/region"
+	"github.com/fabric/fabric/proto/internal/rma"
+	"github.com/fabric/fabric/proto/internal/wire"
+)
+
+// Env is what the sessions of one engine have in common.
+type Env struct {
+	agenda.Agenda
+	Regions region.Table
+	Turn    uint64 // changes whenever the engine has been let go of
+
+	rma      rma.Env
+	linked   int // sessions that have a link
+	txOps    list.Pool[txOp]
+	rxOps    list.Pool[rxOp]
+	accesses list.Pool[access]
+	receives list.Pool[receive]
+	files    fileCalls
+
+	// Only one session runs at a time, so all share this scratch space.
+	incoming, short wire.Frame
+	outgoing        outFrame
+	void            core.Vec // takes nothing
+	loans           []loan
+}
+
+// Init prepares env, which must not be copied afterwards.
+func (env *Env) Init(cfg *core.Config) {
+	env.Config, env.Regions.Grants = cfg, cfg.Keys
+	env.rma = rma.Env{Agenda: &env.Agenda, Regions: &env.Regions}
+}
+
+// Reachable reports whether a NIC may still touch memory, or a worker a file, through a key
+// that has been revoked. The arguments are those of rma.Env.Reachable.
+func (env *Env) Reachable(region, key uint64, force bool) bool {
+	return env.rma.Reachable(region, key, force) || env.files.inUse(region, key)
+}
+
+// The state of a Session follows its link. Its operations are ended apart from that, by Fail,
+// because a connection may first want to learn why the link was lost.
+type state uint8
+
+const (
+	unlinked state = iota // operations can be posted, and wait for Start
+	open
+	leaving // our goodbye is due
+	left    // the link has taken it
+	parting // the peer has said goodbye, and our answer is due
+	parted  // the link has taken that
+	closed
+)
+
+// A Session is the protocol of one connection, for the life of one link.
+type Session struct {
+	env   *Env
+	peer  *Peer
+	link  link.Link
+	state state
+	terms Terms
+
+	tx        initiator
+	rx        target
+	out       output
+	in        input
+	allowance allowance
+	window    window
+	files     files
+	live      liveness
+	nic       *rma.Machine // nil if the link has no NIC
+
+	collector, closer core.Task
+	broken            *core.Error // why the link is to be dropped at the next flush
+	lost              *core.Error // why it has been
+	err               *core.Error // from Fail
+}
+
+// New returns a Session that has no link yet.
+func New(env *Env, peer *Peer) *Session {
+	s := &Session{env: env, peer: peer, window: newWindow(env)}
+	s.tx.s, s.rx.s, s.out.s, s.in.s, s.files.s, s.live.s = s, s, s, s, s, s
+	return s
+}
+
+// Start sends what has been posted, or fails what the peer cannot do.
+func (s *Session) Start(l link.Link, with Agreement) {
+	s.link, s.state, s.terms = l, open, newTerms(s.env.Config, l.Info(), with)
+	s.env.linked++
+	if nic := l.Info().NIC; nic != nil {
+		s.collector.Run = s.collect
+		s.nic = rma.New(&s.env.rma, nic, &s.peer.Account, &s.peer.Grantee, &s.collector)
+	}
+	credit := int(with.Hello.Credit)
+	s.allowance = allowance{credit: credit, window: credit, base: credit}
+	s.out.task.Run = s.flush
+	s.live.start(with.Hello.Timeout)
+	s.tx.checkAll()
+	s.Wake()
+}
+
+// Started reports whether s has had a link.
+func (s *Session) Started() bool { return s.state != unlinked }
+
+// Terms returns what Start has worked out.
+func (s *Session) Terms() *Terms { return &s.terms }
+
+func (s *Session) native() bool { return s.terms.Dialect == wire.Native }
+
+// Post accepts a send, read, write or atomic, or refuses it.
+func (s *Session) Post(op *core.Op) *core.Error {
+	if s.tx.err != nil {
+		return s.tx.err
+	}
+	if s.state != unlinked {
+		if err := s.terms.check(op); err != nil {
+			return s.refuse(op, err)
+		}
+	}
+	if op.Kind == core.Send && s.out.sendAtOnce(op) || op.Kind != core.Send && s.nic != nil && s.nic.Post(op) {
+		return nil
+	}
+	s.tx.enqueue(op)
+	return nil
+}
+
+func (s *Session) refuse(op *core.Op, err *core.Error) *core.Error {
+	if err.Code == core.Unsupported {
+		return err
+	}
+	s.env.Refuse(op, err) // a bad key fails as it would have at the peer
+	return nil
+}
+
+// Idle reports whether every operation that was posted has ended, or been cancelled.
+func (s *Session) Idle() bool {
+	return s.tx.live.Len()+s.out.copied.Len == 0 && (s.nic == nil || s.nic.Idle())
+}
+
+// Unconfirmed reports whether a send has succeeded that the peer did not acknowledge.
+func (s *Session) Unconfirmed() bool { return s.tx.unconfirmed }
+
+// Accesses returns how many reads, writes and atomics the peer has begun.
+func (s *Session) Accesses() uint64 { return s.rx.accesses }
+
+// Buffered returns the credit that the peer's messages hold.
+func (s *Session) Buffered() int { return s.window.held }
+
+// Waiting says what holds up traffic, if anything does.
+func (s *Session) Waiting() string {
+	switch tx := &s.tx; {
+	case s.files.busy() && s.in.mustPause():
+		return "the peer is held back until its reads and writes of a file are done"
+	case s.in.mustPause() || s.window.urgent && s.window.capped && s.peer.Unexpected() > 0:
+		return "the peer is held back until its messages are received"
+	case tx.messages.Len() > 0 && (s.allowance.asked || tx.awaited == maxAwaited || tx.offers > 0 && tx.offers == s.terms.Offers):
+		return "sends wait for the peer to receive earlier messages"
+	case tx.requests.Len() > 0 && tx.inFlight == s.terms.Requests:
+		return "requests wait for one of MaxRequests to end"
+	case s.out.state == blocked:
+		return "output waits for room in the socket"
+	}
+	return ""
+}
+
+// Wake implements agenda.Prober. It has s flushed before the engine is let go of.
+func (s *Session) Wake() {
+	if s.state != unlinked && s.state != closed {
+		s.out.task.Queue(&s.env.Output)
+	}
+}
+
+// flush sends what it can, and resumes input that was paused.
+func (s *Session) flush() {
+	in, out := &s.in, &s.out
+	if in.paused && !in.mustPause() {
+		// The rest is left to the poller, or a peer that pauses us again and again would
+		// keep the loop to itself.
+		in.read(link.Buffered)
+		if s.lost != nil {
+			return
+		}
+	}
+	out.transmit()
+	if out.state == dead && s.broken == nil && s.listening() && !in.hungUp {
+		// The peer's last words, a goodbye perhaps, count for more than our failed write.
+		s.env.Marks.Hit(mark.DrainAfterFailedWrite)
+		in.read(link.Drain)
+		if s.lost == nil && !in.paused {
+			s.abort(out.err)
+		}
+	}
+	if in.paused && (in.hungUp || out.state == dead) {
+		in.hungUp = true
+		out.stop(s.hangUpCause())
+		s.stopSending(out.err)
+	}
+	switch {
+	case s.state == closed:
+	case s.broken != nil:
+		s.lose(s.broken)
+	case s.state >= parting && s.saidGoodbye():
+		s.close()
+	case s.state >= leaving && s.saidGoodbye() && in.paused && in.hungUp && !s.native():
+		s.lose(ErrShutdown)
+	default:
+		s.lose(s.link.Watch(s.env.Hot.Interest(s, s.interest()), s))
+	}
+}
+
+// listening reports whether s takes input.
+func (s *Session) listening() bool { return s.state < parting && !s.in.paused }
+
+// interest returns the events that s waits for.
+func (s *Session) interest() (events core.Events) {
+	switch {
+	case s.state >= parting:
+	case !s.in.paused:
+		events = core.Readable
+	case s.in.hungUp:
+		return 0 // the link would be ready for ever
+	default:
+		events = core.PeerClosed
+	}
+	if s.out.state == blocked {
+		events |= core.Writable
+	}
+	return events
+}
+
+// hangUpCause says why nothing more can be sent to a peer that has closed behind its unread input.
+func (s *Session) hangUpCause() *core.Error {
+	if s.native() {
+		return core.EOF // a Go peer stays until its goodbye is answered
+	}
+	return ErrShutdown
+}
+
+// ErrShutdown is what a Session is lost with when the peer says goodbye.
+var ErrShutdown = &core.Error{Code: core.Shutdown}
+
+// Leave says goodbye once the replies that are due have gone. Nothing follows it.
+func (s *Session) Leave() {
+	if s.state == open {
+		s.state = leaving
+		s.Wake()
+	}
+}
+
+// saidGoodbye reports whether our goodbye has gone, or never will.
+func (s *Session) saidGoodbye() bool {
+	return s.out.state == dead || (s.state == left || s.state == parted) && s.out.state == flowing
+}
+
+// abort has the link dropped at the next flush. It is safe in the middle of anything.
+func (s *Session) abort(err *core.Error) {
+	s.broken = cmp.Or(s.broken, err)
+	s.Wake()
+}
+
+// lose gives up the link because of err, unless that is nil, and tells the connection.
+func (s *Session) lose(err *core.Error) {
+	if err == nil || s.state == closed {
+		return
+	}
+	if s.lost == nil {
+		s.lost = err
+		s.peer.Changed.Queue(&s.env.Due)
+	}
+	if err != ErrShutdown || !s.native() || s.saidGoodbye() {
+		s.close()
+		return
+	}
+	s.env.Marks.Hit(mark.GoodbyeAnswered)
+	if s.state == left {
+		s.state = parted
+	} else {
+		s.state = parting
+	}
+	s.closer.Run = s.close
+	s.closer.Queue(&s.env.Open)
+	s.Wake()
+}
+
+// Lost returns why the link has ended by itself, or nil. The connection must then call Fail.
+func (s *Session) Lost() *core.Error { return s.lost }
+
+func (s *Session) close() {
+	s.state = closed
+	s.link.Close()
+	s.out.stop(core.EOF)
+	s.out.task.Cancel()
+	s.closer.Cancel()
+	s.env.linked--
+	s.env.Clock.Stop(&s.live.timer)
+	s.env.Hot.Forget(s)
+}
+
+// stopSending fails everything that we have started. What the peer has sent still arrives.
+func (s *Session) stopSending(err *core.Error) {
+	if s.tx.err != nil {
+		return
+	}
+	s.out.endCopied(err)
+	s.tx.stop(err)
+	if s.nic != nil {
+		s.nic.StopSending(err)
+	}
+}
+
+// Fail ends s, and closes its link unless that is answering a goodbye. Messages that have
+// arrived whole stay in the Inbox.
+func (s *Session) Fail(err *core.Error) {
+	if s.err != nil {
+		return
+	}
+	if s.state != unlinked && s.state < parting {
+		s.close()
+	}
+	s.err = err
+	s.stopSending(err)
+	for rx := s.rx.live.Front(); rx != nil; rx = s.rx.live.Front() {
+		rx.sever(err)
+	}
+	if s.nic != nil {
+		s.nic.Fail(err)
+	}
+	s.window.shrink()
+	if s.window.held > 0 {
+		s.peer.ended = append(s.peer.ended, &s.window)
+	}
+}
+
+// observe leaves out what the program has put into f, and a key, which Tag can hold.
+func (s *Session) observe(step core.Step, seq uint64, f *wire.Frame) {
+	o := core.Observation{Step: step, Name: f.Type.String(), Conn: s.peer.ID, Link: s.terms.LinkID, Seq: seq, ID: f.ID, N: max(f.Size, f.Len)}
+	switch f.Type {
+	case wire.Message, wire.RTS:
+		if f.Flags&wire.Tagged != 0 {
+			o.Tag = f.Tag
+		}
+	case wire.Read, wire.Write:
+		o.N = 0
+		for _, span := range f.Spans[:f.NumSpans] {
+			o.N += span.Len
+		}
+	}
+	s.env.Traffic(o)
+}
+
+func violation(format string, args ...any) *core.Error {
+	return core.Errorf(core.Protocol, format, args...)
+}

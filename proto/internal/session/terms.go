@@ -1,0 +1,95 @@
+package session
+
+import (
+	"math"
+
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/proto/internal/link"
+	"github.com/fabric/fabric/proto/internal/wire"
+)
+
+// An Agreement is what a handshake has settled.
+type Agreement struct {
+	Hello  wire.Hello // of a Go peer
+	LinkID uint32     // what both ends call the link in a trace
+
+	// libfabric has tags only on a connectionless endpoint, and there may take an RTS.
+	Connectionless, Rendezvous bool
+}
+
+// Terms are the limits that the two ends keep to. All else that differs between peers
+// follows from the Dialect: only a native peer has credits, heartbeats and atomics, and can
+// refuse or abandon an exchange. With libfabric the only way out of one is to end the connection.
+type Terms struct {
+	link.Info
+	LinkID      uint32
+	Incarnation uint64 // the peer's; 0 if it has none
+
+	Eager    int // the longest payload that may go in an exchange's first frame
+	Chunk    int // the longest that we put in any other
+	Requests int // reads, writes and atomics in flight
+	Offers   int // RTS that are open; libfabric gets one only for a long tagged message
+	Tags     bool
+
+	EagerLimit int // beyond which we send an RTS, or 0 if we never do
+}
+
+func newTerms(cfg *core.Config, info *link.Info, with Agreement) Terms {
+	t := Terms{Info: *info, LinkID: with.LinkID, Eager: math.MaxInt, Chunk: math.MaxInt, Requests: cfg.MaxRequests}
+	hello := &with.Hello
+	switch info.Dialect {
+	case wire.Native:
+		t.Eager, t.Chunk = int(min(uint64(cfg.EagerLimit), hello.Eager)), cfg.ChunkSize
+		t.Requests = int(min(uint64(cfg.MaxRequests), hello.Requests))
+		t.Incarnation, t.Offers, t.Tags = hello.Incarnation, maxAwaited, true
+		t.EagerLimit = t.Eager
+	case wire.LibfabricTCP:
+		t.Tags = with.Connectionless
+		if with.Rendezvous {
+			t.Offers, t.EagerLimit = wire.MaxRDMOffers, cfg.EagerLimit
+		}
+	}
+	return t
+}
+
+// ErrNoTags refuses a tagged operation that could crash the peer, or never match.
+var ErrNoTags = &core.Error{Code: core.Unsupported, Detail: "a libfabric peer takes tagged messages only on a connectionless endpoint"}
+
+var (
+	errNoAtomics  = &core.Error{Code: core.Unsupported, Detail: "a libfabric peer has no atomics"}
+	errNoExpected = &core.Error{Code: core.Unsupported, Detail: "a libfabric peer does not know the flag Expected"}
+	errStaleKey   = &core.Error{Code: core.StaleKey}
+	errRange      = &core.Error{Code: core.Range}
+)
+
+// check finds what the peer cannot do.
+func (t *Terms) check(op *core.Op) *core.Error {
+	if op.Kind == core.Send && t.Dialect == wire.Native {
+		return nil
+	}
+	return t.checkLimits(op)
+}
+
+func (t *Terms) checkLimits(op *core.Op) *core.Error {
+	switch {
+	case op.Flags&core.Tagged != 0 && !t.Tags:
+		return ErrNoTags
+	case op.Kind.Atomic() && t.Dialect != wire.Native:
+		return errNoAtomics
+	case op.Flags&core.Expected != 0 && t.Dialect != wire.Native:
+		return errNoExpected
+	case op.Flags&core.WithData != 0 && t.DataBits == 0:
+		return core.Errorf(core.Unsupported, "iWARP cannot carry Op.Data to a libfabric peer")
+	case t.MaxTransfer > 0 && op.Buf.Len() > t.MaxTransfer:
+		return core.Errorf(core.Limit, "%d bytes are more than Config.RDMA.MaxPlainMessage, %d", op.Buf.Len(), t.MaxTransfer)
+	case op.Data>>t.DataBits != 0:
+		return core.Errorf(core.Limit, "a libfabric peer on verbs takes only %d bits of Op.Data", t.DataBits)
+	case op.Kind == core.Send:
+		return nil
+	case op.Key.Incarnation != t.Incarnation && op.Key.Incarnation != 0 && t.Incarnation != 0:
+		return errStaleKey
+	case op.Key.Base+op.Offset < op.Offset:
+		return errRange
+	}
+	return nil
+}

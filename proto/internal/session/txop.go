@@ -1,0 +1,278 @@
+package session
+
+import (
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/list"
+	"github.com/fabric/fabric/internal/mark"
+	"github.com/fabric/fabric/proto/internal/region"
+	"github.com/fabric/fabric/proto/internal/rma"
+	"github.com/fabric/fabric/proto/internal/wire"
+)
+
+type txState uint8
+
+const (
+	queued    txState = iota // no frame has been given to the link
+	sending                  // a message that ends when the link has sent it
+	offered                  // its RTS waits for the CTS
+	exported                 // the peer pulls it
+	streaming                // has chunks to send
+	awaiting                 // waits for the exchange's end
+)
+
+// A txOp is a send, read, write or atomic of ours. If its operation is cancelled, it keeps its
+// id until the peer ends the exchange.
+type txOp struct {
+	s     *Session
+	op    *core.Op // nil once that has completed
+	live  list.Node[txOp]
+	node  list.Node[txOp] // in one of the initiator's queues
+	kind  core.Kind
+	state txState
+	id    uint16
+
+	message    bool // it keeps its order among the messages, and needs credit
+	rendezvous bool // it has begun with an RTS
+	matched    bool // and has had its CTS
+	faulted    bool // it is aborted because its buffer has faulted
+	triedNIC   bool
+	placed     bool // the NIC has written its bytes
+
+	lent   int      // frames that the link holds
+	buf    core.Vec // what is left to send, or to fill
+	size   int      // bytes that it moves
+	unread int      // bytes of a Read that are still to come
+
+	export *rma.Registration // through which the peer may pull it
+	copy   []byte            // of a send to libfabric that was cancelled after its RTS
+}
+
+// wireFlags returns the frame's flags for an operation's.
+func wireFlags(flags core.Flags) wire.Flags { return flagsOnWire[int(flags)%len(flagsOnWire)] }
+
+var flagsOnWire = func() (table [2 * core.Expected]wire.Flags) {
+	for _, pair := range [...]struct {
+		op    core.Flags
+		frame wire.Flags
+	}{{core.Tagged, wire.Tagged}, {core.WithData, wire.WithData}, {core.Delivered, wire.WantAck}, {core.Expected, wire.Expected}} {
+		for flags := range core.Flags(len(table)) {
+			if flags&pair.op != 0 {
+				table[flags] |= pair.frame
+			}
+		}
+	}
+	return table
+}()
+
+// openMessage gives the first frame of a message or a notifying write, if there is credit for it and an id.
+func (tx *txOp) openMessage(out *outFrame) bool {
+	s, op := tx.s, tx.op
+	eager := op.Kind == core.Send && s.tx.eager(op)
+	awaits := !eager || op.Flags&core.Delivered != 0
+	rendezvous := op.Kind == core.Send && !eager
+	price := overhead
+	if eager {
+		price = cost(tx.size)
+	}
+	if awaits && s.tx.awaited == maxAwaited || rendezvous && s.tx.offers == s.terms.Offers {
+		return false
+	}
+	if s.native() && !s.allowance.covers(price) {
+		s.allowance.starve(&s.env.Stats)
+		return false
+	}
+	tx.node.Remove()
+	out.Flags, out.Tag, out.Data = wireFlags(op.Flags), op.Tag, op.Data
+	opened := true
+	switch {
+	case op.Kind == core.Write:
+		opened = tx.openRequest(out)
+	case eager:
+		opened = tx.openEager(out, awaits)
+	default:
+		s.tx.number(tx, &out.Frame)
+		out.Type, out.Len, out.Flags = wire.RTS, uint64(tx.size), out.Flags|wire.WantAck
+		tx.state, tx.rendezvous = offered, true
+		s.tx.offers++
+	}
+	if opened && s.native() {
+		s.allowance.spend(price)
+	}
+	return opened
+}
+
+func (tx *txOp) openEager(out *outFrame, awaits bool) bool {
+	if !tx.lend(out, tx.size) {
+		return false
+	}
+	out.Type, tx.state = wire.Message, sending
+	if awaits {
+		tx.s.tx.number(tx, &out.Frame)
+	}
+	return true
+}
+
+// openRequest gives the first frame of a read, write or atomic.
+func (tx *txOp) openRequest(out *outFrame) bool {
+	s, op := tx.s, tx.op
+	withPayload := op.Kind == core.Write && !tx.placed && tx.size <= s.terms.Eager
+	if withPayload && !tx.lend(out, tx.size) {
+		return false
+	}
+	s.tx.number(tx, &out.Frame)
+	out.NumSpans = 1
+	out.Spans[0] = wire.Span{Offset: op.Key.Base + op.Offset, Len: uint64(tx.size), Key: op.Key.ID}
+	switch op.Kind {
+	case core.Read:
+		out.Type, tx.unread = wire.Read, tx.size
+	case core.Write:
+		out.Type = wire.Write
+		out.Flags |= wire.WantAck
+		if tx.placed {
+			out.Flags, tx.buf = out.Flags|wire.Direct, core.Vec{}
+		}
+		tx.streamRest()
+	default:
+		out.Type, out.Atomic, out.Value, out.Compare = wire.Atomic, op.Kind, op.Operand, op.Compare
+		out.Spans[0].Len, tx.size = region.WordSize, 0
+	}
+	return true
+}
+
+func (tx *txOp) nextChunk(out *outFrame) bool {
+	if tx.op == nil {
+		tx.sendCopy(out)
+	} else if !tx.lend(out, tx.s.terms.Chunk) {
+		return false
+	}
+	out.Type, out.ID, tx.state = wire.Chunk, uint64(tx.id), awaiting
+	tx.streamRest()
+	return true
+}
+
+// signal gives tx's Exposed, or if its operation has ended, its Abort.
+func (tx *txOp) signal(f *wire.Frame) {
+	f.ID = uint64(tx.id)
+	switch {
+	case tx.op != nil:
+		f.Type, f.NumSpans, f.Spans[0] = wire.Exposed, 1, tx.export.Span()
+	case tx.faulted:
+		f.Type, f.Status = wire.Abort, wire.Faulted
+	default:
+		f.Type = wire.Abort
+	}
+}
+
+func (tx *txOp) queueSignal() {
+	tx.s.tx.signals.Push(&tx.node, tx)
+	tx.s.Wake()
+}
+
+// lend makes the next bytes of tx, up to n, the payload of out. If they fault, it fails the
+// operation, zeroes out and reports false.
+func (tx *txOp) lend(out *outFrame, n int) bool {
+	inPlace := tx.kind == core.Send && tx.state == streaming
+	if !tx.s.cutPayload(out, &tx.buf, n, inPlace) {
+		tx.fault()
+		return false
+	}
+	out.lender = tx
+	tx.lent++
+	return true
+}
+
+func (tx *txOp) returned(intact bool) {
+	tx.lent--
+	switch {
+	case !intact:
+		tx.fault()
+	case tx.state == sending:
+		tx.s.tx.unconfirmed = true
+		tx.end(nil, false)
+	}
+}
+
+// fault fails an operation whose bytes cannot be sent.
+func (tx *txOp) fault() {
+	tx.faulted = true
+	tx.Cancel(tx.op, core.ErrFault)
+}
+
+func (tx *txOp) stream() {
+	tx.state = streaming
+	tx.s.tx.streams.Push(&tx.node, tx)
+	tx.s.Wake()
+}
+
+func (tx *txOp) streamRest() {
+	if tx.buf.Len() > 0 {
+		tx.stream()
+	}
+}
+
+// complete ends tx's operation, and takes its buffer back.
+func (tx *txOp) complete(err *core.Error, notExecuted bool) {
+	op := tx.op
+	if op == nil {
+		return
+	}
+	if tx.lent > 0 {
+		tx.s.out.reclaim(tx)
+	}
+	tx.op, tx.lent, tx.buf = nil, 0, core.Vec{}
+	tx.live.Remove()
+	if err == nil && !tx.kind.Atomic() {
+		op.N, op.Len = op.Buf.Len(), op.Buf.Len()
+	}
+	op.Err, op.NotExecuted = err, notExecuted && !tx.placed
+	if tx.export != nil {
+		tx.export.CompleteWhenClosed(op)
+	} else {
+		tx.s.env.Complete(op)
+	}
+}
+
+// end completes and frees tx, once the peer will say no more of it.
+func (tx *txOp) end(err *core.Error, notExecuted bool) {
+	s := tx.s
+	tx.complete(err, notExecuted)
+	tx.node.Remove()
+	if tx.export != nil {
+		tx.export.Close()
+	}
+	if tx.state >= offered {
+		s.tx.unnumber(tx)
+	}
+	s.env.txOps.Put(tx)
+}
+
+// disown frees tx, and returns its operation, which has had no effect and is to go another way.
+func (tx *txOp) disown() *core.Op {
+	op := tx.op
+	tx.op = nil
+	tx.live.Remove()
+	tx.end(nil, true)
+	return op
+}
+
+// Cancel implements core.Canceler.
+func (tx *txOp) Cancel(_ *core.Op, err *core.Error) {
+	s := tx.s
+	switch {
+	case tx.state == queued:
+		s.Wake() // those behind it may not need what it waited for
+		tx.end(err, true)
+	case tx.state == sending:
+		tx.end(err, false)
+	case tx.rendezvous && !s.native() && tx.state != awaiting && s.tx.err == nil:
+		tx.cancelAfterRTS(err)
+	default:
+		tx.complete(err, false)
+		tx.node.Remove()
+		// A short read, write or atomic is about to be answered anyway.
+		if s.native() && (tx.kind == core.Send || tx.size > s.terms.Eager) {
+			s.env.Marks.HitIf(tx.state == streaming, mark.CancelInMidTransfer)
+			tx.queueSignal()
+		}
+	}
+}

@@ -1,0 +1,237 @@
+package proto
+
+import (
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/mark"
+	"github.com/fabric/fabric/proto/internal/cm"
+	"github.com/fabric/fabric/proto/internal/session"
+	"github.com/fabric/fabric/proto/internal/timer"
+	"github.com/fabric/fabric/proto/internal/wire"
+)
+
+// probeShare is the share of PeerTimeout that a restart probe may take.
+const probeShare = 4
+
+// A peer is a Conn's place in an endpoint's table. It connects on demand.
+type peer struct {
+	endpoint  *Endpoint
+	conn      *Conn
+	addr      core.Addr
+	explicit  bool        // by the program; otherwise it ends when it has no connection and needs none
+	addressed bool        // the program has posted to its address, so it may be dialled
+	noDial    bool        // the peer has said that it cannot be dialled
+	instance  uint64      // 0 until it has been connected
+	dialed    bool        // the session is one that we made
+	loss      *core.Error // why the last session ended
+
+	dial      *cm.Dial
+	deadline  core.Time // for the operations that wait for a session
+	accepting *cm.Request
+	selfLink  *session.Session // the far end, when the peer is this very endpoint
+
+	// After a reset, the operations that were on their way wait in their session for a restart
+	// probe: one dial, which tells whether they fail with Reset or with Restarted.
+	unexplained *session.Session
+	probeTimer  timer.Timer
+
+	stay timer.Timer // runs while only its kept messages hold it in the table
+}
+
+var (
+	errRestarted   = &core.Error{Code: core.Restarted}
+	errSuperseded  = &core.Error{Code: core.Reset, Detail: "the peer has made a new connection"}
+	errSelfLinkCut = &core.Error{Code: core.Reset, Detail: "the endpoint's link to itself ended in the middle of a message"}
+	errNoDial      = &core.Error{Code: core.Unreachable, Detail: "the peer is behind a firewall, and has no connection to us"}
+	errPlainLane   = &core.Error{Code: core.Unsupported, Detail: "a libfabric peer talks only to and from lane 0"}
+	errBacklog     = &core.Error{Code: core.Limit, Detail: "its earlier messages fill Config.Window or MaxBuffered; receive them first"}
+	errRxm         = &core.Error{Code: core.Rejected, Detail: "the peer runs libfabric's ofi_rxm; it needs the tcp provider of 1.18 or later, or net"}
+)
+
+// newPeer returns one for which the budget has been taken.
+func (ep *Endpoint) newPeer(addr core.Addr) *peer {
+	c := ep.engine.newConn(addr, ep, ep.cfg.Events)
+	p := &peer{endpoint: ep, conn: c, addr: addr, loss: errClosed}
+	p.probeTimer.Fire = func() { p.endRestartProbe(p.loss) }
+	p.stay.Fire = func() {
+		if p.needless() {
+			c.end(p.loss)
+			ep.engine.env.Clock.Stop(&c.patience) // it has had its time
+		}
+	}
+	c.peer, c.Local, c.account.Strong = p, ep.self, ep.cfg.NewHandle(c)
+	c.account.Explain, ep.peers[addr] = p.explain, p
+	return p
+}
+
+// explain adds to the error of a cancel why the dial that it waited for has not succeeded.
+func (p *peer) explain(err *core.Error) *core.Error {
+	if p.dial == nil {
+		return err
+	}
+	return p.dial.Explain(err)
+}
+
+func (p *peer) connecting() bool { return p.dial != nil || p.accepting != nil }
+
+// unreachable returns why no session will come, or nil if one may.
+func (p *peer) unreachable() *core.Error {
+	switch {
+	case p.connecting():
+		return nil
+	case p.noDial:
+		return errNoDial
+	case !p.explicit && !p.addressed:
+		return p.loss
+	}
+	return nil
+}
+
+// wanted reports whether operations wait for a session.
+func (p *peer) wanted() bool {
+	c := p.conn
+	return c.session != nil && !c.session.Idle() || p.unexplained == nil && c.account.Receives() > 0
+}
+
+func (p *peer) advance() {
+	c := p.conn
+	if !c.linked() && p.wanted() { // also during an accept or a restart probe
+		p.setDeadline()
+	}
+	switch {
+	case c.linked() || p.connecting():
+	case p.unreachable() != nil && p.wanted():
+		p.giveUp(p.unreachable())
+	case (p.wanted() || p.unexplained != nil) && !c.account.MakeRoom():
+		p.endRestartProbe(p.loss)
+		p.giveUp(errBacklog)
+	case p.wanted():
+		p.startDial(true)
+	case p.unexplained != nil:
+		p.startDial(false)
+	case p.explicit:
+	case c.account.Unexpected() == 0 || p.endpoint.err != nil:
+		if p.instance == 0 {
+			c.account.Events = nil // it never was a connection, and so has no final event
+		}
+		c.end(p.loss)
+	case !p.stay.Running(): // the program may yet insert it, and receive from it
+		c.engine.env.Clock.Set(&p.stay, p.timeout())
+	}
+}
+
+// setDeadline bounds the wait for a session. With WaitForListener only the operations'
+// own contexts do, until a shutdown begins.
+func (p *peer) setDeadline() {
+	switch {
+	case p.endpoint.cfg.WaitForListener && !p.conn.closing():
+		p.deadline = core.Never
+	case p.deadline == 0 || p.deadline == core.Never:
+		p.deadline = p.timeout()
+		if p.dial != nil {
+			p.dial.Shorten(p.deadline)
+		}
+	}
+}
+
+// timeout returns the time that is one PeerTimeout away.
+func (p *peer) timeout() core.Time {
+	e := p.endpoint.engine
+	return e.env.Clock.Now.Add(e.cfg.PeerTimeout)
+}
+
+func (p *peer) needless() bool {
+	return !p.explicit && !p.conn.linked() && !p.connecting() && p.unexplained == nil && !p.wanted()
+}
+
+// renew gives the next operation a dial and a deadline of its own, if those that the
+// present ones were for have all ended.
+func (p *peer) renew() {
+	if p.wanted() {
+		return
+	}
+	p.deadline = 0
+	if p.dial != nil && !p.dial.Reached() && p.unexplained == nil {
+		p.stopDial()
+	}
+}
+
+// giveUp fails what waits for a session.
+func (p *peer) giveUp(err *core.Error) {
+	c := p.conn
+	p.deadline = 0
+	if err.Code == core.Rejected && wire.IsRxmReject(err.Data) {
+		err = errRxm
+	}
+	if c.closing() {
+		c.end(err)
+		return
+	}
+	if waiting := c.session; waiting != nil {
+		c.session = nil
+		waiting.Fail(err)
+	}
+	c.account.Inbox.FailReceives(&c.account, err)
+	c.changed()
+}
+
+// collectLosses looks for sessions that have lost their links.
+func (p *peer) collectLosses() {
+	c, env := p.conn, &p.conn.engine.env
+	if s := p.selfLink; s != nil && s.Lost() != nil {
+		p.selfLink = nil
+		s.Fail(s.Lost())
+	}
+	s := c.session
+	if !c.linked() || s.Lost() == nil {
+		return
+	}
+	p.loss = s.Lost()
+	p.noteLoss(p.loss)
+	if c.closing() {
+		c.end(p.loss)
+		return
+	}
+	c.session, p.unexplained = nil, s
+	if p.loss.Code == core.Reset && c.Terms.Dialect == wire.Native && p.unreachable() == nil && (!s.Idle() || c.account.Receives() > 0) {
+		env.Marks.Hit(mark.InquestOpened)
+		env.Clock.Set(&p.probeTimer, env.Clock.Now.Add(env.PeerTimeout/probeShare))
+	} else {
+		p.endRestartProbe(p.loss)
+	}
+}
+
+// noteLoss remembers that sends which have succeeded in the present session may not have arrived.
+func (p *peer) noteLoss(err *core.Error) {
+	c := p.conn
+	c.observe(core.LinkLost, c.Terms.LinkID, err)
+	if c.Lost == nil && err.Code != core.Shutdown && c.session.Unconfirmed() {
+		c.Lost = &core.Error{Code: err.Code, Errno: err.Errno, Detail: "a link broke earlier, and messages on it may be lost"}
+	}
+}
+
+// endRestartProbe fails what depended on the lost session.
+func (p *peer) endRestartProbe(err *core.Error) {
+	if lost := p.unexplained; lost != nil {
+		p.unexplained = nil
+		p.endpoint.engine.env.Clock.Stop(&p.probeTimer)
+		lost.Fail(err)
+		p.conn.account.Inbox.FailReceives(&p.conn.account, err)
+	}
+}
+
+// end takes p out of the table.
+func (p *peer) end(err *core.Error) {
+	ep := p.endpoint
+	if ep.peers[p.addr] == p {
+		delete(ep.peers, p.addr)
+	}
+	if ep.incarnations[p.incarnation()] == p {
+		delete(ep.incarnations, p.incarnation())
+	}
+	ep.former[p.addr] = append(ep.former[p.addr], p.conn)
+	ep.engine.env.Clock.Stop(&p.stay)
+	p.stopDial()
+	p.stopAccepting()
+	p.endRestartProbe(err)
+	p.dropSelfLink(err)
+}

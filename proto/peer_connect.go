@@ -1,0 +1,217 @@
+package proto
+
+import (
+	"cmp"
+	"net/netip"
+
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/mark"
+	"github.com/fabric/fabric/proto/internal/cm"
+	"github.com/fabric/fabric/proto/internal/rdm"
+	"github.com/fabric/fabric/proto/internal/session"
+	"github.com/fabric/fabric/proto/internal/wire"
+)
+
+// An incarnation is one lane of one life of an endpoint, whatever it is called.
+type incarnation struct {
+	instance uint64
+	lane     uint16
+}
+
+func (p *peer) incarnation() incarnation { return incarnation{p.instance, p.addr.Lane} }
+
+// duplicate reports whether an endpoint that p has dialled is a peer by another address.
+func (p *peer) duplicate(instance uint64) bool {
+	ep := p.endpoint
+	other := ep.incarnations[incarnation{instance, p.addr.Lane}]
+	return other != nil && other != p && other.conn.linked() || instance == ep.id.Instance && p.addr.IP != ep.self.IP
+}
+
+func (p *peer) needsDial() bool { return p.wanted() || p.unexplained != nil }
+
+// startDial dials for operations that wait, or else only for a restart probe.
+func (p *peer) startDial(wanted bool) {
+	ep, e := p.endpoint, p.endpoint.engine
+	request := wire.RDM{Version: 1, Port: ep.self.IP.Port(), PID: ep.pid()}
+	if ep.self.Lane != 0 || p.addr.Lane != 0 {
+		request.Port = 1 // libfabric must not take this for the connection of lane 0
+	}
+	cfg := cm.DialConfig{Duplicate: p.duplicate, Wanted: p.needsDial, Endpoint: wire.Hello{
+		Instance: ep.id.Instance, Name: ep.self.IP, Lane: uint64(ep.self.Lane), ToLane: uint64(p.addr.Lane),
+	}}
+	cfg.Transport, cfg.From = ep.id.Transport, ep.id.From
+	cfg.Addrs, cfg.Data = []netip.AddrPort{p.addr.IP}, request.Append(nil)
+	cfg.Deadline = p.timeout()
+	if wanted {
+		cfg.Deadline, cfg.WaitForListener = p.deadline, ep.cfg.WaitForListener
+	}
+	p.dial = cm.NewDial(&e.cm, cfg, func(made *cm.Established, err *core.Error) {
+		if p.dial == nil {
+			return // we cancelled it
+		}
+		p.dial = nil
+		if err == nil {
+			p.established(made, true)
+			return
+		}
+		p.endRestartProbe(p.loss)
+		if wanted {
+			p.giveUp(err)
+		}
+		p.conn.changed()
+	})
+	p.dial.Start()
+}
+
+func (p *peer) stopDial() {
+	if dial := p.dial; dial != nil {
+		p.dial = nil
+		dial.Cancel(errClosed)
+	}
+}
+
+func (p *peer) stopAccepting() {
+	if r := p.accepting; r != nil {
+		p.accepting = nil
+		r.Abort(errClosed)
+	}
+}
+
+func (p *peer) requested(r *cm.Request, request wire.RDM) {
+	c, ep := p.conn, p.endpoint
+	answer := request.Answer(ep.pid()).Append(nil)
+	if p.addr == ep.self {
+		p.endpoint.engine.cfg.Marks.Hit(mark.DialedItself)
+		p.requestedBySelf(r, request, answer)
+		return
+	}
+	state := rdm.State{
+		Dialing: p.dial != nil && p.dial.Reached(), Accepting: p.accepting != nil,
+		Connected: c.linked() && c.session.Lost() == nil, Dialed: p.dialed, Instance: p.instance,
+	}
+	if state.Accepting {
+		state.Instance = instance(p.accepting.Agreed())
+	}
+	asking := rdm.Request{
+		From: p.addr, To: ep.self, Instance: instance(r.Agreed()),
+		Native: r.Agreed().Version > 0 || state.Connected && c.Terms.Dialect == wire.Native,
+		Moved:  state.Connected && c.Terms.Remote.Addr() != r.Peer().Addr(),
+	}
+	if !rdm.Accepts(state, asking) {
+		p.endpoint.engine.cfg.Marks.Hit(mark.CrossedRequestRefused)
+		r.Reject(wire.Crossed, r.Agreed().Data)
+		if state.Connected {
+			c.session.Heartbeat()
+		}
+		return
+	}
+	if restarted := p.instance != 0 && p.instance != asking.Instance; restarted && !ep.engine.mayOverdraw() || !restarted && !c.account.MakeRoom() {
+		r.Refuse(wire.AtLimit, nil)
+		return
+	}
+	p.endpoint.engine.cfg.Marks.HitIf(p.dial != nil, mark.OwnDialDropped)
+	p.stopDial()
+	p.stopAccepting()
+	p.accepting, p.noDial = r, request.Firewall
+	r.Accept(answer, func(made *cm.Established, err *core.Error) {
+		if p.accepting != r {
+			return // we aborted it
+		}
+		p.accepting = nil
+		if err == nil {
+			p.established(made, false)
+		} else {
+			c.changed()
+		}
+	})
+}
+
+// requestedBySelf accepts the far end of our own dial.
+func (p *peer) requestedBySelf(r *cm.Request, request wire.RDM, answer []byte) {
+	c := p.conn
+	if p.dial == nil || request.PID != p.endpoint.pid() {
+		r.Refuse(wire.Crossed, nil) // an alias of ours has been dialled
+		c.changed()
+		return
+	}
+	r.Accept(answer, func(made *cm.Established, err *core.Error) {
+		switch {
+		case err != nil:
+		case c.err != nil:
+			made.Socket.Close()
+		default:
+			p.dropSelfLink(errSuperseded)
+			p.selfLink = session.New(&c.engine.env, &c.account)
+			c.startSession(p.selfLink, made)
+		}
+	})
+}
+
+func (p *peer) dropSelfLink(err *core.Error) {
+	if s := p.selfLink; s != nil {
+		p.selfLink = nil
+		if err.Code == core.Shutdown {
+			err = errSelfLinkCut // with libfabric's protocol, a broken link can look like a goodbye
+		}
+		s.Fail(err)
+	}
+}
+
+func (p *peer) established(made *cm.Established, dialed bool) {
+	c := p.conn
+	p.deadline = 0
+	switch now := instance(&made.Agreed); {
+	case made.Version == 0 && p.addr.Lane|p.endpoint.self.Lane != 0:
+		made.Socket.Close()
+		p.endRestartProbe(p.loss)
+		p.giveUp(errPlainLane)
+	case p.instance != 0 && p.instance != now:
+		p.replace(made, dialed)
+	default:
+		if c.linked() {
+			s := c.session
+			p.endpoint.engine.cfg.Marks.Hit(mark.LinkSuperseded)
+			cause := cmp.Or(s.Lost(), errSuperseded)
+			p.noteLoss(cause)
+			c.session = nil
+			s.Fail(cause)
+		}
+		p.endRestartProbe(p.loss)
+		p.instance, p.dialed = now, dialed
+		p.endpoint.incarnations[p.incarnation()] = p
+		c.engine.env.Clock.Stop(&p.stay)
+		c.connect(made)
+	}
+}
+
+// replace gives the address to a new Conn. Operations that were posted for the
+// address, and have only waited for a session, go to the newcomer.
+func (p *peer) replace(made *cm.Established, dialed bool) {
+	old, ep := p.conn, p.endpoint
+	ep.engine.cfg.Marks.Hit(mark.PeerRestarted)
+	if old.linked() {
+		p.noteLoss(errRestarted)
+	}
+	if ep.err != nil || !ep.engine.mayOverdraw() {
+		made.Socket.Close()
+		old.end(errRestarted)
+		return
+	}
+	ep.engine.cfg.Conns.Give(-1)
+	next := ep.newPeer(p.addr)
+	next.explicit, next.addressed, next.noDial = p.explicit, p.addressed, p.noDial
+	next.established(made, dialed)
+	if !old.linked() && p.unexplained == nil {
+		old.account.MoveReceives(&next.conn.account)
+	}
+	if !old.linked() && old.session != nil {
+		for _, op := range old.session.Withdraw() {
+			old.account.Active--
+			if err := next.conn.Post(op); err != nil {
+				next.conn.account.Active++ // failing it takes that back
+				ep.engine.env.Refuse(op, err)
+			}
+		}
+	}
+	old.end(errRestarted)
+}
