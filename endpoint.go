@@ -139,7 +139,7 @@ func (f *Fabric) openReliable(bind core.BindConfig, opts EndpointOptions) (*Endp
 	}
 	first := lanes[0]
 	var id core.Identity
-	port, err := f.callPort(bind.Transport, bind.Bind)
+	port, err := f.cmListener(bind.Transport, bind.Bind)
 	bind.Port = port
 	if err == nil {
 		first.loop.Lock()

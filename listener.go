@@ -58,7 +58,7 @@ func (f *Fabric) Listen(ctx context.Context, addr string, opts ListenOptions) (*
 	if err != nil {
 		return nil, err
 	}
-	port, cause := f.callPort(transportOf(addr), binding.Addr)
+	port, cause := f.cmListener(transportOf(addr), binding.Addr)
 	if cause != nil {
 		return nil, newError(op, addr, cause)
 	}
@@ -79,8 +79,8 @@ func (f *Fabric) Listen(ctx context.Context, addr string, opts ListenOptions) (*
 	return &Listener{fabric: f, loop: l, listener: listener}, nil
 }
 
-// callPort starts a listener of rdma_cm, if the transport needs one.
-func (f *Fabric) callPort(transport core.Transport, addr netip.AddrPort) (core.CallPort, *core.Error) {
+// cmListener starts a listener of rdma_cm, if the transport needs one.
+func (f *Fabric) cmListener(transport core.Transport, addr netip.AddrPort) (core.CMListener, *core.Error) {
 	if transport != core.OnlyRDMA {
 		return nil, nil
 	}

@@ -84,7 +84,7 @@ func (c *Conn) startSession(s *session.Session, made *cm.Established) {
 		rdm, _ := wire.ParseRDM(made.Data)
 		with.Rendezvous = rdm.AllowsOffers(c.peer.dialed)
 	}
-	s.Start(c.engine.openLink(made), with)
+	s.Start(made.Open(&c.engine.env.Env), with)
 }
 
 // linked reports whether c has a session that has started, and has not been given up.

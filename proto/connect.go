@@ -10,7 +10,7 @@ import (
 // reserve takes a connection from the budget.
 func (e *Engine) reserve() *core.Error {
 	switch {
-	case e.closed:
+	case e.env.Closed:
 		return errClosed
 	case !e.cfg.Conns.Take(1):
 		return cm.ErrMaxConns
@@ -29,13 +29,11 @@ type Handoff struct{ made *cm.Established }
 func (h Handoff) Peer() netip.AddrPort { return h.made.Peer() }
 
 // handOff returns what completes a dial or an accept that has reserved its connection.
-func (e *Engine) handOff(op *core.Op, into *Handoff) cm.Done {
-	return func(made *cm.Established, err *core.Error) {
-		op.Err = err
-		if err != nil {
+func (e *Engine) handOff(op *core.Op, into *Handoff) cm.Handler {
+	return func(outcome cm.Event) {
+		into.made, op.Err = outcome.Established, outcome.Err
+		if op.Err != nil {
 			e.cfg.Conns.Give(1)
-		} else {
-			into.made = made
 		}
 		e.env.Complete(op)
 	}
@@ -44,7 +42,7 @@ func (e *Engine) handOff(op *core.Op, into *Handoff) cm.Done {
 // checkSource finds a source address that this host does not have. An attempt's own
 // error would not tell that from a missing route, or from a lack of ports.
 func (e *Engine) checkSource(from netip.Addr) *core.Error {
-	if !from.IsValid() || e.closed {
+	if !from.IsValid() || e.env.Closed {
 		return nil
 	}
 	socket, err := e.cfg.IO.Bind(netip.AddrPortFrom(from, 0))
@@ -70,9 +68,8 @@ func (e *Engine) Dial(cfg core.DialConfig, op *core.Op, into *Handoff) {
 		e.env.Refuse(op, err)
 		return
 	}
-	dial := cm.NewDial(&e.cm, cm.DialConfig{DialConfig: cfg}, e.handOff(op, into))
+	dial := cm.StartDial(&e.cm, cm.DialConfig{DialConfig: cfg}, e.handOff(op, into))
 	op.Canceler = core.CancelFunc(func(_ *core.Op, err *core.Error) { dial.Cancel(err) })
-	dial.Start()
 }
 
 // ConnConfig configures a Conn.
@@ -89,9 +86,8 @@ type ConnConfig struct {
 // Adopt turns a Handoff from any engine into a connection. It consumes the Handoff even if it fails.
 func (e *Engine) Adopt(h Handoff, cfg ConnConfig) (*Conn, *core.Error) {
 	made, shared := h.made, cfg.Shared
-	e.cm.Adopt(made.Socket)
-	if e.closed || shared != nil && shared.err != nil {
-		made.Socket.Close()
+	if e.env.Closed || shared != nil && shared.err != nil {
+		made.Discard(&e.env.Env)
 		e.cfg.Conns.Give(1)
 		return nil, errClosed
 	}

@@ -43,7 +43,7 @@ var (
 
 // Datagrams returns an unreliable endpoint over UDP.
 func (e *Engine) Datagrams(bind core.BindConfig) (*Datagrams, *core.Error) {
-	if e.closed {
+	if e.env.Closed {
 		return nil, errClosed
 	}
 	socket, err := e.cfg.IO.Bind(bind.Bind)

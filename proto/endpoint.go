@@ -43,7 +43,7 @@ type EndpointConfig struct {
 
 // NewEndpoint returns a receive context with no address.
 func (e *Engine) NewEndpoint(cfg EndpointConfig) (*Endpoint, *core.Error) {
-	if e.closed {
+	if e.env.Closed {
 		return nil, errClosed
 	}
 	ep := &Endpoint{
@@ -66,7 +66,7 @@ func (ep *Endpoint) Listen(bind core.BindConfig) (core.Identity, *core.Error) {
 		ListenConfig: core.ListenConfig{Transport: bind.Transport, Port: bind.Port, Files: bind.Files, Addr: bind.Bind, MaxPending: bind.MaxPending},
 		Endpoint:     wire.Hello{Instance: id.Instance},
 		Requested:    ep.route,
-		Failed:       ep.lose,
+		Ended:        func(end cm.Event) { ep.lose(end.Err) },
 	})
 	if err != nil {
 		return core.Identity{}, err
@@ -167,7 +167,8 @@ func (ep *Endpoint) forget(c *Conn) {
 }
 
 // route takes a request to its lane.
-func (ep *Endpoint) route(r *cm.Request) {
+func (ep *Endpoint) route(arrival cm.Event) {
+	r := arrival.Request
 	lane := r.Agreed().Hello.ToLane
 	switch {
 	case ep.lanes == nil: // it has not been joined yet
@@ -175,13 +176,13 @@ func (ep *Endpoint) route(r *cm.Request) {
 	case lane >= uint64(len(ep.lanes)):
 		r.Refuse(wire.NoLane, nil)
 	case lane == 0:
-		ep.requested(r)
+		ep.requested(arrival)
 	default:
 		to, arrive := ep.lanes[lane], r.Move()
 		maxPending := ep.listener.MaxPending()
 		ep.engine.forwarded = append(ep.engine.forwarded, Forward{to.engine, func() {
 			if to.listener == nil {
-				to.listener = cm.NewAnnex(&to.engine.cm, maxPending, to.requested)
+				to.listener = cm.NewLaneListener(&to.engine.cm, maxPending, to.requested)
 			}
 			arrive(to.listener)
 		}})
@@ -194,12 +195,13 @@ const (
 	msgRefusal = "this is a connectionless endpoint, FI_EP_RDM"
 )
 
-func (ep *Endpoint) requested(r *cm.Request) {
+func (ep *Endpoint) requested(arrival cm.Event) {
+	r := arrival.Request
 	agreed := r.Agreed()
 	rdm, ok := wire.ParseRDM(agreed.Data)
 	from := core.Addr{IP: netip.AddrPortFrom(r.Peer().Addr(), rdm.Port)}
 	hello := &agreed.Hello
-	if agreed.Version > 0 {
+	if agreed.Dialect == wire.Native {
 		from = core.Addr{IP: hello.Name, Lane: uint16(hello.Lane)}
 		// A hello has no zone, since only we know our name for the link that it came by.
 		if ip := from.IP.Addr(); ip.IsLinkLocalUnicast() {
@@ -226,7 +228,7 @@ func (ep *Endpoint) requested(r *cm.Request) {
 
 // instance tells the peer from others that have had its address.
 func instance(agreed *cm.Agreed) uint64 {
-	if agreed.Version > 0 {
+	if agreed.Dialect == wire.Native {
 		return agreed.Hello.Instance
 	}
 	rdm, _ := wire.ParseRDM(agreed.Data)

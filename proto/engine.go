@@ -26,7 +26,7 @@ import (
 	"github.com/fabric/fabric/internal/list"
 	"github.com/fabric/fabric/proto/internal/bytestream"
 	"github.com/fabric/fabric/proto/internal/cm"
-	"github.com/fabric/fabric/proto/internal/rdma"
+	"github.com/fabric/fabric/proto/internal/link/rc"
 	"github.com/fabric/fabric/proto/internal/session"
 )
 
@@ -39,13 +39,10 @@ type Engine struct {
 	cfg     core.Config
 	env     session.Env
 	cm      cm.Env
-	links   rdma.Env
 	streams bytestream.Env
-	closed  bool
 
 	conns     list.List[Conn]
 	made      uint64 // connections so far
-	soon      []func()
 	fences    []fence
 	forwarded []Forward
 }
@@ -64,8 +61,7 @@ func New(cfg core.Config) *Engine {
 	env := &e.env
 	env.Init(&e.cfg)
 	env.Fences.Run, e.streams.Agenda = e.checkFences, &env.Agenda
-	e.links = rdma.Env{Config: &e.cfg, Clock: &env.Clock, Stats: &env.Stats, Transferred: &env.Transferred, Soon: func(f func()) { e.soon = append(e.soon, f) }}
-	e.cm = cm.Env{Links: &e.links, Config: &e.cfg, Clock: &env.Clock, Stats: &env.Stats, Credit: env.BaseWindow()}
+	e.cm = cm.Env{Env: &env.Env, Offerer: rc.Offerer{Env: &env.Env}, Credit: env.BaseWindow()}
 	return e
 }
 
@@ -87,7 +83,7 @@ func (e *Engine) Deadline() core.Time { return e.env.Clock.Next() }
 // Pending reports whether there is anything for Flush to do, or for Completed to give.
 func (e *Engine) Pending() bool {
 	env := &e.env
-	return env.Due.Len()|env.Output.Len()|env.Completed.Len|env.Transferred.Len()|len(e.soon) != 0
+	return env.Due.Len()|env.Output.Len()|env.Completed.Len|env.Transferred.Len() != 0 || e.cm.HasEvent()
 }
 
 // Flush does the work that earlier calls have left. With hold set it keeps output back for a
@@ -97,13 +93,11 @@ func (e *Engine) Flush(hold bool) {
 		switch {
 		case env.Transferred.Len() > 0:
 			env.Transferred.Pop().Owner.HandleTransferred()
-		case len(e.soon) > 0:
-			last := len(e.soon) - 1
-			f := e.soon[last]
-			e.soon[last], e.soon = nil, e.soon[:last]
-			f()
 		case env.Due.Len() > 0:
 			env.Due.Pop().Run()
+		case e.cm.HasEvent(): // after Due, so that an owner has seen its lost sessions
+			event := e.cm.NextEvent()
+			event.Handler(event)
 		case env.Output.Len() > 0 && !hold:
 			env.Output.Pop().Run()
 		default:
@@ -179,8 +173,7 @@ func (e *Engine) Linger(deadline core.Time, op *core.Op) { e.streams.Linger(dead
 
 // Close ends everything. Later calls fail with Closed.
 func (e *Engine) Close() {
-	e.closed = true
-	e.links.Close()
+	e.env.Closed = true
 	for e.env.Open.Len() > 0 {
 		e.env.Open.Pop().Run()
 	}

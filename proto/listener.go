@@ -32,13 +32,13 @@ type waiter struct {
 // Listen returns a Listener, whose requests are events for a sink, or with nil wait for Next. Each
 // comes as the Handle that newHandle has made of it.
 func (e *Engine) Listen(cfg core.ListenConfig, events core.Sink, newHandle func(*Request) core.Handle) (*Listener, *core.Error) {
-	if e.closed {
+	if e.env.Closed {
 		e.discard(cfg.Port)
 		return nil, errClosed
 	}
 	l := &Listener{engine: e, events: events, newHandle: newHandle}
 	var err *core.Error
-	if l.cm, err = cm.Listen(&e.cm, cm.ListenConfig{ListenConfig: cfg, Requested: l.requested, Failed: l.end}); err != nil {
+	if l.cm, err = cm.Listen(&e.cm, cm.ListenConfig{ListenConfig: cfg, Requested: l.requested, Ended: func(end cm.Event) { l.end(end.Err) }}); err != nil {
 		return nil, err
 	}
 	l.addr, l.closer.Run = l.cm.Addr(), l.Close
@@ -47,7 +47,7 @@ func (e *Engine) Listen(cfg core.ListenConfig, events core.Sink, newHandle func(
 }
 
 // discard closes a listener of rdma_cm, if there is one, that has come too late.
-func (e *Engine) discard(port core.CallPort) {
+func (e *Engine) discard(port core.CMListener) {
 	if port != nil {
 		e.cfg.RDMA.Adopt(port)
 		port.Close()
@@ -57,18 +57,18 @@ func (e *Engine) discard(port core.CallPort) {
 // Addr is safe for concurrent use.
 func (l *Listener) Addr() netip.AddrPort { return l.addr }
 
-func (l *Listener) requested(inbound *cm.Request) {
-	e := l.engine
+func (l *Listener) requested(arrival cm.Event) {
+	e, inbound := l.engine, arrival.Request
 	r := &Request{engine: e, cm: inbound, Listener: l.addr, Peer: inbound.Peer(), Data: inbound.Agreed().Data}
 	if l.events == nil {
-		inbound.Gone = r.node.Remove
+		inbound.Gone = func(cm.Event) { r.node.Remove() }
 		l.unseen.Push(&r.node, r)
-		l.pair()
+		l.match()
 		return
 	}
 	// A request that expires in a Queue keeps its place until it is collected.
 	event, queued, gone := e.env.NewEvent(core.Requested, l.events), true, false
-	inbound.Gone = func() {
+	inbound.Gone = func(cm.Event) {
 		gone = queued
 		if gone {
 			l.cm.Unseen++
@@ -100,11 +100,12 @@ func (l *Listener) Next(op *core.Op) {
 			l.engine.env.Refuse(op, err)
 		})
 		l.waiters.Push(&c.node, c)
-		l.pair()
+		l.match()
 	}
 }
 
-func (l *Listener) pair() {
+// match gives the oldest request to the oldest Next.
+func (l *Listener) match() {
 	if l.waiters.Len() > 0 && l.unseen.Len() > 0 {
 		op := l.waiters.Pop().op
 		op.Handle = l.newHandle(l.unseen.Pop())
@@ -117,7 +118,7 @@ func (l *Listener) HandOver() (core.Files, *core.Error) {
 	if l.err != nil {
 		return core.Files{}, l.err
 	}
-	files, err := l.cm.HandOver(l.end)
+	files, err := l.cm.HandOver()
 	l.draining = l.draining || err == nil
 	return files, err
 }

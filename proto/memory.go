@@ -8,7 +8,7 @@ import (
 
 // Expose adds a region, or a further key to one. With to set, that is a grant, which ends with the connection.
 func (e *Engine) Expose(x core.Exposure, to *Conn) *core.Error {
-	if e.closed {
+	if e.env.Closed {
 		return errClosed
 	}
 	switch {

@@ -45,22 +45,23 @@ func (p *peer) startDial(wanted bool) {
 	if wanted {
 		cfg.Deadline, cfg.WaitForListener = p.deadline, ep.cfg.WaitForListener
 	}
-	p.dial = cm.NewDial(&e.cm, cfg, func(made *cm.Established, err *core.Error) {
-		if p.dial == nil {
+	var dial *cm.Dial
+	dial = cm.StartDial(&e.cm, cfg, func(outcome cm.Event) {
+		if p.dial != dial {
 			return // we cancelled it
 		}
 		p.dial = nil
-		if err == nil {
-			p.established(made, true)
+		if outcome.Err == nil {
+			p.established(outcome.Established, true)
 			return
 		}
 		p.endRestartProbe(p.loss)
 		if wanted {
-			p.giveUp(err)
+			p.giveUp(outcome.Err)
 		}
 		p.conn.changed()
 	})
-	p.dial.Start()
+	p.dial = dial
 }
 
 func (p *peer) stopDial() {
@@ -94,7 +95,7 @@ func (p *peer) requested(r *cm.Request, request wire.RDM) {
 	}
 	asking := rdm.Request{
 		From: p.addr, To: ep.self, Instance: instance(r.Agreed()),
-		Native: r.Agreed().Version > 0 || state.Connected && c.Terms.Dialect == wire.Native,
+		Native: r.Agreed().Dialect == wire.Native || state.Connected && c.Terms.Dialect == wire.Native,
 		Moved:  state.Connected && c.Terms.Remote.Addr() != r.Peer().Addr(),
 	}
 	if !rdm.Accepts(state, asking) {
@@ -113,13 +114,13 @@ func (p *peer) requested(r *cm.Request, request wire.RDM) {
 	p.stopDial()
 	p.stopAccepting()
 	p.accepting, p.noDial = r, request.Firewall
-	r.Accept(answer, func(made *cm.Established, err *core.Error) {
+	r.Accept(answer, func(outcome cm.Event) {
 		if p.accepting != r {
 			return // we aborted it
 		}
 		p.accepting = nil
-		if err == nil {
-			p.established(made, false)
+		if outcome.Err == nil {
+			p.established(outcome.Established, false)
 		} else {
 			c.changed()
 		}
@@ -134,11 +135,11 @@ func (p *peer) requestedBySelf(r *cm.Request, request wire.RDM, answer []byte) {
 		c.changed()
 		return
 	}
-	r.Accept(answer, func(made *cm.Established, err *core.Error) {
-		switch {
-		case err != nil:
+	r.Accept(answer, func(outcome cm.Event) {
+		switch made := outcome.Established; {
+		case made == nil:
 		case c.err != nil:
-			made.Socket.Close()
+			made.Discard(&p.conn.engine.env.Env)
 		default:
 			p.dropSelfLink(errSuperseded)
 			p.selfLink = session.New(&c.engine.env, &c.account)
@@ -161,8 +162,8 @@ func (p *peer) established(made *cm.Established, dialed bool) {
 	c := p.conn
 	p.deadline = 0
 	switch now := instance(&made.Agreed); {
-	case made.Version == 0 && p.addr.Lane|p.endpoint.self.Lane != 0:
-		made.Socket.Close()
+	case made.Dialect != wire.Native && p.addr.Lane|p.endpoint.self.Lane != 0:
+		made.Discard(&p.conn.engine.env.Env)
 		p.endRestartProbe(p.loss)
 		p.giveUp(errPlainLane)
 	case p.instance != 0 && p.instance != now:
@@ -193,7 +194,7 @@ func (p *peer) replace(made *cm.Established, dialed bool) {
 		p.noteLoss(errRestarted)
 	}
 	if ep.err != nil || !ep.engine.mayOverdraw() {
-		made.Socket.Close()
+		made.Discard(&p.conn.engine.env.Env)
 		old.end(errRestarted)
 		return
 	}

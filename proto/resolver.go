@@ -6,7 +6,8 @@ import (
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/internal/list"
 	"github.com/fabric/fabric/proto/internal/cm"
-	"github.com/fabric/fabric/proto/internal/rdma"
+	"github.com/fabric/fabric/proto/internal/link/qp"
+	"github.com/fabric/fabric/proto/internal/link/ud"
 	"github.com/fabric/fabric/proto/internal/wire"
 )
 
@@ -17,7 +18,7 @@ const maxLookups = 256
 // NIC sends to. It asks by the handshake over UDP, and answers such questions itself.
 type resolver struct {
 	owner    *Datagrams
-	packets  *rdma.Packets
+	port     *ud.Port
 	listener *cm.Listener
 	lookups  map[netip.AddrPort]*lookup
 	order    list.List[lookup]
@@ -26,7 +27,7 @@ type resolver struct {
 // A lookup holds the sends to one address, so that they do not hold up others.
 type lookup struct {
 	node  list.Node[lookup]
-	dial  *cm.Dial // nil once it has ended
+	dial  *cm.Dial
 	sends list.List[datagram]
 }
 
@@ -43,44 +44,44 @@ func (e *Engine) RDMADatagrams(bind core.BindConfig, op *core.Op, into **Datagra
 		abandoned = true
 		e.env.Refuse(op, err)
 	})
-	finish := func(packets *rdma.Packets, err *core.Error) {
-		if err == nil && (abandoned || e.closed) {
+	finish := func(port *ud.Port, err *core.Error) {
+		if err == nil && (abandoned || e.env.Closed) {
 			err = errClosed
 		}
 		if err == nil {
-			err = e.answerFor(packets, bind, into)
+			err = e.answerFor(port, bind, into)
 		}
-		if err != nil && packets != nil {
-			packets.Close()
+		if err != nil && port != nil {
+			port.Close()
 		}
 		if !abandoned {
 			op.Err = err
 			e.env.Complete(op)
 		}
 	}
-	e.cfg.RDMA.NewPair(bind.From, core.UD, func(pair core.Pair, err *core.Error) {
+	e.cfg.RDMA.NewQueuePair(bind.From, core.UD, func(pair core.QueuePair, err *core.Error) {
 		if err != nil {
 			finish(nil, err)
 			return
 		}
-		var packets *rdma.Packets
-		packets = rdma.NewPackets(&e.links, pair, func(err *core.Error) { finish(packets, err) })
+		var port *ud.Port
+		port = ud.New(qp.New(&e.env.Env, pair), func(err *core.Error) { finish(port, err) })
 	})
 }
 
-// answerFor makes an endpoint of packets.
-func (e *Engine) answerFor(packets *rdma.Packets, bind core.BindConfig, into **Datagrams) *core.Error {
+// answerFor makes an endpoint of port.
+func (e *Engine) answerFor(port *ud.Port, bind core.BindConfig, into **Datagrams) *core.Error {
 	listener, err := cm.Listen(&e.cm, cm.ListenConfig{
 		ListenConfig: core.ListenConfig{Transport: core.OnlyTCP, Addr: bind.Bind, MaxPending: bind.MaxPending, UDP: true},
 		Endpoint:     datagramHello,
-		Requested:    func(r *cm.Request) { r.Reject(wire.Resolved, wire.AppendPair(nil, packets.Addr())) },
+		Requested:    func(arrival cm.Event) { arrival.Request.Reject(wire.Resolved, wire.AppendPair(nil, port.Addr())) },
 	})
 	if err != nil {
 		return err
 	}
-	packets.SetName(bind.Name(listener.Addr()))
-	d := e.newDatagrams(packets)
-	d.resolver = &resolver{owner: d, packets: packets, listener: listener, lookups: map[netip.AddrPort]*lookup{}}
+	port.SetName(bind.Name(listener.Addr()))
+	d := e.newDatagrams(port)
+	d.resolver = &resolver{owner: d, port: port, listener: listener, lookups: map[netip.AddrPort]*lookup{}}
 	*into = d
 	return nil
 }
@@ -88,7 +89,7 @@ func (e *Engine) answerFor(packets *rdma.Packets, bind core.BindConfig, into **D
 // hold takes a send if its address has no route yet.
 func (r *resolver) hold(g *datagram) bool {
 	to := g.op.Addr.IP
-	if r.packets.Routed(to) {
+	if r.port.Routed(to) {
 		return false
 	}
 	if l := r.lookups[to]; l != nil {
@@ -105,23 +106,29 @@ func (r *resolver) hold(g *datagram) bool {
 	l.sends.Push(&g.node, g)
 	cfg := cm.DialConfig{Endpoint: datagramHello}
 	cfg.Transport, cfg.UDP, cfg.Addrs, cfg.Deadline = core.OnlyTCP, true, []netip.AddrPort{to}, e.env.Clock.Now.Add(e.cfg.PeerTimeout)
-	l.dial = cm.NewDial(&e.cm, cfg, func(made *cm.Established, outcome *core.Error) {
-		if made != nil {
-			made.Socket.Close()
-			outcome = errNoAnswer
-		}
-		peer, err := l.dial.Resolution(outcome)
-		l.dial = nil
-		if err != nil {
-			r.finish(to, l, err)
-		} else {
-			r.packets.Route(to, peer, func(err *core.Error) { r.finish(to, l, err) })
-		}
-	})
-	l.dial.Start()
+	l.dial = cm.StartDial(&e.cm, cfg, func(outcome cm.Event) { r.route(to, l, outcome) })
 	return true
 }
 
+// route makes a route to the port that a dial has been told of.
+func (r *resolver) route(to netip.AddrPort, l *lookup, outcome cm.Event) {
+	var peer core.QueuePairAddr
+	description, err := l.dial.Resolution()
+	if made := outcome.Established; made != nil {
+		made.Discard(&r.owner.engine.env.Env)
+		err = errNoAnswer
+	}
+	if err == nil {
+		peer, err = wire.ParsePair(description)
+	}
+	if err != nil {
+		r.finish(to, l, err)
+	} else {
+		r.port.Route(to, peer, func(err *core.Error) { r.finish(to, l, err) })
+	}
+}
+
+// finish releases the sends that l holds, or fails them.
 func (r *resolver) finish(to netip.AddrPort, l *lookup, err *core.Error) {
 	delete(r.lookups, to)
 	l.node.Remove()
@@ -138,10 +145,7 @@ func (r *resolver) finish(to netip.AddrPort, l *lookup, err *core.Error) {
 func (r *resolver) close() {
 	r.listener.Close(errClosed)
 	for l := r.order.Pop(); l != nil; l = r.order.Pop() {
-		if l.dial != nil {
-			l.dial.Cancel(errClosed)
-		} else {
-			r.finish(netip.AddrPort{}, l, errClosed)
-		}
+		l.dial.Cancel(errClosed)
+		r.finish(netip.AddrPort{}, l, errClosed)
 	}
 }

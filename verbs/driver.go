@@ -26,8 +26,8 @@ func (d *driver) Absent(now core.Time) *core.Error {
 
 var errNeedsCM = &core.Error{Code: core.Unsupported, Detail: "an iWARP device makes only connections, and only with rdma:// addresses"}
 
-func (d *driver) NewPair(local netip.Addr, kind core.QPType, done func(core.Pair, *core.Error)) {
-	d.newPair(&strand{driver: d}, done, func(p *pair) *core.Error {
+func (d *driver) NewQueuePair(local netip.Addr, kind core.QPType, done func(core.QueuePair, *core.Error)) {
+	d.newQueuePair(&strand{driver: d}, done, func(p *queuePair) *core.Error {
 		device, at, err := d.stack.attach(local, d.stack.want)
 		switch {
 		case err != nil:
@@ -46,9 +46,9 @@ func (d *driver) NewPair(local netip.Addr, kind core.QPType, done func(core.Pair
 	})
 }
 
-// newPair calls build in the background, and cleans up if that fails.
-func (d *driver) newPair(s *strand, done func(core.Pair, *core.Error), build func(*pair) *core.Error) {
-	p := &pair{strand: s}
+// newQueuePair calls build in the background, and cleans up if that fails.
+func (d *driver) newQueuePair(s *strand, done func(core.QueuePair, *core.Error), build func(*queuePair) *core.Error) {
+	p := &queuePair{strand: s}
 	p.info.Addr.PSN = uint32(d.random()) & maxPSN
 	var err *core.Error
 	s.run(func() {

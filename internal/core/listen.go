@@ -8,8 +8,8 @@ import (
 // ListenConfig configures a Listener.
 type ListenConfig struct {
 	Transport  Transport
-	Port       CallPort // with OnlyRDMA, in place of Addr; Listen consumes it
-	Files      Files    // inherited, in place of Addr; Listen copies them
+	Port       CMListener // with OnlyRDMA, in place of Addr; Listen consumes it
+	Files      Files      // inherited, in place of Addr; Listen copies them
 	Addr       netip.AddrPort
 	MaxPending int
 	UDP        bool // also take handshakes over UDP
@@ -30,8 +30,8 @@ func (b Binding) Covers(ip netip.Addr) bool {
 // A BindConfig says where an endpoint's lanes can be reached.
 type BindConfig struct {
 	Transport  Transport
-	Port       CallPort // as in ListenConfig
-	Files      Files    // as in ListenConfig
+	Port       CMListener // as in ListenConfig
+	Files      Files      // as in ListenConfig
 	Bind       netip.AddrPort
 	Advertise  netip.AddrPort // port 0 means the bound one
 	From       netip.Addr     // what to dial from, if valid

@@ -20,7 +20,7 @@ type RDMAStack interface {
 	Ports() ([]RDMAPort, *Error)
 	// Listen starts a listener, for RDMA.Adopt. The IPv6 wildcard stands for both
 	// families, or for IPv4 where there is no IPv6. It is slow.
-	Listen(addr netip.AddrPort) (CallPort, *Error)
+	Listen(addr netip.AddrPort) (CMListener, *Error)
 	// Driver returns the RDMA of one loop, which watches its descriptors with sockets.
 	Driver(sockets Driver, background Background, random func() uint64) RDMA
 }
@@ -30,19 +30,19 @@ type RDMAStack interface {
 type RDMA interface {
 	// Absent says why no NIC can be had, if a recent search has shown that.
 	Absent(now Time) *Error
-	// NewPair makes a queue pair, in QPInit, on the NIC that serves a local address.
-	NewPair(local netip.Addr, kind QPType, done func(Pair, *Error))
+	// NewQueuePair makes a queue pair, in QPInit, on the NIC that serves a local address.
+	NewQueuePair(local netip.Addr, kind QPType, done func(QueuePair, *Error))
 	// Dial starts to resolve a route with rdma_cm.
-	Dial(from netip.Addr, to netip.AddrPort) Call
+	Dial(from netip.Addr, to netip.AddrPort) CMConn
 	// Adopt takes over a new listener.
-	Adopt(port CallPort)
+	Adopt(port CMListener)
 }
 
-// A CallPort is a listener of rdma_cm.
-type CallPort interface {
+// A CMListener is a listener of rdma_cm.
+type CMListener interface {
 	Socket
 	// Accept is as for an Acceptor. After ErrDeviceGone no request will come.
-	Accept() (Call, *Error)
+	Accept() (CMConn, *Error)
 }
 
 // An RDMAPort describes a port of a NIC.
@@ -55,12 +55,12 @@ type RDMAPort struct {
 
 // The depths of every queue pair.
 const (
-	PairSends    = 64
-	PairReceives = 64
+	SendDepth = 64
+	RecvDepth = 64
 )
 
-// A PairAddr is what a peer must know to reach a queue pair.
-type PairAddr struct {
+// A QueuePairAddr is what a peer must know to reach a queue pair.
+type QueuePairAddr struct {
 	QP, PSN    uint32
 	LID        uint16
 	GID        GID
@@ -75,24 +75,24 @@ type Place struct {
 	Port, GID        int
 }
 
-// PairInfo describes a Pair.
-type PairInfo struct {
-	Addr    PairAddr
+// QueuePairInfo describes a QueuePair.
+type QueuePairInfo struct {
+	Addr    QueuePairAddr
 	Where   Place
 	Inline  int
 	IWARP   bool
 	Atomics bool
 }
 
-// A Pair is a queue pair with a protection domain of its own, so that no other peer
+// A QueuePair is a queue pair with a protection domain of its own, so that no other peer
 // can use the keys that are made for it.
-type Pair interface {
-	Info() *PairInfo
-	// Join takes the pair to QPReadyToSend. A UD pair ignores peer.
-	Join(peer PairAddr, done func(*Error))
-	// Route makes the address handle for a datagram. It lasts until Unroute or Close.
-	Route(peer PairAddr, done func(AH, *Error))
-	Unroute(ah AH)
+type QueuePair interface {
+	Info() *QueuePairInfo
+	// Connect takes the pair to QPReadyToSend. A UD pair ignores peer.
+	Connect(peer QueuePairAddr, done func(*Error))
+	// CreateAH makes the address handle for a datagram. It lasts until DestroyAH or Close.
+	CreateAH(peer QueuePairAddr, done func(AH, *Error))
+	DestroyAH(ah AH)
 	Register(memory []byte, access NICAccess, done func(MR, *Error))
 	Deregister(mr MR, done func())
 
@@ -100,8 +100,10 @@ type Pair interface {
 	PostRecv(work []RecvWork) *Error
 	// Poll also reports that the NIC has failed.
 	Poll(completions []WorkCompletion) (int, *Error)
-	// Watch tells h of the next completions, or with nil tells nobody. Poll after it.
+	// Watch tells h when the NIC fails or an Arm is answered, or with nil tells nobody.
 	Watch(h Handler) *Error
+	// Arm asks for word of the next completion. Poll after it, for those that came before.
+	Arm()
 
 	// MoveTo gives an unwatched pair, with no done outstanding, to another loop.
 	MoveTo(to RDMA)
@@ -109,38 +111,38 @@ type Pair interface {
 	Close(done func())
 }
 
-// A CallPhase is how far a Call has come.
-type CallPhase uint8
+// A CMConnPhase is how far a CMConn has come.
+type CMConnPhase uint8
 
 // The phases.
 const (
-	CallResolving CallPhase = iota
-	CallIdle                // it waits for Connect, or for Accept or Reject
-	CallConnecting
-	CallEstablished
-	CallEnded
+	CMConnResolving CMConnPhase = iota
+	CMConnIdle                  // it waits for Connect, or for Accept or Reject
+	CMConnConnecting
+	CMConnEstablished
+	CMConnEnded
 )
 
-// CallState is the state of a Call.
-type CallState struct {
-	Phase CallPhase
+// CMConnState is the state of a CMConn.
+type CMConnState struct {
+	Phase CMConnPhase
 	Data  []byte // the peer's latest private data, perhaps padded
 	Err   *Error // why it has ended: EOF for a disconnect, and Rejected with Data
 }
 
-// A Call is a connection of rdma_cm.
-type Call interface {
-	State() CallState
+// A CMConn is a connection of rdma_cm.
+type CMConn interface {
+	State() CMConnState
 	LocalAddr() netip.AddrPort
 	PeerAddr() netip.AddrPort
 	// Watch tells h when State changes, or with nil tells nobody.
 	Watch(h Handler) *Error
-	// NewPair makes the pair that Connect or Accept will use. The caller closes it.
-	NewPair(done func(Pair, *Error))
+	// NewQueuePair makes the pair that Connect or Accept will use. The caller closes it.
+	NewQueuePair(done func(QueuePair, *Error))
 	Connect(data []byte)
 	Accept(data []byte)
 	Reject(data []byte)
-	// MoveTo is as for a Pair.
+	// MoveTo is as for a QueuePair.
 	MoveTo(to RDMA)
 	Close()
 }

@@ -16,9 +16,7 @@ type Agenda struct {
 	Completed core.Ops
 	Hot       Hot
 
-	Due    core.Tasks // what has changed and must be looked at
-	Output core.Tasks // what has something to send; these run last, so that more shares a system call
-	Open   core.Tasks // what closes with the engine
+	Due core.Tasks // what has changed and must be looked at
 	// Fences is queued when a NIC or a worker has let go of memory whose key was revoked.
 	Fences core.Task
 

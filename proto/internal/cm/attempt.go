@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/fabric/fabric/internal/core"
-	"github.com/fabric/fabric/proto/internal/rdma"
+	"github.com/fabric/fabric/proto/internal/cm/transport"
 	"github.com/fabric/fabric/proto/internal/wire"
 )
 
@@ -33,8 +33,9 @@ type attempt struct {
 	held  *wire.CM      // starts the next stage, and waits for its turn
 
 	handshake handshake
-	carrier   carrier // nil once it has ended
-	upgrade   *upgrade
+	transport cmTransport
+	udp       *udpDialer     // the transport, until an accept over UDP
+	conn      transport.Conn // the transport otherwise
 }
 
 func (a *attempt) start() {
@@ -47,16 +48,16 @@ func (a *attempt) start() {
 	}
 	a.observe(core.Dialing, nil)
 	if !cfg.UDP {
-		a.connect(to, a.greet)
+		a.connect(to)
 		return
 	}
 	a.handshake.useUDP()
-	udp, err := newCaller(env, a.source(), to, a)
+	udp, err := newUDPDialer(env, a.source(), to, a)
 	if err != nil {
-		a.handleFailure(err)
+		a.HandleFailure(err)
 		return
 	}
-	a.carrier = udp
+	a.transport, a.udp = udp, udp
 	a.greet()
 }
 
@@ -72,23 +73,29 @@ func (a *attempt) source() netip.Addr {
 	return netip.Addr{}
 }
 
-// connect makes a stream the carrier, and calls connected when that can be written to.
-func (a *attempt) connect(to netip.AddrPort, connected func()) {
-	env := a.dial.env
-	var socket core.Stream
-	var err *core.Error
+func (a *attempt) connect(to netip.AddrPort) {
+	dial := transport.DialTCP
 	if a.dial.cfg.Transport == core.OnlyRDMA {
-		socket = rdma.Dial(env.Links, a.source(), to)
-	} else {
-		socket, err = env.IO.Connect(a.source(), to)
+		dial = transport.DialRDMA
 	}
+	conn, err := dial(a.dial.env.Env, a.source(), to)
 	if err != nil {
-		a.handleFailure(err)
+		a.HandleFailure(err)
 		return
 	}
-	c := &streamCarrier{socket: socket, party: a, connecting: true, connected: connected}
-	a.carrier = c
-	c.flush()
+	a.transport, a.conn = conn, conn
+	conn.SetParty(a)
+	conn.Start()
+}
+
+// HandleConnected implements transport.Party.
+func (a *attempt) HandleConnected() {
+	if a.linking() {
+		a.dial.choose(a)
+		a.conn.Send(a.handshake.ready())
+	} else {
+		a.greet()
+	}
 }
 
 func (a *attempt) greet() { a.hold(a.handshake.request(a.dial.cfg.Data)) }
@@ -105,22 +112,19 @@ func (a *attempt) release() {
 	m := a.held
 	a.held, a.since = nil, a.dial.env.Clock.Now
 	a.stage++
-	a.carrier.send(m)
+	a.transport.Send(m)
 }
 
 // reached reports whether the listener may have seen a.
 func (a *attempt) reached() bool {
-	if udp, ok := a.carrier.(*caller); ok {
-		return udp.answered
+	if a.udp != nil {
+		return a.udp.answered
 	}
 	return a.stage > connecting
 }
 
 // linking reports whether a has been accepted over UDP, and has yet to get its TCP link.
-func (a *attempt) linking() bool {
-	_, overStream := a.carrier.(*streamCarrier)
-	return a.dial.cfg.UDP && overStream
-}
+func (a *attempt) linking() bool { return a.dial.cfg.UDP && a.conn != nil }
 
 var errDropped = &core.Error{Code: core.Reset, Detail: "the listener dropped the request"}
 
@@ -135,20 +139,20 @@ func (a *attempt) dropped(m *wire.CM) bool {
 
 var errSpokeFirst = &core.Error{Code: core.Protocol, Detail: "the peer answered before it was asked"}
 
-// handleMessage implements party.
-func (a *attempt) handleMessage(m *wire.CM) {
+// HandleMessage implements transport.Party.
+func (a *attempt) HandleMessage(m *wire.CM) {
 	switch {
 	case a.dropped(m):
-		a.handleFailure(errDropped)
+		a.HandleFailure(errDropped)
 		return
 	case a.held != nil:
-		a.handleFailure(errSpokeFirst)
+		a.HandleFailure(errSpokeFirst)
 		return
 	}
-	reply, err := a.handshake.handleAnswer(m)
+	reply, err := a.handshake.handleFromListener(m)
 	switch {
 	case err != nil && err.Code == core.Protocol:
-		a.handleFailure(err)
+		a.HandleFailure(err)
 	case err != nil:
 		a.dial.handleVerdict(a, err)
 	case reply != nil:
@@ -156,22 +160,20 @@ func (a *attempt) handleMessage(m *wire.CM) {
 	case m.Type == wire.Accept:
 		a.handleAccept()
 	case m.Type == wire.Linked:
-		a.finish(nil)
-	case a.handshake.triesVerbs():
-		a.upgrade.join()
-	default:
-		a.ready()
+		a.conn.Finish(nil)
+	default: // the answer to our offer
+		a.handshake.connectOffer(a.ready)
 	}
 }
 
-// handleFailure implements party.
-func (a *attempt) handleFailure(err *core.Error) { a.dial.handleFailure(a, err) }
+// HandleFailure implements transport.Party.
+func (a *attempt) HandleFailure(err *core.Error) { a.dial.handleFailure(a, err) }
 
 // crossed reports whether an endpoint has turned us away for now. libfabric says so
 // by echoing the request.
 func (a *attempt) crossed(err *core.Error) bool {
 	cfg := &a.dial.cfg
-	echoed := cfg.Endpoint.Instance != 0 && a.handshake.Version == 0 && bytes.Equal(err.Data, cfg.Data)
+	echoed := cfg.Endpoint.Instance != 0 && a.handshake.Dialect != wire.Native && bytes.Equal(err.Data, cfg.Data)
 	return err == errCrossed || err.Code == core.Rejected && echoed
 }
 
@@ -179,46 +181,49 @@ func (a *attempt) handleAccept() {
 	if !a.dial.cfg.UDP { // otherwise the path has yet to show that it passes TCP
 		a.dial.choose(a)
 	}
-	if !a.handshake.triesVerbs() {
+	if a.handshake.offering() {
+		a.handshake.prepareOffer(a.transport, true, a.sendOffer)
+	} else {
 		a.ready()
-		return
 	}
-	a.upgrade = &upgrade{handshake: &a.handshake, decided: a.ready, dialer: true}
-	a.upgrade.prepare(a.handshake.localIP(a.carrier), func() { a.carrier.send(a.handshake.offer(a.upgrade.addr())) })
 }
 
-// ready tells the listener that the link is settled.
+func (a *attempt) sendOffer() {
+	if a.handshake.offering() {
+		a.transport.Send(a.handshake.offer())
+	} else {
+		a.ready()
+	}
+}
+
+// ready tells the listener that the link has been chosen.
 func (a *attempt) ready() {
 	if a.dial.cfg.UDP {
-		a.takeOffer()
+		a.leaveUDP()
 	} else {
-		a.finish(a.handshake.ready())
+		a.conn.Finish(a.handshake.ready())
 	}
 }
 
-// takeOffer moves to the link that the accept has offered.
-func (a *attempt) takeOffer() {
+// leaveUDP moves to the TCP port that the accept has named.
+func (a *attempt) leaveUDP() {
 	port := a.handshake.Hello.Port
 	if port == 0 || port > math.MaxUint16 {
-		a.handleFailure(core.Errorf(core.Protocol, "an accept that offers no link"))
+		a.HandleFailure(core.Errorf(core.Protocol, "an accept that offers no link"))
 		return
 	}
-	a.carrier.close()
-	a.carrier = nil
-	a.connect(netip.AddrPortFrom(a.target.addr.Addr(), uint16(port)), func() {
-		a.dial.choose(a)
-		a.carrier.send(a.handshake.ready())
-	})
+	a.transport.Close()
+	a.transport, a.udp = nil, nil
+	a.connect(netip.AddrPortFrom(a.target.addr.Addr(), uint16(port)))
 }
 
-func (a *attempt) finish(last *wire.CM) {
-	a.carrier.(*streamCarrier).finish(last, func(socket core.Stream) { a.dial.end(a.handshake.established(socket, a.upgrade), nil) })
-}
+// HandleFinished implements transport.Party.
+func (a *attempt) HandleFinished() { a.dial.end(a.handshake.established(a.conn), nil) }
 
 func (a *attempt) close() {
-	a.upgrade.close()
-	if a.carrier != nil {
-		a.carrier.close()
+	a.handshake.closeOffer()
+	if a.transport != nil {
+		a.transport.Close()
 	}
-	a.upgrade, a.carrier = nil, nil
+	a.transport, a.udp, a.conn = nil, nil, nil
 }

@@ -27,20 +27,30 @@ const (
 type DialConfig struct {
 	core.DialConfig
 	Endpoint wire.Hello // its fields for connectionless endpoints
+
+	// These only ask a question, and must change nothing.
 	// Duplicate reports whether an endpoint's instance is a peer already, by another address.
 	Duplicate func(instance uint64) bool
 	// Wanted, if set, is asked before each attempt. The dial ends once it reports false.
 	Wanted func() bool
 }
 
+type dialState uint8
+
+const (
+	dialing   dialState = iota
+	dialEnded           // its outcome has been reported
+)
+
 // A Dial makes attempts until it has one outcome. They overlap as in RFC 8305: one that
 // is slow keeps its chance while the next address is tried.
 type Dial struct {
-	env   *Env
-	cfg   DialConfig
-	done  Done
-	node  list.Node[Dial] // linked until it ends
-	timer timer.Timer     // for its next step
+	env     *Env
+	cfg     DialConfig
+	state   dialState
+	outcome Event
+	node    list.Node[Dial]
+	timer   timer.Timer // for its next step
 
 	targets  []*target
 	attempts []*attempt // those that run, oldest first
@@ -51,25 +61,20 @@ type Dial struct {
 
 	lookup      timer.Timer
 	lookupPause time.Duration
-
-	pair core.PairAddr // that a datagram endpoint has answered with
+	resolution  []byte
 }
 
-// NewDial returns a Dial that has not started.
-func NewDial(env *Env, cfg DialConfig, done Done) *Dial {
-	d := &Dial{env: env, cfg: cfg, done: done, lookupPause: firstLookupPause}
+// StartDial starts a Dial, whose one outcome is an Event for done.
+func StartDial(env *Env, cfg DialConfig, done Handler) *Dial {
+	d := &Dial{env: env, cfg: cfg, outcome: Event{Handler: done}, lookupPause: firstLookupPause}
 	d.timer.Fire, d.lookup.Fire = d.step, d.resolve
 	d.setTargets(cfg.Addrs)
 	env.dials.Push(&d.node, d)
-	return d
-}
-
-// Start starts d. The outcome may come before it returns.
-func (d *Dial) Start() {
-	if d.cfg.Resolve != nil {
+	if cfg.Resolve != nil {
 		d.resolve()
 	}
 	d.step()
+	return d
 }
 
 // Reached reports whether the listener may have seen an attempt that still runs.
@@ -83,8 +88,8 @@ func (d *Dial) Shorten(deadline core.Time) {
 
 var errTimeout = &core.Error{Code: core.Timeout}
 
-// step does one thing that is due. Each can end attempts or d itself, so the timer
-// brings the next.
+// step does one thing that is due, and leaves the next to the timer, since each can end
+// attempts or d itself.
 func (d *Dial) step() {
 	now := d.env.Clock.Now
 	a, attemptDue := d.nextAttempt()
@@ -104,7 +109,7 @@ func (d *Dial) step() {
 
 // schedule follows every change to d's attempts and targets.
 func (d *Dial) schedule() {
-	if d.node.Linked() {
+	if d.state == dialing {
 		_, attemptDue := d.nextAttempt()
 		_, targetDue := d.nextTarget()
 		d.env.Clock.Set(&d.timer, min(d.cfg.Deadline, attemptDue, targetDue))
@@ -196,7 +201,7 @@ func (d *Dial) drop(a *attempt) {
 	}
 }
 
-// handleVerdict takes a listener's own answer. Its program's goes for the whole dial.
+// handleVerdict takes a listener's reject. One by its program ends the whole dial.
 func (d *Dial) handleVerdict(a *attempt, err *core.Error) {
 	if unfit(err) {
 		d.handleRefusal(a, err)
@@ -215,7 +220,7 @@ func (d *Dial) handleVerdict(a *attempt, err *core.Error) {
 		t.failure, t.reached, t.due = errCrossed, true, d.backOff(t)
 		d.schedule()
 	default:
-		d.pair = a.handshake.pair
+		d.resolution = a.handshake.theirs
 		d.end(nil, err)
 	}
 }
@@ -239,8 +244,8 @@ func (d *Dial) handleRefusal(a *attempt, err *core.Error) {
 	d.handleFailure(a, err)
 }
 
-// handleFailure ends an attempt that has not reached a program's verdict, and decides whether its address
-// gets another.
+// handleFailure ends an attempt that has not reached a program's verdict, and decides whether
+// its address gets another.
 func (d *Dial) handleFailure(a *attempt, err *core.Error) {
 	t := a.target
 	t.reached = a.reached() && err.Code != core.Refused // rdma_cm refuses only after the request
@@ -276,16 +281,21 @@ func (d *Dial) backOff(t *target) core.Time {
 	return next
 }
 
-// Resolution returns the queue pair that a datagram endpoint has answered d with.
-func (d *Dial) Resolution(outcome *core.Error) (core.PairAddr, *core.Error) {
-	if outcome != errResolved {
-		return core.PairAddr{}, outcome
+// Resolution returns how a datagram endpoint has described its port, if that is d's outcome.
+func (d *Dial) Resolution() ([]byte, *core.Error) {
+	if d.outcome.Err != errResolved {
+		return nil, d.outcome.Err
 	}
-	return d.pair, nil
+	return d.resolution, nil
 }
 
-// Cancel ends d with err, and with what d was waiting for.
+// Cancel ends d with err, and with what d was waiting for. It also takes back a connection
+// that has not been collected.
 func (d *Dial) Cancel(err *core.Error) {
+	if d.state == dialEnded {
+		d.env.revoke(&d.outcome, err)
+		return
+	}
 	err = d.Explain(err)
 	last := core.Observation{Step: core.DialFailed, N: uint64(d.started), Err: err}
 	if t, _ := d.mostTelling(); t != nil {
@@ -299,8 +309,9 @@ func (d *Dial) end(made *Established, err *core.Error) {
 	for len(d.attempts) > 0 {
 		d.drop(d.attempts[0])
 	}
+	d.state = dialEnded
 	d.node.Remove()
 	d.env.Clock.Stop(&d.timer)
 	d.env.Clock.Stop(&d.lookup)
-	d.done(made, err)
+	d.env.report(&d.outcome, d.outcome.Handler, made, err)
 }

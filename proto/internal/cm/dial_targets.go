@@ -32,7 +32,7 @@ type target struct {
 // and also if the look-up fails.
 func (d *Dial) resolve() {
 	d.cfg.Resolve(func(addrs []netip.AddrPort) {
-		if !d.node.Linked() {
+		if d.state == dialEnded {
 			return
 		}
 		if len(addrs) > 0 {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/proto/internal/cm/transport"
 	"github.com/fabric/fabric/proto/internal/timer"
 	"github.com/fabric/fabric/proto/internal/wire"
 )
@@ -87,12 +88,12 @@ func (s *mockStream) Write(bufs [][]byte) (int, *core.Error) {
 	}
 	s.note("-> " + m.Type.String())
 	if s.host.hangsUp {
-		return 0, errHungUp
+		return 0, transport.ErrHungUp
 	}
 	if s.host.program == 0 {
 		return len(bufs[0]), nil
 	}
-	reply, err := s.listener.handleCall(m)
+	reply, err := s.listener.handleFromDialer(m)
 	switch m.Type {
 	case wire.Request:
 		s.deliver(s.host.connect, reply)
@@ -107,6 +108,8 @@ func (s *mockStream) Read(bufs [][]byte) (int, *core.Error) {
 	s.input = s.input[n:]
 	return n, nil
 }
+
+func (s *mockStream) RemoteAddr() netip.AddrPort { return s.listener.peer }
 
 func (s *mockStream) Close() {
 	s.closed = true
@@ -142,22 +145,25 @@ func TestDialStories(t *testing.T) {
 	} {
 		fmt.Fprintf(&out, "# %s\n", story.name)
 		env := testEnv("", false, 0x10)
-		env.Clock, env.Stats = new(timer.Clock), new(core.Stats)
-		env.IO = &mockNet{clock: env.Clock, hosts: story.hosts, out: &out}
+		env.IO = &mockNet{clock: &env.Clock, hosts: story.hosts, out: &out}
 		cfg := core.DialConfig{Transport: core.OnlyTCP, Deadline: core.Time(5 * time.Second), WaitForListener: story.waits}
 		for i := range story.hosts {
 			cfg.Addrs = append(cfg.Addrs, netip.AddrPortFrom(netip.AddrFrom4([4]byte{192, 0, 2, byte(i + 1)}), 7471))
 		}
-		NewDial(env, DialConfig{DialConfig: cfg}, func(made *Established, err *core.Error) {
-			if err != nil {
+		StartDial(env, DialConfig{DialConfig: cfg}, func(outcome Event) {
+			if err := outcome.Err; err != nil {
 				fmt.Fprintf(&out, "the dial fails: %v %q\n\n", err.Code, err.Detail)
 			} else {
-				fmt.Fprintf(&out, "the dial has address %d\n\n", made.Socket.(*mockStream).number)
+				fmt.Fprintf(&out, "the dial has address %d\n\n", outcome.Established.Peer().Addr().As4()[3])
 			}
-		}).Start()
+		})
 		for env.Clock.Next() != core.Never {
 			env.Clock.Now = max(env.Clock.Now, env.Clock.Next())
 			env.Clock.Expire()
+			for env.HasEvent() {
+				event := env.NextEvent()
+				event.Handler(event)
+			}
 		}
 	}
 	wantTranscript(t, "testdata/dials.txt", out.String())

@@ -1,8 +1,9 @@
-// Package cm makes connections.
+// Package cm makes connections: it finds the peer, authenticates it, and agrees on a link.
 //
-// A handshake is the conversation, as messages in and messages out. A carrier moves
-// those over TCP or UDP. A Dial makes attempts, which may overlap, until it has one
-// outcome, and a Listener keeps its pending handshakes few and short.
+// A handshake is the conversation, as messages in and messages out. A transport moves those
+// over TCP, UDP or rdma_cm. A Dial makes attempts, which may overlap, until it has one
+// outcome, and a Listener keeps its pending handshakes few and short. What they have to tell
+// their owners waits in the Env, as Events, until the engine collects it.
 package cm
 
 import (
@@ -11,24 +12,22 @@ import (
 
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/internal/list"
-	"github.com/fabric/fabric/proto/internal/rdma"
-	"github.com/fabric/fabric/proto/internal/timer"
+	"github.com/fabric/fabric/proto/internal/link"
 	"github.com/fabric/fabric/proto/internal/wire"
 )
 
 // Env is what the dials and listeners of one engine have in common.
 type Env struct {
-	*core.Config
-	Clock  *timer.Clock
-	Stats  *core.Stats
-	Links  *rdma.Env
-	Credit int // the window that each peer starts with
+	*link.Env
+	Offerer link.Offerer
+	Credit  int // the window that each peer starts with
 
-	dials    list.List[Dial]
-	requests list.List[Request]
+	dials              list.List[Dial]
+	requests           list.List[Request]
+	outcomes, arrivals list.List[Event]
 }
 
-// Close ends every handshake.
+// Close ends every handshake. The Events of that remain to be collected.
 func (env *Env) Close(err *core.Error) {
 	for env.dials.Len() > 0 {
 		env.dials.Front().Cancel(err)
@@ -38,19 +37,49 @@ func (env *Env) Close(err *core.Error) {
 	}
 }
 
-// Adopt takes over an unwatched stream from any engine.
-func (env *Env) Adopt(s core.Stream) {
-	if link, ok := s.(rdma.Movable); ok {
-		link.MoveTo(env.Links)
-	} else {
-		env.IO.Adopt(s)
-	}
-}
-
 // jitter returns between a half and one and a half of d, so that peers that failed
 // together do not try again together.
 func (env *Env) jitter(d time.Duration) time.Duration {
 	return d/2 + time.Duration(env.Random()%uint64(d))
+}
+
+// An Event is news for the owner of a Dial, a Request or a Listener.
+type Event struct {
+	Handler     Handler
+	Request     *Request     // that has arrived
+	Established *Established // by a dial or an accept
+	Err         *core.Error  // why a dial, an accept, a request or a listener has ended
+
+	node list.Node[Event]
+}
+
+// A Handler is what the engine gives an Event to.
+type Handler func(Event)
+
+// HasEvent reports whether NextEvent has one.
+func (env *Env) HasEvent() bool { return env.outcomes.Len()+env.arrivals.Len() > 0 }
+
+// NextEvent takes an Event. Outcomes come before new requests, so that an owner that decides on
+// a request knows how its other handshakes have ended.
+func (env *Env) NextEvent() Event {
+	if e := env.outcomes.Pop(); e != nil {
+		return *e
+	}
+	return *env.arrivals.Pop()
+}
+
+// report makes an outcome of e, in place of whatever that had yet to tell.
+func (env *Env) report(e *Event, h Handler, made *Established, err *core.Error) {
+	e.Handler, e.Request, e.Established, e.Err = h, nil, made, err
+	env.outcomes.Push(&e.node, e)
+}
+
+// revoke turns a connection that has not been collected into a failure.
+func (env *Env) revoke(e *Event, err *core.Error) {
+	if e.node.Linked() && e.Established != nil {
+		e.Established.Discard(env.Env)
+		e.Established, e.Err = nil, err
+	}
 }
 
 // ErrMaxConns refuses a connection for which Config.Conns has no room.
@@ -58,23 +87,32 @@ var ErrMaxConns = &core.Error{Code: core.Limit, Detail: "there are Config.MaxCon
 
 // Agreed is what a handshake has learnt.
 type Agreed struct {
-	Version   int // 0 with a libfabric peer
-	BigEndian bool
-	Data      []byte     // the peer's private data
-	Hello     wire.Hello // of a Go peer
-	Link      uint32     // with a Go peer, what both ends call this link in a trace
+	Dialect wire.Dialect
+	Data    []byte // the peer's private data
+
+	// Only in the Native dialect.
+	Version int
+	Hello   wire.Hello
+	Link    uint32 // what both ends call this link in a trace
 }
 
-// Established is a finished handshake. Its socket is not watched.
+// Established is a finished handshake. It belongs to no engine until it is opened or discarded.
 type Established struct {
 	Agreed
-	Socket   core.Stream
-	Bare     bool        // the peer is libfabric on verbs
-	Fallback *core.Error // why the socket is not a queue pair, if it might have been
+	Open     link.Opener
+	Fallback *core.Error // why the offered link was not taken, if one was wanted
+	peer     netip.AddrPort
 }
 
-// Peer implements core.Handoff.
-func (e *Established) Peer() netip.AddrPort { return e.Socket.RemoteAddr() }
+// Peer returns the address at the other end.
+func (e *Established) Peer() netip.AddrPort { return e.peer }
 
-// Done is told, once, how a dial or an accept has ended.
-type Done func(*Established, *core.Error)
+// Discard closes the connection. The handshake's last message still goes.
+func (e *Established) Discard(env *link.Env) { e.Open(env).Close() }
+
+// A cmTransport moves one handshake's messages. It is a transport.Conn, a udpDialer or a udpAttempt.
+type cmTransport interface {
+	Send(m *wire.CM)
+	LocalIP() netip.Addr
+	Close()
+}

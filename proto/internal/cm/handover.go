@@ -4,49 +4,44 @@ import "github.com/fabric/fabric/internal/core"
 
 var errHandedOver = &core.Error{Code: core.Closed, Detail: "the listener has been handed over"}
 
-// HandOver gives up l's sockets, and calls drained once its last handshake has ended.
+// HandOver gives up l's sockets, and reports to its Ended once its last handshake has ended.
 //
 // Handshakes over UDP are dropped, since their datagrams and links now go to the
 // successor. That does not know their cookies and says so, and they start again.
-func (l *Listener) HandOver(drained func(*core.Error)) (core.Files, *core.Error) {
-	if l.draining {
+func (l *Listener) HandOver() (core.Files, *core.Error) {
+	if l.state != listening {
 		return core.Files{}, errHandedOver
 	}
 	var packets core.PacketSocket
 	if l.udp != nil {
 		packets = l.udp.socket
 	}
-	files, err := l.env.IO.Export(l.acceptor, packets)
+	files, err := l.env.IO.Export(l.tcp, packets)
 	if err != nil {
 		return files, err
 	}
 	l.HandleReady(core.Readable) // the portable back end may hold a connection that the kernel no longer has
-	l.acceptor.Close()
+	l.socket.Close()
 	if l.udp != nil {
-		l.udp.abortCalls(errHandedOver)
+		l.udp.abortAttempts(errHandedOver)
 		l.udp.close()
 	}
-	l.draining = true
-	l.resume.Fire = func() {
-		if l.silent.Len()+l.talking.Len()+l.waiting.Len() == 0 {
-			drained(errHandedOver)
-		}
-	}
+	l.state = draining
+	l.env.Clock.Stop(&l.resume)
 	l.checkDrained()
 	return files, nil
 }
 
-// checkDrained follows each handshake's end. It looks through a timer, so that the owner
-// does not close l in the middle of that handshake's step.
+// checkDrained follows each handshake's end.
 func (l *Listener) checkDrained() {
-	if l.draining && !l.closed {
-		l.env.Clock.Set(&l.resume, l.env.Clock.Now)
+	if l.state == draining && l.silent.Len()+l.talking.Len()+l.waiting.Len() == 0 {
+		l.env.report(&l.end, l.cfg.Ended, nil, errHandedOver)
 	}
 }
 
-// abortCalls ends the handshakes that still need the UDP socket.
-func (a *answerer) abortCalls(err *core.Error) {
+// abortAttempts ends the handshakes that still need the UDP socket.
+func (a *udpListener) abortAttempts(err *core.Error) {
 	for a.live.Len() > 0 {
-		a.live.Front().request.drop(err) // which takes its call off the list
+		a.live.Front().request.drop(err) // which takes its attempt off the list
 	}
 }

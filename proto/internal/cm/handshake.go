@@ -2,7 +2,6 @@ package cm
 
 import (
 	"bytes"
-	"cmp"
 	"crypto/hmac"
 	"crypto/sha256"
 	"hash"
@@ -10,6 +9,7 @@ import (
 	"net/netip"
 
 	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/proto/internal/link"
 	"github.com/fabric/fabric/proto/internal/wire"
 )
 
@@ -21,7 +21,7 @@ import (
 //	proof       ->                 hello; the program now sees the request
 //	            <-    accept       or reject, with private data
 //
-// Then they settle the link, which ends in the dialer's ready.
+// Then they agree on the link, which ends in the dialer's ready.
 //
 // A libfabric peer knows only request, accept and reject. With a secret, proof and
 // the answer to it end in an HMAC of all that has been said.
@@ -32,32 +32,39 @@ type handshake struct {
 	local      wire.Hello
 	expect     wire.CMType
 	transcript hash.Hash // nil without a secret
-	proven     bool
+	proven     bool      // the dialer has shown the secret, or needs none
 	udp        bool
+	bigEndian  bool // a libfabric peer's frames are
 
-	pair     core.PairAddr // the peer's
-	fallback *core.Error   // why the data stays on TCP, unless it was asked to
-	excuse   []byte        // the same, if the peer is to be told
+	ours     link.Offer  // nil unless it is being tried
+	theirs   []byte      // describes the peer's end of it, or a datagram endpoint's port
+	fallback *core.Error // why the frames stay on TCP, if an offer was wanted
+	excuse   []byte      // the same, if the peer is to be told
 }
 
 // nothing is what a handshake expects on its own turn.
 const nothing wire.CMType = 0xff
 
-// expects reports whether m is a Go peer's next message. A dialer that has no queue
-// pair to offer says so in its ready.
+// expects reports whether m is a Go peer's next message. A dialer that has nothing
+// to offer says so in its ready.
 func (h *handshake) expects(m *wire.CM) bool {
 	declines := h.expect == wire.PairOffer && m.Type == wire.Ready && len(m.Data) > 0
 	return m.Marked && h.expect != nothing && (m.Type == h.expect || declines)
 }
 
-// newHandshake adds this engine's limits to an endpoint's part of the hello.
+// newHandshake adds this engine's limits to an endpoint's part of the hello. The dialect is
+// libfabric's until the peer has shown our marker.
 func newHandshake(env *Env, local wire.Hello, transport core.Transport, peer netip.AddrPort) handshake {
 	local.Nonce = [2]uint64{env.Random(), env.Random()}
 	local.Incarnation, local.Timeout = env.Incarnation, uint64(env.PeerTimeout)
 	local.Credit, local.Eager, local.Requests = uint64(env.Credit), uint64(env.EagerLimit), uint64(env.MaxRequests)
 	h := handshake{env: env, peer: peer, local: local, expect: wire.Request}
-	if transport == core.AnyTransport && env.RDMA != nil && (env.AnyAddress || !peer.Addr().IsLoopback()) {
-		if h.fallback = env.RDMA.Absent(env.Clock.Now); h.fallback == nil {
+	switch transport {
+	case core.OnlyRDMA:
+		h.Dialect = wire.LibfabricVerbs
+	case core.AnyTransport:
+		var applies bool
+		if applies, h.fallback = env.Offerer.Applies(peer.Addr()); applies {
 			h.local.Verbs = 1
 		}
 	}
@@ -76,7 +83,7 @@ func (h *handshake) observe(step core.Step, t wire.CMType) {
 // message returns one to send, in the agreed version.
 func (h *handshake) message(t wire.CMType, data, extension []byte) *wire.CM {
 	h.observe(core.HandshakeSent, t)
-	if h.Version == 0 {
+	if h.Dialect != wire.Native {
 		return &wire.CM{Type: t, Data: data}
 	}
 	return &wire.CM{Type: t, Data: data, Marked: true, Oldest: uint8(h.Version), Newest: uint8(h.Version), Extension: extension}
@@ -115,7 +122,7 @@ func (h *handshake) verify(m *wire.CM) bool {
 	return hmac.Equal(sum, h.transcript.Sum(nil))
 }
 
-// meet takes the peer's hello.
+// meet takes the peer's hello, and checks its limits.
 func (h *handshake) meet(extension []byte) *core.Error {
 	p := &h.Hello
 	if err := p.Merge(extension); err != nil {
@@ -125,7 +132,7 @@ func (h *handshake) meet(extension []byte) *core.Error {
 		p.Credit < core.MinWindow || p.Credit > core.MaxWindow || p.Lane|p.ToLane > math.MaxUint16 {
 		return core.Errorf(core.Protocol, "a handshake with limits that are out of range")
 	}
-	h.Link = uint32(h.local.Nonce[0]+p.Nonce[0]) | 1 // nonces travel in the clear
+	h.Link = uint32(h.local.Nonce[0]+p.Nonce[0]) | 1 // this reveals nothing, since nonces travel in the clear
 	return nil
 }
 
@@ -139,7 +146,7 @@ var (
 	errWeNoSecret    = &core.Error{Code: core.Auth, Detail: "the peer wants a secret, and none is set"}
 
 	errNoVersion = &core.Error{Code: core.Version, Detail: "the peer is of a release too far from this one"}
-	errResolved  = &core.Error{Code: core.Rejected, Detail: "the datagram endpoint has told its queue pair"}
+	errResolved  = &core.Error{Code: core.Rejected, Detail: "the datagram endpoint has told where it receives"}
 	errCrossed   = &core.Error{Code: core.Rejected, Detail: "the peer has another connection to this endpoint"}
 	rejections   = map[wire.Reason]*core.Error{
 		wire.NoVersion: errNoVersion,
@@ -158,8 +165,9 @@ func (h *handshake) request(data []byte) *wire.CM {
 	return h.record(&wire.CM{Type: wire.Request, Data: data, Marked: !h.env.Plain, Oldest: wire.MinVersion, Newest: wire.MaxVersion})
 }
 
-// handleAnswer takes a listener's message. It returns the reply, up to the accept.
-func (h *handshake) handleAnswer(m *wire.CM) (reply *wire.CM, _ *core.Error) {
+// handleFromListener takes a listener's message. It returns the proof for a challenge, and no
+// reply to the others, whose next step is the attempt's to take.
+func (h *handshake) handleFromListener(m *wire.CM) (reply *wire.CM, _ *core.Error) {
 	m.Marked = m.Marked && !h.env.Plain
 	h.observe(core.HandshakeReceived, m.Type)
 	switch {
@@ -169,14 +177,14 @@ func (h *handshake) handleAnswer(m *wire.CM) (reply *wire.CM, _ *core.Error) {
 		if h.transcript != nil {
 			return nil, errPeerNoSecret
 		}
-		h.Data, h.BigEndian = bytes.Clone(m.Data), m.BigEndian
+		h.Data, h.bigEndian = bytes.Clone(m.Data), m.BigEndian
 		return nil, nil
 	case !h.expects(m):
 		return nil, outOfTurn(m)
 	case m.Type == wire.Challenge:
 		return h.prove(m)
 	}
-	return nil, h.settle(m)
+	return nil, h.recordLinkMessage(m)
 }
 
 func (h *handshake) prove(challenge *wire.CM) (*wire.CM, *core.Error) {
@@ -191,12 +199,12 @@ func (h *handshake) prove(challenge *wire.CM) (*wire.CM, *core.Error) {
 	case h.Hello.HasSecret != 0 && h.transcript == nil:
 		return nil, errWeNoSecret
 	}
-	h.Version, h.expect = int(challenge.Newest), wire.Accept
+	h.Dialect, h.Version, h.expect = wire.Native, int(challenge.Newest), wire.Accept
 	return h.sign(h.message(wire.Proof, nil, h.local.Append(nil))), nil
 }
 
-// rejection says why m rejects. Only a listener that has the secret is believed
-// on anything but the version.
+// rejection says why m rejects. With a secret, an unsigned reject could be anybody's, so
+// its reason is ignored unless that is the version.
 func (h *handshake) rejection(m *wire.CM) *core.Error {
 	switch {
 	case m.Marked && m.Reason == wire.NoVersion:
@@ -206,18 +214,17 @@ func (h *handshake) rejection(m *wire.CM) *core.Error {
 	case !h.verify(m):
 		return errSecretsDiffer
 	case m.Marked && m.Reason == wire.Resolved && h.local.Datagram != 0:
-		var err *core.Error
-		h.pair, err = wire.ParsePair(m.Data)
-		return cmp.Or(err, errResolved)
+		h.theirs = bytes.Clone(m.Data)
+		return errResolved
 	case m.Marked && rejections[m.Reason] != nil:
 		return rejections[m.Reason]
 	}
 	return &core.Error{Code: core.Rejected, Data: bytes.Clone(m.Data)}
 }
 
-// handleCall takes a dialer's message. It returns the reply, if there is one; with
+// handleFromDialer takes a dialer's message. It returns the reply, if there is one; with
 // an error that is a reject.
-func (h *handshake) handleCall(m *wire.CM) (reply *wire.CM, _ *core.Error) {
+func (h *handshake) handleFromDialer(m *wire.CM) (reply *wire.CM, _ *core.Error) {
 	m.Marked = m.Marked && !h.env.Plain
 	h.observe(core.HandshakeReceived, m.Type)
 	switch {
@@ -226,7 +233,7 @@ func (h *handshake) handleCall(m *wire.CM) (reply *wire.CM, _ *core.Error) {
 	case !h.expects(m):
 		return nil, outOfTurn(m)
 	case m.Type != wire.Proof:
-		return nil, h.settle(m)
+		return nil, h.recordLinkMessage(m)
 	case !h.verify(m):
 		return h.reject(wire.NoSecret, nil), errSecretsDiffer
 	}
@@ -241,25 +248,25 @@ func (h *handshake) challenge(request *wire.CM) (*wire.CM, *core.Error) {
 		if h.transcript != nil {
 			return h.reject(wire.NoSecret, []byte("this listener needs a secret")), errPeerNoSecret
 		}
-		h.BigEndian, h.proven = request.BigEndian, true
+		h.bigEndian, h.proven = request.BigEndian, true
 		return nil, nil
 	}
 	version := min(request.Newest, wire.MaxVersion)
 	if version < max(request.Oldest, wire.MinVersion) {
-		h.Version = wire.MaxVersion
+		h.Dialect, h.Version = wire.Native, wire.MaxVersion
 		return h.reject(wire.NoVersion, nil), errNoVersion
 	}
 	h.record(request)
-	h.Version, h.expect = int(version), wire.Proof
+	h.Dialect, h.Version, h.expect = wire.Native, int(version), wire.Proof
 	return h.record(h.message(wire.Challenge, nil, h.local.Append(nil))), nil
 }
 
-func (h *handshake) accept(data []byte, link wire.Hello) *wire.CM {
+func (h *handshake) accept(data []byte, tcp wire.Hello) *wire.CM {
 	h.expect = wire.Ready
-	if h.triesVerbs() {
+	if h.offering() {
 		h.expect = wire.PairOffer
 	}
-	return h.sign(h.message(wire.Accept, data, link.Append(nil)))
+	return h.sign(h.message(wire.Accept, data, tcp.Append(nil)))
 }
 
 // reject signs only for a dialer that has proved the secret, so that a stranger

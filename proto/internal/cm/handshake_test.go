@@ -9,16 +9,17 @@ import (
 	"time"
 
 	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/proto/internal/link"
 	"github.com/fabric/fabric/proto/internal/wire"
 )
 
 var update = flag.Bool("update", false, "rewrite the transcripts in testdata")
 
 func testEnv(secret string, plain bool, seed uint64) *Env {
-	return &Env{Credit: 32 << 10, Config: &core.Config{
+	return &Env{Credit: 32 << 10, Env: &link.Env{Config: &core.Config{
 		Secret: []byte(secret), Plain: plain, Incarnation: seed, PeerTimeout: 10 * time.Second,
 		EagerLimit: 64 << 10, MaxRequests: 256, Random: func() uint64 { seed++; return seed },
-	}}
+	}}}
 }
 
 // A story is one handshake between two fresh peers.
@@ -65,19 +66,19 @@ func (s story) tell(t *testing.T, out *strings.Builder) {
 		}
 	}
 	for call := dialer.request([]byte("hi")); call != nil; {
-		answer, err := listener.handleCall(carry("->", call))
+		answer, err := listener.handleFromDialer(carry("->", call))
 		if !failed("listener", err) && answer == nil {
 			answer = s.answer(&listener, call, out)
 		}
 		if answer == nil {
 			break
 		}
-		if call, err = dialer.handleAnswer(carry("<-", answer)); !failed("dialer", err) && call == nil {
+		if call, err = dialer.handleFromListener(carry("<-", answer)); !failed("dialer", err) && call == nil {
 			call = s.call(&dialer, answer, out)
 		}
 	}
 	if s.verbs {
-		fmt.Fprintf(out, "dialer has queue pair %d, listener %d\n", dialer.pair.QP, listener.pair.QP)
+		fmt.Fprintf(out, "dialer has queue pair %d, listener %d\n", numberIn(dialer.theirs), numberIn(listener.theirs))
 		failed("dialer's RDMA", dialer.fallback)
 		failed("listener's RDMA", listener.fallback)
 	}
@@ -85,7 +86,22 @@ func (s story) tell(t *testing.T, out *strings.Builder) {
 
 var errNoNIC = &core.Error{Code: core.Unsupported, Detail: "no NIC"}
 
-func pairNumbered(n uint32) core.PairAddr { return core.PairAddr{QP: n, PSN: 7, MTU: 3, Reads: 16} }
+// A mockOffer describes a queue pair.
+type mockOffer struct {
+	link.Offer
+	number uint32
+}
+
+func (mockOffer) Close() {}
+
+func (o mockOffer) Describe() []byte {
+	return wire.AppendPair(nil, core.QueuePairAddr{QP: o.number, PSN: 7, MTU: 3, Reads: 16})
+}
+
+func numberIn(description []byte) uint32 {
+	addr, _ := wire.ParsePair(description) // none gives 0
+	return addr.QP
+}
 
 // answer plays the listener's owner.
 func (s story) answer(listener *handshake, call *wire.CM, out *strings.Builder) *wire.CM {
@@ -93,10 +109,11 @@ func (s story) answer(listener *handshake, call *wire.CM, out *strings.Builder) 
 	case call.Type == wire.Ready:
 		return listener.linked()
 	case call.Type == wire.PairOffer:
+		listener.ours = mockOffer{number: 2}
 		if s.declines == wire.PairAnswer {
-			listener.decline(errNoNIC)
+			listener.declineOr(func() {})(errNoNIC)
 		}
-		return listener.answer(pairNumbered(2))
+		return listener.answer()
 	case s.reject:
 		return listener.reject(wire.ByProgram, []byte("no"))
 	}
@@ -115,10 +132,11 @@ func (s story) call(dialer *handshake, answer *wire.CM, out *strings.Builder) *w
 	case wire.Accept:
 		fmt.Fprintf(out, "dialer has version %d and %q\n", dialer.Version, dialer.Data)
 		if s.declines == wire.Ready {
-			dialer.decline(errNoNIC)
+			dialer.declineOr(func() {})(errNoNIC)
 		}
-		if dialer.triesVerbs() {
-			return dialer.offer(pairNumbered(1))
+		if dialer.offering() {
+			dialer.ours = mockOffer{number: 1}
+			return dialer.offer()
 		}
 	}
 	return dialer.ready()

@@ -7,7 +7,7 @@ import (
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/internal/list"
 	"github.com/fabric/fabric/internal/mark"
-	"github.com/fabric/fabric/proto/internal/rdma"
+	"github.com/fabric/fabric/proto/internal/cm/transport"
 	"github.com/fabric/fabric/proto/internal/timer"
 	"github.com/fabric/fabric/proto/internal/wire"
 )
@@ -28,27 +28,36 @@ const (
 type ListenConfig struct {
 	core.ListenConfig
 	Endpoint  wire.Hello // its fields for connectionless endpoints
-	Requested func(*Request)
-	Failed    func(*core.Error) // its NIC is gone, and the owner must Close it
+	Requested Handler
+	Ended     Handler // must Close it: its device is gone, or it has been handed over and is drained
 }
+
+type listenerState uint8
+
+const (
+	listening listenerState = iota
+	draining                // its sockets have been handed over, and its last handshakes go on
+	closed
+)
 
 // A Listener turns connections into requests. It outlives every error but the loss of its NIC.
 type Listener struct {
-	env      *Env
-	cfg      ListenConfig
-	acceptor core.Acceptor
-	udp      *answerer
-	dials    map[dialID]*merged // of the pending handshakes
-	resume   timer.Timer
-	draining bool // its sockets have been handed over, and resume now looks for the last handshake's end
-	closed   bool
+	env    *Env
+	cfg    ListenConfig
+	state  listenerState
+	socket core.Socket // tcp, or cfg.Port; nil for a lane
+	tcp    core.Acceptor
+	udp    *udpListener
+	dials  map[dialID]*merged // of the pending handshakes
+	resume timer.Timer
+	end    Event
 
 	// Its pending handshakes, oldest first, by how readily they make way for another.
 	rejected list.List[Request]
 	silent   list.List[Request] // no valid request has come
 	talking  list.List[Request] // it is the dialer's turn
 	waiting  list.List[Request] // it is the program's turn
-	probing  list.List[Request] // accepted over UDP, and trying the NICs before its link comes
+	probing  list.List[Request] // accepted over UDP, and trying an offer before its TCP connection comes
 	// Unseen counts requests that have ended but still take room in a Queue.
 	Unseen int
 }
@@ -69,9 +78,9 @@ func Listen(env *Env, cfg ListenConfig) (*Listener, *core.Error) {
 	return l, nil
 }
 
-// NewAnnex returns a Listener with no socket, which bounds the handshakes that another
+// NewLaneListener returns a Listener with no socket, which bounds the handshakes that another
 // engine's Listener moves to it.
-func NewAnnex(env *Env, maxPending int, requested func(*Request)) *Listener {
+func NewLaneListener(env *Env, maxPending int, requested Handler) *Listener {
 	return &Listener{env: env, cfg: ListenConfig{ListenConfig: core.ListenConfig{MaxPending: maxPending}, Requested: requested}}
 }
 
@@ -81,31 +90,32 @@ func (l *Listener) MaxPending() int { return l.cfg.MaxPending }
 func (l *Listener) bind() (err *core.Error) {
 	if port := l.cfg.Port; port != nil {
 		l.env.RDMA.Adopt(port)
-		l.acceptor = rdma.Acceptor{CallPort: port, Env: l.env.Links}
+		l.socket = port
 		return nil
 	}
 	if file := l.cfg.Files.TCP; file != nil {
-		l.acceptor, err = l.env.IO.InheritListener(file)
+		l.tcp, err = l.env.IO.InheritListener(file)
 	} else {
-		l.acceptor, err = l.env.IO.Listen(l.cfg.Addr)
+		l.tcp, err = l.env.IO.Listen(l.cfg.Addr)
 	}
+	l.socket = l.tcp
 	if err != nil || !l.cfg.UDP {
 		return err
 	}
-	if l.udp, err = newAnswerer(l); err != nil {
-		l.acceptor.Close()
+	if l.udp, err = newUDPListener(l); err != nil {
+		l.socket.Close()
 	}
 	return err
 }
 
 // Addr returns the address that l is bound to.
-func (l *Listener) Addr() netip.AddrPort { return l.acceptor.LocalAddr() }
+func (l *Listener) Addr() netip.AddrPort { return l.socket.LocalAddr() }
 
 // SetName tells dialers the address that an endpoint goes by.
 func (l *Listener) SetName(name netip.AddrPort) { l.cfg.Endpoint.Name = name }
 
 func (l *Listener) watch() {
-	if err := l.acceptor.Watch(core.Readable, l); err != nil {
+	if err := l.socket.Watch(core.Readable, l); err != nil {
 		l.noteError(err)
 		l.pause()
 	}
@@ -117,24 +127,22 @@ func (l *Listener) noteError(err *core.Error) {
 }
 
 func (l *Listener) pause() {
-	l.acceptor.Watch(0, nil)
+	l.socket.Watch(0, nil)
 	l.env.Clock.Set(&l.resume, l.env.Clock.Now.Add(acceptPause))
 }
 
 // HandleReady implements core.Handler.
 func (l *Listener) HandleReady(events core.Events) {
 	for accepted := range maxAccepts {
-		if l.closed {
-			return
-		}
 		if l.full(l.udp.links()) && l.victim(0) == nil {
 			l.env.Marks.Hit(mark.ListenerFull)
 			l.pause() // the kernel's backlog holds the others
 			return
 		}
-		socket, err := l.acceptor.Accept()
+		conn, err := l.accept()
 		if err == core.ErrDeviceGone {
-			l.cfg.Failed(err)
+			l.socket.Watch(0, nil)
+			l.env.report(&l.end, l.cfg.Ended, nil, err)
 			return
 		}
 		if err != nil {
@@ -144,7 +152,7 @@ func (l *Listener) HandleReady(events core.Events) {
 				continue
 			}
 		}
-		if socket == nil {
+		if conn == nil {
 			if err != nil || accepted == 0 && events&core.Broken != 0 {
 				l.pause()
 			}
@@ -153,18 +161,23 @@ func (l *Listener) HandleReady(events core.Events) {
 		if l.full(l.udp.links()) {
 			l.evict(0)
 		}
-		r := l.newRequest(socket.RemoteAddr())
-		r.spoken = l.cfg.Port != nil
-		r.stream = &streamCarrier{socket: socket, party: r}
-		r.carrier = r.stream
-		if l.cfg.Port != nil {
-			r.queue(&l.talking) // a call has said that it is a dialer, and would take an eviction for a reject
+		r := l.newRequest(conn.Peer())
+		r.use(conn)
+		if conn.Heard() { // with rdma_cm it is a dialer for sure, which would take an eviction for a reject
+			r.queue(&l.talking)
 		}
-		r.stream.HandleReady(core.Readable) // a real dialer has usually spoken by now
+		conn.Start()
 	}
 }
 
-// full reports whether there is no room, given some extra places.
+func (l *Listener) accept() (transport.Conn, *core.Error) {
+	if port := l.cfg.Port; port != nil {
+		return transport.AcceptRDMA(l.env.Env, port)
+	}
+	return transport.AcceptTCP(l.tcp)
+}
+
+// full reports whether the pending handshakes fill MaxPending and extra more places.
 func (l *Listener) full(extra int) bool {
 	return l.rejected.Len()+l.silent.Len()+l.talking.Len()+l.waiting.Len()+l.probing.Len()+l.Unseen >= l.cfg.MaxPending+extra
 }
@@ -182,8 +195,8 @@ func (l *Listener) victim(age time.Duration) *Request {
 	if r := l.talking.Front(); r != nil && now.Sub(r.since) >= grace {
 		return r
 	}
-	// Another may have taken the place of its link, and then only this ends the wait.
-	if r := l.probing.Front(); r != nil && now.Sub(r.since) >= l.env.probeTime()+grace {
+	// Its TCP connection may be stuck in the backlog behind a stranger, and only an eviction frees a place.
+	if r := l.probing.Front(); r != nil && now.Sub(r.since) >= l.env.Offerer.ProbeTime()+grace {
 		return r
 	}
 	return nil
@@ -195,25 +208,26 @@ func (l *Listener) evict(age time.Duration) bool {
 	r := l.victim(age)
 	if r != nil {
 		l.env.Marks.Hit(mark.HandshakeEvicted)
-		r.handleFailure(errEvicted)
+		r.HandleFailure(errEvicted)
 	}
 	return r != nil
 }
 
 // Close stops listening, and drops the handshakes that have had no answer.
 func (l *Listener) Close(err *core.Error) {
-	if l.closed {
+	if l.state == closed {
 		return
 	}
-	l.closed = true
-	if l.acceptor != nil {
-		l.acceptor.Close()
+	l.state = closed
+	l.end.node.Remove()
+	if l.socket != nil {
+		l.socket.Close()
 	}
 	l.env.Clock.Stop(&l.resume)
 	for _, pending := range []*list.List[Request]{&l.silent, &l.talking, &l.waiting, &l.probing} {
 		for r := pending.Front(); r != nil; {
 			next := r.pending.Next()
-			if r.state != accepting || r.stream == nil {
+			if r.state != accepting || r.conn == nil {
 				r.drop(err)
 			}
 			r = next

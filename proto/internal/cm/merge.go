@@ -6,12 +6,13 @@ import (
 	"slices"
 
 	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/proto/internal/wire"
 )
 
 // A dialID is a dialer's incarnation, and the nonce of its dial's first attempt.
 type dialID [2]uint64
 
-// A merged is the requests that one dial has made of a listener, by several addresses.
+// A merged holds the requests that one dial has made of a listener, by several addresses.
 // The dialer cannot tell a slow program from a path that has gone silent, so it tries
 // both. The program sees only the oldest request, and its answer goes out on all of them.
 type merged struct {
@@ -19,8 +20,8 @@ type merged struct {
 	requests []*Request // that have not ended, oldest first
 
 	// Set from the program's accept until its outcome.
-	data []byte
-	done Done
+	data  []byte
+	shown *Request // the one that it has accepted
 }
 
 var (
@@ -31,7 +32,7 @@ var (
 // merge reports whether r has joined an earlier request of its dial, and so is not to be
 // shown. An endpoint's dial has only one request at a time.
 func (l *Listener) merge(r *Request) bool {
-	if r.handshake.Version == 0 || l.cfg.Endpoint.Instance != 0 {
+	if r.handshake.Dialect != wire.Native || l.cfg.Endpoint.Instance != 0 {
 		return false
 	}
 	hello := &r.handshake.Hello
@@ -47,8 +48,8 @@ func (l *Listener) merge(r *Request) bool {
 		return true
 	}
 	r.merged, m.requests = m, append(m.requests, r)
-	if m.done != nil {
-		r.accept(m.data, m.settle)
+	if m.shown != nil {
+		r.accept(m.data)
 	}
 	return true
 }
@@ -77,30 +78,30 @@ func (r *Request) all() []*Request {
 }
 
 // accept answers the oldest request first, since the dialer prefers that address.
-func (m *merged) accept(data []byte, done Done) {
-	m.data, m.done = bytes.Clone(data), done
+func (m *merged) accept(shown *Request, data []byte) {
+	m.data, m.shown = bytes.Clone(data), shown
 	for _, r := range slices.Clone(m.requests) {
-		r.accept(data, m.settle)
+		r.accept(data)
 	}
 }
 
-// settle passes on the first connection, or the last failure.
-func (m *merged) settle(made *Established, err *core.Error) {
-	done := m.done
-	if done == nil || made == nil && len(m.requests) > 0 {
+// decide reports the first connection, or the last failure.
+func (m *merged) decide(made *Established, err *core.Error) {
+	shown := m.shown
+	if shown == nil || made == nil && len(m.requests) > 0 {
 		return
 	}
-	m.done = nil
+	m.shown = nil
 	for len(m.requests) > 0 {
 		m.requests[0].drop(errOtherPath)
 	}
-	done(made, err)
+	shown.env.report(&shown.event, shown.accepted, made, err)
 }
 
 // heir returns the request to show if r ends unanswered, or nil.
 func (r *Request) heir() *Request {
 	m := r.merged
-	if m == nil || len(m.requests) < 2 || m.requests[0] != r || r.listener.closed {
+	if m == nil || len(m.requests) < 2 || m.requests[0] != r || r.listener.state == closed {
 		return nil
 	}
 	return m.requests[1]

@@ -6,6 +6,7 @@ import (
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/internal/list"
 	"github.com/fabric/fabric/internal/mark"
+	"github.com/fabric/fabric/proto/internal/cm/transport"
 	"github.com/fabric/fabric/proto/internal/timer"
 	"github.com/fabric/fabric/proto/internal/wire"
 )
@@ -13,17 +14,17 @@ import (
 type requestState uint8
 
 const (
-	greeting requestState = iota // the program has not seen it
-	undecided
-	accepting
-	rejecting
+	greeting  requestState = iota // the dialer has yet to prove itself
+	undecided                     // it is the owner's turn
+	accepting                     // until the link has been agreed
+	rejecting                     // until the dialer has closed
 	ended
 )
 
 // A Request is the listener's side of a handshake.
 type Request struct {
-	// Gone, if set, is called if the request ends before it is answered.
-	Gone func()
+	// Gone, if set, gets an Event if the request ends before it is answered.
+	Gone Handler
 
 	env      *Env
 	listener *Listener
@@ -34,19 +35,18 @@ type Request struct {
 	since    core.Time
 
 	state     requestState
-	spoken    bool // a whole message has come, or a request of rdma_cm
 	handshake handshake
-	carrier   carrier
-	stream    *streamCarrier // the carrier, if that is TCP
-	upgrade   *upgrade
-	merged    *merged // nil for libfabric and for endpoints
-	done      Done
+	transport cmTransport
+	udp       *udpAttempt    // the transport, until the dialer has come over TCP
+	conn      transport.Conn // the transport otherwise
+	merged    *merged        // nil for libfabric and for endpoints
+	event     Event          // its arrival, and later its end
+	accepted  Handler
 	err       *core.Error
 }
 
 func (l *Listener) newRequest(peer netip.AddrPort) *Request {
 	r := &Request{listener: l, peer: peer, handshake: newHandshake(l.env, l.cfg.Endpoint, l.cfg.Transport, peer)}
-	r.timer.Fire = func() { r.handleFailure(errExpired) }
 	r.enter(l.env)
 	r.queue(&l.silent)
 	return r
@@ -58,7 +58,7 @@ var (
 )
 
 func (r *Request) enter(env *Env) {
-	r.env = env
+	r.env, r.timer.Fire = env, func() { r.HandleFailure(errExpired) }
 	env.requests.Push(&r.node, r)
 	env.Stats.PendingHandshakes++
 	env.Clock.Set(&r.timer, env.Clock.Now.Add(env.PeerTimeout))
@@ -95,111 +95,133 @@ func (r *Request) Err() *core.Error {
 	return errAnswered
 }
 
-func (r *Request) handleMessage(m *wire.CM) {
-	r.spoken = true
-	if m.Type == wire.Ready && r.state == greeting && r.stream != nil {
-		if owner := r.listener.udp.owner(m); owner != nil {
-			r.handOver(owner)
-			r = owner
+// use makes conn r's transport.
+func (r *Request) use(conn transport.Conn) {
+	r.transport, r.conn, r.udp = conn, conn, nil
+	conn.SetParty(r)
+}
+
+// HandleConnected implements transport.Party. It is only for dialers.
+func (*Request) HandleConnected() {}
+
+// HandleMessage implements transport.Party.
+func (r *Request) HandleMessage(m *wire.CM) {
+	if m.Type == wire.Ready && r.state == greeting && r.conn != nil {
+		if invited := r.listener.udp.invited(m); invited != nil {
+			r.handOver(invited)
+			r = invited
 		}
 	}
 	if r.state == undecided || r.state == rejecting {
 		return // only a datagram can come now
 	}
-	switch reply, err := r.handshake.handleCall(m); {
+	switch reply, err := r.handshake.handleFromDialer(m); {
 	case err != nil && reply != nil:
 		r.noteRefusal(err)
 		r.sendReject(reply)
 	case err != nil:
-		r.handleFailure(err)
+		r.HandleFailure(err)
 	case reply != nil:
 		r.queue(&r.listener.talking)
-		r.carrier.send(reply)
+		r.transport.Send(reply)
 	case r.state == greeting:
-		r.request()
+		r.proved()
 	case m.Type == wire.PairOffer:
-		r.answerPair()
-	case r.stream == nil:
-		r.handleFailure(outOfTurn(m)) // ready belongs on the link
+		r.handshake.prepareOffer(r.transport, false, func() { r.handshake.connectOffer(r.answerOffer) })
+	case r.conn == nil:
+		r.HandleFailure(outOfTurn(m)) // ready must come over TCP
 	default:
-		r.stream.finish(r.handshake.linked(), r.establish)
+		r.conn.Finish(r.handshake.linked())
 	}
 }
 
-// handOver ends r, and makes its connection the carrier of the request that offered it.
-func (r *Request) handOver(owner *Request) {
+// handOver ends r, and gives its TCP connection to the handshake over UDP that has invited it.
+func (r *Request) handOver(invited *Request) {
 	r.state = ended
 	r.leave()
-	owner.carrier.close()
-	owner.carrier, owner.stream, r.stream.party = r.stream, r.stream, owner
+	invited.transport.Close()
+	invited.use(r.conn)
 }
 
-// request shows r to the listener's owner.
-func (r *Request) request() {
+// proved makes r wait for an answer.
+func (r *Request) proved() {
 	l := r.listener
 	r.state = undecided
 	r.queue(&l.waiting)
-	if r.stream != nil {
-		r.stream.deaf = true
+	if r.conn != nil {
+		r.conn.Pause()
 	}
-	if theirs, ours := &r.handshake.Hello, &l.cfg.Endpoint; r.handshake.Version > 0 &&
-		((theirs.Instance == 0) != (ours.Instance == 0) || theirs.Datagram != ours.Datagram) {
+	theirs, ours := &r.handshake.Hello, &l.cfg.Endpoint
+	otherKind := (theirs.Instance == 0) != (ours.Instance == 0) || theirs.Datagram != ours.Datagram
+	switch {
+	case r.handshake.Dialect == wire.Native && otherKind:
 		r.Refuse(wire.WrongKind, nil)
-		return
-	}
-	if !l.merge(r) {
-		l.cfg.Requested(r)
+	case !l.merge(r):
+		r.show()
 	}
 }
 
-// Accept answers an undecided request. The outcome may come before it returns.
-func (r *Request) Accept(data []byte, done Done) {
+// show tells the listener's owner of r.
+func (r *Request) show() {
+	r.event = Event{Handler: r.listener.cfg.Requested, Request: r}
+	r.env.arrivals.Push(&r.event.node, &r.event)
+}
+
+// Accept answers an undecided request. Its one outcome is an Event for done.
+func (r *Request) Accept(data []byte, done Handler) {
+	r.accepted = done
 	if r.merged != nil {
-		r.merged.accept(data, done)
+		r.merged.accept(r, data)
 	} else {
-		r.accept(data, done)
+		r.accept(data)
 	}
 }
 
-func (r *Request) accept(data []byte, done Done) {
-	r.state, r.done = accepting, done
+func (r *Request) accept(data []byte) {
+	r.state = accepting
 	r.awaitDialer()
 	switch {
-	case r.handshake.Version == 0:
-		r.stream.finish(r.handshake.accept(data, wire.Hello{}), r.establish)
-	case r.stream != nil:
-		r.stream.deaf = false
-		r.stream.send(r.handshake.accept(data, wire.Hello{}))
+	case r.handshake.Dialect != wire.Native:
+		r.conn.Finish(r.handshake.accept(data, wire.Hello{}))
+	case r.conn != nil:
+		r.conn.Send(r.handshake.accept(data, wire.Hello{}))
 	default:
-		r.carrier.send(r.handshake.accept(data, r.listener.udp.offer(r)))
+		r.udp.Send(r.handshake.accept(data, r.listener.udp.invite(r)))
+	}
+}
+
+// endAccept reports how an accepted request has ended.
+func (r *Request) endAccept(made *Established, err *core.Error) {
+	if r.merged != nil {
+		r.merged.decide(made, err)
+	} else {
+		r.env.report(&r.event, r.accepted, made, err)
 	}
 }
 
 // awaitDialer gives an accepted request the time that its dialer's next step can take.
 func (r *Request) awaitDialer() {
 	switch {
-	case !r.handshake.triesVerbs():
+	case !r.handshake.offering():
 		r.queue(&r.listener.talking)
-	case r.stream == nil:
+	case r.conn == nil:
 		r.queue(&r.listener.probing)
 	default:
-		r.pending.Remove() // it has its link, and a NIC can be slow
+		r.pending.Remove() // it has its socket, and an offer can take long, so it is never evicted
 		r.listener.checkDrained()
 	}
 }
 
-func (r *Request) answerPair() {
-	r.upgrade = &upgrade{handshake: &r.handshake, decided: func() {
-		r.awaitDialer()
-		r.carrier.send(r.handshake.answer(r.upgrade.addr()))
-	}}
-	r.upgrade.prepare(r.handshake.localIP(r.carrier), r.upgrade.join)
+func (r *Request) answerOffer() {
+	r.awaitDialer()
+	r.transport.Send(r.handshake.answer())
 }
 
-func (r *Request) establish(socket core.Stream) {
+// HandleFinished implements transport.Party.
+func (r *Request) HandleFinished() {
 	r.state = ended
 	r.leave()
-	r.done(r.handshake.established(socket, r.upgrade), nil)
+	r.endAccept(r.handshake.established(r.conn), nil)
 }
 
 // Reject answers an undecided request.
@@ -215,7 +237,7 @@ func (r *Request) Refuse(reason wire.Reason, data []byte) {
 	r.Reject(reason, data)
 }
 
-// refusals say in our words what rejections say in the dialer's.
+// refusals explain each reason to our own observer, as rejections does to the dialer.
 var refusals = map[wire.Reason]*core.Error{
 	wire.AtLimit:   {Code: core.Limit, Detail: "Config.MaxConns is reached, or the dialer's earlier messages fill its window"},
 	wire.Crossed:   {Code: core.Rejected, Detail: "the endpoint has dialled itself by another address"},
@@ -232,16 +254,17 @@ func (r *Request) sendReject(m *wire.CM) {
 	r.state = rejecting
 	r.listener.unmerge(r)
 	r.merged = nil
-	if r.stream == nil {
-		r.carrier.send(m)
+	if r.conn == nil {
+		r.transport.Send(m)
 		r.drop(nil)
 		return
 	}
 	r.queue(&r.listener.rejected)
-	r.stream.linger(m)
+	r.conn.Reject(m)
 }
 
-func (r *Request) handleFailure(err *core.Error) {
+// HandleFailure implements transport.Party.
+func (r *Request) HandleFailure(err *core.Error) {
 	if r.state == greeting && !r.wasHealthCheck(err) {
 		r.noteRefusal(err)
 	}
@@ -251,14 +274,16 @@ func (r *Request) handleFailure(err *core.Error) {
 // wasHealthCheck reports whether err is the peer's leaving without having sent a byte, as
 // a load balancer's or an orchestrator's probe does.
 func (r *Request) wasHealthCheck(err *core.Error) bool {
-	return err.Code == core.Reset && !r.spoken && len(r.stream.in) == 0
+	return err.Code == core.Reset && r.conn != nil && !r.conn.Heard()
 }
 
-// Abort drops r and the requests that are merged with it.
+// Abort drops r and the requests that are merged with it. It also takes back a connection that
+// has not been collected.
 func (r *Request) Abort(err *core.Error) {
 	for _, each := range r.all() {
 		each.drop(err)
 	}
+	r.env.revoke(&r.event, err)
 }
 
 // drop ends r, if it has not ended.
@@ -269,40 +294,41 @@ func (r *Request) drop(err *core.Error) {
 	}
 	r.state = ended
 	r.leave()
-	r.upgrade.close()
-	r.carrier.close()
+	r.handshake.closeOffer()
+	r.transport.Close()
 	switch was {
 	case accepting:
-		r.done(nil, err)
+		r.endAccept(nil, err)
 	case undecided:
 		r.err, r.merged = err, nil
+		r.event.node.Remove() // an owner that has not seen it never will
 		if r.Gone != nil {
-			r.Gone()
+			r.env.report(&r.event, r.Gone, nil, err)
 		}
 		if heir != nil {
-			r.listener.cfg.Requested(heir)
+			heir.show()
 		}
 	}
 }
 
-// Move takes an undecided request over a stream from its engine. The function that it
-// returns gives the request to an annex, under the lock of that one's engine.
-func (r *Request) Move() func(annex *Listener) {
-	socket, moved := r.stream.socket, &Request{peer: r.peer, state: undecided, handshake: r.handshake}
-	r.state, r.stream.closed = ended, true
+// Move takes a Go peer's undecided request from its engine. The function that it returns gives
+// the request to a lane's Listener, and must be called under the lock of that one's engine.
+func (r *Request) Move() func(lane *Listener) {
+	conn, moved := r.conn, &Request{peer: r.peer, state: undecided, handshake: r.handshake}
+	r.state = ended
 	r.leave()
-	socket.Watch(0, nil)
-	return func(annex *Listener) {
-		to := annex.env
-		to.Adopt(socket)
+	conn.Detach()
+	return func(lane *Listener) {
+		to := lane.env
+		conn.MoveTo(to.Env)
 		to.Marks.Hit(mark.RequestMoved)
-		room := !annex.full(0) || annex.evict(0)
-		moved.stream = &streamCarrier{socket: socket, party: moved, deaf: true}
-		moved.listener, moved.carrier, moved.handshake.env = annex, moved.stream, to
-		moved.timer.Fire = func() { moved.handleFailure(errExpired) }
+		room := !lane.full(0) || lane.evict(0)
+		moved.listener, moved.handshake.env = lane, to
+		moved.use(conn)
 		moved.enter(to)
 		if room {
-			annex.cfg.Requested(moved)
+			moved.show()
+			conn.Start()
 			return
 		}
 		moved.Reject(wire.Crossed, nil) // which has the dialer try again

@@ -121,6 +121,10 @@ type Env struct {
 	// Transferred holds the Transfers that NICs have let go of, until the engine collects them.
 	Transferred list.List[Transfer]
 
+	Output core.Tasks // what has something to send; these run last, so that more shares a system call
+	Open   core.Tasks // what closes with the engine
+	Closed bool       // the engine has closed, so nothing may linger
+
 	staging []byte
 	vectors [core.MaxVectors][]byte
 	batches []*batch

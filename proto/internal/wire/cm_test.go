@@ -58,7 +58,7 @@ func TestVerbsHelloVector(t *testing.T) {
 }
 
 func TestPairVector(t *testing.T) {
-	want := core.PairAddr{QP: 0x010203, PSN: 0x040506, LID: 0x0708, GID: core.GID{0: 0xfe, 15: 9}, MTU: core.MTU1024, Reads: 16, InfiniBand: true}
+	want := core.QueuePairAddr{QP: 0x010203, PSN: 0x040506, LID: 0x0708, GID: core.GID{0: 0xfe, 15: 9}, MTU: core.MTU1024, Reads: 16, InfiniBand: true}
 	b := unhex(t, "03020100 06050400 0807 fe000000000000000000000000000009 03 10 01")
 	if got := AppendPair(nil, want); !bytes.Equal(got, b) {
 		t.Errorf("encodes to %x", got)

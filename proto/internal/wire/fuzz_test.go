@@ -23,7 +23,7 @@ func FuzzWire(f *testing.F) {
 	for i, word := range hello.words() {
 		*word = 1 << (4 * i)
 	}
-	pair := AppendPair(nil, core.PairAddr{QP: 1<<24 - 1, PSN: 1, MTU: core.MTU4096, InfiniBand: true})
+	pair := AppendPair(nil, core.QueuePairAddr{QP: 1<<24 - 1, PSN: 1, MTU: core.MTU4096, InfiniBand: true})
 	f.Add(hello.Append(nil))
 	f.Add(pair)
 	f.Add(RDM{Version: 1, Firewall: true, Port: 7471, PID: 1}.Append(nil))

@@ -16,20 +16,20 @@ import (
 	"github.com/fabric/fabric/proto/internal/wire"
 )
 
-// maxCalls bounds the attempts that a listener remembers, ended ones included.
-const maxCalls = 1 << 14
+// maxUDPAttempts bounds the attempts that a listener remembers, ended ones included.
+const maxUDPAttempts = 1 << 14
 
-// An answerer is a listener's UDP socket. It keeps nothing for a dialer until that
+// A udpListener is a listener's UDP socket. It keeps nothing for a dialer until that
 // has sent a cookie back, and remembers an attempt until every cookie for it has
 // expired, so a late copy never makes a second request.
-type answerer struct {
+type udpListener struct {
 	port
 	listener    *Listener
 	mac         hash.Hash
-	calls       map[uint64]*call // by attempt
-	live, ended list.List[call]
-	floor       uint64              // cookies that expire by then are void, since their calls may be forgotten
-	offers      map[[2]uint64]*call // by token
+	attempts    map[uint64]*udpAttempt // by the dialer's number for them
+	live, ended list.List[udpAttempt]
+	floor       uint64                    // cookies that expire by then are void, since their attempts may be forgotten
+	offers      map[[2]uint64]*udpAttempt // by token
 }
 
 // A path is the two ends of a datagram that has come. An answer goes back along it, since
@@ -39,10 +39,10 @@ type path struct {
 	local netip.Addr // invalid if the socket has only one, or cannot tell
 }
 
-// A call is the listener's carrier for one attempt.
-type call struct {
-	answerer *answerer
-	node     list.Node[call]
+// A udpAttempt is the listener's transport for one attempt.
+type udpAttempt struct {
+	owner    *udpListener
+	node     list.Node[udpAttempt]
 	forget   timer.Timer
 	path     path
 	attempt  uint64
@@ -54,7 +54,7 @@ type call struct {
 	rejected bool
 }
 
-func newAnswerer(l *Listener) (*answerer, *core.Error) {
+func newUDPListener(l *Listener) (*udpListener, *core.Error) {
 	socket, err := l.bindPackets()
 	if err != nil {
 		return nil, err
@@ -63,9 +63,9 @@ func newAnswerer(l *Listener) (*answerer, *core.Error) {
 	for len(key) < sha256.Size {
 		key = binary.LittleEndian.AppendUint64(key, l.env.Random())
 	}
-	a := &answerer{
+	a := &udpListener{
 		port: port{socket: socket}, listener: l, mac: hmac.New(sha256.New, key),
-		calls: map[uint64]*call{}, offers: map[[2]uint64]*call{},
+		attempts: map[uint64]*udpAttempt{}, offers: map[[2]uint64]*udpAttempt{},
 	}
 	if err := socket.Watch(core.Readable, a); err != nil {
 		socket.Close()
@@ -81,70 +81,49 @@ func (l *Listener) bindPackets() (core.PacketSocket, *core.Error) {
 	return l.env.IO.Bind(l.Addr())
 }
 
-func (a *answerer) cookie(from netip.AddrPort, attempt, expires uint64) wire.Cookie {
+func (a *udpListener) cookie(from netip.AddrPort, attempt, expires uint64) wire.Cookie {
 	a.mac.Reset()
 	a.mac.Write(from.AppendTo(binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(nil, attempt), expires)))
 	return wire.Cookie{Expires: expires, Tag: [16]byte(a.mac.Sum(nil))}
 }
 
 // HandleReady implements core.Handler.
-func (a *answerer) HandleReady(core.Events) {
-	packets := []core.Packet{{Buf: a.buf[:]}}
-	for i := 0; i < maxDatagrams && !a.closed; i++ {
-		if n, _ := a.socket.ReadPackets(packets); n == 0 {
-			return
-		}
-		packet := packets[0]
-		if packet.Len > len(a.buf) {
-			continue
-		}
-		if d, ok := wire.ParseDatagram(a.buf[:packet.Len]); ok {
-			a.handleDatagram(d, path{packet.Addr, packet.Local})
-		}
-	}
-}
-
-// reply treats a failure as one more way to lose a datagram.
-func (a *answerer) reply(b []byte, along path) {
-	if !a.closed {
-		a.socket.WritePackets([]core.Packet{{Buf: b, Addr: along.peer, Local: along.local}})
-	}
-}
+func (a *udpListener) HandleReady(core.Events) { a.read(a.handleDatagram) }
 
 // handleDatagram never answers an unproven address with more than it has sent.
-func (a *answerer) handleDatagram(d wire.Datagram, came path) {
+func (a *udpListener) handleDatagram(d wire.Datagram, came path) {
 	env, from := a.listener.env, came.peer
 	m, err := wire.ParseCM(d.Message)
 	if err != nil || !m.Marked {
 		return
 	}
-	c := a.calls[d.Attempt]
+	c := a.attempts[d.Attempt]
 	bare := wire.Datagram{Step: d.Step, Attempt: d.Attempt}
 	switch proven := d.Cookie == a.cookie(from, d.Attempt, d.Cookie.Expires); {
 	case d.Cookie == wire.Cookie{}:
 		if c == nil {
 			bare.Cookie = a.cookie(from, d.Attempt, uint64(env.Clock.Now.Add(env.PeerTimeout)))
-			a.reply(bare.Append(nil), came)
+			a.write(bare.Append(nil), came)
 		}
 	case proven && c == nil && d.Step == 1 && d.Cookie.Expires > max(uint64(env.Clock.Now), a.floor):
 		a.admit(d, came, m)
 	case !proven || c == nil || c.request == nil && !c.rejected:
 		env.Marks.Hit(mark.DatagramTooLate)
-		a.reply(bare.Append(nil), came)
+		a.write(bare.Append(nil), came)
 	case c.path.peer != from:
 	case d.Step == c.step && c.answer != nil:
 		env.Marks.Hit(mark.AnswerRepeated)
-		a.reply(c.answer, came)
+		a.write(c.answer, came)
 	case d.Step == c.step+1 && c.answer != nil && c.request != nil:
 		c.step, c.answer = d.Step, nil
-		c.request.handleMessage(m)
+		c.request.HandleMessage(m)
 	}
 }
 
 // admit starts a handshake if there is room. Otherwise the dialer will try again.
-func (a *answerer) admit(d wire.Datagram, came path, m *wire.CM) {
+func (a *udpListener) admit(d wire.Datagram, came path, m *wire.CM) {
 	l := a.listener
-	if oldest := a.ended.Front(); len(a.calls) == maxCalls && oldest != nil {
+	if oldest := a.ended.Front(); len(a.attempts) == maxUDPAttempts && oldest != nil {
 		a.floor = max(a.floor, oldest.expires)
 		oldest.drop()
 	}
@@ -153,37 +132,37 @@ func (a *answerer) admit(d wire.Datagram, came path, m *wire.CM) {
 	if links == l.silent.Len() {
 		age = grace
 	}
-	if len(a.calls) == maxCalls || l.full(links) && !l.evict(age) {
+	if len(a.attempts) == maxUDPAttempts || l.full(links) && !l.evict(age) {
 		return
 	}
-	c := &call{answerer: a, path: came, attempt: d.Attempt, expires: d.Cookie.Expires, step: d.Step, request: l.newRequest(came.peer)}
-	c.request.carrier = c
+	c := &udpAttempt{owner: a, path: came, attempt: d.Attempt, expires: d.Cookie.Expires, step: d.Step, request: l.newRequest(came.peer)}
+	c.request.transport, c.request.udp = c, c
 	c.request.handshake.useUDP()
 	c.forget.Fire = c.drop
 	l.env.Clock.Set(&c.forget, l.env.Clock.Now.Add(l.env.PeerTimeout).Add(l.env.PeerTimeout))
-	a.calls[d.Attempt] = c
+	a.attempts[d.Attempt] = c
 	a.live.Push(&c.node, c)
-	c.request.handleMessage(m)
+	c.request.HandleMessage(m)
 }
 
-// offer returns the link for an accept: a TCP connection to the listener's own port.
-func (a *answerer) offer(r *Request) wire.Hello {
-	c := r.carrier.(*call)
+// invite returns, for an accept, where the dialer is to go on: over TCP to the listener's own port.
+func (a *udpListener) invite(r *Request) wire.Hello {
+	c := r.udp
 	c.token = [2]uint64{r.env.Random() | 1, r.env.Random()}
 	a.offers[c.token] = c
 	return wire.Hello{Port: uint64(a.listener.Addr().Port()), Token: c.token}
 }
 
 // links returns how many TCP connections are due, for handshakes that already have a place.
-func (a *answerer) links() int {
+func (a *udpListener) links() int {
 	if a == nil {
 		return 0
 	}
 	return len(a.offers)
 }
 
-// owner returns the request whose token a ready has brought, or nil.
-func (a *answerer) owner(ready *wire.CM) *Request {
+// invited returns the request whose token a ready has brought, or nil.
+func (a *udpListener) invited(ready *wire.CM) *Request {
 	if a != nil {
 		if c := a.offers[a.listener.env.tokenIn(ready)]; c != nil {
 			return c.request
@@ -192,28 +171,28 @@ func (a *answerer) owner(ready *wire.CM) *Request {
 	return nil
 }
 
-func (a *answerer) close() {
+func (a *udpListener) close() {
 	a.port.close()
-	for _, calls := range []*list.List[call]{&a.live, &a.ended} {
-		for calls.Len() > 0 {
-			calls.Front().drop()
+	for _, attempts := range []*list.List[udpAttempt]{&a.live, &a.ended} {
+		for attempts.Len() > 0 {
+			attempts.Front().drop()
 		}
 	}
 }
 
-func (c *call) send(m *wire.CM) {
+func (c *udpAttempt) Send(m *wire.CM) {
 	c.rejected = m.Type == wire.Reject
 	c.answer = (&wire.Datagram{Step: c.step, Attempt: c.attempt, Message: m.Append(nil)}).Append(nil)
-	c.answerer.reply(c.answer, c.path)
+	c.owner.write(c.answer, c.path)
 }
 
-func (c *call) localIP() netip.Addr { return cmp.Or(c.path.local, c.answerer.localIP()) }
+func (c *udpAttempt) LocalIP() netip.Addr { return cmp.Or(c.path.local, c.owner.LocalIP()) }
 
-// close lingers, to repeat a reject.
-func (c *call) close() {
-	delete(c.answerer.offers, c.token)
+// Close keeps the attempt on record, so that a reject can be repeated.
+func (c *udpAttempt) Close() {
+	delete(c.owner.offers, c.token)
 	if c.node.Linked() {
-		c.answerer.ended.Push(&c.node, c)
+		c.owner.ended.Push(&c.node, c)
 	}
 	c.request = nil
 	if !c.rejected {
@@ -221,8 +200,8 @@ func (c *call) close() {
 	}
 }
 
-func (c *call) drop() {
-	c.answerer.listener.env.Clock.Stop(&c.forget)
-	delete(c.answerer.calls, c.attempt)
+func (c *udpAttempt) drop() {
+	c.owner.listener.env.Clock.Stop(&c.forget)
+	delete(c.owner.attempts, c.attempt)
 	c.node.Remove()
 }

@@ -15,7 +15,7 @@ const (
 	firstResend = 20 * time.Millisecond
 	maxResend   = 500 * time.Millisecond
 	resendShare = 20
-	// maxDatagrams bounds what a UDP carrier reads in one turn.
+	// maxDatagrams bounds what a UDP transport reads in one turn.
 	maxDatagrams = 64
 )
 
@@ -27,14 +27,14 @@ type port struct {
 }
 
 // write treats a failure as one more way to lose a datagram.
-func (p *port) write(b []byte, to netip.AddrPort) {
+func (p *port) write(b []byte, along path) {
 	if !p.closed {
-		p.socket.WritePackets([]core.Packet{{Buf: b, Addr: to}})
+		p.socket.WritePackets([]core.Packet{{Buf: b, Addr: along.peer, Local: along.local}})
 	}
 }
 
 // read passes on the datagrams that have come, and drops what is not ours.
-func (p *port) read(handle func(wire.Datagram, netip.AddrPort)) {
+func (p *port) read(handle func(wire.Datagram, path)) {
 	packets := []core.Packet{{Buf: p.buf[:]}}
 	for i := 0; i < maxDatagrams && !p.closed; i++ {
 		if n, _ := p.socket.ReadPackets(packets); n == 0 {
@@ -42,33 +42,33 @@ func (p *port) read(handle func(wire.Datagram, netip.AddrPort)) {
 		}
 		if size := packets[0].Len; size <= len(p.buf) {
 			if d, ok := wire.ParseDatagram(p.buf[:size]); ok {
-				handle(d, packets[0].Addr)
+				handle(d, path{packets[0].Addr, packets[0].Local})
 			}
 		}
 	}
 }
 
-func (p *port) localIP() netip.Addr { return p.socket.LocalAddr().Addr() }
+func (p *port) LocalIP() netip.Addr { return p.socket.LocalAddr().Addr() }
 
 func (p *port) close() {
 	p.closed = true
 	p.socket.Close()
 }
 
-// A caller is the dialer's carrier over UDP. It repeats its last message until that
+// A udpDialer is the dialer's transport over UDP. It repeats its last message until that
 // is answered, and the listener's side only ever answers.
-type caller struct {
+type udpDialer struct {
 	port
 	env      *Env
 	to       netip.AddrPort
-	party    party
+	party    *attempt
 	current  wire.Datagram
 	answered bool // the listener has been heard from
 	pause    time.Duration
 	timer    timer.Timer // runs until current is answered
 }
 
-func newCaller(env *Env, from netip.Addr, to netip.AddrPort, p party) (*caller, *core.Error) {
+func newUDPDialer(env *Env, from netip.Addr, to netip.AddrPort, p *attempt) (*udpDialer, *core.Error) {
 	switch {
 	case from.IsValid():
 	case to.Addr().Is4():
@@ -80,7 +80,7 @@ func newCaller(env *Env, from netip.Addr, to netip.AddrPort, p party) (*caller, 
 	if err != nil {
 		return nil, err
 	}
-	c := &caller{port: port{socket: socket}, env: env, to: to, party: p, current: wire.Datagram{Attempt: env.Random()}}
+	c := &udpDialer{port: port{socket: socket}, env: env, to: to, party: p, current: wire.Datagram{Attempt: env.Random()}}
 	c.timer.Fire = c.resend
 	if err := socket.Watch(core.Readable, c); err != nil {
 		socket.Close()
@@ -89,27 +89,27 @@ func newCaller(env *Env, from netip.Addr, to netip.AddrPort, p party) (*caller, 
 	return c, nil
 }
 
-func (c *caller) send(m *wire.CM) {
+func (c *udpDialer) Send(m *wire.CM) {
 	c.current.Step++
 	c.current.Message, c.pause = m.Append(nil), firstResend
 	c.resend()
 }
 
-func (c *caller) resend() {
-	c.write(c.current.Append(nil), c.to)
+func (c *udpDialer) resend() {
+	c.write(c.current.Append(nil), path{peer: c.to})
 	c.pause = min(c.pause, maxResend, c.env.PeerTimeout/resendShare)
 	c.env.Clock.Set(&c.timer, c.env.Clock.Now.Add(c.env.jitter(c.pause)))
 	c.pause *= 2
 }
 
 // HandleReady implements core.Handler.
-func (c *caller) HandleReady(core.Events) { c.read(c.handleDatagram) }
+func (c *udpDialer) HandleReady(core.Events) { c.read(c.handleDatagram) }
 
 var errForgotten = &core.Error{Code: core.Reset, Detail: "the listener has dropped the handshake"}
 
 // handleDatagram knows an answer by its attempt, since a listener with several
 // addresses may answer from another.
-func (c *caller) handleDatagram(d wire.Datagram, _ netip.AddrPort) {
+func (c *udpDialer) handleDatagram(d wire.Datagram, _ path) {
 	if d.Attempt != c.current.Attempt || d.Step != c.current.Step || !c.timer.Running() {
 		return
 	}
@@ -118,19 +118,19 @@ func (c *caller) handleDatagram(d wire.Datagram, _ netip.AddrPort) {
 	case len(d.Message) > 0:
 		c.env.Clock.Stop(&c.timer)
 		if m, err := wire.ParseCM(d.Message); err != nil {
-			c.party.handleFailure(err)
+			c.party.HandleFailure(err)
 		} else {
-			c.party.handleMessage(m)
+			c.party.HandleMessage(m)
 		}
 	case c.current.Cookie == wire.Cookie{}:
 		c.current.Cookie, c.pause = d.Cookie, firstResend
 		c.resend()
 	case d.Cookie == wire.Cookie{}:
-		c.party.handleFailure(errForgotten)
+		c.party.HandleFailure(errForgotten)
 	}
 }
 
-func (c *caller) close() {
+func (c *udpDialer) Close() {
 	c.env.Clock.Stop(&c.timer)
-	c.port.close()
+	c.close()
 }

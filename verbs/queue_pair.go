@@ -25,9 +25,9 @@ const (
 	maxEvents = 16
 )
 
-// A pair is a core.Pair. The fields of its first group belong to its strand's slow
+// A queuePair is a core.QueuePair. The fields of its first group belong to its strand's slow
 // calls, apart from the data path of qp, cq and the event channels.
-type pair struct {
+type queuePair struct {
 	at      attachment
 	kind    core.QPType
 	nic     core.NIC
@@ -36,7 +36,7 @@ type pair struct {
 	qp      core.QP
 	mrs     []core.MR
 	ahs     []core.AH
-	info    core.PairInfo
+	info    core.QueuePairInfo
 
 	strand            *strand
 	completed, faults watch
@@ -47,7 +47,7 @@ type pair struct {
 
 var errPairClosed = &core.Error{Code: core.Closed}
 
-func (p *pair) open(device core.Device, at attachment, kind core.QPType) *core.Error {
+func (p *queuePair) open(device core.Device, at attachment, kind core.QPType) *core.Error {
 	p.at, p.kind = at, kind
 	nic, errno := device.Open(at.nic)
 	if errno != 0 {
@@ -63,13 +63,13 @@ func (p *pair) open(device core.Device, at attachment, kind core.QPType) *core.E
 		return failure("create a completion channel", errno)
 	}
 	p.channel = channel
-	cq, errno := nic.NewCQ(core.PairSends+core.PairReceives, channel, 0)
+	cq, errno := nic.NewCQ(core.SendDepth+core.RecvDepth, channel, 0)
 	if errno != 0 {
 		return failure("create a completion queue", errno)
 	}
 	p.cq = cq
 	config := core.QPConfig{Type: kind, SendCQ: cq, RecvCQ: cq, Caps: core.QPCaps{
-		SendDepth: core.PairSends, RecvDepth: core.PairReceives, SendSegments: 1, RecvSegments: 1, InlineBytes: inlineBytes,
+		SendDepth: core.SendDepth, RecvDepth: core.RecvDepth, SendSegments: 1, RecvSegments: 1, InlineBytes: inlineBytes,
 	}}
 	qp, errno := nic.NewQP(config)
 	for errno == core.EINVAL && config.Caps.InlineBytes > 0 { // no verb tells the most
@@ -80,9 +80,9 @@ func (p *pair) open(device core.Device, at attachment, kind core.QPType) *core.E
 		return failure("create a queue pair", errno)
 	}
 	p.qp = qp
-	p.info = core.PairInfo{
+	p.info = core.QueuePairInfo{
 		Where: at.place(), Inline: qp.Caps().InlineBytes, IWARP: at.transport == core.TransportIWARP, Atomics: limits.Atomics,
-		Addr: core.PairAddr{
+		Addr: core.QueuePairAddr{
 			QP: qp.Number(), PSN: p.info.Addr.PSN, LID: at.port.LID, GID: at.gid.GID, MTU: at.port.MTU, InfiniBand: !at.isRoCE(),
 			Reads: uint8(min(limits.MaxResponderReads, limits.MaxInitiatorReads, maxReads)),
 		},
@@ -91,7 +91,7 @@ func (p *pair) open(device core.Device, at attachment, kind core.QPType) *core.E
 }
 
 // relabel names the GID that rdma_cm has picked, which need not be the one that we would have.
-func (p *pair) relabel(index int) {
+func (p *queuePair) relabel(index int) {
 	if index == p.at.gid.Index {
 		return
 	}
@@ -104,14 +104,14 @@ func (p *pair) relabel(index int) {
 	p.info.Where = at.place()
 }
 
-func (p *pair) remoteAccess() core.NICAccess {
+func (p *queuePair) remoteAccess() core.NICAccess {
 	if p.info.Atomics {
 		return core.RemoteRead | core.RemoteWrite | core.RemoteAtomic
 	}
 	return core.RemoteRead | core.RemoteWrite
 }
 
-func (p *pair) modify(attr *core.QPAttr) *core.Error {
+func (p *queuePair) modify(attr *core.QPAttr) *core.Error {
 	if p.qp == nil {
 		return errPairClosed
 	}
@@ -119,7 +119,7 @@ func (p *pair) modify(attr *core.QPAttr) *core.Error {
 }
 
 // destroy goes on after an error, since each step frees what it can.
-func (p *pair) destroy() {
+func (p *queuePair) destroy() {
 	if p.qp != nil {
 		p.qp.Close()
 	}
@@ -141,10 +141,10 @@ func (p *pair) destroy() {
 	p.qp, p.mrs, p.ahs, p.cq, p.channel, p.nic = nil, nil, nil, nil, nil, nil
 }
 
-func (p *pair) Info() *core.PairInfo { return &p.info }
+func (p *queuePair) Info() *core.QueuePairInfo { return &p.info }
 
 // path uses LIDs alone inside one InfiniBand subnet, and GIDs everywhere else.
-func (p *pair) path(peer core.PairAddr) (core.Path, *core.Error) {
+func (p *queuePair) path(peer core.QueuePairAddr) (core.Path, *core.Error) {
 	own := p.info.Addr
 	if peer.InfiniBand != own.InfiniBand {
 		return core.Path{}, core.Errorf(core.Unreachable, "one side has InfiniBand, and the other RoCE")
@@ -156,12 +156,12 @@ func (p *pair) path(peer core.PairAddr) (core.Path, *core.Error) {
 	}, nil
 }
 
-func (p *pair) Join(peer core.PairAddr, done func(*core.Error)) {
+func (p *queuePair) Connect(peer core.QueuePairAddr, done func(*core.Error)) {
 	var err *core.Error
-	p.strand.run(func() { err = p.join(peer) }, func() { done(err) })
+	p.strand.run(func() { err = p.connect(peer) }, func() { done(err) })
 }
 
-func (p *pair) join(peer core.PairAddr) (err *core.Error) {
+func (p *queuePair) connect(peer core.QueuePairAddr) (err *core.Error) {
 	own := p.info.Addr
 	toReceive, toSend := core.UDToReceive, core.UDToSend
 	attr := core.QPAttr{
@@ -183,7 +183,7 @@ func (p *pair) join(peer core.PairAddr) (err *core.Error) {
 	return p.modify(&attr)
 }
 
-func (p *pair) Route(peer core.PairAddr, done func(core.AH, *core.Error)) {
+func (p *queuePair) CreateAH(peer core.QueuePairAddr, done func(core.AH, *core.Error)) {
 	var ah core.AH
 	path, err := p.path(peer)
 	p.strand.run(func() {
@@ -200,7 +200,7 @@ func (p *pair) Route(peer core.PairAddr, done func(core.AH, *core.Error)) {
 	}, func() { done(ah, err) })
 }
 
-func (p *pair) Unroute(ah core.AH) {
+func (p *queuePair) DestroyAH(ah core.AH) {
 	p.strand.run(func() {
 		if i := slices.Index(p.ahs, ah); i >= 0 {
 			p.ahs = slices.Delete(p.ahs, i, i+1)
@@ -209,7 +209,7 @@ func (p *pair) Unroute(ah core.AH) {
 	}, func() {})
 }
 
-func (p *pair) Register(memory []byte, access core.NICAccess, done func(core.MR, *core.Error)) {
+func (p *queuePair) Register(memory []byte, access core.NICAccess, done func(core.MR, *core.Error)) {
 	var mr core.MR
 	err := errPairClosed
 	p.strand.run(func() {
@@ -223,7 +223,7 @@ func (p *pair) Register(memory []byte, access core.NICAccess, done func(core.MR,
 	}, func() { done(mr, err) })
 }
 
-func (p *pair) Deregister(mr core.MR, done func()) {
+func (p *queuePair) Deregister(mr core.MR, done func()) {
 	p.strand.run(func() {
 		if i := slices.Index(p.mrs, mr); i >= 0 {
 			p.mrs = slices.Delete(p.mrs, i, i+1)
@@ -233,14 +233,14 @@ func (p *pair) Deregister(mr core.MR, done func()) {
 }
 
 // broke notes the first failure. After one, the queues are in an unknown state.
-func (p *pair) broke(verb string, errno core.Errno) *core.Error {
+func (p *queuePair) broke(verb string, errno core.Errno) *core.Error {
 	if errno != 0 {
 		p.err = cmp.Or(p.err, failure(verb, errno))
 	}
 	return p.err
 }
 
-func (p *pair) PostSend(work []core.SendWork) *core.Error {
+func (p *queuePair) PostSend(work []core.SendWork) *core.Error {
 	if p.err != nil {
 		return p.err
 	}
@@ -248,7 +248,7 @@ func (p *pair) PostSend(work []core.SendWork) *core.Error {
 	return p.broke("post a send", errno)
 }
 
-func (p *pair) PostRecv(work []core.RecvWork) *core.Error {
+func (p *queuePair) PostRecv(work []core.RecvWork) *core.Error {
 	if p.err != nil {
 		return p.err
 	}
@@ -256,7 +256,7 @@ func (p *pair) PostRecv(work []core.RecvWork) *core.Error {
 	return p.broke("post a receive", errno)
 }
 
-func (p *pair) Poll(completions []core.WorkCompletion) (int, *core.Error) {
+func (p *queuePair) Poll(completions []core.WorkCompletion) (int, *core.Error) {
 	if p.closed {
 		return 0, p.err
 	}
@@ -268,7 +268,7 @@ func (p *pair) Poll(completions []core.WorkCompletion) (int, *core.Error) {
 	return n, nil
 }
 
-func (p *pair) Watch(h core.Handler) *core.Error {
+func (p *queuePair) Watch(h core.Handler) *core.Error {
 	was := p.handler
 	p.handler = h
 	if h == nil || p.closed {
@@ -280,23 +280,22 @@ func (p *pair) Watch(h core.Handler) *core.Error {
 		return nil
 	}
 	d := p.strand.driver
-	p.broke("arm a completion queue", p.cq.Arm())
 	return cmp.Or(p.completed.start(d, p.channel.FD(), p.handleCompleted), p.faults.start(d, p.nic.FD(), p.handleFault))
 }
 
-// handleCompleted arms before the handler polls, so that no completion falls between.
-func (p *pair) handleCompleted() {
+func (p *queuePair) Arm() { p.broke("arm a completion queue", p.cq.Arm()) }
+
+func (p *queuePair) handleCompleted() {
 	for range maxEvents {
 		if _, errno := p.channel.NextEvent(); errno != 0 {
 			p.eventFailed(&p.completed, errno)
 			break
 		}
 	}
-	p.broke("arm a completion queue", p.cq.Arm())
 	p.handler.HandleReady(core.Readable)
 }
 
-func (p *pair) handleFault() {
+func (p *queuePair) handleFault() {
 	for range maxEvents {
 		event, errno := p.nic.NextEvent()
 		if errno != 0 {
@@ -314,16 +313,16 @@ func (p *pair) handleFault() {
 }
 
 // eventFailed stops watching a channel that is broken, and so ready for ever.
-func (p *pair) eventFailed(w *watch, errno core.Errno) {
+func (p *queuePair) eventFailed(w *watch, errno core.Errno) {
 	if errno != core.EAGAIN && errno != core.EINTR {
 		p.broke("take an event", errno)
 		w.stop()
 	}
 }
 
-func (p *pair) MoveTo(to core.RDMA) { p.strand.driver = to.(*driver) }
+func (p *queuePair) MoveTo(to core.RDMA) { p.strand.driver = to.(*driver) }
 
-func (p *pair) Close(done func()) {
+func (p *queuePair) Close(done func()) {
 	p.closed, p.err = true, cmp.Or(p.err, errPairClosed)
 	p.Watch(nil)
 	p.strand.run(p.destroy, done)

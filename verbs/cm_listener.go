@@ -12,8 +12,8 @@ const (
 	maxPortPicks = 8
 )
 
-// A port is a listener of rdma_cm, and a core.Socket that is Readable for requests.
-type port struct {
+// A cmListener is a listener of rdma_cm, and a core.Socket that is Readable for requests.
+type cmListener struct {
 	channel core.CMChannel
 	id      core.CMID
 	addr    netip.AddrPort
@@ -26,7 +26,7 @@ type port struct {
 	closed  bool
 }
 
-func (s *stack) Listen(addr netip.AddrPort) (core.CallPort, *core.Error) {
+func (s *stack) Listen(addr netip.AddrPort) (core.CMListener, *core.Error) {
 	for pick := 1; ; pick++ {
 		p, err := s.listen(addr)
 		if err == nil || err.Errno != core.EADDRINUSE || addr.Port() != 0 || pick == maxPortPicks {
@@ -35,7 +35,7 @@ func (s *stack) Listen(addr netip.AddrPort) (core.CallPort, *core.Error) {
 	}
 }
 
-func (s *stack) listen(addr netip.AddrPort) (core.CallPort, *core.Error) {
+func (s *stack) listen(addr netip.AddrPort) (core.CMListener, *core.Error) {
 	channel, err := s.newCMChannel()
 	if err != nil {
 		return nil, err
@@ -51,7 +51,7 @@ func (s *stack) listen(addr netip.AddrPort) (core.CallPort, *core.Error) {
 	if errno == 0 {
 		errno = id.Listen(listenBacklog)
 	}
-	p := &port{channel: channel, id: id, addr: unmap(id.LocalAddr())}
+	p := &cmListener{channel: channel, id: id, addr: unmap(id.LocalAddr())}
 	if errno != 0 {
 		p.destroy()
 		return nil, addressFailure("listen", errno)
@@ -59,11 +59,11 @@ func (s *stack) listen(addr netip.AddrPort) (core.CallPort, *core.Error) {
 	return p, nil
 }
 
-func (d *driver) Adopt(listener core.CallPort) { listener.(*port).driver = d }
+func (d *driver) Adopt(listener core.CMListener) { listener.(*cmListener).driver = d }
 
-func (p *port) LocalAddr() netip.AddrPort { return p.addr }
+func (p *cmListener) LocalAddr() netip.AddrPort { return p.addr }
 
-func (p *port) Watch(events core.Events, h core.Handler) *core.Error {
+func (p *cmListener) Watch(events core.Events, h core.Handler) *core.Error {
 	p.handler = h
 	if events == 0 || p.closed || p.moving > 0 || p.err != nil {
 		p.events.stop()
@@ -77,7 +77,7 @@ func (p *port) Watch(events core.Events, h core.Handler) *core.Error {
 
 // Accept takes no further event until the request has moved to its own channel,
 // since the next might be that request's.
-func (p *port) Accept() (core.Call, *core.Error) {
+func (p *cmListener) Accept() (core.CMConn, *core.Error) {
 	if p.moving > 0 || p.err != nil {
 		return nil, p.err
 	}
@@ -94,9 +94,9 @@ func (p *port) Accept() (core.Call, *core.Error) {
 		return nil, nil
 	}
 	d := p.driver
-	c := &call{
+	c := &cmConn{
 		strand: &strand{driver: d}, id: event.ID, params: event.Params,
-		state: core.CallState{Phase: core.CallIdle, Data: event.Params.Data},
+		state: core.CMConnState{Phase: core.CMConnIdle, Data: event.Params.Data},
 		local: unmap(event.ID.LocalAddr()), peer: unmap(event.ID.PeerAddr()),
 	}
 	p.moving++
@@ -115,7 +115,7 @@ func (p *port) Accept() (core.Call, *core.Error) {
 	return c, nil
 }
 
-func (p *port) moved() {
+func (p *cmListener) moved() {
 	p.moving--
 	switch {
 	case p.closed:
@@ -125,12 +125,12 @@ func (p *port) moved() {
 	}
 }
 
-func (p *port) destroy() {
+func (p *cmListener) destroy() {
 	p.id.Close()
 	p.channel.Close()
 }
 
-func (p *port) Close() {
+func (p *cmListener) Close() {
 	if !p.closed {
 		p.closed = true
 		p.events.stop()

@@ -9,17 +9,17 @@ import (
 
 const resolveTimeout = 2 * time.Second
 
-// A call is a core.Call. It has an event channel of its own, so that it can move
+// A cmConn is a core.CMConn. It has an event channel of its own, so that it can move
 // between loops.
-type call struct {
+type cmConn struct {
 	// These belong to the strand's slow calls, until usable is set.
 	channel core.CMChannel
 	id      core.CMID
-	pair    *pair
+	pair    *queuePair
 	params  core.CMParams // the dialer's, on the passive side
 
 	strand      *strand
-	state       core.CallState
+	state       core.CMConnState
 	established bool // the event has come; the phase follows once the strand is idle
 	usable      bool
 	local, peer netip.AddrPort
@@ -36,8 +36,8 @@ func addressFailure(verb string, errno core.Errno) *core.Error {
 	return failure(verb, errno)
 }
 
-func (d *driver) Dial(from netip.Addr, to netip.AddrPort) core.Call {
-	c := &call{strand: &strand{driver: d}, peer: to}
+func (d *driver) Dial(from netip.Addr, to netip.AddrPort) core.CMConn {
+	c := &cmConn{strand: &strand{driver: d}, peer: to}
 	c.step(func() (err *core.Error) {
 		if c.channel, err = d.stack.newCMChannel(); err != nil {
 			return err
@@ -53,7 +53,7 @@ func (d *driver) Dial(from netip.Addr, to netip.AddrPort) core.Call {
 }
 
 // step runs a slow call, and ends c if that fails.
-func (c *call) step(slow func() *core.Error) {
+func (c *cmConn) step(slow func() *core.Error) {
 	var err *core.Error
 	c.strand.run(func() { err = slow() }, func() {
 		if c.closed {
@@ -68,28 +68,28 @@ func (c *call) step(slow func() *core.Error) {
 }
 
 // update tells the handler of any change.
-func (c *call) update(err *core.Error) {
+func (c *cmConn) update(err *core.Error) {
 	switch {
-	case c.state.Phase == core.CallEnded:
+	case c.state.Phase == core.CMConnEnded:
 	case err != nil:
-		c.state.Phase, c.state.Err = core.CallEnded, err
+		c.state.Phase, c.state.Err = core.CMConnEnded, err
 		c.events.stop()
 	case c.established && len(c.strand.jobs) == 0:
-		c.state.Phase = core.CallEstablished
+		c.state.Phase = core.CMConnEstablished
 	}
 	if c.handler != nil {
 		c.handler.HandleReady(core.Readable)
 	}
 }
 
-func (c *call) State() core.CallState     { return c.state }
-func (c *call) LocalAddr() netip.AddrPort { return c.local }
-func (c *call) PeerAddr() netip.AddrPort  { return c.peer }
-func (c *call) MoveTo(to core.RDMA)       { c.strand.driver = to.(*driver) }
+func (c *cmConn) State() core.CMConnState   { return c.state }
+func (c *cmConn) LocalAddr() netip.AddrPort { return c.local }
+func (c *cmConn) PeerAddr() netip.AddrPort  { return c.peer }
+func (c *cmConn) MoveTo(to core.RDMA)       { c.strand.driver = to.(*driver) }
 
-func (c *call) Watch(h core.Handler) *core.Error {
+func (c *cmConn) Watch(h core.Handler) *core.Error {
 	c.handler = h
-	if h == nil || !c.usable || c.closed || c.state.Phase == core.CallEnded {
+	if h == nil || !c.usable || c.closed || c.state.Phase == core.CMConnEnded {
 		c.events.stop()
 		return nil
 	}
@@ -100,7 +100,7 @@ func (c *call) Watch(h core.Handler) *core.Error {
 }
 
 // handleEvent takes one event, since the handler may then close or move c.
-func (c *call) handleEvent() {
+func (c *cmConn) handleEvent() {
 	event, errno := c.channel.NextEvent()
 	switch {
 	case errno == core.EAGAIN || errno == core.EINTR:
@@ -111,7 +111,7 @@ func (c *call) handleEvent() {
 	}
 }
 
-func (c *call) advance(event core.CMEvent) *core.Error {
+func (c *cmConn) advance(event core.CMEvent) *core.Error {
 	if len(event.Params.Data) > 0 {
 		c.state.Data = event.Params.Data
 	}
@@ -119,7 +119,7 @@ func (c *call) advance(event core.CMEvent) *core.Error {
 	case core.CMAddrResolved:
 		c.step(func() *core.Error { return failure("resolve the route", c.id.ResolveRoute(resolveTimeout)) })
 	case core.CMRouteResolved:
-		c.state.Phase, c.local = core.CallIdle, unmap(c.id.LocalAddr())
+		c.state.Phase, c.local = core.CMConnIdle, unmap(c.id.LocalAddr())
 	case core.CMResponse:
 		c.established = true
 		c.step(func() *core.Error {
@@ -155,9 +155,9 @@ func rejection(event core.CMEvent) *core.Error {
 	return core.Errorf(core.Reset, "rdma_cm: rejected, with reason %d", event.Reason)
 }
 
-func (c *call) NewPair(done func(core.Pair, *core.Error)) {
+func (c *cmConn) NewQueuePair(done func(core.QueuePair, *core.Error)) {
 	d, local := c.strand.driver, c.local.Addr()
-	d.newPair(c.strand, done, func(p *pair) *core.Error {
+	d.newQueuePair(c.strand, done, func(p *queuePair) *core.Error {
 		if c.id == nil {
 			return errPairClosed
 		}
@@ -175,7 +175,7 @@ func (c *call) NewPair(done func(core.Pair, *core.Error)) {
 }
 
 // prepare takes the pair through states, as rdma_cm says. iWARP does the later ones itself.
-func (c *call) prepare(states ...core.QPState) *core.Error {
+func (c *cmConn) prepare(states ...core.QPState) *core.Error {
 	for _, state := range states {
 		if c.id == nil {
 			return errPairClosed
@@ -203,7 +203,7 @@ func (c *call) prepare(states ...core.QPState) *core.Error {
 	return nil
 }
 
-func (c *call) offer(data []byte) core.CMParams {
+func (c *cmConn) offer(data []byte) core.CMParams {
 	own := c.pair.info.Addr
 	return core.CMParams{
 		Data: data, QP: own.QP, ResponderReads: own.Reads, InitiatorReads: own.Reads,
@@ -211,7 +211,7 @@ func (c *call) offer(data []byte) core.CMParams {
 	}
 }
 
-func (c *call) Connect(data []byte) {
+func (c *cmConn) Connect(data []byte) {
 	c.answer(func() *core.Error {
 		errno := c.id.Connect(c.offer(data))
 		if errno == core.EADDRINUSE || errno == core.EADDRNOTAVAIL {
@@ -222,7 +222,7 @@ func (c *call) Connect(data []byte) {
 	})
 }
 
-func (c *call) Accept(data []byte) {
+func (c *cmConn) Accept(data []byte) {
 	c.answer(func() *core.Error {
 		if err := c.prepare(core.QPReadyToReceive, core.QPReadyToSend); err != nil {
 			return err
@@ -237,7 +237,7 @@ func (c *call) Accept(data []byte) {
 	})
 }
 
-func (c *call) Reject(data []byte) {
+func (c *cmConn) Reject(data []byte) {
 	c.answer(func() *core.Error {
 		if c.id != nil {
 			c.id.Reject(data) // it fails only if the dialer is gone
@@ -246,14 +246,14 @@ func (c *call) Reject(data []byte) {
 	})
 }
 
-func (c *call) answer(slow func() *core.Error) {
-	if c.state.Phase == core.CallIdle && !c.closed {
-		c.state.Phase = core.CallConnecting
+func (c *cmConn) answer(slow func() *core.Error) {
+	if c.state.Phase == core.CMConnIdle && !c.closed {
+		c.state.Phase = core.CMConnConnecting
 		c.step(slow)
 	}
 }
 
-func (c *call) Close() {
+func (c *cmConn) Close() {
 	if c.closed {
 		return
 	}

@@ -1,0 +1,250 @@
+package transport
+
+import (
+	"bytes"
+	"net/netip"
+
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/proto/internal/link"
+	"github.com/fabric/fabric/proto/internal/link/ofiverbs"
+	"github.com/fabric/fabric/proto/internal/link/qp"
+	"github.com/fabric/fabric/proto/internal/link/rc"
+	"github.com/fabric/fabric/proto/internal/wire"
+)
+
+// libfabric's private data is a length byte and up to maxData bytes. Go peers put their
+// marker behind that, where libfabric sees only padding.
+const (
+	maxData = core.MaxConnectData - 1
+	marker  = "GOFB"
+)
+
+var errLongData = core.Errorf(core.Limit, "a libfabric peer on verbs takes at most %d bytes of private data, and a dial %d", maxData, maxData-len(marker))
+
+func packData(data []byte, marked bool) []byte {
+	b := append([]byte{byte(len(data))}, data...)
+	if marked {
+		b = append(b, marker...)
+	}
+	return b
+}
+
+func unpackData(b []byte) (data []byte, marked bool) {
+	if len(b) == 0 {
+		return nil, false
+	}
+	end := min(1+int(b[0]), len(b))
+	return b[1:end], bytes.HasPrefix(b[end:], []byte(marker))
+}
+
+// An rdmaConn is a Conn over rdma_cm. libfabric's request, accept and reject are rdma_cm's own.
+// With a Go peer it connects at once, and the whole handshake runs as a stream on the queue pair.
+type rdmaConn struct {
+	stream // has no pipe until a Go peer is connected
+	env    *link.Env
+	conn   core.CMConn
+	dialer bool
+
+	awaits core.CMConnPhase
+	then   func() // the step that follows that phase, or nil
+	queues *qp.Queues
+	open   link.Opener
+}
+
+func newRDMA(env *link.Env, conn core.CMConn, dialer bool) *rdmaConn {
+	c := &rdmaConn{env: env, conn: conn, dialer: dialer}
+	c.close, c.closeWrite, c.heard = c.destroy, func() {}, !dialer
+	return c
+}
+
+// DialRDMA starts to resolve a route.
+func DialRDMA(env *link.Env, from netip.Addr, to netip.AddrPort) (Conn, *core.Error) {
+	return newRDMA(env, env.RDMA.Dial(from, to), true), nil
+}
+
+// AcceptRDMA returns nil if nobody is waiting.
+func AcceptRDMA(env *link.Env, listener core.CMListener) (Conn, *core.Error) {
+	conn, err := listener.Accept()
+	if conn == nil {
+		return nil, err
+	}
+	return newRDMA(env, conn, false), nil
+}
+
+func (c *rdmaConn) Start() {
+	if c.pipe != nil {
+		c.flush()
+		return
+	}
+	data, marked := unpackData(c.conn.State().Data)
+	switch err := c.conn.Watch(c); {
+	case err != nil:
+		c.fail(err)
+	case c.dialer:
+		c.await(core.CMConnIdle, func() { c.makeQueues(c.party.HandleConnected) })
+	case marked && !c.env.Plain:
+		c.onlyGo = true
+		c.makeQueues(c.acceptGo)
+	default:
+		c.party.HandleMessage(&wire.CM{Type: wire.Request, Data: data})
+	}
+}
+
+func (c *rdmaConn) await(phase core.CMConnPhase, then func()) { c.awaits, c.then = phase, then }
+
+// HandleReady implements core.Handler, for the events of rdma_cm.
+func (c *rdmaConn) HandleReady(core.Events) {
+	state, then := c.conn.State(), c.then
+	switch {
+	case c.state == ended:
+	case state.Phase == core.CMConnEnded:
+		c.handleEnd(state.Err)
+	case state.Phase == c.awaits && then != nil:
+		c.then = nil
+		then()
+	}
+}
+
+// handleEnd takes a marked reject for the one that step sends, because a Go listener's program
+// rejects over the stream.
+func (c *rdmaConn) handleEnd(err *core.Error) {
+	data, marked := unpackData(err.Data)
+	switch {
+	case err.Code != core.Rejected:
+		c.fail(err)
+	case !c.dialer:
+		c.fail(ErrHungUp)
+	case marked:
+		c.fail(core.Errorf(core.Limit, "the listener says: %q", data))
+	default:
+		c.party.HandleMessage(&wire.CM{Type: wire.Reject, Data: data})
+	}
+}
+
+// step returns what follows a slow call. If a listener has reached a limit, it tells a Go
+// dialer, since its own program never sees this request.
+func (c *rdmaConn) step(next func()) func(*core.Error) {
+	return func(err *core.Error) {
+		const room = core.MaxRejectData - 1 - len(marker)
+		switch {
+		case c.state == ended:
+		case err == nil:
+			next()
+		case err.Code == core.Limit && c.onlyGo && !c.dialer:
+			c.conn.Reject(packData([]byte(err.Detail[:min(len(err.Detail), room)]), true))
+			fallthrough
+		default:
+			c.fail(err)
+		}
+	}
+}
+
+func (c *rdmaConn) makeQueues(next func()) {
+	c.conn.NewQueuePair(func(pair core.QueuePair, err *core.Error) {
+		if err == nil && c.state == ended {
+			pair.Close(func() {})
+		} else if err == nil {
+			c.queues = qp.New(c.env, pair)
+			c.queues.BesideCM(c.conn, c.dialer)
+		}
+		c.step(next)(err)
+	})
+}
+
+func (c *rdmaConn) acceptGo() {
+	var pipe *rc.Pipe
+	pipe = rc.NewPipe(c.queues, c.step(func() {
+		c.conn.Accept(packData(nil, true))
+		c.await(core.CMConnEstablished, func() { c.startStream(pipe, nil) })
+	}))
+}
+
+func (c *rdmaConn) startStream(pipe *rc.Pipe, first *wire.CM) {
+	c.pipe, c.open = pipe, pipe.Open
+	c.stream.Send(first)
+}
+
+// Send takes only a dialer's request until the stream has started. Private data that is too long
+// for rdma_cm is left out, in the hope of a Go listener, which gets it over the stream.
+func (c *rdmaConn) Send(m *wire.CM) {
+	if c.pipe != nil {
+		c.stream.Send(m)
+		return
+	}
+	data := packData(m.Data, m.Marked)
+	fits := len(data) <= core.MaxConnectData
+	switch {
+	case fits:
+	case m.Marked:
+		data = packData(nil, true)
+	default:
+		c.fail(errLongData)
+		return
+	}
+	c.conn.Connect(data)
+	c.await(core.CMConnEstablished, func() { c.handleAccept(m, fits) })
+}
+
+func (c *rdmaConn) handleAccept(request *wire.CM, delivered bool) {
+	data, marked := unpackData(c.conn.State().Data)
+	c.onlyGo = marked && request.Marked
+	switch {
+	case c.onlyGo:
+		var pipe *rc.Pipe
+		pipe = rc.NewPipe(c.queues, c.step(func() { c.startStream(pipe, request) }))
+	case delivered:
+		c.open = ofiverbs.New(c.queues, c.step(func() { c.party.HandleMessage(&wire.CM{Type: wire.Accept, Data: data}) }))
+	default:
+		c.fail(errLongData)
+	}
+}
+
+func (c *rdmaConn) Reject(m *wire.CM) {
+	if c.pipe != nil {
+		c.stream.Reject(m)
+	} else {
+		c.conn.Reject(packData(m.Data[:min(len(m.Data), maxData)], false))
+	}
+}
+
+// Finish counts an accept to libfabric as sent once the dialer has confirmed it.
+func (c *rdmaConn) Finish(last *wire.CM) {
+	finished := func() {
+		c.state = ended
+		c.party.HandleFinished()
+	}
+	switch {
+	case c.pipe != nil:
+		c.stream.Finish(last)
+	case c.dialer:
+		finished()
+	case len(last.Data) > maxData:
+		c.fail(errLongData)
+	default:
+		data := packData(last.Data, false)
+		c.makeQueues(func() {
+			c.open = ofiverbs.New(c.queues, c.step(func() {
+				c.conn.Accept(data)
+				c.await(core.CMConnEstablished, finished)
+			}))
+		})
+	}
+}
+
+func (c *rdmaConn) Link(wire.Codec, link.Offer) link.Opener {
+	c.Detach()
+	return c.open
+}
+
+func (c *rdmaConn) destroy() {
+	if c.queues != nil {
+		c.queues.Close(true)
+	} else {
+		c.conn.Close()
+	}
+}
+
+func (c *rdmaConn) Detach()              { c.queues.Detach() }
+func (c *rdmaConn) MoveTo(env *link.Env) { c.queues.MoveTo(env) }
+func (c *rdmaConn) LocalIP() netip.Addr  { return c.conn.LocalAddr().Addr() }
+func (c *rdmaConn) Peer() netip.AddrPort { return c.conn.PeerAddr() }

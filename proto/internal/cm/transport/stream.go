@@ -1,0 +1,175 @@
+package transport
+
+import (
+	"slices"
+
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/proto/internal/link"
+	"github.com/fabric/fabric/proto/internal/wire"
+)
+
+const (
+	// maxMessages bounds what a stream reads in one turn.
+	maxMessages = 4
+	// maxDrained bounds the bytes that a rejected dialer may still send.
+	maxDrained = 64 << 10
+)
+
+// A pipe is what a stream runs on.
+type pipe interface {
+	link.Bytes
+	Watch(events core.Events, h core.Handler) *core.Error
+}
+
+type state uint8
+
+const (
+	opening   state = iota // there is no pipe yet
+	reading                // it delivers messages
+	paused                 // it notices only a hang-up
+	finishing              // likewise, until its output has gone
+	rejecting              // it drops input, and closes its side once its output has gone
+	draining               // it drops input until the peer closes
+	ended                  // it has been closed, or has become a link
+)
+
+// A stream carries messages as a run of bytes. It reads exactly one at a time, because frames follow.
+type stream struct {
+	pipe              pipe
+	party             Party
+	close, closeWrite func()
+	onlyGo            bool // the pipe can carry nothing but the Native dialect
+
+	state   state
+	in, out []byte
+	drained int
+	heard   bool
+}
+
+func (s *stream) SetParty(p Party) { s.party = p }
+func (s *stream) Heard() bool      { return s.heard }
+func (s *stream) Pause()           { s.state = paused }
+func (s *stream) Send(m *wire.CM)  { s.sendAnd(m, reading) }
+
+// Reject reads on, because closing with unread input would reset the connection, which could destroy m.
+func (s *stream) Reject(m *wire.CM)    { s.sendAnd(m, rejecting) }
+func (s *stream) Finish(last *wire.CM) { s.sendAnd(last, finishing) }
+
+func (s *stream) sendAnd(m *wire.CM, next state) {
+	if m != nil {
+		s.out = m.Append(s.out)
+	}
+	if s.state != ended {
+		s.state = next
+		s.flush()
+	}
+}
+
+func (s *stream) Close() {
+	if s.state != ended {
+		s.state = ended
+		s.close()
+	}
+}
+
+func (s *stream) fail(err *core.Error) {
+	if err == core.EOF {
+		err = ErrHungUp
+	}
+	if s.state != ended {
+		s.Close()
+		s.party.HandleFailure(err)
+	}
+}
+
+func (s *stream) deaf() bool { return s.state == paused || s.state == finishing }
+
+// HandleReady implements core.Handler.
+func (s *stream) HandleReady(events core.Events) {
+	if s.deaf() && events&(core.PeerClosed|core.Broken) != 0 {
+		s.fail(ErrHungUp)
+	}
+	readable := events&^core.Writable != 0
+	for i := 0; readable && i < maxMessages && s.state == reading; i++ {
+		readable = s.readMessage()
+	}
+	if readable && (s.state == rejecting || s.state == draining) {
+		s.drain()
+	}
+	s.flush()
+}
+
+var errNotGo = &core.Error{Code: core.Protocol, Detail: "a handshake message without the marker that the peer has shown to rdma_cm"}
+
+// readMessage reports whether it has delivered one.
+func (s *stream) readMessage() bool {
+	size, err := wire.CMSize(s.in)
+	for ; err == nil && size > len(s.in); size, err = wire.CMSize(s.in) {
+		if s.readUpTo(size) == 0 {
+			return false
+		}
+	}
+	m, err := wire.ParseCM(s.in)
+	if err == nil && s.onlyGo && !m.Marked {
+		err = errNotGo
+	}
+	if err != nil {
+		s.fail(err)
+		return false
+	}
+	s.in = nil
+	s.party.HandleMessage(m)
+	return true
+}
+
+func (s *stream) drain() {
+	s.in = s.in[:0]
+	s.drained += s.readUpTo(wire.MaxCM)
+	if s.drained > maxDrained {
+		s.fail(ErrHungUp)
+	}
+}
+
+// readUpTo makes one attempt to bring the input to size bytes.
+func (s *stream) readUpTo(size int) int {
+	have := len(s.in)
+	s.in = slices.Grow(s.in, size-have)
+	n, err := s.pipe.Read([][]byte{s.in[have:size]})
+	s.in = s.in[:have+n]
+	s.heard = s.heard || n > 0
+	if err != nil {
+		s.fail(err)
+	}
+	return n
+}
+
+// flush writes what it can, and watches for what comes next.
+func (s *stream) flush() {
+	if len(s.out) > 0 && s.state != ended {
+		n, err := s.pipe.Write([][]byte{s.out})
+		s.out = s.out[n:]
+		if err != nil {
+			s.fail(err)
+		}
+	}
+	events := core.PeerClosed
+	if !s.deaf() {
+		events |= core.Readable
+	}
+	switch {
+	case s.state == ended:
+		return
+	case len(s.out) > 0:
+		events |= core.Writable
+	case s.state == finishing:
+		s.state = ended
+		s.party.HandleFinished()
+		return
+	case s.state == rejecting:
+		s.state = draining
+		s.closeWrite()
+	}
+	if err := s.pipe.Watch(events, s); err != nil {
+		s.fail(err)
+	}
+}

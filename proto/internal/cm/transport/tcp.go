@@ -1,0 +1,71 @@
+package transport
+
+import (
+	"net/netip"
+
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/proto/internal/link"
+	"github.com/fabric/fabric/proto/internal/link/tcp"
+	"github.com/fabric/fabric/proto/internal/wire"
+)
+
+type tcpConn struct {
+	stream
+	socket core.Stream
+}
+
+// DialTCP starts to connect, from the given address if that is valid.
+func DialTCP(env *link.Env, from netip.Addr, to netip.AddrPort) (Conn, *core.Error) {
+	socket, err := env.IO.Connect(from, to)
+	return newTCP(socket, opening), err
+}
+
+// AcceptTCP returns nil if nobody is waiting.
+func AcceptTCP(acceptor core.Acceptor) (Conn, *core.Error) {
+	socket, err := acceptor.Accept()
+	return newTCP(socket, reading), err
+}
+
+func newTCP(socket core.Stream, state state) Conn {
+	if socket == nil {
+		return nil
+	}
+	return &tcpConn{stream{pipe: socket, close: socket.Close, closeWrite: socket.CloseWrite, state: state}, socket}
+}
+
+func (c *tcpConn) Start() {
+	if c.state != opening {
+		c.stream.HandleReady(core.Readable) // a real dialer has usually spoken by now
+	} else if err := c.socket.Watch(core.Readable|core.Writable|core.PeerClosed, c); err != nil {
+		c.fail(err)
+	}
+}
+
+// HandleReady implements core.Handler, until the socket is connected.
+func (c *tcpConn) HandleReady(core.Events) {
+	established, err := c.socket.Established()
+	switch {
+	case err != nil:
+		c.fail(err)
+	case established:
+		c.state = reading
+		c.party.HandleConnected()
+		c.flush()
+	}
+}
+
+func (c *tcpConn) Link(codec wire.Codec, offer link.Offer) link.Opener {
+	c.Detach()
+	if offer != nil {
+		return offer.Take(c.socket)
+	}
+	return func(env *link.Env) link.Link {
+		c.MoveTo(env)
+		return tcp.New(env, c.socket, codec)
+	}
+}
+
+func (c *tcpConn) Detach()              { c.socket.Watch(0, nil) }
+func (c *tcpConn) MoveTo(env *link.Env) { env.IO.Adopt(c.socket) }
+func (c *tcpConn) LocalIP() netip.Addr  { return c.socket.LocalAddr().Addr() }
+func (c *tcpConn) Peer() netip.AddrPort { return c.socket.RemoteAddr() }

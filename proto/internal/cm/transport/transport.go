@@ -1,0 +1,51 @@
+// Package transport carries the messages of a handshake over TCP or rdma_cm, and then makes a
+// link of the connection.
+package transport
+
+import (
+	"net/netip"
+
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/proto/internal/link"
+	"github.com/fabric/fabric/proto/internal/wire"
+)
+
+// A Party is the side of a handshake that a Conn serves. Its methods are that machine's inputs.
+type Party interface {
+	// HandleConnected tells a dialer that it can send.
+	HandleConnected()
+	HandleMessage(m *wire.CM)
+	// HandleFinished follows Finish, once the last message has gone. The Party must then call Link.
+	HandleFinished()
+	// HandleFailure tells that the Conn has failed, and closed itself.
+	HandleFailure(err *core.Error)
+}
+
+// A Conn moves the messages of one handshake, reliably and in order.
+type Conn interface {
+	SetParty(p Party)
+	// Start begins to read, or to wait for the connection.
+	Start()
+	Send(m *wire.CM)
+	// Pause leaves input unread until the next Send. A hang-up is still noticed.
+	Pause()
+	// Reject sends a last message. The Conn fails once the peer has closed.
+	Reject(m *wire.CM)
+	// Finish sends a last message, unless that is nil.
+	Finish(last *wire.CM)
+	// Link gives up the connection for frames. With an offer, the frames take that instead.
+	Link(codec wire.Codec, offer link.Offer) link.Opener
+	Close()
+
+	// Detach takes a paused Conn to a Go peer from its engine, and MoveTo gives it to another.
+	Detach()
+	MoveTo(env *link.Env)
+
+	LocalIP() netip.Addr
+	Peer() netip.AddrPort
+	// Heard reports whether the peer has sent anything.
+	Heard() bool
+}
+
+// ErrHungUp is the failure of a Conn whose peer has closed.
+var ErrHungUp = &core.Error{Code: core.Reset, Detail: "the peer closed the connection during the handshake"}

@@ -1,0 +1,35 @@
+package link
+
+import (
+	"net/netip"
+	"time"
+
+	"github.com/fabric/fabric/internal/core"
+)
+
+// An Opener holds what a handshake has made, which belongs to no engine meanwhile. It must be
+// called exactly once, and makes a Link of that on the engine that adopts it.
+type Opener func(env *Env) Link
+
+// An Offerer proposes another kind of link to peers that have met over TCP or UDP.
+type Offerer interface {
+	// Applies reports whether to try with a peer. It gives a reason if one was wanted and cannot be had.
+	Applies(peer netip.Addr) (bool, *core.Error)
+	// Prepare starts to make our end, for a path from local. It calls done later.
+	Prepare(local netip.Addr, dialer bool, done func(*core.Error)) Offer
+	// ProbeTime bounds how long a dialer waits for the path to prove itself.
+	ProbeTime() time.Duration
+}
+
+// An Offer is one end of a link that a handshake is trying. The handshake carries each end's
+// description to the other, and does not look into it.
+type Offer interface {
+	Describe() []byte
+	// Connect joins the end that the peer has described. It calls done at the listener when the
+	// dialer may send, and at the dialer when the path has been seen to work.
+	Connect(peer []byte, done func(*core.Error))
+	// Take ends the offer in a link, which keeps the handshake's unwatched socket beside it.
+	Take(socket core.Stream) Opener
+	// Close gives the offer up. No done function is called afterwards.
+	Close()
+}

@@ -1,0 +1,283 @@
+// Package qp runs the send, receive and completion queues of a queue pair, for the links that
+// are made of one: rc, ofiverbs and ud.
+//
+// The completion queue is in its loop's poll set while it is busy. It also stays there while
+// its link has events to report, since no descriptor would tell of those.
+package qp
+
+import (
+	"cmp"
+	"net/netip"
+	"time"
+
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/mark"
+	"github.com/fabric/fabric/proto/internal/link"
+	"github.com/fabric/fabric/proto/internal/timer"
+)
+
+// maxLinger bounds the wait for the last sends of a link that is closed.
+const maxLinger = time.Second
+
+// An Owner is the link that runs on a queue pair.
+type Owner interface {
+	// Received is given the completion of a receive.
+	Received(slot int, c *core.WorkCompletion)
+	// Retired is given the id of each send, in order, once it has completed.
+	Retired(id uint64)
+	// Refill adds the work that has been waiting for room, just before a post.
+	Refill()
+	// Ready returns the events that hold.
+	Ready() core.Events
+}
+
+type state uint8
+
+const (
+	detached  state = iota // no loop looks at the completion queue, so it can move to another
+	attached               // it is polled, or armed and watched
+	lingering              // it has been closed, and waits for its last sends
+	destroyed
+)
+
+// Queues is a queue pair on a loop. An idle queue pair never learns that its peer has gone, so
+// a connected one has a TCP socket or a connection of rdma_cm beside it, whose end tells that.
+type Queues struct {
+	Env          *link.Env
+	Pair         core.QueuePair
+	Memory       []byte // registered, for messages
+	Key          uint32 // of Memory
+	Posted, Done uint64 // the ids of the last send that was made, and of the last that was retired
+	Err          *core.Error
+	Released     func() // is called after Close, once the NIC touches no memory any more
+
+	state         state
+	owner         Owner
+	socket        core.Stream
+	conn          core.CMConn
+	local, remote netip.AddrPort
+	work          work
+	nudger        nudger
+
+	entry            link.PollEntry
+	events           core.Events
+	handler          core.Handler
+	flusher, aborter core.Task
+	lingerTimer      timer.Timer
+}
+
+// New takes over pair.
+func New(env *link.Env, pair core.QueuePair) *Queues {
+	q := &Queues{Env: env, Pair: pair, Released: func() {}}
+	q.entry.Source, q.nudger.timer.Fire = q, q.nudge
+	q.flusher.Run, q.aborter.Run, q.lingerTimer.Fire = q.Flush, q.destroy, q.destroy
+	return q
+}
+
+// Start gives q to its owner. It registers size bytes of Memory, and posts the first of them as
+// receives of slotSize each. Then it calls done, unless q has been closed.
+func (q *Queues) Start(owner Owner, size, receives, slotSize int, done func(*core.Error)) {
+	q.owner = owner
+	memory, access := make([]byte, size), core.LocalWrite
+	if q.IWARP() {
+		access |= core.RemoteWrite // iWARP reads by having the peer write
+	}
+	q.Pair.Register(memory, access, func(mr core.MR, err *core.Error) {
+		if q.Closed() {
+			return
+		}
+		q.Fail(err)
+		if err == nil {
+			q.Memory, q.Key = memory, mr.LocalKey()
+			for slot := range receives {
+				q.Receive(slot, memory[slot*slotSize:][:slotSize])
+			}
+			q.Post()
+		}
+		done(q.Err)
+	})
+}
+
+// BesideSocket makes a detached q end with an unwatched TCP socket, and close that when it ends.
+func (q *Queues) BesideSocket(socket core.Stream) {
+	q.socket, q.local, q.remote = socket, socket.LocalAddr(), socket.RemoteAddr()
+}
+
+// BesideCM is BesideSocket for the connection of rdma_cm that has made the queue pair.
+func (q *Queues) BesideCM(conn core.CMConn, dialer bool) {
+	q.conn, q.local, q.remote = conn, conn.LocalAddr(), conn.PeerAddr()
+	if dialer && q.IWARP() {
+		q.nudger.left = maxNudges
+	}
+}
+
+// Describe returns the part of a link's Info that is the same on every queue pair.
+func (q *Queues) Describe() link.Info {
+	return link.Info{Local: q.local, Remote: q.remote, Device: q.Pair.Info().Where, Polled: true}
+}
+
+// IWARP reports whether the device is one of iWARP.
+func (q *Queues) IWARP() bool { return q.Pair.Info().IWARP }
+
+// Closed reports whether Close has been called.
+func (q *Queues) Closed() bool { return q.state >= lingering }
+
+// Fail records the first failure. The loss of the device replaces it, since that explains the others.
+func (q *Queues) Fail(err *core.Error) {
+	if q.Err == nil || err != nil && err.Code == core.DeviceGone {
+		q.Err = err
+	}
+}
+
+// Watch is that of a link.Link. From the first call on, completions are taken whatever h waits for.
+func (q *Queues) Watch(events core.Events, h core.Handler) *core.Error {
+	q.events, q.handler = events, h
+	if q.state == detached && events != 0 {
+		return q.attach()
+	}
+	if q.ready() != 0 {
+		q.wake()
+	}
+	return nil
+}
+
+func (q *Queues) attach() *core.Error {
+	q.state = attached
+	err := q.Pair.Watch(q)
+	switch {
+	case q.conn != nil:
+		err = cmp.Or(err, q.conn.Watch(q))
+	case q.socket != nil:
+		err = cmp.Or(err, q.socket.Watch(core.Readable, (*socketWatch)(q)))
+	}
+	if err != nil {
+		q.Detach()
+		return err
+	}
+	q.scheduleNudge()
+	q.wake()
+	return nil
+}
+
+// Detach takes q off its loop, until the next Watch.
+func (q *Queues) Detach() {
+	q.state, q.events, q.handler = detached, 0, nil
+	q.entry.Remove()
+	q.Env.Clock.Stop(&q.nudger.timer)
+	q.Pair.Watch(nil)
+	switch {
+	case q.conn != nil:
+		q.conn.Watch(nil)
+	case q.socket != nil:
+		q.socket.Watch(0, nil)
+	}
+}
+
+// MoveTo gives a detached q to an engine.
+func (q *Queues) MoveTo(env *link.Env) {
+	q.Env = env
+	q.Pair.MoveTo(env.RDMA)
+	if q.conn != nil {
+		q.conn.MoveTo(env.RDMA)
+	} else {
+		env.IO.Adopt(q.socket)
+	}
+}
+
+// wake has q polled.
+func (q *Queues) wake() {
+	if q.state == attached || q.state == lingering {
+		q.Env.PollSet.Add(&q.entry)
+	}
+}
+
+// HandleReady implements core.Handler, for the events of the device and of rdma_cm.
+func (q *Queues) HandleReady(core.Events) { q.wake() }
+
+// A socketWatch waits for the end of the TCP socket.
+type socketWatch Queues
+
+func (w *socketWatch) HandleReady(core.Events) {
+	q := (*Queues)(w)
+	n, err := q.socket.Read([][]byte{make([]byte, 1)})
+	if n > 0 {
+		err = core.Errorf(core.Protocol, "bytes on the TCP connection beside a queue pair")
+	}
+	if err != nil {
+		q.Reap() // the peer's last messages came before its close
+		q.Fail(err)
+		q.socket.Watch(0, nil)
+		q.wake()
+	}
+}
+
+// ready returns the events to report.
+func (q *Queues) ready() core.Events {
+	switch {
+	case q.events == 0:
+		return 0
+	case q.Err != nil:
+		return core.Broken | core.PeerClosed | q.events
+	}
+	return q.owner.Ready() & q.events
+}
+
+// Arm implements link.Source.
+func (q *Queues) Arm() { q.Pair.Arm() }
+
+// Poll implements link.Source.
+func (q *Queues) Poll() bool {
+	news := q.Reap()
+	if q.conn != nil {
+		q.Fail(q.conn.State().Err)
+	}
+	if q.state == lingering {
+		if q.Done == q.Posted || q.Err != nil {
+			q.destroy()
+		}
+		return news
+	}
+	q.Flush()
+	events := q.ready()
+	if events != 0 {
+		q.handler.HandleReady(events)
+	}
+	return news || events != 0
+}
+
+// Close destroys the queue pair. With linger it first waits a while for the sends that have
+// been posted, because the peer takes the end of the socket to mean that nothing more will come.
+func (q *Queues) Close(linger bool) {
+	if q.Closed() {
+		return
+	}
+	q.flusher.Cancel()
+	env := q.Env
+	linger = linger && q.Done < q.Posted && q.Err == nil && !env.Closed
+	if !linger || q.state == detached && q.attach() != nil {
+		q.destroy()
+		return
+	}
+	q.aborter.Queue(&env.Open)
+	env.Marks.Hit(mark.CloseLingers)
+	q.state, q.events = lingering, 0
+	env.Clock.Set(&q.lingerTimer, env.Clock.Now.Add(min(maxLinger, env.PeerTimeout)))
+	q.Probe()
+	q.wake()
+}
+
+func (q *Queues) destroy() {
+	q.state, q.events = destroyed, 0
+	q.Fail(&core.Error{Code: core.Closed})
+	q.entry.Remove()
+	q.aborter.Cancel()
+	q.Env.Clock.Stop(&q.lingerTimer)
+	q.Env.Clock.Stop(&q.nudger.timer)
+	switch {
+	case q.conn != nil:
+		q.conn.Close()
+	case q.socket != nil:
+		q.socket.Close()
+	}
+	q.Pair.Close(q.Released)
+}

@@ -1,0 +1,146 @@
+package qp
+
+import (
+	"slices"
+
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/mark"
+)
+
+// receiveID marks the ids of receives. Those of sends count up from 1.
+const receiveID = 1 << 63
+
+// work holds the requests that wait for a post, so that they share a doorbell.
+type work struct {
+	sends                      [core.MaxWork]core.SendWork
+	receives                   [core.MaxWork]core.RecvWork
+	sendSegments, recvSegments [core.MaxWork]core.Segment
+	numSends, numReceives      int
+
+	completions [core.MaxCompletions]core.WorkCompletion
+	newest      uint64   // the highest id that has completed
+	reads       []uint64 // the ids of reads in flight
+}
+
+// Send adds a request for the next Post, and returns it for the caller to complete.
+func (q *Queues) Send(verb core.Verb, buf []byte, key uint32) *core.SendWork {
+	w := &q.work
+	if w.numSends == core.MaxWork {
+		q.Post()
+	}
+	q.Posted++
+	if verb == core.VerbRead {
+		w.reads = append(w.reads, q.Posted)
+	}
+	i := w.numSends
+	w.numSends++
+	send := &w.sends[i]
+	*send = core.SendWork{ID: q.Posted, Verb: verb}
+	if len(buf) > 0 {
+		w.sendSegments[i] = core.Segment{Buf: buf, Key: key}
+		send.Segments = w.sendSegments[i : i+1]
+		if verb <= core.VerbSendImmediate && len(buf) <= q.Pair.Info().Inline {
+			send.Flags = core.SendInline
+		}
+	}
+	return send
+}
+
+// Receive adds a receive into a part of Memory, for the next Post.
+func (q *Queues) Receive(slot int, buf []byte) {
+	w := &q.work
+	if w.numReceives == core.MaxWork {
+		q.Post()
+	}
+	i := w.numReceives
+	w.numReceives++
+	w.recvSegments[i] = core.Segment{Buf: buf, Key: q.Key}
+	w.receives[i] = core.RecvWork{ID: receiveID | uint64(slot), Segments: w.recvSegments[i : i+1]}
+}
+
+// Post hands the requests to the NIC. Receives go first, because a send may announce them.
+func (q *Queues) Post() {
+	w := &q.work
+	if w.numReceives > 0 && q.Err == nil {
+		q.Env.Stats.Doorbells++
+		q.Fail(q.Pair.PostRecv(w.receives[:w.numReceives]))
+	}
+	if w.numSends > 0 && q.Err == nil {
+		q.Env.Stats.Doorbells++
+		q.Fail(q.Pair.PostSend(w.sends[:w.numSends]))
+	}
+	clear(w.sendSegments[:w.numSends]) // keep no caller's buffer alive
+	w.numSends, w.numReceives = 0, 0
+}
+
+// Flush must follow each use of q. It posts all that the owner has, and keeps q in the poll
+// set if that use has made an event hold.
+func (q *Queues) Flush() {
+	if q.Err == nil {
+		q.owner.Refill()
+	}
+	q.Post()
+	if q.ready() != 0 {
+		q.wake()
+	}
+}
+
+// FlushSoon has the engine call Flush, so that work that starts together shares a doorbell.
+func (q *Queues) FlushSoon() {
+	if !q.Closed() {
+		q.flusher.Queue(&q.Env.Output)
+	}
+}
+
+// Probe posts a write of nothing. Its completion shows that the peer's NIC has all that went before.
+func (q *Queues) Probe() {
+	q.Send(core.VerbWrite, nil, 0).Flags = core.SendSignaled
+	q.Post()
+}
+
+// Reap gives all completions to the owner, and reports whether there were any.
+func (q *Queues) Reap() (reaped bool) {
+	for n := core.MaxCompletions; n == core.MaxCompletions && q.state != destroyed; {
+		var err *core.Error
+		n, err = q.Pair.Poll(q.work.completions[:])
+		for i := range n {
+			q.complete(&q.work.completions[i])
+		}
+		q.Fail(err)
+		reaped = reaped || n > 0
+	}
+	return reaped
+}
+
+func (q *Queues) complete(c *core.WorkCompletion) {
+	switch {
+	case c.Status == core.WorkRetriesExceeded:
+		q.Env.Marks.Hit(mark.RetriesExceeded)
+		q.Fail(core.Errorf(core.Unreachable, "its NIC does not answer"))
+	case c.Status == core.WorkFlushed && q.conn != nil && q.conn.State().Phase == core.CMConnEnded:
+		q.Fail(q.conn.State().Err)
+	case c.Status == core.WorkFlushed && q.IWARP():
+		q.Fail(core.EOF) // on iWARP a disconnect flushes the queues before rdma_cm tells of it
+	case c.Status != core.WorkOK:
+		q.Fail(core.Errorf(core.Reset, "the queue pair has failed: %v", c.Status))
+	case c.ID&receiveID != 0:
+		q.nudger.left = 0
+		q.owner.Received(int(c.ID&^receiveID), c)
+	case q.Err == nil:
+		q.retireUpTo(c.ID)
+	}
+}
+
+// retireUpTo takes a send's completion, which stands for those before it too. But it stops
+// at a read in flight, since Soft-iWARP completes later sends and writes ahead of that.
+func (q *Queues) retireUpTo(id uint64) {
+	w := &q.work
+	w.newest = max(w.newest, id)
+	if i := slices.Index(w.reads, id); i >= 0 {
+		w.reads = slices.Delete(w.reads, 0, i+1)
+	}
+	for q.Done < w.newest && (len(w.reads) == 0 || q.Done+1 < w.reads[0]) {
+		q.Done++
+		q.owner.Retired(q.Done)
+	}
+}

@@ -1,0 +1,75 @@
+package rc
+
+import (
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/proto/internal/link"
+)
+
+// maxSinks bounds the reads of a connection whose buffers are registered.
+const maxSinks = 32
+
+// confirm follows the last piece of a write with a read, which cannot overtake it. On iWARP the
+// write's own completion says only that it has been sent. The read takes one byte, since
+// Soft-iWARP answers an empty one wrongly while it is sending.
+func (n *nic) confirm(t *link.Transfer, write *core.SendWork) {
+	t.Unconfirmed = !t.Readable
+	if t.Readable {
+		write.Flags &^= core.SendSignaled
+		read := n.q.Send(core.VerbRead, n.word(n.q.Posted + 1)[:1], n.q.Key)
+		read.RemoteAddr, read.RemoteKey = t.Addr-1, t.RemoteKey
+		n.track(read, t, 0)
+	}
+}
+
+// A sink is the registration that one read on iWARP lands in. There the peer answers a read by
+// writing, with a key that we show it, so that key must cover no other memory and no later time.
+// The sink stands in as the transfer's Owner until the key is gone.
+type sink struct {
+	nic      *nic
+	transfer *link.Transfer
+	owner    link.Owner
+	mr       core.MR // nil unless the transfer is running
+}
+
+// startSinks gives the reads that wait their turn.
+func (n *nic) startSinks() {
+	for n.sinks < maxSinks && n.sinkless.Len() > 0 {
+		t := n.sinkless.Pop()
+		s := &sink{nic: n, transfer: t, owner: t.Owner}
+		t.Owner = s
+		n.sinks++
+		n.registering++
+		n.Register(t.Local, core.MayWrite, s.registered)
+	}
+}
+
+func (s *sink) registered(mr core.MR) {
+	n, t := s.nic, s.transfer
+	n.registering--
+	switch {
+	case mr == nil:
+		t.Declined = true
+		s.released()
+	case t.Stopped || n.q.Closed():
+		n.Deregister(mr, s.released)
+	default:
+		s.mr, t.LocalKey = mr, mr.LocalKey()
+		n.enqueue(t)
+	}
+}
+
+// HandleTransferred implements link.Owner. A Stop also leads here while the memory is being
+// registered or deregistered, and the end of that call then does the rest.
+func (s *sink) HandleTransferred() {
+	if s.mr != nil {
+		s.nic.Deregister(s.mr, s.released)
+		s.mr = nil
+	}
+}
+
+func (s *sink) released() {
+	s.transfer.Owner = s.owner
+	s.nic.handBack(s.transfer)
+	s.nic.sinks--
+	s.nic.startSinks()
+}

@@ -1,0 +1,48 @@
+// Package rc carries frames between Go peers on a reliable queue pair, as a run of bytes in
+// SENDs. Its NIC moves registered memory on the same queue pair, with no frames.
+package rc
+
+import (
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/proto/internal/link"
+	"github.com/fabric/fabric/proto/internal/wire"
+)
+
+type rcLink struct {
+	link.Reader
+	link.Writer
+	pipe     *Pipe
+	info     link.Info
+	peerLeft bool // its Goodbye has come
+}
+
+// Open is a link.Opener, for a Pipe whose queue pair has been detached.
+func (p *Pipe) Open(env *link.Env) link.Link {
+	p.q.MoveTo(env)
+	codec := wire.Codec{Dialect: wire.Native}
+	l := &rcLink{Reader: link.NewReader(env, p, codec), Writer: link.NewWriter(env, p, codec), pipe: p, info: p.q.Describe()}
+	l.info.Dialect, l.info.NIC, l.info.DataBits = wire.Native, &p.nic, 64
+	return l
+}
+
+func (l *rcLink) Info() *link.Info { return &l.info }
+
+func (l *rcLink) Next(f *wire.Frame) (payload []byte, ok bool) {
+	payload, ok = l.Reader.Next(f)
+	l.peerLeft = l.peerLeft || ok && f.Type == wire.Goodbye
+	return payload, ok
+}
+
+func (l *rcLink) Watch(events core.Events, h core.Handler) *core.Error {
+	return l.pipe.Watch(events, h)
+}
+
+// Silence reports none, since Go peers have heartbeats.
+func (l *rcLink) Silence() core.Silence { return core.Silence{} }
+
+// Close does not wait behind transfers, whose memory the program wants back. The exception is
+// a peer that has left, because that waits for our answer to its Goodbye.
+func (l *rcLink) Close() {
+	l.Writer.Close()
+	l.pipe.q.Close(l.pipe.nic.pieces == 0 || l.peerLeft)
+}
