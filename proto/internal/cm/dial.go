@@ -96,7 +96,7 @@ func (d *Dial) step() {
 	t, targetDue := d.nextTarget()
 	switch {
 	case now >= d.cfg.Deadline:
-		d.Cancel(errTimeout)
+		d.Cancel(cmp.Or(d.refusal, errTimeout)) // a refusal has only been held back in the hope of another address
 	case now >= attemptDue && a.held != nil:
 		d.release(a)
 	case now >= attemptDue:
