@@ -115,3 +115,6 @@ func (a *Addr) UnmarshalBinary(b []byte) error {
 	a.addr.Lane = binary.LittleEndian.Uint16(b[1:])
 	return nil
 }
+
+// isZero is a == Addr{}, with no call.
+func (a *Addr) isZero() bool { return !a.addr.IP.IsValid() && a.addr.IP.Port()|a.addr.Lane == 0 }

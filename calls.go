@@ -1,7 +1,6 @@
 package fabric
 
 import (
-	"cmp"
 	"context"
 
 	"github.com/fabric/fabric/internal/core"
@@ -11,45 +10,55 @@ import (
 // Either way its buffers are the caller's again when Do returns. The error is the
 // completion's.
 func (c *Conn) Do(ctx context.Context, op Op) (Completion, error) {
-	var done Completion
+	var done [1]Completion
 	err := c.do(ctx, &op, &done)
-	return done, err
+	return done[0], err
 }
 
-func (c *Conn) do(ctx context.Context, op *Op, done *Completion) error {
-	op.Conn = cmp.Or(op.Conn, c)
+func (c *Conn) do(ctx context.Context, op *Op, done *[1]Completion) error {
+	if op.Conn == nil {
+		op.Conn = c
+	}
 	return op.run(ctx, op.Conn == c, done)
 }
 
 // run is every blocking call: a post and a wait. With own unset, op names another
 // target than the one that it was given to.
-func (op *Op) run(ctx context.Context, own bool, done *Completion) error {
-	err := op.check()
+func (op *Op) run(ctx context.Context, own bool, done *[1]Completion) error {
+	var err *core.Error
+	plain := op.plain()
 	switch {
 	case !own:
 		err = core.Errorf(core.Invalid, "the Op names another connection or endpoint")
+	case plain:
 	case op.Flags&(Chained|Multi) != 0:
 		err = core.Errorf(core.Invalid, "Chained and Multi need a Queue")
+	default:
+		err = op.check()
 	}
 	if err == nil {
 		call := op.loop().NewSyncOp()
-		op.lower(&call.Op)
+		if plain {
+			op.lowerPlain(&call.Op)
+		} else {
+			op.lower(&call.Op)
+		}
 		if err = call.Run(ctx, op.target()); err == nil {
-			done.raise(&call.Op)
+			raise(done[:], &call.Op)
 		}
 		call.Free()
 	}
 	if err != nil {
-		*done = Completion{ID: op.ID, Kind: op.Kind, Conn: op.Conn, Err: op.refusal(err)}
+		done[0] = Completion{ID: op.ID, Kind: op.Kind, Conn: op.Conn, Err: op.refusal(err)}
 	}
-	return done.Err
+	return done[0].Err
 }
 
 // Send sends a message, and returns when the kernel has all of it. One longer than
 // [Config.EagerLimit] also waits for the peer to receive it. To learn that any
 // message was received, use [Conn.Do] with [Delivered].
 func (c *Conn) Send(ctx context.Context, msg []byte) error {
-	var done Completion
+	var done [1]Completion
 	return c.do(ctx, &Op{Kind: Send, Buf: msg}, &done)
 }
 
@@ -57,41 +66,41 @@ func (c *Conn) Send(ctx context.Context, msg []byte) error {
 // buf. If the message was longer, the rest is dropped and the error is
 // [ErrTruncated], with the true length.
 func (c *Conn) Recv(ctx context.Context, buf []byte) (int, error) {
-	var done Completion
+	var done [1]Completion
 	err := c.do(ctx, &Op{Kind: Recv, Buf: buf}, &done)
-	return done.N, err
+	return done[0].N, err
 }
 
 // SendTagged is [Conn.Send] for a message with a tag.
 func (c *Conn) SendTagged(ctx context.Context, tag uint64, msg []byte) error {
-	var done Completion
+	var done [1]Completion
 	return c.do(ctx, &Op{Kind: Send, Flags: Tagged, Tag: tag, Buf: msg}, &done)
 }
 
 // RecvTagged is [Conn.Recv] for the next message with the given tag. To match a
 // range of tags, use [Conn.Do] with [Op.Ignore].
 func (c *Conn) RecvTagged(ctx context.Context, tag uint64, buf []byte) (int, error) {
-	var done Completion
+	var done [1]Completion
 	err := c.do(ctx, &Op{Kind: Recv, Flags: Tagged, Tag: tag, Buf: buf}, &done)
-	return done.N, err
+	return done[0].N, err
 }
 
 // Read fills buf from the peer's memory, starting at offset in what key covers.
 func (c *Conn) Read(ctx context.Context, key Key, offset uint64, buf []byte) error {
-	var done Completion
+	var done [1]Completion
 	return c.do(ctx, &Op{Kind: Read, Key: key, Offset: offset, Buf: buf}, &done)
 }
 
 // Write copies buf to the peer's memory, starting at offset in what key covers. It
 // returns once every byte is there.
 func (c *Conn) Write(ctx context.Context, key Key, offset uint64, buf []byte) error {
-	var done Completion
+	var done [1]Completion
 	return c.do(ctx, &Op{Kind: Write, Key: key, Offset: offset, Buf: buf}, &done)
 }
 
 // WriteNotify is [Conn.Write], after which the peer gets a [Notified] event with data.
 func (c *Conn) WriteNotify(ctx context.Context, key Key, offset uint64, buf []byte, data uint64) error {
-	var done Completion
+	var done [1]Completion
 	return c.do(ctx, &Op{Kind: Write, Flags: WithData, Key: key, Offset: offset, Buf: buf, Data: data}, &done)
 }
 
@@ -117,7 +126,7 @@ func (c *Conn) Load(ctx context.Context, key Key, offset uint64) (uint64, error)
 }
 
 func (c *Conn) atomic(ctx context.Context, op *Op) (uint64, error) {
-	var done Completion
+	var done [1]Completion
 	err := c.do(ctx, op, &done)
-	return done.Value, err
+	return done[0].Value, err
 }

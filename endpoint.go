@@ -234,23 +234,23 @@ func (ep *Endpoint) peer(addr Addr, insert bool) (*Conn, *core.Error) {
 // Do is [Conn.Do] with the peer at [Op.Addr], whichever incarnation that is. A
 // receive with no Addr takes a message from anyone.
 func (ep *Endpoint) Do(ctx context.Context, op Op) (Completion, error) {
-	var done Completion
+	var done [1]Completion
 	op.Endpoint = cmp.Or(op.Endpoint, ep)
 	err := op.run(ctx, op.Endpoint == ep, &done)
-	return done, err
+	return done[0], err
 }
 
 // Send is [Conn.Send] to the peer at an address.
 func (ep *Endpoint) Send(ctx context.Context, to Addr, msg []byte) error {
-	var done Completion
+	var done [1]Completion
 	return (&Op{Kind: Send, Endpoint: ep, Addr: to, Buf: msg}).run(ctx, true, &done)
 }
 
 // Recv is [Conn.Recv] from anyone, and also returns the sender's address.
 func (ep *Endpoint) Recv(ctx context.Context, buf []byte) (int, Addr, error) {
-	var done Completion
+	var done [1]Completion
 	err := (&Op{Kind: Recv, Endpoint: ep, Buf: buf}).run(ctx, true, &done)
-	return done.N, done.Addr, err
+	return done[0].N, done[0].Addr, err
 }
 
 // Shutdown does [Conn.Shutdown] on every connection of every lane, and returns the

@@ -104,7 +104,7 @@ func invalid(op, peer, format string, args ...any) *Error {
 }
 
 // opError describes how an operation failed.
-func opError(kind Kind, peer string, r *core.Op) *Error {
+func opError(kind Kind, peer string, r *core.Common) *Error {
 	e := newError(kind.String(), peer, r.Err)
 	switch receives := core.Kind(kind).Receives(); {
 	case receives && r.Consumed:

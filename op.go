@@ -56,13 +56,20 @@ type Completion struct {
 	Request *Request // with [Requested]
 }
 
+// plain reports whether op is the usual send or receive: sound, on a Conn, with one buffer and at
+// most a tag. It then needs no check.
+func (op *Op) plain() bool {
+	return op.Kind-Send <= Recv-Send && op.Conn != nil && op.Endpoint == nil && op.Data|op.Ignore|uint64(len(op.Bufs)) == 0 &&
+		(op.Flags == Tagged || uint64(op.Flags)|op.Tag == 0) && op.Addr.isZero()
+}
+
 // check finds the mistakes that can be told from op alone.
 func (op *Op) check() *core.Error {
 	kind := core.Kind(op.Kind)
 	switch {
 	case kind < core.Send || kind > core.FetchMax:
 		return core.Errorf(core.Invalid, "Op.Kind is not an operation")
-	case (op.Conn == nil) == (op.Endpoint == nil) || op.Conn != nil && op.Addr != Addr{}:
+	case (op.Conn == nil) == (op.Endpoint == nil) || op.Conn != nil && !op.Addr.isZero():
 		return core.Errorf(core.Invalid, "an Op needs either Conn, or Endpoint and Addr")
 	case op.Flags&^op.Kind.allowed() != 0:
 		return core.Errorf(core.Invalid, "the flags %#x do not apply to a %v", uint16(op.Flags&^op.Kind.allowed()), op.Kind)
@@ -86,7 +93,7 @@ func (op *Op) refusal(err *core.Error) *Error {
 	if op.Conn != nil {
 		peer = op.Conn.remote
 	}
-	return opError(op.Kind, peer.String(), &core.Op{Err: err, NotExecuted: true})
+	return opError(op.Kind, peer.String(), &core.Common{Err: err, NotExecuted: true})
 }
 
 // loop returns the loop that runs op, which must have passed check.
@@ -104,6 +111,12 @@ func (op *Op) target() core.Target {
 	return op.Endpoint.target
 }
 
+// lowerPlain is lower for an op that is plain.
+func (op *Op) lowerPlain(to *core.Op) {
+	to.Kind, to.Flags, to.Plain, to.ID, to.Tag, to.Handle = core.Kind(op.Kind), core.Flags(op.Flags), true, op.ID, op.Tag, op.Conn
+	to.Buf.SetOne(op.Buf)
+}
+
 // lower writes op into the engine's zeroed form.
 func (op *Op) lower(to *core.Op) {
 	to.Kind, to.Flags, to.ID = core.Kind(op.Kind), core.Flags(op.Flags), op.ID
@@ -116,23 +129,33 @@ func (op *Op) lower(to *core.Op) {
 	to.Key, to.Offset, to.Operand, to.Compare = op.Key.key, op.Offset, op.Operand, op.Compare
 }
 
-// raise overwrites c from the engine's form, field by field since a literal is copied twice.
-func (c *Completion) raise(op *core.Op) {
-	*c = Completion{}
-	c.Kind, c.Flags, c.ID = Kind(op.Kind), Flags(op.Flags)&(Tagged|WithData|More), op.ID
-	c.N, c.Len, c.Tag, c.Data, c.Value = op.N, op.Len, op.Tag, op.Data, op.Value
+// raise overwrites the first of out from a list in the engine's form, and returns how many that
+// was. It goes field by field, since a literal is copied twice.
+func raise(out []Completion, op *core.Op) (n int) {
+	for ; op != nil; op, n = op.Next, n+1 {
+		c := &out[n]
+		c.Kind, c.Flags, c.ID = Kind(op.Kind), Flags(op.Flags)&(Tagged|WithData|More), op.ID
+		c.N, c.Len, c.Offset, c.Tag, c.Data, c.Value = op.N, op.Len, 0, op.Tag, op.Data, 0
+		if conn, ok := op.Handle.(*Conn); ok && op.Plain && op.Err == nil {
+			c.Conn, c.Addr, c.Err, c.Request = conn, conn.remote, nil, nil
+		} else {
+			c.raiseDetail(op)
+		}
+	}
+	return n
+}
+
+func (c *Completion) raiseDetail(op *core.Op) {
+	request, _ := op.Handle.(*requestHandle)
+	c.Conn, _ = op.Handle.(*Conn)
+	c.Request, c.Addr, c.Value, c.Err = (*Request)(request), Addr{op.Addr}, op.Value, nil
+	if c.Conn != nil {
+		c.Addr = c.Conn.remote
+	}
 	if op.Flags&core.More != 0 {
 		c.Offset = int(op.Offset)
 	}
-	switch handle := op.Handle.(type) {
-	case *Conn:
-		c.Conn, c.Addr = handle, handle.remote
-	case *requestHandle:
-		c.Request, c.Addr.addr = (*Request)(handle), op.Addr
-	default:
-		c.Addr.addr = op.Addr
-	}
 	if op.Err != nil {
-		c.Err = opError(c.Kind, c.Addr.String(), op)
+		c.Err = opError(c.Kind, c.Addr.String(), &op.Common)
 	}
 }

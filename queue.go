@@ -33,8 +33,8 @@ type Queue struct {
 	queue  *loop.Queue
 	depth  int
 
-	lampMu sync.Mutex
-	lamp   syscall.RawConn // made by SyscallConn
+	readyMu sync.Mutex
+	readyFD syscall.RawConn // made by SyscallConn
 }
 
 // NewQueue returns an empty queue. It is cheap, and lasts until it or f is closed.
@@ -55,81 +55,63 @@ func (f *Fabric) NewQueue(opts QueueOptions) (*Queue, error) {
 // With [ErrFull], collect some completions and post the rest again: a chain is
 // never cut for want of room.
 func (q *Queue) Post(ops ...Op) (n int, err error) {
-	for n < len(ops) {
-		accepted, cause := q.postRun(ops[n:])
-		n += accepted
-		if cause != nil {
-			return n, ops[n].refusal(cause)
-		}
-	}
-	return n, nil
-}
-
-// postRun posts, under one lock, the leading ops that belong to the same loop.
-func (q *Queue) postRun(ops []Op) (int, *core.Error) {
-	l, n, stop := q.run(ops)
-	if n == 0 {
-		return 0, stop
-	}
-	batch, err := q.queue.Begin(l)
-	if err != nil {
-		return 0, err
-	}
+	batch := loop.Batch{Queue: q.queue}
 	defer batch.End()
-	if room := batch.Room(); room < n {
-		n, stop = q.cut(ops[:n], room)
-	}
-	for i := range n {
-		ops[i].lower(batch.Op())
-		if err := batch.Post(ops[i].target()); err != nil {
-			return i, err
+	for n := range ops {
+		op := &ops[n]
+		var cause *core.Error
+		if chained := n+1 < len(ops) && ops[n+1].Flags&Chained != 0; !chained && op.plain() && (batch.Takes(op.Conn.loop) || batch.MoveTo(op.Conn.loop)) {
+			posted := batch.Op()
+			op.lowerPlain(posted)
+			cause = batch.Post(op.Conn.conn, posted)
+		} else {
+			cause = q.post(&batch, ops, n)
+		}
+		if cause != nil {
+			return n, op.refusal(cause)
 		}
 	}
-	return n, stop
-}
-
-var errFull = &core.Error{Code: core.Full}
-
-// cut returns how many of ops fit into room without parting a chain, and why the
-// next does not.
-func (q *Queue) cut(ops []Op, room int) (int, *core.Error) {
-	start, end := room, room+1
-	for ops[start].Flags&Chained != 0 {
-		start--
-	}
-	for end < len(ops) && ops[end].Flags&Chained != 0 {
-		end++
-	}
-	if end-start > q.depth {
-		return start, core.Errorf(core.Limit, "a chain of %d is longer than QueueOptions.Depth, %d", end-start, q.depth)
-	}
-	return start, errFull
+	return len(ops), nil
 }
 
 var (
+	errFull        = &core.Error{Code: core.Full}
 	errOtherFabric = &core.Error{Code: core.Invalid, Detail: "the Op's connection or endpoint belongs to another Fabric"}
 	errNoChain     = &core.Error{Code: core.Invalid, Detail: "Chained needs an Op before it, with the same Op.Conn"}
 )
 
-// run counts the leading ops that are sound and share a loop, and finds the next one's mistake.
-func (q *Queue) run(ops []Op) (l *loop.Loop, n int, _ *core.Error) {
-	for n := range ops {
-		op := &ops[n]
-		if err := op.check(); err != nil {
-			return l, n, err
-		}
-		switch own := op.loop(); {
-		case own.Group() != q.fabric.group:
-			return l, n, errOtherFabric
-		case op.Flags&Chained != 0 && (n == 0 || op.Conn == nil || ops[n-1].Conn != op.Conn):
-			return l, n, errNoChain
-		case n == 0:
-			l = own
-		case own != l:
-			return l, n, nil
+// post adds ops[n] to the batch, whatever it is.
+func (q *Queue) post(batch *loop.Batch, ops []Op, n int) *core.Error {
+	op := &ops[n]
+	if err := op.check(); err != nil {
+		return err
+	}
+	chain := 1 // the room that op needs, with what is chained to it
+	if op.Flags&Chained == 0 {
+		for n+chain < len(ops) && ops[n+chain].Flags&Chained != 0 {
+			chain++
 		}
 	}
-	return l, len(ops), nil
+	switch {
+	case op.loop().Group() != q.fabric.group:
+		return errOtherFabric
+	case op.Flags&Chained != 0 && (n == 0 || op.Conn == nil || ops[n-1].Conn != op.Conn):
+		return errNoChain
+	}
+	switch err := batch.Begin(op.loop()); {
+	case err != nil:
+		return err
+	case chain > q.depth:
+		return core.Errorf(core.Limit, "a chain of %d is longer than QueueOptions.Depth, %d", chain, q.depth)
+	case chain > batch.Room():
+		return errFull
+	}
+	posted := batch.Op()
+	op.lower(posted)
+	if op.Flags&Chained != 0 {
+		posted.After = batch.Last
+	}
+	return batch.Post(op.target(), posted)
 }
 
 // Wait moves completions into out, and returns how many. It waits until there are
@@ -139,13 +121,9 @@ func (q *Queue) Wait(ctx context.Context, out []Completion, atLeast int) (int, e
 	if atLeast < 0 || atLeast > len(out) {
 		return 0, invalid("wait", "", "cannot wait for %d completions with room for %d", atLeast, len(out))
 	}
-	taken, err := q.queue.Wait(ctx, atLeast, len(out))
-	n := 0
-	for op := taken.First; op != nil; op = op.Next {
-		out[n].raise(op)
-		n++
-	}
-	q.queue.Release(taken)
+	first, err := q.queue.Wait(ctx, atLeast, len(out))
+	n := raise(out, first)
+	q.queue.Release(first)
 	if err != nil {
 		return n, newError("wait", "", err)
 	}

@@ -36,18 +36,18 @@ func WaitAny(ctx context.Context, queues ...*Queue) (int, error) {
 // 0. It is closed when q is, so take it out of the poll loop first.
 func (q *Queue) SyscallConn() (syscall.RawConn, error) {
 	const op = "queue descriptor"
-	q.lampMu.Lock()
-	defer q.lampMu.Unlock()
-	if q.lamp == nil {
-		lamp, raw, err := netio.NewLamp()
+	q.readyMu.Lock()
+	defer q.readyMu.Unlock()
+	if q.readyFD == nil {
+		readyFD, raw, err := netio.NewReadyFD()
 		if err != nil {
 			return nil, newError(op, "", err)
 		}
-		if !q.queue.SetLamp(lamp) {
-			lamp.Close()
+		if !q.queue.SetReadyFD(readyFD) {
+			readyFD.Close()
 			return nil, newError(op, "", &core.Error{Code: core.Closed})
 		}
-		q.lamp = raw
+		q.readyFD = raw
 	}
-	return q.lamp, nil
+	return q.readyFD, nil
 }

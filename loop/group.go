@@ -83,7 +83,7 @@ func Start(host core.Host, cfg Config) (*Group, *core.Error) {
 			g.Close()
 			return nil, &core.Error{Code: core.System, Errno: errno, Detail: "create a poller"}
 		}
-		l := &Loop{group: g, index: index, poller: poller, driver: netio.New(host.Sys, poller, engine.ChunkSize, host.Marks), observers: engine.Observers}
+		l := &Loop{group: g, index: index, set: 1 << index, poller: poller, driver: netio.New(host.Sys, poller, engine.ChunkSize, host.Marks), observers: engine.Observers}
 		engine.Loop, engine.FileIO = index, l.offloadFileIO
 		engine.IO, engine.Random = l.driver, rand.NewChaCha8(host.Runtime.Seed()).Uint64
 		if cfg.RDMA != nil {
@@ -103,6 +103,16 @@ func Start(host core.Host, cfg Config) (*Group, *core.Error) {
 func (g *Group) Enter() {
 	if g.host.Enter != nil {
 		g.host.Enter()
+	}
+}
+
+// enterKernel comes before a loop's lock, in the simulator.
+func (g *Group) enterKernel() {
+	if g.host.Gate != nil {
+		g.host.Gate()
+	}
+	if g.host.Kernel != nil {
+		g.host.Kernel.Lock()
 	}
 }
 

@@ -42,11 +42,13 @@ const (
 // Somebody always watches its sockets: the poller is armed, or a caller is
 // spinning, or nobody is parked and the alarm is at most a standby away.
 type Loop struct {
-	group   *Group
-	index   int
-	poller  core.Poller
-	syncOps sync.Pool
-	exited  core.Signal
+	group     *Group
+	index     int
+	set       loopSet // with only this one
+	poller    core.Poller
+	syncOps   sync.Pool
+	exited    core.Signal
+	simulated bool // the host has a Gate or a Kernel
 
 	contenders atomic.Int32 // callers that wait for mu
 	spinning   atomic.Int32 // callers that drive the loop
@@ -79,6 +81,7 @@ type Loop struct {
 func (l *Loop) start(engine *proto.Engine) {
 	runtime := l.group.host.Runtime
 	l.engine, l.alarm, l.exited, l.workers.idle = engine, core.Never, runtime.NewSignal(), runtime.NewSignal()
+	l.simulated = l.group.host.Gate != nil || l.group.host.Kernel != nil
 	l.arm(true)
 	runtime.Go(l.background)
 }
@@ -88,38 +91,75 @@ func (l *Loop) Group() *Group { return l.group }
 
 // Lock returns the engine, which the caller may use until Unlock.
 func (l *Loop) Lock() *proto.Engine {
-	if gate := l.group.host.Gate; gate != nil {
-		gate()
-	}
-	if kernel := l.group.host.Kernel; kernel != nil {
-		kernel.Lock()
+	l.acquire()
+	l.readClock()
+	return l.engine
+}
+
+func (l *Loop) acquire() {
+	if l.simulated {
+		l.group.enterKernel()
 	}
 	if !l.mu.TryLock() {
 		l.contenders.Add(1)
 		l.mu.Lock()
 		l.contenders.Add(-1)
 	}
+}
+
+func (l *Loop) readClock() {
 	l.now = l.group.host.Runtime.Now()
 	step := l.watch.turn(l.now)
 	if !l.fineClock.Load() && step > 0 && step < fineStep {
 		l.fineClock.Store(true)
 	}
 	l.engine.SetTime(l.now)
-	return l.engine
+}
+
+// beginPost is Lock for a caller that posts. While callers drive the loop, its time is at most a
+// standby old. That will do for the engine, so the clock is read only after the send.
+func (l *Loop) beginPost() {
+	l.acquire()
+	if l.armed.Load() {
+		l.readClock()
+	} else {
+		l.engine.SetTime(l.now)
+	}
+}
+
+// endPost follows beginPost.
+func (l *Loop) endPost(hold bool) {
+	l.engine.Flush(hold)
+	if !l.armed.Load() {
+		l.readClock()
+	}
+	l.release(hold)
 }
 
 // Unlock sends what the caller has posted, and delivers what has completed.
 func (l *Loop) Unlock() { l.unlock(false) }
 
 func (l *Loop) unlock(hold bool) {
-	if !hold && l.held > 0 {
+	if l.held > 0 && !hold {
 		l.held = 0
 		l.holding.Store(false)
 	}
-	l.flush(hold)
-	l.cover(hold)
-	forward := l.engine.Forwarded()
-	hire := l.workers.offloaded
+	if l.engine.Pending() || l.engine.Completed().Len > 0 && l.deliver() {
+		l.flush(hold)
+	}
+	if l.spinning.Load() == 0 || l.armed.Load() || l.alarm > min(l.engine.Deadline(), l.now+core.Time(standby)) {
+		l.cover(hold)
+	}
+	if l.workers.offloaded || l.engine.Forwarding() {
+		l.letGoAndDelegate()
+	} else {
+		l.letGo()
+	}
+}
+
+// letGoAndDelegate starts the work that must not be done under l's lock.
+func (l *Loop) letGoAndDelegate() {
+	forward, hire := l.engine.Forwarded(), l.workers.offloaded
 	l.workers.offloaded = false
 	l.letGo()
 	if hire {
@@ -133,13 +173,13 @@ func (l *Loop) unlock(hold bool) {
 // letGo undoes Lock, and does no more.
 func (l *Loop) letGo() {
 	l.mu.Unlock()
-	if kernel := l.group.host.Kernel; kernel != nil {
-		kernel.Unlock()
+	if l.simulated && l.group.host.Kernel != nil {
+		l.group.host.Kernel.Unlock()
 	}
 }
 
 func (l *Loop) flush(hold bool) {
-	for again := l.engine.Pending(); again; again = l.deliver() {
+	for again := true; again; again = l.deliver() {
 		l.engine.Flush(hold)
 	}
 }
@@ -159,12 +199,15 @@ func (l *Loop) forward(f proto.Forward) {
 // deliver hands completions to their sinks while the lock still orders them. It
 // reports whether it gave the engine more to do.
 func (l *Loop) deliver() (again bool) {
-	done := *l.engine.Completed()
-	*l.engine.Completed() = core.Ops{}
-	for first := done.First; first != nil; {
+	done := l.engine.Completed()
+	first := done.First
+	*done = core.Ops{}
+	for first != nil {
 		run := core.Ops{First: first, Last: first, Len: 1}
-		for next := first.Next; next != nil && next.Event == first.Event && next.Sink == first.Sink; next = next.Next {
-			run.Last, run.Len = next, run.Len+1
+		if q, ok := first.Sink.(*Queue); ok { // any other takes one operation
+			for next := first.Next; next != nil && next.Sink == q && next.Event == first.Event; next = next.Next {
+				run.Last, run.Len = next, run.Len+1
+			}
 		}
 		first, run.Last.Next = run.Last.Next, nil
 		if l.observers.Traffic != nil {

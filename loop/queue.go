@@ -3,6 +3,7 @@ package loop
 import (
 	"context"
 	"iter"
+	"math"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -19,14 +20,16 @@ type Queue struct {
 	spin   time.Duration
 	loops  atomic.Uint64 // a loopSet of where completions come from
 
+	level atomic.Uint32 // how many completions there are, for callers that spin; the most once it is closed
+
 	mu      sync.Mutex
 	slots   slots
 	done    core.Ops
 	waiters waitList // each needs a number of completions, and claims as many as it has room for
 	pending int      // operations that have not been delivered
 	closers waitList
-	lamp    core.Lamp
-	lit     bool
+	readyFD core.ReadyFD
+	ready   bool
 	closing bool // posts and events are refused
 	closed  bool // and every operation has ended
 }
@@ -43,63 +46,93 @@ func (g *Group) NewQueue(depth int, busy bool) (*Queue, *core.Error) {
 
 // Follow makes q's waiters drive l.
 func (q *Queue) Follow(l *Loop) {
-	if loopSet(q.loops.Load())&l.set() == 0 {
-		q.loops.Or(uint64(l.set()))
+	if loopSet(q.loops.Load())&l.set == 0 {
+		q.loops.Or(uint64(l.set))
 	}
 }
 
 // Deliver implements core.Sink.
 func (q *Queue) Deliver(loop int, ops core.Ops) bool {
-	first := ops.First
 	q.mu.Lock()
-	defer q.mu.Unlock()
-	switch {
-	case !first.Event:
+	wanted := true
+	if ops.First.Event {
+		wanted = q.addEvents(loop, ops)
+	} else {
 		q.pending -= ops.Len
+		q.done.Append(ops)
+	}
+	q.show()
+	if len(q.waiters.waiting)+len(q.closers.waiting) > 0 {
+		q.waiters.wake(uint64(q.done.Len), q.group.loops[loop])
 		if q.pending == 0 {
 			q.closers.wakeAll()
 		}
-	case q.closing:
-		for event := first; event != nil; event = event.Next {
-			if event.Kind == core.Recv { // a part of a Multi receive, which has consumed a message
-				part := detached(event)
-				part.Next = nil
-				q.add(loop, core.Ops{First: part, Last: part, Len: 1})
-			}
-		}
-		return false
-	default:
-		for event := first; event != nil; event = event.Next {
-			event.Slot = loop
+	}
+	q.mu.Unlock()
+	return wanted
+}
+
+// addEvents reports false if q is closing, and so does not take them.
+func (q *Queue) addEvents(loop int, events core.Ops) bool {
+	for event := events.First; event != nil; event = event.Next {
+		event.Slot = loop
+		if q.closing && event.Kind == core.Recv { // a part of a Multi receive, which has consumed a message
+			part := detached(event)
+			part.Next = nil
+			q.done.Push(part)
 		}
 	}
-	q.add(loop, ops)
-	return true
+	if !q.closing {
+		q.done.Append(events)
+	}
+	return !q.closing
 }
 
-func (q *Queue) add(loop int, ops core.Ops) {
-	q.done.Append(ops)
-	q.showLamp()
-	q.waiters.wake(uint64(q.done.Len), q.group.loops[loop])
+// show tells those who do not take the lock how many completions there are.
+func (q *Queue) show() {
+	if !q.closed {
+		q.level.Store(uint32(q.done.Len))
+	}
+	if q.readyFD != nil {
+		q.showReady()
+	}
 }
 
-// Wait takes up to most completions, once there are least. Give them back with Release.
-func (q *Queue) Wait(ctx context.Context, least, most int) (core.Ops, *core.Error) {
+// Wait takes up to most completions, once there are least. It returns with q locked, so that
+// the caller can copy them, and Release must follow.
+func (q *Queue) Wait(ctx context.Context, least, most int) (first *core.Op, err *core.Error) {
 	q.group.Enter()
-	q.mu.Lock()
-	if least == 0 && q.done.Len == 0 {
-		q.mu.Unlock()
+	enough := goal{&q.level, uint32(min(max(least, 1), math.MaxInt32))}
+	switch {
+	case enough.reached():
+	case least == 0:
 		for l := range q.group.each(loopSet(q.loops.Load())) {
 			l.drive()
 		}
-		q.mu.Lock()
+	default:
+		q.group.trySpin(ctx, enough, loopSet(q.loops.Load()), q.spin)
 	}
-	var err *core.Error
+	q.mu.Lock()
+	if q.done.Len < least || q.closed {
+		err = q.await(ctx, least, most)
+	}
+	if most > 0 {
+		first = q.done.Take(most).First
+	}
+	return first, err
+}
+
+// await is the rest of a Wait that has not found enough, under q's lock. Only a queue that polls spins again.
+func (q *Queue) await(ctx context.Context, least, most int) (err *core.Error) {
+	var spin time.Duration
+	if q.spin == busyPoll {
+		spin = busyPoll
+	}
 	for q.done.Len < least && !q.closed && err == nil {
 		w := q.waiters.add(q.group, uint64(least), uint64(most), nil)
 		q.passOn()
 		q.mu.Unlock()
-		done := q.group.await(ctx, w.waiter, loopSet(q.loops.Load()), q.spin)
+		done := q.group.await(ctx, w.waiter, loopSet(q.loops.Load()), spin)
 		q.mu.Lock()
 		q.waiters.remove(q.group, w)
 		if !done && q.done.Len < least {
@@ -107,39 +140,25 @@ func (q *Queue) Wait(ctx context.Context, least, most int) (core.Ops, *core.Erro
 		}
 	}
 	if q.closed && q.done.Len < max(least, 1) {
-		err = errClosed
+		return errClosed
 	}
-	var taken core.Ops
-	if most > 0 {
-		taken = q.done.Take(most)
-	}
-	q.passOn()
-	q.showLamp()
-	q.mu.Unlock()
-	return taken, err
+	return err
 }
 
 // passOn wakes the waiters for the completions that a caller has claimed and not taken.
 func (q *Queue) passOn() { q.waiters.wake(uint64(q.done.Len), nil) }
 
-// Release frees the room of completions that the program has seen.
-func (q *Queue) Release(taken core.Ops) {
-	if taken.Len == 0 {
-		return
-	}
-	var events *core.Op
-	q.mu.Lock()
-	for op := taken.First; op != nil; {
-		next := op.Next
-		if !op.Event {
-			q.slots.put(op)
-		} else if op.Sink != nil {
-			op.Next, events = events, op
-		}
-		op = next
+// Release ends a Wait, and frees the room of the completions that it has taken.
+func (q *Queue) Release(first *core.Op) {
+	events := q.slots.putAll(first)
+	q.show()
+	if q.done.Len > 0 {
+		q.passOn()
 	}
 	q.mu.Unlock()
-	q.giveBack(events)
+	if events != nil {
+		q.giveBack(events)
+	}
 }
 
 // giveBack returns a list of events to their engines.
@@ -193,7 +212,7 @@ func (q *Queue) cancel(some iter.Seq[*slot], err *core.Error) {
 		engine := l.Lock()
 		q.mu.Lock()
 		for s := range some {
-			if s.loop == l.set() {
+			if s.loop == l.set {
 				engine.Cancel(&s.op, err)
 			}
 		}
@@ -220,12 +239,13 @@ func (q *Queue) Close() {
 		q.closers.remove(q.group, w)
 	}
 	q.closed = true
+	q.level.Store(math.MaxUint32)
 	q.waiters.wakeAll()
-	lamp := q.lamp
-	q.lamp = nil
+	readyFD := q.readyFD
+	q.readyFD = nil
 	q.mu.Unlock()
-	if lamp != nil {
-		lamp.Close()
+	if readyFD != nil {
+		readyFD.Close()
 	}
 	q.group.leave(&q.member)
 }

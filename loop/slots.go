@@ -26,7 +26,8 @@ type slots struct {
 	used     int
 	unhashed list.List[slot] // those that are posted, and some of ready
 	table    *idTable        // nil until the first Cancel
-	ready    []*slot         // free ones that stay in unhashed, so that the usual post need not link
+	ready    *core.Op        // free ones that stay in unhashed, so that the usual post need not link
+	nready   int
 	spare    list.Pool[slot] // the other free ones
 }
 
@@ -46,38 +47,50 @@ const (
 // fills and drains again and again allocates nothing, and an idle one keeps nothing.
 var spareTables [bits.UintSize]sync.Pool
 
-// get returns a zero Op.
-func (s *slots) get() *core.Op {
+// get returns a zero Op. It takes its rare step as a parameter, because the compiler then inlines it.
+func (s *slots) get(getSpare func(*slots) *core.Op) *core.Op {
 	s.used++
+	free := s.ready
+	if free == nil {
+		return getSpare(s)
+	}
+	s.ready, free.Next = free.Next, nil
+	s.nready--
+	return free
+}
+
+func (s *slots) getSpare() *core.Op {
 	if s.table != nil && s.used > len(s.table.buckets) {
 		s.rehash()
 	}
-	last := len(s.ready) - 1
-	if last < 0 {
-		return &s.spare.Get().op
-	}
-	op := &s.ready[last].op
-	s.ready = s.ready[:last]
-	return op
+	return &s.spare.Get().op
 }
 
-// posted notes that op is with a loop.
-func (s *slots) posted(op *core.Op, loop loopSet) {
-	posted := slotOf(op)
-	posted.loop = loop
-	if s.table != nil || !posted.node.Linked() {
-		s.bucket(op.ID).Push(&posted.node, posted)
+// link makes a posted slot one that each and withID find.
+func (s *slots) link(one *slot) { s.bucket(one.op.ID).Push(&one.node, one) }
+
+// putAll frees a list of operations, and returns the events among them that must go back to their engines.
+func (s *slots) putAll(next *core.Op) (events *core.Op) {
+	for op := next; op != nil; op = next {
+		next = op.Next
+		switch {
+		case op.Event:
+			if op.Sink != nil {
+				op.Next, events = events, op
+			}
+		case s.table != nil || s.nready == maxReady:
+			s.putSpare(slotOf(op))
+		default:
+			op.Clear()
+			slotOf(op).loop, op.Next, s.ready = 0, s.ready, op
+			s.used, s.nready = s.used-1, s.nready+1
+		}
 	}
+	return events
 }
 
-func (s *slots) put(op *core.Op) {
-	freed := slotOf(op)
+func (s *slots) putSpare(freed *slot) {
 	s.used--
-	if s.table == nil && len(s.ready) < maxReady {
-		freed.op, freed.loop = core.Op{}, 0
-		s.ready = append(s.ready, freed)
-		return
-	}
 	freed.node.Remove()
 	s.spare.Put(freed)
 	if s.table != nil && len(s.table.buckets) > max(minBuckets, maxSparseness*s.used) {
@@ -109,7 +122,7 @@ func (s *slots) moveAll(from *list.List[slot]) {
 		if one.loop == 0 {
 			one.node.Remove()
 		} else {
-			s.bucket(one.op.ID).Push(&one.node, one)
+			s.link(one)
 		}
 	}
 }

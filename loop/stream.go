@@ -72,25 +72,23 @@ func (s Stream) Close() *core.Error {
 	return s.stream.Close()
 }
 
-// enter is Lock for a call that only takes note. Users of a net.Conn make those while
-// they hold mutexes, and the simulator cannot switch tasks then. So there it does not
-// pass the gate, and leave has a new task do the work.
+// enter is Lock for a call that only takes note. Users of a net.Conn make those while they hold
+// mutexes. Under sim.Run, which orders the program's own goroutines, such a caller cannot wait for
+// its turn. So there it takes only the loop's mutex, and leave has a new task do the work.
 func (l *Loop) enter() {
 	host := &l.group.host
-	if host.Gate == nil {
+	if host.Enter == nil {
 		l.Lock()
 		return
 	}
 	l.mu.Lock()
-	if host.Enter != nil {
-		// Runtime.Now needs a turn. Package time has the simulator's clock too.
-		l.now = max(l.now, host.Runtime.At(time.Now()))
-		l.engine.SetTime(l.now)
-	}
+	// Runtime.Now needs a turn. Package time has the simulator's clock too.
+	l.now = max(l.now, host.Runtime.At(time.Now()))
+	l.engine.SetTime(l.now)
 }
 
 func (l *Loop) leave() {
-	if l.group.host.Gate == nil {
+	if l.group.host.Enter == nil {
 		l.release(l.mayHold())
 	} else {
 		l.mu.Unlock()

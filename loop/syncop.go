@@ -25,7 +25,7 @@ func (l *Loop) NewSyncOp() *SyncOp {
 
 // Free gives c back for reuse.
 func (c *SyncOp) Free() {
-	c.Op = core.Op{}
+	c.Op.Clear()
 	c.waiter.state.Store(running)
 	c.loop.syncOps.Put(c)
 }
@@ -42,9 +42,13 @@ func (c *SyncOp) Run(ctx context.Context, target core.Target) *core.Error {
 	err := ContextError(ctx)
 	if err == nil {
 		c.Op.Sink = c
-		c.loop.Lock()
-		err = c.loop.post(target, &c.Op)
-		c.loop.release(c.loop.mayHold())
+		c.loop.beginPost()
+		if c.loop.observers.Traffic == nil {
+			err = target.Post(&c.Op)
+		} else {
+			err = c.loop.postObserved(target, &c.Op)
+		}
+		c.loop.endPost(c.loop.mayHold())
 	}
 	if err == nil {
 		c.wait(ctx, c.loop.group.spin)
@@ -55,10 +59,10 @@ func (c *SyncOp) Run(ctx context.Context, target core.Target) *core.Error {
 // wait leaves the choice between a result and a cancellation to the engine.
 func (c *SyncOp) wait(ctx context.Context, spin time.Duration) {
 	l := c.loop
-	if !l.group.await(ctx, &c.waiter, l.set(), spin) {
+	if !l.group.await(ctx, &c.waiter, l.set, spin) {
 		l.Lock().Cancel(&c.Op, ContextError(ctx))
 		l.Unlock()
-		l.group.await(context.Background(), &c.waiter, l.set(), spin) // a NIC may still have the memory
+		l.group.await(context.Background(), &c.waiter, l.set, spin) // a NIC may still have the memory
 	}
 }
 

@@ -6,21 +6,21 @@ import (
 	"github.com/fabric/fabric/internal/core"
 )
 
-// SetLamp gives q a lamp, which closes with it. It reports false if q is closed.
-func (q *Queue) SetLamp(lamp core.Lamp) bool {
+// SetReadyFD gives q a descriptor, which closes with it. It reports false if q is closed.
+func (q *Queue) SetReadyFD(readyFD core.ReadyFD) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if !q.closed {
-		q.lamp = lamp
-		q.showLamp()
+		q.readyFD = readyFD
+		q.showReady()
 	}
 	return !q.closed
 }
 
-func (q *Queue) showLamp() {
-	if lit := q.done.Len > 0; q.lamp != nil && lit != q.lit {
-		q.lit = lit
-		q.lamp.Set(lit)
+func (q *Queue) showReady() {
+	if ready := q.done.Len > 0; ready != q.ready {
+		q.ready = ready
+		q.readyFD.Set(ready)
 	}
 }
 

@@ -53,7 +53,7 @@ func (w *waiter) finished() bool { return w.state.Load() == finished }
 // A loopSet has a bit for each loop.
 type loopSet uint64
 
-func (l *Loop) set() loopSet { return 1 << l.index }
+func (g *Group) first(s loopSet) *Loop { return g.loops[bits.TrailingZeros64(uint64(s))] }
 
 // each is an iterator over the loops in s.
 func (g *Group) each(s loopSet) func(func(*Loop) bool) {
@@ -64,26 +64,34 @@ func (g *Group) each(s loopSet) func(func(*Loop) bool) {
 	}
 }
 
+// A goal is what a caller spins for: that a word reaches a value.
+type goal struct {
+	word  *atomic.Uint32
+	least uint32
+}
+
+func (g goal) reached() bool { return g.word.Load() >= g.least }
+
 // await returns true once w has finished, or false if ctx ends first. The news
 // comes from the given loops, which it drives for up to spin.
 func (g *Group) await(ctx context.Context, w *waiter, loops loopSet, spin time.Duration) bool {
-	if w.finished() {
-		return true
-	}
-	if loops != 0 && spin > 0 {
-		g.trySpin(ctx, w, loops, spin)
+	if !w.finished() {
+		g.trySpin(ctx, goal{&w.state, finished}, loops, spin)
 	}
 	return w.finished() || g.park(ctx, w, loops)
 }
 
 // trySpin spins if that is likely to pay. It does not when the peer is slow, or
 // needs this very processor, so each miss doubles the waits that go without.
-func (g *Group) trySpin(ctx context.Context, w *waiter, loops loopSet, spin time.Duration) {
+func (g *Group) trySpin(ctx context.Context, w goal, loops loopSet, spin time.Duration) {
+	if loops == 0 || spin <= 0 {
+		return
+	}
 	if spin == busyPoll {
 		g.spinOn(ctx, w, loops, spin)
 		return
 	}
-	l := g.loops[bits.TrailingZeros64(uint64(loops))]
+	l := g.first(loops)
 	if l.skips.Load() > 0 {
 		l.skips.Add(-1)
 		return
@@ -102,53 +110,55 @@ func (g *Group) trySpin(ctx context.Context, w *waiter, loops loopSet, spin time
 	}
 }
 
-// spinOn drives the loops until w finishes, and reports whether time ran out first.
-func (g *Group) spinOn(ctx context.Context, w *waiter, loops loopSet, spin time.Duration) (expired bool) {
-	busy := spin == busyPoll
-	for l := range g.each(loops) {
-		l.spinning.Add(1)
+// spinOn drives the loops until the goal is reached, and reports whether time ran out first.
+func (g *Group) spinOn(ctx context.Context, w goal, loops loopSet, spin time.Duration) (expired bool) {
+	for rest := loops; rest != 0; rest &= rest - 1 {
+		g.first(rest).spinning.Add(1)
 	}
-	var watch stopwatch
-	started, crowded := false, false
-	for !w.finished() && !expired && !crowded && ctx.Err() == nil {
-		next := core.Never
-		for l := range g.each(loops) {
-			now := l.drive()
-			next = min(next, now.Add(probeEvery))
-			if started {
-				watch.turn(now)
-			} else {
-				watch.reading, started = now, true
-			}
-			expired = watch.elapsed >= spin
-			if w.finished() {
-				break
-			}
-			// Others have work to do, and need the lock or the processor.
-			if l.contenders.Load() > 0 || l.waking.Load() > 0 {
-				if busy {
-					l.poller.Yield()
-				} else {
-					crowded = true
-				}
-			}
-		}
-		if !expired && !crowded {
-			g.pause(w, next)
-		}
-	}
-	for l := range g.each(loops) {
-		if l.spinning.Add(-1) == 0 && !l.mayStandBy() {
+	expired = g.spinUntil(ctx, w, loops, spin)
+	for rest := loops; rest != 0; rest &= rest - 1 {
+		if l := g.first(rest); l.spinning.Add(-1) == 0 && !l.mayStandBy() {
 			l.catchUp()
 		}
 	}
-	return expired && !w.finished()
+	return expired
+}
+
+func (g *Group) spinUntil(ctx context.Context, w goal, loops loopSet, spin time.Duration) (expired bool) {
+	var watch stopwatch
+	for started := false; !w.reached() && ctx.Err() == nil; {
+		next := core.Never
+		for rest := loops; rest != 0; rest &= rest - 1 {
+			l := g.first(rest)
+			now := l.drive()
+			if w.reached() {
+				return false
+			}
+			next = min(next, now.Add(probeEvery))
+			if started {
+				watch.turn(now)
+			}
+			watch.reading, started = now, true
+			// Others have work to do, and need the lock or the processor.
+			crowded := l.contenders.Load() > 0 || l.waking.Load() > 0
+			switch {
+			case watch.elapsed >= spin:
+				return true
+			case crowded && spin != busyPoll:
+				return false
+			case crowded:
+				l.poller.Yield()
+			}
+		}
+		g.pause(w, next)
+	}
+	return false
 }
 
 // pause spaces two turns of a spin.
-func (g *Group) pause(w *waiter, until core.Time) {
+func (g *Group) pause(w goal, until core.Time) {
 	for range maxPauseReads {
-		if w.finished() || g.host.Runtime.Now() >= until {
+		if w.reached() || g.host.Runtime.Now() >= until {
 			return
 		}
 	}

@@ -103,7 +103,16 @@ func (c *Conn) observe(step core.Step, link uint32, err *core.Error) {
 var errClosing = &core.Error{Code: core.Closed, Detail: "the connection is shutting down"}
 
 // Post implements core.Target.
-func (c *Conn) Post(op *core.Op) (err *core.Error) {
+func (c *Conn) Post(op *core.Op) *core.Error {
+	op.Conn = &c.account.Account
+	if op.Plain && c.account.State == core.ConnLive && c.session != nil && c.session.SendAtOnce(op) {
+		c.account.Active++
+		return nil
+	}
+	return c.post(op)
+}
+
+func (c *Conn) post(op *core.Op) (err *core.Error) {
 	sends := !op.Kind.Receives()
 	if sends {
 		if c.closing() {
@@ -111,13 +120,9 @@ func (c *Conn) Post(op *core.Op) (err *core.Error) {
 		}
 		c.account.Active++
 	}
-	op.Conn = &c.account.Account
-	switch {
-	case op.After != nil:
+	if op.After != nil {
 		err = c.chain(op)
-	case sends && c.linked():
-		err = c.session.Post(op)
-	default:
+	} else {
 		err = c.start(op)
 	}
 	if err != nil && sends {

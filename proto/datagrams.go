@@ -91,7 +91,9 @@ func (d *Datagrams) Post(op *core.Op) *core.Error {
 		queue.Push(&g.node, g)
 	}
 	d.Wake()
-	d.engine.env.Hot.Heat(d)
+	if hot := &d.engine.env.Hot; hot.Prober != d {
+		hot.Heat(d)
+	}
 	return nil
 }
 

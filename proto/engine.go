@@ -80,10 +80,10 @@ func (e *Engine) Expire() {
 // Deadline returns when the next timer is due.
 func (e *Engine) Deadline() core.Time { return e.env.Clock.Next() }
 
-// Pending reports whether there is anything for Flush to do, or for Completed to give.
+// Pending reports whether there is anything for Flush to do.
 func (e *Engine) Pending() bool {
 	env := &e.env
-	return env.Due.Len()|env.Output.Len()|env.Completed.Len|env.Transferred.Len() != 0 || e.cm.HasEvent()
+	return env.Due.Len()|env.Output.Len()|env.Transferred.Len() != 0 || e.cm.HasEvent()
 }
 
 // Flush does the work that earlier calls have left. With hold set it keeps output back for a
@@ -111,6 +111,9 @@ func (e *Engine) Completed() *core.Ops { return &e.env.Completed }
 
 // Collected gives back an event that the program has seen.
 func (e *Engine) Collected(event *core.Op) { e.env.Collected(event) }
+
+// Forwarding reports whether there is work for another engine.
+func (e *Engine) Forwarding() bool { return len(e.forwarded) > 0 }
 
 // Forwarded takes one piece of work for another engine. It has no Work if there is none.
 func (e *Engine) Forwarded() (f Forward) {

@@ -39,9 +39,9 @@ func (a *Account) Handle() Handle {
 	return a.Strong
 }
 
-// Retire counts the end of an Active operation.
-func (a *Account) Retire(due *Tasks) {
-	a.Active--
+// Retire counts the end of n Active operations.
+func (a *Account) Retire(n int, due *Tasks) {
+	a.Active -= n
 	if a.Active == 0 && a.State == ConnClosing {
 		a.Changed.Queue(due)
 	}

@@ -80,8 +80,8 @@ type Interface struct {
 	NoCarrier bool
 }
 
-// A Lamp shows whether a queue has completions. Set is called only for a change.
-type Lamp interface {
-	Set(lit bool)
+// A ReadyFD shows whether a queue has completions. Set is called only for a change.
+type ReadyFD interface {
+	Set(ready bool)
 	Close()
 }

@@ -88,19 +88,26 @@ type Key struct {
 // An Op is one operation or event. From Post until it comes out of the engine's list of
 // completions, it and its buffers belong to the engine.
 type Op struct {
-	Kind  Kind
+	Common
+	Detail
+}
+
+// Common is the part of an Op that every operation uses.
+type Common struct {
 	Flags Flags
+	Kind  Kind
 
 	Done        bool
 	Event       bool // the engine made this Op, and wants it back once the program has seen it
 	NotExecuted bool // it failed, and certainly had no effect
 	Consumed    bool // a receive failed after it had matched a message
+	Plain       bool // it has its Handle, and its Detail is zero apart from Seq
 
-	ID                uint64 // the caller's own
-	Buf               Vec
-	Tag, Ignore, Data uint64 // a receive overwrites Flags, Tag and Data with the message's
-	Err               *Error
-	N, Len            int // bytes moved, and the message's true length
+	ID        uint64 // the caller's own
+	Buf       Vec
+	Tag, Data uint64 // a receive overwrites Flags, Tag and Data with the message's
+	Err       *Error
+	N, Len    int // bytes moved, and the message's true length
 
 	Next     *Op      // links the Ops that it is in
 	Sink     Sink     // where the loop delivers the result
@@ -109,18 +116,30 @@ type Op struct {
 	// Handle is that of Conn, or of the request that a listener reports. It keeps the
 	// connection's messages within the program's reach. The engine sets it, unless the poster has.
 	Handle Handle
+}
 
+// Detail is the part of an Op that a plain send or receive on a connection has no use for.
+// Such an operation neither fills it in nor clears it.
+type Detail struct {
 	Addr Addr // on an endpoint, the destination; of a datagram received, the source
 	Key  Key
 
-	Offset, Operand, Compare uint64
-	Value                    uint64 // an atomic's old word
+	Ignore, Offset, Operand, Compare uint64
+	Value                            uint64 // an atomic's old word
 
 	MinFree     int    // a Multi receive ends when less is left
 	After, Then *Op    // its neighbours in a chain
 	Waker       *Task  // is queued in place of a delivery, if the engine has posted this Op for itself
 	Slot        int    // for the Sink's own use
 	Seq         uint64 // ties its completion to its post, for an Observer
+}
+
+// Clear readies op for reuse.
+func (op *Op) Clear() {
+	if !op.Plain {
+		op.Detail = Detail{}
+	}
+	op.Common = Common{}
 }
 
 // Ops is a queue of operations, linked by Next.

@@ -64,6 +64,12 @@ func (v *Vec) Next(limit int) []byte {
 	return b
 }
 
+// SetOne is Set for one buffer.
+func (v *Vec) SetOne(buf []byte) { v.head, v.left = buf, len(buf) }
+
+// First returns the first piece of a Vec that has not moved. It is all of it, if it is as long as Len.
+func (v *Vec) First() []byte { return v.head }
+
 // Contiguous returns what is left, if that is one piece.
 func (v *Vec) Contiguous() (b []byte, ok bool) {
 	if v.left <= len(v.head) {
@@ -117,10 +123,11 @@ func (v *Vec) Fault() { *v = Vec{faulted: true} }
 // Faulted reports whether v has met a fault.
 func (v *Vec) Faulted() bool { return v.faulted }
 
-// Copy is Fill that leaves the cursor where it is. It reports false on a fault.
+// Copy is Fill, from memory of our own, that leaves the cursor where it is. It reports false on a fault.
 func (v *Vec) Copy(src []byte) bool {
-	if len(src) <= min(len(v.head), v.left) {
-		return v.move(v.head, src)
+	if len(src) <= min(len(v.head), v.left) && usermem.Safe(v.head) && !v.shared {
+		copy(v.head, src)
+		return true
 	}
 	fork := *v
 	fork.Fill(src)

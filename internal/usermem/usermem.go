@@ -1,7 +1,7 @@
 // Package usermem touches memory that the program has lent to the library.
 //
 // Such memory may come from mmap. A page of it can then be gone, as when its file has been
-// truncated, or read-only, or seconds away on a disk. So every access is guarded: a fault
+// truncated, or read-only, or seconds away on a disk. So an access to it is guarded: a fault
 // is reported to the caller and never crashes the process, and a slow page is waited for
 // in a system call, where the wait does not hold up the garbage collector.
 package usermem
@@ -31,6 +31,13 @@ func address(b []byte) uint64 { return uint64(uintptr(unsafe.Pointer(unsafe.Slic
 func OnHeap(b []byte) bool {
 	return len(b) == 0 || bits.UintSize == 64 && address(b)-heapStart < heapSpan
 }
+
+// safeSpan is heapSpan if no mapping of the program's can come to lie within that, and otherwise 0.
+var safeSpan = spanFreeOfMappings()
+
+// Safe reports whether b is so surely on the heap that an access needs no guard. A short
+// message then saves more than its copy costs.
+func Safe(b []byte) bool { return address(b)-heapStart < safeSpan }
 
 // Copy is the built-in copy. It reports false if either side faults, and then some of
 // the bytes may have been copied.

@@ -26,7 +26,7 @@ type Agenda struct {
 // ErrChain fails an operation because the one that it was chained to has failed.
 var ErrChain = &core.Error{Code: core.Chain}
 
-// Complete is the one place where an operation ends or an event is raised.
+// Complete ends an operation, or raises an event.
 func (a *Agenda) Complete(op *core.Op) {
 	if op.Done {
 		panic("fabric: an operation has ended twice") // its Canceler is cleared below
@@ -34,7 +34,15 @@ func (a *Agenda) Complete(op *core.Op) {
 	op.Done = true
 	if !op.Event {
 		op.Canceler = nil
-		a.count(op)
+	}
+	if op.Kind < core.Requested && !op.Event {
+		a.Stats.Operations++
+		if op.Err != nil {
+			a.Stats.FailedOperations++
+		}
+		if !op.Kind.Receives() && op.Conn != nil {
+			op.Conn.Retire(1, &a.Due)
+		}
 	}
 	if op.Waker != nil {
 		op.Waker.Queue(&a.Due)
@@ -49,16 +57,22 @@ func (a *Agenda) Complete(op *core.Op) {
 	}
 }
 
-func (a *Agenda) count(op *core.Op) {
-	if op.Kind == core.Control {
-		return
-	}
-	a.Stats.Operations++
-	if op.Err != nil {
-		a.Stats.FailedOperations++
-	}
-	if op.Conn != nil && !op.Kind.Receives() {
-		op.Conn.Retire(&a.Due)
+// CompleteSends is Complete for sends of one connection that have all succeeded. The Plain
+// ones need nothing but their delivery, and stay linked as they are.
+func (a *Agenda) CompleteSends(sends *core.Ops) {
+	for sends.Len > 0 {
+		n := 0
+		for op := sends.First; op != nil && op.Plain; op = op.Next {
+			op.Done = true
+			n++
+		}
+		if n == 0 {
+			a.Complete(sends.Pop())
+			continue
+		}
+		a.Stats.Operations += uint64(n)
+		sends.First.Conn.Retire(n, &a.Due)
+		a.Completed.Append(sends.Take(n))
 	}
 }
 

@@ -20,21 +20,19 @@ type Prober interface {
 // Hot is the socket that was last active. A spinning caller reads that one directly, which
 // saves it the system call that would tell it to.
 type Hot struct {
-	prober Prober
+	Prober Prober
 	hits   int
 }
 
-// Heat makes p the one that is probed.
+// Heat makes p the one that is probed, in place of another.
 func (h *Hot) Heat(p Prober) {
-	if h.prober != p {
-		h.Rest()
-		h.prober = p
-	}
+	h.Rest()
+	h.Prober = p
 }
 
 // Forget is for a p that has closed.
 func (h *Hot) Forget(p Prober) {
-	if h.prober == p {
+	if h.Prober == p {
 		*h = Hot{}
 	}
 }
@@ -42,14 +40,14 @@ func (h *Hot) Forget(p Prober) {
 // Rest puts the socket back into the poller, if it has left.
 func (h *Hot) Rest() {
 	if h.hits >= soloAfter {
-		h.prober.Wake()
+		h.Prober.Wake()
 	}
 	h.hits = 0
 }
 
 // Interest returns what p must be watched for, of the events that it waits for.
 func (h *Hot) Interest(p Prober, events core.Events) core.Events {
-	if h.hits >= soloAfter && events == core.Readable && h.prober == p {
+	if h.hits >= soloAfter && events == core.Readable && h.Prober == p {
 		return 0
 	}
 	return events
@@ -57,9 +55,9 @@ func (h *Hot) Interest(p Prober, events core.Events) core.Events {
 
 // Probe reads the hot socket, if there is one.
 func (a *Agenda) Probe() (exists, input bool) {
-	h, p := &a.Hot, a.Hot.prober
+	h, p := &a.Hot, a.Hot.Prober
 	input = p != nil && p.Probe()
-	if input && h.hits < soloAfter && h.prober == p {
+	if input && h.hits < soloAfter && h.Prober == p {
 		h.hits++
 		a.Marks.HitIf(h.hits == soloAfter, mark.SocketLeftPoller)
 	}

@@ -142,7 +142,8 @@ func (s *Stream) barred(h *half) *core.Error {
 
 // post starts an internalOp. A refusal looks like any other failure.
 func (s *Stream) post(e *internalOp, kind core.Kind, buf []byte) {
-	*e = internalOp{Op: core.Op{Kind: kind, Buf: core.NewVec(buf, nil), Waker: &s.task}, posted: true}
+	*e = internalOp{posted: true}
+	e.Kind, e.Buf, e.Waker = kind, core.NewVec(buf, nil), &s.task
 	if err := s.conn.Post(&e.Op); err != nil {
 		e.Done, e.Err = true, err
 	}
@@ -188,7 +189,7 @@ func (s *Stream) linger() {
 		}
 	}
 	if s.out.ended && !s.out.send.posted && !s.goodbye.posted {
-		s.goodbye = internalOp{Op: core.Op{Kind: core.Control, Waker: &s.task}, posted: true}
+		s.goodbye.posted, s.goodbye.Kind, s.goodbye.Waker = true, core.Control, &s.task
 		s.conn.Shutdown(&s.goodbye.Op)
 	}
 	if due := min(s.patience, cmp.Or(env.limit, core.Never)); env.Clock.Now < due && cmp.Or(s.out.err, s.conn.Err()) == nil {

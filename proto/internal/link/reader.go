@@ -35,9 +35,9 @@ type Reader struct {
 	staged    bool   // input is in the Env's staging buffer, which the next link overwrites
 	carried   [wire.MaxHeader]byte
 	unread    uint64 // of the current frame's payload
-	direct    bool   // that payload is read straight into place
+	size      uint64 // of all that payload
+	header    int    // the size of its header
 	readAhead int
-	stride    int // the size of the last frame, if that was a short message
 
 	// Of the current turn.
 	mode            InputMode
@@ -57,19 +57,25 @@ func (r *Reader) BeginInput(mode InputMode, receives int) {
 
 // EndInput implements Link.
 func (r *Reader) EndInput() (heard bool, err *core.Error) {
-	switch {
-	case len(r.input) == 0:
+	if len(r.input) == 0 {
 		r.input = nil
-	case len(r.input) <= len(r.carried):
-		r.input = r.carried[:copy(r.carried[:], r.input)]
-	case r.staged:
-		r.input = bytes.Clone(r.input)
+	} else {
+		r.keepInput()
 	}
-	r.staged = false
 	if r.starved {
 		err = r.err
 	}
 	return r.heard, err
+}
+
+// keepInput moves what is left out of the staging buffer.
+func (r *Reader) keepInput() {
+	if len(r.input) <= len(r.carried) {
+		r.input = r.carried[:copy(r.carried[:], r.input)]
+	} else if r.staged {
+		r.input = bytes.Clone(r.input)
+	}
+	r.staged = false
 }
 
 // Ended reports whether the input has come to its end, between two frames.
@@ -77,26 +83,44 @@ func (r *Reader) Ended() bool { return r.err == core.EOF && r.unread == 0 && len
 
 // Next implements Link.
 func (r *Reader) Next(f *wire.Frame) (payload []byte, ok bool) {
-	if r.unread <= uint64(len(r.input)) {
+	switch have := uint64(len(r.input)); {
+	case r.unread == have:
+		r.input, r.unread = r.input[:0], 0
+		if !r.mayRead() || !r.read(nil) {
+			return nil, false
+		}
+	case r.unread < have:
 		r.input, r.unread = r.input[r.unread:], 0
-	} else if !r.Fill(new(core.Vec)) {
+	case !r.Fill(new(core.Vec)):
 		return nil, false
 	}
+	size := 0
+	if len(r.input) >= wire.ShortHeader {
+		size = r.codec.DecodeShort((*[wire.ShortHeader]byte)(r.input), f)
+	}
+	if size == 0 {
+		size = r.decode(f)
+	}
+	if size == 0 {
+		return nil, false
+	}
+	r.input, r.unread, r.size, r.header = r.input[size:], f.Size, f.Size, size
+	return r.input[:min(f.Size, uint64(len(r.input)))], true
+}
+
+// decode reads until it has a whole header of any kind, and returns its size, or 0 if it has not.
+func (r *Reader) decode(f *wire.Frame) int {
 	size := wire.HeaderSize(r.input)
 	for ; size > len(r.input); size = wire.HeaderSize(r.input) {
-		if !r.read(nil) {
-			return nil, false
+		if !r.mayRead() || !r.read(nil) {
+			return 0
 		}
 	}
 	if err := r.codec.Decode(r.input[:size], f); err != nil {
 		r.err, r.starved = err, true
-		return nil, false
+		return 0
 	}
-	r.input, r.unread, r.direct, r.stride = r.input[size:], f.Size, f.Size >= directLimit, 0
-	if f.Type == wire.Message && !r.direct {
-		r.stride = size + int(f.Size)
-	}
-	return r.input[:min(f.Size, uint64(len(r.input)))], true
+	return size
 }
 
 // Fill implements Link.
@@ -108,22 +132,24 @@ func (r *Reader) Fill(sink *core.Vec) (done bool) {
 		if r.unread == 0 {
 			return true
 		}
-		if !r.read(sink) {
+		if !r.mayRead() || !r.read(sink) {
 			return false
 		}
 	}
 }
 
-// read makes one call, if the turn allows it, and reports whether it is worth looking again.
-// The rest of a long payload goes straight to sink, and all else behind the input.
-func (r *Reader) read(sink *core.Vec) bool {
+// mayRead is asked when the input has run out. It reports whether the turn allows another call.
+func (r *Reader) mayRead() bool {
 	r.starved = r.reads == 0 || r.err != nil
-	if r.starved {
-		return false
-	}
+	return !r.starved
+}
+
+// read makes one call, and reports whether it is worth looking again. The rest of a long
+// payload goes straight to sink, and all else behind the input.
+func (r *Reader) read(sink *core.Vec) bool {
 	r.reads--
 	vectors, direct := r.env.vectors[:0], 0
-	if sink != nil && r.direct {
+	if sink != nil && r.size >= directLimit {
 		vectors, direct = r.place(*sink)
 	}
 	ahead, paced := r.stage()
@@ -176,9 +202,12 @@ func (r *Reader) stage() (ahead []byte, paced bool) {
 		kept = copy(env.staging, r.input)
 	}
 	r.input, r.staged = env.staging[:kept], true
-	paced = r.receives >= minPaced && r.stride > 0 && r.receives <= size/r.stride
-	if paced {
-		size = r.receives * r.stride
+	if r.receives >= minPaced && r.header > 0 && r.size < directLimit {
+		stride := r.header + int(r.size) // the next frames are likely to be like the last
+		paced = r.receives <= size/stride
+		if paced {
+			size = r.receives * stride
+		}
 	}
 	return env.staging[kept : kept+size], paced
 }

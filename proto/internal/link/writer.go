@@ -34,13 +34,13 @@ type Writer struct {
 
 // A batch is the frames of one write.
 type batch struct {
-	copied   []byte // headers and short payloads
-	covered  int    // how much of that the segments hold
-	segments []segment
-	ends     []int    // of each frame
-	buffers  [][]byte // that go back to the pool with the batch
-	size     int
-	limit    int // the size from which it takes no further frame
+	copied        *[batchSize]byte // headers and short payloads
+	used, covered int              // how much of that is filled, and how much the segments hold
+	segments      []segment
+	ends          []int    // of each frame
+	buffers       [][]byte // that go back to the pool with the batch
+	size          int
+	limit         int // the size from which it takes no further frame
 
 	written, segment, frame int // how far it has got
 
@@ -72,41 +72,54 @@ func (w *Writer) open() *batch {
 	if last := len(env.batches) - 1; last >= 0 {
 		w.batch, env.batches = env.batches[last], env.batches[:last]
 	} else {
-		w.batch = &batch{copied: make([]byte, 0, batchSize)}
+		w.batch = &batch{copied: new([batchSize]byte)}
 	}
-	w.batch.limit = max(env.ChunkSize/2, minBatch)
+	w.batch.limit = max(env.ChunkSize>>1, minBatch)
 	return w.batch
 }
 
 // SendCopy implements Link.
 func (w *Writer) SendCopy(f *wire.Frame, payload []byte) bool {
-	if len(payload) > copyLimit || !w.HasRoom() {
+	b := w.batch
+	if b == nil {
+		b = w.open()
+	}
+	if len(payload) > copyLimit || b.size >= b.limit {
 		return false
 	}
-	b := w.open()
-	start := len(b.copied)
-	room := b.copied[start:batchSize]
-	header := w.codec.Encode(room, f, w.taken)
-	if len(payload) > 0 && !usermem.Copy(room[header:], payload) {
-		return false
+	if !w.codec.Short(f) || !usermem.Safe(payload) {
+		return w.sendAnyCopy(f, payload)
 	}
-	b.copied = b.copied[:start+header+len(payload)]
+	room := (*[wire.ShortHeader + copyLimit]byte)(b.copied[b.used:])
+	header := wire.EncodeShort((*[wire.ShortHeader]byte)(room[:]), f, w.taken)
+	b.used += header + len(payload)
 	w.finishFrame(b, header+len(payload))
+	copy(room[header:], payload)
+	return true
+}
+
+func (w *Writer) sendAnyCopy(f *wire.Frame, payload []byte) bool {
+	b := w.batch
+	size := w.codec.Encode(b.copied[b.used:], f, w.taken) + len(payload)
+	if !usermem.Copy(b.copied[b.used+size-len(payload):], payload) {
+		return false
+	}
+	b.used += size
+	w.finishFrame(b, size)
 	return true
 }
 
 // Send implements Link.
 func (w *Writer) Send(f *wire.Frame, p *Payload) {
 	b, size := w.open(), p.Bytes.Len()
-	start := len(b.copied)
-	header := w.codec.Encode(b.copied[start:batchSize], f, w.taken)
-	b.copied = b.copied[:start+header]
+	header := w.codec.Encode(b.copied[b.used:], f, w.taken)
+	b.used += header
 	owner := w.taken + 1
 	if p.Buffer != nil {
 		b.buffers, owner = append(b.buffers, p.Buffer), 0
 	}
 	if size <= copyLimit {
-		b.copied = p.Bytes.AppendTo(b.copied)
+		b.used = len(p.Bytes.AppendTo(b.copied[:b.used]))
 	} else {
 		b.cover()
 	}
@@ -129,7 +142,7 @@ func (w *Writer) finishFrame(b *batch, size int) {
 	w.taken++
 	b.size += size
 	b.ends = append(b.ends, b.size)
-	if len(b.copied)+wire.MaxHeader+copyLimit > batchSize {
+	if b.used+wire.MaxHeader+copyLimit > batchSize {
 		b.limit = 0
 	}
 }
@@ -139,9 +152,9 @@ func (w *Writer) Skip() { w.finishFrame(w.open(), 0) }
 
 // cover makes a segment of what has been copied since the last one.
 func (b *batch) cover() {
-	if b.covered < len(b.copied) {
-		b.segments = append(b.segments, segment{bytes: b.copied[b.covered:]})
-		b.covered = len(b.copied)
+	if b.covered < b.used {
+		b.segments = append(b.segments, segment{bytes: b.copied[b.covered:b.used]})
+		b.covered = b.used
 	}
 }
 
@@ -173,14 +186,19 @@ func (w *Writer) Flush() Progress {
 
 // write makes one call, and reports whether another is worth making.
 func (w *Writer) write(b *batch) (n int, more bool) {
-	b.cover()
 	vectors, size := w.env.vectors[:0], 0
-	for _, s := range b.segments[b.segment:min(b.segment+core.MaxVectors, len(b.segments))] {
-		vectors = append(vectors, s.bytes)
-		size += len(s.bytes)
+	if len(b.segments) == 0 { // the usual batch is all in one piece
+		vectors, size = append(vectors, b.copied[b.covered:b.used]), b.used-b.covered
+	} else {
+		b.cover()
+		for _, s := range b.segments[b.segment:min(b.segment+core.MaxVectors, len(b.segments))] {
+			vectors = append(vectors, s.bytes)
+			size += len(s.bytes)
+		}
 	}
 	n, err := w.to.Write(vectors)
 	clear(vectors) // keep no caller's buffer alive
+	b.cover()
 	if err != nil && err.Code == core.Fault && b.salvage() {
 		w.env.Marks.Hit(mark.FrameSalvaged)
 		return 0, true
@@ -261,7 +279,7 @@ func (w *Writer) Close() {
 	if len(env.batches) < maxSpareBatches {
 		clear(b.segments)
 		clear(b.buffers)
-		b.copied, b.segments, b.ends, b.buffers = b.copied[:0], b.segments[:0], b.ends[:0], b.buffers[:0]
+		b.used, b.segments, b.ends, b.buffers = 0, b.segments[:0], b.ends[:0], b.buffers[:0]
 		b.covered, b.size, b.written, b.segment, b.frame, b.fragile, b.spoiled = 0, 0, 0, 0, 0, 0, false
 		env.batches = append(env.batches, b)
 	}

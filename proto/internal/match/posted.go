@@ -137,6 +137,15 @@ func (p *Posted[T]) unindex(g *group[T], r *Receive[T]) {
 	}
 }
 
+// Next returns the oldest receive if all have one mask, or nil. If that one Matches a message, Find
+// would return it.
+func (p *Posted[T]) Next() *Receive[T] {
+	if len(p.groups) != 1 {
+		return nil
+	}
+	return p.recent.receives.Front()
+}
+
 // Find returns the oldest receive that matches e, or nil.
 func (p *Posted[T]) Find(e Envelope) *Receive[T] {
 	var oldest *Receive[T]

@@ -26,7 +26,11 @@ type receive struct {
 	match match.Receive[*receive]
 	node  list.Node[receive]
 
-	// A Multi receive is carved up, and ends after its parts.
+	*carving // nil unless it is Multi
+}
+
+// A carving is the buffer of a Multi receive, which ends after its parts.
+type carving struct {
 	free  core.Vec
 	parts list.List[rxOp]
 }
@@ -75,6 +79,7 @@ func (x *Inbox) add(op *core.Op, wanted match.Pattern, from *Peer) *receive {
 	r := x.env.receives.Get()
 	r.inbox, r.op = x, op
 	if op.Flags&core.Multi != 0 {
+		r.carving = x.env.carvings.Get()
 		r.free = op.Buf
 	}
 	r.match.Pattern, r.match.Value = wanted, r
@@ -107,16 +112,27 @@ func (r *receive) remove() *core.Op {
 		r.table().Remove(&r.match)
 	}
 	r.node.Remove()
+	if r.carving != nil {
+		r.inbox.env.carvings.Put(r.carving)
+	}
 	r.inbox.env.receives.Put(r)
 	return op
 }
 
 // claim takes the oldest receive that matches e, if there is one and it is not Multi.
 func (x *Inbox) claim(e match.Envelope) *core.Op {
-	if found := x.recvs.Find(e); found != nil && found.Value.op.Flags&core.Multi == 0 {
-		return found.Value.remove()
+	found := x.recvs.Next()
+	if found == nil || !found.Matches(e) {
+		found = x.recvs.Find(e)
 	}
-	return nil
+	if found == nil || found.Value.carving != nil {
+		return nil
+	}
+	r, op := found.Value, found.Value.op
+	x.recvs.Remove(found)
+	r.node.Remove()
+	x.env.receives.Put(r)
+	return op
 }
 
 // offer gives rx to the oldest receive that matches, and reports whether there is one.
@@ -175,7 +191,8 @@ func (r *receive) endIfDone() {
 // Cancel implements core.Canceler.
 func (r *receive) Cancel(op *core.Op, err *core.Error) {
 	env := r.inbox.env
-	for rx := r.parts.Pop(); rx != nil; rx = r.parts.Pop() {
+	for r.carving != nil && r.parts.Len() > 0 {
+		rx := r.parts.Pop()
 		rx.multi = nil
 		rx.Cancel(rx.op, err)
 	}

@@ -26,11 +26,11 @@ func (t *target) deliverAtOnce(f *wire.Frame, payload []byte) bool {
 		return false
 	}
 	op := s.peer.Inbox.claim(s.peer.envelope(f))
-	for op != nil && !op.Buf.Copy(payload) {
-		s.env.Refuse(op, core.ErrFault) // the message is still whole, for the next receive
-		op = s.peer.Inbox.claim(s.peer.envelope(f))
-	}
 	if op == nil {
+		return false
+	}
+	if !op.Buf.Copy(payload) {
+		s.env.Refuse(op, core.ErrFault) // the message is still whole, for the next receive
 		return false
 	}
 	s.live.took = s.live.took || len(payload) > 0

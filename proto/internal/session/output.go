@@ -59,57 +59,46 @@ type loan struct {
 	lender lender // nil once that has reclaimed its memory
 }
 
-// sendAtOnce is the short path. With nothing queued and credit in hand, a short message is copied
-// straight into the link's batch, and needs no txOp. For any other it does nothing, and reports false.
-func (o *output) sendAtOnce(op *core.Op) bool {
-	s := o.s
-	payload, contiguous := op.Buf.Contiguous()
-	price := cost(len(payload))
-	if s.state != open || o.state != flowing || s.tx.messages.Len()+len(o.loans) > 0 || op.Flags&core.Delivered != 0 || !contiguous {
-		return false
-	}
-	if s.native() && (len(payload) > s.terms.Eager || !s.allowance.covers(price)) || !s.native() && !s.tx.eager(op) {
+// SendAtOnce is the short path of Post. With nothing queued and credit in hand, a short message
+// is copied straight into the link's batch, and needs no txOp. For any other operation it does
+// nothing, and reports false.
+func (s *Session) SendAtOnce(op *core.Op) bool {
+	o, payload := &s.out, op.Buf.First()
+	size, price := len(payload), cost(len(payload))
+	if s.state != open || o.state != flowing || s.tx.messages.Len()|len(o.loans) != 0 || op.Kind != core.Send ||
+		op.Flags&core.Delivered != 0 || size != op.Buf.Len() || size > s.terms.Eager || !s.allowance.covers(price) {
 		return false
 	}
 	f := &s.env.short
-	f.Flags, f.Tag, f.Data, f.Size = wireFlags(op.Flags), op.Tag, op.Data, uint64(len(payload))
+	f.Flags, f.Tag, f.Data, f.Size = wireFlags(op.Flags), op.Tag, op.Data, uint64(size)
 	if !s.link.SendCopy(f, payload) {
 		return false
 	}
-	if s.native() {
-		s.allowance.spend(price)
-	}
+	s.allowance.spend(price)
 	o.taken++
-	if s.env.Traffic != nil {
-		s.observe(core.FrameSent, o.taken, f)
-	}
-	op.Canceler, o.lastCopied = o, o.taken
+	o.lastCopied = o.taken
+	op.Canceler, op.N, op.Len = o, size, size
 	o.copied.Push(op)
-	o.task.Queue(&s.env.Output)
+	if o.copied.Len == 1 {
+		o.task.Queue(&s.env.Output)
+	}
+	if s.env.Traffic != nil {
+		s.observe(core.FrameSent, o.taken, &s.env.short)
+	}
 	return true
 }
 
 // Cancel implements core.Canceler for a send on the short path. Its frame still goes.
 func (o *output) Cancel(op *core.Op, err *core.Error) {
-	for range o.copied.Len {
-		if other := o.copied.Pop(); other != op {
-			o.copied.Push(other)
-		}
+	var earlier core.Ops
+	for other := o.copied.Pop(); other != op; other = o.copied.Pop() {
+		earlier.Push(other)
 	}
+	if o.copied.Len > 0 {
+		earlier.Append(o.copied)
+	}
+	o.copied, op.N, op.Len = earlier, 0, 0
 	o.s.env.End(op, err)
-}
-
-// endCopied completes the sends on the short path.
-func (o *output) endCopied(err *core.Error) {
-	env, next := o.s.env, o.copied.First
-	o.copied = core.Ops{}
-	for op := next; op != nil; op = next {
-		next, op.Next, op.Err = op.Next, nil, err
-		if err == nil {
-			op.N, op.Len = op.Buf.Len(), op.Buf.Len()
-		}
-		env.Complete(op)
-	}
 }
 
 // transmit sends batches until there is nothing left, the link is full, or the turn is over.
@@ -123,7 +112,9 @@ func (o *output) transmit() {
 		o.turn, o.spent = s.env.Turn, 0
 	}
 	for writes := 0; s.broken == nil; writes++ {
-		o.fill()
+		if o.due() {
+			o.fill()
+		}
 		switch {
 		case o.sent == o.taken && o.state == flowing:
 			return
@@ -139,7 +130,7 @@ func (o *output) transmit() {
 // fill gives the link all the frames that it has room for.
 func (o *output) fill() {
 	s := o.s
-	for out := &s.env.outgoing; o.due() && s.broken == nil && s.link.HasRoom() && o.next(out); *out = (outFrame{}) {
+	for out := &s.env.outgoing; s.broken == nil && s.link.HasRoom() && o.next(out); *out = (outFrame{}) {
 		if s.broken != nil {
 			continue // libfabric would take this frame for the answer that is missing
 		}
@@ -173,7 +164,7 @@ func (o *output) flush() bool {
 	}
 	if o.copied.Len > 0 && o.lastCopied <= p.Sent {
 		s.live.progressed, s.tx.unconfirmed = true, true
-		o.endCopied(nil)
+		s.env.CompleteSends(&o.copied)
 	}
 	if len(o.loans) > 0 {
 		o.returnLoans(p.Spoiled)

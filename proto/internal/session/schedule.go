@@ -15,8 +15,8 @@ type schedule struct {
 // due reports whether next may have a frame.
 func (o *output) due() bool {
 	s := o.s
-	queued := s.tx.messages.Len() + s.tx.requests.Len() + s.rx.replies.Len()
-	return queued > 0 || o.chunkDue() || o.controlDue() || s.state != open || s.live.beat || s.files.changed
+	queued := s.tx.messages.Len() | s.tx.requests.Len() | s.tx.streams.Len() | s.rx.replies.Len() | s.rx.reads.Len()
+	return queued != 0 || s.state != open || s.live.beat || s.files.changed || o.controlDue()
 }
 
 // next puts the next frame to send into a zero outFrame, or reports false. Its operation counts

@@ -40,6 +40,7 @@ type Env struct {
 	rxOps    list.Pool[rxOp]
 	accesses list.Pool[access]
 	receives list.Pool[receive]
+	carvings list.Pool[carving]
 	files    fileCalls
 
 	// Only one session runs at a time, so all share this scratch space.
@@ -140,7 +141,7 @@ func (s *Session) Post(op *core.Op) *core.Error {
 			return s.refuse(op, err)
 		}
 	}
-	if op.Kind == core.Send && s.out.sendAtOnce(op) || op.Kind != core.Send && s.nic != nil && s.nic.Post(op) {
+	if s.SendAtOnce(op) || op.Kind != core.Send && s.nic != nil && s.nic.Post(op) {
 		return nil
 	}
 	s.tx.enqueue(op)
@@ -324,7 +325,9 @@ func (s *Session) stopSending(err *core.Error) {
 	if s.tx.err != nil {
 		return
 	}
-	s.out.endCopied(err)
+	for s.out.copied.Len > 0 {
+		s.out.Cancel(s.out.copied.First, err)
+	}
 	s.tx.stop(err)
 	if s.nic != nil {
 		s.nic.StopSending(err)

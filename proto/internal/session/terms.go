@@ -64,13 +64,6 @@ var (
 
 // check finds what the peer cannot do.
 func (t *Terms) check(op *core.Op) *core.Error {
-	if op.Kind == core.Send && t.Dialect == wire.Native {
-		return nil
-	}
-	return t.checkLimits(op)
-}
-
-func (t *Terms) checkLimits(op *core.Op) *core.Error {
 	switch {
 	case op.Flags&core.Tagged != 0 && !t.Tags:
 		return ErrNoTags

@@ -112,6 +112,41 @@ func (c *Codec) Encode(b []byte, f *Frame, before uint64) int {
 	return w.at
 }
 
+// ShortHeader is the room that EncodeShort needs, and the bytes that DecodeShort looks at.
+const ShortHeader = MinHeader + 8
+
+// unusual holds the flags of a Message whose header has more than a tag.
+const unusual = WithData | WantAck
+
+// Short reports whether f is the usual Message, which has at most a tag.
+func (c *Codec) Short(f *Frame) bool {
+	return f.Type == Message && f.Flags&unusual == 0 && !c.BigEndian
+}
+
+// EncodeShort is Encode for a frame that is Short.
+func EncodeShort(b *[ShortHeader]byte, f *Frame, before uint64) int {
+	tagged := uint64(f.Flags) >> 8 & 1
+	size := MinHeader + 8*tagged
+	binary.LittleEndian.PutUint64(b[:], libfabricVersion|tagged<<8|uint64(f.Flags&^Tagged)<<16|size<<48|before<<56)
+	binary.LittleEndian.PutUint64(b[8:], size+f.Size)
+	binary.LittleEndian.PutUint64(b[16:], f.Tag)
+	return int(size)
+}
+
+// DecodeShort is Decode for the usual Message of a Go peer, and returns the size of its header.
+// For any other frame it returns 0. It leaves the fields of f that no Message has.
+func (c *Codec) DecodeShort(b *[ShortHeader]byte, f *Frame) int {
+	tagged, flags := uint64(b[1]), Flags(binary.LittleEndian.Uint16(b[2:]))
+	size := MinHeader + 8*tagged
+	payload := binary.LittleEndian.Uint64(b[8:]) - size
+	if tagged > opTagged || flags&unusual != 0 || uint64(b[6]) != size || payload > core.MaxPayload || c.Dialect != Native || c.BigEndian {
+		return 0
+	}
+	f.Type, f.Flags, f.Size = Message, flags&^Tagged|Flags(tagged)*Tagged, payload
+	f.Tag, f.Data, f.ID, f.Len = binary.LittleEndian.Uint64(b[16:])*tagged, 0, 0, 0
+	return int(size)
+}
+
 // swapOrder turns a header from one byte order to the other.
 func swapOrder(b []byte) []byte {
 	b[2], b[3] = b[3], b[2]

@@ -130,10 +130,31 @@ func checkRDM(t *testing.T, b []byte) {
 	}
 }
 
+// checkShort requires the short forms to agree with Decode and Encode wherever they apply.
+func checkShort(t *testing.T, c Codec, b []byte) {
+	var short, full Frame
+	if len(b) < ShortHeader {
+		return
+	}
+	size := c.DecodeShort((*[ShortHeader]byte)(b), &short)
+	if size == 0 {
+		return
+	}
+	if err := c.Decode(b[:HeaderSize(b)], &full); err != nil || size != HeaderSize(b) || short != full || !c.Short(&full) {
+		t.Fatalf("%x is %#v in short, and %#v (%v) in full", b, short, full, err)
+	}
+	var want [MaxHeader]byte
+	var got [ShortHeader]byte
+	if n := c.Encode(want[:], &full, 263); EncodeShort(&got, &full, 263) != n || !bytes.Equal(got[:n], want[:n]) {
+		t.Fatalf("%#v is %x in short, and %x in full", full, got, want[:n])
+	}
+}
+
 func checkFrame(t *testing.T, c Codec, b []byte) {
 	if len(b) < MinHeader {
 		return
 	}
+	checkShort(t, c, b)
 	var f, again Frame
 	size := HeaderSize(b)
 	if size > len(b) || c.Decode(b[:size:size], &f) != nil {

@@ -8,24 +8,24 @@ import (
 	"github.com/fabric/fabric/internal/core"
 )
 
-// A lamp is an eventfd that is readable while it is lit.
-type lamp struct{ pollable }
+// A descriptor is an eventfd that is readable while it is lit.
+type readyFD struct{ pollable }
 
-// NewLamp returns a lamp that is not lit, and its descriptor.
-func NewLamp() (core.Lamp, syscall.RawConn, *core.Error) {
+// NewReadyFD returns a descriptor that is not lit, and its descriptor.
+func NewReadyFD() (core.ReadyFD, syscall.RawConn, *core.Error) {
 	p, errno := newPollable(unix.Eventfd(0, unix.EFD_CLOEXEC))
 	if errno != 0 {
 		_ = p.file.Close()
 		return nil, nil, failure("eventfd", errno)
 	}
-	return &lamp{p}, p.conn, nil
+	return &readyFD{p}, p.conn, nil
 }
 
 // Set bypasses the os.File, whose lock the program holds while it collects inside RawConn.Read.
 // It cannot fail: nobody else uses the counter, and writes and reads of it alternate.
-func (l *lamp) Set(lit bool) {
+func (l *readyFD) Set(ready bool) {
 	count := [8]byte{1}
-	if lit {
+	if ready {
 		_, _ = unix.Write(l.fd, count[:])
 	} else {
 		_, _ = unix.Read(l.fd, count[:])
@@ -33,7 +33,7 @@ func (l *lamp) Set(lit bool) {
 }
 
 // Close first wakes anyone who polls inside RawConn.Control, since closing the file waits for them.
-func (l *lamp) Close() {
+func (l *readyFD) Close() {
 	l.Set(true)
 	_ = l.file.Close()
 }
