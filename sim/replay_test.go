@@ -12,6 +12,12 @@ import (
 	"github.com/fabric/fabric/sim"
 )
 
+// nuisances are faults that change no outcome, and cost almost no time.
+var nuisances = sim.Rates{
+	sim.ShortRead: 0.2, sim.ShortWrite: 0.2, sim.Fragment: 0.2, sim.Interrupt: 0.05,
+	sim.NoBuffers: 0.05, sim.Spurious: 0.05, sim.Stall: 0.01,
+}
+
 // gossip has each host dial its next peers, all at once, and pass messages that they
 // echo. It returns how many of those conversations came to their end.
 func gossip(t testing.TB, cfg sim.Config, host sim.HostConfig, hosts, peers, messages int) (_ sim.Stats, finished int) {

@@ -12,6 +12,12 @@ import (
 	"github.com/fabric/fabric/sim"
 )
 
+const (
+	peerTimeout = 10 * time.Second // the default
+	// moment covers a few round trips, and the stalls among them.
+	moment = 50 * time.Millisecond
+)
+
 // A duet is a client that is connected to an echo server, under sim.Run.
 type duet struct {
 	*testing.T

@@ -1,0 +1,229 @@
+package scenes
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/fabric/fabric"
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/sim"
+)
+
+// A quirk makes the model's NIC behave as some hardware does, and notes what it is asked.
+type quirk struct {
+	fabric.Host
+	config    fabric.Config // of both ends
+	maxInline int
+	needsGRH  bool
+	rivals    bool
+
+	inlined, longestInline int
+	emptyReads             int
+	writable               [][]byte // the memory that it lets peers write
+	paths                  []core.Path
+	sent                   []string // in hexadecimal
+}
+
+type (
+	quirkyDevice struct {
+		core.Device
+		*quirk
+	}
+	quirkyNIC struct {
+		core.NIC
+		*quirk
+	}
+	quirkyQP struct {
+		core.QP
+		*quirk
+	}
+)
+
+func (q *quirk) Seams() core.Host {
+	seams := q.Host.Seams()
+	load := seams.Device
+	seams.Device = func() (core.Device, *core.Error) {
+		device, err := load()
+		return quirkyDevice{device, q}, err
+	}
+	return seams
+}
+
+func (d quirkyDevice) Open(name string) (core.NIC, core.Errno) {
+	nic, errno := d.Device.Open(name)
+	return quirkyNIC{nic, d.quirk}, errno
+}
+
+func (n quirkyNIC) Port(port uint8) (core.PortInfo, core.Errno) {
+	info, errno := n.NIC.Port(port)
+	info.NeedsGRH = info.NeedsGRH || n.needsGRH
+	return info, errno
+}
+
+// GIDs lists a rival of each entry first, so that the driver's guess is not rdma_cm's.
+func (n quirkyNIC) GIDs() ([]core.GIDEntry, core.Errno) {
+	gids, errno := n.NIC.GIDs()
+	var rivals []core.GIDEntry
+	for _, gid := range gids {
+		gid.Index += rivalGIDs
+		if n.rivals {
+			rivals = append(rivals, gid)
+		}
+	}
+	return append(rivals, gids...), errno
+}
+
+func (n quirkyNIC) Register(memory []byte, access core.NICAccess) (core.MR, core.Errno) {
+	if access&core.RemoteWrite != 0 {
+		n.writable = append(n.writable, memory)
+	}
+	return n.NIC.Register(memory, access)
+}
+
+func (n quirkyNIC) NewQP(config core.QPConfig) (core.QP, core.Errno) {
+	if config.Caps.InlineBytes > n.maxInline {
+		return nil, core.EINVAL
+	}
+	qp, errno := n.NIC.NewQP(config)
+	return quirkyQP{qp, n.quirk}, errno
+}
+
+func (qp quirkyQP) Modify(attr *core.QPAttr) core.Errno {
+	if attr.State == core.QPReadyToReceive {
+		qp.paths = append(qp.paths, attr.Path)
+	}
+	return qp.QP.Modify(attr)
+}
+
+func (qp quirkyQP) PostSend(work []core.SendWork) (int, core.Errno) {
+	for _, w := range work {
+		if w.Verb == core.VerbRead && len(w.Segments[0].Buf) == 0 {
+			qp.emptyReads++
+		}
+		if w.Verb == core.VerbSend {
+			qp.sent = append(qp.sent, fmt.Sprintf("%x", w.Segments[0].Buf))
+		}
+		if w.Flags&core.SendInline != 0 {
+			qp.inlined, qp.longestInline = qp.inlined+1, max(qp.longestInline, len(w.Segments[0].Buf))
+		}
+	}
+	return qp.QP.PostSend(work)
+}
+
+const rivalGIDs = 100
+
+// quirkyPair connects over verbs from a host with q.
+func (s *scene) quirkyPair(w way, q *quirk) (p pair) {
+	p.client, p.server = s.nodeWith("client", q.config, w.nic, w.scheme), s.nodeWith("server", q.config, w.nic, w.scheme)
+	check(p.client.Close())
+	q.Host, p.client.config.Host = p.client.Host, q
+	p.client.open()
+	p.near, p.far = s.connect(p.client, p.server)
+	s.wantVerbs(p.near)
+	s.exchange(p.near.Conn, p.far.Conn)
+	return p
+}
+
+func (s *scene) wantVerbs(ends ...*end) {
+	s.Helper()
+	for _, e := range ends {
+		if info := e.Info(); info.Transport != "verbs" {
+			s.Fatalf("the connection is on %s: %v", info.Transport, info.Fallback)
+		}
+	}
+}
+
+func TestShortSendsAreInlineUpToWhatTheNICTakes(t *testing.T) {
+	for _, most := range []int{0, 100, 256} {
+		t.Run(fmt.Sprint(most), func(t *testing.T) {
+			play(t, 0, func(s *scene) {
+				q := &quirk{maxInline: most}
+				near := s.quirkyPair(way{nic: roce}, q).near
+				before := q.inlined
+				check(near.Send(s.ctx, []byte("short")))
+				inline := q.inlined > before
+				check(near.Send(s.ctx, make([]byte, 200)))
+				if inline != (most > 0) || q.longestInline > most {
+					s.Fatalf("a short send was inline: %v; the longest that was had %d bytes", inline, q.longestInline)
+				}
+			})
+		})
+	}
+}
+
+func TestInfiniBandGoesByLIDUnlessItNeedsGIDs(t *testing.T) {
+	for _, needsGRH := range []bool{false, true} {
+		play(t, 0, func(s *scene) {
+			q := &quirk{needsGRH: needsGRH}
+			s.quirkyPair(way{nic: infiniBand}, q)
+			if path := q.paths[0]; path.Global != needsGRH || path.LID == 0 || path.GID == (core.GID{}) {
+				s.Fatalf("the port needs GIDs: %v; the path is %+v", needsGRH, path)
+			}
+		})
+	}
+}
+
+// A connection tells which GID it uses.
+func TestInfoNamesTheGIDThatRDMACMPicked(t *testing.T) {
+	play(t, 0, func(s *scene) {
+		q := &quirk{rivals: true}
+		near := s.quirkyPair(way{roce, byCM}, q).near
+		if got, want := fmt.Sprint(near.Info().GID, near.Info().Protocol), fmt.Sprint(q.paths[0].SourceGID, "RoCE v2"); got != want {
+			s.Fatalf("the device is %q, and the path has %s", got, want)
+		}
+	})
+}
+
+func TestADeviceThatComesBackIsUsedAgain(t *testing.T) {
+	stage(t, 2, func(s *scene) {
+		client, server := s.nodeWith("client", fabric.Config{}, roce, ""), s.nodeWith("server", fabric.Config{}, roce, "")
+		restore := client.RemoveNIC()
+		if near, _ := s.connect(client, server); near.Info().Transport != "tcp" {
+			s.Fatal("a connection uses the device that has gone")
+		}
+		restore()
+		s.sleep(5 * time.Second)
+		s.wantVerbs(s.connect(client, server))
+	})
+}
+
+func TestMemoryThatCouldNotBeLockedIsTriedAgain(t *testing.T) {
+	for _, short := range []string{"client", "server"} {
+		t.Run(short, func(t *testing.T) {
+			stage(t, 2, func(s *scene) {
+				p := s.pair(way{nic: roce}, fabric.Config{})
+				host := map[string]*sim.Host{"client": p.client.Host, "server": p.server.Host}[short]
+				local, _ := p.client.expose(4096)
+				_, key := p.server.expose(4096)
+				host.SetMemlock(1)
+				check(p.near.Write(s.ctx, key, 0, local))
+				copied := p.client.Stats().DirectBytes == 0
+				host.SetMemlock(0)
+				s.sleep(peerTimeout + peerTimeout/5)
+				check(p.near.Write(s.ctx, key, 0, local))
+				if direct := p.client.Stats().DirectBytes; !copied || direct != 4096 {
+					s.Fatalf("the first write was copied: %v; the NIC has moved %d bytes", copied, direct)
+				}
+			})
+		})
+	}
+}
+
+func TestManyReadsOnIWARPLockLittleMemory(t *testing.T) {
+	const reads, size = 500, 4096
+	stage(t, 2, func(s *scene) {
+		p := s.pair(way{sim.NICConfig{Kind: sim.IWARP, Memlock: 1 << 20}, byCM}, fabric.Config{})
+		local, _ := p.client.expose(size)
+		_, key := p.server.expose(size)
+		for range reads {
+			check(p.near.post(fabric.Op{Kind: fabric.Read, Key: key, Buf: local}))
+		}
+		for _, done := range s.collect(p.near.queue, reads) {
+			check(done.Err)
+		}
+		if stats := p.client.Stats(); stats.DirectBytes != reads*size {
+			s.Fatalf("the NIC has moved %d bytes, and %d registrations failed", stats.DirectBytes, stats.FailedRegistrations)
+		}
+	})
+}

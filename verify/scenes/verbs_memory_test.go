@@ -1,0 +1,194 @@
+package scenes
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/fabric/fabric"
+)
+
+// inChunks makes a short transfer take many round trips.
+var inChunks = fabric.Config{ChunkSize: 16, EagerLimit: 16}
+
+const siegeSize = 16 << 10
+
+// registered returns a buffer that a NIC can move by itself.
+func (n *node) registered(size int) ([]byte, *fabric.Region) {
+	buf := noise(size)
+	return buf, must(n.Register(buf, fabric.RegionOptions{}))
+}
+
+// A siege is a client's NIC at work on memory that the server has granted.
+type siege struct {
+	pair
+	memory []byte
+	region *fabric.Region
+	key    fabric.Key
+}
+
+// besiege returns once a long write has begun to land.
+func (s *scene) besiege(w way) (g siege) {
+	g.pair, g.memory = s.pair(w, inChunks), make([]byte, siegeSize)
+	g.region = must(g.server.Register(g.memory, fabric.RegionOptions{}))
+	g.key = must(g.region.Grant(g.far.Conn, g.memory, fabric.RemoteWrite))
+	buf, _ := g.client.registered(siegeSize)
+	check(g.near.post(fabric.Op{Kind: fabric.Write, Key: g.key, Buf: buf}))
+	for g.client.Stats().DirectBytes == 0 {
+		s.sleep(10 * time.Microsecond)
+	}
+	return g
+}
+
+// untouched fails the test if memory is written from now on.
+func (s *scene) untouched(memory []byte) {
+	was := bytes.Clone(memory)
+	s.atEnd(func() {
+		s.sleep(moment)
+		if !bytes.Equal(memory, was) {
+			s.Fatal("memory was written after its key had ended")
+		}
+	})
+}
+
+func TestARevokeStopsTheNICAndKeepsTheConnection(t *testing.T) {
+	onNICs(t, 4, func(s *scene, w way) {
+		g := s.besiege(w)
+		reached := g.server.NICReaches(g.memory)
+		s.within(moment, "the revoke", func() { check(g.region.Revoke(s.ctx, g.key)) })
+		if still := g.server.NICReaches(g.memory); !reached || still {
+			s.Errorf("the NIC reaches the memory: %t before the revoke, and %t after", reached, still)
+		}
+		s.untouched(g.memory)
+		wantErr(s, "the write", g.near.next().Err, fabric.ErrBadKey)
+		s.exchange(g.near.Conn, g.far.Conn)
+	})
+}
+
+func TestARevokeOutwaitsNeitherItsContextNorASilentPeer(t *testing.T) {
+	for _, patience := range []time.Duration{moment, time.Hour} {
+		onNICs(t, 2, func(s *scene, w way) {
+			g := s.besiege(w)
+			resume := g.client.Pause()
+			ctx, cancel := s.WithTimeout(s.ctx, patience)
+			defer cancel()
+			s.within(min(patience, peerTimeout)+moment, "the revoke", func() { check(g.region.Revoke(ctx, g.key)) })
+			s.untouched(g.memory)
+			resume()
+			if g.near.next().Err == nil {
+				s.Fatal("the write succeeded")
+			}
+		})
+	}
+}
+
+// Closing a connection ends its keys at once, but the NIC lets go a little later.
+func TestARevokeWaitsForAConnectionThatIsClosing(t *testing.T) {
+	for _, revoke := range []func(context.Context, siege) error{
+		func(ctx context.Context, g siege) error { return g.region.Revoke(ctx, g.key) },
+		func(_ context.Context, g siege) error { return g.region.Close() },
+	} {
+		onNICs(t, 16, func(s *scene, w way) {
+			g := s.besiege(w)
+			s.sleep(time.Duration(s.seed) * 13 * time.Microsecond)
+			check(g.far.Close())
+			check(revoke(s.ctx, g))
+			s.untouched(g.memory)
+			if _, err := g.near.untilClosed(); err == nil {
+				s.Fatalf("an aborted connection ended as if it had been shut down")
+			}
+		})
+	}
+}
+
+func TestCancellingStopsTheNICAndKeepsTheConnection(t *testing.T) {
+	onNICs(t, 4, func(s *scene, w way) {
+		g := s.besiege(w)
+		g.near.queue.Cancel(g.near.posted)
+		err := g.near.next().Err
+		wantErr(s, "the write", err, fabric.ErrCanceled)
+		if errors.Is(err, fabric.ErrNotExecuted) {
+			s.Fatalf("a write that has begun ended with: %v", err)
+		}
+		s.exchange(g.near.Conn, g.far.Conn)
+		s.untouched(g.memory)
+		if bytes.Contains(g.memory, bytes.Repeat([]byte{poison}, inChunks.ChunkSize)) {
+			s.Fatal("the NIC read a buffer that had come back")
+		}
+	})
+}
+
+func TestAGoodbyeIsAnsweredBehindTransfers(t *testing.T) {
+	onNICs(t, 8, func(s *scene, w way) {
+		g := s.besiege(w)
+		check(g.far.Shutdown(s.ctx))
+		_, err := g.near.untilClosed()
+		wantErr(s, "the final event", err, fabric.ErrShutdown)
+	})
+}
+
+func TestARegionClosesWhileAWriteWaitsForItsRegistration(t *testing.T) {
+	onNICs(t, 4, func(s *scene, w way) {
+		p := s.pair(w, fabric.Config{})
+		memory, key := p.server.expose(64)
+		buf, region := p.client.registered(len(memory))
+		want := bytes.Clone(buf)
+		check(p.near.post(fabric.Op{Kind: fabric.Write, Key: key, Buf: buf}))
+		check(region.Close())
+		check(p.near.next().Err)
+		if !bytes.Equal(memory, want) {
+			s.Fatalf("the memory holds %x", memory)
+		}
+	})
+}
+
+func TestAWriteThatCrossesARecallIsCounted(t *testing.T) {
+	onNICs(t, 4, func(s *scene, w way) {
+		p := s.pair(w, fabric.Config{})
+		region := must(p.server.Register(make([]byte, 8), fabric.RegionOptions{Access: fabric.RemoteWrite}))
+		buf, _ := p.client.registered(8)
+		check(p.near.Write(s.ctx, region.Key(), 0, buf))
+		check(region.Close())
+		if region.Writes() != 1 {
+			s.Fatalf("the region counts %d writes", region.Writes())
+		}
+	})
+}
+
+func TestATransferByTheNICMayOutlastPeerTimeout(t *testing.T) {
+	const size = 256 << 10
+	stage(t, 2, func(s *scene) {
+		cfg := fabric.Config{ChunkSize: 2, PeerTimeout: 200 * time.Millisecond}
+		p := s.pair(way{nic: roce}, cfg)
+		_, key := p.server.expose(size)
+		buf, _ := p.client.registered(size)
+		slowly := func(what string, step func() error) {
+			start := s.Now()
+			check(step())
+			wantBetween(s, what, s.Now()-start, 2*cfg.PeerTimeout, time.Minute)
+		}
+		slowly("the read", func() error { return p.near.Read(s.ctx, key, 0, buf) })
+		check(p.near.post(fabric.Op{Kind: fabric.Recv, Buf: buf}))
+		slowly("the send", func() error { return p.far.Send(s.ctx, make([]byte, size)) })
+		check(p.near.next().Err)
+		if p.client.Stats().DirectBytes != 2*size {
+			s.Fatalf("the NIC moved %d bytes", p.client.Stats().DirectBytes)
+		}
+	})
+}
+
+func TestMemoryPastTheLimitIsCopied(t *testing.T) {
+	onNICs(t, 2, func(s *scene, w way) {
+		p := s.pair(w, fabric.Config{})
+		memory, key := p.server.expose(siegeSize)
+		buf, _ := p.client.registered(siegeSize)
+		full := []*node{p.client, p.server}[s.seed%2]
+		full.SetMemlock(1)
+		check(p.near.Write(s.ctx, key, 0, buf))
+		if !bytes.Equal(memory, buf) || full.Stats().FailedRegistrations != 1 || p.client.Stats().DirectBytes != 0 {
+			s.Fatalf("the write was not copied: %+v", full.Stats())
+		}
+	})
+}
