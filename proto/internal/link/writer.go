@@ -1,6 +1,8 @@
 package link
 
 import (
+	"time"
+
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/internal/mark"
 	"github.com/fabric/fabric/internal/usermem"
@@ -21,6 +23,15 @@ const (
 	maxSpareBatches = 4
 )
 
+// Nothing can overtake what a batch holds, so it stops at half a chunk, and a whole chunk is its
+// last frame. But Linux moves a fifth more in writes of 1 MiB than in those of 256 KiB. So a link
+// that has just taken a sample at such a speed that more would hardly delay anything gets more.
+const (
+	fastChunks             = 4
+	sampleChunks           = 16
+	fastBytesPerNanosecond = 1
+)
+
 // A Writer is the output half of a Link over Bytes.
 type Writer struct {
 	env   *Env
@@ -30,6 +41,9 @@ type Writer struct {
 	taken uint64 // frames
 	sent  uint64
 	err   *core.Error
+
+	sampled                int
+	sampleStart, fastUntil core.Time
 }
 
 // A batch is the frames of one write.
@@ -62,8 +76,7 @@ func NewWriter(env *Env, to Bytes, codec wire.Codec) Writer {
 // HasRoom implements Link.
 func (w *Writer) HasRoom() bool { return w.batch == nil || w.batch.size < w.batch.limit }
 
-// open returns the batch. Nothing can overtake what that holds, so it stops at half a chunk,
-// and a whole chunk is always its last frame.
+// open returns the batch.
 func (w *Writer) open() *batch {
 	if w.batch != nil {
 		return w.batch
@@ -75,7 +88,24 @@ func (w *Writer) open() *batch {
 		w.batch = &batch{copied: new([batchSize]byte)}
 	}
 	w.batch.limit = max(env.ChunkSize>>1, minBatch)
+	if env.Clock.Now < w.fastUntil {
+		w.batch.limit += (fastChunks - 1) * env.ChunkSize
+	}
 	return w.batch
+}
+
+// measure notes that n bytes have gone, and finds out whether the link is fast.
+func (w *Writer) measure(n int) {
+	now, sample := w.env.Clock.Now, sampleChunks*w.env.ChunkSize
+	w.sampled += n
+	if w.sampled < sample {
+		return
+	}
+	limit := time.Duration(sample / fastBytesPerNanosecond)
+	if now.Sub(w.sampleStart) < limit {
+		w.fastUntil = now.Add(limit)
+	}
+	w.sampled, w.sampleStart = 0, now
 }
 
 // SendCopy implements Link.
@@ -208,6 +238,7 @@ func (w *Writer) write(b *batch) (n int, more bool) {
 		w.env.Stats.Flushes++
 		w.env.Stats.BytesSent += uint64(n)
 		b.advance(n)
+		w.measure(n)
 	}
 	return n, n == size
 }
