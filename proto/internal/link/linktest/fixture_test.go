@@ -251,8 +251,9 @@ func (p *pair) want(sizes ...int) {
 func (p *pair) block() (sizes []int, unsent []byte) {
 	p.Helper()
 	for range 100 {
-		sizes, unsent = append(sizes, longest), pattern(longest)
-		p.a.Send(message(longest), &link.Payload{Bytes: core.NewVec(unsent, nil)})
+		size := longest - len(sizes) // so that no two payloads are alike
+		sizes, unsent = append(sizes, size), pattern(size)
+		p.a.Send(message(size), &link.Payload{Bytes: core.NewVec(unsent, nil)})
 		var progress link.Progress
 		for range 100 {
 			p.run()
