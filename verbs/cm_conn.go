@@ -94,7 +94,7 @@ func (c *cmConn) Watch(h core.Handler) *core.Error {
 		return nil
 	}
 	if c.events.socket != nil {
-		return nil // starting again would allocate, and this is on the path of every send that waits
+		return nil // it is watched already
 	}
 	return c.events.start(c.strand.driver, c.channel.FD(), c.handleEvent)
 }

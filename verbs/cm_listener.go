@@ -76,7 +76,7 @@ func (p *cmListener) Watch(events core.Events, h core.Handler) *core.Error {
 }
 
 // Accept takes no further event until the request has moved to its own channel,
-// since the next might be that request's.
+// since the next event might be about that request.
 func (p *cmListener) Accept() (core.CMConn, *core.Error) {
 	if p.moving > 0 || p.err != nil {
 		return nil, p.err

@@ -42,7 +42,6 @@ type queuePair struct {
 	completed, faults watch
 	handler           core.Handler
 	err               *core.Error
-	closed            bool
 }
 
 var errPairClosed = &core.Error{Code: core.Closed}
@@ -63,7 +62,7 @@ func (p *queuePair) open(device core.Device, at attachment, kind core.QPType) *c
 		return failure("create a completion channel", errno)
 	}
 	p.channel = channel
-	cq, errno := nic.NewCQ(core.SendDepth+core.RecvDepth, channel, 0)
+	cq, errno := nic.NewCQ(core.SendDepth+core.RecvDepth, channel)
 	if errno != 0 {
 		return failure("create a completion queue", errno)
 	}
@@ -90,7 +89,7 @@ func (p *queuePair) open(device core.Device, at attachment, kind core.QPType) *c
 	return nil
 }
 
-// relabel names the GID that rdma_cm has picked, which need not be the one that we would have.
+// relabel makes Info name the GID that rdma_cm has picked, which may differ from our own choice.
 func (p *queuePair) relabel(index int) {
 	if index == p.at.gid.Index {
 		return
@@ -232,8 +231,8 @@ func (p *queuePair) Deregister(mr core.MR, done func()) {
 	}, done)
 }
 
-// broke notes the first failure. After one, the queues are in an unknown state.
-func (p *queuePair) broke(verb string, errno core.Errno) *core.Error {
+// noteFailure records the first failure. After one, the queues are in an unknown state.
+func (p *queuePair) noteFailure(verb string, errno core.Errno) *core.Error {
 	if errno != 0 {
 		p.err = cmp.Or(p.err, failure(verb, errno))
 	}
@@ -241,27 +240,18 @@ func (p *queuePair) broke(verb string, errno core.Errno) *core.Error {
 }
 
 func (p *queuePair) PostSend(work []core.SendWork) *core.Error {
-	if p.err != nil {
-		return p.err
-	}
 	_, errno := p.qp.PostSend(work)
-	return p.broke("post a send", errno)
+	return p.noteFailure("post a send", errno)
 }
 
 func (p *queuePair) PostRecv(work []core.RecvWork) *core.Error {
-	if p.err != nil {
-		return p.err
-	}
 	_, errno := p.qp.PostRecv(work)
-	return p.broke("post a receive", errno)
+	return p.noteFailure("post a receive", errno)
 }
 
 func (p *queuePair) Poll(completions []core.WorkCompletion) (int, *core.Error) {
-	if p.closed {
-		return 0, p.err
-	}
 	n, errno := p.cq.Poll(completions)
-	err := p.broke("poll for completions", errno)
+	err := p.noteFailure("poll for completions", errno)
 	if n <= 0 {
 		return 0, err
 	}
@@ -269,25 +259,21 @@ func (p *queuePair) Poll(completions []core.WorkCompletion) (int, *core.Error) {
 }
 
 func (p *queuePair) Watch(h core.Handler) *core.Error {
-	was := p.handler
 	p.handler = h
-	if h == nil || p.closed {
+	if h == nil {
 		p.completed.stop()
 		p.faults.stop()
-		return nil
-	}
-	if was != nil {
 		return nil
 	}
 	d := p.strand.driver
 	return cmp.Or(p.completed.start(d, p.channel.FD(), p.handleCompleted), p.faults.start(d, p.nic.FD(), p.handleFault))
 }
 
-func (p *queuePair) Arm() { p.broke("arm a completion queue", p.cq.Arm()) }
+func (p *queuePair) Arm() { p.noteFailure("arm a completion queue", p.cq.Arm()) }
 
 func (p *queuePair) handleCompleted() {
 	for range maxEvents {
-		if _, errno := p.channel.NextEvent(); errno != 0 {
+		if errno := p.channel.NextEvent(); errno != 0 {
 			p.eventFailed(&p.completed, errno)
 			break
 		}
@@ -302,11 +288,11 @@ func (p *queuePair) handleFault() {
 			p.eventFailed(&p.faults, errno)
 			break
 		}
-		switch event.Kind {
+		switch event {
 		case core.NICFatal:
 			p.err = core.ErrDeviceGone
 		case core.CQOverrun, core.QPFatal, core.QPInvalidRequest, core.QPAccessError:
-			p.err = cmp.Or(p.err, core.Errorf(core.Reset, "the NIC has stopped the queue pair, with event %d", event.Kind))
+			p.err = cmp.Or(p.err, core.Errorf(core.Reset, "the NIC has stopped the queue pair, with event %d", event))
 		}
 	}
 	p.handler.HandleReady(core.Readable)
@@ -315,7 +301,7 @@ func (p *queuePair) handleFault() {
 // eventFailed stops watching a channel that is broken, and so ready for ever.
 func (p *queuePair) eventFailed(w *watch, errno core.Errno) {
 	if errno != core.EAGAIN && errno != core.EINTR {
-		p.broke("take an event", errno)
+		p.noteFailure("take an event", errno)
 		w.stop()
 	}
 }
@@ -323,7 +309,6 @@ func (p *queuePair) eventFailed(w *watch, errno core.Errno) {
 func (p *queuePair) MoveTo(to core.RDMA) { p.strand.driver = to.(*driver) }
 
 func (p *queuePair) Close(done func()) {
-	p.closed, p.err = true, cmp.Or(p.err, errPairClosed)
 	p.Watch(nil)
 	p.strand.run(p.destroy, done)
 }

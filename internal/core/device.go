@@ -32,16 +32,15 @@ type NIC interface {
 	// FD is readable while NextEvent has something.
 	FD() FD
 	// NextEvent takes and acknowledges an asynchronous event, or fails with EAGAIN.
-	NextEvent() (NICEvent, Errno)
+	NextEvent() (NICEventKind, Errno)
 
 	// Register holds memory, which is not empty, until the MR is closed. Past the
 	// memlock limit it fails with ENOMEM. Slow.
 	Register(memory []byte, access NICAccess) (MR, Errno)
 	// NewCQChannel, NewCQ, NewQP and NewAH are slow.
 	NewCQChannel() (CQChannel, Errno)
-	// NewCQ makes a queue of at least the given depth, whose events reach channel
-	// with the token. The channel may be nil.
-	NewCQ(depth int, channel CQChannel, token uint64) (CQ, Errno)
+	// NewCQ makes a queue of at least the given depth, whose events reach channel unless that is nil.
+	NewCQ(depth int, channel CQChannel) (CQ, Errno)
 	NewQP(config QPConfig) (QP, Errno)
 	NewAH(path Path) (AH, Errno)
 	// Close is slow.
@@ -63,9 +62,8 @@ type MR interface {
 type CQChannel interface {
 	// FD is readable while NextEvent has something.
 	FD() FD
-	// NextEvent takes and acknowledges an event and returns its CQ's token, or fails
-	// with EAGAIN. The CQ may have been emptied since.
-	NextEvent() (token uint64, errno Errno)
+	// NextEvent takes and acknowledges an event, or fails with EAGAIN. The CQ may have been emptied since.
+	NextEvent() Errno
 	// Close is slow.
 	Close() Errno
 }

@@ -87,15 +87,8 @@ type GIDEntry struct {
 	Netdev string // its network interface (on InfiniBand, the IPoIB one), if any
 }
 
-// A NICEvent is news that belongs to no work request.
-type NICEvent struct {
-	Kind NICEventKind
-	QP   uint32 // the number, for the kinds that start with QP
-	CQ   uint64 // the token, for CQOverrun
-	Port uint8  // for the kinds that start with Port
-}
-
-// A NICEventKind is an ibv_event_type. Others than those named here occur.
+// A NICEventKind is an ibv_event_type: news that belongs to no work request. Others than
+// those named here occur.
 type NICEventKind uint8
 
 // The kinds of asynchronous event.
@@ -104,10 +97,7 @@ const (
 	QPFatal          NICEventKind = 1
 	QPInvalidRequest NICEventKind = 2
 	QPAccessError    NICEventKind = 3
-	QPEstablished    NICEventKind = 4 // a packet arrived in RTR
 	NICFatal         NICEventKind = 8 // also when the device is removed
 	PortWentUp       NICEventKind = 9
 	PortWentDown     NICEventKind = 10
-	PortLIDChanged   NICEventKind = 11
-	PortGIDsChanged  NICEventKind = 18
 )

@@ -73,21 +73,15 @@ type RecvWork struct {
 	Segments []Segment
 }
 
-// A WorkCompletion ends a request. Unless Status is WorkOK, only ID, QP, Status and
-// VendorError mean anything.
+// A WorkCompletion ends a request. Unless Status is WorkOK, only ID, QP and Status mean anything.
 type WorkCompletion struct {
 	ID           uint64
 	QP           uint32
 	Status       WorkStatus
 	Kind         WorkKind
 	HasImmediate bool
-	HasGRH       bool
 	Immediate    uint32
 	Bytes        uint32 // of a receive
-	VendorError  uint32
-	// The source of a datagram.
-	PeerQP  uint32
-	PeerLID uint16
 }
 
 // A WorkKind says what has completed.

@@ -107,7 +107,7 @@ type QueuePair interface {
 
 	// MoveTo gives an unwatched pair, with no done outstanding, to another loop.
 	MoveTo(to RDMA)
-	// Close calls done once the NIC touches none of the pair's memory.
+	// Close calls done once the NIC touches none of the pair's memory. Only slow calls may follow.
 	Close(done func())
 }
 

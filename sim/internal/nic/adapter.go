@@ -148,7 +148,7 @@ func (a *Adapter) Unplug() (heal func()) {
 
 func (a *Adapter) announce(kind core.NICEventKind) {
 	for c := a.contexts.Front(); c != nil; c = c.inAdapter.Next() {
-		c.events.push(core.NICEvent{Kind: kind, Port: thePort})
+		c.events.push(asyncEvent{kind: kind})
 	}
 }
 

@@ -16,7 +16,6 @@ const (
 	pause    = 500 * time.Microsecond
 
 	depth      = 16
-	cqToken    = 1<<40 + 7
 	areaBytes  = 64 << 10
 	everything = core.LocalWrite | core.RemoteWrite | core.RemoteRead | core.RemoteAtomic
 )
@@ -148,7 +147,7 @@ func (b *bench) sides() (_, _ *side) { return b.side(0), b.side(1) }
 
 func (s *side) newCQ(entries int) core.CQ {
 	s.Helper()
-	cq, errno := s.nic.NewCQ(entries, s.channel, cqToken)
+	cq, errno := s.nic.NewCQ(entries, s.channel)
 	s.ok("new CQ", errno)
 	s.own("a CQ", cq)
 	return cq
@@ -318,18 +317,17 @@ func (s *side) readable(fd core.FD, limit time.Duration) bool {
 }
 
 // told waits for an asynchronous event of a kind, and skips others.
-func (s *side) told(kind core.NICEventKind) core.NICEvent {
+func (s *side) told(kind core.NICEventKind) {
 	s.Helper()
 	for s.readable(s.nic.FD(), patience) {
 		event, errno := s.nic.NextEvent()
 		s.ok("next event", errno)
-		if event.Kind == kind {
-			return event
+		if event == kind {
+			return
 		}
 		s.Logf("skipping %+v", event)
 	}
 	s.Fatalf("no asynchronous event of kind %d came", kind)
-	return core.NICEvent{}
 }
 
 func (s *side) fill() {

@@ -51,7 +51,7 @@ type context struct {
 	object
 	device    *device
 	adapter   *Adapter
-	events    mailbox[core.NICEvent]
+	events    mailbox[asyncEvent]
 	qps       list.List[qp]
 	mrs       list.List[mr]
 	channels  list.List[cqChannel]
@@ -109,7 +109,16 @@ func (c *context) GIDs() ([]core.GIDEntry, core.Errno) {
 
 func (c *context) FD() core.FD { return c.events.FD() }
 
-func (c *context) NextEvent() (core.NICEvent, core.Errno) { return c.events.next(kernel.VerbNICEvent) }
+// An asyncEvent is withdrawn if the object that it is about is closed first.
+type asyncEvent struct {
+	kind  core.NICEventKind
+	about *object
+}
+
+func (c *context) NextEvent() (core.NICEventKind, core.Errno) {
+	event, errno := c.events.next(kernel.VerbNICEvent)
+	return event.kind, errno
+}
 
 func (c *context) Close() core.Errno { return c.close(c.events.Close) }
 
@@ -129,7 +138,7 @@ func (c *context) release() {
 func (c *context) lose() {
 	*c.gone = true
 	c.release()
-	c.events.push(core.NICEvent{Kind: core.NICFatal})
+	c.events.push(asyncEvent{kind: core.NICFatal})
 	for ch := c.channels.Front(); ch != nil; ch = ch.inContext.Next() {
 		ch.events.update()
 	}

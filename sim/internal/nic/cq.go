@@ -29,12 +29,9 @@ func (c *context) NewCQChannel() (core.CQChannel, core.Errno) {
 
 func (ch *cqChannel) FD() core.FD { return ch.events.FD() }
 
-func (ch *cqChannel) NextEvent() (uint64, core.Errno) {
-	q, errno := ch.events.next(kernel.VerbCQEvent)
-	if errno != 0 {
-		return 0, errno
-	}
-	return q.token, 0
+func (ch *cqChannel) NextEvent() core.Errno {
+	_, errno := ch.events.next(kernel.VerbCQEvent)
+	return errno
 }
 
 func (ch *cqChannel) Close() core.Errno {
@@ -48,7 +45,6 @@ type cq struct {
 	object
 	context *context
 	channel *cqChannel // may be nil
-	token   uint64
 	depth   int
 	armed   bool
 	overrun bool
@@ -71,7 +67,7 @@ type slots struct{ posted, freed uint64 }
 
 func (s *slots) used() int { return int(s.posted - s.freed) }
 
-func (c *context) NewCQ(depth int, channel core.CQChannel, token uint64) (core.CQ, core.Errno) {
+func (c *context) NewCQ(depth int, channel core.CQChannel) (core.CQ, core.Errno) {
 	errno := c.enter(kernel.VerbNewCQ)
 	ch, _ := channel.(*cqChannel)
 	if errno == 0 && (depth < 1 || depth > maxCQDepth || ch != nil && !c.accepts(&ch.object, ch.context)) {
@@ -83,7 +79,7 @@ func (c *context) NewCQ(depth int, channel core.CQChannel, token uint64) (core.C
 	if ch != nil {
 		ch.users++
 	}
-	return &cq{object: c.child("a CQ"), context: c, channel: ch, token: token, depth: depth}, 0
+	return &cq{object: c.child("a CQ"), context: c, channel: ch, depth: depth}, 0
 }
 
 func (q *cq) add(completion core.WorkCompletion, s *slots, upTo uint64) {
@@ -91,7 +87,7 @@ func (q *cq) add(completion core.WorkCompletion, s *slots, upTo uint64) {
 	case q.overrun:
 	case q.entries.Len() == q.depth:
 		q.overrun = true
-		q.context.events.push(core.NICEvent{Kind: core.CQOverrun, CQ: q.token})
+		q.context.events.push(asyncEvent{core.CQOverrun, &q.object})
 		for user := q.context.qps.Front(); user != nil; user = user.inContext.Next() {
 			if user.sendCQ == q || user.recvCQ == q {
 				user.doom()
@@ -141,7 +137,7 @@ func (q *cq) Arm() core.Errno {
 func (q *cq) Close() core.Errno {
 	return q.close(func() {
 		q.context.users--
-		q.context.events.extract(func(e core.NICEvent) bool { return e.Kind == core.CQOverrun && e.CQ == q.token })
+		q.context.events.extract(func(e asyncEvent) bool { return e.about == &q.object })
 		if ch := q.channel; ch != nil {
 			ch.users--
 			ch.events.extract(func(from *cq) bool { return from == q })

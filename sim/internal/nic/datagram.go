@@ -60,9 +60,5 @@ func (q *qp) receiveDatagram(p *packet) {
 		q.fail()
 		return
 	}
-	c := core.WorkCompletion{Kind: core.DidReceive, Bytes: uint32(core.GRHBytes + p.size), PeerQP: p.fromQP, HasGRH: p.global}
-	if q.adapter.flavour == InfiniBand {
-		c.PeerLID = p.cable.from.lid
-	}
-	q.completeReceive(p, c)
+	q.completeReceive(p, core.WorkCompletion{Kind: core.DidReceive, Bytes: uint32(core.GRHBytes + p.size)})
 }

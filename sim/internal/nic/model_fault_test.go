@@ -126,7 +126,7 @@ func TestRemoval(t *testing.T) {
 		}
 		same(m.bench, "IDs told, of the listener and the connection", removed, 2)
 		same(m.bench, "the channel stays ready", z.readable(z.channel.FD(), 0), true)
-		_, errno := z.channel.NextEvent()
+		errno := z.channel.NextEvent()
 		m.fails("next event", errno, core.EIO)
 		_, errno = z.qp.PostSend([]core.SendWork{send(1, nil)})
 		m.fails("post", errno, core.EIO)
@@ -250,7 +250,7 @@ func TestMisuseIsReported(t *testing.T) {
 		"an empty segment":           func(a, _ *side) { post(a, send(1, a.at(0, 0))) },
 		"4 segments":                 func(a, _ *side) { post(a, send(1, a.at(0, 1, 1, 2, 2, 3, 3, 4))) },
 		"with 33 requests":           func(a, _ *side) { a.qp.PostRecv(make([]core.RecvWork, core.MaxWork+1)) },
-		"is another open NIC's":      func(a, z *side) { a.nic.NewCQ(1, z.channel, 0) },
+		"is another open NIC's":      func(a, z *side) { a.nic.NewCQ(1, z.channel) },
 		"closing an rdma_cm channel": func(a, _ *side) { g := a.agent(); g.newID(); g.events.Close() },
 		"inline with 33 bytes": func(a, _ *side) {
 			post(a, core.SendWork{Verb: core.VerbSend, Flags: core.SendInline, Segments: a.at(0, 33)})

@@ -225,7 +225,7 @@ func (q *qp) fail() {
 }
 
 func (q *qp) failWith(event core.NICEventKind) {
-	q.context.events.push(core.NICEvent{Kind: event, QP: q.number})
+	q.context.events.push(asyncEvent{event, &q.object})
 	q.fail()
 }
 
@@ -264,7 +264,7 @@ func (q *qp) Close() core.Errno {
 		q.context.users--
 		q.sendCQ.users--
 		q.recvCQ.users--
-		q.context.events.extract(func(e core.NICEvent) bool { return e.QP == q.number })
+		q.context.events.extract(func(e asyncEvent) bool { return e.about == &q.object })
 		if q.adapter.dice.Chance(0.5) { // providers differ
 			q.sendCQ.purge(q.number)
 			q.recvCQ.purge(q.number)

@@ -142,15 +142,13 @@ func notifiesOnce(b *bench) {
 	b.ok("arm", z.cq.Arm())
 	a.post(send(1, nil))
 	same(b, "an event when armed", z.readable(z.channel.FD(), patience), true)
-	token, errno := z.channel.NextEvent()
-	b.ok("next event", errno)
-	same(b, "token", token, cqToken)
+	b.ok("next event", z.channel.NextEvent())
 	z.did(1, core.DidReceive)
 
 	a.post(send(2, nil))
 	z.did(2, core.DidReceive)
 	same(b, "a second event", z.readable(z.channel.FD(), quiet), false)
-	_, errno = z.channel.NextEvent()
+	errno := z.channel.NextEvent()
 	b.fails("no event", errno, core.EAGAIN)
 }
 
@@ -235,9 +233,6 @@ func carriesDatagrams(b *bench) {
 	a.did(1, core.DidSend)
 	got := z.did(2, core.DidReceive)
 	same(b, "length", got.Bytes, core.GRHBytes+100)
-	same(b, "source", got.PeerQP, a.qp.Number())
-	same(b, "source LID", got.PeerLID, a.port.LID)
-	same(b, "has a routing header", got.HasGRH, b.kind == sim.RoCE)
 	same(b, "intact", bytes.Equal(z.area[core.GRHBytes:got.Bytes], a.area[:100]), true)
 }
 

@@ -299,7 +299,6 @@ struct our_rdma_cm_event {
 };
 
 enum {
-	OUR_IBV_WC_GRH = 1,
 	OUR_IBV_WC_WITH_IMM = 2,
 	OUR_IBV_QPF_GRH_REQUIRED = 1,
 	OUR_IBV_ATOMIC_NONE = 0,

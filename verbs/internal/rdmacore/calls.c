@@ -54,12 +54,11 @@ int arm_cq(struct our_ibv_cq *cq) { return cq->context->req_notify_cq(cq, 0); }
 POSTER(post_send, struct our_ibv_send_wr)
 POSTER(post_recv, struct our_ibv_recv_wr)
 
-int next_cq_event(struct our_ibv_comp_channel *channel, uint64_t *token) {
+int next_cq_event(struct our_ibv_comp_channel *channel) {
 	struct our_ibv_cq *cq;
-	uint64_t *context;
+	void *context;
 	if (call_ibv_get_cq_event(channel, &cq, &context))
 		return -1;
-	*token = *context;
 	call_ibv_ack_cq_events(cq, 1);
 	return 0;
 }

@@ -32,11 +32,11 @@
 	X("IBVERBS_1.0", struct our_ibv_comp_channel *, ibv_create_comp_channel, (struct our_ibv_context *c), (c)) \
 	X("IBVERBS_1.0", int, ibv_destroy_comp_channel, (struct our_ibv_comp_channel *ch), (ch)) \
 	X("IBVERBS_1.1", struct our_ibv_cq *, ibv_create_cq, \
-	  (struct our_ibv_context *c, int depth, uint64_t *token, struct our_ibv_comp_channel *ch, int vector), \
-	  (c, depth, token, ch, vector)) \
+	  (struct our_ibv_context *c, int depth, void *context, struct our_ibv_comp_channel *ch, int vector), \
+	  (c, depth, context, ch, vector)) \
 	X("IBVERBS_1.1", int, ibv_destroy_cq, (struct our_ibv_cq *cq), (cq)) \
 	X("IBVERBS_1.1", int, ibv_get_cq_event, \
-	  (struct our_ibv_comp_channel *ch, struct our_ibv_cq **cq, uint64_t **token), (ch, cq, token)) \
+	  (struct our_ibv_comp_channel *ch, struct our_ibv_cq **cq, void **context), (ch, cq, context)) \
 	X("IBVERBS_1.1", void, ibv_ack_cq_events, (struct our_ibv_cq *cq, unsigned n), (cq, n)) \
 	X("IBVERBS_1.1", struct our_ibv_qp *, ibv_create_qp, \
 	  (struct our_ibv_pd *pd, struct our_ibv_qp_init_attr *a), (pd, a)) \
@@ -94,6 +94,6 @@ struct posted post_recv(struct our_ibv_qp *qp, struct our_ibv_recv_wr *wr, int n
 int undisturbed(int accept, struct our_rdma_cm_id *id, struct our_rdma_conn_param *params);
 
 // next_cq_event takes and acknowledges an event.
-int next_cq_event(struct our_ibv_comp_channel *channel, uint64_t *token);
+int next_cq_event(struct our_ibv_comp_channel *channel);
 
 #endif

@@ -5,14 +5,12 @@ package rdmacore
 // #cgo noescape poll_cq
 // #cgo nocallback poll_cq
 // #cgo nocallback arm_cq
-// #cgo noescape next_cq_event
 // #cgo nocallback next_cq_event
 // #include "calls.h"
 import "C"
 
 import (
 	"encoding/binary"
-	"unsafe"
 
 	"github.com/fabric/fabric/internal/core"
 )
@@ -35,10 +33,9 @@ func (n *nic) NewCQChannel() (core.CQChannel, core.Errno) {
 
 func (ch *cqChannel) FD() core.FD { return core.FD(ch.c.fd) }
 
-func (ch *cqChannel) NextEvent() (uint64, core.Errno) {
-	var token C.uint64_t
-	result, err := C.next_cq_event(ch.c, &token)
-	return uint64(token), status(result, err)
+func (ch *cqChannel) NextEvent() core.Errno {
+	result, err := C.next_cq_event(ch.c)
+	return status(result, err)
 }
 
 func (ch *cqChannel) Close() core.Errno {
@@ -51,16 +48,13 @@ type cq struct {
 	raw [core.MaxCompletions]C.struct_our_ibv_wc
 }
 
-func (n *nic) NewCQ(depth int, channel core.CQChannel, token uint64) (core.CQ, core.Errno) {
+func (n *nic) NewCQ(depth int, channel core.CQChannel) (core.CQ, core.Errno) {
 	var events *C.struct_our_ibv_comp_channel
 	if channel != nil {
 		events = channel.(*cqChannel).c
 	}
-	context := (*C.uint64_t)(C.malloc(C.sizeof_uint64_t))
-	*context = C.uint64_t(token)
-	c, err := C.call_ibv_create_cq(n.context, C.int(depth), context, events, 0)
+	c, err := C.call_ibv_create_cq(n.context, C.int(depth), nil, events, 0)
 	if c == nil {
-		C.free(unsafe.Pointer(context))
 		return nil, failure(err)
 	}
 	return &cq{c: c}, 0
@@ -79,12 +73,8 @@ func (q *cq) Poll(completions []core.WorkCompletion) (int, core.Errno) {
 			Status:       core.WorkStatus(raw.status),
 			Kind:         core.WorkKind(raw.opcode),
 			HasImmediate: raw.wc_flags&C.OUR_IBV_WC_WITH_IMM != 0,
-			HasGRH:       raw.wc_flags&C.OUR_IBV_WC_GRH != 0,
 			Immediate:    binary.BigEndian.Uint32(bytesOf(raw.imm_data[:])),
 			Bytes:        uint32(raw.byte_len),
-			VendorError:  uint32(raw.vendor_err),
-			PeerQP:       uint32(raw.src_qp),
-			PeerLID:      uint16(raw.slid),
 		}
 	}
 	return int(n), 0
@@ -96,11 +86,6 @@ func (q *cq) Arm() core.Errno {
 }
 
 func (q *cq) Close() core.Errno {
-	context := q.c.cq_context
 	result, err := C.call_ibv_destroy_cq(q.c)
-	errno := status(result, err)
-	if errno == 0 { // otherwise an event may still name it
-		C.free(unsafe.Pointer(context))
-	}
-	return errno
+	return status(result, err)
 }

@@ -122,9 +122,8 @@ var constants = map[string]map[string]int{
 	},
 	"IBV_EVENT_": {
 		"CQ_ERR": int(core.CQOverrun), "QP_FATAL": int(core.QPFatal), "QP_REQ_ERR": int(core.QPInvalidRequest),
-		"QP_ACCESS_ERR": int(core.QPAccessError), "COMM_EST": int(core.QPEstablished),
-		"DEVICE_FATAL": int(core.NICFatal), "PORT_ACTIVE": int(core.PortWentUp), "PORT_ERR": int(core.PortWentDown),
-		"LID_CHANGE": int(core.PortLIDChanged), "GID_CHANGE": int(core.PortGIDsChanged),
+		"QP_ACCESS_ERR": int(core.QPAccessError),
+		"DEVICE_FATAL":  int(core.NICFatal), "PORT_ACTIVE": int(core.PortWentUp), "PORT_ERR": int(core.PortWentDown),
 	},
 	"IBV_ACCESS_": {
 		"LOCAL_WRITE": int(core.LocalWrite), "REMOTE_WRITE": int(core.RemoteWrite),

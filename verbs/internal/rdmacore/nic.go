@@ -102,22 +102,13 @@ func (n *nic) GIDs() ([]core.GIDEntry, core.Errno) {
 
 func (n *nic) FD() core.FD { return core.FD(n.context.async_fd) }
 
-func (n *nic) NextEvent() (core.NICEvent, core.Errno) {
+func (n *nic) NextEvent() (core.NICEventKind, core.Errno) {
 	var raw C.struct_our_ibv_async_event
 	if result, err := C.call_ibv_get_async_event(n.context, &raw); result != 0 {
-		return core.NICEvent{}, status(result, err)
+		return 0, status(result, err)
 	}
-	defer C.call_ibv_ack_async_event(&raw) // until then the element cannot be destroyed
-	event, element := core.NICEvent{Kind: core.NICEventKind(raw.event_type)}, unsafe.Pointer(&raw.element)
-	switch event.Kind {
-	case core.CQOverrun:
-		event.CQ = uint64(*(*(**C.struct_our_ibv_cq)(element)).cq_context)
-	case core.QPFatal, core.QPInvalidRequest, core.QPAccessError, core.QPEstablished:
-		event.QP = uint32((*(**C.struct_our_ibv_qp)(element)).qp_num)
-	case core.PortWentUp, core.PortWentDown, core.PortLIDChanged, core.PortGIDsChanged:
-		event.Port = uint8(*(*C.int)(element))
-	}
-	return event, 0
+	C.call_ibv_ack_async_event(&raw)
+	return core.NICEventKind(raw.event_type), 0
 }
 
 func (n *nic) Close() core.Errno {

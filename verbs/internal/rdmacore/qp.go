@@ -88,7 +88,7 @@ func aim(target *C.struct_our_atomic_target, w *core.SendWork) {
 		*(*C.struct_our_ud_target)(unsafe.Pointer(target)) = C.struct_our_ud_target{
 			ah: C.uintptr_t(uintptr(unsafe.Pointer(w.AH.(*ah).c))), remote_qpn: C.uint32_t(w.PeerQP), remote_qkey: C.uint32_t(w.QKey),
 		}
-	case w.Verb == core.VerbCompareSwap || w.Verb == core.VerbFetchAdd:
+	case w.Verb.Atomic():
 		*target = C.struct_our_atomic_target{
 			remote_addr: C.uint64_t(w.RemoteAddr), rkey: C.uint32_t(w.RemoteKey),
 			compare_add: C.uint64_t(w.CompareAdd), swap: C.uint64_t(w.Swap),

@@ -65,9 +65,6 @@ func (l *verbsLink) Watch(events core.Events, h core.Handler) *core.Error {
 	return l.q.Watch(events, h)
 }
 
-// Refill implements qp.Owner. Only Flush sends, so that the session learns of each frame that goes.
-func (*verbsLink) Refill() {}
-
 // Ready implements qp.Owner.
 func (l *verbsLink) Ready() (events core.Events) {
 	if len(l.arrivals) > 0 || l.left() {

@@ -25,8 +25,6 @@ type Owner interface {
 	Received(slot int, c *core.WorkCompletion)
 	// Retired is given the id of each send, in order, once it has completed.
 	Retired(id uint64)
-	// Refill adds the work that has been waiting for room, just before a post.
-	Refill()
 	// Ready returns the events that hold.
 	Ready() core.Events
 }
@@ -49,6 +47,7 @@ type Queues struct {
 	Key          uint32 // of Memory
 	Posted, Done uint64 // the ids of the last send that was made, and of the last that was retired
 	Err          *core.Error
+	Refill       func() // if set, adds the work that has been waiting for room, just before a post
 	Released     func() // is called after Close, once the NIC touches no memory any more
 
 	state         state
@@ -267,12 +266,11 @@ func (q *Queues) Close(linger bool) {
 }
 
 func (q *Queues) destroy() {
-	q.state, q.events = destroyed, 0
+	q.Detach()
+	q.state = destroyed
 	q.Fail(&core.Error{Code: core.Closed})
-	q.entry.Remove()
 	q.aborter.Cancel()
 	q.Env.Clock.Stop(&q.lingerTimer)
-	q.Env.Clock.Stop(&q.nudger.timer)
 	switch {
 	case q.conn != nil:
 		q.conn.Close()

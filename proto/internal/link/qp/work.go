@@ -76,8 +76,8 @@ func (q *Queues) Post() {
 // Flush must follow each use of q. It posts all that the owner has, and keeps q in the poll
 // set if that use has made an event hold.
 func (q *Queues) Flush() {
-	if q.Err == nil {
-		q.owner.Refill()
+	if q.Err == nil && q.Refill != nil {
+		q.Refill()
 	}
 	q.Post()
 	if q.ready() != 0 {

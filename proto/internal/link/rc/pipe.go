@@ -40,7 +40,7 @@ type Pipe struct {
 // NewPipe makes a Pipe on q, and calls done when its receives are posted or it has failed.
 func NewPipe(q *qp.Queues, done func(*core.Error)) *Pipe {
 	p := &Pipe{q: q, nic: nic{q: q}, credits: slots, offset: slotHeader}
-	q.Released = p.nic.released
+	q.Refill, q.Released = p.refill, p.nic.released
 	q.Start(p, 2*slots*slotSize+core.SendDepth*wordSize, slots, slotSize, done)
 	return p
 }
@@ -64,8 +64,7 @@ func (p *Pipe) Received(slot int, c *core.WorkCompletion) {
 // Retired implements qp.Owner.
 func (p *Pipe) Retired(id uint64) { p.nic.retired(id) }
 
-// Refill implements qp.Owner.
-func (p *Pipe) Refill() {
+func (p *Pipe) refill() {
 	if p.owed >= slots/2 && p.canSend(0) {
 		p.sendMessage(new(core.Vec))
 	}

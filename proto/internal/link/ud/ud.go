@@ -109,9 +109,6 @@ func (p *Port) freeRoutes() {
 // Retired implements qp.Owner.
 func (p *Port) Retired(uint64) { p.freeRoutes() }
 
-// Refill implements qp.Owner. A Port queues nothing.
-func (*Port) Refill() {}
-
 // Received implements qp.Owner.
 func (p *Port) Received(slot int, c *core.WorkCompletion) {
 	p.lengths[slot] = int(c.Bytes)
