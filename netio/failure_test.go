@@ -32,3 +32,22 @@ func TestKindDependsOnTheCall(t *testing.T) {
 		}
 	}
 }
+
+// A Limit promises that the connection lives on, so a shortage in mid-traffic is never one.
+func TestShortageInMidTrafficIsTriedAgain(t *testing.T) {
+	for _, call := range []call{callRead, callWrite, callSend, callReceive} {
+		for _, errno := range []core.Errno{core.EAGAIN, core.EINTR, core.ENOBUFS, core.ENOMEM} {
+			if err := moveFailure(call, errno); err != nil || failure(call, errno).Code == core.Limit {
+				t.Errorf("%s from %s ends a move with %v, and is otherwise %v", errno.Name(), call, err, failure(call, errno).Code)
+			}
+		}
+		for errno, want := range map[core.Errno]core.Code{
+			core.EFAULT: core.Fault, core.EPIPE: core.Reset, core.ECONNRESET: core.Reset,
+			core.ECONNREFUSED: core.Refused, core.ETIMEDOUT: core.Unreachable, core.EMSGSIZE: core.Limit,
+		} {
+			if err := moveFailure(call, errno); err == nil || err.Code != want {
+				t.Errorf("%s from %s ends a move with %v, want %v", errno.Name(), call, err, want)
+			}
+		}
+	}
+}
