@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/fabric/fabric"
+	"github.com/fabric/fabric/sim"
 )
 
 // The client starts first. Its send is refused, and a later one is delivered.
@@ -257,6 +258,33 @@ func TestARestartFailsTheNICsTransfersAsRestarted(t *testing.T) {
 		wantErr(s, "the write", err, fabric.ErrRestarted)
 		if errors.Is(err, fabric.ErrNotExecuted) {
 			s.Fatalf("a write that had begun ended with %v", err)
+		}
+	})
+}
+
+func TestEndpointLetsALibfabricPeerUseRendezvous(t *testing.T) {
+	const rts, cts, index = 5, 6, 9
+	stage(t, 2, func(s *scene) {
+		st := s.station("go", fabric.Config{})
+		socket := must(s.AddHost("c", sim.HostConfig{}).Dial(s.ctx, addrOf(st.host)))
+		defer socket.Close()
+		ask := func(question []byte, n int) []byte {
+			check(socket.Write(s.ctx, question))
+			answer := make([]byte, n)
+			for at := 0; at < n; {
+				at += must(socket.Read(s.ctx, answer[at:]))
+			}
+			return answer
+		}
+		request := [40]byte{0: 3, 3: 8, 24: 1} // version, length of the private data, byte order
+		copy(request[32:], []byte{1, 0, port >> 8, port & 0xFF, 0, 0, 0, 1})
+		if answer := ask(request[:], len(request)); answer[1] != 1 || answer[32] != 0x81 {
+			s.Fatalf("%x is not an accept that allows rendezvous", answer)
+		}
+		st.post(fabric.Op{Kind: fabric.Recv, Flags: fabric.Tagged, Endpoint: st.Endpoint, Tag: 1, Buf: make([]byte, 8)})
+		offer := [32]byte{0: 3, 1: rts, 4: index, 6: 32, 8: 32, 16: 1, 24: 8} // of 8 bytes with the tag 1
+		if answer := ask(offer[:], 16); answer[1] != cts || answer[4] != index {
+			s.Fatalf("%x is not the CTS", answer)
 		}
 	})
 }

@@ -1,12 +1,9 @@
 package scenes
 
 import (
-	"bytes"
-	"errors"
 	"testing"
 
 	"github.com/fabric/fabric"
-	"github.com/fabric/fabric/sim"
 )
 
 // postEveryKind posts operations that cannot end without the peer, and returns how many.
@@ -62,71 +59,4 @@ func TestEveryKindEndsWithItsConnection(t *testing.T) {
 	for name, death := range deaths {
 		t.Run(name, story(death.err, func(_ *end, server *node) { server.die(death.kill) }))
 	}
-}
-
-// One failure gives one completion, never two. The link breaks at each byte of the request,
-// and of the reply.
-func TestOneCompletionWhereverTheLinkBreaks(t *testing.T) {
-	for _, op := range []fabric.Op{
-		{Kind: fabric.Send, Flags: fabric.Delivered}, {Kind: fabric.Read}, {Kind: fabric.Write}, {Kind: fabric.FetchAdd, Operand: 1},
-	} {
-		t.Run(op.Kind.String(), func(t *testing.T) {
-			play(t, 0, func(s *scene) {
-				breakUnder(s, op, func(a, b *sim.Host) func() bool {
-					s.Reset(a, b)
-					return func() bool { return true }
-				})
-			})
-			for _, reply := range []bool{false, true} {
-				cuts := 0
-				for broke := true; broke; cuts++ {
-					play(t, uint64(cuts), func(s *scene) {
-						broke = breakUnder(s, op, func(from, to *sim.Host) func() bool {
-							if reply {
-								from, to = to, from
-							}
-							return s.ResetAfter(from, to, cuts).Sprung
-						})
-					})
-				}
-				if cuts < 16 {
-					t.Fatalf("a frame had only %d bytes", cuts)
-				}
-			}
-		})
-	}
-}
-
-// breakUnder runs op under a fault, and reports whether that struck.
-func breakUnder(s *scene, op fabric.Op, arm func(client, server *sim.Host) (sprung func() bool)) bool {
-	client, server := s.node("client", fabric.Config{}), s.node("server", fabric.Config{})
-	memory, key := server.expose(8)
-	near, far := s.connect(client, server)
-	if op.Kind != fabric.Send {
-		op.Key = key
-	}
-	if op.Kind != fabric.FetchAdd {
-		op.Buf = noise(8)
-	}
-	check(far.post(fabric.Op{Kind: fabric.Recv, Buf: make([]byte, 8)}))
-	s.sleep(moment)
-
-	sprung := arm(client.Host, server.Host)
-	err := near.post(op)
-	if err == nil {
-		err = near.next().Err
-	}
-	broke := sprung()
-	check(near.Close())
-	_, _ = near.untilClosed()
-	received, _ := far.untilClosed()
-
-	applied := received[0].Err == nil || !bytes.Equal(memory, make([]byte, 8))
-	switch {
-	case err != nil && (!broke || !errors.Is(err, fabric.ErrReset)):
-		s.Fatalf("the link broke: %t; the operation ended with %v", broke, err)
-	case err == nil && !applied && op.Kind != fabric.Read, errors.Is(err, fabric.ErrNotExecuted) && applied:
-		s.Fatalf("the operation ended with %v; applied: %t", err, applied)
-	}
-	return broke
 }

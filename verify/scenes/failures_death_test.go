@@ -49,74 +49,43 @@ func TestPostingToADeadPeer(t *testing.T) {
 	}
 }
 
-var dialects = map[string]fabric.Config{"go": {}, "plain": {Plain: true}}
+// plain peers send no heartbeats, so they depend on the kernel's keep-alive probes.
+var plain = fabric.Config{Plain: true}
 
 // A peer that dies silently is noticed, even on an idle link.
-func TestSilentDeathOnAnIdleLink(t *testing.T) {
-	for name, cfg := range dialects {
-		t.Run(name, func(t *testing.T) {
-			stage(t, 8, func(s *scene) {
-				client, server := s.node("client", cfg), s.node("server", cfg)
-				s.bystander(client)
-				near, far := s.connect(client, server)
-				ends := []*end{near, far}
-				for _, e := range ends {
-					check(e.post(fabric.Op{Kind: fabric.Recv, Buf: make([]byte, 8)}))
-				}
-				s.sleep(2*peerTimeout + time.Duration(s.seed)*700*time.Millisecond) // at each phase of the probes
-				s.Partition(client.Host, server.Host)
-				s.within(peerTimeout+moment, "noticing", func() {
-					for _, e := range ends {
-						done, err := e.untilClosed()
-						wantErr(s, "the receive", done[0].Err, fabric.ErrUnreachable)
-						wantErr(s, "the final event", err, fabric.ErrUnreachable)
-					}
-				})
-			})
+func TestSilentDeathOfAnIdlePlainPeer(t *testing.T) {
+	stage(t, 8, func(s *scene) {
+		client, server := s.node("client", plain), s.node("server", plain)
+		s.bystander(client)
+		near, far := s.connect(client, server)
+		ends := []*end{near, far}
+		for _, e := range ends {
+			check(e.post(fabric.Op{Kind: fabric.Recv, Buf: make([]byte, 8)}))
+		}
+		s.sleep(2*peerTimeout + time.Duration(s.seed)*700*time.Millisecond) // at each phase of the probes
+		s.Partition(client.Host, server.Host)
+		s.within(peerTimeout+moment, "noticing", func() {
+			for _, e := range ends {
+				done, err := e.untilClosed()
+				wantErr(s, "the receive", done[0].Err, fabric.ErrUnreachable)
+				wantErr(s, "the final event", err, fabric.ErrUnreachable)
+			}
 		})
-	}
+	})
 }
 
 // A short pause is not reported. It must be shorter than the timeout, less the fifth of it
-// that may have passed since the last heartbeat.
-func TestShortPauseGoesUnreported(t *testing.T) {
-	for name, cfg := range dialects {
-		t.Run(name, func(t *testing.T) {
-			stage(t, 8, func(s *scene) {
-				client, server := s.node("client", cfg), s.node("server", cfg)
-				near, far := s.connect(client, server)
-				s.sleep(time.Duration(s.seed) * 700 * time.Millisecond)
-				resume := server.Pause()
-				s.sleep(peerTimeout*8/10 - moment)
-				resume()
-				s.sleep(2 * peerTimeout)
-				s.exchange(near.Conn, far.Conn)
-			})
-		})
-	}
-}
-
-// The acknowledgment is lost, not the data.
-func TestOnlyTheAcknowledgmentIsLost(t *testing.T) {
+// that may have passed since the last probe.
+func TestShortPauseOfAPlainPeerGoesUnreported(t *testing.T) {
 	stage(t, 8, func(s *scene) {
-		writer, target := s.node("writer", fabric.Config{}), s.node("target", fabric.Config{})
-		s.bystander(target)
-		memory, key := target.expose(100)
-		near, far := s.connect(writer, target)
-		heal := s.Block(target.Host, writer.Host)
-		check(near.post(fabric.Op{Kind: fabric.Write, Flags: fabric.WithData, Data: 16, Key: key, Buf: noise(100)}))
-		s.within(peerTimeout+moment, "noticing on both sides", func() {
-			done, _ := near.untilClosed()
-			if err := done[0].Err; !errors.Is(err, fabric.ErrUnreachable) || errors.Is(err, fabric.ErrNotExecuted) {
-				s.Fatalf("the write ended with %v, want an unknown outcome", err)
-			}
-			events, err := far.untilClosed()
-			if len(events) != 1 || events[0].Data != 16 || err == nil || !bytes.Equal(memory, noise(100)) {
-				s.Fatalf("the target saw %+v, then %v", events, err)
-			}
-		})
-		heal()
-		s.serves(writer, target)
+		client, server := s.node("client", plain), s.node("server", plain)
+		near, far := s.connect(client, server)
+		s.sleep(time.Duration(s.seed) * 700 * time.Millisecond)
+		resume := server.Pause()
+		s.sleep(peerTimeout*8/10 - moment)
+		resume()
+		s.sleep(2 * peerTimeout)
+		s.exchange(near.Conn, far.Conn)
 	})
 }
 

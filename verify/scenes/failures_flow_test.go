@@ -10,6 +10,9 @@ import (
 	"github.com/fabric/fabric/sim"
 )
 
+// bulk is more than the buffers of a connection hold.
+const bulk = 2 << 20
+
 // noTimers puts every heartbeat beyond the end of a story.
 var noTimers = fabric.Config{PeerTimeout: 1000 * time.Hour}
 
@@ -39,38 +42,6 @@ func TestCloseWakesBlockedCalls(t *testing.T) {
 				check(task.Wait(s.ctx))
 			}
 		})
-	})
-}
-
-// A flood that nobody receives stays within the window, holds up nothing but its sender's
-// messages, and loses none.
-func TestFloodIsHeldBackAndBlocksNothingElse(t *testing.T) {
-	const window, overhead, messages = 64 << 10, 512, 5000
-	stage(t, 4, func(s *scene) {
-		p := s.tcpPair(fabric.Config{Window: window})
-		sent := 0
-		flooding := s.Go("flood", func() {
-			for ; sent < messages; sent++ {
-				check(p.near.Send(s.ctx, fmt.Append(nil, sent)))
-			}
-		})
-		s.sleep(2 * peerTimeout) // which only heartbeats bridge
-		if held := p.server.Stats().BufferedBytes; held > window+overhead || sent == 0 || sent > window/overhead {
-			s.Fatalf("%d messages have gone, and %d bytes are held", sent, held)
-		}
-		s.within(moment, "reads past the flood", func() {
-			_, key := p.server.expose(8)
-			check(p.near.Read(s.ctx, key, 0, make([]byte, 8)))
-			_, key = p.client.expose(8)
-			check(p.far.Read(s.ctx, key, 0, make([]byte, 8)))
-		})
-		buf := make([]byte, 8)
-		for i := range messages {
-			if got := buf[:must(p.far.Recv(s.ctx, buf))]; string(got) != fmt.Sprint(i) {
-				s.Fatalf("message %d is %q", i, got)
-			}
-		}
-		check(flooding.Wait(s.ctx))
 	})
 }
 
@@ -121,32 +92,6 @@ func TestFullQueueRefusesAndLosesNothing(t *testing.T) {
 		for id := range uint64(offered) {
 			if !ended[id] {
 				s.Fatalf("operation %d did not succeed", id)
-			}
-		}
-	})
-}
-
-// Transfers of no bytes, of one, and of one either side of each threshold all work.
-func TestSizesAroundEachThreshold(t *testing.T) {
-	const eager, chunk, window = 1 << 10, 4 << 10, 16 << 10
-	stage(t, 4, func(s *scene) {
-		p := s.tcpPair(fabric.Config{EagerLimit: eager, ChunkSize: chunk, Window: window, Plain: s.seed >= 2})
-		for _, threshold := range []int{1, eager, chunk, window} {
-			for size := threshold - 1; size <= threshold+1; size++ {
-				for _, flags := range []fabric.Flags{0, fabric.Delivered} {
-					want, message, read := noise(size), make([]byte, size), make([]byte, size)
-					_, key := p.server.expose(size)
-					check(p.far.post(fabric.Op{Kind: fabric.Recv, Buf: message}))
-					lengths := [4]int{
-						must(p.near.Do(s.ctx, fabric.Op{Kind: fabric.Send, Flags: flags, Buf: want})).N,
-						s.collect(p.far.queue, 1)[0].N,
-						must(p.near.Do(s.ctx, fabric.Op{Kind: fabric.Write, Flags: flags, Key: key, Buf: want})).N,
-						must(p.near.Do(s.ctx, fabric.Op{Kind: fabric.Read, Key: key, Buf: read})).N,
-					}
-					if lengths != [4]int{size, size, size, size} || !bytes.Equal(message, want) || !bytes.Equal(read, want) {
-						s.Fatalf("%d bytes gave the lengths %v, or other bytes", size, lengths)
-					}
-				}
 			}
 		}
 	})

@@ -2,6 +2,7 @@ package scenes
 
 import (
 	"testing"
+	"time"
 
 	"github.com/fabric/fabric"
 	"github.com/fabric/fabric/sim"
@@ -134,6 +135,40 @@ func TestIdleConnectionsHardlyWake(t *testing.T) {
 		// A heartbeat is a write, and the peer's a poll and a read.
 		if calls, most := callsWhileIdle(), 4*conns*ticks; calls == 0 || calls > most {
 			s.Fatalf("%d system calls for %d idle connections, want at most %d", calls, conns, most)
+		}
+	})
+}
+
+// Virtual time stands still while a loop runs, so a turn is measured in bytes.
+func TestPlainPeerThatPausesItsLinkGetsBoundedTurns(t *testing.T) {
+	const writes, size, turn = 768, 8 << 10, 2 << 20
+	playWithBuffers(t, 8<<20, func(s *scene) {
+		server := s.node("server", fabric.Config{Loops: 1, Window: 1 << 10, MaxRequests: 1})
+		near, _ := s.connect(s.node("client", fabric.Config{Plain: true, MaxRequests: writes}), server)
+		_, key := server.expose(size)
+		resume := server.Pause()
+		for range writes {
+			check(near.post(fabric.Op{Kind: fabric.Write, Key: key, Buf: make([]byte, size)}))
+		}
+		s.sleep(time.Second)
+
+		var total, sincePoll, longest int
+		s.onEvent = func(e sim.Event) {
+			switch {
+			case e.Host != "server":
+			case e.Call == "epoll_wait":
+				sincePoll = 0
+			case e.Call == "read" && e.Errno == "":
+				total, sincePoll = total+e.N, sincePoll+e.N
+				longest = max(longest, sincePoll)
+			}
+		}
+		resume()
+		for _, done := range s.collect(near.queue, writes) {
+			check(done.Err)
+		}
+		if total < writes*size || longest > turn {
+			s.Fatalf("the loop read %d of %d bytes without a look at its other sockets, want at most %d", longest, total, turn)
 		}
 	})
 }
