@@ -18,8 +18,8 @@ func (e *Engine) reserve() *core.Error {
 	return nil
 }
 
-// mayOverdraw reports whether the budget of connections may go one below nothing, for
-// a restarted peer whose old place is about to come free.
+// mayOverdraw reports whether one connection more than the budget may be made, for a restarted
+// peer whose old connection is about to end. It may unless the budget is overdrawn already.
 func (e *Engine) mayOverdraw() bool { return e.cfg.Conns.Take(0) }
 
 // A Handoff is a finished handshake that belongs to no engine yet.

@@ -22,7 +22,7 @@ type Datagrams struct {
 	packets      [core.MaxPackets]core.Packet
 	flusher      core.Task
 	closer       core.Task
-	listening    bool // the watch outlasts the receives until it fires in vain
+	listening    bool // it watches for input, and stops only when some comes with no receive posted
 	closed       bool
 }
 

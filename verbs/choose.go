@@ -43,7 +43,7 @@ func (a attachment) isRoCE() bool {
 	return a.transport == core.TransportIB && a.port.Link == core.LinkEthernet
 }
 
-// attachmentsOf lists those of one NIC. It is slow.
+// attachmentsOf lists the attachments of one NIC. It is slow.
 func attachmentsOf(name string, nic core.NIC) ([]attachment, core.Errno) {
 	info, errno := nic.Query()
 	if errno != 0 {
@@ -109,8 +109,8 @@ func (a attachment) fit(local netip.Addr, netdev string) fit {
 }
 
 // choose picks the attachment for a connection whose local IP address is given. Of
-// those that want allows, it takes the best by rank, and the first of equals. Only a want
-// that is set can select one that is unrelated to the address.
+// those that want allows, it takes the best by rank, and the first of equals. One that is
+// unrelated to the address is taken only if want names it.
 func choose(all []attachment, interfaces []core.Interface, local netip.Addr, want core.RDMAChoice) (attachment, *core.Error) {
 	if !slices.ContainsFunc(all, func(a attachment) bool { return a.suits(want) }) {
 		return attachment{}, core.Errorf(core.Unsupported, "there is no RDMA %s", describe(want))
@@ -136,8 +136,8 @@ func choose(all []attachment, interfaces []core.Interface, local netip.Addr, wan
 	return best, nil
 }
 
-// rank orders attachments, by its first element and then by the next. An index says
-// nothing: in a container the table can start anywhere, with both versions mixed.
+// rank orders attachments, by its first element and then by the next. It ignores a GID's
+// index, because in a container the table can start anywhere, with both versions mixed.
 func (a attachment) rank(local netip.Addr, netdev string) []int {
 	ip := netip.AddrFrom16(a.gid.GID).Unmap()
 	return []int{

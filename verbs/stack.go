@@ -55,7 +55,7 @@ func (s *stack) device() (core.Device, []string, *core.Error) {
 	return device, names, err
 }
 
-// attachments lists those of every NIC that opens.
+// attachments lists the attachments of every NIC that can be opened.
 func (s *stack) attachments() (core.Device, []attachment, *core.Error) {
 	device, names, err := s.device()
 	var all []attachment
@@ -77,7 +77,7 @@ func (s *stack) attachments() (core.Device, []attachment, *core.Error) {
 	return device, all, err
 }
 
-// attach picks the way onto the network for a local address.
+// attach picks the device, port and GID for a local address.
 func (s *stack) attach(local netip.Addr, want core.RDMAChoice) (core.Device, attachment, *core.Error) {
 	device, all, err := s.attachments()
 	if err != nil {

@@ -19,7 +19,7 @@ const (
 	// The pause after a failed attempt doubles from the first of these to the second.
 	firstBackoff = 10 * time.Millisecond
 	maxBackoff   = 320 * time.Millisecond
-	// maxAttempts bounds the attempts that run together. The oldest makes way for another.
+	// maxAttempts bounds the attempts that run together. The oldest is given up for a new one.
 	maxAttempts = 16
 )
 
@@ -55,9 +55,9 @@ type Dial struct {
 	targets  []*target
 	attempts []*attempt // those that run, oldest first
 	started  int
-	chosen   *attempt    // has been accepted, so no other runs
-	id       uint64      // by which a listener merges the attempts that reach it
-	refusal  *core.Error // the first by a listener that cannot serve this dialer
+	chosen   *attempt    // the one that has been accepted; no other runs beside it
+	id       uint64      // tells a listener that several attempts belong to one dial
+	refusal  *core.Error // from the first listener that could not serve this dialer
 
 	lookup      timer.Timer
 	lookupPause time.Duration
@@ -183,7 +183,7 @@ func (d *Dial) choose(a *attempt) {
 	d.schedule()
 }
 
-// dropOthers ends all attempts but keep. Their addresses get another if that fails.
+// dropOthers ends all attempts but keep. Their addresses are tried again if keep fails.
 func (d *Dial) dropOthers(keep *attempt) {
 	for _, a := range slices.Clone(d.attempts) {
 		if a != keep {

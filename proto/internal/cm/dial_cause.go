@@ -9,7 +9,7 @@ var (
 	errSilentHost = &core.Error{Code: core.Timeout, Detail: "no answer from the host"}
 )
 
-// silence says what a has not heard.
+// silence returns the error for an attempt that has had no answer.
 func (d *Dial) silence(a *attempt) *core.Error {
 	switch {
 	case a.linking():

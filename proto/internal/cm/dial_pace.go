@@ -46,9 +46,9 @@ func (d *Dial) turn(a *attempt) (at core.Time) {
 	return at
 }
 
-// nextAttempt returns the attempt whose time comes first: to send what it holds, or else
-// to be given up, because its listener has dropped the request by then or because its
-// silence holds back another listener's refusal.
+// nextAttempt returns the attempt whose timer is due first. That either sends the message that
+// it holds, or gives it up: its listener has dropped the request by then, or another listener's
+// refusal has waited long enough for it.
 func (d *Dial) nextAttempt() (next *attempt, first core.Time) {
 	first = core.Never
 	for _, a := range d.attempts {
@@ -86,7 +86,7 @@ func (d *Dial) nextTarget() (next *target, first core.Time) {
 	return next, first
 }
 
-// due returns when t is to have another attempt, rivals aside.
+// due returns when t is to have another attempt, leaving aside the head starts of others.
 func (d *Dial) due(t *target) core.Time {
 	running := d.attemptsAt(t)
 	if len(running) == 0 {

@@ -18,7 +18,7 @@ const (
 	// acceptPause is how long a listener rests when it cannot take a connection. Its
 	// socket stays ready, so it would spin otherwise.
 	acceptPause = 10 * time.Millisecond
-	// grace is how long a handshake that may be real is safe from being pushed out.
+	// grace is how long a handshake that may be real is safe from eviction.
 	grace = 250 * time.Millisecond
 	// maxPortTries bounds the search for a port that is free for both TCP and UDP.
 	maxPortTries = 16
@@ -52,7 +52,7 @@ type Listener struct {
 	resume timer.Timer
 	end    Event
 
-	// Its pending handshakes, oldest first, by how readily they make way for another.
+	// Its pending handshakes, oldest first. Those that are evicted most readily come first.
 	rejected list.List[Request]
 	silent   list.List[Request] // no valid request has come
 	talking  list.List[Request] // it is the dialer's turn
@@ -134,7 +134,7 @@ func (l *Listener) pause() {
 // HandleReady implements core.Handler.
 func (l *Listener) HandleReady(events core.Events) {
 	for accepted := range maxAccepts {
-		if l.full(l.udp.links()) && l.victim(0) == nil {
+		if l.full(l.udp.awaited()) && l.victim(0) == nil {
 			l.env.Marks.Hit(mark.ListenerFull)
 			l.pause() // the kernel's backlog holds the others
 			return
@@ -158,7 +158,7 @@ func (l *Listener) HandleReady(events core.Events) {
 			}
 			return
 		}
-		if l.full(l.udp.links()) {
+		if l.full(l.udp.awaited()) {
 			l.evict(0)
 		}
 		r := l.newRequest(conn.Peer())
@@ -182,8 +182,8 @@ func (l *Listener) full(extra int) bool {
 	return l.rejected.Len()+l.silent.Len()+l.talking.Len()+l.waiting.Len()+l.probing.Len()+l.Unseen >= l.cfg.MaxPending+extra
 }
 
-// victim returns the handshake that would make way, or nil. A silent one must be of
-// the given age.
+// victim returns the handshake to evict for a new one, or nil. One that has said nothing must be
+// at least of the given age.
 func (l *Listener) victim(age time.Duration) *Request {
 	now := l.env.Clock.Now
 	if r := l.rejected.Front(); r != nil {

@@ -29,7 +29,7 @@ type udpListener struct {
 	attempts    map[uint64]*udpAttempt // by the dialer's number for them
 	live, ended list.List[udpAttempt]
 	floor       uint64                    // cookies that expire by then are void, since their attempts may be forgotten
-	offers      map[[2]uint64]*udpAttempt // by token
+	invitations map[[2]uint64]*udpAttempt // by token
 }
 
 // A path is the two ends of a datagram that has come. An answer goes back along it, since
@@ -65,7 +65,7 @@ func newUDPListener(l *Listener) (*udpListener, *core.Error) {
 	}
 	a := &udpListener{
 		port: port{socket: socket}, listener: l, mac: hmac.New(sha256.New, key),
-		attempts: map[uint64]*udpAttempt{}, offers: map[[2]uint64]*udpAttempt{},
+		attempts: map[uint64]*udpAttempt{}, invitations: map[[2]uint64]*udpAttempt{},
 	}
 	if err := socket.Watch(core.Readable, a); err != nil {
 		socket.Close()
@@ -90,7 +90,8 @@ func (a *udpListener) cookie(from netip.AddrPort, attempt, expires uint64) wire.
 // HandleReady implements core.Handler.
 func (a *udpListener) HandleReady(core.Events) { a.read(a.handleDatagram) }
 
-// handleDatagram never answers an unproven address with more than it has sent.
+// handleDatagram sends no more bytes than it got to an address that has shown no cookie, so that
+// it cannot amplify an attack.
 func (a *udpListener) handleDatagram(d wire.Datagram, came path) {
 	env, from := a.listener.env, came.peer
 	m, err := wire.ParseCM(d.Message)
@@ -127,12 +128,13 @@ func (a *udpListener) admit(d wire.Datagram, came path, m *wire.CM) {
 		a.floor = max(a.floor, oldest.expires)
 		oldest.drop()
 	}
-	// A silent connection may be the link of a handshake that has its place already.
-	links, age := min(a.links(), l.silent.Len()), time.Duration(0)
-	if links == l.silent.Len() {
+	// As many silent TCP connections as have been invited may be those. They do not count, and
+	// get their grace unless there are more.
+	invited, age := min(a.awaited(), l.silent.Len()), time.Duration(0)
+	if invited == l.silent.Len() {
 		age = grace
 	}
-	if len(a.attempts) == maxUDPAttempts || l.full(links) && !l.evict(age) {
+	if len(a.attempts) == maxUDPAttempts || l.full(invited) && !l.evict(age) {
 		return
 	}
 	c := &udpAttempt{owner: a, path: came, attempt: d.Attempt, expires: d.Cookie.Expires, step: d.Step, request: l.newRequest(came.peer)}
@@ -149,22 +151,22 @@ func (a *udpListener) admit(d wire.Datagram, came path, m *wire.CM) {
 func (a *udpListener) invite(r *Request) wire.Hello {
 	c := r.udp
 	c.token = [2]uint64{r.env.Random() | 1, r.env.Random()}
-	a.offers[c.token] = c
+	a.invitations[c.token] = c
 	return wire.Hello{Port: uint64(a.listener.Addr().Port()), Token: c.token}
 }
 
-// links returns how many TCP connections are due, for handshakes that already have a place.
-func (a *udpListener) links() int {
+// awaited returns how many TCP connections have been invited. Those need no further place under MaxPending.
+func (a *udpListener) awaited() int {
 	if a == nil {
 		return 0
 	}
-	return len(a.offers)
+	return len(a.invitations)
 }
 
 // invited returns the request whose token a ready has brought, or nil.
 func (a *udpListener) invited(ready *wire.CM) *Request {
 	if a != nil {
-		if c := a.offers[a.listener.env.tokenIn(ready)]; c != nil {
+		if c := a.invitations[a.listener.env.tokenIn(ready)]; c != nil {
 			return c.request
 		}
 	}
@@ -190,7 +192,7 @@ func (c *udpAttempt) LocalIP() netip.Addr { return cmp.Or(c.path.local, c.owner.
 
 // Close keeps the attempt on record, so that a reject can be repeated.
 func (c *udpAttempt) Close() {
-	delete(c.owner.offers, c.token)
+	delete(c.owner.invitations, c.token)
 	if c.node.Linked() {
 		c.owner.ended.Push(&c.node, c)
 	}

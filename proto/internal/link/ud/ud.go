@@ -16,10 +16,10 @@ const (
 	// packetSlots is the number of buffers each way. A datagram that finds none is lost.
 	packetSlots = core.SendDepth - 1
 	nameSize    = core.DatagramName
-	// packetSize holds the longest that any MTU lets anyone send, since one that does not
-	// fit would stop the queue pair.
+	// packetSize holds a datagram of the largest MTU, since one that does not fit its
+	// receive would stop the queue pair.
 	packetSize = core.GRHBytes + 4096
-	// maxRoutes bounds the address handles. The oldest makes way.
+	// maxRoutes bounds the address handles. The oldest is destroyed for a new one.
 	maxRoutes = 4096
 )
 
