@@ -151,7 +151,9 @@ func (p *pair) move() (moved bool) {
 
 // run carries all the traffic that needs nobody to read.
 func (p *pair) run() {
-	for p.move() || p.move() { // a poll that follows the last move may post more
+	for moved := true; moved; {
+		moved = p.move()
+		moved = p.move() || moved // a poll that follows the last move may post more
 	}
 }
 
