@@ -127,14 +127,16 @@ func (g *Group) spinOn(ctx context.Context, w goal, loops loopSet, spin time.Dur
 func (g *Group) spinUntil(ctx context.Context, w goal, loops loopSet, spin time.Duration) (expired bool) {
 	var watch stopwatch
 	for started := false; !w.reached() && ctx.Err() == nil; {
-		next := core.Never
+		var now core.Time
+		pause := probeEvery
 		for rest := loops; rest != 0; rest &= rest - 1 {
 			l := g.first(rest)
-			now := l.drive()
+			var wanted time.Duration
+			now, wanted = l.drive()
 			if w.reached() {
 				return false
 			}
-			next = min(next, now.Add(probeEvery))
+			pause = max(pause, min(wanted, maxPause))
 			if started {
 				watch.turn(now)
 			}
@@ -150,14 +152,15 @@ func (g *Group) spinUntil(ctx context.Context, w goal, loops loopSet, spin time.
 				l.poller.Yield()
 			}
 		}
-		g.pause(w, next)
+		g.pause(w, now, pause)
 	}
 	return false
 }
 
 // pause spaces two turns of a spin.
-func (g *Group) pause(w goal, until core.Time) {
-	for range maxPauseReads {
+func (g *Group) pause(w goal, from core.Time, length time.Duration) {
+	until := from.Add(length)
+	for range length / readingTime {
 		if w.reached() || g.host.Runtime.Now() >= until {
 			return
 		}

@@ -47,6 +47,9 @@ func (in *input) read(mode link.InputMode) (heard bool) {
 	if heard {
 		s.live.hear(wasInFrame || in.inFrame)
 	}
+	if heard && in.inFrame {
+		s.env.Arriving = in.sink().Len()
+	}
 	if in.paused {
 		s.env.Marks.Hit(mark.InputPaused)
 		s.Wake()
