@@ -282,7 +282,11 @@ func (l *Loop) background() {
 			l.letGo()
 			return
 		}
-		l.poll()
+		if l.armed.Load() || l.now >= l.driven {
+			l.poll()
+		} else {
+			l.engine.Expire() // callers are polling, and do so when they have posted their receives
+		}
 		if l.now >= l.alarm {
 			l.setAlarm(core.Never)
 		}

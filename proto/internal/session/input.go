@@ -11,6 +11,7 @@ import (
 type input struct {
 	s        *Session
 	received uint64 // frames
+	turn     uint64 // the last Env.Turn in which it has heard the peer
 	inFrame  bool   // a payload is arriving
 	paused   bool
 	hungUp   bool // the peer has closed behind input that was paused
@@ -30,7 +31,8 @@ func (s *Session) HandleReady(events core.Events) {
 		s.in.hungUp = true
 		s.Wake()
 	}
-	if events&^core.Writable != 0 {
+	// A second read in one turn would take messages before the program could post their receives.
+	if events&^core.Writable != 0 && s.in.turn != s.env.Turn {
 		s.Probe()
 	}
 }
@@ -45,6 +47,7 @@ func (in *input) read(mode link.InputMode) (heard bool) {
 	err := in.takeFrames()
 	heard, ended := s.link.EndInput()
 	if heard {
+		in.turn = s.env.Turn
 		s.live.hear(wasInFrame || in.inFrame)
 	}
 	if heard && in.inFrame {
