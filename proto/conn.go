@@ -105,7 +105,12 @@ var errClosing = &core.Error{Code: core.Closed, Detail: "the connection is shutt
 // Post implements core.Target.
 func (c *Conn) Post(op *core.Op) *core.Error {
 	op.Conn = &c.account.Account
-	if op.Plain && c.account.State == core.ConnLive && c.session != nil && c.session.SendAtOnce(op) {
+	switch {
+	case !op.Plain || c.account.State != core.ConnLive || c.session == nil:
+	case op.Kind == core.Recv && c.session.Started() && c.Terms.Tags:
+		c.account.Inbox.Post(op, &c.account)
+		return nil
+	case c.session.SendAtOnce(op):
 		c.account.Active++
 		return nil
 	}

@@ -93,6 +93,9 @@ func (u *Unexpected[T]) Find(p Pattern) *Message[T] {
 	return m
 }
 
+// Empty reports whether Find has nothing to look at.
+func (u *Unexpected[T]) Empty() bool { return len(u.passed)|u.fresh.Len() == 0 }
+
 // pass gives m the next slot.
 func (u *Unexpected[T]) pass(m *Message[T]) {
 	u.steps++

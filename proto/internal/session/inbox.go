@@ -54,6 +54,10 @@ func (x *Inbox) Has(op *core.Op, from *Peer) bool {
 
 // Post accepts a receive or a peek.
 func (x *Inbox) Post(op *core.Op, from *Peer) {
+	if op.Plain && x.unexpected.Empty() && x.recvs.HasRoom(0) {
+		x.add(op, from)
+		return
+	}
 	wanted := pattern(op, from)
 	found := x.unexpected.Find(wanted)
 	switch {
@@ -62,7 +66,7 @@ func (x *Inbox) Post(op *core.Op, from *Peer) {
 	case (found == nil || op.Flags&core.Multi != 0) && !x.table(op).HasRoom(op.Ignore):
 		x.env.Refuse(op, errMaxMasks)
 	case found == nil || op.Flags&core.Multi != 0:
-		r := x.add(op, wanted, from)
+		r := x.add(op, from)
 		// No older receive matches an unexpected message, so each goes to r for as long as that has room.
 		for found != nil && x.offer(found.Value) && !op.Done && r.match.Posted() {
 			found = x.unexpected.Find(wanted)
@@ -75,14 +79,14 @@ func (x *Inbox) Post(op *core.Op, from *Peer) {
 	}
 }
 
-func (x *Inbox) add(op *core.Op, wanted match.Pattern, from *Peer) *receive {
+func (x *Inbox) add(op *core.Op, from *Peer) *receive {
 	r := x.env.receives.Get()
 	r.inbox, r.op = x, op
 	if op.Flags&core.Multi != 0 {
 		r.carving = x.env.carvings.Get()
 		r.free = op.Buf
 	}
-	r.match.Pattern, r.match.Value = wanted, r
+	r.match.Pattern, r.match.Value = pattern(op, from), r
 	op.Canceler = r
 	r.table().Add(&r.match)
 	x.receivesFrom(from).Push(&r.node, r)
