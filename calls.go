@@ -26,11 +26,11 @@ func (c *Conn) do(ctx context.Context, op *Op, done *[1]Completion) error {
 // target than the one that it was given to.
 func (op *Op) run(ctx context.Context, own bool, done *[1]Completion) error {
 	var err *core.Error
-	plain := op.plain()
+	simple := op.simple()
 	switch {
 	case !own:
 		err = core.Errorf(core.Invalid, "the Op names another connection or endpoint")
-	case plain:
+	case simple:
 	case op.Flags&(Chained|Multi) != 0:
 		err = core.Errorf(core.Invalid, "Chained and Multi need a Queue")
 	default:
@@ -38,8 +38,9 @@ func (op *Op) run(ctx context.Context, own bool, done *[1]Completion) error {
 	}
 	if err == nil {
 		call := op.loop().NewSyncOp()
-		if plain {
-			op.lowerPlain(&call.Op)
+		if simple {
+			call.Op.ID = op.ID
+			op.lowerSimple(&call.Op)
 		} else {
 			op.lower(&call.Op)
 		}

@@ -161,17 +161,17 @@ func (c Config) resolve(host core.Host) (loop.Config, *core.Error) {
 		MaxConns:    limit("MaxConns", c.MaxConns, 1<<16, 1, unbounded),
 		MaxKeys:     limit("MaxKeys", c.MaxKeys, 1<<20, 1, unbounded),
 		Engine: core.Config{
-			Secret:      bytes.Clone(c.Secret),
-			Plain:       c.Plain,
-			PeerTimeout: cmp.Or(c.PeerTimeout, defaultPeerTimeout),
-			Window:      limit("Window", c.Window, 8<<20, core.MinWindow, core.MaxWindow),
-			PlainWindow: cmp.Or(c.Window, core.MaxWindow),
-			MaxRequests: limit("MaxRequests", c.MaxRequests, 256, 1, core.MaxRequests),
-			EagerLimit:  limit("EagerLimit", c.EagerLimit, 64<<10, 1, core.MaxPayload),
-			ChunkSize:   limit("ChunkSize", c.ChunkSize, 256<<10, 1, core.MaxPayload),
+			Secret:          bytes.Clone(c.Secret),
+			Plain:           c.Plain,
+			PeerTimeout:     cmp.Or(c.PeerTimeout, defaultPeerTimeout),
+			Window:          limit("Window", c.Window, 8<<20, core.MinWindow, core.MaxWindow),
+			LibfabricWindow: cmp.Or(c.Window, core.MaxWindow),
+			MaxRequests:     limit("MaxRequests", c.MaxRequests, 256, 1, core.MaxRequests),
+			EagerLimit:      limit("EagerLimit", c.EagerLimit, 64<<10, 1, core.MaxPayload),
+			ChunkSize:       limit("ChunkSize", c.ChunkSize, 256<<10, 1, core.MaxPayload),
 
-			MaxBareMessage: limit("RDMA.MaxPlainMessage", c.RDMA.MaxPlainMessage, 1<<20, 1, 1<<30),
-			AnyAddress:     c.RDMA.Device != "",
+			MaxLibfabricSend: limit("RDMA.MaxPlainMessage", c.RDMA.MaxPlainMessage, 1<<20, 1, 1<<30),
+			AnyAddress:       c.RDMA.Device != "",
 		},
 	}
 	limit("RDMA.Port", c.RDMA.Port, 0, 1, math.MaxUint8)

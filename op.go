@@ -56,9 +56,9 @@ type Completion struct {
 	Request *Request // with [Requested]
 }
 
-// plain reports whether op is the usual send or receive: sound, on a Conn, with one buffer and at
+// simple reports whether op is the usual send or receive: sound, on a Conn, with one buffer and at
 // most a tag. It then needs no check.
-func (op *Op) plain() bool {
+func (op *Op) simple() bool {
 	return op.Kind-Send <= Recv-Send && op.Conn != nil && op.Endpoint == nil && op.Data|op.Ignore|uint64(len(op.Bufs)) == 0 &&
 		(op.Flags == Tagged || uint64(op.Flags)|op.Tag == 0) && op.Addr.isZero()
 }
@@ -111,9 +111,9 @@ func (op *Op) target() core.Target {
 	return op.Endpoint.target
 }
 
-// lowerPlain is lower for an op that is plain.
-func (op *Op) lowerPlain(to *core.Op) {
-	to.Kind, to.Flags, to.Plain, to.ID, to.Tag, to.Handle = core.Kind(op.Kind), core.Flags(op.Flags), true, op.ID, op.Tag, op.Conn
+// lowerSimple is lower for an op that is simple.
+func (op *Op) lowerSimple(to *core.Op) {
+	to.Kind, to.Flags, to.Simple, to.Tag, to.Handle = core.Kind(op.Kind), core.Flags(op.Flags), true, op.Tag, op.Conn
 	to.Buf.SetOne(op.Buf)
 }
 
@@ -136,7 +136,7 @@ func raise(out []Completion, op *core.Op) (n int) {
 		c := &out[n]
 		c.Kind, c.Flags, c.ID = Kind(op.Kind), Flags(op.Flags)&(Tagged|WithData|More), op.ID
 		c.N, c.Len, c.Offset, c.Tag, c.Data, c.Value = op.N, op.Len, 0, op.Tag, op.Data, 0
-		if conn, ok := op.Handle.(*Conn); ok && op.Plain && op.Err == nil {
+		if conn, ok := op.Handle.(*Conn); ok && op.Simple && op.Err == nil {
 			c.Conn, c.Addr, c.Err, c.Request = conn, conn.remote, nil, nil
 		} else {
 			c.raiseDetail(op)

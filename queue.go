@@ -56,19 +56,30 @@ func (f *Fabric) NewQueue(opts QueueOptions) (*Queue, error) {
 // never cut for want of room.
 func (q *Queue) Post(ops ...Op) (n int, err error) {
 	batch := loop.Batch{Queue: q.queue}
-	defer batch.End()
+	n, cause := q.postAll(&batch, ops)
+	batch.End()
+	if cause != nil {
+		return n, ops[n].refusal(cause)
+	}
+	return n, nil
+}
+
+func (q *Queue) postAll(batch *loop.Batch, ops []Op) (int, *core.Error) {
+	var last *core.Op // of a chain
 	for n := range ops {
 		op := &ops[n]
-		var cause *core.Error
-		if chained := n+1 < len(ops) && ops[n+1].Flags&Chained != 0; !chained && op.plain() && (batch.Takes(op.Conn.loop) || batch.MoveTo(op.Conn.loop)) {
-			posted := batch.Op()
-			op.lowerPlain(posted)
-			cause = batch.Post(op.Conn.conn, posted)
-		} else {
-			cause = q.post(&batch, ops, n)
+		chained := n+1 < len(ops) && ops[n+1].Flags&Chained != 0
+		if chained || !op.simple() || !batch.Takes(op.Conn.loop) && !batch.MoveTo(op.Conn.loop) {
+			if err := q.post(batch, ops, n, &last); err != nil {
+				return n, err
+			}
+			continue
 		}
-		if cause != nil {
-			return n, op.refusal(cause)
+		posted := batch.Op(op.ID)
+		op.lowerSimple(posted)
+		if err := op.Conn.conn.Post(posted); err != nil {
+			batch.Refused(posted)
+			return n, err
 		}
 	}
 	return len(ops), nil
@@ -81,7 +92,7 @@ var (
 )
 
 // post adds ops[n] to the batch, whatever it is.
-func (q *Queue) post(batch *loop.Batch, ops []Op, n int) *core.Error {
+func (q *Queue) post(batch *loop.Batch, ops []Op, n int, last **core.Op) *core.Error {
 	op := &ops[n]
 	if err := op.check(); err != nil {
 		return err
@@ -106,11 +117,12 @@ func (q *Queue) post(batch *loop.Batch, ops []Op, n int) *core.Error {
 	case chain > batch.Room():
 		return errFull
 	}
-	posted := batch.Op()
+	posted := batch.Op(op.ID)
 	op.lower(posted)
 	if op.Flags&Chained != 0 {
-		posted.After = batch.Last
+		posted.After = *last
 	}
+	*last = posted
 	return batch.Post(op.target(), posted)
 }
 

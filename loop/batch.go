@@ -4,9 +4,9 @@ import "github.com/fabric/fabric/internal/core"
 
 // A Batch posts operations of a Queue. From Begin to End it holds that, and one loop.
 type Batch struct {
-	Queue *Queue
-	Last  *core.Op // that it has posted
-	loop  *Loop
+	Queue  *Queue
+	loop   *Loop
+	direct *Loop // the same, unless its traffic is observed
 }
 
 // Begin moves b to l, unless it is there.
@@ -21,6 +21,9 @@ func (b *Batch) Begin(l *Loop) *core.Error {
 		l.beginPost()
 		q.mu.Lock()
 		b.loop = l
+		if l.observers.Traffic == nil {
+			b.direct = l
+		}
 	}
 	if q.closing {
 		return errClosed
@@ -28,46 +31,44 @@ func (b *Batch) Begin(l *Loop) *core.Error {
 	return nil
 }
 
-// Takes reports whether b is on l, and has room for an operation.
-func (b *Batch) Takes(l *Loop) bool { return b.loop == l && b.Room() > 0 }
+// Takes reports whether an operation can be given straight to a connection on l: b is there,
+// has room, and is not observed.
+func (b *Batch) Takes(l *Loop) bool { return b.direct == l && b.Room() > 0 }
 
-// MoveTo is Begin and Takes. It reports false if anything is in the way.
+// MoveTo is Begin, and then Takes.
 func (b *Batch) MoveTo(l *Loop) bool {
-	return l.group == b.Queue.group && b.Begin(l) == nil && b.Room() > 0
+	return l.group == b.Queue.group && b.Begin(l) == nil && b.Takes(l)
 }
 
 // Room returns how many more operations fit.
 func (b *Batch) Room() int { return b.Queue.depth - b.Queue.slots.used }
 
-// Op returns a zero Op for the caller to fill and Post. There must be Room.
-func (b *Batch) Op() *core.Op { return b.Queue.slots.get((*slots).getSpare) }
+// Op returns an Op with only its ID and Sink, for the caller to fill in and post. There must be Room.
+func (b *Batch) Op(id uint64) *core.Op {
+	q := b.Queue
+	q.pending++
+	return q.slots.get(id, q, b.loop.set)
+}
 
 // Post posts op on target.
-func (b *Batch) Post(target core.Target, op *core.Op) (err *core.Error) {
-	q := b.Queue
-	op.Sink, b.Last = q, op
-	posted := slotOf(op)
-	posted.loop = b.loop.set
-	if !posted.node.Linked() {
-		q.slots.link(posted)
-	}
-	q.pending++
-	if b.loop.observers.Traffic == nil {
-		err = target.Post(op)
-	} else {
-		err = b.loop.postObserved(target, op)
-	}
+func (b *Batch) Post(target core.Target, op *core.Op) *core.Error {
+	err := b.loop.post(target, op)
 	if err != nil {
-		b.Queue.pending--
-		b.Queue.slots.putAll(b.Last)
+		b.Refused(op)
 	}
 	return err
+}
+
+// Refused takes back an Op that its target has not accepted.
+func (b *Batch) Refused(op *core.Op) {
+	b.Queue.pending--
+	b.Queue.slots.putAll(op)
 }
 
 // End sends what has been posted.
 func (b *Batch) End() {
 	if l := b.loop; l != nil {
-		b.loop = nil
+		b.loop, b.direct = nil, nil
 		b.Queue.mu.Unlock()
 		l.endPost(false)
 	}

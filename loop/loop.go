@@ -120,8 +120,8 @@ func (l *Loop) readClock() {
 	l.engine.SetTime(l.now)
 }
 
-// beginPost is Lock for a caller that posts. While callers drive the loop, its time is at most a
-// standby old. That will do for the engine, so the clock is read only after the send.
+// beginPost is Lock for a caller that posts. While callers drive the loop its time is recent, and the
+// short path sets no timer, so the clock is read only after the send.
 func (l *Loop) beginPost() {
 	l.acquire()
 	if l.armed.Load() {
@@ -133,8 +133,10 @@ func (l *Loop) beginPost() {
 
 // endPost follows beginPost.
 func (l *Loop) endPost(hold bool) {
-	l.engine.Flush(hold)
 	if !l.armed.Load() {
+		if !hold {
+			l.engine.Send()
+		}
 		l.readClock()
 	}
 	l.release(hold)
@@ -207,13 +209,14 @@ func (l *Loop) deliver() (again bool) {
 	first := done.First
 	*done = core.Ops{}
 	for first != nil {
-		run := core.Ops{First: first, Last: first, Len: 1}
-		if q, ok := first.Sink.(*Queue); ok { // any other takes one operation
-			for next := first.Next; next != nil && next.Sink == q && next.Event == first.Event; next = next.Next {
-				run.Last, run.Len = next, run.Len+1
+		last, n := first, 1
+		if q, ok := first.Sink.(*Queue); ok { // only a Queue takes several in one call
+			for event := first.Event; last.Next != nil && last.Next.Sink == q && last.Next.Event == event; n++ {
+				last = last.Next
 			}
 		}
-		first, run.Last.Next = run.Last.Next, nil
+		run := core.Ops{First: first, Last: last, Len: n}
+		first, last.Next = last.Next, nil
 		if l.observers.Traffic != nil {
 			l.observeCompleted(run.First)
 		}
@@ -334,7 +337,7 @@ func (l *Loop) drive() (now core.Time, pause time.Duration) {
 
 // release is unlock for the data path, where a task might never sleep.
 func (l *Loop) release(hold bool) {
-	if !l.fineClock.Load() { // it shows neither a long turn nor a rest
+	if !l.fineClock.Load() { // a coarse clock cannot time a turn, so that is estimated from the bytes moved
 		stats := l.engine.Stats()
 		moved := stats.BytesSent + stats.BytesReceived
 		l.watch.moved(moved - l.moved)

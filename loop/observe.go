@@ -2,8 +2,11 @@ package loop
 
 import "github.com/fabric/fabric/internal/core"
 
-// postObserved is target.Post for a loop whose traffic is observed.
-func (l *Loop) postObserved(target core.Target, op *core.Op) *core.Error {
+// post gives op to target, under the lock.
+func (l *Loop) post(target core.Target, op *core.Op) *core.Error {
+	if l.observers.Traffic == nil {
+		return target.Post(op)
+	}
 	op.Seq = l.posts*uint64(l.group.size) + uint64(l.index) + 1
 	l.posts++
 	o := observation(core.Posted, op, op.Buf.Len()) // a receive may change op at once

@@ -24,7 +24,7 @@ func slotOf(op *core.Op) *slot { return (*slot)(unsafe.Pointer(op)) }
 // that the next need not scan them.
 type slots struct {
 	used     int
-	unhashed list.List[slot] // those that are posted, and some of ready
+	unhashed list.List[slot] // posted slots, and ready ones that have not been unlinked
 	table    *idTable        // nil until the first Cancel
 	ready    *core.Op        // free ones that stay in unhashed, so that the usual post need not link
 	nready   int
@@ -47,16 +47,21 @@ const (
 // fills and drains again and again allocates nothing, and an idle one keeps nothing.
 var spareTables [bits.UintSize]sync.Pool
 
-// get returns a zero Op. It takes its rare step as a parameter, because the compiler then inlines it.
-func (s *slots) get(getSpare func(*slots) *core.Op) *core.Op {
+// get returns an Op that is to be posted on a loop.
+func (s *slots) get(id uint64, sink core.Sink, loop loopSet) *core.Op {
 	s.used++
-	free := s.ready
-	if free == nil {
-		return getSpare(s)
+	op := s.ready
+	if op == nil {
+		op = s.getSpare()
+	} else {
+		s.ready, op.Next, s.nready = op.Next, nil, s.nready-1
 	}
-	s.ready, free.Next = free.Next, nil
-	s.nready--
-	return free
+	one := slotOf(op)
+	op.ID, op.Sink, one.loop = id, sink, loop
+	if !one.node.Linked() {
+		s.link(one)
+	}
+	return op
 }
 
 func (s *slots) getSpare() *core.Op {

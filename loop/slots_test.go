@@ -7,17 +7,7 @@ import (
 	"github.com/fabric/fabric/internal/core"
 )
 
-// postSlot does to s what Batch.Op and Batch.Post do.
-func postSlot(s *slots, id uint64) *core.Op {
-	op := s.get((*slots).getSpare)
-	op.ID = id
-	one := slotOf(op)
-	one.loop = 1
-	if !one.node.Linked() {
-		s.link(one)
-	}
-	return op
-}
+func postSlot(s *slots, id uint64) *core.Op { return s.get(id, nil, 1) }
 
 func wantSlots(t *testing.T, what string, some iter.Seq[*slot], want int) {
 	t.Helper()
@@ -36,7 +26,7 @@ func TestFreedSlotComesBackZero(t *testing.T) {
 	op.Tag, op.Offset, op.Done = 1, 2, true
 	s.putAll(op)
 	wantSlots(t, "an empty queue", s.each, 0)
-	again := s.get((*slots).getSpare)
+	again := postSlot(&s, 0)
 	if again != op || again.ID|again.Tag|again.Offset != 0 || again.Done {
 		t.Fatalf("the next slot is %p, with %+v; want %p, zeroed", again, again, op)
 	}

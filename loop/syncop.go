@@ -43,11 +43,7 @@ func (c *SyncOp) Run(ctx context.Context, target core.Target) *core.Error {
 	if err == nil {
 		c.Op.Sink = c
 		c.loop.beginPost()
-		if c.loop.observers.Traffic == nil {
-			err = target.Post(&c.Op)
-		} else {
-			err = c.loop.postObserved(target, &c.Op)
-		}
+		err = c.loop.post(target, &c.Op)
 		c.loop.endPost(c.loop.mayHold())
 	}
 	if err == nil {

@@ -82,7 +82,7 @@ func (c *Conn) startSession(s *session.Session, made *cm.Established) {
 	with := session.Agreement{Hello: made.Hello, LinkID: made.Link, Connectionless: c.peer != nil}
 	if c.peer != nil {
 		rdm, _ := wire.ParseRDM(made.Data)
-		with.Rendezvous = rdm.AllowsOffers(c.peer.dialed)
+		with.Rendezvous = rdm.AllowsRTS(c.peer.dialed)
 	}
 	s.Start(made.Open(&c.engine.env.Env), with)
 }
@@ -106,12 +106,14 @@ var errClosing = &core.Error{Code: core.Closed, Detail: "the connection is shutt
 func (c *Conn) Post(op *core.Op) *core.Error {
 	op.Conn = &c.account.Account
 	switch {
-	case !op.Plain || c.account.State != core.ConnLive || c.session == nil:
-	case op.Kind == core.Recv && c.session.Started() && c.Terms.Tags:
+	case !op.Simple || c.account.State != core.ConnLive || c.session == nil:
+	case op.Kind == core.Send:
+		if c.session.SendAtOnce(op) {
+			c.account.Active++
+			return nil
+		}
+	case c.session.Started() && c.Terms.Tags:
 		c.account.Inbox.Post(op, &c.account)
-		return nil
-	case c.session.SendAtOnce(op):
-		c.account.Active++
 		return nil
 	}
 	return c.post(op)
@@ -211,7 +213,7 @@ func (c *Conn) receive(op *core.Op) *core.Error {
 		}
 	case !inbox.Has(op, &c.account):
 		if err := c.requestLink(); err != nil {
-			c.engine.env.Clock.Stop(&c.patience) // the program has met the end
+			c.engine.env.Clock.Stop(&c.patience) // the program has seen the error, so the final event need not wait
 			c.changed()
 			return err
 		}
@@ -337,7 +339,8 @@ func (c *Conn) windDown() {
 		c.inEngine.Remove()
 		env.Conns.Give(1)
 	}
-	// An endpoint's receives, and a final event that is still to come, lead to the messages too.
+	// Hold the handle weakly, so that a forgotten connection's messages can be collected. That must
+	// wait while an endpoint's receives, or a final event that is still to come, can reach them.
 	if c.weaken != nil && c.endpoint == nil && (a.State == core.ConnSeen || a.State == core.ConnOver && a.Events == nil) {
 		a.Weak = c.weaken()
 		a.Strong, c.weaken = nil, nil
@@ -355,7 +358,7 @@ func (c *Conn) announce() {
 	}
 	event := env.NewEvent(core.Ended, a.Events)
 	event.Conn = &a.Account
-	if c.peer != nil { // strangers could otherwise fill a queue with these
+	if c.peer != nil { // it keeps the connection's place, so that peers who come and go cannot fill the queue
 		a.State = core.ConnAnnounced
 		event.Canceler = core.CancelFunc(func(*core.Op, *core.Error) {
 			a.State = core.ConnSeen

@@ -80,7 +80,7 @@ func (ep *Endpoint) Listen(bind core.BindConfig) (core.Identity, *core.Error) {
 func (ep *Endpoint) Join(id core.Identity, lane int, lanes []*Endpoint) {
 	ep.id, ep.self, ep.lanes = id, core.Addr{IP: id.Name, Lane: uint16(lane)}, lanes
 	if lane == 0 && ep.err != nil {
-		ep.lose(ep.err) // the others were not known then
+		ep.lose(ep.err) // it failed before it knew the other lanes
 	}
 }
 

@@ -110,6 +110,13 @@ func (e *Engine) Flush(hold bool) {
 	}
 }
 
+// Send does the part of a Flush that needs no exact time: it sends, if nothing else is due.
+func (e *Engine) Send() {
+	for env := &e.env; env.Output.Len() > 0 && env.Due.Len() == 0; {
+		env.Output.Pop().Run()
+	}
+}
+
 // Completed returns the operations that have ended and the events, in order, for the caller to take.
 func (e *Engine) Completed() *core.Ops { return &e.env.Completed }
 
@@ -137,7 +144,7 @@ func (e *Engine) Probe() (exists, input bool) {
 	return exists, input
 }
 
-// Polling reports whether a link has news that the poller would not tell of, or may get some.
+// Polling reports whether a link is polled in memory and not armed, so that the loop must not sleep.
 func (e *Engine) Polling() bool { return !e.env.PollSet.Empty() }
 
 // Rest follows the last Probe before the poller is relied on. Flush must follow it.

@@ -38,13 +38,13 @@ type peer struct {
 }
 
 var (
-	errRestarted   = &core.Error{Code: core.Restarted}
-	errSuperseded  = &core.Error{Code: core.Reset, Detail: "the peer has made a new connection"}
-	errSelfLinkCut = &core.Error{Code: core.Reset, Detail: "the endpoint's link to itself ended in the middle of a message"}
-	errNoDial      = &core.Error{Code: core.Unreachable, Detail: "the peer is behind a firewall, and has no connection to us"}
-	errPlainLane   = &core.Error{Code: core.Unsupported, Detail: "a libfabric peer talks only to and from lane 0"}
-	errBacklog     = &core.Error{Code: core.Limit, Detail: "its earlier messages fill Config.Window or MaxBuffered; receive them first"}
-	errRxm         = &core.Error{Code: core.Rejected, Detail: "the peer runs libfabric's ofi_rxm; it needs the tcp provider of 1.18 or later, or net"}
+	errRestarted     = &core.Error{Code: core.Restarted}
+	errSuperseded    = &core.Error{Code: core.Reset, Detail: "the peer has made a new connection"}
+	errSelfLinkCut   = &core.Error{Code: core.Reset, Detail: "the endpoint's link to itself ended in the middle of a message"}
+	errNoDial        = &core.Error{Code: core.Unreachable, Detail: "the peer is behind a firewall, and has no connection to us"}
+	errLibfabricLane = &core.Error{Code: core.Unsupported, Detail: "a libfabric peer talks only to and from lane 0"}
+	errBacklog       = &core.Error{Code: core.Limit, Detail: "its earlier messages fill Config.Window or MaxBuffered; receive them first"}
+	errRxm           = &core.Error{Code: core.Rejected, Detail: "the peer runs libfabric's ofi_rxm; it needs the tcp provider of 1.18 or later, or net"}
 )
 
 // newPeer returns one for which the budget has been taken.
@@ -55,7 +55,7 @@ func (ep *Endpoint) newPeer(addr core.Addr) *peer {
 	p.stay.Fire = func() {
 		if p.needless() {
 			c.end(p.loss)
-			ep.engine.env.Clock.Stop(&c.patience) // it has had its time
+			ep.engine.env.Clock.Stop(&c.patience) // its messages have already waited for a PeerTimeout
 		}
 	}
 	c.peer, c.Local, c.account.Strong = p, ep.self, ep.cfg.NewHandle(c)
@@ -193,7 +193,7 @@ func (p *peer) collectLosses() {
 	}
 	c.session, p.unexplained = nil, s
 	if p.loss.Code == core.Reset && c.Terms.Dialect == wire.Native && p.unreachable() == nil && (!s.Idle() || c.account.Receives() > 0) {
-		env.Marks.Hit(mark.InquestOpened)
+		env.Marks.Hit(mark.RestartProbed)
 		env.Clock.Set(&p.probeTimer, env.Clock.Now.Add(env.PeerTimeout/probeShare))
 	} else {
 		p.endRestartProbe(p.loss)

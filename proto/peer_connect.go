@@ -165,7 +165,7 @@ func (p *peer) established(made *cm.Established, dialed bool) {
 	case made.Dialect != wire.Native && p.addr.Lane|p.endpoint.self.Lane != 0:
 		made.Discard(&p.conn.engine.env.Env)
 		p.endRestartProbe(p.loss)
-		p.giveUp(errPlainLane)
+		p.giveUp(errLibfabricLane)
 	case p.instance != 0 && p.instance != now:
 		p.replace(made, dialed)
 	default:
@@ -209,7 +209,7 @@ func (p *peer) replace(made *cm.Established, dialed bool) {
 		for _, op := range old.session.Withdraw() {
 			old.account.Active--
 			if err := next.conn.Post(op); err != nil {
-				next.conn.account.Active++ // failing it takes that back
+				next.conn.account.Active++ // Refuse will count the end of an active operation
 				ep.engine.env.Refuse(op, err)
 			}
 		}

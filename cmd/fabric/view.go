@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/fabric/fabric/cmd/fabric/internal/view"
 	"github.com/fabric/fabric/cmd/fabric/internal/wait"
 	"github.com/fabric/fabric/internal/trace"
 )
@@ -31,7 +32,7 @@ joins each frame's sending to its arrival.`,
 			if page == "" {
 				page = args[0] + ".html"
 			}
-			records, err := wait.For(ctx, func() (int, error) { return view(page, args) })
+			records, err := wait.For(ctx, func() (int, error) { return writePage(page, args) })
 			if err == nil {
 				fmt.Printf("wrote %s, with %d records\n", page, records)
 			}
@@ -42,7 +43,7 @@ joins each frame's sending to its arrival.`,
 	return cmd
 }
 
-func view(page string, paths []string) (int, error) {
+func writePage(page string, paths []string) (int, error) {
 	var names []string
 	for _, path := range paths {
 		if sameFile(path, page) {
@@ -50,7 +51,7 @@ func view(page string, paths []string) (int, error) {
 		}
 		names = append(names, filepath.Base(path))
 	}
-	excerpt := trace.NewExcerpt()
+	excerpt := view.NewExcerpt()
 	if err := scanTraces(paths, excerpt, os.Stderr); err != nil {
 		return 0, err
 	}
@@ -65,7 +66,7 @@ func view(page string, paths []string) (int, error) {
 	return excerpt.Added(), excerpt.Save(page, strings.Join(names, ", "))
 }
 
-func scanTraces(paths []string, into *trace.Excerpt, warnings io.Writer) error {
+func scanTraces(paths []string, into *view.Excerpt, warnings io.Writer) error {
 	for _, path := range paths {
 		err := scanTrace(path, into)
 		if errors.Is(err, trace.ErrCut) { // what a killed process leaves is still worth seeing
@@ -77,7 +78,7 @@ func scanTraces(paths []string, into *trace.Excerpt, warnings io.Writer) error {
 	return nil
 }
 
-func scanTrace(path string, into *trace.Excerpt) error {
+func scanTrace(path string, into *view.Excerpt) error {
 	file, err := os.Open(path)
 	if err != nil {
 		return err

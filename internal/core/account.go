@@ -24,7 +24,7 @@ type Account struct {
 	Pinned int   // operations and registrations whose memory a NIC has yet to let go of
 	Ready  []*Op // chained operations whose turn has come
 
-	// Strong is its Handle. Once only that leads to its messages, Weak replaces it.
+	// Strong is its Handle. After the end Weak replaces it, so that a program which drops its Conn frees the messages.
 	Strong Handle
 	Weak   func() Handle
 	// Explain, if set, adds to the error of a cancel what its operation has been waiting for.

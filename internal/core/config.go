@@ -27,14 +27,14 @@ type Config struct {
 	Secret      []byte
 	Plain       bool // speak only libfabric's protocol
 
-	PeerTimeout time.Duration
-	Window      int // the most credit that one peer gets
-	PlainWindow int // the most that is kept for one libfabric peer
-	MaxRequests int
-	EagerLimit  int
-	ChunkSize   int
+	PeerTimeout     time.Duration
+	Window          int // the most credit that one peer gets
+	LibfabricWindow int // the most that is kept for one libfabric peer
+	MaxRequests     int
+	EagerLimit      int
+	ChunkSize       int
 
-	MaxBareMessage int // to or from libfabric over verbs
+	MaxLibfabricSend int // to or from libfabric over verbs
 	// AnyAddress has verbs tried also on loopback, because the device has been named.
 	AnyAddress bool
 

@@ -101,7 +101,7 @@ type Common struct {
 	Event       bool // the engine made this Op, and wants it back once the program has seen it
 	NotExecuted bool // it failed, and certainly had no effect
 	Consumed    bool // a receive failed after it had matched a message
-	Plain       bool // it has its Handle, and its Detail is zero apart from Seq
+	Simple      bool // it has its Handle, and its Detail is zero apart from Seq
 
 	ID        uint64 // the caller's own
 	Buf       Vec
@@ -118,7 +118,7 @@ type Common struct {
 	Handle Handle
 }
 
-// Detail is the part of an Op that a plain send or receive on a connection has no use for.
+// Detail is the part of an Op that a simple send or receive on a connection has no use for.
 // Such an operation neither fills it in nor clears it.
 type Detail struct {
 	Addr Addr // on an endpoint, the destination; of a datagram received, the source
@@ -136,7 +136,7 @@ type Detail struct {
 
 // Clear readies op for reuse.
 func (op *Op) Clear() {
-	if !op.Plain {
+	if !op.Simple {
 		op.Detail = Detail{}
 	}
 	op.Common = Common{}

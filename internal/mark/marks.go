@@ -26,7 +26,7 @@ const (
 	InputPaused
 	HeaderCut
 	ReadPaced
-	ReleaseInMidWrite
+	ReclaimInMidWrite
 	FrameSalvaged
 
 	WindowCapped
@@ -35,7 +35,7 @@ const (
 	AbortCrossedEnd
 	PeerIsTaking
 	CancelInMidTransfer
-	ProceedAfterCancel
+	CTSAfterCancel
 	DataAfterCancel
 	AtomicAskedAgain
 	RevokeInMidWrite
@@ -43,16 +43,16 @@ const (
 	MatchedReceiveCanceled
 	MessageOutlivesLink
 	MultiTooShort
-	MessageParked
+	MessageHeld
 	AckHeld
-	OfferCopied
+	CanceledSendCopied
 	FileOrphaned
 	FileWritesOverlap
 	FilePausesInput
 
 	CancelWaitsForNIC
 	LinkFailedUnderNIC
-	PinGoneBeforePull
+	MRGoneBeforePull
 	RecallUnderTransfer
 	LeaseDenied
 	CloseWhileRegistering
@@ -62,7 +62,7 @@ const (
 
 	GoodbyeAnswered
 	PeerSilent
-	PlainPeerDead
+	LibfabricPeerDead
 	PeerStuck
 	FinalEventHeld
 	ChainBroken
@@ -72,7 +72,7 @@ const (
 	OwnDialDropped
 	LinkSuperseded
 	PeerRestarted
-	InquestOpened
+	RestartProbed
 	DialedItself
 
 	PollFailed
@@ -101,39 +101,39 @@ var names = [count]string{
 	DatagramTooLate:        "cm/datagram-too-late",
 	RequestMoved:           "cm/request-moved",
 
-	DrainAfterFailedWrite: "stream/drain-after-failed-write",
-	HangUpWhilePaused:     "stream/hang-up-while-paused",
-	WriteTookTheError:     "stream/write-took-the-error",
-	InputPaused:           "stream/input-paused",
-	HeaderCut:             "stream/header-cut",
-	ReadPaced:             "stream/read-paced",
-	ReleaseInMidWrite:     "stream/release-in-mid-write",
-	FrameSalvaged:         "stream/frame-salvaged",
+	DrainAfterFailedWrite: "session/drain-after-failed-write",
+	HangUpWhilePaused:     "session/hang-up-while-paused",
+	WriteTookTheError:     "link/write-took-the-error",
+	InputPaused:           "session/input-paused",
+	HeaderCut:             "link/header-cut",
+	ReadPaced:             "link/read-paced",
+	ReclaimInMidWrite:     "link/reclaim-in-mid-write",
+	FrameSalvaged:         "link/frame-salvaged",
 
-	WindowCapped:           "data/window-capped",
-	CreditYielded:          "data/credit-yielded",
-	ChunkCrossedRefusal:    "data/chunk-crossed-refusal",
-	AbortCrossedEnd:        "data/abort-crossed-end",
-	PeerIsTaking:           "data/peer-is-taking",
-	CancelInMidTransfer:    "data/cancel-in-mid-transfer",
-	ProceedAfterCancel:     "data/proceed-after-cancel",
-	DataAfterCancel:        "data/data-after-cancel",
-	AtomicAskedAgain:       "data/atomic-asked-again",
-	RevokeInMidWrite:       "data/revoke-in-mid-write",
-	RevokeInLastFrame:      "data/revoke-in-last-frame",
-	MatchedReceiveCanceled: "data/matched-receive-canceled",
-	MessageOutlivesLink:    "data/message-outlives-link",
-	MultiTooShort:          "data/multi-too-short",
-	MessageParked:          "data/message-parked",
-	AckHeld:                "data/ack-held",
-	OfferCopied:            "data/offer-copied",
-	FileOrphaned:           "data/file-orphaned",
-	FileWritesOverlap:      "data/file-writes-overlap",
-	FilePausesInput:        "data/file-pauses-input",
+	WindowCapped:           "session/window-capped",
+	CreditYielded:          "session/credit-yielded",
+	ChunkCrossedRefusal:    "session/chunk-crossed-refusal",
+	AbortCrossedEnd:        "session/abort-crossed-end",
+	PeerIsTaking:           "session/peer-is-taking",
+	CancelInMidTransfer:    "session/cancel-in-mid-transfer",
+	CTSAfterCancel:         "session/cts-after-cancel",
+	DataAfterCancel:        "session/data-after-cancel",
+	AtomicAskedAgain:       "session/atomic-asked-again",
+	RevokeInMidWrite:       "session/revoke-in-mid-write",
+	RevokeInLastFrame:      "session/revoke-in-last-frame",
+	MatchedReceiveCanceled: "session/matched-receive-canceled",
+	MessageOutlivesLink:    "session/message-outlives-link",
+	MultiTooShort:          "session/multi-too-short",
+	MessageHeld:            "session/message-held",
+	AckHeld:                "session/ack-held",
+	CanceledSendCopied:     "session/canceled-send-copied",
+	FileOrphaned:           "session/file-orphaned",
+	FileWritesOverlap:      "session/file-writes-overlap",
+	FilePausesInput:        "session/file-pauses-input",
 
 	CancelWaitsForNIC:     "nic/cancel-waits-for-nic",
 	LinkFailedUnderNIC:    "nic/link-failed-under-nic",
-	PinGoneBeforePull:     "nic/pin-gone-before-pull",
+	MRGoneBeforePull:      "nic/mr-gone-before-pull",
 	RecallUnderTransfer:   "nic/recall-under-transfer",
 	LeaseDenied:           "nic/lease-denied",
 	CloseWhileRegistering: "nic/close-while-registering",
@@ -141,19 +141,19 @@ var names = [count]string{
 	RetriesExceeded:       "nic/retries-exceeded",
 	CloseLingers:          "nic/close-lingers",
 
-	GoodbyeAnswered:  "engine/goodbye-answered",
-	PeerSilent:       "engine/peer-silent",
-	PlainPeerDead:    "engine/plain-peer-dead",
-	PeerStuck:        "engine/peer-stuck",
-	FinalEventHeld:   "engine/final-event-held",
-	ChainBroken:      "engine/chain-broken",
-	SocketLeftPoller: "engine/socket-left-poller",
+	GoodbyeAnswered:   "engine/goodbye-answered",
+	PeerSilent:        "engine/peer-silent",
+	LibfabricPeerDead: "engine/libfabric-peer-dead",
+	PeerStuck:         "engine/peer-stuck",
+	FinalEventHeld:    "engine/final-event-held",
+	ChainBroken:       "engine/chain-broken",
+	SocketLeftPoller:  "engine/socket-left-poller",
 
 	CrossedRequestRefused: "endpoint/crossed-request-refused",
 	OwnDialDropped:        "endpoint/own-dial-dropped",
 	LinkSuperseded:        "endpoint/link-superseded",
 	PeerRestarted:         "endpoint/peer-restarted",
-	InquestOpened:         "endpoint/inquest-opened",
+	RestartProbed:         "endpoint/restart-probed",
 	DialedItself:          "endpoint/dialed-itself",
 
 	PollFailed:           "loop/poll-failed",

@@ -57,12 +57,12 @@ func (a *Agenda) Complete(op *core.Op) {
 	}
 }
 
-// CompleteSends is Complete for sends of one connection that have all succeeded. The Plain
+// CompleteSends is Complete for sends of one connection that have all succeeded. The Simple
 // ones need nothing but their delivery, and stay linked as they are.
 func (a *Agenda) CompleteSends(sends *core.Ops) {
 	for sends.Len > 0 {
 		n := 0
-		for op := sends.First; op != nil && op.Plain; op = op.Next {
+		for op := sends.First; op != nil && op.Simple; op = op.Next {
 			op.Done = true
 			n++
 		}

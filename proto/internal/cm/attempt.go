@@ -134,7 +134,7 @@ var errDropped = &core.Error{Code: core.Reset, Detail: "the listener dropped the
 func (a *attempt) dropped(m *wire.CM) bool {
 	d := a.dial
 	onlyGo := d.cfg.Endpoint.Instance != 0 || len(d.env.Secret) > 0
-	return onlyGo && d.cfg.Transport == core.OnlyRDMA && m.Type == wire.Reject && !m.Marked && len(m.Data) == 0
+	return onlyGo && d.cfg.Transport == core.OnlyRDMA && m.Type == wire.Reject && !m.Native && len(m.Data) == 0
 }
 
 var errSpokeFirst = &core.Error{Code: core.Protocol, Detail: "the peer answered before it was asked"}

@@ -49,7 +49,7 @@ const nothing wire.CMType = 0xff
 // to offer says so in its ready.
 func (h *handshake) expects(m *wire.CM) bool {
 	declines := h.expect == wire.PairOffer && m.Type == wire.Ready && len(m.Data) > 0
-	return m.Marked && h.expect != nothing && (m.Type == h.expect || declines)
+	return m.Native && h.expect != nothing && (m.Type == h.expect || declines)
 }
 
 // newHandshake adds this engine's limits to an endpoint's part of the hello. The dialect is
@@ -86,7 +86,7 @@ func (h *handshake) message(t wire.CMType, data, extension []byte) *wire.CM {
 	if h.Dialect != wire.Native {
 		return &wire.CM{Type: t, Data: data}
 	}
-	return &wire.CM{Type: t, Data: data, Marked: true, Oldest: uint8(h.Version), Newest: uint8(h.Version), Extension: extension}
+	return &wire.CM{Type: t, Data: data, Native: true, Oldest: uint8(h.Version), Newest: uint8(h.Version), Extension: extension}
 }
 
 // record adds m to the transcript. Each message has its sender's magic, so a proof
@@ -162,18 +162,18 @@ var (
 func (h *handshake) request(data []byte) *wire.CM {
 	h.expect = wire.Challenge
 	h.observe(core.HandshakeSent, wire.Request)
-	return h.record(&wire.CM{Type: wire.Request, Data: data, Marked: !h.env.Plain, Oldest: wire.MinVersion, Newest: wire.MaxVersion})
+	return h.record(&wire.CM{Type: wire.Request, Data: data, Native: !h.env.Plain, Oldest: wire.MinVersion, Newest: wire.MaxVersion})
 }
 
 // handleFromListener takes a listener's message. It returns the proof for a challenge, and no
 // reply to the others, whose next step is the attempt's to take.
 func (h *handshake) handleFromListener(m *wire.CM) (reply *wire.CM, _ *core.Error) {
-	m.Marked = m.Marked && !h.env.Plain
+	m.Native = m.Native && !h.env.Plain
 	h.observe(core.HandshakeReceived, m.Type)
 	switch {
 	case m.Type == wire.Reject && (h.expect == wire.Challenge || h.expect == wire.Accept):
 		return nil, h.rejection(m)
-	case m.Type == wire.Accept && !m.Marked && h.expect == wire.Challenge:
+	case m.Type == wire.Accept && !m.Native && h.expect == wire.Challenge:
 		if h.transcript != nil {
 			return nil, errPeerNoSecret
 		}
@@ -207,16 +207,16 @@ func (h *handshake) prove(challenge *wire.CM) (*wire.CM, *core.Error) {
 // its reason is ignored unless that is the version.
 func (h *handshake) rejection(m *wire.CM) *core.Error {
 	switch {
-	case m.Marked && m.Reason == wire.NoVersion:
+	case m.Native && m.Reason == wire.NoVersion:
 		return errNoVersion
 	case h.transcript != nil && h.expect != wire.Accept:
 		return errPeerNoSecret
 	case !h.verify(m):
 		return errSecretsDiffer
-	case m.Marked && m.Reason == wire.Resolved && h.local.Datagram != 0:
+	case m.Native && m.Reason == wire.Resolved && h.local.Datagram != 0:
 		h.theirs = bytes.Clone(m.Data)
 		return errResolved
-	case m.Marked && rejections[m.Reason] != nil:
+	case m.Native && rejections[m.Reason] != nil:
 		return rejections[m.Reason]
 	}
 	return &core.Error{Code: core.Rejected, Data: bytes.Clone(m.Data)}
@@ -225,7 +225,7 @@ func (h *handshake) rejection(m *wire.CM) *core.Error {
 // handleFromDialer takes a dialer's message. It returns the reply, if there is one; with
 // an error that is a reject.
 func (h *handshake) handleFromDialer(m *wire.CM) (reply *wire.CM, _ *core.Error) {
-	m.Marked = m.Marked && !h.env.Plain
+	m.Native = m.Native && !h.env.Plain
 	h.observe(core.HandshakeReceived, m.Type)
 	switch {
 	case m.Type == wire.Request && h.expect == wire.Request:
@@ -244,7 +244,7 @@ func (h *handshake) handleFromDialer(m *wire.CM) (reply *wire.CM, _ *core.Error)
 
 func (h *handshake) challenge(request *wire.CM) (*wire.CM, *core.Error) {
 	h.Data = bytes.Clone(request.Data)
-	if !request.Marked {
+	if !request.Native {
 		if h.transcript != nil {
 			return h.reject(wire.NoSecret, []byte("this listener needs a secret")), errPeerNoSecret
 		}

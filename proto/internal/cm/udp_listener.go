@@ -95,7 +95,7 @@ func (a *udpListener) HandleReady(core.Events) { a.read(a.handleDatagram) }
 func (a *udpListener) handleDatagram(d wire.Datagram, came path) {
 	env, from := a.listener.env, came.peer
 	m, err := wire.ParseCM(d.Message)
-	if err != nil || !m.Marked {
+	if err != nil || !m.Native {
 		return
 	}
 	c := a.attempts[d.Attempt]

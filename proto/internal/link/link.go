@@ -125,9 +125,10 @@ type Env struct {
 	Open   core.Tasks // what closes with the engine
 	Closed bool       // the engine has closed, so nothing may linger
 
-	staging []byte
-	vectors [core.MaxVectors][]byte
-	batches []*batch
+	staging     []byte
+	vectors     [core.MaxVectors][]byte
+	batches     []*batch // spare
+	openBatches int
 }
 
 // Bytes is a reliable run of bytes in each direction. Read and Write return 0, nil if they

@@ -20,12 +20,11 @@ const (
 	// maxReclaim bounds what Reclaim copies. No frame to a Go peer is larger.
 	maxReclaim = core.MaxPayload + core.MaxPayload/2
 	// maxSpareBatches bounds those that an Env keeps.
-	maxSpareBatches = 4
+	maxSpareBatches = 8
 )
 
-// Nothing can overtake what a batch holds, so it stops at half a chunk, and a whole chunk is its
-// last frame. But Linux moves a fifth more in writes of 1 MiB than in those of 256 KiB. So a link
-// that has just taken a sample at such a speed that more would hardly delay anything gets more.
+// Nothing can overtake what a batch holds, so it normally ends after one chunk. On a link that has just
+// moved a sample at over 1 GB/s it takes four, since Linux is a fifth faster with writes of 1 MiB.
 const (
 	fastChunks             = 4
 	sampleChunks           = 16
@@ -82,6 +81,7 @@ func (w *Writer) open() *batch {
 		return w.batch
 	}
 	env := w.env
+	env.openBatches++
 	if last := len(env.batches) - 1; last >= 0 {
 		w.batch, env.batches = env.batches[last], env.batches[:last]
 	} else {
@@ -111,10 +111,11 @@ func (w *Writer) measure(n int) {
 // SendCopy implements Link.
 func (w *Writer) SendCopy(f *wire.Frame, payload []byte) bool {
 	b := w.batch
-	if b == nil {
+	// A batch is held until the flush, so a post to many links must not open one for each.
+	if b == nil && len(payload) <= copyLimit && (len(w.env.batches) > 0 || w.env.openBatches < maxSpareBatches) {
 		b = w.open()
 	}
-	if len(payload) > copyLimit || b.size >= b.limit {
+	if b == nil || len(payload) > copyLimit || b.size >= b.limit {
 		return false
 	}
 	if !w.codec.Short(f) || !usermem.Safe(payload) {
@@ -216,10 +217,11 @@ func (w *Writer) Flush() Progress {
 
 // write makes one call, and reports whether another is worth making.
 func (w *Writer) write(b *batch) (n int, more bool) {
-	vectors, size := w.env.vectors[:0], 0
+	vectors, size := w.env.vectors[:1], b.used-b.covered
 	if len(b.segments) == 0 { // the usual batch is all in one piece
-		vectors, size = append(vectors, b.copied[b.covered:b.used]), b.used-b.covered
+		vectors[0] = b.copied[b.covered:b.used]
 	} else {
+		vectors, size = vectors[:0], 0
 		b.cover()
 		for _, s := range b.segments[b.segment:min(b.segment+core.MaxVectors, len(b.segments))] {
 			vectors = append(vectors, s.bytes)
@@ -274,7 +276,7 @@ func (w *Writer) Reclaim(frame uint64) bool {
 	if b == nil {
 		return true
 	}
-	w.env.Marks.Hit(mark.ReleaseInMidWrite)
+	w.env.Marks.Hit(mark.ReclaimInMidWrite)
 	for i := b.segment; i < len(b.segments); i++ {
 		s := &b.segments[i]
 		if s.frame != frame {
@@ -304,6 +306,7 @@ func (w *Writer) Close() {
 		return
 	}
 	w.batch = nil
+	env.openBatches--
 	for _, buf := range b.buffers {
 		env.Buffers.Put(buf)
 	}

@@ -28,7 +28,7 @@ func (h *Host) Track(spec Spec, buf []byte) *Op {
 	o.Kind, o.Flags, o.Buf = spec.Kind, spec.Flags, core.NewVec(buf, nil)
 	o.Tag, o.Ignore, o.Data = spec.Tag, spec.Ignore, spec.Data
 	o.Key, o.Offset, o.Operand = spec.Key, spec.Offset, spec.Operand
-	o.Plain = (o.Kind == core.Send || o.Kind == core.Recv) && o.Flags&^core.Tagged == 0 && o.Ignore == 0
+	o.Simple = (o.Kind == core.Send || o.Kind == core.Recv) && o.Flags&^core.Tagged == 0 && o.Ignore == 0
 	h.ops = append(h.ops, o)
 	return o
 }

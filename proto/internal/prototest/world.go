@@ -93,7 +93,7 @@ func (w *world) NewHost(cfg Config) *Host {
 	w.hosts = append(w.hosts, h)
 	h.Env.Init(&core.Config{
 		FileIO: h.startFileIO, Incarnation: uint64(len(w.hosts)), PeerTimeout: PeerTimeout,
-		Window: cmp.Or(cfg.Window, 8<<20), PlainWindow: cmp.Or(cfg.Window, core.MaxWindow), MaxRequests: cmp.Or(cfg.MaxRequests, 256),
+		Window: cmp.Or(cfg.Window, 8<<20), LibfabricWindow: cmp.Or(cfg.Window, core.MaxWindow), MaxRequests: cmp.Or(cfg.MaxRequests, 256),
 		EagerLimit: cmp.Or(cfg.EagerLimit, 64<<10), ChunkSize: cmp.Or(cfg.ChunkSize, 256<<10),
 		Buffered: &h.budget, Keys: &budget{math.MaxInt},
 	})

@@ -133,7 +133,7 @@ func (w *window) stretch(n int) (ok bool) {
 		return true
 	case short <= env.Window-w.size:
 		ok = env.Buffered.Take(short)
-	case short <= env.PlainWindow-w.size:
+	case short <= env.LibfabricWindow-w.size:
 		ok = env.Buffered.TakeShare(w.size, short)
 	}
 	if ok {

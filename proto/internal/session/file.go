@@ -16,8 +16,8 @@ const (
 	// bound further reads wait their turn, and further writes pause the link.
 	maxFileIOs   = 32
 	maxFileBytes = 4 << 20
-	// maxPlainFileIO bounds a read or write of libfabric's, which is one frame.
-	maxPlainFileIO = 64 << 20
+	// maxLibfabricFileIO bounds a read or write of libfabric's, which is one frame.
+	maxLibfabricFileIO = 64 << 20
 	// maxFileCalls bounds the calls that one engine has running on one region, so that a
 	// file which has stalled cannot take the workers that the others need.
 	maxFileCalls = 8
@@ -104,8 +104,8 @@ func (rx *rxOp) beginFile(f *wire.Frame) *core.Error {
 	rx.access.file = a
 	_, a.region = rx.access.uses[0].Keys()
 	switch {
-	case size > maxPlainFileIO && !s.native():
-		return core.Errorf(core.Limit, "a libfabric peer can move at most %d bytes of a file at once, not %d", maxPlainFileIO, size)
+	case size > maxLibfabricFileIO && !s.native():
+		return core.Errorf(core.Limit, "a libfabric peer can move at most %d bytes of a file at once, not %d", maxLibfabricFileIO, size)
 	case f.Type == wire.Read:
 		rx.state, a.unsent = reading, a.rest.Len
 		s.files.unstarted.Push(&a.node, a)
@@ -278,7 +278,7 @@ func (io *fileIO) overlapsEarlier() bool {
 	return false
 }
 
-// run keeps the connection's place until the call returns, so that a stalled disk and
+// run starts the call. The connection counts against MaxConns until that returns, so that a stalled disk and
 // peers that come and go cannot pile up buffers.
 func (io *fileIO) run(call func(core.FileRange, []byte) *core.Error) {
 	env := io.s.env

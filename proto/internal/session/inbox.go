@@ -54,7 +54,7 @@ func (x *Inbox) Has(op *core.Op, from *Peer) bool {
 
 // Post accepts a receive or a peek.
 func (x *Inbox) Post(op *core.Op, from *Peer) {
-	if op.Plain && x.unexpected.Empty() && x.recvs.HasRoom(0) {
+	if op.Simple && x.unexpected.Empty() && x.recvs.HasRoom(0) {
 		x.add(op, from)
 		return
 	}

@@ -22,10 +22,10 @@ type initiator struct {
 	streams            list.List[txOp] // that have chunks to send
 	signals            list.List[txOp] // whose Abort or Exposed is due
 
-	ids                       []*txOp
-	freeIDs                   []uint16
-	awaited, inFlight, offers int // open exchanges: messages, requests, and those messages that began with an RTS
-	canceledBytes             int // in the copies that libfabric may still ask for
+	ids                           []*txOp
+	freeIDs                       []uint16
+	awaited, inFlight, rendezvous int // open exchanges: messages, requests, and those messages that began with an RTS
+	canceledBytes                 int // in the copies that libfabric may still ask for
 
 	unconfirmed bool        // a send has succeeded that the peer did not acknowledge
 	err         *core.Error // why nothing more can be started
@@ -85,7 +85,7 @@ func (s *Session) Withdraw() (ops []*core.Op) {
 func (t *initiator) eager(op *core.Op) bool {
 	s, size := t.s, op.Buf.Len()
 	if !s.native() {
-		return size <= s.env.EagerLimit || op.Flags&core.Tagged == 0 || s.terms.Offers == 0
+		return size <= s.env.EagerLimit || op.Flags&core.Tagged == 0 || s.terms.Rendezvous == 0
 	}
 	return size <= s.terms.Eager && (!s.allowance.capped || cost(size) <= s.allowance.window/2)
 }
@@ -105,7 +105,7 @@ func (t *initiator) unnumber(tx *txOp) {
 	t.ids[tx.id], t.freeIDs = nil, append(t.freeIDs, tx.id)
 	*t.counter(tx)--
 	if tx.rendezvous {
-		t.offers--
+		t.rendezvous--
 	}
 	if t.messages.Len()+t.requests.Len() > 0 {
 		t.s.Wake()
@@ -147,8 +147,8 @@ func (t *initiator) handle(f *wire.Frame) *core.Error {
 
 func (tx *txOp) handleCTS(f *wire.Frame) *core.Error {
 	s := tx.s
-	if tx.state != offered && tx.state != exported || f.Len > uint64(tx.size) {
-		return violation("a proceed for %d bytes that were not offered", f.Len)
+	if tx.state != announced && tx.state != exported || f.Len > uint64(tx.size) {
+		return violation("a CTS for %d bytes that were not announced", f.Len)
 	}
 	if tx.export != nil {
 		tx.export.Close() // the peer cannot pull after all
@@ -157,7 +157,7 @@ func (tx *txOp) handleCTS(f *wire.Frame) *core.Error {
 	if s.native() { // libfabric takes all of it
 		tx.buf = tx.buf.Take(int(f.Len))
 	}
-	s.env.Marks.HitIf(tx.op == nil, mark.ProceedAfterCancel)
+	s.env.Marks.HitIf(tx.op == nil, mark.CTSAfterCancel)
 	switch {
 	case tx.op == nil && !s.native():
 		tx.proceedWithCopy()

@@ -86,7 +86,7 @@ func (in *input) takeFrames() *core.Error {
 			break
 		}
 		in.received++
-		if s.env.Traffic != nil {
+		if s.observed {
 			s.observe(core.FrameReceived, in.received, f)
 		}
 		if f.Type == wire.Message && uint64(len(payload)) == f.Size && s.rx.deliverAtOnce(f, payload) {

@@ -188,7 +188,7 @@ func (l *liveness) tick() *core.Error {
 		// A libfabric peer moves data only when its program does, so only our goodbye can be stuck.
 		stuck = s.state >= leaving && s.saidGoodbye()
 		if silence := s.link.Silence(); silence.For >= timeout-period && silence.Retries >= deadRetries {
-			s.env.Marks.Hit(mark.PlainPeerDead)
+			s.env.Marks.Hit(mark.LibfabricPeerDead)
 			return core.Errorf(core.Unreachable, "its host has not answered for %v, the PeerTimeout", timeout)
 		}
 	} else if now.Sub(l.spoke) >= l.quiet() {

@@ -74,7 +74,7 @@ func (t *target) beginMessage(f *wire.Frame) *core.Error {
 	case f.Type == wire.RTS:
 		inbox.keep(rx, unexpected)
 	case !rx.store():
-		s.env.Marks.Hit(mark.MessageParked)
+		s.env.Marks.Hit(mark.MessageHeld)
 		inbox.keep(rx, held)
 	case size > uint64(s.env.EagerLimit): // only libfabric's; a receive that comes meanwhile saves a copy
 		inbox.keep(rx, arriving)

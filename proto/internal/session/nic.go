@@ -65,7 +65,7 @@ func (t *target) handleExposed(f *wire.Frame) *core.Error {
 	case rx.state != arriving || !rx.askedToPull || rx.pull != nil:
 		return violation("a message was exposed that was not asked for")
 	case !rx.canPull():
-		t.s.env.Marks.Hit(mark.PinGoneBeforePull)
+		t.s.env.Marks.Hit(mark.MRGoneBeforePull)
 		rx.queueAnswer(clearing)
 	default:
 		memory, _ := rx.buf.Contiguous()

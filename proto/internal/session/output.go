@@ -6,8 +6,8 @@ import (
 	"github.com/fabric/fabric/proto/internal/wire"
 )
 
-// These bounds let other connections, and input, have their turn. One flush can lead to
-// the next for as long as the peer keeps up, so the second spans them.
+// These bounds let other connections, and input, have their turn. maxWrites bounds one flush,
+// and maxTurnBytes all flushes under one hold of the loop's lock.
 const (
 	maxWrites    = 8
 	maxTurnBytes = 2 << 20
@@ -59,13 +59,13 @@ type loan struct {
 	lender lender // nil once that has reclaimed its memory
 }
 
-// SendAtOnce is the short path of Post. With nothing queued and credit in hand, a short message
-// is copied straight into the link's batch, and needs no txOp. For any other operation it does
+// SendAtOnce is the short path of Post, for a send. With nothing queued and credit in hand, a short message
+// is copied straight into the link's batch, and needs no txOp. For any other it does
 // nothing, and reports false.
 func (s *Session) SendAtOnce(op *core.Op) bool {
 	o, payload := &s.out, op.Buf.First()
 	size, price := len(payload), cost(len(payload))
-	if s.state != open || o.state != flowing || s.tx.messages.Len()|len(o.loans) != 0 || op.Kind != core.Send ||
+	if s.state != open || o.state != flowing || s.tx.messages.Len()|len(o.loans) != 0 ||
 		op.Flags&core.Delivered != 0 || size != op.Buf.Len() || size > s.terms.Eager || !s.allowance.covers(price) {
 		return false
 	}
@@ -82,7 +82,7 @@ func (s *Session) SendAtOnce(op *core.Op) bool {
 	if o.copied.Len == 1 {
 		o.task.Queue(&s.env.Output)
 	}
-	if s.env.Traffic != nil {
+	if s.observed {
 		s.observe(core.FrameSent, o.taken, &s.env.short)
 	}
 	return true
@@ -135,7 +135,7 @@ func (o *output) fill() {
 			continue // libfabric would take this frame for the answer that is missing
 		}
 		o.taken++
-		if s.env.Traffic != nil {
+		if s.observed {
 			s.observe(core.FrameSent, o.taken, &out.Frame)
 		}
 		if out.lender != nil {

@@ -7,7 +7,7 @@ import (
 )
 
 // A Peer is the other side of a connection. It can outlive a Session, and have another. Its
-// Changed task is queued when a Session is Lost, and when Unexpected or Holds may have come to nothing.
+// Changed task is queued when a Session is Lost, and when the last unexpected message or held byte goes.
 type Peer struct {
 	core.Account
 	Inbox   *Inbox

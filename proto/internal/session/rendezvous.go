@@ -11,7 +11,7 @@ import (
 // maxCanceledBytes bounds those copies, for one connection.
 const maxCanceledBytes = 3 << 19
 
-var errOfferGone = &core.Error{
+var errSendGone = &core.Error{
 	Code:   core.Reset,
 	Detail: "the peer asked for a long message whose send had failed, which libfabric's protocol cannot survive",
 }
@@ -20,7 +20,7 @@ var errOfferGone = &core.Error{
 func (tx *txOp) cancelAfterRTS(err *core.Error) {
 	s := tx.s
 	if !tx.faulted && tx.size <= maxCanceledBytes-s.tx.canceledBytes {
-		s.env.Marks.Hit(mark.OfferCopied)
+		s.env.Marks.Hit(mark.CanceledSendCopied)
 		copied := tx.buf.AppendTo(s.env.Buffers.Get(tx.size)[:0])
 		if !tx.buf.Faulted() {
 			tx.copy = copied
@@ -40,7 +40,7 @@ func (tx *txOp) proceedWithCopy() {
 		return
 	}
 	tx.node.Remove()
-	tx.s.abort(errOfferGone)
+	tx.s.abort(errSendGone)
 }
 
 func (tx *txOp) sendCopy(out *outFrame) {

@@ -62,11 +62,12 @@ func (env *Env) Reachable(region, key uint64, force bool) bool {
 
 // A Session is the protocol of one connection, for the life of one link.
 type Session struct {
-	env   *Env
-	peer  *Peer
-	link  link.Link
-	state state
-	terms Terms
+	env      *Env
+	peer     *Peer
+	link     link.Link
+	state    state
+	observed bool // its frames are
+	terms    Terms
 
 	tx        initiator
 	rx        target
@@ -86,7 +87,7 @@ type Session struct {
 
 // New returns a Session that has no link yet.
 func New(env *Env, peer *Peer) *Session {
-	s := &Session{env: env, peer: peer, window: newWindow(env)}
+	s := &Session{env: env, peer: peer, observed: env.Traffic != nil, window: newWindow(env)}
 	s.tx.s, s.rx.s, s.out.s, s.in.s, s.files.s, s.live.s = s, s, s, s, s, s
 	return s
 }
@@ -125,7 +126,7 @@ func (s *Session) Post(op *core.Op) *core.Error {
 			return s.refuse(op, err)
 		}
 	}
-	if s.SendAtOnce(op) || op.Kind != core.Send && s.nic != nil && s.nic.Post(op) {
+	if op.Kind == core.Send && s.SendAtOnce(op) || op.Kind != core.Send && s.nic != nil && s.nic.Post(op) {
 		return nil
 	}
 	s.tx.enqueue(op)
@@ -161,7 +162,7 @@ func (s *Session) Waiting() string {
 		return "the peer is held back until its reads and writes of a file are done"
 	case s.in.mustPause() || s.window.urgent && s.window.capped && s.peer.Unexpected() > 0:
 		return "the peer is held back until its messages are received"
-	case tx.messages.Len() > 0 && (s.allowance.asked || tx.awaited == maxAwaited || tx.offers > 0 && tx.offers == s.terms.Offers):
+	case tx.messages.Len() > 0 && (s.allowance.asked || tx.awaited == maxAwaited || tx.rendezvous > 0 && tx.rendezvous == s.terms.Rendezvous):
 		return "sends wait for the peer to receive earlier messages"
 	case tx.requests.Len() > 0 && tx.inFlight == s.terms.Requests:
 		return "requests wait for one of MaxRequests to end"

@@ -25,11 +25,11 @@ type Terms struct {
 	LinkID      uint32
 	Incarnation uint64 // the peer's; 0 if it has none
 
-	Eager    int // the longest payload that may go in an exchange's first frame
-	Chunk    int // the longest that we put in any other
-	Requests int // reads, writes and atomics in flight
-	Offers   int // RTS that are open; libfabric gets one only for a long tagged message
-	Tags     bool
+	Eager      int // the longest payload that may go in an exchange's first frame
+	Chunk      int // the longest that we put in any other
+	Requests   int // reads, writes and atomics in flight
+	Rendezvous int // messages that have begun with an RTS; libfabric gets one only for a long tagged message
+	Tags       bool
 
 	EagerLimit int // beyond which we send an RTS, or 0 if we never do
 }
@@ -41,12 +41,12 @@ func newTerms(cfg *core.Config, info *link.Info, with Agreement) Terms {
 	case wire.Native:
 		t.Eager, t.Chunk = int(min(uint64(cfg.EagerLimit), hello.Eager)), cfg.ChunkSize
 		t.Requests = int(min(uint64(cfg.MaxRequests), hello.Requests))
-		t.Incarnation, t.Offers, t.Tags = hello.Incarnation, maxAwaited, true
+		t.Incarnation, t.Rendezvous, t.Tags = hello.Incarnation, maxAwaited, true
 		t.EagerLimit = t.Eager
 	case wire.LibfabricTCP:
 		t.Tags = with.Connectionless
 		if with.Rendezvous {
-			t.Offers, t.EagerLimit = wire.MaxRDMOffers, cfg.EagerLimit
+			t.Rendezvous, t.EagerLimit = wire.MaxOpenRTS, cfg.EagerLimit
 		}
 	}
 	return t

@@ -14,7 +14,7 @@ type txState uint8
 const (
 	queued    txState = iota // no frame has been given to the link
 	sending                  // a message that ends when the link has sent it
-	offered                  // its RTS waits for the CTS
+	announced                // its RTS waits for the CTS
 	exported                 // the peer pulls it
 	streaming                // has chunks to send
 	awaiting                 // waits for the exchange's end
@@ -74,7 +74,7 @@ func (tx *txOp) openMessage(out *outFrame) bool {
 	if eager {
 		price = cost(tx.size)
 	}
-	if awaits && s.tx.awaited == maxAwaited || rendezvous && s.tx.offers == s.terms.Offers {
+	if awaits && s.tx.awaited == maxAwaited || rendezvous && s.tx.rendezvous == s.terms.Rendezvous {
 		return false
 	}
 	if s.native() && !s.allowance.covers(price) {
@@ -92,8 +92,8 @@ func (tx *txOp) openMessage(out *outFrame) bool {
 	default:
 		s.tx.number(tx, &out.Frame)
 		out.Type, out.Len, out.Flags = wire.RTS, uint64(tx.size), out.Flags|wire.WantAck
-		tx.state, tx.rendezvous = offered, true
-		s.tx.offers++
+		tx.state, tx.rendezvous = announced, true
+		s.tx.rendezvous++
 	}
 	if opened && s.native() {
 		s.allowance.spend(price)
@@ -240,7 +240,7 @@ func (tx *txOp) end(err *core.Error, notExecuted bool) {
 	if tx.export != nil {
 		tx.export.Close()
 	}
-	if tx.state >= offered {
+	if tx.state >= announced {
 		s.tx.unnumber(tx)
 	}
 	s.env.txOps.Put(tx)

@@ -76,7 +76,7 @@ type CM struct {
 	Data      []byte
 
 	// The rest is only in a message with our marker.
-	Marked         bool
+	Native         bool
 	Oldest, Newest uint8 // the versions offered, or twice the one chosen
 	Reason         Reason
 	Extension      []byte
@@ -94,7 +94,7 @@ func (m *CM) Append(b []byte) []byte {
 	var h [CMHeader]byte
 	h[0], h[1] = libfabricVersion, byte(m.Type)
 	binary.BigEndian.PutUint16(h[2:], uint16(len(m.Data)))
-	if m.Marked {
+	if m.Native {
 		h[4], h[5], h[6] = m.Oldest, m.Newest, byte(m.Reason)
 		copy(h[8:], m.Type.magic())
 		binary.BigEndian.PutUint16(h[16:], uint16(len(m.Extension)))
@@ -151,7 +151,7 @@ func ParseCM(b []byte) (*CM, *core.Error) {
 	}
 	end := CMHeader + int(binary.BigEndian.Uint16(b[2:]))
 	m := &CM{Type: CMType(b[1]), Data: b[CMHeader:end:end], BigEndian: binary.LittleEndian.Uint64(b[24:]) != 1}
-	if m.Marked = marked(b); m.Marked {
+	if m.Native = marked(b); m.Native {
 		m.Oldest, m.Newest, m.Reason, m.Extension = b[4], b[5], Reason(b[6]), b[end:]
 	}
 	return m, nil

@@ -16,13 +16,13 @@ func TestCMVectors(t *testing.T) {
 		"0300000200000000" + zeros + "0100000000000000 6869":                        {Type: Request, Data: []byte("hi")},
 		"0301000200000000" + zeros + "0100000000000000 6f6b":                        {Type: Accept, Data: []byte("ok")},
 		"0306000200000000" + zeros + "0000000000000000 6e6f":                        {Type: Reject, Data: []byte("no"), BigEndian: true},
-		"0300000201010000 474f464142524551 0000000000000000 0100000000000000 6869":  {Type: Request, Data: []byte("hi"), Marked: true, Oldest: 1, Newest: 1, Extension: []byte{}},
-		"0306000101010400 474f464142525350 0001000000000000 0000000000000000 21 ff": {Type: Reject, Data: []byte("!"), Marked: true, Oldest: 1, Newest: 1, Reason: Crossed, Extension: []byte{0xff}, BigEndian: true},
+		"0300000201010000 474f464142524551 0000000000000000 0100000000000000 6869":  {Type: Request, Data: []byte("hi"), Native: true, Oldest: 1, Newest: 1, Extension: []byte{}},
+		"0306000101010400 474f464142525350 0001000000000000 0000000000000000 21 ff": {Type: Reject, Data: []byte("!"), Native: true, Oldest: 1, Newest: 1, Reason: Crossed, Extension: []byte{0xff}, BigEndian: true},
 
-		"0383000001010000 474f464142524551 0001000000000000 0100000000000000 ff": {Type: PairOffer, Data: []byte{}, Marked: true, Oldest: 1, Newest: 1, Extension: []byte{0xff}},
-		"0384000001010000 474f464142525350 0001000000000000 0100000000000000 ff": {Type: PairAnswer, Data: []byte{}, Marked: true, Oldest: 1, Newest: 1, Extension: []byte{0xff}},
-		"0385000001010000 474f464142525350 0000000000000000 0100000000000000":    {Type: Linked, Data: []byte{}, Marked: true, Oldest: 1, Newest: 1, Extension: []byte{}},
-		"0306000101010700 474f464142525350 0000000000000000 0000000000000000 21": {Type: Reject, Data: []byte("!"), Marked: true, Oldest: 1, Newest: 1, Reason: Resolved, Extension: []byte{}, BigEndian: true},
+		"0383000001010000 474f464142524551 0001000000000000 0100000000000000 ff": {Type: PairOffer, Data: []byte{}, Native: true, Oldest: 1, Newest: 1, Extension: []byte{0xff}},
+		"0384000001010000 474f464142525350 0001000000000000 0100000000000000 ff": {Type: PairAnswer, Data: []byte{}, Native: true, Oldest: 1, Newest: 1, Extension: []byte{0xff}},
+		"0385000001010000 474f464142525350 0000000000000000 0100000000000000":    {Type: Linked, Data: []byte{}, Native: true, Oldest: 1, Newest: 1, Extension: []byte{}},
+		"0306000101010700 474f464142525350 0000000000000000 0000000000000000 21": {Type: Reject, Data: []byte("!"), Native: true, Oldest: 1, Newest: 1, Reason: Resolved, Extension: []byte{}, BigEndian: true},
 	} {
 		b := unhex(t, bytesInHex)
 		if got, err := ParseCM(b); err != nil || !reflect.DeepEqual(*got, want) {

@@ -170,7 +170,7 @@ func (c *Codec) Decode(b []byte, f *Frame) *core.Error {
 		return core.Errorf(core.Protocol, "a frame with the unknown operation %#x", op)
 	}
 	if c.Dialect != Native {
-		c.interpretPlain(f, op, detail)
+		c.interpretLibfabric(f, op, detail)
 	}
 	switch f.Type {
 	case Message:
@@ -224,8 +224,8 @@ func cause(b byte, otherwise Status) Status {
 	return otherwise
 }
 
-// interpretPlain reads the bytes that mean something else to libfabric.
-func (*Codec) interpretPlain(f *Frame, op, detail byte) {
+// interpretLibfabric reads the bytes that mean something else to libfabric.
+func (*Codec) interpretLibfabric(f *Frame, op, detail byte) {
 	if f.Flags&AckCommit != 0 {
 		f.Flags |= WantAck
 	}

@@ -30,11 +30,11 @@ func FuzzWire(f *testing.F) {
 	for _, m := range []CM{
 		{Type: Request, Data: []byte("hi")},
 		{Type: Reject, Data: make([]byte, core.MaxPrivateData)},
-		{Type: Request, Marked: true, Oldest: 1, Newest: 2},
-		{Type: Challenge, Marked: true, Extension: hello.Append(nil)},
-		{Type: Proof, Marked: true, Extension: make([]byte, MaxExtension)},
-		{Type: PairOffer, Marked: true, Extension: pair},
-		{Type: Reject, Marked: true, Reason: Resolved, Data: pair},
+		{Type: Request, Native: true, Oldest: 1, Newest: 2},
+		{Type: Challenge, Native: true, Extension: hello.Append(nil)},
+		{Type: Proof, Native: true, Extension: make([]byte, MaxExtension)},
+		{Type: PairOffer, Native: true, Extension: pair},
+		{Type: Reject, Native: true, Reason: Resolved, Data: pair},
 	} {
 		f.Add(m.Append(nil))
 		f.Add((&Datagram{Step: 1, Attempt: 2, Cookie: Cookie{Expires: 3}, Message: m.Append(nil)}).Append(nil))

@@ -24,7 +24,7 @@ type Hello struct {
 	Lane, ToLane uint64
 	Name         netip.AddrPort
 
-	// The TCP link that an accept offers, when the handshake has another carrier.
+	// The TCP link that an accept offers, when the handshake goes over UDP.
 	Port  uint64
 	Token [2]uint64
 

@@ -15,13 +15,13 @@ const (
 	// rendezvousAgreed is the version in an accept that allows offers, in both directions. An
 	// old release echoes the request's 1, which means no.
 	rendezvousAgreed = 0x81
-	// MaxRDMOffers is how many offers libfabric's indexes can tell apart.
-	MaxRDMOffers = 254
+	// MaxOpenRTS is how many offers libfabric's indexes can tell apart.
+	MaxOpenRTS = 254
 )
 
-// AllowsOffers reports whether an endpoint that has sent r, in its accept or else in its
+// AllowsRTS reports whether an endpoint that has sent r, in its accept or else in its
 // request, takes offers.
-func (r RDM) AllowsOffers(accept bool) bool {
+func (r RDM) AllowsRTS(accept bool) bool {
 	if accept {
 		return r.Version == rendezvousAgreed
 	}

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/fabric/fabric/cmd/fabric/internal/view"
 	"github.com/fabric/fabric/internal/trace"
 	"github.com/fabric/fabric/verify/campaign"
 )
@@ -140,7 +141,7 @@ func (r *recorder) scan(each func(trace.Record)) error {
 }
 
 func (r *recorder) writePage(path, title string) error {
-	excerpt := trace.NewExcerpt()
+	excerpt := view.NewExcerpt()
 	err := r.scan(excerpt.Add)
 	if err == nil && excerpt.Missed() {
 		excerpt.Rewind()

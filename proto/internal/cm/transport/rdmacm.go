@@ -171,11 +171,11 @@ func (c *rdmaConn) Send(m *wire.CM) {
 		c.stream.Send(m)
 		return
 	}
-	data := packData(m.Data, m.Marked)
+	data := packData(m.Data, m.Native)
 	fits := len(data) <= core.MaxConnectData
 	switch {
 	case fits:
-	case m.Marked:
+	case m.Native:
 		data = packData(nil, true)
 	default:
 		c.fail(errLongData)
@@ -187,7 +187,7 @@ func (c *rdmaConn) Send(m *wire.CM) {
 
 func (c *rdmaConn) handleAccept(request *wire.CM, delivered bool) {
 	data, marked := unpackData(c.conn.State().Data)
-	c.onlyGo = marked && request.Marked
+	c.onlyGo = marked && request.Native
 	switch {
 	case c.onlyGo:
 		var pipe *rc.Pipe

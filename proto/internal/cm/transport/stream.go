@@ -110,7 +110,7 @@ func (s *stream) readMessage() bool {
 		}
 	}
 	m, err := wire.ParseCM(s.in)
-	if err == nil && s.onlyGo && !m.Marked {
+	if err == nil && s.onlyGo && !m.Native {
 		err = errNotGo
 	}
 	if err != nil {

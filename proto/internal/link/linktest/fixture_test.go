@@ -111,7 +111,7 @@ func newPair(t *testing.T, connect func(*pair), iwarp bool) *pair {
 
 func newEnd(t *testing.T, iwarp bool) *end {
 	nic := &queuePair{t: t, info: core.QueuePairInfo{Addr: core.QueuePairAddr{MTU: core.MTU4096}, IWARP: iwarp}}
-	cfg := &core.Config{IO: kernel{}, RDMA: nic, PeerTimeout: time.Second, ChunkSize: 64 << 10, MaxBareMessage: longest}
+	cfg := &core.Config{IO: kernel{}, RDMA: nic, PeerTimeout: time.Second, ChunkSize: 64 << 10, MaxLibfabricSend: longest}
 	return &end{t: t, env: &link.Env{Config: cfg}, socket: new(socket), nic: nic}
 }
 

@@ -38,7 +38,7 @@ type verbsLink struct {
 // New makes a link on q, and calls done when its receives are posted or it has failed. The
 // link can be opened once rdma_cm has connected q.
 func New(q *qp.Queues, done func(*core.Error)) link.Opener {
-	l := &verbsLink{q: q, size: q.Env.MaxBareMessage, slots: minSlots}
+	l := &verbsLink{q: q, size: q.Env.MaxLibfabricSend, slots: minSlots}
 	l.current.slot = noSlot
 	if q.IWARP() {
 		l.slots = min(max(iwarpBytes/l.size, minSlots), core.RecvDepth)

@@ -1,6 +1,8 @@
-package trace
+package view
 
 import (
+	"github.com/fabric/fabric/internal/trace"
+
 	"bufio"
 	"bytes"
 	"cmp"
@@ -130,28 +132,28 @@ func partners(records []*numbered) []int {
 		host string // of an operation
 		link uint32 // of a frame
 		seq  uint64
-		kind Kind
+		kind trace.Kind
 	}
 	partner, waiting := make([]int, len(records)), map[key][]int{}
 	for i, r := range records {
 		partner[i] = -1
 		var own, other key
 		switch r.Kind {
-		case Post:
-			waiting[key{host: r.Host, seq: r.Seq, kind: Post}] = []int{i} // a restart numbers anew
+		case trace.Post:
+			waiting[key{host: r.Host, seq: r.Seq, kind: trace.Post}] = []int{i} // a restart numbers anew
 			continue
-		case Completion:
-			other = key{host: r.Host, seq: r.Seq, kind: Post}
-		case FrameSent:
-			own, other = key{link: r.Link, seq: r.Seq, kind: FrameSent}, key{link: r.Link, seq: r.Seq, kind: FrameReceived}
-		case FrameReceived: // by another machine's clock, it may come first
-			own, other = key{link: r.Link, seq: r.Seq, kind: FrameReceived}, key{link: r.Link, seq: r.Seq, kind: FrameSent}
+		case trace.Completion:
+			other = key{host: r.Host, seq: r.Seq, kind: trace.Post}
+		case trace.FrameSent:
+			own, other = key{link: r.Link, seq: r.Seq, kind: trace.FrameSent}, key{link: r.Link, seq: r.Seq, kind: trace.FrameReceived}
+		case trace.FrameReceived: // by another machine's clock, it may come first
+			own, other = key{link: r.Link, seq: r.Seq, kind: trace.FrameReceived}, key{link: r.Link, seq: r.Seq, kind: trace.FrameSent}
 		default:
 			continue
 		}
 		// Both directions of a link count from 1.
 		found := slices.IndexFunc(waiting[other], func(j int) bool {
-			return r.Kind == Completion || records[j].Host != r.Host || records[j].Conn != r.Conn
+			return r.Kind == trace.Completion || records[j].Host != r.Host || records[j].Conn != r.Conn
 		})
 		if found >= 0 {
 			j := waiting[other][found]

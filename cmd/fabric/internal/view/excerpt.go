@@ -1,6 +1,9 @@
-package trace
+// Package view makes a page of traces, for a browser.
+package view
 
 import (
+	"github.com/fabric/fabric/internal/trace"
+
 	"cmp"
 	"slices"
 	"time"
@@ -25,13 +28,13 @@ func (p position) compare(q position) int {
 }
 
 type numbered struct {
-	Record
+	trace.Record
 	number int
 }
 
 func (r *numbered) position() position { return position{r.Time, r.number} }
 
-func (r *Record) weight() int {
+func (r *numbered) weight() int {
 	return 1 + (len(r.Host)+len(r.Kind)+len(r.Name)+len(r.Local)+len(r.Peer)+len(r.Error)+len(r.Text))/textPerRecord
 }
 
@@ -53,12 +56,12 @@ type Excerpt struct {
 func NewExcerpt() *Excerpt { return &Excerpt{limit: maxShown} }
 
 // Add takes the next record.
-func (x *Excerpt) Add(record Record) {
+func (x *Excerpt) Add(record trace.Record) {
 	r := &numbered{record, x.added}
 	if x.added == 0 || r.Time < x.earliest {
 		x.earliest = r.Time
 	}
-	if r.Kind == Violation && (x.violation == nil || r.position().compare(*x.violation) < 0) {
+	if r.Kind == trace.Violation && (x.violation == nil || r.position().compare(*x.violation) < 0) {
 		x.violation = new(r.position())
 		x.missed = x.missed || x.cut && r.Time < x.latest
 	}
