@@ -58,7 +58,8 @@ type Config struct {
 	EagerLimit int
 
 	// ChunkSize is the size of the pieces of a long transfer. Other operations pass
-	// between them. The default is 256 KiB, and the most is 1 MiB.
+	// between them. The most is 1 MiB. The default is 256 KiB, and 1 MiB while the
+	// connection moves over 1 GB/s.
 	ChunkSize int
 
 	// Loops is the number of event loops that share the connections. The default is
@@ -169,6 +170,7 @@ func (c Config) resolve(host core.Host) (loop.Config, *core.Error) {
 			MaxRequests:     limit("MaxRequests", c.MaxRequests, 256, 1, core.MaxRequests),
 			EagerLimit:      limit("EagerLimit", c.EagerLimit, 64<<10, 1, core.MaxPayload),
 			ChunkSize:       limit("ChunkSize", c.ChunkSize, 256<<10, 1, core.MaxPayload),
+			FastChunkSize:   cmp.Or(c.ChunkSize, core.MaxPayload),
 
 			MaxLibfabricSend: limit("RDMA.MaxPlainMessage", c.RDMA.MaxPlainMessage, 1<<20, 1, 1<<30),
 			AnyAddress:       c.RDMA.Device != "",

@@ -22,13 +22,9 @@ const (
 	// probeEvery spaces a spinning caller's turns. Each takes the socket's lock, and
 	// would slow the very delivery that it waits for.
 	probeEvery = time.Microsecond
-	// While a long payload arrives, they are as far apart as its rest would take at
-	// arrivalRate bytes a nanosecond, up to maxPause. A receiver that takes each segment
-	// as it comes slows its sender by a fifth.
-	arrivalRate = 8
-	maxPause    = 50 * time.Microsecond
-	// readingTime is about how long it takes to read the clock, which ends a pause if that stands still.
-	readingTime = 16 * time.Nanosecond
+	// maxPauseReads ends that pause if the clock stands still. So many readings take
+	// about as long.
+	maxPauseReads = 64
 	// pollEvery is how often a spinning caller looks beyond the last active socket. If
 	// that has just had input, the caller's answer goes first, up to pollAtLeast.
 	pollEvery   = 8 * time.Microsecond
@@ -313,10 +309,10 @@ func (l *Loop) poll() {
 	l.engine.Expire()
 }
 
-// drive lets a caller look for work once, and returns the time, and how long to wait before the next look.
-func (l *Loop) drive() (now core.Time, pause time.Duration) {
+// drive lets a caller look for work once, and returns the time.
+func (l *Loop) drive() core.Time {
 	l.Lock()
-	now = l.now
+	now := l.now
 	if !l.closed {
 		l.driven = now.Add(standby)
 		if l.armed.Load() {
@@ -330,9 +326,8 @@ func (l *Loop) drive() (now core.Time, pause time.Duration) {
 			l.poll()
 		}
 	}
-	pause = time.Duration(l.engine.Arriving() / arrivalRate)
 	l.release(false)
-	return now, pause
+	return now
 }
 
 // release is unlock for the data path, where a task might never sleep.

@@ -128,15 +128,12 @@ func (g *Group) spinUntil(ctx context.Context, w goal, loops loopSet, spin time.
 	var watch stopwatch
 	for started := false; !w.reached() && ctx.Err() == nil; {
 		var now core.Time
-		pause := probeEvery
 		for rest := loops; rest != 0; rest &= rest - 1 {
 			l := g.first(rest)
-			var wanted time.Duration
-			now, wanted = l.drive()
+			now = l.drive()
 			if w.reached() {
 				return false
 			}
-			pause = max(pause, min(wanted, maxPause))
 			if started {
 				watch.turn(now)
 			}
@@ -152,15 +149,14 @@ func (g *Group) spinUntil(ctx context.Context, w goal, loops loopSet, spin time.
 				l.poller.Yield()
 			}
 		}
-		g.pause(w, now, pause)
+		g.pause(w, now.Add(probeEvery))
 	}
 	return false
 }
 
 // pause spaces two turns of a spin.
-func (g *Group) pause(w goal, from core.Time, length time.Duration) {
-	until := from.Add(length)
-	for range length / readingTime {
+func (g *Group) pause(w goal, until core.Time) {
+	for range maxPauseReads {
 		if w.reached() || g.host.Runtime.Now() >= until {
 			return
 		}

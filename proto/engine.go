@@ -69,11 +69,7 @@ func New(cfg core.Config) *Engine {
 func (e *Engine) SetTime(now core.Time) {
 	e.env.Clock.Now = now
 	e.env.Turn++
-	e.env.Arriving = 0
 }
-
-// Arriving returns how many bytes are still to come of a payload that has moved in this turn.
-func (e *Engine) Arriving() int { return e.env.Arriving }
 
 // Expire looks at the links that are polled in memory, and then fires the timers that are due.
 func (e *Engine) Expire() {

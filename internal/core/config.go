@@ -33,6 +33,8 @@ type Config struct {
 	MaxRequests     int
 	EagerLimit      int
 	ChunkSize       int
+	// FastChunkSize is for a link that moves over 1 GB/s. Linux is a fifth faster with writes of 1 MiB.
+	FastChunkSize int
 
 	MaxLibfabricSend int // to or from libfabric over verbs
 	// AnyAddress has verbs tried also on loopback, because the device has been named.

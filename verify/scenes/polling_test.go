@@ -55,7 +55,7 @@ func TestAReadTakesNoMoreMessagesThanHaveReceives(t *testing.T) {
 		resume := server.Pause()
 		batch(near, fabric.Send, window*rounds)
 		s.sleep(moment)
-		before := s.World.Stats().Marks["stream/read-paced"]
+		before := s.World.Stats().Marks["link/read-paced"]
 		resume()
 		for range rounds {
 			for _, done := range s.collect(far.queue, window) {
@@ -63,7 +63,7 @@ func TestAReadTakesNoMoreMessagesThanHaveReceives(t *testing.T) {
 			}
 			batch(far, fabric.Recv, window)
 		}
-		if s.World.Stats().Marks["stream/read-paced"] == before {
+		if s.World.Stats().Marks["link/read-paced"] == before {
 			s.Fatal("no read stopped at the last receive")
 		}
 	})

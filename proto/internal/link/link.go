@@ -95,6 +95,8 @@ type Progress struct {
 	Bytes   int    // moved by this call
 	Blocked bool   // some of the batch is left
 	Spoiled bool   // the frame Sent was Fragile, and has faulted
+	// Until FastUntil the link moves so much that a frame of Config.FastChunkSize delays nothing.
+	FastUntil core.Time
 	// Err says why nothing more can be sent. Input may still be waiting. With the code Fault,
 	// a frame was cut short and the link can only be closed.
 	Err *core.Error

@@ -23,12 +23,11 @@ const (
 	maxSpareBatches = 8
 )
 
-// Nothing can overtake what a batch holds, so it normally ends after one chunk. On a link that has just
-// moved a sample at over 1 GB/s it takes four, since Linux is a fifth faster with writes of 1 MiB.
+// A link is fast for a while after it has moved a sample at this rate.
 const (
-	fastChunks             = 4
-	sampleChunks           = 16
+	sampleSize             = 4 << 20
 	fastBytesPerNanosecond = 1
+	sampleTime             = sampleSize / fastBytesPerNanosecond * time.Nanosecond
 )
 
 // A Writer is the output half of a Link over Bytes.
@@ -75,7 +74,8 @@ func NewWriter(env *Env, to Bytes, codec wire.Codec) Writer {
 // HasRoom implements Link.
 func (w *Writer) HasRoom() bool { return w.batch == nil || w.batch.size < w.batch.limit }
 
-// open returns the batch.
+// open returns the batch. Nothing can overtake what that holds, so it stops at half a chunk, and
+// a whole chunk is always its last frame.
 func (w *Writer) open() *batch {
 	if w.batch != nil {
 		return w.batch
@@ -89,21 +89,20 @@ func (w *Writer) open() *batch {
 	}
 	w.batch.limit = max(env.ChunkSize>>1, minBatch)
 	if env.Clock.Now < w.fastUntil {
-		w.batch.limit += (fastChunks - 1) * env.ChunkSize
+		w.batch.limit = max(env.FastChunkSize>>1, minBatch)
 	}
 	return w.batch
 }
 
 // measure notes that n bytes have gone, and finds out whether the link is fast.
 func (w *Writer) measure(n int) {
-	now, sample := w.env.Clock.Now, sampleChunks*w.env.ChunkSize
 	w.sampled += n
-	if w.sampled < sample {
+	if w.sampled < sampleSize {
 		return
 	}
-	limit := time.Duration(sample / fastBytesPerNanosecond)
-	if now.Sub(w.sampleStart) < limit {
-		w.fastUntil = now.Add(limit)
+	now := w.env.Clock.Now
+	if now.Sub(w.sampleStart) < sampleTime {
+		w.fastUntil = now.Add(sampleTime)
 	}
 	w.sampled, w.sampleStart = 0, now
 }
@@ -211,7 +210,7 @@ func (w *Writer) Flush() Progress {
 		}
 		b.limit, p.Blocked = 0, true
 	}
-	p.Sent, p.Err = w.sent, w.err
+	p.Sent, p.Err, p.FastUntil = w.sent, w.err, w.fastUntil
 	return p
 }
 

@@ -158,7 +158,7 @@ func (rx *rxOp) nextData(out *outFrame) bool {
 		rx.nextFileData(out)
 		return true
 	}
-	if !rx.s.cutPayload(out, &rx.buf, rx.s.terms.Chunk, true) {
+	if !rx.s.cutPayload(out, &rx.buf, rx.s.out.chunk(), true) {
 		rx.fail(wire.Faulted, errRegionFault, false)
 		return false
 	}

@@ -20,6 +20,9 @@ const (
 // cutPayload moves the next bytes of a transfer, up to n, into out. With inPlace set they
 // may be left Fragile. If they fault, it zeroes out and reports false.
 func (s *Session) cutPayload(out *outFrame, rest *core.Vec, n int, inPlace bool) bool {
+	if !inPlace && n > s.terms.Eager && !rest.OnHeap() {
+		n = min(n, s.terms.Chunk) // a copy takes memory, so it stays small however fast the link is
+	}
 	whole := *rest
 	rest.Cut(&out.Bytes, n)
 	size := out.Bytes.Len()

@@ -50,9 +50,6 @@ func (in *input) read(mode link.InputMode) (heard bool) {
 		in.turn = s.env.Turn
 		s.live.hear(wasInFrame || in.inFrame)
 	}
-	if heard && in.inFrame {
-		s.env.Arriving = in.sink().Len()
-	}
 	if in.paused {
 		s.env.Marks.Hit(mark.InputPaused)
 		s.Wake()

@@ -158,7 +158,7 @@ func (o *output) flush() bool {
 		o.spent += p.Bytes
 		s.live.spoken(p.Blocked)
 	}
-	o.sent, o.state = p.Sent, flowing
+	o.sent, o.state, o.fastUntil = p.Sent, flowing, p.FastUntil
 	if p.Blocked {
 		o.state = blocked
 	}

@@ -1,15 +1,25 @@
 package session
 
 import (
+	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/proto/internal/wire"
 )
 
 // A schedule shares the link. Replies, messages and requests take turns, and after each chunk
 // of a long transfer they get as many bytes again.
 type schedule struct {
-	source     int  // of the last short frame
-	sinceChunk int  // bytes of short frames
-	peersChunk bool // the last chunk was the turn of the peer's reads
+	source     int       // of the last short frame
+	sinceChunk int       // bytes of short frames
+	fastUntil  core.Time // the link's
+	peersChunk bool      // the last chunk was the turn of the peer's reads
+}
+
+// chunk returns the size of the next piece of a long transfer.
+func (o *output) chunk() int {
+	if o.s.env.Clock.Now < o.fastUntil {
+		return max(o.s.env.FastChunkSize, o.s.terms.Chunk)
+	}
+	return o.s.terms.Chunk
 }
 
 // due reports whether next may have a frame.
@@ -40,10 +50,10 @@ func (o *output) next(out *outFrame) bool {
 	switch {
 	case o.controlDue():
 		o.nextControl(&out.Frame)
-	case o.chunkDue() && o.sinceChunk >= s.terms.Chunk:
+	case o.chunkDue() && o.sinceChunk >= o.chunk():
 		return o.nextChunk(out)
 	case o.nextShort(out):
-		o.sinceChunk += min(wire.MaxHeader+out.Bytes.Len(), s.terms.Chunk-o.sinceChunk)
+		o.sinceChunk = min(o.sinceChunk+wire.MaxHeader+min(out.Bytes.Len(), core.MaxPayload), core.MaxPayload)
 	case s.allowance.due(): // a message has just run out of credit
 		s.allowance.next(&out.Frame)
 	case o.chunkDue():

@@ -28,9 +28,8 @@ import (
 // Env is what the sessions of one engine have in common.
 type Env struct {
 	agenda.Agenda
-	Regions  region.Table
-	Turn     uint64 // changes whenever the engine has been let go of
-	Arriving int    // what is left of the last payload of which a part has come in this turn
+	Regions region.Table
+	Turn    uint64 // changes whenever the engine has been let go of
 
 	rma      rma.Env
 	linked   int // sessions that have a link

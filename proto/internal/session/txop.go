@@ -142,7 +142,7 @@ func (tx *txOp) openRequest(out *outFrame) bool {
 func (tx *txOp) nextChunk(out *outFrame) bool {
 	if tx.op == nil {
 		tx.sendCopy(out)
-	} else if !tx.lend(out, tx.s.terms.Chunk) {
+	} else if !tx.lend(out, tx.s.out.chunk()) {
 		return false
 	}
 	out.Type, out.ID, tx.state = wire.Chunk, uint64(tx.id), awaiting
