@@ -66,6 +66,10 @@ func (s *socket) tune(option core.Option, value int) bool {
 	return s.driver.sys.SetOption(s.fd, option, value) == 0
 }
 
+// loopbackWindow bounds what is on its way to a reader on this host. Without it a reader that has
+// fallen behind stays behind, because the pages between the two no longer fit the caches.
+const loopbackWindow = 1 << 20
+
 // tuneFor sets the options of a socket that reaches or holds ip.
 func (s *socket) tuneFor(kind core.SocketKind, ip netip.Addr) {
 	if kind == core.UDP {
@@ -76,6 +80,7 @@ func (s *socket) tuneFor(kind core.SocketKind, ip netip.Addr) {
 	s.tune(core.UnsentLimit, s.driver.unsent)
 	if ip.IsLoopback() {
 		s.tune(core.Reno, 1) // loopback has no congestion, so a cleverer control only costs
+		s.tune(core.WindowClamp, loopbackWindow)
 	}
 }
 

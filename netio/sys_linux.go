@@ -42,6 +42,7 @@ var (
 		core.V6Only:            {unix.IPPROTO_IPV6, unix.IPV6_V6ONLY},
 		core.NoDelay:           {unix.IPPROTO_TCP, unix.TCP_NODELAY},
 		core.UnsentLimit:       {unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT},
+		core.WindowClamp:       {unix.IPPROTO_TCP, unix.TCP_WINDOW_CLAMP},
 		core.LatePort:          {unix.IPPROTO_IP, unix.IP_BIND_ADDRESS_NO_PORT},
 		core.ReceiveBuffer:     {unix.SOL_SOCKET, unix.SO_RCVBUF},
 		core.KeepAlive:         {unix.SOL_SOCKET, unix.SO_KEEPALIVE},

@@ -79,6 +79,7 @@ const (
 	KeepAliveIdle                   // TCP_KEEPIDLE, in seconds
 	KeepAliveInterval               // TCP_KEEPINTVL, in seconds
 	KeepAliveCount                  // TCP_KEEPCNT
+	WindowClamp                     // TCP_WINDOW_CLAMP
 	Reno                            // TCP_CONGESTION "reno", whatever the value
 	ResetOnClose                    // SO_LINGER with a time of zero, whatever the value
 	PacketInfo4                     // IP_PKTINFO

@@ -119,7 +119,7 @@ func (s *socket) setOption(option core.Option, value int) core.Errno {
 			return core.EINVAL
 		}
 		s.v6Only = value != 0
-	case core.NoDelay, core.Reno: // the model never holds data back
+	case core.NoDelay, core.Reno, core.WindowClamp: // the model never holds data back
 	case core.UnsentLimit:
 		s.unsentLimit = value
 	case core.LatePort:
