@@ -22,9 +22,10 @@ const (
 	// probeEvery spaces a spinning caller's turns. Each takes the socket's lock, and
 	// would slow the very delivery that it waits for.
 	probeEvery = time.Microsecond
-	// maxPauseReads ends that pause if the clock stands still. So many readings take
-	// about as long.
-	maxPauseReads = 64
+	// probeInFlood replaces it while short messages stream in one way.
+	probeInFlood = 20 * time.Microsecond
+	// readingTime is about how long it takes to read the clock. Counting readings ends a pause if that stands still.
+	readingTime = 16 * time.Nanosecond
 	// pollEvery is how often a spinning caller looks beyond the last active socket. If
 	// that has just had input, the caller's answer goes first, up to pollAtLeast.
 	pollEvery   = 8 * time.Microsecond
@@ -309,10 +310,10 @@ func (l *Loop) poll() {
 	l.engine.Expire()
 }
 
-// drive lets a caller look for work once, and returns the time.
-func (l *Loop) drive() core.Time {
+// drive lets a caller look for work once, and returns the time, and whether the engine is Flooded.
+func (l *Loop) drive() (now core.Time, flooded bool) {
 	l.Lock()
-	now := l.now
+	now = l.now
 	if !l.closed {
 		l.driven = now.Add(standby)
 		if l.armed.Load() {
@@ -326,8 +327,9 @@ func (l *Loop) drive() core.Time {
 			l.poll()
 		}
 	}
+	flooded = l.engine.Flooded()
 	l.release(false)
-	return now
+	return now, flooded
 }
 
 // release is unlock for the data path, where a task might never sleep.

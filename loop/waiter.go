@@ -128,9 +128,10 @@ func (g *Group) spinUntil(ctx context.Context, w goal, loops loopSet, spin time.
 	var watch stopwatch
 	for started := false; !w.reached() && ctx.Err() == nil; {
 		var now core.Time
+		var flooded bool
 		for rest := loops; rest != 0; rest &= rest - 1 {
 			l := g.first(rest)
-			now = l.drive()
+			now, flooded = l.drive()
 			if w.reached() {
 				return false
 			}
@@ -149,14 +150,19 @@ func (g *Group) spinUntil(ctx context.Context, w goal, loops loopSet, spin time.
 				l.poller.Yield()
 			}
 		}
-		g.pause(w, now.Add(probeEvery))
+		if flooded {
+			g.pause(w, now, probeInFlood)
+		} else {
+			g.pause(w, now, probeEvery)
+		}
 	}
 	return false
 }
 
 // pause spaces two turns of a spin.
-func (g *Group) pause(w goal, until core.Time) {
-	for range maxPauseReads {
+func (g *Group) pause(w goal, from core.Time, length time.Duration) {
+	until := from.Add(length)
+	for range length / readingTime {
 		if w.reached() || g.host.Runtime.Now() >= until {
 			return
 		}

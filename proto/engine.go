@@ -140,6 +140,9 @@ func (e *Engine) Probe() (exists, input bool) {
 	return exists, input
 }
 
+// Flooded reports whether short messages are streaming in, so that a caller gains by probing less often.
+func (e *Engine) Flooded() bool { return e.env.Flood.On(e.env.Clock.Now) }
+
 // Polling reports whether a link is polled in memory and not armed, so that the loop must not sleep.
 func (e *Engine) Polling() bool { return !e.env.PollSet.Empty() }
 

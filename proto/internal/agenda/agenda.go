@@ -15,6 +15,7 @@ type Agenda struct {
 	link.Env
 	Completed core.Ops
 	Hot       Hot
+	Flood     Flood
 
 	Due core.Tasks // what has changed and must be looked at
 	// Fences is queued when a NIC or a worker has let go of memory whose key was revoked.

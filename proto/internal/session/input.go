@@ -42,12 +42,13 @@ func (s *Session) Probe() bool { return s.listening() && s.in.read(link.Read) }
 
 // read gives the link one turn, and reports whether the peer was heard.
 func (in *input) read(mode link.InputMode) (heard bool) {
-	s, wasInFrame := in.s, in.inFrame
+	s, wasInFrame, before := in.s, in.inFrame, in.received
 	s.link.BeginInput(mode, s.peer.Receives()+s.peer.Inbox.anyone.Len())
 	err := in.takeFrames()
 	heard, ended := s.link.EndInput()
 	if heard {
 		in.turn = s.env.Turn
+		s.env.Flood.Received(int(in.received-before), s.env.Clock.Now)
 		s.live.hear(wasInFrame || in.inFrame)
 	}
 	if in.paused {

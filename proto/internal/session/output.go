@@ -156,6 +156,7 @@ func (o *output) flush() bool {
 	p := s.link.Flush()
 	if p.Bytes > 0 {
 		o.spent += p.Bytes
+		s.env.Flood.Sent()
 		s.live.spoken(p.Blocked)
 	}
 	o.sent, o.state, o.fastUntil = p.Sent, flowing, p.FastUntil
