@@ -1,7 +1,7 @@
 // Package core holds the value types that every layer shares, and the seams
 // between the layers:
 //
-//	fabric -> loop -> Engine (package proto) -> IO
+//	fabric -> loop -> proto.Engine -> IO
 //	               -> Driver (package netio) -> Sys
 //	               -> Runtime
 //

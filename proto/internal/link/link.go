@@ -32,9 +32,9 @@ type Link interface {
 	// Send takes a frame, whose Size is the length of p. The link may go on reading the
 	// payload's memory until the frame has been sent or reclaimed.
 	Send(f *wire.Frame, p *Payload)
-	// SendCopy is Send for a short payload, which it copies at once. It reports false, and takes
-	// nothing, if there is no room, or the payload is too long or faults.
-	SendCopy(f *wire.Frame, payload []byte) bool
+	// SendCopy is Send for a short Message that has at most a tag, and copies it at once. It
+	// reports false, and takes nothing, if it cannot: without room, or if the payload faults.
+	SendCopy(payload []byte, tagged bool, tag uint64) bool
 	// Flush tries once to send the batch.
 	Flush() Progress
 	// Reclaim makes the link let go of a frame's payload, now. The frame still goes, from a copy.

@@ -27,7 +27,7 @@ const (
 const (
 	sampleSize             = 4 << 20
 	fastBytesPerNanosecond = 1
-	sampleTime             = sampleSize / fastBytesPerNanosecond * time.Nanosecond
+	sampleTime             = time.Duration(sampleSize / fastBytesPerNanosecond)
 )
 
 // A Writer is the output half of a Link over Bytes.
@@ -108,30 +108,21 @@ func (w *Writer) measure(n int) {
 }
 
 // SendCopy implements Link.
-func (w *Writer) SendCopy(f *wire.Frame, payload []byte) bool {
+func (w *Writer) SendCopy(payload []byte, tagged bool, tag uint64) bool {
 	b := w.batch
 	// A batch is held until the flush, so a post to many links must not open one for each.
 	if b == nil && len(payload) <= copyLimit && (len(w.env.batches) > 0 || w.env.openBatches < maxSpareBatches) {
 		b = w.open()
 	}
-	if b == nil || len(payload) > copyLimit || b.size >= b.limit {
+	if b == nil || len(payload) > copyLimit || b.size >= b.limit || w.codec.BigEndian {
 		return false
 	}
-	if !w.codec.Short(f) || !usermem.Safe(payload) {
-		return w.sendAnyCopy(f, payload)
-	}
 	room := (*[wire.ShortHeader + copyLimit]byte)(b.copied[b.used:])
-	header := wire.EncodeShort((*[wire.ShortHeader]byte)(room[:]), f, w.taken)
-	b.used += header + len(payload)
-	w.finishFrame(b, header+len(payload))
-	copy(room[header:], payload)
-	return true
-}
-
-func (w *Writer) sendAnyCopy(f *wire.Frame, payload []byte) bool {
-	b := w.batch
-	size := w.codec.Encode(b.copied[b.used:], f, w.taken) + len(payload)
-	if !usermem.Copy(b.copied[b.used+size-len(payload):], payload) {
+	header := wire.EncodeShort((*[wire.ShortHeader]byte)(room[:]), len(payload), tagged, tag, w.taken)
+	size := header + len(payload)
+	if usermem.Safe(payload) {
+		copy(room[header:], payload)
+	} else if !usermem.Copy(room[header:], payload) {
 		return false
 	}
 	b.used += size

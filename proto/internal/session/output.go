@@ -64,26 +64,24 @@ type loan struct {
 // nothing, and reports false.
 func (s *Session) SendAtOnce(op *core.Op) bool {
 	o, payload := &s.out, op.Buf.First()
-	size, price := len(payload), cost(len(payload))
-	if s.state != open || o.state != flowing || s.tx.messages.Len()|len(o.loans) != 0 ||
-		op.Flags&core.Delivered != 0 || size != op.Buf.Len() || size > s.terms.Eager || !s.allowance.covers(price) {
+	price := cost(len(payload))
+	if s.state != open || o.state != flowing || s.tx.messages.Len()|len(o.loans) != 0 || op.Flags&^(core.Tagged|core.Chained) != 0 ||
+		len(payload) != op.Buf.Len() || len(payload) > s.terms.Eager || !s.allowance.covers(price) {
 		return false
 	}
-	f := &s.env.short
-	f.Flags, f.Tag, f.Data, f.Size = wireFlags(op.Flags), op.Tag, op.Data, uint64(size)
-	if !s.link.SendCopy(f, payload) {
+	if !s.link.SendCopy(payload, op.Flags&core.Tagged != 0, op.Tag) {
 		return false
 	}
 	s.allowance.spend(price)
 	o.taken++
 	o.lastCopied = o.taken
-	op.Canceler, op.N, op.Len = o, size, size
+	op.Canceler, op.N, op.Len = o, op.Buf.Len(), op.Buf.Len()
 	o.copied.Push(op)
 	if o.copied.Len == 1 {
 		o.task.Queue(&s.env.Output)
 	}
 	if s.observed {
-		s.observe(core.FrameSent, o.taken, &s.env.short)
+		s.observe(core.FrameSent, o.taken, &wire.Frame{Flags: wireFlags(op.Flags), Tag: op.Tag, Size: uint64(op.Len)})
 	}
 	return true
 }

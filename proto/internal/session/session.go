@@ -41,10 +41,10 @@ type Env struct {
 	files    fileCalls
 
 	// Only one session runs at a time, so all share this scratch space.
-	incoming, short wire.Frame
-	outgoing        outFrame
-	void            core.Vec // takes nothing
-	loans           []loan
+	incoming wire.Frame
+	outgoing outFrame
+	void     core.Vec // takes nothing
+	loans    []loan
 }
 
 // Init prepares env, which must not be copied afterwards.

@@ -118,19 +118,16 @@ const ShortHeader = MinHeader + 8
 // unusual holds the flags of a Message whose header has more than a tag.
 const unusual = WithData | WantAck
 
-// Short reports whether f is the usual Message, which has at most a tag.
-func (c *Codec) Short(f *Frame) bool {
-	return f.Type == Message && f.Flags&unusual == 0 && !c.BigEndian
-}
-
-// EncodeShort is Encode for a frame that is Short.
-func EncodeShort(b *[ShortHeader]byte, f *Frame, before uint64) int {
-	tagged := uint64(f.Flags) >> 8 & 1
-	size := MinHeader + 8*tagged
-	binary.LittleEndian.PutUint64(b[:], libfabricVersion|tagged<<8|uint64(f.Flags&^Tagged)<<16|size<<48|before<<56)
-	binary.LittleEndian.PutUint64(b[8:], size+f.Size)
-	binary.LittleEndian.PutUint64(b[16:], f.Tag)
-	return int(size)
+// EncodeShort is Encode, in little-endian order, for the usual Message, which has at most a tag.
+func EncodeShort(b *[ShortHeader]byte, payload int, tagged bool, tag, before uint64) int {
+	first, size := uint64(libfabricVersion|opMsg<<8|MinHeader<<48), MinHeader
+	if tagged {
+		first, size = libfabricVersion|opTagged<<8|ShortHeader<<48, ShortHeader
+	}
+	binary.LittleEndian.PutUint64(b[:], first|before<<56)
+	binary.LittleEndian.PutUint64(b[8:], uint64(size+payload))
+	binary.LittleEndian.PutUint64(b[16:], tag)
+	return size
 }
 
 // DecodeShort is Decode for the usual Message of a Go peer, and returns the size of its header.

@@ -140,12 +140,13 @@ func checkShort(t *testing.T, c Codec, b []byte) {
 	if size == 0 {
 		return
 	}
-	if err := c.Decode(b[:HeaderSize(b)], &full); err != nil || size != HeaderSize(b) || short != full || !c.Short(&full) {
+	if err := c.Decode(b[:HeaderSize(b)], &full); err != nil || size != HeaderSize(b) || short != full {
 		t.Fatalf("%x is %#v in short, and %#v (%v) in full", b, short, full, err)
 	}
+	full.Flags &= Tagged
 	var want [MaxHeader]byte
 	var got [ShortHeader]byte
-	if n := c.Encode(want[:], &full, 263); EncodeShort(&got, &full, 263) != n || !bytes.Equal(got[:n], want[:n]) {
+	if n := c.Encode(want[:], &full, 263); EncodeShort(&got, int(full.Size), full.Flags != 0, full.Tag, 263) != n || !bytes.Equal(got[:n], want[:n]) {
 		t.Fatalf("%#v is %x in short, and %x in full", full, got, want[:n])
 	}
 }

@@ -69,7 +69,7 @@ func TestAFragilePayloadThatFaultsGoesAsZeros(t *testing.T) {
 
 func TestAnyOtherFaultInAPayloadEndsTheOutput(t *testing.T) {
 	conform(t, func(p *pair) {
-		if p.a.SendCopy(message(64), p.forbidden(64)) {
+		if p.a.SendCopy(p.forbidden(64), false, 0) {
 			p.Fatal("a payload that faults was copied")
 		}
 		p.send(7)

@@ -1,6 +1,7 @@
 package linktest
 
 import (
+	"bytes"
 	"slices"
 	"testing"
 
@@ -53,7 +54,7 @@ func TestABatchIsBoundedAndAFlushMakesRoom(t *testing.T) {
 					p.Fatal("the batch never fills")
 				}
 			}
-			if p.a.SendCopy(message(0), nil) {
+			if p.a.SendCopy(nil, false, 0) {
 				p.Fatal("a full batch took a frame")
 			}
 			p.flush()
@@ -67,7 +68,7 @@ func TestSendCopyCopiesAtOnceOrTakesNothing(t *testing.T) {
 		var taken []int
 		for _, size := range []int{0, 64, longest, 1000} {
 			payload := pattern(size)
-			if p.a.SendCopy(message(size), payload) {
+			if p.a.SendCopy(payload, true, uint64(size)) {
 				taken = append(taken, size)
 			}
 			clear(payload)
@@ -79,7 +80,15 @@ func TestSendCopyCopiesAtOnceOrTakesNothing(t *testing.T) {
 		if last := p.flush(); last.Sent != uint64(len(taken)+1) {
 			p.Fatalf("%d frames count as sent, after %d copies and one other", last.Sent, len(taken))
 		}
-		p.want(append(taken, 5)...)
+		p.until("the arrival of all frames", func() bool { return len(p.b.got) > len(taken) })
+		for i, size := range taken {
+			want := wire.Frame{Type: wire.Message, Flags: wire.Tagged, Tag: uint64(size), Size: uint64(size)}
+			if r := p.b.got[i]; r.Frame != want || !bytes.Equal(r.payload, pattern(size)) {
+				p.Fatalf("frame %d is %v with the tag %d, and not the intact message of %d bytes", i, &r.Frame, r.Tag, size)
+			}
+		}
+		p.b.got = p.b.got[len(taken):]
+		p.want(5)
 	})
 }
 

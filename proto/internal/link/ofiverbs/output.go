@@ -27,7 +27,7 @@ func (l *verbsLink) Send(f *wire.Frame, p *link.Payload) {
 }
 
 // SendCopy takes nothing, since Flush copies every payload anyway.
-func (*verbsLink) SendCopy(*wire.Frame, []byte) bool { return false }
+func (*verbsLink) SendCopy([]byte, bool, uint64) bool { return false }
 
 func (l *verbsLink) Reclaim(frame uint64) bool {
 	p := &l.payload

@@ -23,10 +23,6 @@ type libfabric struct {
 
 const noOffer = math.MaxUint16
 
-func (l *libfabric) SendCopy(f *wire.Frame, payload []byte) bool {
-	return f.Type == wire.Message && !f.Opens() && l.native.SendCopy(f, payload)
-}
-
 func (l *libfabric) Send(f *wire.Frame, p *link.Payload) {
 	switch {
 	case f.Type == wire.Goodbye:
