@@ -223,7 +223,7 @@ func TestStreamSetUpErrors(t *testing.T) {
 	conn, err := f.DialStream(ctx, addr, fabric.DialOptions{})
 	wantEqual(t, "the connection of a failed dial", conn, nil)
 	wantNetError(t, err, "dial", fabric.ErrRefused, syscall.ECONNREFUSED)
-	wantEqual(t, "message", err.Error(), "dial fabric "+addr+": connection refused")
+	wantEqual(t, "message", err.Error(), "dial fabric "+l.Addr().String()+": connection refused")
 }
 
 func TestStreamBacklog(t *testing.T) {

@@ -129,16 +129,20 @@ func (p *Port) Ready() (events core.Events) {
 // ReadPackets implements core.PacketSocket.
 func (p *Port) ReadPackets(packets []core.Packet) (n int, err *core.Error) {
 	p.q.Reap()
-	for ; p.waiting > 0 && n < len(packets); p.waiting-- {
+	for ; p.waiting > 0 && n < len(packets) && err == nil; p.waiting-- {
 		slot := p.slot(p.first)
 		if b := slot[core.GRHBytes:max(p.lengths[p.first], core.GRHBytes)]; len(b) >= nameSize {
 			packets[n].Addr = netip.AddrPortFrom(netip.AddrFrom16([16]byte(b)).Unmap(), binary.BigEndian.Uint16(b[16:]))
 			packets[n].Len = len(b) - nameSize
-			if !usermem.Copy(packets[n].Buf, b[nameSize:]) {
-				err = core.ErrFault
-				break
+			copied := usermem.Copy(packets[n].Buf, b[nameSize:])
+			if !copied && n > 0 {
+				break // the next call meets the fault again, and can report it
 			}
-			n++
+			if copied {
+				n++
+			} else {
+				err = core.ErrFault // the datagram is dropped, as by the kernel
+			}
 		}
 		p.q.Receive(p.first, slot)
 		p.first = (p.first + 1) % packetSlots
