@@ -12,13 +12,15 @@ import (
 
 // A slot is the memory of one posted operation.
 type slot struct {
-	op   core.Op // first, for slotOf
 	loop loopSet // empty unless it has been posted
+	op   core.Op // with loop, its Common part fills three cache lines
 	node list.Node[slot]
 }
 
 // slotOf returns the slot of an Op that came from slots.get.
-func slotOf(op *core.Op) *slot { return (*slot)(unsafe.Pointer(op)) }
+func slotOf(op *core.Op) *slot {
+	return (*slot)(unsafe.Add(unsafe.Pointer(op), -int(unsafe.Offsetof(slot{}.op))))
+}
 
 // slots is a queue's operations. From the first Cancel on they are hashed by id, so
 // that the next need not scan them.
@@ -52,23 +54,21 @@ func (s *slots) get(id uint64, sink core.Sink, loop loopSet) *core.Op {
 	s.used++
 	op := s.ready
 	if op == nil {
-		op = s.getSpare()
-	} else {
-		s.ready, op.Next, s.nready = op.Next, nil, s.nready-1
+		return s.getSpare(id, sink, loop)
 	}
-	one := slotOf(op)
-	op.ID, op.Sink, one.loop = id, sink, loop
-	if !one.node.Linked() {
-		s.link(one)
-	}
+	s.ready, s.nready = op.Next, s.nready-1
+	op.Next, op.ID, op.Sink, slotOf(op).loop = nil, id, sink, loop
 	return op
 }
 
-func (s *slots) getSpare() *core.Op {
+func (s *slots) getSpare(id uint64, sink core.Sink, loop loopSet) *core.Op {
 	if s.table != nil && s.used > len(s.table.buckets) {
 		s.rehash()
 	}
-	return &s.spare.Get().op
+	one := s.spare.Get()
+	one.op.ID, one.op.Sink, one.loop = id, sink, loop
+	s.link(one)
+	return &one.op
 }
 
 // link makes a posted slot one that each and withID find.
@@ -114,6 +114,7 @@ func (s *slots) rehash() {
 	s.table = table
 	if old == nil {
 		s.moveAll(&s.unhashed)
+		s.ready, s.nready = nil, 0
 		return
 	}
 	for i := range old.buckets {

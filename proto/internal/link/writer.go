@@ -49,8 +49,8 @@ type batch struct {
 	copied        *[batchSize]byte // headers and short payloads
 	used, covered int              // how much of that is filled, and how much the segments hold
 	segments      []segment
-	ends          []int    // of each frame
-	buffers       [][]byte // that go back to the pool with the batch
+	ends          []frameEnd // of each frame, except those that SendCopy has taken in a row
+	buffers       [][]byte   // that go back to the pool with the batch
 	size          int
 	limit         int // the size from which it takes no further frame
 
@@ -58,6 +58,12 @@ type batch struct {
 
 	fragile int  // the first segment of the last frame's payload, if that may fault; otherwise 0
 	spoiled bool // it has faulted, and is being sent as zeros
+}
+
+// A frameEnd says that the frames up to one are sent once so many bytes of the batch are.
+type frameEnd struct {
+	frame uint64
+	size  int
 }
 
 // A segment is a run of bytes.
@@ -72,7 +78,11 @@ func NewWriter(env *Env, to Bytes, codec wire.Codec) Writer {
 }
 
 // HasRoom implements Link.
-func (w *Writer) HasRoom() bool { return w.batch == nil || w.batch.size < w.batch.limit }
+func (w *Writer) HasRoom() bool { return w.batch == nil || w.batch.hasRoom() }
+
+func (b *batch) hasRoom() bool {
+	return b.size < b.limit && uint(b.used) <= batchSize-wire.MaxHeader-copyLimit
+}
 
 // open returns the batch. Nothing can overtake what that holds, so it stops at half a chunk, and
 // a whole chunk is always its last frame.
@@ -114,7 +124,7 @@ func (w *Writer) SendCopy(payload []byte, tagged bool, tag uint64) bool {
 	if b == nil && len(payload) <= copyLimit && (len(w.env.batches) > 0 || w.env.openBatches < maxSpareBatches) {
 		b = w.open()
 	}
-	if b == nil || len(payload) > copyLimit || b.size >= b.limit || w.codec.BigEndian {
+	if b == nil || len(payload) > copyLimit || !b.hasRoom() || w.codec.BigEndian {
 		return false
 	}
 	room := (*[wire.ShortHeader + copyLimit]byte)(b.copied[b.used:])
@@ -125,8 +135,7 @@ func (w *Writer) SendCopy(payload []byte, tagged bool, tag uint64) bool {
 	} else if !usermem.Copy(room[header:], payload) {
 		return false
 	}
-	b.used += size
-	w.finishFrame(b, size)
+	w.taken, b.used, b.size = w.taken+1, b.used+size, b.size+size
 	return true
 }
 
@@ -160,12 +169,12 @@ func (w *Writer) Send(f *wire.Frame, p *Payload) {
 }
 
 func (w *Writer) finishFrame(b *batch, size int) {
+	if last := len(b.ends) - 1; b.size > 0 && (last < 0 || b.ends[last].frame < w.taken) {
+		b.ends = append(b.ends, frameEnd{w.taken, b.size})
+	}
 	w.taken++
 	b.size += size
-	b.ends = append(b.ends, b.size)
-	if b.used+wire.MaxHeader+copyLimit > batchSize {
-		b.limit = 0
-	}
+	b.ends = append(b.ends, frameEnd{w.taken, b.size})
 }
 
 // Skip numbers a frame that does not go on the wire. It counts as sent with those before it.
@@ -196,8 +205,8 @@ func (w *Writer) Flush() Progress {
 		w.sent, p.Spoiled = w.taken, b.spoiled
 		w.Close()
 	default:
-		for ; b.ends[b.frame] <= b.written; b.frame++ {
-			w.sent++
+		for ; b.frame < len(b.ends) && b.ends[b.frame].size <= b.written; b.frame++ {
+			w.sent = b.ends[b.frame].frame
 		}
 		b.limit, p.Blocked = 0, true
 	}
