@@ -137,13 +137,9 @@ func (p *Posted[T]) unindex(g *group[T], r *Receive[T]) {
 	}
 }
 
-// Next returns the oldest receive if all have one mask, or nil. If that one Matches a message, Find
-// would return it.
-func (p *Posted[T]) Next() *Receive[T] {
-	if len(p.groups) != 1 {
-		return nil
-	}
-	return p.recent.receives.Front()
+// Empty reports whether no receive waits.
+func (p *Posted[T]) Empty() bool {
+	return len(p.groups) == 0 || len(p.groups) == 1 && p.recent.receives.Len() == 0
 }
 
 // Find returns the oldest receive that matches e, or nil.

@@ -14,6 +14,11 @@ type Inbox struct {
 	recvs, peeks match.Posted[*receive]
 	unexpected   match.Unexpected[*rxOp]
 	anyone       list.List[receive] // those that any peer can match
+
+	// While all that are posted are Simple receives from one peer, and messages come in their
+	// order, they are only this queue. Anything else first moves them into recvs.
+	queue  core.Ops
+	queued *Peer
 }
 
 // NewInbox returns an empty Inbox.
@@ -54,10 +59,12 @@ func (x *Inbox) Has(op *core.Op, from *Peer) bool {
 
 // Post accepts a receive or a peek.
 func (x *Inbox) Post(op *core.Op, from *Peer) {
-	if op.Simple && x.unexpected.Empty() && x.recvs.HasRoom(0) {
-		x.add(op, from)
+	if op.Simple && x.unexpected.Empty() && (x.queue.Len > 0 && x.queued == from || x.queue.Len == 0 && x.recvs.Empty()) {
+		x.queued, op.Canceler = from, x
+		x.queue.Push(op)
 		return
 	}
+	x.spill()
 	wanted := pattern(op, from)
 	found := x.unexpected.Find(wanted)
 	switch {
@@ -77,6 +84,20 @@ func (x *Inbox) Post(op *core.Op, from *Peer) {
 	default:
 		found.Value.take(op)
 	}
+}
+
+// spill gives each receive in the queue its place in recvs.
+func (x *Inbox) spill() {
+	for x.queue.Len > 0 {
+		x.add(x.queue.Pop(), x.queued)
+	}
+	x.queued = nil
+}
+
+// Cancel implements core.Canceler for a receive in the queue.
+func (x *Inbox) Cancel(op *core.Op, err *core.Error) {
+	x.spill()
+	op.Canceler.Cancel(op, err)
 }
 
 func (x *Inbox) add(op *core.Op, from *Peer) *receive {
@@ -125,22 +146,25 @@ func (r *receive) remove() *core.Op {
 
 // claim takes the oldest receive that matches e, if there is one and it is not Multi.
 func (x *Inbox) claim(e match.Envelope) *core.Op {
-	found := x.recvs.Next()
-	if found == nil || !found.Matches(e) {
-		found = x.recvs.Find(e)
+	if op := x.queue.First; op != nil {
+		if op.Tag == e.Tag && (op.Flags&core.Tagged != 0) == e.Tagged && x.queued.ID == e.Source {
+			x.queue.First, x.queue.Len, op.Next = op.Next, x.queue.Len-1, nil
+			if x.queue.Len == 0 {
+				x.queue.Last, x.queued = nil, nil
+			}
+			return op
+		}
+		x.spill()
 	}
-	if found == nil || found.Value.carving != nil {
-		return nil
+	if found := x.recvs.Find(e); found != nil && found.Value.carving == nil {
+		return found.Value.remove()
 	}
-	r, op := found.Value, found.Value.op
-	x.recvs.Remove(found)
-	r.node.Remove()
-	x.env.receives.Put(r)
-	return op
+	return nil
 }
 
 // offer gives rx to the oldest receive that matches, and reports whether there is one.
 func (x *Inbox) offer(rx *rxOp) bool {
+	x.spill()
 	for {
 		found := x.recvs.Find(rx.match.Envelope)
 		if found == nil {
@@ -219,6 +243,7 @@ func (x *Inbox) keep(rx *rxOp, state rxState) {
 // FailReceives ends the receives that only from can match, or with nil those that
 // anyone can.
 func (x *Inbox) FailReceives(from *Peer, err *core.Error) {
+	x.spill()
 	receives := x.receivesFrom(from)
 	for r := receives.Front(); r != nil; r = receives.Front() {
 		r.Cancel(r.op, err)

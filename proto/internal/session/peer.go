@@ -43,7 +43,12 @@ func (p *Peer) MakeRoom() bool {
 func (p *Peer) Unexpected() int { return p.unexpected.Len() }
 
 // Receives returns how many receives wait for a message from p alone.
-func (p *Peer) Receives() int { return p.receives.Len() }
+func (p *Peer) Receives() int {
+	if p.Inbox.queued == p {
+		return p.receives.Len() + p.Inbox.queue.Len
+	}
+	return p.receives.Len()
+}
 
 // MoveReceives passes the receives that were posted for p's address to a new Peer there.
 func (p *Peer) MoveReceives(to *Peer) {
