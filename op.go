@@ -137,7 +137,9 @@ func raise(out []Completion, op *core.Op) (n int) {
 		c.Kind, c.Flags, c.ID = Kind(op.Kind), Flags(op.Flags)&(Tagged|WithData|More), op.ID
 		c.N, c.Len, c.Offset, c.Tag, c.Data, c.Value = op.N, op.Len, 0, op.Tag, op.Data, 0
 		if conn, ok := op.Handle.(*Conn); ok && op.Simple && op.Err == nil {
-			c.Conn, c.Addr, c.Err, c.Request = conn, conn.remote, nil, nil
+			// A whole Addr would be copied by way of the stack, in pieces that overlap, which stalls the processor.
+			c.Addr.addr.IP = conn.remote.addr.IP
+			c.Addr.addr.Lane, c.Conn, c.Err, c.Request = conn.remote.addr.Lane, conn, nil, nil
 		} else {
 			c.raiseDetail(op)
 		}
