@@ -123,11 +123,10 @@ func (v *Vec) Fault() { *v = Vec{faulted: true} }
 // Faulted reports whether v has met a fault.
 func (v *Vec) Faulted() bool { return v.faulted }
 
-// Copy is Fill, from memory of our own, that leaves the cursor where it is. It reports false on a fault.
+// Copy is Fill that leaves the cursor where it is. It reports false on a fault.
 func (v *Vec) Copy(src []byte) bool {
-	if len(src) <= min(len(v.head), v.left) && usermem.Safe(v.head) && !v.shared {
-		copy(v.head, src)
-		return true
+	if len(src) <= min(len(v.head), v.left) {
+		return v.move(v.head, src)
 	}
 	fork := *v
 	fork.Fill(src)

@@ -9,17 +9,6 @@ import (
 
 var pageSize = uintptr(os.Getpagesize())
 
-// spanFreeOfMappings asks where the kernel puts a new mapping. The next ones follow from there, and
-// it usually is some 60 TiB from the heap.
-func spanFreeOfMappings() uint64 {
-	const far = 16 << 40
-	page, err := unix.Mmap(-1, 0, 1, unix.PROT_NONE, unix.MAP_PRIVATE|unix.MAP_ANON)
-	if err != nil || unix.Munmap(page) != nil || max(address(page), heapStart)-min(address(page), heapStart) < far {
-		return 0
-	}
-	return heapSpan
-}
-
 // pageIn waits until the pages of b are in memory, with the runtime knowing of the wait.
 // Its failures do not matter: the access that follows meets the same fault. Before Linux
 // 5.14 it does nothing.

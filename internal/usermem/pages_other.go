@@ -7,5 +7,3 @@ package usermem
 func pageIn([]byte, bool) {}
 
 func readyForStore([]byte) bool { return true }
-
-func spanFreeOfMappings() uint64 { return 0 }

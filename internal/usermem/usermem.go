@@ -32,13 +32,6 @@ func OnHeap(b []byte) bool {
 	return len(b) == 0 || bits.UintSize == 64 && address(b)-heapStart < heapSpan
 }
 
-// safeSpan is heapSpan if no mapping of the program's can come to lie within that, and otherwise 0.
-var safeSpan = spanFreeOfMappings()
-
-// Safe reports whether b is so surely on the heap that an access needs no guard. A short
-// message then saves more than its copy costs.
-func Safe(b []byte) bool { return address(b)-heapStart < safeSpan }
-
 // Copy is the built-in copy. It reports false if either side faults, and then some of
 // the bytes may have been copied.
 func Copy(dst, src []byte) (ok bool) {

@@ -117,7 +117,7 @@ var outside = map[string][]string{
 		"TestNoLostWakeUp", "TestMaxRequestsMakesTheRestWait", "TestShortOperationsPassBetweenChunks",
 		"TestSharedContextOutlastsAStalledSender",
 	},
-	"needs pages that no NIC has pinned":    {"TestMappingShrinksUnderReads", "TestSlowPageDoesNotHoldUpTheCollector"},
+	"needs pages that no NIC has pinned":    {"TestProtectedHeapPageFailsOneReceive", "TestMappingShrinksUnderReads", "TestSlowPageDoesNotHoldUpTheCollector"},
 	"is too large for an emulated machine":  {"huge_test.go", "endpoint_scale_test.go", "file_stall_test.go", "fanout_test.go", "TestEndpointOutlastsItsCounters"},
 	"is about verbs, or has a twin that is": {"verbs_test.go", "verbs_removal_test.go", "TestOperationsAllocateNothing"},
 }

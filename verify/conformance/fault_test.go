@@ -195,6 +195,16 @@ func TestFaultInPrivateDataIsRefused(t *testing.T) {
 	wantErr(t, errOf(dial(testContext(t), f, l.Addr().String(), fabric.DialOptions{Data: bad})), fabric.ErrFault)
 }
 
+func TestProtectedHeapPageFailsOneReceive(t *testing.T) {
+	client, server := connect(t, fabric.Config{})
+	page := make([]byte, 1<<20)[:os.Getpagesize()] // so large an object starts on a page
+	check(t, unix.Mprotect(page, unix.PROT_READ))
+	defer func() { check(t, unix.Mprotect(page, unix.PROT_READ|unix.PROT_WRITE)) }()
+	check(t, client.Send(testContext(t), make([]byte, 64)))
+	wantErr(t, errOf(server.Recv(testContext(t), page)), fabric.ErrFault)
+	wantEqual(t, "the message that is left", must(server.Recv(testContext(t), make([]byte, 64))), 64)
+}
+
 func TestFaultInADatagramFailsOneOperation(t *testing.T) {
 	bad := truncated(t, 100)
 	a, b := datagramStation(t), datagramStation(t)

@@ -130,9 +130,7 @@ func (w *Writer) SendCopy(payload []byte, tagged bool, tag uint64) bool {
 	room := (*[wire.ShortHeader + copyLimit]byte)(b.copied[b.used:])
 	header := wire.EncodeShort((*[wire.ShortHeader]byte)(room[:]), len(payload), tagged, tag, w.taken)
 	size := header + len(payload)
-	if usermem.Safe(payload) {
-		copy(room[header:], payload)
-	} else if !usermem.Copy(room[header:], payload) {
+	if !usermem.Copy(room[header:], payload) {
 		return false
 	}
 	w.taken, b.used, b.size = w.taken+1, b.used+size, b.size+size
