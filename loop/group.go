@@ -73,7 +73,7 @@ func Start(host core.Host, cfg Config) (*Group, *core.Error) {
 	g.keys.Give(cfg.MaxKeys)
 
 	engine := cfg.Engine
-	engine.Incarnation, engine.Keys = g.incarnation, &g.keys
+	engine.Incarnation, engine.Keys, engine.Sessions = g.incarnation, &g.keys, newDirectory()
 	engine.Buffered, engine.Conns = newBudget(cfg.MaxBuffered), newBudget(cfg.MaxConns)
 	engine.Life, engine.Traffic = engine.Life.And(host.Observer), engine.Traffic.And(host.Observer)
 	engine.Loops, engine.Marks = cfg.Loops, host.Marks

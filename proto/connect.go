@@ -87,7 +87,7 @@ type ConnConfig struct {
 func (e *Engine) Adopt(h Handoff, cfg ConnConfig) (*Conn, *core.Error) {
 	made, shared := h.made, cfg.Shared
 	if e.env.Closed || shared != nil && shared.err != nil {
-		made.Discard(&e.env.Env)
+		made.Discard(&e.cm)
 		e.cfg.Conns.Give(1)
 		return nil, errClosed
 	}

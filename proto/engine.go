@@ -61,7 +61,7 @@ func New(cfg core.Config) *Engine {
 	env := &e.env
 	env.Init(&e.cfg)
 	env.Fences.Run, e.streams.Agenda = e.checkFences, &env.Agenda
-	e.cm = cm.Env{Env: &env.Env, Offerer: rc.Offerer{Env: &env.Env}, Credit: env.BaseWindow()}
+	e.cm = cm.Env{Env: &env.Env, Offerer: rc.Offerer{Env: &env.Env}, Credit: env}
 	return e
 }
 

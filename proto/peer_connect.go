@@ -139,7 +139,7 @@ func (p *peer) requestedBySelf(r *cm.Request, request wire.RDM, answer []byte) {
 		switch made := outcome.Established; {
 		case made == nil:
 		case c.err != nil:
-			made.Discard(&p.conn.engine.env.Env)
+			made.Discard(&p.conn.engine.cm)
 		default:
 			p.dropSelfLink(errSuperseded)
 			p.selfLink = session.New(&c.engine.env, &c.account)
@@ -163,7 +163,7 @@ func (p *peer) established(made *cm.Established, dialed bool) {
 	p.deadline = 0
 	switch now := instance(&made.Agreed); {
 	case made.Dialect != wire.Native && p.addr.Lane|p.endpoint.self.Lane != 0:
-		made.Discard(&p.conn.engine.env.Env)
+		made.Discard(&p.conn.engine.cm)
 		p.endRestartProbe(p.loss)
 		p.giveUp(errLibfabricLane)
 	case p.instance != 0 && p.instance != now:
@@ -194,7 +194,7 @@ func (p *peer) replace(made *cm.Established, dialed bool) {
 		p.noteLoss(errRestarted)
 	}
 	if ep.err != nil || !ep.engine.mayOverdraw() {
-		made.Discard(&p.conn.engine.env.Env)
+		made.Discard(&p.conn.engine.cm)
 		old.end(errRestarted)
 		return
 	}

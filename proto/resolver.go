@@ -115,7 +115,7 @@ func (r *resolver) route(to netip.AddrPort, l *lookup, outcome cm.Event) {
 	var peer core.QueuePairAddr
 	description, err := l.dial.Resolution()
 	if made := outcome.Established; made != nil {
-		made.Discard(&r.owner.engine.env.Env)
+		made.Discard(&r.owner.engine.cm)
 		err = errNoAnswer
 	}
 	if err == nil {

@@ -26,6 +26,8 @@ type Config struct {
 	Incarnation uint64
 	Secret      []byte
 	Plain       bool // speak only libfabric's protocol
+	Resume      bool // sessions outlive their links, if the peer agrees
+	Sessions    Directory
 
 	PeerTimeout     time.Duration
 	Window          int // the most credit that one peer gets

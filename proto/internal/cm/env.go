@@ -20,11 +20,22 @@ import (
 type Env struct {
 	*link.Env
 	Offerer link.Offerer
-	Credit  int // the window that each peer starts with
+	Credit  Credit
+	// Resumed gets each link that a dialer has made for a session in Config.Sessions, as an
+	// Established with an Epoch. The session may belong to another engine, or have ended since.
+	Resumed Handler
 
 	dials              list.List[Dial]
 	requests           list.List[Request]
 	outcomes, arrivals list.List[Event]
+}
+
+// Credit is where a handshake gets the credit that its hello gives the peer.
+type Credit interface {
+	// Reserve takes that from the budget. It is 0 if there is no room.
+	Reserve() int
+	// Release gives back what Reserve returned, if no session will have it.
+	Release(credit int)
 }
 
 // Close ends every handshake. The Events of that remain to be collected.
@@ -77,7 +88,7 @@ func (env *Env) report(e *Event, h Handler, made *Established, err *core.Error) 
 // revoke turns a connection that has not been collected into a failure.
 func (env *Env) revoke(e *Event, err *core.Error) {
 	if e.node.Linked() && e.Established != nil {
-		e.Established.Discard(env.Env)
+		e.Established.Discard(env)
 		e.Established, e.Err = nil, err
 	}
 }
@@ -102,13 +113,24 @@ type Established struct {
 	Open     link.Opener
 	Fallback *core.Error // why the offered link was not taken, if one was wanted
 	peer     netip.AddrPort
+
+	// Granted is the credit that our hello has given. The session takes it over, or Discard releases it.
+	Granted int
+	// Session is zero unless the session can be resumed. The accepting side has put it into
+	// Config.Sessions, at core.NoLoop. The engine moves and deletes that entry, or Discard does.
+	Session core.Token
+	// Redial is set at the dialer of such a session.
+	Redial *Redial
+	// Epoch is 0 for a session's first link. It is higher at the accepting side if that link broke
+	// before the handshake was over there, and the dialer has come back.
+	Epoch uint64
 }
 
 // Peer returns the address at the other end.
 func (e *Established) Peer() netip.AddrPort { return e.peer }
 
 // Discard closes the connection. The handshake's last message still goes.
-func (e *Established) Discard(env *link.Env) { e.Open(env).Close() }
+func (e *Established) Discard(env *Env) { e.Open(env.Env).Close() }
 
 // A cmTransport moves one handshake's messages. It is a transport.Conn, a udpDialer or a udpAttempt.
 type cmTransport interface {

@@ -57,7 +57,7 @@ func (h *handshake) expects(m *wire.CM) bool {
 func newHandshake(env *Env, local wire.Hello, transport core.Transport, peer netip.AddrPort) handshake {
 	local.Nonce = [2]uint64{env.Random(), env.Random()}
 	local.Incarnation, local.Timeout = env.Incarnation, uint64(env.PeerTimeout)
-	local.Credit, local.Eager, local.Requests = uint64(env.Credit), uint64(env.EagerLimit), uint64(env.MaxRequests)
+	local.Credit, local.Eager, local.Requests = uint64(env.Credit.Reserve()), uint64(env.EagerLimit), uint64(env.MaxRequests)
 	h := handshake{env: env, peer: peer, local: local, expect: wire.Request}
 	switch transport {
 	case core.OnlyRDMA:

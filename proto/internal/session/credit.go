@@ -20,6 +20,12 @@ const (
 // BaseWindow returns the credit that each peer starts with.
 func (env *Env) BaseWindow() int { return min(baseWindow, env.Window) }
 
+// Reserve implements cm.Credit.
+func (env *Env) Reserve() int { return env.BaseWindow() }
+
+// Release implements cm.Credit.
+func (*Env) Release(int) {}
+
 // cost returns the credit for an eager message.
 func cost(payload int) int { return overhead + buffers.Capacity(payload) }
 
