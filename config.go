@@ -30,15 +30,20 @@ type Config struct {
 	// means none: an empty one, as from an unset variable, is an error.
 	Secret []byte
 
-	// MaxBuffered bounds, in bytes, the messages held for all peers together because
-	// no receive was posted. Each connection has 32 KiB of its own on top, or 33
-	// with a C peer, so that none can starve another. The default is 256 MiB.
+	// NoResume makes a connection end with its first link. By default one between Go peers
+	// goes on unseen after a reset, or after an outage of up to 0.8 of PeerTimeout.
+	NoResume bool
+
+	// MaxBuffered bounds, in bytes, the messages that are held for all peers together
+	// because no receive was posted, also for peers that have gone. Each peer gets a fair
+	// share. One that has none left waits for its receives, and loses nothing. Sent messages
+	// that a peer has yet to confirm may take as much again. The default is 256 MiB.
 	MaxBuffered int
 
-	// Window is the most that one peer may use of MaxBuffered, its own 32 KiB
-	// included. It can be from 1 KiB to 1 GiB. The default is 8 MiB for a Go peer. A C
-	// peer cannot be told to hold its messages back, so its default is a fair share of
-	// MaxBuffered: up to three eighths, and less as others use more.
+	// Window is the most that one peer may use of MaxBuffered for messages within
+	// EagerLimit. It can be from 1 KiB to 1 GiB. The default is 8 MiB for a Go peer. A C
+	// peer cannot be told to hold its messages back, so its default is up to three eighths of
+	// MaxBuffered.
 	Window int
 
 	// MaxConns bounds open connections. The default is 65,536.
@@ -156,14 +161,15 @@ func (c Config) resolve(host core.Host) (loop.Config, *core.Error) {
 		return value
 	}
 	cfg := loop.Config{
-		Loops:       limit("Loops", c.Loops, min(host.Runtime.Procs(), defaultMaxLoops), 1, loop.MaxLoops),
-		Spin:        cmp.Or(c.Spin, defaultSpin),
-		MaxBuffered: limit("MaxBuffered", c.MaxBuffered, 256<<20, 1, unbounded),
-		MaxConns:    limit("MaxConns", c.MaxConns, 1<<16, 1, unbounded),
-		MaxKeys:     limit("MaxKeys", c.MaxKeys, 1<<20, 1, unbounded),
+		Loops:    limit("Loops", c.Loops, min(host.Runtime.Procs(), defaultMaxLoops), 1, loop.MaxLoops),
+		Spin:     cmp.Or(c.Spin, defaultSpin),
+		MaxConns: limit("MaxConns", c.MaxConns, 1<<16, 1, unbounded),
+		MaxKeys:  limit("MaxKeys", c.MaxKeys, 1<<20, 1, unbounded),
 		Engine: core.Config{
 			Secret:          bytes.Clone(c.Secret),
 			Plain:           c.Plain,
+			Resume:          !c.NoResume,
+			MaxBuffered:     limit("MaxBuffered", c.MaxBuffered, 256<<20, 1, unbounded),
 			PeerTimeout:     cmp.Or(c.PeerTimeout, defaultPeerTimeout),
 			Window:          limit("Window", c.Window, 8<<20, core.MinWindow, core.MaxWindow),
 			LibfabricWindow: cmp.Or(c.Window, core.MaxWindow),

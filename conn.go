@@ -52,7 +52,7 @@ func (c *Conn) weaken() func() core.Handle {
 	l, pointer := c.loop, weak.Make(c)
 	if !c.closed {
 		// The loop may be busy, and must not hold up the program's other cleanups.
-		c.cleanup = runtime.AddCleanup(c, func(conn *proto.Conn) { go closeConn(l, conn) }, c.conn)
+		c.cleanup = runtime.AddCleanup(c, func(conn *proto.Conn) { go abortConn(l, conn) }, c.conn)
 	}
 	return func() core.Handle { return pointer.Value() }
 }
@@ -63,34 +63,51 @@ func (c *Conn) String() string { return c.remote.String() }
 // RemoteAddr returns the peer's address.
 func (c *Conn) RemoteAddr() Addr { return c.remote }
 
-// Shutdown ends c cleanly. It refuses new sends, reads, writes and atomics, waits
-// for those already accepted, says goodbye, and waits for the peer to
-// answer. The peer can still receive what was sent, and then gets [ErrShutdown].
+// Shutdown ends c cleanly. It refuses new sends, reads, writes and atomics, and waits
+// for those already accepted. Then it says goodbye, and lets the peer finish the operations
+// that it has begun. The peer can still receive what was sent, and then gets [ErrShutdown].
 //
-// It fails if [ConnInfo.Lost] is set. On any return c is closed. If ctx ends first, it
-// is aborted as by [Conn.Close].
+// It fails if a message may have been lost. On any return c is closed. If ctx ends first, it
+// is aborted as by [Conn.Abort].
 func (c *Conn) Shutdown(ctx context.Context) error {
 	_, err := c.loop.Control(ctx, func(_ *proto.Engine, op *core.Op) { c.conn.Shutdown(op) })
-	_ = c.Close() // it cannot fail
 	if err != nil {
+		c.Abort()
 		return newError("shutdown", c.String(), err)
+	}
+	return c.Close()
+}
+
+// Close ends c's operations with [ErrClosed], and waits until the peer's library has every
+// message whose send has succeeded. That needs nothing of the peer's program, and takes at most
+// [Config.PeerTimeout]. If some may not have arrived, also because c ended earlier, it says so.
+//
+// A Go peer can still receive those messages, and then gets [ErrShutdown], or [ErrReset] if a
+// send or a write was cut short. When Close returns, the grants of c reach no memory. A second
+// Close does nothing.
+func (c *Conn) Close() error {
+	if err := c.close(func() {}); err != nil {
+		return newError("close", c.String(), err)
 	}
 	return nil
 }
 
-// Close aborts c. Its operations end with [ErrClosed], messages on their way may be
-// lost, and a Go peer gets [ErrReset]. A second Close does nothing.
-func (c *Conn) Close() error {
-	c.loop.Lock()
-	defer c.loop.Unlock()
-	c.closed = true
-	c.cleanup.Stop()
-	c.conn.Close()
-	return nil
+// Abort is [Conn.Close] that does not wait for the peer. Messages on their way may be
+// lost, and a Go peer gets [ErrReset].
+func (c *Conn) Abort() { _ = c.close(c.conn.Abort) } // after an abort no loss is told
+
+func (c *Conn) close(first func()) *core.Error {
+	_, err := c.loop.Control(context.Background(), func(_ *proto.Engine, op *core.Op) {
+		c.closed = true
+		c.cleanup.Stop()
+		first()
+		c.conn.Close(op)
+	})
+	return err
 }
 
-func closeConn(l *loop.Loop, conn *proto.Conn) {
+func abortConn(l *loop.Loop, conn *proto.Conn) {
 	l.Lock()
 	defer l.Unlock()
-	conn.Close()
+	conn.Abort()
 }

@@ -45,12 +45,15 @@ type ConnInfo struct {
 	Waiting   string // what holds up traffic, if anything, in words
 	Err       error  // why the connection ended; nil while it lives
 
-	// Accesses counts the reads, writes and atomics that the peer has begun on its
-	// current link, except those that a NIC served alone.
+	// Accesses counts the reads, writes and atomics that the peer has begun, except those
+	// that a NIC served alone. For a peer of an [Endpoint] it starts anew after a loss.
 	Accesses uint64
 
-	// Lost is set once a peer of an [Endpoint] has lost a link that carried sends without
-	// [Delivered]. Some of those may be missing, though later ones arrive.
+	// Resumptions counts the times that the connection has gone on over a new link.
+	Resumptions int
+
+	// Lost says why messages whose sends succeeded may not have arrived. A peer of an
+	// [Endpoint] goes on after that, and later ones arrive.
 	Lost error
 }
 
@@ -69,7 +72,7 @@ func connInfo(c *proto.Conn) ConnInfo {
 		ID: c.ID(), State: ConnState(state), Waiting: waiting,
 		Transport: c.Transport(), Local: Addr{c.Local}, Remote: Addr{c.Remote}, Data: c.Data,
 		Device: terms.Device.Device, Port: terms.Device.Port, GID: terms.Device.GID, Protocol: terms.Device.Protocol,
-		Version: c.Version, Caps: CapMessages | CapRMA, EagerLimit: terms.EagerLimit, MaxRequests: terms.Requests,
+		Version: c.Version, Caps: CapMessages | CapRMA, EagerLimit: terms.EagerLimit, MaxRequests: terms.Requests, Resumptions: c.Resumptions,
 	}
 	info.Sending, info.Receiving = c.Posted()
 	info.Buffered, info.Accesses = c.Served()
@@ -82,8 +85,8 @@ func connInfo(c *proto.Conn) ConnInfo {
 	if c.Fallback != nil {
 		info.Fallback = newError("verbs to", peer, c.Fallback)
 	}
-	if c.Lost != nil {
-		info.Lost = newError(Send.String(), peer, c.Lost)
+	if c.Lost() != nil {
+		info.Lost = newError(Send.String(), peer, c.Lost())
 	}
 	if c.Err() != nil {
 		info.Err = newError(Closed.String(), peer, c.Err())

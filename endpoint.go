@@ -147,7 +147,7 @@ func (f *Fabric) openReliable(bind core.BindConfig, opts EndpointOptions) (*Endp
 		first.loop.Unlock()
 	}
 	if err != nil {
-		_ = first.Close() // it cannot fail
+		first.Abort()
 		return nil, err
 	}
 	// Lane 0 joins last, since it then starts to pass requests to the others.
@@ -215,7 +215,10 @@ func (ep *Endpoint) Lookup(addr Addr) (*Conn, bool) {
 // It reports whether there was one. It does not keep the peer from connecting again.
 func (ep *Endpoint) Remove(addr Addr) bool {
 	c, ok := ep.Lookup(addr)
-	return ok && c.Close() == nil
+	if ok {
+		_ = c.Close() // to learn of a loss, call that
+	}
+	return ok
 }
 
 func (ep *Endpoint) peer(addr Addr, insert bool) (*Conn, *core.Error) {
@@ -270,25 +273,44 @@ func (ep *Endpoint) Shutdown(ctx context.Context) error {
 			failure = cmp.Or(failure, err)
 		}
 	}
-	_ = ep.Close() // it cannot fail
 	if failure != nil {
+		ep.Abort()
 		return newError("shutdown", ep.addr.String(), failure)
+	}
+	return ep.Close()
+}
+
+// Close ends the receives of every lane, and does [Conn.Close] on all their connections side by
+// side. It returns the first loss. A second Close does nothing.
+func (ep *Endpoint) Close() error {
+	if ep.reliable == nil {
+		ep.Abort()
+		return nil
+	}
+	loops := make([]*loop.Loop, len(ep.lanes))
+	for i, lane := range ep.lanes {
+		loops[i] = lane.loop
+	}
+	if err := loop.ControlAll(loops, func(i int, _ *proto.Engine, op *core.Op) { ep.lanes[i].reliable.Close(op) }); err != nil {
+		return newError("close", ep.addr.String(), err)
 	}
 	return nil
 }
 
-// Close aborts every lane, with its connections and receives. A second Close does nothing.
-func (ep *Endpoint) Close() error {
+// Abort is [Endpoint.Close] that does [Conn.Abort] on the connections.
+func (ep *Endpoint) Abort() {
 	for _, lane := range ep.lanes {
 		lane.loop.Lock()
 		if lane.reliable != nil {
-			lane.reliable.Close()
+			lane.reliable.Abort()
 		} else {
 			lane.datagrams.Close()
 		}
 		lane.loop.Unlock()
 	}
-	return nil
+	if ep.reliable != nil {
+		_ = ep.Close() // this waits for the NICs, and after an abort tells of no loss
+	}
 }
 
 // checkShared finds what is wrong with the Shared of an option struct.

@@ -36,16 +36,26 @@ func Open(cfg Config) (*Fabric, error) {
 	return f, nil
 }
 
-// Close aborts everything that f owns. Blocked calls and posted operations end
-// with [ErrClosed]. A second Close does nothing.
+// Close ends everything that f owns. Blocked calls and posted operations end with
+// [ErrClosed]. It does [Conn.Close] on all connections side by side, and returns the first loss.
+// A second Close does nothing.
 //
 // First it gives each [Stream] that has been closed up to [Config.PeerTimeout] to
 // deliver what was written to it.
 func (f *Fabric) Close() error {
 	f.group.Linger(f.config.PeerTimeout)
+	err := f.group.CloseConns()
+	f.Abort()
+	if err != nil {
+		return newError("close", "", err)
+	}
+	return nil
+}
+
+// Abort is [Fabric.Close] that waits for no peer. Messages on their way may be lost.
+func (f *Fabric) Abort() {
 	f.group.Close()
 	f.relays.close()
-	return nil
 }
 
 // Go runs task in a new goroutine. Under the simulator the goroutine starts in a

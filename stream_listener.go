@@ -132,7 +132,7 @@ func (l *StreamListener) resetBacklog() {
 	l.backlog = nil
 	l.state.Unlock()
 	for _, s := range backlog {
-		s.conn.Close()
+		s.conn.Abort()
 	}
 }
 

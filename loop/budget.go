@@ -35,3 +35,5 @@ func (b *budget) takeLeaving(n, least int64) bool {
 }
 
 func (b *budget) Give(n int) { b.left.Add(int64(n)) }
+
+func (b *budget) Left() int { return int(b.left.Load()) }

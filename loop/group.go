@@ -28,11 +28,11 @@ const loopBits = 6
 
 // Config is what a Group is made from. Every limit is set and valid.
 type Config struct {
-	Loops                          int
-	Spin                           time.Duration
-	MaxBuffered, MaxConns, MaxKeys int
-	RDMA                           core.RDMAStack // nil to do without
-	Engine                         core.Config    // its limits; the Group supplies the rest
+	Loops             int
+	Spin              time.Duration
+	MaxConns, MaxKeys int
+	RDMA              core.RDMAStack // nil to do without
+	Engine            core.Config    // its limits; the Group supplies the rest
 }
 
 // A Group is the loops of one Fabric, and what they share.
@@ -74,7 +74,8 @@ func Start(host core.Host, cfg Config) (*Group, *core.Error) {
 
 	engine := cfg.Engine
 	engine.Incarnation, engine.Keys, engine.Sessions = g.incarnation, &g.keys, newDirectory()
-	engine.Buffered, engine.Conns = newBudget(cfg.MaxBuffered), newBudget(cfg.MaxConns)
+	engine.Buffered, engine.Idle, engine.Kept = newBudget(engine.MaxBuffered), newBudget(engine.MaxBuffered/2), newBudget(engine.MaxBuffered)
+	engine.Conns = newBudget(cfg.MaxConns)
 	engine.Life, engine.Traffic = engine.Life.And(host.Observer), engine.Traffic.And(host.Observer)
 	engine.Loops, engine.Marks = cfg.Loops, host.Marks
 	for index := range cfg.Loops {
@@ -168,7 +169,12 @@ func (g *Group) VisitConns(visit func(*proto.Conn)) {
 	}
 }
 
-// Close ends everything, and waits for the background tasks.
+// CloseConns closes every connection, and returns the first loss.
+func (g *Group) CloseConns() *core.Error {
+	return ControlAll(g.loops, func(_ int, e *proto.Engine, op *core.Op) { e.CloseConns(op) })
+}
+
+// Close aborts everything, and waits for the background tasks.
 func (g *Group) Close() {
 	g.Enter()
 	g.mu.Lock()

@@ -189,13 +189,9 @@ func (l *Loop) flush(hold bool) {
 
 // forward runs work under another engine's lock, and then looks for more.
 func (l *Loop) forward(f proto.Forward) {
-	for _, other := range l.group.loops {
-		if other.engine == f.To {
-			other.Lock()
-			f.Work()
-			other.Unlock()
-		}
-	}
+	other := l.group.loops[f.Loop]
+	f.Work(other.Lock())
+	other.Unlock()
 	l.catchUp()
 }
 

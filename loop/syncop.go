@@ -1,6 +1,7 @@
 package loop
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -73,11 +74,31 @@ func (l *Loop) Control(ctx context.Context, start func(e *proto.Engine, op *core
 
 // control is Control even if ctx has ended.
 func (l *Loop) control(ctx context.Context, start func(e *proto.Engine, op *core.Op)) (core.Handle, *core.Error) {
-	c := l.NewSyncOp()
+	c := l.begin(start)
 	defer c.Free()
+	c.wait(ctx, controlSpins*l.group.spin)
+	return c.Op.Handle, c.Op.Err
+}
+
+func (l *Loop) begin(start func(e *proto.Engine, op *core.Op)) *SyncOp {
+	c := l.NewSyncOp()
 	c.Op.Kind, c.Op.Sink = core.Control, c
 	start(l.Lock(), &c.Op)
 	l.Unlock()
-	c.wait(ctx, controlSpins*l.group.spin)
-	return c.Op.Handle, c.Op.Err
+	return c
+}
+
+// ControlAll is Control on several loops side by side, with no way to cancel. It returns the first error.
+func ControlAll(loops []*Loop, start func(i int, e *proto.Engine, op *core.Op)) (err *core.Error) {
+	calls := make([]*SyncOp, len(loops))
+	for i, l := range loops {
+		l.group.Enter()
+		calls[i] = l.begin(func(e *proto.Engine, op *core.Op) { start(i, e, op) })
+	}
+	for _, c := range calls {
+		c.wait(context.Background(), controlSpins*c.loop.group.spin)
+		err = cmp.Or(err, c.Op.Err)
+		c.Free()
+	}
+	return err
 }

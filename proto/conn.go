@@ -5,7 +5,6 @@ import (
 
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/internal/list"
-	"github.com/fabric/fabric/internal/mark"
 	"github.com/fabric/fabric/proto/internal/agenda"
 	"github.com/fabric/fabric/proto/internal/cm"
 	"github.com/fabric/fabric/proto/internal/session"
@@ -22,7 +21,7 @@ type Conn struct {
 	Version       int           // of the handshake
 	Terms         session.Terms // of the last session that has started
 	Fallback      *core.Error   // why that is not over verbs, if it could have been
-	Lost          *core.Error   // why an earlier session ended that had unconfirmed sends
+	Resumptions   int
 
 	engine   *Engine
 	account  session.Peer
@@ -34,16 +33,18 @@ type Conn struct {
 	closer               core.Task
 	weaken               func() func() core.Handle // ConnConfig.Weaken, until it is used
 
-	shutdowns []*core.Op
-	err       *core.Error // why it ended
-	failure   *core.Error // why it then could not vouch for all that it had sent
-	patience  timer.Timer // runs while the final event waits for messages to be received
+	shutdowns, closes []*core.Op
+	err               *core.Error // why it ended
+	failure           *core.Error // the same, unless that was a goodbye
+	told              bool        // the program has been told of any loss, or has aborted c
+	placed            bool        // it counts against the bound on connections
+	patience          timer.Timer // runs while the final event waits for messages to be received
 }
 
 // newConn returns a Conn for which the budget has been taken.
 func (e *Engine) newConn(remote core.Addr, endpoint *Endpoint, events core.Sink) *Conn {
-	c := &Conn{engine: e, endpoint: endpoint, Remote: remote}
-	c.account.ID, c.account.Events = e.made*uint64(e.cfg.Loops)+uint64(e.cfg.Loop)+1, events
+	c := &Conn{engine: e, endpoint: endpoint, Remote: remote, placed: true}
+	c.account.ID, c.account.Events, c.account.Explainer = e.made*uint64(e.cfg.Loops)+uint64(e.cfg.Loop)+1, events, c
 	e.made++
 	e.env.Stats.Conns++
 	if endpoint != nil {
@@ -53,7 +54,7 @@ func (e *Engine) newConn(remote core.Addr, endpoint *Endpoint, events core.Sink)
 	} else {
 		c.account.Inbox = session.NewInbox(&e.env)
 	}
-	c.account.Changed.Run, c.closer.Run, c.patience.Fire = c.advance, c.Close, c.changed
+	c.account.Changed.Run, c.closer.Run, c.patience.Fire = c.advance, c.Abort, c.changed
 	c.closer.Queue(&e.env.Open)
 	e.conns.Push(&c.inEngine, c)
 	return c
@@ -63,13 +64,19 @@ func (e *Engine) newConn(remote core.Addr, endpoint *Endpoint, events core.Sink)
 func (c *Conn) connect(made *cm.Established) {
 	c.needSession()
 	c.startSession(c.session, made)
-	c.Version, c.Terms, c.Fallback = made.Version, *c.session.Terms(), made.Fallback
-	c.Terms.NIC = nil
+	c.Version, c.Fallback = made.Version, made.Fallback
+	c.noteTerms()
 	if c.peer == nil {
 		c.Local.IP, c.Data = c.Terms.Local, made.Data
 	}
 	c.observe(core.Connected, made.Link, nil)
 	c.changed()
+}
+
+// noteTerms copies those of the session, without what would keep its link alive.
+func (c *Conn) noteTerms() {
+	c.Terms = *c.session.Terms()
+	c.Terms.NIC, c.Terms.Framing = nil, nil
 }
 
 func (c *Conn) needSession() {
@@ -79,7 +86,10 @@ func (c *Conn) needSession() {
 }
 
 func (c *Conn) startSession(s *session.Session, made *cm.Established) {
-	with := session.Agreement{Hello: made.Hello, LinkID: made.Link, Connectionless: c.peer != nil}
+	with := session.Agreement{Hello: made.Hello, LinkID: made.Link, Granted: made.Granted, Connectionless: c.peer != nil}
+	if r := c.newResumer(s, made); r != nil {
+		with.News, with.Dialer, with.Resumed = &r.news, made.Redial != nil, made.Epoch > 0
+	}
 	if c.peer != nil {
 		rdm, _ := wire.ParseRDM(made.Data)
 		with.Rendezvous = rdm.AllowsRTS(c.peer.dialed)
@@ -94,7 +104,7 @@ func (c *Conn) closing() bool { return c.account.State == core.ConnClosing }
 
 func (c *Conn) observe(step core.Step, link uint32, err *core.Error) {
 	o := core.Observation{Step: step, Conn: c.account.ID, Link: link, Local: c.Local.IP, Peer: c.Remote.IP, Err: err}
-	if step == core.Connected {
+	if step == core.Connected || step == core.Resumed {
 		o.Name = c.Transport()
 	}
 	c.engine.cfg.Life.Tell(o)
@@ -225,33 +235,15 @@ func (c *Conn) receive(op *core.Op) *core.Error {
 	return nil
 }
 
-// await adds op to those that wait for a shutdown. A cancel takes it out again.
-func (e *Engine) await(waiting *[]*core.Op, op *core.Op) {
-	op.Canceler = core.CancelFunc(func(op *core.Op, err *core.Error) {
-		*waiting = slices.DeleteFunc(*waiting, func(other *core.Op) bool { return other == op })
-		e.env.Refuse(op, err)
-	})
-	*waiting = append(*waiting, op)
-}
-
-// Shutdown completes op once c has said goodbye and ended.
-func (c *Conn) Shutdown(op *core.Op) {
-	c.engine.await(&c.shutdowns, op)
-	c.leave()
-}
-
-func (c *Conn) leave() {
-	c.account.State = max(c.account.State, core.ConnClosing)
-	c.changed()
-}
-
-// Close aborts c, and drops the messages that it keeps.
-func (c *Conn) Close() {
-	c.end(errClosed)
-	c.account.Discard()
-	c.engine.env.Clock.Stop(&c.patience)
-	c.closer.Cancel()
-	c.changed()
+// Explain implements core.Explainer.
+func (c *Conn) Explain(op *core.Op, err *core.Error) *core.Error {
+	switch {
+	case c.peer != nil && c.peer.dial != nil:
+		return c.peer.dial.Explain(err)
+	case c.linked():
+		return c.session.Explain(op, err)
+	}
+	return err
 }
 
 func (c *Conn) changed() { c.account.Changed.Queue(&c.engine.env.Due) }
@@ -280,90 +272,4 @@ func (c *Conn) advance() {
 	case c.peer != nil:
 		c.peer.advance()
 	}
-}
-
-// end is the one place where a Conn ends.
-func (c *Conn) end(err *core.Error) {
-	if c.err != nil {
-		return
-	}
-	env, wasClosing := &c.engine.env, c.closing()
-	c.account.State, c.err, c.failure = core.ConnOver, err, err
-	if err.Code == core.Shutdown {
-		c.failure = c.Lost
-		if wasClosing {
-			c.err = errClosed
-		}
-	}
-	env.Stats.Conns--
-	c.observe(core.ConnEnded, 0, c.err)
-	if c.peer != nil {
-		c.peer.end(c.err)
-	}
-	if c.session != nil {
-		c.session.Fail(c.err)
-	}
-	c.account.Inbox.FailReceives(&c.account, c.err)
-	env.Regions.RevokeAll(&c.account.Grantee)
-	if c.endpoint != nil {
-		c.endpoint.ended(c, wasClosing)
-	}
-	goodbye := c.err.Code == core.Shutdown || err == errRestarted && c.peer.loss.Code == core.Shutdown
-	if goodbye && c.account.Unexpected() > 0 {
-		// A program that closes on the final event would lose these messages.
-		env.Marks.Hit(mark.FinalEventHeld)
-		env.Clock.Set(&c.patience, env.Clock.Now.Add(env.PeerTimeout))
-	}
-	c.changed()
-}
-
-// windDown takes a Conn that has ended through its remaining states.
-func (c *Conn) windDown() {
-	a, env := &c.account, &c.engine.env
-	for _, op := range c.shutdowns {
-		env.End(op, c.failure)
-	}
-	c.shutdowns = nil
-	drained := a.Unexpected() == 0
-	if a.State == core.ConnOver && (drained || !c.patience.Running()) {
-		c.announce()
-	}
-	if drained && c.peer != nil {
-		c.endpoint.forget(c)
-	}
-	// It counts against the bound on connections for as long as it holds memory.
-	if a.State == core.ConnSeen && !a.Holds() {
-		a.State = core.ConnReleased
-		c.closer.Cancel()
-		c.inEndpoint.Remove()
-		c.inEngine.Remove()
-		env.Conns.Give(1)
-	}
-	// Hold the handle weakly, so that a forgotten connection's messages can be collected. That must
-	// wait while an endpoint's receives, or a final event that is still to come, can reach them.
-	if c.weaken != nil && c.endpoint == nil && (a.State == core.ConnSeen || a.State == core.ConnOver && a.Events == nil) {
-		a.Weak = c.weaken()
-		a.Strong, c.weaken = nil, nil
-		a.Events = nil // a closed queue may hold the final event, and so the handle
-	}
-}
-
-// announce raises the final event.
-func (c *Conn) announce() {
-	a, env := &c.account, &c.engine.env
-	env.Clock.Stop(&c.patience)
-	a.State = core.ConnSeen
-	if a.Events == nil {
-		return
-	}
-	event := env.NewEvent(core.Ended, a.Events)
-	event.Conn = &a.Account
-	if c.peer != nil { // it keeps the connection's place, so that peers who come and go cannot fill the queue
-		a.State = core.ConnAnnounced
-		event.Canceler = core.CancelFunc(func(*core.Op, *core.Error) {
-			a.State = core.ConnSeen
-			c.changed()
-		})
-	}
-	env.End(event, c.err)
 }

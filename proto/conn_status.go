@@ -51,3 +51,6 @@ func (c *Conn) Served() (buffered int, accesses uint64) {
 	}
 	return c.session.Buffered(), c.session.Accesses()
 }
+
+// Lost returns why messages that were reported as sent may not have arrived, or nil.
+func (c *Conn) Lost() *core.Error { return c.account.Loss }

@@ -1,6 +1,7 @@
 package proto
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 
@@ -50,7 +51,7 @@ func (e *Engine) NewEndpoint(cfg EndpointConfig) (*Endpoint, *core.Error) {
 		engine: e, cfg: cfg, inbox: session.NewInbox(&e.env),
 		peers: map[core.Addr]*peer{}, incarnations: map[incarnation]*peer{}, former: map[core.Addr][]*Conn{},
 	}
-	ep.closer.Run = ep.Close
+	ep.closer.Run = ep.Abort
 	ep.closer.Queue(&e.env.Open)
 	return ep, nil
 }
@@ -88,11 +89,11 @@ func (ep *Endpoint) Join(id core.Identity, lane int, lanes []*Endpoint) {
 func (ep *Endpoint) lose(err *core.Error) {
 	ep.end(err)
 	for _, to := range ep.lanes {
-		ep.engine.forwarded = append(ep.engine.forwarded, Forward{to.engine, func() {
+		ep.engine.forward(to.engine.cfg.Loop, func(*Engine) {
 			if to.closer.Queued() {
 				to.end(err)
 			}
-		}})
+		})
 	}
 }
 
@@ -180,12 +181,12 @@ func (ep *Endpoint) route(arrival cm.Event) {
 	default:
 		to, arrive := ep.lanes[lane], r.Move()
 		maxPending := ep.listener.MaxPending()
-		ep.engine.forwarded = append(ep.engine.forwarded, Forward{to.engine, func() {
+		ep.engine.forward(to.engine.cfg.Loop, func(*Engine) {
 			if to.listener == nil {
 				to.listener = cm.NewLaneListener(&to.engine.cm, maxPending, to.requested)
 			}
 			arrive(to.listener)
-		}})
+		})
 	}
 }
 
@@ -255,9 +256,9 @@ func (ep *Endpoint) ended(c *Conn, wasClosing bool) {
 	switch {
 	case ep.failure != nil:
 	case wasClosing && ep.err != nil:
-		ep.failure = c.failure
+		ep.failure = cmp.Or(c.account.Loss, c.failure)
 	case c.peer != nil && !c.peer.explicit && c.account.Events == nil: // nothing else tells the program
-		ep.failure = c.Lost
+		ep.failure = c.account.Loss
 	}
 	ep.finishShutdown()
 }
@@ -273,18 +274,33 @@ func (ep *Endpoint) finishShutdown() {
 	ep.shutdowns = nil
 }
 
-// Close aborts every connection and receive.
-func (ep *Endpoint) Close() { ep.end(errClosed) }
+// Close ends every connection and receive, and completes op as Conn.Close does.
+func (ep *Endpoint) Close(op *core.Op) {
+	ep.stop(errClosed)
+	var conns []*Conn
+	for c := ep.conns.Front(); c != nil; c = c.inEndpoint.Next() {
+		conns = append(conns, c)
+	}
+	ep.engine.closeAll(conns, op)
+	ep.inbox.FailReceives(nil, errClosed)
+}
 
-func (ep *Endpoint) end(err *core.Error) {
+// Abort ends every connection and receive at once.
+func (ep *Endpoint) Abort() { ep.end(errClosed) }
+
+func (ep *Endpoint) stop(err *core.Error) {
 	ep.closer.Cancel()
 	ep.err = err
 	if ep.listener != nil {
 		ep.listener.Close(err)
 	}
+}
+
+func (ep *Endpoint) end(err *core.Error) {
+	ep.stop(err)
 	for c := ep.conns.Front(); c != nil; c = c.inEndpoint.Next() {
-		c.end(err)
-		c.Close()
+		c.abort(err)
+		c.Abort()
 	}
 	ep.inbox.FailReceives(nil, err)
 }

@@ -42,26 +42,31 @@ type Engine struct {
 	streams bytestream.Env
 
 	conns     list.List[Conn]
-	made      uint64 // connections so far
+	made      uint64                  // connections so far
+	resumers  map[core.Token]*resumer // of the sessions that it has accepted
 	fences    []fence
 	forwarded []Forward
 }
 
 // A Forward is work to be run under another engine's lock.
 type Forward struct {
-	To   *Engine
-	Work func()
+	Loop int
+	Work func(*Engine)
+}
+
+func (e *Engine) forward(loop int, work func(*Engine)) {
+	e.forwarded = append(e.forwarded, Forward{loop, work})
 }
 
 var errClosed = &core.Error{Code: core.Closed}
 
 // New returns an Engine.
 func New(cfg core.Config) *Engine {
-	e := &Engine{cfg: cfg}
+	e := &Engine{cfg: cfg, resumers: map[core.Token]*resumer{}}
 	env := &e.env
 	env.Init(&e.cfg)
 	env.Fences.Run, e.streams.Agenda = e.checkFences, &env.Agenda
-	e.cm = cm.Env{Env: &env.Env, Offerer: rc.Offerer{Env: &env.Env}, Credit: env}
+	e.cm = cm.Env{Env: &env.Env, Offerer: rc.Offerer{Env: &env.Env}, Credit: env, Resumed: e.handleResumed}
 	return e
 }
 
@@ -157,8 +162,8 @@ func (e *Engine) Cancel(op *core.Op, err *core.Error) {
 	if op.Done {
 		return
 	}
-	if op.Conn != nil && op.Conn.Explain != nil {
-		err = op.Conn.Explain(err)
+	if op.Conn != nil && op.Conn.Explainer != nil {
+		err = op.Conn.Explainer.Explain(op, err)
 	}
 	op.Canceler.Cancel(op, err)
 }
@@ -166,7 +171,7 @@ func (e *Engine) Cancel(op *core.Op, err *core.Error) {
 // Stats returns the engine's figures, which it goes on changing.
 func (e *Engine) Stats() *core.Stats { return &e.env.Stats }
 
-// Conns is an iterator over the connections that count against the bound.
+// Conns is an iterator over the connections that live, or still hold memory.
 func (e *Engine) Conns(yield func(*Conn) bool) {
 	for c := e.conns.Front(); c != nil && yield(c); {
 		c = c.inEngine.Next()
@@ -184,7 +189,7 @@ func (e *Engine) NewStream(c *Conn) *Stream {
 // Linger completes op once no closed Stream has output left, or aborts them at the deadline.
 func (e *Engine) Linger(deadline core.Time, op *core.Op) { e.streams.Linger(deadline, op) }
 
-// Close ends everything. Later calls fail with Closed.
+// Close aborts everything. Later calls fail with Closed.
 func (e *Engine) Close() {
 	e.env.Closed = true
 	for e.env.Open.Len() > 0 {

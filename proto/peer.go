@@ -43,7 +43,6 @@ var (
 	errSelfLinkCut   = &core.Error{Code: core.Reset, Detail: "the endpoint's link to itself ended in the middle of a message"}
 	errNoDial        = &core.Error{Code: core.Unreachable, Detail: "the peer is behind a firewall, and has no connection to us"}
 	errLibfabricLane = &core.Error{Code: core.Unsupported, Detail: "a libfabric peer talks only to and from lane 0"}
-	errBacklog       = &core.Error{Code: core.Limit, Detail: "its earlier messages fill Config.Window or MaxBuffered; receive them first"}
 	errRxm           = &core.Error{Code: core.Rejected, Detail: "the peer runs libfabric's ofi_rxm; it needs the tcp provider of 1.18 or later, or net"}
 )
 
@@ -59,16 +58,8 @@ func (ep *Endpoint) newPeer(addr core.Addr) *peer {
 		}
 	}
 	c.peer, c.Local, c.account.Strong = p, ep.self, ep.cfg.NewHandle(c)
-	c.account.Explain, ep.peers[addr] = p.explain, p
+	ep.peers[addr] = p
 	return p
-}
-
-// explain adds to the error of a cancel why the dial that it waited for has not succeeded.
-func (p *peer) explain(err *core.Error) *core.Error {
-	if p.dial == nil {
-		return err
-	}
-	return p.dial.Explain(err)
 }
 
 func (p *peer) connecting() bool { return p.dial != nil || p.accepting != nil }
@@ -101,9 +92,6 @@ func (p *peer) advance() {
 	case c.linked() || p.connecting():
 	case p.unreachable() != nil && p.wanted():
 		p.giveUp(p.unreachable())
-	case (p.wanted() || p.unexplained != nil) && !c.account.MakeRoom():
-		p.endRestartProbe(p.loss)
-		p.giveUp(errBacklog)
 	case p.wanted():
 		p.startDial(true)
 	case p.unexplained != nil:
@@ -168,7 +156,7 @@ func (p *peer) giveUp(err *core.Error) {
 	}
 	if waiting := c.session; waiting != nil {
 		c.session = nil
-		waiting.Fail(err)
+		waiting.Close(err)
 	}
 	c.account.Inbox.FailReceives(&c.account, err)
 	c.changed()
@@ -179,7 +167,7 @@ func (p *peer) collectLosses() {
 	c, env := p.conn, &p.conn.engine.env
 	if s := p.selfLink; s != nil && s.Lost() != nil {
 		p.selfLink = nil
-		s.Fail(s.Lost())
+		s.Close(s.Lost())
 	}
 	s := c.session
 	if !c.linked() || s.Lost() == nil {
@@ -200,21 +188,14 @@ func (p *peer) collectLosses() {
 	}
 }
 
-// noteLoss remembers that sends which have succeeded in the present session may not have arrived.
-func (p *peer) noteLoss(err *core.Error) {
-	c := p.conn
-	c.observe(core.LinkLost, c.Terms.LinkID, err)
-	if c.Lost == nil && err.Code != core.Shutdown && c.session.Unconfirmed() {
-		c.Lost = &core.Error{Code: err.Code, Errno: err.Errno, Detail: "a link broke earlier, and messages on it may be lost"}
-	}
-}
+func (p *peer) noteLoss(err *core.Error) { p.conn.observe(core.LinkLost, p.conn.Terms.LinkID, err) }
 
 // endRestartProbe fails what depended on the lost session.
 func (p *peer) endRestartProbe(err *core.Error) {
 	if lost := p.unexplained; lost != nil {
 		p.unexplained = nil
 		p.endpoint.engine.env.Clock.Stop(&p.probeTimer)
-		lost.Fail(err)
+		lost.Close(err)
 		p.conn.account.Inbox.FailReceives(&p.conn.account, err)
 	}
 }

@@ -106,7 +106,7 @@ func (p *peer) requested(r *cm.Request, request wire.RDM) {
 		}
 		return
 	}
-	if restarted := p.instance != 0 && p.instance != asking.Instance; restarted && !ep.engine.mayOverdraw() || !restarted && !c.account.MakeRoom() {
+	if restarted := p.instance != 0 && p.instance != asking.Instance; restarted && !ep.engine.mayOverdraw() {
 		r.Refuse(wire.AtLimit, nil)
 		return
 	}
@@ -154,7 +154,7 @@ func (p *peer) dropSelfLink(err *core.Error) {
 		if err.Code == core.Shutdown {
 			err = errSelfLinkCut // with libfabric's protocol, a broken link can look like a goodbye
 		}
-		s.Fail(err)
+		s.Close(err)
 	}
 }
 
@@ -175,7 +175,7 @@ func (p *peer) established(made *cm.Established, dialed bool) {
 			cause := cmp.Or(s.Lost(), errSuperseded)
 			p.noteLoss(cause)
 			c.session = nil
-			s.Fail(cause)
+			s.Abort(cause)
 		}
 		p.endRestartProbe(p.loss)
 		p.instance, p.dialed = now, dialed
@@ -195,7 +195,7 @@ func (p *peer) replace(made *cm.Established, dialed bool) {
 	}
 	if ep.err != nil || !ep.engine.mayOverdraw() {
 		made.Discard(&p.conn.engine.cm)
-		old.end(errRestarted)
+		old.abort(errRestarted)
 		return
 	}
 	ep.engine.cfg.Conns.Give(-1)
@@ -214,5 +214,5 @@ func (p *peer) replace(made *cm.Established, dialed bool) {
 			}
 		}
 	}
-	old.end(errRestarted)
+	old.abort(errRestarted)
 }

@@ -10,7 +10,7 @@ const (
 	ConnOver                // it has ended, and its final event waits until its messages are received
 	ConnAnnounced           // that event holds its place until the program has collected it
 	ConnSeen                // it only holds memory
-	ConnReleased            // it no longer counts against the bound on connections
+	ConnReleased            // the engine has forgotten it
 )
 
 // An Account is the part of a connection that its operations, and the machines that run
@@ -25,10 +25,9 @@ type Account struct {
 	Ready  []*Op // chained operations whose turn has come
 
 	// Strong is its Handle. After the end Weak replaces it, so that a program which drops its Conn frees the messages.
-	Strong Handle
-	Weak   func() Handle
-	// Explain, if set, adds to the error of a cancel what its operation has been waiting for.
-	Explain func(*Error) *Error
+	Strong    Handle
+	Weak      func() Handle
+	Explainer Explainer // may be nil
 }
 
 // Handle returns package fabric's object for the connection.
@@ -65,4 +64,9 @@ func (a *Account) MakeReady(op *Op, due *Tasks) {
 // A Handle is package fabric's object for one of the engine's, which only carries it.
 type Handle interface {
 	String() string
+}
+
+// An Explainer adds to the error of a cancel what its operation has been waiting for.
+type Explainer interface {
+	Explain(op *Op, err *Error) *Error
 }

@@ -42,9 +42,12 @@ type Config struct {
 	// AnyAddress has verbs tried also on loopback, because the device has been named.
 	AnyAddress bool
 
-	Buffered Budget // bytes of credit beyond each connection's base
-	Conns    Budget
-	Keys     Budget // grants
+	MaxBuffered int
+	Buffered    Budget // bytes of credit, of which there are MaxBuffered
+	Idle        Budget // the part of those that peers have unasked, which is half at most
+	Kept        Budget // bytes of output that wait to be confirmed; MaxBuffered again
+	Conns       Budget
+	Keys        Budget // grants
 
 	Loop, Loops int // which of how many, so that the ids of connections differ
 	Observers

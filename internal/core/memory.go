@@ -35,7 +35,9 @@ type Budget interface {
 	// TakeShare is Take for one of many users, who has held units already. It also fails
 	// if that user would then have more than a fair share.
 	TakeShare(held, n int) bool
+	// Give returns n units. A negative n takes them, even if that overdraws the budget.
 	Give(n int)
+	Left() int
 }
 
 // ErrMaxKeys refuses a region or grant for which Config.Keys has no room.

@@ -54,7 +54,8 @@ const (
 	DialFailed // an attempt has; another may follow
 	Refusing   // a dialer, which the program never sees
 	Connected
-	LinkLost // by a peer of an endpoint, which may connect again
+	LinkLost // by a session that may resume, or by a peer of an endpoint, which may connect again
+	Resumed
 	ConnEnded
 	AccessFailed // a peer's read, write or atomic, because of our memory or file
 	NumSteps
@@ -64,7 +65,7 @@ const (
 // private data, a key, an atomic's word or a secret.
 type Observation struct {
 	Step Step
-	Name string // the kind of operation, frame or message; for Connected, the transport
+	Name string // the kind of operation, frame or message; for Connected and Resumed, the transport
 	Conn uint64 // a ConnInfo.ID, or 0
 	Link uint32 // the same at both ends of a link between Go peers; otherwise 0
 	Seq  uint64 // numbers a loop's operations, or a link's frames in one direction, from 1

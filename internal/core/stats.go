@@ -6,6 +6,6 @@ type Stats struct {
 
 	Operations, FailedOperations, BytesSent, BytesReceived, Flushes uint64
 	DialRetries, RefusedHandshakes, AcceptErrors, PollErrors        uint64
-	CreditStalls, DroppedMessages                                   uint64
+	CreditStalls, DroppedMessages, Resumptions                      uint64
 	Doorbells, DirectBytes, FailedRegistrations                     uint64
 }

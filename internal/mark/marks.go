@@ -28,9 +28,24 @@ const (
 	ReadPaced
 	ReclaimInMidWrite
 	FrameSalvaged
+	FrameVoided
+	OutputReplayed
+	VoidInMidFrame
 
 	WindowCapped
 	CreditYielded
+	CreditWithheld
+	SendOffered
+	OffersInvited
+	JournalFull
+	ResumedInMidFrame
+	ResumedBesideOldLink
+	ResumedToClose
+	VoidTaken
+	OwnPause
+	ReceivePutBack
+	PeekedOfferWithdrawn
+	ClosesCrossed
 	ChunkCrossedRefusal
 	AbortCrossedEnd
 	PeerIsTaking
@@ -59,6 +74,7 @@ const (
 	RevokeForced
 	RetriesExceeded
 	CloseLingers
+	MovedToFrames
 
 	GoodbyeAnswered
 	PeerSilent
@@ -109,9 +125,24 @@ var names = [count]string{
 	ReadPaced:             "link/read-paced",
 	ReclaimInMidWrite:     "link/reclaim-in-mid-write",
 	FrameSalvaged:         "link/frame-salvaged",
+	FrameVoided:           "link/frame-voided",
+	OutputReplayed:        "link/output-replayed",
+	VoidInMidFrame:        "link/void-in-mid-frame",
 
 	WindowCapped:           "session/window-capped",
 	CreditYielded:          "session/credit-yielded",
+	CreditWithheld:         "session/credit-withheld",
+	SendOffered:            "session/send-offered",
+	OffersInvited:          "session/offers-invited",
+	JournalFull:            "session/journal-full",
+	ResumedInMidFrame:      "session/resumed-in-mid-frame",
+	ResumedBesideOldLink:   "session/resumed-beside-old-link",
+	ResumedToClose:         "session/resumed-to-close",
+	VoidTaken:              "session/void-taken",
+	OwnPause:               "session/own-pause",
+	ReceivePutBack:         "session/receive-put-back",
+	PeekedOfferWithdrawn:   "session/peeked-offer-withdrawn",
+	ClosesCrossed:          "session/closes-crossed",
 	ChunkCrossedRefusal:    "session/chunk-crossed-refusal",
 	AbortCrossedEnd:        "session/abort-crossed-end",
 	PeerIsTaking:           "session/peer-is-taking",
@@ -140,6 +171,7 @@ var names = [count]string{
 	RevokeForced:          "nic/revoke-forced",
 	RetriesExceeded:       "nic/retries-exceeded",
 	CloseLingers:          "nic/close-lingers",
+	MovedToFrames:         "nic/moved-to-frames",
 
 	GoodbyeAnswered:   "engine/goodbye-answered",
 	PeerSilent:        "engine/peer-silent",

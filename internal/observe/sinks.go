@@ -42,6 +42,7 @@ var messages = [core.NumSteps]struct {
 	core.Connected:         {slog.LevelInfo, "connected"},
 	core.ConnEnded:         {slog.LevelInfo, "connection ended"},
 	core.LinkLost:          {slog.LevelInfo, "link lost"},
+	core.Resumed:           {slog.LevelInfo, "connection resumed"},
 	core.Refusing:          {slog.LevelWarn, "handshake refused"},
 	core.AccessFailed:      {slog.LevelError, "remote access failed"},
 	core.AcceptFailed:      {slog.LevelError, "accept failed"},
@@ -81,7 +82,7 @@ func (e *Entry) addAttrs(r *slog.Record, describe func(*core.Error) string) {
 	if e.Peer.IsValid() {
 		r.AddAttrs(slog.String("peer", e.Peer.String()))
 	}
-	if e.Step == core.Connected {
+	if e.Step == core.Connected || e.Step == core.Resumed {
 		r.AddAttrs(slog.String("transport", e.Name))
 	} else if e.Name != "" {
 		r.AddAttrs(slog.String("type", e.Name))

@@ -69,7 +69,7 @@ var steps = [core.NumSteps]struct {
 	core.Listening: {State, "listening"}, core.AcceptFailed: {State, "accept-failed"}, core.PollFailed: {State, "poll-failed"},
 	core.Dialing: {State, "dialing"}, core.DialFailed: {State, "dial-failed"}, core.Refusing: {State, "refused"},
 	core.Connected: {State, "connected"}, core.LinkLost: {State, "link-lost"}, core.ConnEnded: {State, "ended"},
-	core.AccessFailed: {State, "access-failed"},
+	core.Resumed: {State, "resumed"}, core.AccessFailed: {State, "access-failed"},
 }
 
 // Observed returns the record of what a host's Fabric has done.

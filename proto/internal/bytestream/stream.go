@@ -28,7 +28,7 @@ var (
 type Conn interface {
 	core.Target
 	Shutdown(op *core.Op)
-	Close()
+	Abort()
 	Err() *core.Error
 }
 
@@ -197,7 +197,7 @@ func (s *Stream) linger() {
 		return
 	}
 	s.wakeAt(core.Never)
-	s.conn.Close()
+	s.conn.Abort()
 	s.node.Remove()
 	env.releaseWaiters()
 }

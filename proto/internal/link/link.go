@@ -2,7 +2,7 @@
 //
 // A [Link] owns its parse state, its buffers and its way of sleeping. The session calls it, and
 // it never calls the session. Each kind is a package below this one, and all pass the suite in
-// linktest. Those whose frames travel as a run of bytes share the [Reader] and the [Writer].
+// linktest. Those whose frames travel as a run of bytes share the [Framing].
 package link
 
 import (
@@ -18,7 +18,8 @@ import (
 // A Link moves frames to and from one peer, reliably and in order. No method blocks.
 //
 // Output goes in batches: Send while HasRoom, and then Flush. Frames are numbered from 1 in
-// the order in which they are taken.
+// the order in which they are taken. Between Go peers each also moves a position, which both
+// ends count alike, so that one can tell the other how far it has got.
 //
 // Input comes in turns: BeginInput, then Next and Fill for as long as they have something and
 // the caller wants it, then EndInput. No other link of the Env may be read in between.
@@ -29,17 +30,21 @@ type Link interface {
 	// HasRoom reports whether the batch takes another frame. After a Flush that was not
 	// Blocked, it does.
 	HasRoom() bool
-	// Send takes a frame, whose Size is the length of p. The link may go on reading the
-	// payload's memory until the frame has been sent or reclaimed.
-	Send(f *wire.Frame, p *Payload)
+	// Send takes a frame, whose Size is the length of p. It reports whether it has borrowed the
+	// payload's memory. It may then read that until the frame is reclaimed, or else has been
+	// sent, or with Framing.Keep confirmed.
+	Send(f *wire.Frame, p *Payload) (borrowed bool)
 	// SendCopy is Send for a short Message that has at most a tag, and copies it at once. It
 	// reports false, and takes nothing, if it cannot: without room, or if the payload faults.
 	SendCopy(payload []byte, tagged bool, tag uint64) bool
 	// Flush tries once to send the batch.
 	Flush() Progress
-	// Reclaim makes the link let go of a frame's payload, now. The frame still goes, from a copy.
-	// It reports false if that cannot be had, and the link can then only be closed.
-	Reclaim(frame uint64) bool
+	// Reclaim makes the link let go of a frame's payload, now. The frame still goes, from a copy
+	// or to a Go peer as a void with the given cause. It reports false if neither can be had, and
+	// the link can then only be closed.
+	Reclaim(frame uint64, cause wire.Status) bool
+	// Given returns the position behind the last frame that has been taken.
+	Given() uint64
 
 	// BeginInput starts a turn. If receives is not 0, so many messages would find a receive,
 	// and the link may leave those beyond where they are.
@@ -51,6 +56,9 @@ type Link interface {
 	// Fill moves the payload to sink, and drops what does not fit. It reports whether that was
 	// the last of it. If sink faults, the link goes on, and sink says so.
 	Fill(sink *core.Vec) (done bool)
+	// Taken returns the position of the input. If the caller is still filling a payload, that
+	// lies within it, and rest is what has yet to come.
+	Taken(filling bool) (position, rest uint64)
 	// EndInput ends the turn. It reports whether anything was heard from the peer, and returns an
 	// error once all frames have been taken and no more can come. A libfabric peer's clean end
 	// comes as a Goodbye frame instead.
@@ -63,7 +71,8 @@ type Link interface {
 	// Silence says how long the peer's host has not answered, as far as the link can tell.
 	// Towards libfabric, which sends no heartbeats, calling it keeps probes going.
 	Silence() core.Silence
-	// Close lets go of every payload. What Flush has reported as sent still goes, if it can.
+	// Close lets go of every payload, unless its Framing keeps them. What Flush has reported as
+	// sent still goes, if it can.
 	Close()
 }
 
@@ -73,10 +82,11 @@ type Info struct {
 	Local, Remote netip.AddrPort
 	Device        core.Place // zero unless an RDMA device carries it
 
-	NIC         NIC  // nil if the link cannot move memory by itself
-	MaxTransfer int  // the most that one operation may move, or 0 for no bound
-	DataBits    int  // how many bits of Op.Data a frame can carry
-	Polled      bool // it is in the Env's PollSet while it is busy, so a read is no quicker than a poll
+	Framing     *Framing // nil if no other link can take over from it
+	NIC         NIC      // nil if the link cannot move memory by itself
+	MaxTransfer int      // the most that one operation may move, or 0 for no bound
+	DataBits    int      // how many bits of Op.Data a frame can carry
+	Polled      bool     // it is in the Env's PollSet while it is busy, so a read is no quicker than a poll
 }
 
 // A Payload is what follows a frame's header.
@@ -92,8 +102,10 @@ type Payload struct {
 // Progress is what a Flush has achieved.
 type Progress struct {
 	Sent    uint64 // the frames up to this one are out of the link's hands
+	Written uint64 // the position that has been reached
 	Bytes   int    // moved by this call
 	Blocked bool   // some of the batch is left
+	Waiting bool   // and that is not for want of room, but until Framing.Rewind
 	Spoiled bool   // the frame Sent was Fragile, and has faulted
 	// Until FastUntil the link moves so much that a frame of Config.FastChunkSize delays nothing.
 	FastUntil core.Time
@@ -127,10 +139,8 @@ type Env struct {
 	Open   core.Tasks // what closes with the engine
 	Closed bool       // the engine has closed, so nothing may linger
 
-	staging     []byte
-	vectors     [core.MaxVectors][]byte
-	batches     []*batch // spare
-	openBatches int
+	staging []byte
+	vectors [core.MaxVectors][]byte
 }
 
 // Bytes is a reliable run of bytes in each direction. Read and Write return 0, nil if they

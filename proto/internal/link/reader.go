@@ -12,6 +12,9 @@ const (
 	// directLimit is the shortest payload that is read straight into place.
 	// Below it, a copy costs less than a system call.
 	directLimit = 16 << 10
+	// stagedMessage is the same for a Message. That takes its receive only when it is whole, so
+	// one that comes in pieces is copied anyway.
+	stagedMessage = 64 << 10
 	// How far to read ahead into the staging buffer. It grows while short frames fill
 	// it, and falls back after a long one so that the next is not copied.
 	minReadAhead = 512
@@ -37,17 +40,14 @@ type Reader struct {
 	unread    uint64 // of the current frame's payload
 	size      uint64 // of all that payload
 	header    int    // the size of its header
+	message   bool   // it is a Message
 	readAhead int
+	position  uint64 // behind the input
 
 	// Of the current turn.
 	mode            InputMode
 	reads, receives int
 	heard, starved  bool
-}
-
-// NewReader returns a Reader that decodes with codec.
-func NewReader(env *Env, from Bytes, codec wire.Codec) Reader {
-	return Reader{env: env, from: from, codec: codec, readAhead: minReadAhead}
 }
 
 // BeginInput implements Link.
@@ -78,6 +78,15 @@ func (r *Reader) keepInput() {
 	r.staged = false
 }
 
+// Taken implements Link.
+func (r *Reader) Taken(filling bool) (position, rest uint64) {
+	position = r.position - uint64(len(r.input))
+	if filling {
+		return position, r.unread
+	}
+	return position + r.unread, 0
+}
+
 // Ended reports whether the input has come to its end, between two frames.
 func (r *Reader) Ended() bool { return r.err == core.EOF && r.unread == 0 && len(r.input) == 0 }
 
@@ -99,28 +108,29 @@ func (r *Reader) Next(f *wire.Frame) (payload []byte, ok bool) {
 		size = r.codec.DecodeShort((*[wire.ShortHeader]byte)(r.input), f)
 	}
 	if size == 0 {
-		size = r.decode(f)
+		return r.decode(f)
 	}
-	if size == 0 {
-		return nil, false
-	}
-	r.input, r.unread, r.size, r.header = r.input[size:], f.Size, f.Size, size
+	r.input, r.unread, r.size, r.header, r.message = r.input[size:], f.Size, f.Size, size, true
 	return r.input[:min(f.Size, uint64(len(r.input)))], true
 }
 
-// decode reads until it has a whole header of any kind, and returns its size, or 0 if it has not.
-func (r *Reader) decode(f *wire.Frame) int {
+// decode is Next for a header of any kind. It reads until it has all of that.
+func (r *Reader) decode(f *wire.Frame) (payload []byte, ok bool) {
 	size := wire.HeaderSize(r.input)
 	for ; size > len(r.input); size = wire.HeaderSize(r.input) {
 		if !r.mayRead() || !r.read(nil) {
-			return 0
+			return nil, false
 		}
 	}
 	if err := r.codec.Decode(r.input[:size], f); err != nil {
 		r.err, r.starved = err, true
-		return 0
+		return nil, false
 	}
-	return size
+	r.input, r.unread, r.size, r.header, r.message = r.input[size:], f.Size, f.Size, size, f.Type == wire.Message
+	if f.Flags&wire.Void != 0 {
+		r.position, r.unread = r.position+f.Size, 0
+	}
+	return r.input[:min(r.unread, uint64(len(r.input)))], true
 }
 
 // Fill implements Link.
@@ -149,7 +159,7 @@ func (r *Reader) mayRead() bool {
 func (r *Reader) read(sink *core.Vec) bool {
 	r.reads--
 	vectors, direct := r.env.vectors[:0], 0
-	if sink != nil && r.size >= directLimit {
+	if sink != nil && r.long() {
 		vectors, direct = r.place(*sink)
 	}
 	ahead, paced := r.stage()
@@ -171,15 +181,14 @@ func (r *Reader) read(sink *core.Vec) bool {
 		r.err, r.reads, r.starved = err, 0, true
 		return false
 	}
-	r.heard = true
+	r.heard, r.position = true, r.position+uint64(n)
 	r.env.Stats.BytesReceived += uint64(n)
 	full, placed := n == direct+len(ahead), min(n, direct)
 	r.env.Marks.HitIf(full && paced, mark.ReadPaced)
-	switch {
-	case placed > 0:
+	if placed > 0 {
 		sink.Skip(placed)
 		r.unread -= uint64(placed)
-	case full && !paced:
+	} else if full && !paced {
 		r.readAhead = min(16*r.readAhead, maxReadAhead)
 	}
 	if (!full || paced) && r.mode != Drain {
@@ -187,6 +196,11 @@ func (r *Reader) read(sink *core.Vec) bool {
 	}
 	r.input = r.input[:len(r.input)+n-placed]
 	return true
+}
+
+// long reports whether the current payload is worth reading straight into place.
+func (r *Reader) long() bool {
+	return r.size >= directLimit && (!r.message || r.size > stagedMessage)
 }
 
 // stage moves the input, which is at most the start of a header, into the staging buffer. It
@@ -202,7 +216,7 @@ func (r *Reader) stage() (ahead []byte, paced bool) {
 		kept = copy(env.staging, r.input)
 	}
 	r.input, r.staged = env.staging[:kept], true
-	if r.receives >= minPaced && r.header > 0 && r.size < directLimit {
+	if r.receives >= minPaced && r.header > 0 && !r.long() {
 		stride := r.header + int(r.size) // the next frames are likely to be like the last
 		paced = r.receives <= size/stride
 		if paced {

@@ -1,6 +1,7 @@
 package link
 
 import (
+	"slices"
 	"time"
 
 	"github.com/fabric/fabric/internal/core"
@@ -13,14 +14,10 @@ const (
 	// copyLimit is the longest payload that is copied next to its header. Up to here
 	// that is cheaper than another vector.
 	copyLimit = 1 << 10
-	// batchSize is the room for headers and copied payloads in one write.
-	batchSize = 32 << 10
 	// minBatch is how much a write may take, however small the chunks are.
 	minBatch = 4 << 10
 	// maxReclaim bounds what Reclaim copies. No frame to a Go peer is larger.
 	maxReclaim = core.MaxPayload + core.MaxPayload/2
-	// maxSpareBatches bounds those that an Env keeps.
-	maxSpareBatches = 8
 )
 
 // A link is fast for a while after it has moved a sample at this rate.
@@ -30,78 +27,42 @@ const (
 	sampleTime             = time.Duration(sampleSize / fastBytesPerNanosecond)
 )
 
-// A Writer is the output half of a Link over Bytes.
+// A Writer is the output half of a Link over Bytes. Its batch is the part of its journal that
+// has not been written.
 type Writer struct {
-	env   *Env
+	journal
 	to    Bytes
 	codec wire.Codec
-	batch *batch // nil while there is nothing to write
-	taken uint64 // frames
-	sent  uint64
 	err   *core.Error
+
+	taken, sent uint64     // frames
+	ends        []frameEnd // of the batch's frames, except those that SendCopy has taken in a row
+	room        int        // the bytes that the batch takes before its last frame
+	fragile     uint64     // that last frame, if its payload may fault
+	spoiled     bool       // it has faulted, and is being sent as zeros
+
+	// A link that resumes a session first writes these bytes, which are not in the journal.
+	preamble []byte
+	waiting  bool // for the peer to say where the journal is to go on
 
 	sampled                int
 	sampleStart, fastUntil core.Time
 }
 
-// A batch is the frames of one write.
-type batch struct {
-	copied        *[batchSize]byte // headers and short payloads
-	used, covered int              // how much of that is filled, and how much the segments hold
-	segments      []segment
-	ends          []frameEnd // of each frame, except those that SendCopy has taken in a row
-	buffers       [][]byte   // that go back to the pool with the batch
-	size          int
-	limit         int // the size from which it takes no further frame
-
-	written, segment, frame int // how far it has got
-
-	fragile int  // the first segment of the last frame's payload, if that may fault; otherwise 0
-	spoiled bool // it has faulted, and is being sent as zeros
-}
-
-// A frameEnd says that the frames up to one are sent once so many bytes of the batch are.
-type frameEnd struct {
-	frame uint64
-	size  int
-}
-
-// A segment is a run of bytes.
-type segment struct {
-	bytes []byte
-	frame uint64 // whose payload it is, if that is the session's memory; otherwise 0
-}
-
-// NewWriter returns a Writer that encodes with codec.
-func NewWriter(env *Env, to Bytes, codec wire.Codec) Writer {
-	return Writer{env: env, to: to, codec: codec}
-}
+// A frameEnd says that the frames up to one are sent once a position has been written.
+type frameEnd struct{ frame, position uint64 }
 
 // HasRoom implements Link.
-func (w *Writer) HasRoom() bool { return w.batch == nil || w.batch.hasRoom() }
+func (w *Writer) HasRoom() bool { return w.room > 0 }
 
-func (b *batch) hasRoom() bool {
-	return b.size < b.limit && uint(b.used) <= batchSize-wire.MaxHeader-copyLimit
-}
-
-// open returns the batch. Nothing can overtake what that holds, so it stops at half a chunk, and
-// a whole chunk is always its last frame.
-func (w *Writer) open() *batch {
-	if w.batch != nil {
-		return w.batch
+// openBatch follows the last byte of a batch. Nothing can overtake what the next one holds, so
+// it stops at half a chunk, and a whole chunk is always its last frame.
+func (w *Writer) openBatch() {
+	chunk := w.env.ChunkSize
+	if w.env.Clock.Now < w.fastUntil {
+		chunk = w.env.FastChunkSize
 	}
-	env := w.env
-	env.openBatches++
-	if last := len(env.batches) - 1; last >= 0 {
-		w.batch, env.batches = env.batches[last], env.batches[:last]
-	} else {
-		w.batch = &batch{copied: new([batchSize]byte)}
-	}
-	w.batch.limit = max(env.ChunkSize>>1, minBatch)
-	if env.Clock.Now < w.fastUntil {
-		w.batch.limit = max(env.FastChunkSize>>1, minBatch)
-	}
-	return w.batch
+	w.room, w.sent, w.ends, w.fragile, w.spoiled = max(chunk>>1, minBatch), w.taken, w.ends[:0], 0, false
 }
 
 // measure notes that n bytes have gone, and finds out whether the link is fast.
@@ -119,116 +80,148 @@ func (w *Writer) measure(n int) {
 
 // SendCopy implements Link.
 func (w *Writer) SendCopy(payload []byte, tagged bool, tag uint64) bool {
-	b := w.batch
-	// A batch is held until the flush, so a post to many links must not open one for each.
-	if b == nil && len(payload) <= copyLimit && (len(w.env.batches) > 0 || w.env.openBatches < maxSpareBatches) {
-		b = w.open()
-	}
-	if b == nil || len(payload) > copyLimit || !b.hasRoom() || w.codec.BigEndian {
+	if w.room <= 0 || len(payload) > copyLimit || w.codec.BigEndian {
 		return false
 	}
-	room := (*[wire.ShortHeader + copyLimit]byte)(b.copied[b.used:])
-	header := wire.EncodeShort((*[wire.ShortHeader]byte)(room[:]), len(payload), tagged, tag, w.taken)
+	if need := wire.ShortHeader + len(payload); len(w.block)+need > cap(w.block) {
+		if w.full() {
+			return false
+		}
+		w.reserve(need)
+	}
+	used := len(w.block)
+	room := w.block[used:cap(w.block)]
+	header := wire.EncodeShort((*[wire.ShortHeader]byte)(room), len(payload), tagged, tag, w.taken)
 	size := header + len(payload)
 	if !usermem.Copy(room[header:], payload) {
 		return false
 	}
-	w.taken, b.used, b.size = w.taken+1, b.used+size, b.size+size
+	w.taken, w.block, w.room = w.taken+1, w.block[:used+size], w.room-size
 	return true
 }
 
+func (w *Writer) full() bool { return w.keep && w.held > w.allowed }
+
 // Send implements Link.
-func (w *Writer) Send(f *wire.Frame, p *Payload) {
-	b, size := w.open(), p.Bytes.Len()
-	header := w.codec.Encode(b.copied[b.used:], f, w.taken)
-	b.used += header
-	owner := w.taken + 1
-	if p.Buffer != nil {
-		b.buffers, owner = append(b.buffers, p.Buffer), 0
+func (w *Writer) Send(f *wire.Frame, p *Payload) (borrowed bool) {
+	w.endFrame()
+	var scratch [wire.MaxHeader]byte
+	encoded, size := scratch[:w.codec.Encode(scratch[:], f, w.taken)], p.Bytes.Len()
+	w.taken++
+	w.room -= len(encoded) + size
+	switch {
+	case size <= copyLimit:
+		w.reserve(len(encoded) + size)
+		w.block = p.Bytes.AppendTo(append(w.block, encoded...))
+		w.env.Buffers.Put(p.Buffer)
+		if p.Bytes.Faulted() { // the program has protected a page of the Go heap
+			w.err = core.ErrFault
+		}
+	case p.Buffer != nil:
+		w.addHeader(encoded)
+		w.add(segment{bytes: p.Bytes.Next(size), size: size, buffer: p.Buffer, cost: cap(p.Buffer)})
+		w.charge(cap(p.Buffer))
+	default:
+		w.borrow(w.addHeader(encoded), p)
+		borrowed = true
 	}
-	if size <= copyLimit {
-		b.used = len(p.Bytes.AppendTo(b.copied[:b.used]))
-	} else {
-		b.cover()
+	if p.Fragile || len(w.segments)-w.next+2 > core.MaxVectors {
+		w.room = 0
 	}
-	if p.Fragile {
-		b.fragile = len(b.segments)
-	}
-	for p.Bytes.Len() > 0 {
-		b.segments = append(b.segments, segment{p.Bytes.Next(p.Bytes.Len()), owner})
-	}
-	if p.Bytes.Faulted() { // the program has protected a page of the Go heap
-		w.err = core.ErrFault
-	}
-	if p.Fragile || len(b.segments)+2 > core.MaxVectors {
-		b.limit = 0
-	}
-	w.finishFrame(b, header+size)
+	w.endFrame()
+	return borrowed
 }
 
-func (w *Writer) finishFrame(b *batch, size int) {
-	if last := len(b.ends) - 1; b.size > 0 && (last < 0 || b.ends[last].frame < w.taken) {
-		b.ends = append(b.ends, frameEnd{w.taken, b.size})
+// addHeader ends the tail with a header, and returns that where it now lies.
+func (w *Writer) addHeader(encoded []byte) []byte {
+	w.reserve(len(encoded))
+	w.block = append(w.block, encoded...)
+	w.cover()
+	return w.block[len(w.block)-len(encoded):]
+}
+
+// borrow adds a payload by reference. A fragile one counts in full, since a replay must copy it.
+func (w *Writer) borrow(header []byte, p *Payload) {
+	if p.Fragile {
+		w.fragile = w.taken
 	}
-	w.taken++
-	b.size += size
-	b.ends = append(b.ends, frameEnd{w.taken, b.size})
+	for ; p.Bytes.Len() > 0; header = nil {
+		b := p.Bytes.Next(p.Bytes.Len())
+		s := segment{bytes: b, size: len(b), cost: loanCost, frame: w.taken, header: header, fragile: p.Fragile}
+		if p.Fragile {
+			s.cost += len(b)
+		}
+		w.add(s)
+		w.charge(s.cost)
+	}
+}
+
+// endFrame notes where the last frame ends, unless that is known.
+func (w *Writer) endFrame() {
+	if last := len(w.ends) - 1; w.taken > w.sent && (last < 0 || w.ends[last].frame < w.taken) {
+		w.ends = append(w.ends, frameEnd{w.taken, w.Given()})
+	}
 }
 
 // Skip numbers a frame that does not go on the wire. It counts as sent with those before it.
-func (w *Writer) Skip() { w.finishFrame(w.open(), 0) }
-
-// cover makes a segment of what has been copied since the last one.
-func (b *batch) cover() {
-	if b.covered < b.used {
-		b.segments = append(b.segments, segment{bytes: b.copied[b.covered:b.used]})
-		b.covered = b.used
-	}
+func (w *Writer) Skip() {
+	w.taken++
+	w.endFrame()
 }
 
 // Flush implements Link.
-func (w *Writer) Flush() Progress {
-	var p Progress
-	b := w.batch
-	for more := b != nil && w.err == nil; more && b.written < b.size; {
+func (w *Writer) Flush() (p Progress) {
+	more := w.err == nil && (w.preamble == nil || w.writePreamble()) && !w.waiting
+	end := w.Given()
+	for more && w.written < end {
 		var n int
-		n, more = w.write(b)
+		n, more = w.write()
 		p.Bytes += n
 	}
+	p.Written = w.written
 	switch {
-	case b == nil:
 	case w.err != nil:
 		w.Close()
-	case b.written == b.size:
-		w.sent, p.Spoiled = w.taken, b.spoiled
-		w.Close()
-	default:
-		for ; b.frame < len(b.ends) && b.ends[b.frame].size <= b.written; b.frame++ {
-			w.sent = b.ends[b.frame].frame
+	case w.written == end && w.preamble == nil && !w.waiting:
+		p.Spoiled = w.spoiled
+		w.openBatch()
+		if !w.keep {
+			w.discard()
 		}
-		b.limit, p.Blocked = 0, true
+	default:
+		n := 0
+		for ; n < len(w.ends) && w.ends[n].position <= w.written && w.ends[n].frame != w.fragile; n++ {
+			w.sent = w.ends[n].frame
+		}
+		w.ends = slices.Delete(w.ends, 0, n)
+		w.room, p.Blocked, p.Waiting = 0, true, w.waiting && w.preamble == nil
 	}
 	p.Sent, p.Err, p.FastUntil = w.sent, w.err, w.fastUntil
 	return p
 }
 
+// writePreamble reports whether all of it has gone.
+func (w *Writer) writePreamble() bool {
+	var n int
+	n, w.err = w.to.Write([][]byte{w.preamble})
+	if w.preamble = w.preamble[n:]; len(w.preamble) == 0 {
+		w.preamble = nil
+	}
+	return w.preamble == nil
+}
+
 // write makes one call, and reports whether another is worth making.
-func (w *Writer) write(b *batch) (n int, more bool) {
-	vectors, size := w.env.vectors[:1], b.used-b.covered
-	if len(b.segments) == 0 { // the usual batch is all in one piece
-		vectors[0] = b.copied[b.covered:b.used]
+func (w *Writer) write() (n int, more bool) {
+	vectors, size := w.env.vectors[:1], 0
+	if w.next == len(w.segments) { // the usual batch is all in one piece
+		vectors[0] = w.block[w.covered+w.offset:]
+		size = len(vectors[0])
 	} else {
-		vectors, size = vectors[:0], 0
-		b.cover()
-		for _, s := range b.segments[b.segment:min(b.segment+core.MaxVectors, len(b.segments))] {
-			vectors = append(vectors, s.bytes)
-			size += len(s.bytes)
-		}
+		vectors, size = w.vectors(vectors[:0])
 	}
 	n, err := w.to.Write(vectors)
 	clear(vectors) // keep no caller's buffer alive
-	b.cover()
-	if err != nil && err.Code == core.Fault && b.salvage() {
+	if err != nil && err.Code == core.Fault && w.salvage() {
 		w.env.Marks.Hit(mark.FrameSalvaged)
 		return 0, true
 	}
@@ -236,59 +229,69 @@ func (w *Writer) write(b *batch) (n int, more bool) {
 	if n > 0 {
 		w.env.Stats.Flushes++
 		w.env.Stats.BytesSent += uint64(n)
-		b.advance(n)
+		w.advance(n)
 		w.measure(n)
 	}
 	return n, n == size
 }
 
-func (b *batch) advance(n int) {
-	b.written += n
-	for n > 0 && b.written < b.size {
-		s := &b.segments[b.segment]
-		part := min(n, len(s.bytes))
-		s.bytes, n = s.bytes[part:], n-part
-		if len(s.bytes) == 0 {
-			b.segment++
-		}
-	}
-}
-
-// salvage follows a fault in a write. It puts zeros in place of what is left of a fragile
-// payload, or reports that the fault lay elsewhere.
-func (b *batch) salvage() bool {
-	if b.fragile == 0 || b.spoiled {
+// salvage follows a fault in a write. It puts zeros in place of a fragile payload, or reports
+// that the fault lay elsewhere.
+func (w *Writer) salvage() bool {
+	if w.fragile == 0 || w.spoiled {
 		return false
 	}
-	for i := max(b.segment, b.fragile); i < len(b.segments); i++ {
-		b.segments[i] = segment{bytes: make([]byte, len(b.segments[i].bytes))}
+	payload, _ := w.payload(w.fragile)
+	for i := range payload {
+		payload[i].bytes, payload[i].fragile = make([]byte, payload[i].size), false
 	}
-	b.spoiled = true
+	w.spoiled = true
 	return true
 }
 
 // Reclaim implements Link.
-func (w *Writer) Reclaim(frame uint64) bool {
-	b, copied := w.batch, 0
-	if b == nil {
+func (w *Writer) Reclaim(frame uint64, cause wire.Status) bool {
+	payload, position := w.payload(frame)
+	if len(payload) == 0 {
+		return true
+	}
+	begin, end := position-uint64(len(payload[0].header)), position
+	for i := range payload {
+		end += uint64(payload[i].size)
+	}
+	if w.codec.Dialect == wire.Native && (w.waiting || w.written >= end || w.written <= begin) {
+		w.env.Marks.Hit(mark.FrameVoided)
+		w.makeVoid(payload, position, cause)
 		return true
 	}
 	w.env.Marks.Hit(mark.ReclaimInMidWrite)
-	for i := b.segment; i < len(b.segments); i++ {
-		s := &b.segments[i]
-		if s.frame != frame {
-			continue
-		}
-		copied += len(s.bytes)
-		if copied > maxReclaim {
-			return false
-		}
-		own := make([]byte, len(s.bytes))
+	if !w.keep {
+		return w.copyRest(payload, position, end)
+	}
+	for i := range payload {
 		// A fragile frame's transfer is failing anyway, so its bytes do not matter.
-		if !usermem.CopyShared(own, s.bytes) && (b.fragile == 0 || i < b.fragile) {
+		if fragile := payload[i].fragile; !payload[i].makeOwn() && !fragile {
 			return false
 		}
-		*s = segment{bytes: own}
+	}
+	return true
+}
+
+// copyRest is Reclaim for a journal that will not go back: it copies only what is still to be written.
+func (w *Writer) copyRest(payload []segment, position, end uint64) bool {
+	if end > max(position, w.written)+maxReclaim {
+		return false
+	}
+	for i := range payload {
+		s := &payload[i]
+		next := position + uint64(s.size)
+		if position < w.written && w.written < next {
+			s.bytes, s.size, w.start, w.offset = s.bytes[w.offset:], s.size-w.offset, w.start+uint64(w.offset), 0
+		}
+		if fragile := s.fragile; next > w.written && !s.makeOwn() && !fragile {
+			return false
+		}
+		position = next
 	}
 	return true
 }
@@ -296,22 +299,11 @@ func (w *Writer) Reclaim(frame uint64) bool {
 // Err returns why nothing more can be written, or nil.
 func (w *Writer) Err() *core.Error { return w.err }
 
-// Close drops the batch.
+// Close drops the journal, unless that is kept for another link.
 func (w *Writer) Close() {
-	b, env := w.batch, w.env
-	if b == nil {
-		return
-	}
-	w.batch = nil
-	env.openBatches--
-	for _, buf := range b.buffers {
-		env.Buffers.Put(buf)
-	}
-	if len(env.batches) < maxSpareBatches {
-		clear(b.segments)
-		clear(b.buffers)
-		b.used, b.segments, b.ends, b.buffers = 0, b.segments[:0], b.ends[:0], b.buffers[:0]
-		b.covered, b.size, b.written, b.segment, b.frame, b.fragile, b.spoiled = 0, 0, 0, 0, 0, 0, false
-		env.batches = append(env.batches, b)
+	if w.keep {
+		w.waiting = true
+	} else {
+		w.discard()
 	}
 }

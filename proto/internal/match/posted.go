@@ -1,6 +1,11 @@
 package match
 
-import "github.com/fabric/fabric/internal/list"
+import (
+	"cmp"
+	"slices"
+
+	"github.com/fabric/fabric/internal/list"
+)
 
 // MaxMasks bounds the distinct ignore masks among the receives of one Posted, because
 // no index can spare a message from being tried against each mask.
@@ -9,15 +14,16 @@ const MaxMasks = 1024
 // A Receive is a place among the Posted.
 type Receive[T any] struct {
 	Pattern
-	Value  T
-	seq    uint64
-	place  place[Receive[T]]
-	group  *group[T]
-	inMask list.Node[Receive[T]]
+	Value   T
+	seq     uint64
+	place   place[Receive[T]]
+	group   *group[T]
+	inMask  list.Node[Receive[T]]
+	putBack bool // and so it is in no group
 }
 
 // Posted reports whether r waits for a message.
-func (r *Receive[T]) Posted() bool { return r.group != nil }
+func (r *Receive[T]) Posted() bool { return r.group != nil || r.putBack }
 
 // A group is the receives that have one ignore mask, in posting order.
 type group[T any] struct {
@@ -43,6 +49,29 @@ type Posted[T any] struct {
 	// never touches the map.
 	recent *group[T]
 	spare  list.Pool[group[T]]
+
+	// The receives that have been put back are few, and are kept apart, youngest first.
+	putBack []*Receive[T]
+}
+
+// Turn returns r's place in the order of posting.
+func (r *Receive[T]) Turn() uint64 { return r.seq }
+
+// NextTurn returns the place of a receive that has found its message without waiting.
+func (p *Posted[T]) NextTurn() uint64 {
+	p.seq++
+	return p.seq
+}
+
+// PutBack makes r wait again in a turn that it has had before.
+func (p *Posted[T]) PutBack(r *Receive[T], turn uint64) {
+	r.seq, r.putBack = turn, true
+	p.putBack = slices.Insert(p.putBack, p.findTurn(turn), r)
+}
+
+func (p *Posted[T]) findTurn(turn uint64) int {
+	i, _ := slices.BinarySearchFunc(p.putBack, turn, func(r *Receive[T], turn uint64) int { return cmp.Compare(turn, r.seq) })
+	return i
 }
 
 // HasRoom reports whether a receive with this mask would stay within MaxMasks.
@@ -107,6 +136,10 @@ func (p *Posted[T]) drop(g *group[T]) {
 // Redirect makes r, which names a source, wait for another, which no later receive
 // may be waiting for. It keeps its turn.
 func (p *Posted[T]) Redirect(r *Receive[T], source uint64) {
+	if r.putBack {
+		r.Source = source
+		return
+	}
 	p.indexAll(r.group)
 	p.index.remove(&r.place)
 	r.Source = source
@@ -116,6 +149,11 @@ func (p *Posted[T]) Redirect(r *Receive[T], source uint64) {
 // Remove takes r out.
 func (p *Posted[T]) Remove(r *Receive[T]) {
 	g := r.group
+	if g == nil {
+		i := p.findTurn(r.seq)
+		p.putBack, r.putBack = slices.Delete(p.putBack, i, i+1), false
+		return
+	}
 	if r.place.bucket != nil {
 		p.unindex(g, r)
 	}
@@ -139,12 +177,17 @@ func (p *Posted[T]) unindex(g *group[T], r *Receive[T]) {
 
 // Empty reports whether no receive waits.
 func (p *Posted[T]) Empty() bool {
-	return len(p.groups) == 0 || len(p.groups) == 1 && p.recent.receives.Len() == 0
+	return len(p.putBack) == 0 && (len(p.groups) == 0 || len(p.groups) == 1 && p.recent.receives.Len() == 0)
 }
 
 // Find returns the oldest receive that matches e, or nil.
 func (p *Posted[T]) Find(e Envelope) *Receive[T] {
 	var oldest *Receive[T]
+	for i := len(p.putBack) - 1; i >= 0 && oldest == nil; i-- {
+		if p.putBack[i].Matches(e) {
+			oldest = p.putBack[i]
+		}
+	}
 	for _, g := range p.groups {
 		first := g.receives.Front()
 		switch {

@@ -17,6 +17,7 @@ type End struct {
 	Session *session.Session
 	In, Out *Pipe
 
+	other    *End
 	peer     session.Peer
 	socket   *socket
 	shutdown *core.Op
@@ -32,13 +33,16 @@ func Pair(t T, cfg Config) (a, b *End) {
 // Connect links h to another Host of the same dialect.
 func (h *Host) Connect(to *Host) (near, far *End) {
 	out, in := h.newPipe(), to.newPipe()
-	return h.start(in, out, to.hello()), to.start(out, in, h.hello())
+	ours, theirs := h.hello(), to.hello()
+	near, far = h.start(in, out, ours, theirs, true), to.start(out, in, theirs, ours, false)
+	near.other, far.other = far, near
+	return near, far
 }
 
 func (h *Host) hello() wire.Hello {
 	env := &h.Env
 	return wire.Hello{
-		Incarnation: env.Incarnation, Timeout: uint64(PeerTimeout), Credit: uint64(env.BaseWindow()),
+		Incarnation: env.Incarnation, Timeout: uint64(PeerTimeout), Credit: uint64(env.Reserve()),
 		Eager: uint64(env.EagerLimit), Requests: uint64(env.MaxRequests),
 	}
 }
@@ -50,7 +54,7 @@ func (h *Host) codec() wire.Codec {
 	return wire.Codec{Dialect: wire.Native}
 }
 
-func (h *Host) start(in, out *Pipe, hello wire.Hello) *End {
+func (h *Host) start(in, out *Pipe, ours, hello wire.Hello, dialer bool) *End {
 	e := &End{Host: h, In: in, Out: out, socket: &socket{host: h, in: in, out: out}}
 	h.ends = append(h.ends, e)
 	e.peer.ID, e.peer.Inbox, e.peer.Events, e.peer.Changed.Run = uint64(len(h.ends)), h.inbox, noSink{}, e.advance
@@ -58,8 +62,30 @@ func (h *Host) start(in, out *Pipe, hello wire.Hello) *End {
 		hello = wire.Hello{}
 	}
 	e.Session = session.New(&h.Env, &e.peer)
-	e.Session.Start(tcp.New(&h.Env.Env, e.socket, h.codec()), session.Agreement{Hello: hello, Connectionless: true, Rendezvous: true})
+	with := session.Agreement{Hello: hello, Granted: int(ours.Credit), Dialer: dialer, Connectionless: true, Rendezvous: true}
+	if !h.config.NoResume {
+		with.News = &core.Task{Run: func() {}}
+	}
+	e.Session.Start(tcp.New(&h.Env.Env, e.socket, h.codec()), with)
 	return e
+}
+
+// Relink gives both ends a new link, as a dial would. In and Out are then its pipes.
+func (e *End) Relink() {
+	e.Run()
+	in, out := e.other.newPipe(), e.newPipe()
+	in.resumed, out.resumed = true, true
+	e.resume(in, out)
+	e.other.resume(out, in)
+}
+
+func (e *End) resume(in, out *Pipe) {
+	e.In, e.Out, e.socket = in, out, &socket{host: e.Host, in: in, out: out}
+	if e.Session.Closed() {
+		e.socket.Close()
+		return
+	}
+	e.Session.Resume(tcp.New(&e.Env.Env, e.socket, e.codec()))
 }
 
 // noSink makes a session raise events. The Host takes them from the agenda itself.
@@ -91,10 +117,23 @@ func (e *End) Shutdown(op *core.Op) {
 	e.peer.Changed.Queue(&e.Env.Due)
 }
 
-// Close aborts the session, and drops its unexpected messages.
+// Close ends the session, which goes on to deliver what it has reported as sent.
 func (e *End) Close() {
 	e.end(errClosed)
 	e.peer.Discard()
+}
+
+// Abort ends the session at once, and drops its unexpected messages.
+func (e *End) Abort() {
+	e.Session.Abort(errClosed)
+	e.Close()
+}
+
+// Verdict reports whether it is known what became of the messages that were reported as sent,
+// and why some may be lost.
+func (e *End) Verdict() (settled bool, loss *core.Error) {
+	e.Run()
+	return e.peer.Unsettled == 0, e.peer.Loss
 }
 
 // Err returns why the session has ended, or nil.
@@ -118,7 +157,7 @@ func (e *End) advance() {
 func (e *End) end(err *core.Error) {
 	if e.err == nil {
 		e.err = err
-		e.Session.Fail(err)
+		e.Session.Close(err)
 		e.inbox.FailReceives(&e.peer, err)
 		e.peer.Changed.Queue(&e.Env.Due)
 	}
@@ -180,9 +219,10 @@ type Raw struct {
 func (h *Host) ConnectRaw(timeout time.Duration) (*End, *Raw) {
 	r := &Raw{In: h.newPipe(), Out: h.newPipe(), codec: h.codec()}
 	r.In.drained = true
-	hello := h.hello()
+	ours := h.hello()
+	hello := ours
 	hello.Timeout = uint64(timeout)
-	return h.start(r.Out, r.In, hello), r
+	return h.start(r.Out, r.In, ours, hello, false), r
 }
 
 // Send puts a frame in flight. Its Size is the payload's.

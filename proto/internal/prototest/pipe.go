@@ -21,6 +21,7 @@ type Pipe struct {
 	capacity int
 	allowed  int  // bytes that may still be read
 	drained  bool // a Raw reads it
+	resumed  bool // it may begin in the middle of a frame, so Frames stays empty
 
 	ended, abandoned, reset bool // by the writer, by the reader, by Cut
 	partitionedAt           core.Time
@@ -75,7 +76,7 @@ func (p *Pipe) push(b []byte) {
 	} else {
 		p.inFlight.Write(b)
 	}
-	for len(b) > 0 {
+	for len(b) > 0 && !p.resumed {
 		if p.payload > 0 {
 			n := min(p.payload, uint64(len(b)))
 			b, p.payload = b[n:], p.payload-n
@@ -95,4 +96,7 @@ func (p *Pipe) noteFrame() {
 		p.t.Fatalf("the header %x was written: %v", f.Header, err)
 	}
 	p.Frames, p.header, p.payload = append(p.Frames, f), nil, f.Size
+	if f.Flags&wire.Void != 0 {
+		p.payload = 0
+	}
 }

@@ -47,6 +47,7 @@ type Config struct {
 	// Libfabric makes the links speak libfabric's tcp protocol, as between connectionless
 	// endpoints: with tags and rendezvous.
 	Libfabric bool
+	NoResume  bool
 
 	Window, MaxBuffered, MaxRequests, EagerLimit, ChunkSize int
 
@@ -67,15 +68,15 @@ type Host struct {
 	Env    session.Env
 	Events []*core.Op // raised so far; they hold their credit until the test is over
 
-	config  Config
-	inbox   *session.Inbox
-	budget  budget
-	ends    []*End
-	ops     []*Op
-	files   []*File
-	started *fileCall // by the file I/O that is being run
-	keys    uint64
-	paused  bool
+	config             Config
+	inbox              *session.Inbox
+	budget, idle, kept budget
+	ends               []*End
+	ops                []*Op
+	files              []*File
+	started            *fileCall // by the file I/O that is being run
+	keys               uint64
+	paused             bool
 }
 
 // NewHost returns the first Host of a test.
@@ -89,13 +90,13 @@ func NewHost(t T, cfg Config) *Host {
 func (w *world) NewHost(cfg Config) *Host {
 	cfg.MaxBuffered, cfg.SocketBuffer = cmp.Or(cfg.MaxBuffered, 256<<20), cmp.Or(cfg.SocketBuffer, 64<<10)
 	cfg.MaxIO = cmp.Or(cfg.MaxIO, math.MaxInt)
-	h := &Host{world: w, config: cfg, budget: budget{cfg.MaxBuffered}}
+	h := &Host{world: w, config: cfg, budget: budget{cfg.MaxBuffered}, idle: budget{cfg.MaxBuffered / 2}, kept: budget{cfg.MaxBuffered}}
 	w.hosts = append(w.hosts, h)
 	h.Env.Init(&core.Config{
 		FileIO: h.startFileIO, Incarnation: uint64(len(w.hosts)), PeerTimeout: PeerTimeout,
 		Window: cmp.Or(cfg.Window, 8<<20), LibfabricWindow: cmp.Or(cfg.Window, core.MaxWindow), MaxRequests: cmp.Or(cfg.MaxRequests, 256),
 		EagerLimit: cmp.Or(cfg.EagerLimit, 64<<10), ChunkSize: cmp.Or(cfg.ChunkSize, 256<<10),
-		Buffered: &h.budget, Keys: &budget{math.MaxInt},
+		MaxBuffered: cfg.MaxBuffered, Buffered: &h.budget, Idle: &h.idle, Kept: &h.kept, Keys: &budget{math.MaxInt},
 	})
 	h.Env.Clock.Now, h.Env.Fences.Run, h.inbox = w.now, func() {}, session.NewInbox(&h.Env)
 	return h
@@ -201,7 +202,7 @@ func (w *world) audit() {
 	for _, h := range w.hosts {
 		h.paused = false
 		for _, e := range h.ends {
-			e.Close()
+			e.Abort()
 		}
 		h.inbox.FailReceives(nil, errClosed)
 		for _, f := range h.files {
@@ -221,6 +222,9 @@ func (w *world) audit() {
 		if held := h.Env.Stats.BufferedBytes; held != 0 || h.Borrowed() != 0 {
 			w.t.Fatalf("closed sessions hold %d bytes of credit, and %d of the budget", held, h.Borrowed())
 		}
+		if all := h.config.MaxBuffered; h.idle.left != all/2 || h.kept.left != all {
+			w.t.Fatalf("closed sessions hold %d bytes of idle credit, and %d for output", all/2-h.idle.left, all-h.kept.left)
+		}
 	}
 }
 
@@ -238,6 +242,7 @@ func (b *budget) Take(n int) bool {
 func (b *budget) TakeShare(held, n int) bool { return held+n <= b.left-n && b.Take(n) }
 
 func (b *budget) Give(n int) { b.left += n }
+func (b *budget) Left() int  { return b.left }
 
 // Noise returns n bytes that have no short period, so that a piece in the wrong place shows.
 func Noise(n int) []byte {

@@ -55,6 +55,9 @@ var errLeaseFlood = &core.Error{Code: core.Protocol, Detail: "it asks for leases
 
 func (m *Machine) notify(f wire.Frame) {
 	ls := &m.leases
+	if m.retired {
+		return
+	}
 	ls.notices = append(ls.notices, f)
 	if len(ls.notices)-ls.sent > maxNotices {
 		m.fault = errLeaseFlood
@@ -86,6 +89,7 @@ func (m *Machine) Next(f *wire.Frame) {
 func (m *Machine) Handle(f *wire.Frame) *core.Error {
 	held, lent := m.leases.held[f.Tag], m.leases.lent[f.Tag]
 	switch {
+	case m.retired && f.Type != wire.Wrote: // it was on its way when the link ended
 	case f.Type == wire.Leased && held != nil && held.state == asked:
 		m.handleLeased(held, f)
 	case f.Type == wire.Recall && held != nil && held.state == granted:

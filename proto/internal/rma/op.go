@@ -41,13 +41,16 @@ type Op struct {
 func (m *Machine) newOp(op *core.Op, local []byte) *Op {
 	d := m.env.ops.Get()
 	d.m, d.op, d.local, op.Canceler = m, op, local, d
-	m.account.Pinned++
+	m.pin()
 	return d
 }
 
 // Post takes a read or write of registered memory, or an atomic on a word that is known to be
 // the NIC's. It reports false for what goes by frames.
 func (m *Machine) Post(op *core.Op) bool {
+	if m.retired {
+		return false
+	}
 	local, contiguous := op.Buf.Contiguous()
 	if op.Kind.Atomic() {
 		if l := m.leases.held[op.Key.ID]; l == nil || l.access&core.NICAtomic == 0 {
@@ -208,11 +211,13 @@ type Step uint8
 // The steps.
 const (
 	Declined Step = iota // nothing has moved, and all of it is to go by frames
-	Placed               // a write has landed, and only its notification or confirmation is left
+	Placed               // a write has landed, and only its notification is left
+	Sent                 // a write is on its way, and a frame behind it must confirm it
 	Pulled               // the NIC has let go of a receive
 )
 
-var errNICFailed = &core.Error{Code: core.Reset, Detail: "the queue pair has failed"}
+// ErrNICFailed ends a write or an atomic whose outcome the NIC can no longer tell.
+var ErrNICFailed = &core.Error{Code: core.Reset, Detail: "the queue pair failed under it, and the connection goes on over TCP"}
 
 // Collect completes the operations that the NIC has let go of, up to one that needs the session.
 func (m *Machine) Collect() (Outcome, bool) {
@@ -224,18 +229,24 @@ func (m *Machine) Collect() (Outcome, bool) {
 		switch {
 		case t.Declined && err == nil:
 			return d.free(Declined, nil), true
+		case !t.OK && err == nil && !m.retired:
+			m.env.Marks.Hit(mark.LinkFailedUnderNIC) // the session may go on, or the peer may turn out to have restarted
+			d.state = stranded
+			m.stranded.Push(&d.node, d)
+			continue
+		case !t.OK && err == nil && (!t.Begun || t.Verb == core.VerbRead):
+			m.env.Marks.Hit(mark.MovedToFrames)
+			return d.free(Declined, nil), true
 		case d.pull && t.OK:
 			return d.free(Pulled, nil), true
 		case d.pull:
-			return d.free(Pulled, cmp.Or(err, errNICFailed)), true
-		case !t.OK && err == nil:
-			m.env.Marks.Hit(mark.LinkFailedUnderNIC) // the peer may turn out to have restarted
-			d.state = stranded
-			continue
+			return d.free(Pulled, err), true
 		case !t.OK:
-			op.Err, op.NotExecuted = err, !t.Begun
+			op.Err, op.NotExecuted = cmp.Or(err, ErrNICFailed), !t.Begun
 		case !d.needsFrame():
 			op.N, op.Len, op.Value = len(d.local), len(d.local), t.Value
+		case err == nil && m.sendErr == nil && t.Unconfirmed:
+			return d.free(Sent, nil), true
 		case err == nil && m.sendErr == nil:
 			return d.free(Placed, nil), true
 		default:
@@ -253,6 +264,6 @@ func (d *Op) free(step Step, err *core.Error) Outcome {
 	}
 	d.live.Remove()
 	m.env.ops.Put(d)
-	m.account.Unpin(&m.env.Due)
+	m.unpin()
 	return outcome
 }

@@ -107,7 +107,7 @@ func (r *Registration) Close() {
 	m := r.m
 	if !r.closing {
 		r.closing = true
-		m.account.Pinned++
+		m.pin()
 		r.live.Remove()
 		m.env.Regions.End(&r.use)
 		if m.localMRs[r.region] == r {
@@ -141,7 +141,7 @@ func (r *Registration) handleDeregistered() {
 		r.send = nil
 		env.Complete(op)
 	}
-	r.m.account.Unpin(&env.Due)
+	r.m.unpin()
 }
 
 // CompleteWhenClosed takes the send whose buffer r is, once that has its result.
@@ -183,7 +183,7 @@ func (m *Machine) localMR(memory []byte) *Registration {
 	regions := m.env.Regions
 	id := regions.Holding(memory)
 	r := m.localMRs[id]
-	if r == nil && id != 0 && len(m.localMRs) < maxLocalMRs && m.err == nil {
+	if r == nil && id != 0 && len(m.localMRs) < maxLocalMRs && m.err == nil && !m.retired {
 		r = m.register(localMR, regions.Memory(id), 0)
 		r.region, r.key = id, id
 		regions.Watch(&r.use, r, id)

@@ -29,9 +29,10 @@ type Machine struct {
 	grantee *region.Grantee
 	news    *core.Task
 
-	live              list.List[Op] // ours, and not cancelled
-	waiting, finished list.List[Op]
-	pulls             int
+	live                        list.List[Op] // ours, and not cancelled
+	waiting, finished, stranded list.List[Op]
+	pulls                       int
+	pinned                      int // operations and registrations whose memory the NIC has yet to let go of
 
 	registrations, exported list.List[Registration]
 	registering             int
@@ -39,6 +40,7 @@ type Machine struct {
 	leases                  leases
 
 	progressed          bool
+	retired             bool        // its link is gone, and it only takes its memory back
 	sendErr, err, fault *core.Error // from StopSending, from Fail, and what the peer has done wrong
 }
 
@@ -79,6 +81,43 @@ func (m *Machine) StopSending(err *core.Error) {
 // Fail follows StopSending and the cancel of each pull. It takes all memory from the NIC.
 func (m *Machine) Fail(err *core.Error) {
 	m.err = err
+	m.closeRegistrations()
+}
+
+// Retire follows the end of the link, in a session that goes on. What has had no effect comes
+// out of Collect, to go by frames.
+func (m *Machine) Retire() {
+	ls := &m.leases
+	m.retired, ls.notices, ls.sent = true, nil, 0
+	m.closeRegistrations()
+	for m.waiting.Len() > 0 {
+		m.waiting.Pop().decline()
+	}
+	for m.stranded.Len() > 0 {
+		m.stranded.Pop().finish()
+	}
+}
+
+// Retired reports whether m takes no more work.
+func (m *Machine) Retired() bool { return m.retired }
+
+// Drained reports whether the NIC has let go of all memory, after Retire.
+func (m *Machine) Drained() bool { return m.pinned == 0 }
+
+func (m *Machine) pin() {
+	m.pinned++
+	m.account.Pinned++
+}
+
+func (m *Machine) unpin() {
+	m.pinned--
+	m.account.Unpin(&m.env.Due)
+	if m.pinned == 0 && m.retired {
+		m.tell()
+	}
+}
+
+func (m *Machine) closeRegistrations() {
 	for m.registrations.Len() > 0 {
 		m.registrations.Front().Close()
 	}

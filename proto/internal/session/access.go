@@ -31,11 +31,18 @@ func (t *target) beginAccess(f *wire.Frame) *core.Error {
 		return err
 	}
 	t.accesses++
-	status := wire.NoQueue
-	if !notifies || s.peer.Events != nil || !s.native() {
+	var status wire.Status
+	switch {
+	case notifies && s.peer.Events == nil && s.native():
+		status = wire.NoQueue
+	case f.Flags&wire.Trailing != 0 && !s.hasNIC():
+		rx.refuse(wire.NICFailed, false)
+		return nil
+	default:
 		status = rx.allow(f)
 	}
-	switch size := uint64(rx.buf.Len()); {
+	rx.len = uint64(rx.buf.Len())
+	switch size := rx.len; {
 	case status != wire.OK:
 		rx.refuse(status, true)
 	case rx.access.uses[0].File().Storage != nil && f.Spans[0].Len > 0 && f.Flags&wire.Direct == 0:
@@ -129,6 +136,7 @@ func (rx *rxOp) written() {
 		}
 		event.Len = event.N
 		rx.holdCredit(event)
+		s.peer.notices++
 		s.env.Complete(event)
 	}
 	rx.finish()
@@ -154,11 +162,12 @@ func (rx *rxOp) unsent() int64 {
 
 // nextData reports false, and leaves out zero, if the region has faulted.
 func (rx *rxOp) nextData(out *outFrame) bool {
+	out.Len = rx.len - uint64(rx.unsent())
 	if rx.onFile() {
 		rx.nextFileData(out)
 		return true
 	}
-	if !rx.s.cutPayload(out, &rx.buf, rx.s.out.chunk(), true) {
+	if !rx.s.cutPayload(out, &rx.buf, rx.s.out.chunk(), inPlace) {
 		rx.fail(wire.Faulted, errRegionFault, false)
 		return false
 	}
@@ -175,12 +184,15 @@ func (rx *rxOp) nextData(out *outFrame) bool {
 	return true
 }
 
-func (rx *rxOp) returned(intact bool) {
-	rx.lent--
-	switch {
-	case !intact:
+func (rx *rxOp) sent(intact bool) {
+	if !intact {
 		rx.fail(wire.Faulted, errRegionFault, false)
-	case rx.lent == 0 && rx.state == over:
+	}
+}
+
+func (rx *rxOp) returned() {
+	rx.lent--
+	if rx.lent == 0 && rx.state == over {
 		rx.detach()
 		rx.free()
 	}
@@ -189,7 +201,7 @@ func (rx *rxOp) returned(intact bool) {
 // Revoked implements region.User.
 func (rx *rxOp) Revoked() {
 	rx.s.env.Marks.HitIf(rx.kind == wire.Write, mark.RevokeInMidWrite)
-	if rx.state == over { // the link copies what is left of the last frame
+	if rx.state == over { // the link copies or voids what it still holds
 		rx.s.env.Marks.Hit(mark.RevokeInLastFrame)
 		rx.detach()
 		rx.free()

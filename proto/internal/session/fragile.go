@@ -17,20 +17,29 @@ const (
 	fragileTail = 64
 )
 
-// cutPayload moves the next bytes of a transfer, up to n, into out. With inPlace set they
-// may be left Fragile. If they fault, it zeroes out and reports false.
-func (s *Session) cutPayload(out *outFrame, rest *core.Vec, n int, inPlace bool) bool {
-	if !inPlace && n > s.terms.Eager && !rest.OnHeap() {
+// A holding says how the link may hold a payload.
+type holding uint8
+
+const (
+	borrow  holding = iota // by reference, if it is on the Go heap
+	inPlace                // by reference, even if it is Fragile
+	copyOut                // never by reference
+)
+
+// cutPayload moves the next bytes of a transfer, up to n, into out. If they fault, it zeroes
+// out and reports false.
+func (s *Session) cutPayload(out *outFrame, rest *core.Vec, n int, how holding) bool {
+	if how != inPlace && n > s.terms.Eager && !rest.OnHeap() {
 		n = min(n, s.terms.Chunk) // a copy takes memory, so it stays small however fast the link is
 	}
 	whole := *rest
 	rest.Cut(&out.Bytes, n)
 	size := out.Bytes.Len()
 	switch {
-	case out.Bytes.OnHeap():
+	case how != copyOut && out.Bytes.OnHeap():
 	case size > core.MaxPayload:
 		// Only libfabric's frames are this long. A fault in one ends the connection.
-	case inPlace && s.native() && size >= minFragile:
+	case how == inPlace && s.native() && size >= minFragile:
 		if rest.Len() == 0 {
 			*rest = whole
 			rest.Cut(&out.Bytes, size-fragileTail)

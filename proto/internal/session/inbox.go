@@ -14,6 +14,8 @@ type Inbox struct {
 	recvs, peeks match.Posted[*receive]
 	unexpected   match.Unexpected[*rxOp]
 	anyone       list.List[receive] // those that any peer can match
+	starved      list.List[window]  // whose senders wait for credit that unexpected messages hold
+	closed       bool               // the receives from anyone have been failed for good
 
 	// While all that are posted are Simple receives from one peer, and messages come in their
 	// order, they are only this queue. Anything else first moves them into recvs.
@@ -30,8 +32,15 @@ type receive struct {
 	op    *core.Op
 	match match.Receive[*receive]
 	node  list.Node[receive]
+	from  *Peer
 
 	*carving // nil unless it is Multi
+}
+
+// An origin is how a receive has been waiting, so that it can do so again.
+type origin struct {
+	from *Peer  // nil for anyone
+	turn uint64 // 0 for one that has just been posted
 }
 
 // A carving is the buffer of a Multi receive, which ends after its parts.
@@ -64,32 +73,66 @@ func (x *Inbox) Post(op *core.Op, from *Peer) {
 		x.queue.Push(op)
 		return
 	}
+	x.post(op, origin{from: from})
+}
+
+func (x *Inbox) post(op *core.Op, o origin) {
 	x.spill()
-	wanted := pattern(op, from)
+	wanted := pattern(op, o.from)
 	found := x.unexpected.Find(wanted)
 	switch {
 	case found == nil && op.Flags&core.NoWait != 0:
 		x.env.Refuse(op, errNoMessage)
-	case (found == nil || op.Flags&core.Multi != 0) && !x.table(op).HasRoom(op.Ignore):
+		x.inviteOffers(o.from)
+	case (found == nil || op.Flags&core.Multi != 0) && o.turn == 0 && !x.table(op).HasRoom(op.Ignore):
 		x.env.Refuse(op, errMaxMasks)
 	case found == nil || op.Flags&core.Multi != 0:
-		r := x.add(op, from)
+		r := x.add(op, o)
 		// No older receive matches an unexpected message, so each goes to r for as long as that has room.
 		for found != nil && x.offer(found.Value) && !op.Done && r.match.Posted() {
 			found = x.unexpected.Find(wanted)
 		}
+		if found == nil {
+			x.inviteOffers(o.from)
+		}
 	case op.Kind == core.Peek:
-		found.Value.describe(op)
-		x.env.Complete(op)
+		found.Value.show(op)
 	default:
-		found.Value.take(op)
+		if o.turn == 0 {
+			o.turn = x.recvs.NextTurn()
+		}
+		found.Value.take(op, o)
 	}
+}
+
+// inviteOffers follows a receive that has found no message. The one that it wants may be with a
+// sender that is out of credit.
+func (x *Inbox) inviteOffers(from *Peer) {
+	if from != nil {
+		if w := from.window; w != nil && w.node.Linked() && from.Unexpected() > 0 {
+			w.inviteOffers()
+		}
+		return
+	}
+	for w := x.starved.Pop(); w != nil; w = x.starved.Pop() {
+		if w.s.peer.Unexpected() > 0 {
+			w.inviteOffers()
+		}
+	}
+}
+
+// contested reports whether a message waits that could have the receive that rx holds.
+func (x *Inbox) contested(rx *rxOp) bool {
+	if rx.multi != nil {
+		return x.Has(rx.multi.op, nil)
+	}
+	return x.Has(rx.op, nil)
 }
 
 // spill gives each receive in the queue its place in recvs.
 func (x *Inbox) spill() {
 	for x.queue.Len > 0 {
-		x.add(x.queue.Pop(), x.queued)
+		x.add(x.queue.Pop(), origin{from: x.queued})
 	}
 	x.queued = nil
 }
@@ -100,17 +143,21 @@ func (x *Inbox) Cancel(op *core.Op, err *core.Error) {
 	op.Canceler.Cancel(op, err)
 }
 
-func (x *Inbox) add(op *core.Op, from *Peer) *receive {
+func (x *Inbox) add(op *core.Op, o origin) *receive {
 	r := x.env.receives.Get()
-	r.inbox, r.op = x, op
+	r.inbox, r.op, r.from = x, op, o.from
 	if op.Flags&core.Multi != 0 {
 		r.carving = x.env.carvings.Get()
 		r.free = op.Buf
 	}
-	r.match.Pattern, r.match.Value = pattern(op, from), r
+	r.match.Pattern, r.match.Value = pattern(op, o.from), r
 	op.Canceler = r
-	r.table().Add(&r.match)
-	x.receivesFrom(from).Push(&r.node, r)
+	if o.turn == 0 {
+		r.table().Add(&r.match)
+	} else {
+		x.recvs.PutBack(&r.match, o.turn)
+	}
+	x.receivesFrom(o.from).Push(&r.node, r)
 	return r
 }
 
@@ -170,13 +217,15 @@ func (x *Inbox) offer(rx *rxOp) bool {
 		if found == nil {
 			return false
 		}
-		switch r := found.Value; {
+		r := found.Value
+		o := origin{r.from, found.Turn()}
+		switch {
 		case r.op.Flags&core.Multi == 0:
-			if rx.take(r.remove()) {
+			if rx.take(r.remove(), o) {
 				return true
 			}
 		case r.op.N == 0 || rx.len <= uint64(r.free.Len()):
-			return rx.take(r.carve(rx))
+			return rx.take(r.carve(rx), o)
 		default: // a fresh buffer may hold it whole
 			x.env.Marks.Hit(mark.MultiTooShort)
 			x.recvs.Remove(found)
@@ -234,16 +283,22 @@ func (x *Inbox) keep(rx *rxOp, state rxState) {
 	x.unexpected.Add(&rx.match)
 	rx.s.peer.unexpected.Push(&rx.node, rx)
 	for found := x.peeks.Find(rx.match.Envelope); found != nil; found = x.peeks.Find(rx.match.Envelope) {
-		op := found.Value.remove()
-		rx.describe(op)
-		x.env.Complete(op)
+		rx.show(found.Value.remove())
 	}
+}
+
+// show completes a peek.
+func (rx *rxOp) show(peek *core.Op) {
+	rx.peeked = true
+	rx.describe(peek)
+	rx.s.env.Complete(peek)
 }
 
 // FailReceives ends the receives that only from can match, or with nil those that
 // anyone can.
 func (x *Inbox) FailReceives(from *Peer, err *core.Error) {
 	x.spill()
+	x.closed = x.closed || from == nil
 	receives := x.receivesFrom(from)
 	for r := receives.Front(); r != nil; r = receives.Front() {
 		r.Cancel(r.op, err)

@@ -4,12 +4,14 @@ import (
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/internal/list"
 	"github.com/fabric/fabric/internal/mark"
+	"github.com/fabric/fabric/proto/internal/rma"
 	"github.com/fabric/fabric/proto/internal/wire"
 )
 
 const (
-	// maxAwaited bounds the messages and notifying writes that await a reply.
-	maxAwaited = 1024
+	// maxAwaited bounds the messages and notifying writes that await a reply: the offers, and as
+	// many eager ones.
+	maxAwaited = 2 * maxOffers
 	// maxIDs bounds the ids of exchanges.
 	maxIDs = maxAwaited + core.MaxRequests
 )
@@ -24,8 +26,11 @@ type initiator struct {
 
 	ids                           []*txOp
 	freeIDs                       []uint16
-	awaited, inFlight, rendezvous int // open exchanges: messages, requests, and those messages that began with an RTS
-	canceledBytes                 int // in the copies that libfabric may still ask for
+	awaited, inFlight, rendezvous int  // open exchanges: messages, requests, and those messages that began with an RTS
+	announced                     int  // offers that have had no CTS
+	demoted                       int  // offers of messages that would have gone eagerly, had there been credit
+	stoodOff                      bool // the peer has withdrawn an offer that was in a standoff with ours
+	canceledBytes                 int  // in the copies that libfabric may still ask for
 
 	unconfirmed bool        // a send has succeeded that the peer did not acknowledge
 	err         *core.Error // why nothing more can be started
@@ -80,14 +85,44 @@ func (s *Session) Withdraw() (ops []*core.Op) {
 	return ops
 }
 
-// eager reports whether a send can go ahead of its receive. One that costs over half of a
-// window that cannot grow might wait for credit for ever.
+// dropUnmatched follows the peer's goodbye. It fails what has not begun, and what waits for the
+// peer's program.
+func (t *initiator) dropUnmatched() {
+	for tx := t.live.Front(); tx != nil; {
+		next := tx.live.Next()
+		if tx.state == queued && !tx.placed || tx.kind == core.Send && tx.state != sending && !tx.matched {
+			tx.Cancel(tx.op, ErrShutdown)
+		}
+		tx = next
+	}
+}
+
+// sending reports whether a send or a write has not ended.
+func (t *initiator) sending() bool {
+	for tx := t.live.Front(); tx != nil; tx = tx.live.Next() {
+		if tx.kind == core.Send || tx.kind == core.Write {
+			return true
+		}
+	}
+	return t.s.out.copied.Len > 0 || t.s.nic != nil && !t.s.nic.Idle()
+}
+
+// eager reports whether a send is to go ahead of its receive. Once a short one has been offered, so
+// are all until that has ended, because they would otherwise complete before it.
 func (t *initiator) eager(op *core.Op) bool {
 	s, size := t.s, op.Buf.Len()
 	if !s.native() {
 		return size <= s.env.EagerLimit || op.Flags&core.Tagged == 0 || s.terms.Rendezvous == 0
 	}
-	return size <= s.terms.Eager && (!s.allowance.capped || cost(size) <= s.allowance.window/2)
+	a := &s.allowance
+	return size <= s.terms.Eager && t.demoted == 0 && (cost(size) <= a.bytes || a.invited == 0 || cost(size) < a.invited)
+}
+
+// rest frees the table of ids while no exchange is open.
+func (t *initiator) rest() {
+	if t.awaited+t.inFlight == 0 {
+		t.ids, t.freeIDs = nil, nil
+	}
 }
 
 // number gives tx the id of a new exchange.
@@ -107,8 +142,20 @@ func (t *initiator) unnumber(tx *txOp) {
 	if tx.rendezvous {
 		t.rendezvous--
 	}
+	if tx.demoted {
+		t.demoted--
+	}
+	tx.answered()
 	if t.messages.Len()+t.requests.Len() > 0 {
 		t.s.Wake()
+	}
+}
+
+// answered notes that tx no longer waits for its receive.
+func (tx *txOp) answered() {
+	if t := &tx.s.tx; tx.unanswered {
+		tx.unanswered, t.announced = false, t.announced-1
+		t.stoodOff = t.stoodOff && t.announced > 0
 	}
 }
 
@@ -154,6 +201,7 @@ func (tx *txOp) handleCTS(f *wire.Frame) *core.Error {
 		tx.export.Close() // the peer cannot pull after all
 	}
 	tx.state, tx.matched = streaming, true
+	tx.answered()
 	if s.native() { // libfabric takes all of it
 		tx.buf = tx.buf.Take(int(f.Len))
 	}
@@ -180,6 +228,8 @@ var (
 		wire.FileShort:   {Code: core.File, Detail: "the peer's file ends before the range does"},
 		wire.DiskFull:    {Code: core.File, Errno: core.ENOSPC, Detail: "the peer's disk is full"},
 		wire.FileFailed:  {Code: core.File, Errno: core.EIO, Detail: "the peer cannot use its file; its log says why"},
+		wire.NICFailed:   rma.ErrNICFailed,
+		wire.Truncated:   errTruncated,
 		wire.NoQueue:     {Code: core.Unsupported, Detail: "the peer's connection has no Queue for notifications"},
 		wire.UseNIC:      {Code: core.Unsupported, Detail: "that region takes only the NIC's own atomics: fetch-add, compare-swap and load, over verbs, through a key that lasts and can be leased (see Stats.FailedRegistrations)"},
 	}
@@ -189,10 +239,16 @@ func (tx *txOp) handleReply(f *wire.Frame) *core.Error {
 	switch {
 	case int(f.Status) >= len(refusals):
 		return violation("a reply with the unknown status %d", f.Status)
-	case f.Status == wire.OK && (tx.state != awaiting && tx.state != exported || tx.kind == core.Read):
+	case (f.Status == wire.OK || f.Status == wire.Truncated) && (tx.state != awaiting && tx.state != exported || tx.kind == core.Read):
 		return violation("a reply before the bytes that it acknowledges")
+	case f.Status == wire.Truncated && (tx.kind != core.Send || f.Value >= uint64(tx.size)):
+		return violation("a reply that %d bytes of a %v of %d were received", f.Value, tx.kind, tx.size)
+	case f.Status == wire.Truncated && (tx.op == nil || tx.op.Flags&core.Delivered == 0):
+		f.Status = wire.OK // a shorter message would not have been told
+	case f.Status == wire.Truncated:
+		tx.op.N, tx.op.Len = int(f.Value), tx.size
 	}
-	if s := tx.s; tx.op != nil && tx.kind.Atomic() && f.Status == wire.UseNIC && !tx.triedNIC && s.nic != nil {
+	if s := tx.s; tx.op != nil && tx.kind.Atomic() && f.Status == wire.UseNIC && !tx.triedNIC && s.hasNIC() {
 		s.env.Marks.Hit(mark.AtomicAskedAgain)
 		s.nic.PostAtomic(tx.disown())
 		return nil
@@ -206,7 +262,7 @@ func (tx *txOp) handleReply(f *wire.Frame) *core.Error {
 
 func (tx *txOp) beginData(f *wire.Frame) *core.Error {
 	s := tx.s
-	if tx.kind != core.Read || f.Size > uint64(tx.unread) || f.Size < uint64(tx.unread) && !s.native() {
+	if tx.kind != core.Read || f.Size > uint64(tx.unread) || f.Size < uint64(tx.unread) && !s.native() || s.native() && f.Len != uint64(tx.size-tx.unread) {
 		return violation("%d bytes of data that were not asked for", f.Size)
 	}
 	tx.unread -= int(f.Size)
@@ -215,14 +271,20 @@ func (tx *txOp) beginData(f *wire.Frame) *core.Error {
 	return nil
 }
 
-// endData follows the last byte of a Data frame.
-func (tx *txOp) endData() {
-	switch faulted := tx.buf.Faulted(); {
-	case faulted && tx.unread > 0:
-		tx.Cancel(tx.op, core.ErrFault)
-	case faulted:
-		tx.end(core.ErrFault, false)
-	case tx.unread == 0:
-		tx.end(nil, false)
+// endData follows the last byte of a Data frame, or the news that it is void.
+func (tx *txOp) endData(void wire.Status) {
+	var err *core.Error
+	switch {
+	case void == wire.Faulted:
+		err = refusals[wire.Faulted]
+	case void != wire.OK:
+		err = refusals[wire.BadKey]
+	case tx.buf.Faulted():
+		err = core.ErrFault
+	}
+	if tx.unread == 0 {
+		tx.end(err, false)
+	} else if err != nil && tx.op != nil {
+		tx.Cancel(tx.op, err)
 	}
 }

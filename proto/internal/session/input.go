@@ -16,6 +16,11 @@ type input struct {
 	paused   bool
 	hungUp   bool // the peer has closed behind input that was paused
 
+	// While the input is frozen, these stand for the link's position and for what is left of a payload.
+	frozen         bool
+	position, rest uint64
+	void           wire.Status // why the payload has been withdrawn, if it has
+
 	// That payload belongs to at most one of these. With neither, it is dropped.
 	rx *rxOp
 	tx *txOp
@@ -45,7 +50,7 @@ func (in *input) read(mode link.InputMode) (heard bool) {
 	s, wasInFrame, before := in.s, in.inFrame, in.received
 	s.link.BeginInput(mode, s.peer.Receives()+s.peer.Inbox.anyone.Len())
 	err := in.takeFrames()
-	heard, ended := s.link.EndInput()
+	heard, broke := s.link.EndInput()
 	if heard {
 		in.turn = s.env.Turn
 		s.env.Flood.Received(int(in.received-before), s.env.Clock.Now)
@@ -55,19 +60,44 @@ func (in *input) read(mode link.InputMode) (heard bool) {
 		s.env.Marks.Hit(mark.InputPaused)
 		s.Wake()
 	}
-	if err == nil {
-		err = ended
-	}
 	if err != nil {
 		s.lose(err)
+	} else if broke != nil {
+		s.dropLink(broke)
 	}
 	return heard
+}
+
+// taken returns the position that we tell the peer.
+func (in *input) taken() uint64 {
+	if in.frozen {
+		return in.position
+	}
+	position, _ := in.s.link.Taken(in.inFrame)
+	return position
+}
+
+// freeze keeps the position where it is: until the next link goes on from there, or for good.
+func (in *input) freeze() {
+	if !in.frozen {
+		in.frozen = true
+		in.position, in.rest = in.s.link.Taken(in.inFrame)
+	}
 }
 
 // takeFrames goes on until the link has no more, or the input must pause. An error ends the connection.
 func (in *input) takeFrames() *core.Error {
 	s := in.s
 	for f := &s.env.incoming; s.broken == nil; {
+		if in.frozen {
+			if _, ok := s.link.Next(f); !ok {
+				break
+			}
+			if err := in.handleFrozen(f); err != nil {
+				return err
+			}
+			continue
+		}
 		in.paused = (!s.native() || s.files.writes.full()) && in.mustPause()
 		if in.paused {
 			break
@@ -87,14 +117,34 @@ func (in *input) takeFrames() *core.Error {
 		if s.observed {
 			s.observe(core.FrameReceived, in.received, f)
 		}
-		if f.Type == wire.Message && uint64(len(payload)) == f.Size && s.rx.deliverAtOnce(f, payload) {
+		whole := uint64(len(payload)) == f.Size
+		if f.Type == wire.Message && whole && s.rx.deliverAtOnce(f, payload) {
 			continue
 		}
-		if err := in.begin(f); err != nil {
+		if err := in.begin(f, whole); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// handleFrozen takes a frame of a link that is being resumed, or of a session that has ended.
+func (in *input) handleFrozen(f *wire.Frame) *core.Error {
+	s := in.s
+	if s.tether.state != attached {
+		return s.handleResumption(f)
+	}
+	in.received++
+	if s.observed {
+		s.observe(core.FrameReceived, in.received, f)
+	}
+	if f.Type == wire.Message {
+		return nil
+	}
+	if err := s.out.confirm(f.Taken); err != nil || f.Type != wire.Goodbye {
+		return err
+	}
+	return s.handleGoodbye(f)
 }
 
 // mustPause reports whether no input can be taken for now. A peer that knows credits is held
@@ -108,19 +158,27 @@ func (in *input) mustPause() bool {
 	case s.files.busy() || s.files.unstarted.Len() > 0:
 		return !s.native() || s.files.writes.full()
 	default:
-		return !s.native() && (s.window.held > s.window.size || s.rx.acks.due >= maxDueAcks)
+		return !s.native() && (s.window.bytes.held > s.window.bytes.size || s.rx.acks.due >= maxDueAcks)
 	}
 }
 
-// begin handles a frame's header.
-func (in *input) begin(f *wire.Frame) *core.Error {
+// begin handles a frame's header. If whole is set, all of its payload is at hand.
+func (in *input) begin(f *wire.Frame, whole bool) *core.Error {
 	s := in.s
-	in.inFrame = true
+	in.inFrame, in.void = true, wire.OK
 	s.live.progressed = s.live.progressed || f.Type != wire.Message && f.Type < wire.Credit
 	s.live.took = s.live.took || f.Size > 0
+	if f.Type != wire.Message {
+		if err := s.out.confirm(f.Taken); err != nil {
+			return err
+		}
+	}
+	if f.Flags&wire.Void != 0 {
+		in.void = max(f.Status, wire.BadKey)
+	}
 	switch f.Type {
 	case wire.Message, wire.RTS:
-		return s.rx.beginMessage(f)
+		return s.rx.beginMessage(f, whole)
 	case wire.Read, wire.Write, wire.Atomic:
 		return s.rx.beginAccess(f)
 	case wire.Chunk:
@@ -137,18 +195,19 @@ func (in *input) begin(f *wire.Frame) *core.Error {
 		}
 		return s.allowance.handleCredit(f)
 	case wire.Starved:
-		s.window.handleStarved()
+		return s.window.handleStarved(f)
+	case wire.Reclaim:
+		s.allowance.handleReclaim(f)
 		s.Wake()
 	case wire.Yield:
-		return s.window.handleYield(f)
+		return s.window.handleYield()
 	case wire.Heartbeat:
 		s.live.handleHeartbeat(f)
 	case wire.Goodbye:
 		in.inFrame = false
-		if !s.native() && s.rx.holdsReceive() {
-			return core.EOF // libfabric's goodbye is the end of its stream, as is its crash
-		}
-		return ErrShutdown
+		return s.handleGoodbye(f)
+	case wire.Resume, wire.Replay:
+		return violation("a %v frame in the middle of a link", f.Type)
 	default:
 		if s.nic == nil {
 			return violation("a %v frame on a link with no NIC", f.Type)
@@ -174,9 +233,13 @@ func (in *input) sink() *core.Vec {
 func (in *input) end() {
 	rx, tx := in.rx, in.tx
 	in.rx, in.tx, in.inFrame = nil, nil, false
-	if rx != nil {
+	in.s.env.Marks.HitIf(in.void != wire.OK, mark.VoidTaken)
+	switch {
+	case rx != nil && in.void != wire.OK:
+		rx.withdrawn(in.void)
+	case rx != nil:
 		rx.endFrame()
-	} else if tx != nil {
-		tx.endData()
+	case tx != nil:
+		tx.endData(in.void)
 	}
 }

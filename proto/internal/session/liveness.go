@@ -10,10 +10,15 @@ import (
 )
 
 const (
-	// A session ticks ten times in a PeerTimeout, so that a peer can pause for most of
-	// one. In a crowd that costs too much, and it takes only every fourth.
-	ticks       = 10
-	crowdStride = 4
+	// A session ticks ten times in a PeerTimeout, and sends a heartbeat each time. In a crowd it
+	// does so as rarely as still lets the peer survive an outage of 0.8 of that.
+	ticks        = 10
+	crowdedTicks = 7
+	// After so many tenths of a PeerTimeout of silence, a dialer makes a new link beside the old
+	// one, because TCP's own back-off would overshoot the deadline.
+	doubtTenths = 3
+	// unconfirmedTimeouts bounds the time for which a peer that is heard may take nothing of ours.
+	unconfirmedTimeouts = 2
 	// crowd is the most sessions that an engine gives frequent heartbeats.
 	crowd = 512
 	// deadRetries is how many of TCP's own retries a dead host has not answered.
@@ -27,16 +32,23 @@ type liveness struct {
 	timer timer.Timer
 	pace  time.Duration // the shorter of the two peers' timeouts
 
-	heard, spoke, ticked core.Time
-	stuck                time.Duration
+	// Time in which this process has not run moves heard and the deadlines on.
+	heard, spoke, ticked, due core.Time
+	stuck                     time.Duration
+	unconfirmed               time.Duration // since the peer's position last moved
+	confirmed                 uint64        // that position
+	doubtful                  bool          // the link may be broken
+
+	closeBy, resumeBy core.Time
 
 	// What has happened since the last tick.
 	progressed bool // an exchange has moved
 	fed        bool // bytes have come for a transfer that was under way
 	took       bool // any payload has come
 
-	beat        bool // a heartbeat is due, unless something else goes first
-	taking      bool // one is due that tells the peer that its bytes are moving
+	beat        bool // a heartbeat is due
+	asked       bool // so is one that the peer has asked for
+	taking      bool // it tells the peer that its bytes are moving
 	peerCrowded bool
 }
 
@@ -46,8 +58,34 @@ func (l *liveness) start(peerTimeout uint64) {
 	if l.s.native() {
 		l.pace = min(l.pace, time.Duration(peerTimeout))
 	}
-	l.timer.Fire = l.handleTimeout
+	l.timer.Fire, l.due, l.closeBy, l.resumeBy = l.handleTimeout, core.Never, core.Never, core.Never
 	l.schedule()
+}
+
+// limit ends the session after d, by one of its deadlines.
+func (l *liveness) limit(deadline *core.Time, d time.Duration) {
+	l.excusePause()
+	*deadline = l.s.env.Clock.Now.Add(d)
+	l.schedule()
+}
+
+// resumed follows a handshake for a new link.
+func (l *liveness) resumed() {
+	l.excusePause()
+	l.heard, l.stuck, l.doubtful, l.resumeBy = l.s.env.Clock.Now, 0, false, core.Never
+	l.schedule()
+}
+
+// excusePause keeps the time in which this process has not run from counting against the peer.
+// The timer shows that, by being late.
+func (l *liveness) excusePause() {
+	now := l.s.env.Clock.Now
+	if now <= l.due.Add(l.period()/2) {
+		return
+	}
+	l.s.env.Marks.Hit(mark.OwnPause)
+	late := now.Sub(l.due)
+	l.heard, l.closeBy, l.resumeBy, l.due = min(l.heard.Add(late), now), l.closeBy.Add(late), l.resumeBy.Add(late), now
 }
 
 // hear notes input, which may be a part of a payload.
@@ -60,7 +98,21 @@ func (l *liveness) hear(partOfPayload bool) {
 	if lagged {
 		l.schedule()
 	}
+	if l.doubtful {
+		l.reconsider()
+	}
 	l.heat()
+}
+
+// reconsider decides whether the link may be broken, in either direction.
+func (l *liveness) reconsider() {
+	s, doubt := l.s, l.pace/ticks*doubtTenths
+	unheeded := l.unconfirmed > doubt && s.out.confirmed == l.confirmed && s.tether.state == attached
+	doubtful := s.state < ended && unheeded || s.env.Clock.Now.Sub(l.heard) > doubt
+	if doubtful != l.doubtful {
+		l.doubtful = doubtful
+		s.tellNews()
+	}
 }
 
 // spoken notes output, which may be a part of a batch.
@@ -75,14 +127,14 @@ func (l *liveness) heat() {
 	}
 }
 
-// Heartbeat sends one to a Go peer, unless something else goes first.
+// Heartbeat sends one to a Go peer.
 func (s *Session) Heartbeat() {
 	s.live.beat = s.native()
 	s.Wake()
 }
 
 func (l *liveness) heartbeat(f *wire.Frame) {
-	f.Type = wire.Heartbeat
+	f.Type, l.beat, l.asked = wire.Heartbeat, false, false
 	if l.crowded() {
 		f.Flags = wire.Crowded
 	}
@@ -94,7 +146,11 @@ func (l *liveness) heartbeat(f *wire.Frame) {
 func (l *liveness) handleHeartbeat(f *wire.Frame) {
 	if f.Flags&wire.Taking != 0 { // our CTS may be behind those bytes
 		l.s.env.Marks.Hit(mark.PeerIsTaking)
-		l.progressed, l.fed = true, true
+		l.progressed, l.fed, l.unconfirmed = true, true, 0
+	}
+	if f.Flags&wire.WantCount != 0 {
+		l.asked = true
+		l.s.Wake()
 	}
 	l.peerCrowded = f.Flags&wire.Crowded != 0
 	if l.answering() {
@@ -117,32 +173,25 @@ func (l *liveness) lagging() bool {
 }
 
 func (l *liveness) period() time.Duration {
-	period := l.pace / ticks
+	pace := l.pace
 	if l.lagging() {
-		period = l.s.env.PeerTimeout / ticks
+		pace = l.s.env.PeerTimeout
 	}
 	if l.crowded() {
-		return period * crowdStride
+		return pace / crowdedTicks
 	}
-	return period
-}
-
-// quiet returns for how long we may have been silent at a tick, and still send no heartbeat.
-func (l *liveness) quiet() time.Duration {
-	if l.answering() {
-		return l.period()*crowdStride + l.period()/2 // the peer's own is overdue
-	}
-	return l.period() / 2
+	return pace / ticks
 }
 
 // schedule aligns the ticks of all sessions, so that they share one wake-up.
 func (l *liveness) schedule() {
+	l.excusePause()
 	clock, period := &l.s.env.Clock, core.Time(l.period())
-	next := (clock.Now - clock.Now%period).Add(time.Duration(period))
+	l.due = min((clock.Now - clock.Now%period).Add(time.Duration(period)), l.closeBy, l.resumeBy)
 	if l.s.native() {
-		next = min(next, l.heard.Add(l.s.env.PeerTimeout))
+		l.due = min(l.due, l.heard.Add(l.s.env.PeerTimeout))
 	}
-	clock.Set(&l.timer, next)
+	clock.Set(&l.timer, l.due)
 }
 
 func (l *liveness) silent() bool {
@@ -152,13 +201,14 @@ func (l *liveness) silent() bool {
 
 func (l *liveness) handleTimeout() {
 	s := l.s
+	l.excusePause()
 	if s.native() && s.in.paused && !s.in.hungUp {
 		// The peer's heartbeats wait in the link, behind writes to a slow file. That its host
 		// acknowledges ours has to do for now.
 		l.heard = max(l.heard, s.env.Clock.Now.Add(-s.link.Silence().For))
 	}
-	if l.silent() {
-		s.Probe() // this process may have been paused, with the peer's heartbeats unread
+	if l.silent() || s.env.Clock.Now >= l.closeBy {
+		s.Probe() // the peer's last frames may be unread
 	}
 	if s.state != closed {
 		s.lose(l.tick())
@@ -172,39 +222,81 @@ func (l *liveness) handleTimeout() {
 func (l *liveness) tick() *core.Error {
 	s := l.s
 	now, timeout, period := s.env.Clock.Now, s.env.PeerTimeout, l.period()
-	if l.silent() {
+	switch {
+	case s.Detached() && (l.silent() || now >= min(l.resumeBy, l.closeBy)):
+		return s.tether.cause
+	case l.silent():
 		s.env.Marks.Hit(mark.PeerSilent)
 		return core.Errorf(core.Unreachable, "nothing heard for %v, the PeerTimeout", timeout)
+	case now >= l.closeBy:
+		return errCloseTimeout
 	}
-	if s.state >= parting {
-		return nil
-	}
-	if s.nic != nil {
-		s.nic.Age(period, timeout)
-	}
-	s.tickCredit()
-	stuck := l.stalled()
-	if !s.native() {
+	// Count ticks, not time, so that a pause of our own is not held against the peer.
+	passed := min(now.Sub(l.ticked), period)
+	stuck := s.state < ending && l.stalled()
+	l.ticked = now
+	if s.native() {
+		l.tickConfirmed(passed)
+	} else {
 		// A libfabric peer moves data only when its program does, so only our goodbye can be stuck.
 		stuck = s.state >= leaving && s.saidGoodbye()
 		if silence := s.link.Silence(); silence.For >= timeout-period && silence.Retries >= deadRetries {
 			s.env.Marks.Hit(mark.LibfabricPeerDead)
 			return core.Errorf(core.Unreachable, "its host has not answered for %v, the PeerTimeout", timeout)
 		}
-	} else if now.Sub(l.spoke) >= l.quiet() {
-		s.Heartbeat()
 	}
-	// Count ticks, not time, so that a pause of our own is not held against the peer.
-	l.stuck += min(now.Sub(l.ticked), period)
+	l.stuck += passed
 	if !stuck {
 		l.stuck = 0
 	}
-	l.ticked = now
-	if l.stuck > timeout {
+	switch {
+	case s.state >= ending:
+		return nil
+	case l.stuck > timeout && s.Detached():
+		return s.tether.cause
+	case l.stuck > timeout || l.unconfirmed/unconfirmedTimeouts > timeout:
 		s.env.Marks.Hit(mark.PeerStuck)
 		return core.Errorf(core.Unreachable, "it is there, but has made no progress for %v, the PeerTimeout", timeout)
 	}
-	return nil
+	return s.tick(passed)
+}
+
+// tickConfirmed sends a heartbeat, which tells our position, and looks at the peer's.
+func (l *liveness) tickConfirmed(passed time.Duration) {
+	s := l.s
+	if !l.answering() || s.env.Clock.Now.Sub(l.spoke) > l.pace/crowdedTicks*3/2 { // the peer's own is overdue
+		s.Heartbeat()
+	}
+	l.unconfirmed += passed
+	if s.out.confirmed != l.confirmed || s.out.confirmed == s.link.Given() || s.in.paused {
+		l.confirmed, l.unconfirmed = s.out.confirmed, 0
+	}
+	l.reconsider()
+}
+
+// tick does the periodic work of the other parts of s.
+func (s *Session) tick(passed time.Duration) *core.Error {
+	if s.nic != nil {
+		s.nic.Age(passed, s.env.PeerTimeout)
+	}
+	s.rx.tickHold(passed)
+	s.tx.rest()
+	s.rx.rest()
+	s.out.unsent.rest()
+	s.out.kept.rest()
+	if !s.native() {
+		s.window.relax()
+		if s.in.mustPause() {
+			s.rx.retryHeld()
+		}
+		return nil
+	}
+	if framing := s.terms.Framing; framing != nil {
+		framing.Rest()
+	}
+	s.allowance.invited = 0 // the peer's budget may have room by now
+	s.Wake()
+	return s.window.tick(passed)
 }
 
 // stalled reports whether the session waits for something that needs no help from the peer's
@@ -221,7 +313,7 @@ func (l *liveness) stalled() bool {
 	if l.took && s.native() {
 		// Once its bytes are in the kernel, the peer has no other sign that they move.
 		l.took, l.taking = false, true
-		s.Wake()
+		s.Heartbeat()
 	}
 	progressed, fed := l.progressed, l.fed
 	l.progressed, l.fed = false, false

@@ -22,7 +22,7 @@ func (p *Peer) envelope(f *wire.Frame) match.Envelope {
 // has a receive, it needs no rxOp either. For any other it does nothing, and reports false.
 func (t *target) deliverAtOnce(f *wire.Frame, payload []byte) bool {
 	s, price := t.s, cost(len(payload))
-	if f.Flags&wire.WantAck != 0 || len(payload) > s.terms.Eager || !s.native() || price > s.window.room() {
+	if f.Flags&wire.WantAck != 0 || len(payload) > s.terms.Eager || !s.native() || price > s.window.bytes.room() {
 		return false
 	}
 	op := s.peer.Inbox.claim(s.peer.envelope(f))
@@ -34,7 +34,7 @@ func (t *target) deliverAtOnce(f *wire.Frame, payload []byte) bool {
 		return false
 	}
 	s.live.took = s.live.took || len(payload) > 0
-	if s.window.owe(price) {
+	if s.window.bytes.owe(price) {
 		s.Wake()
 	}
 	s.peer.describe(op, f.Flags, len(payload), f.Tag, f.Data)
@@ -42,7 +42,9 @@ func (t *target) deliverAtOnce(f *wire.Frame, payload []byte) bool {
 	return true
 }
 
-func (t *target) beginMessage(f *wire.Frame) *core.Error {
+// beginMessage takes a Message or an RTS. A short message gets a receive only once it is whole,
+// so that neither a cancel nor a sender that stalls can come between the two.
+func (t *target) beginMessage(f *wire.Frame, whole bool) *core.Error {
 	s := t.s
 	size, price := f.Len, overhead
 	switch {
@@ -67,11 +69,10 @@ func (t *target) beginMessage(f *wire.Frame) *core.Error {
 		s.in.rx = rx
 	}
 	switch inbox := s.peer.Inbox; {
-	case inbox.offer(rx):
-	case f.Flags&wire.Expected != 0:
-		s.env.Stats.DroppedMessages++
-		rx.refuse(wire.NotExpected, true)
+	case !whole && size <= uint64(s.env.EagerLimit) && rx.store():
+	case inbox.offer(rx) || rx.dropUnexpected():
 	case f.Type == wire.RTS:
+		t.offered++
 		inbox.keep(rx, unexpected)
 	case !rx.store():
 		s.env.Marks.Hit(mark.MessageHeld)
@@ -80,6 +81,16 @@ func (t *target) beginMessage(f *wire.Frame) *core.Error {
 		inbox.keep(rx, arriving)
 	}
 	return nil
+}
+
+// dropUnexpected reports whether rx, which has found no receive, is not to wait for one.
+func (rx *rxOp) dropUnexpected() bool {
+	if rx.flags&wire.Expected == 0 {
+		return false
+	}
+	rx.s.env.Stats.DroppedMessages++
+	rx.refuse(wire.NotExpected, true)
+	return true
 }
 
 // store finds memory for the payload of a message that has no receive, if it may.
@@ -93,7 +104,7 @@ func (rx *rxOp) store() bool {
 		rx.charge(cost(int(rx.len)) - overhead)
 	}
 	rx.state, rx.stored = arriving, s.env.Buffers.Get(int(rx.len))
-	rx.buf.Set(rx.stored, nil)
+	rx.buf = core.NewVec(rx.stored, nil)
 	return true
 }
 
@@ -117,7 +128,7 @@ func (rx *rxOp) arrived() {
 	}
 	shown := rx.match.Waiting()
 	rx.state = unexpected
-	if !shown && s.peer.Inbox.offer(rx) {
+	if !shown && (s.peer.Inbox.offer(rx) || rx.dropUnexpected()) {
 		return
 	}
 	switch {
@@ -136,12 +147,19 @@ func (rx *rxOp) arrived() {
 }
 
 // take makes op the receive of rx, and reports whether that has used the message up.
-func (rx *rxOp) take(op *core.Op) bool {
-	if rx.kind == wire.Message && rx.state == unexpected {
-		return rx.takeWhole(op)
-	}
+func (rx *rxOp) take(op *core.Op, from origin) bool {
 	s := rx.s
+	switch {
+	case rx.kind == wire.Message && rx.state == unexpected:
+		return rx.takeWhole(op)
+	case rx.state == recanted:
+		rx.assign(op)
+		rx.deliver(errAbandoned)
+		rx.finish()
+		return true
+	}
 	rx.assign(op)
+	rx.origin, rx.lastLeft = from, op.Buf.Len()
 	arrived := rx.stored[:max(len(rx.stored)-rx.buf.Len(), 0)]
 	op.Canceler, rx.buf = rx, op.Buf
 	rx.buf.Fill(arrived)
@@ -153,6 +171,7 @@ func (rx *rxOp) take(op *core.Op) bool {
 		if s.native() {
 			rx.unread = min(rx.len, uint64(op.Buf.Len()))
 		}
+		rx.dropped = rx.len - rx.unread
 		rx.queueAnswer(clearing)
 	case rx.state == held:
 		rx.state = arriving
@@ -181,7 +200,28 @@ func (rx *rxOp) takeWhole(op *core.Op) bool {
 func (rx *rxOp) assign(op *core.Op) {
 	rx.leaveInbox()
 	rx.op, rx.matched = op, true
-	rx.describe(op)
+}
+
+// putBack lets rx's receive, if it has one, wait again, since the message will not come. The
+// receive fails with err if it has been sized by a peek, is a part of a Multi buffer, or has
+// nobody left to wait for.
+func (rx *rxOp) putBack(err *core.Error) {
+	s := rx.s
+	switch {
+	case rx.op == nil:
+	case rx.peeked || rx.multi != nil || s.peer.Inbox.closed || rx.origin.from != nil && s.err != nil:
+		rx.deliver(err)
+	default:
+		rx.buf = core.Vec{}
+		rx.returnReceive()
+	}
+}
+
+func (rx *rxOp) returnReceive() {
+	op := rx.op
+	rx.op = nil
+	rx.s.env.Marks.Hit(mark.ReceivePutBack)
+	rx.s.peer.Inbox.post(op, rx.origin)
 }
 
 // describe tells op of the message.
@@ -219,7 +259,15 @@ func (rx *rxOp) deliver(err *core.Error) {
 	if op.Event {
 		rx.holdCredit(op)
 	}
-	rx.s.env.End(op, consume(op, err))
+	rx.describe(op)
+	outcome := consume(op, err)
+	if outcome == errTruncated {
+		rx.status, rx.value = wire.Truncated, uint64(op.N)
+	}
+	if err == nil && rx.origin.from == nil && rx.lastLeft > 0 {
+		rx.s.rx.hold = hold{}
+	}
+	rx.s.env.End(op, outcome)
 	if r := rx.multi; r != nil {
 		rx.multi = nil
 		rx.part.Remove()
@@ -236,6 +284,9 @@ func (rx *rxOp) leaveInbox() {
 		return
 	}
 	p := rx.s.peer
+	if rx.kind == wire.RTS && rx.state == unexpected {
+		rx.s.rx.offered--
+	}
 	p.Inbox.unexpected.Remove(&rx.match)
 	rx.node.Remove()
 	if p.unexpected.Len() == 0 {

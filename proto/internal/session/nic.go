@@ -14,11 +14,11 @@ import (
 func (s *Session) collect() {
 	for outcome, ok := s.nic.Collect(); ok; outcome, ok = s.nic.Collect() {
 		if outcome.Op.Kind == core.Recv {
-			s.rx.ids[outcome.Exchange].endPull(outcome)
+			s.rx.find(uint64(outcome.Exchange)).endPull(outcome)
 			continue
 		}
 		tx := s.tx.enqueue(outcome.Op)
-		tx.placed, tx.triedNIC = outcome.Step == rma.Placed, true
+		tx.placed, tx.trailing, tx.triedNIC = outcome.Step != rma.Declined, outcome.Step == rma.Sent, true
 	}
 	for id, ok := s.nic.CollectExport(); ok; id, ok = s.nic.CollectExport() {
 		switch tx := s.tx.ids[id]; {
@@ -32,15 +32,31 @@ func (s *Session) collect() {
 	if err := s.nic.Err(); err != nil {
 		s.abort(err)
 	}
-	if s.nic.Due() {
+	if s.nic.Due() || s.tether.state == draining || s.farewell.peerLeaving {
 		s.Wake()
+	}
+}
+
+func (s *Session) hasNIC() bool { return s.nic != nil && !s.nic.Retired() }
+
+// retireNIC follows the end of its link. A message that the peer has not been told to pull goes
+// by frames. For the others the peer asks again.
+func (s *Session) retireNIC() {
+	if !s.hasNIC() {
+		return
+	}
+	s.nic.Retire()
+	for tx := s.tx.live.Front(); tx != nil; tx = tx.live.Next() {
+		if tx.state == exported && !tx.exposed {
+			tx.stream()
+		}
 	}
 }
 
 // startExport lets the peer pull tx's message, or reports that it must go by frames.
 func (tx *txOp) startExport() bool {
 	memory, contiguous := tx.buf.Contiguous()
-	if tx.s.nic == nil || !contiguous || len(memory) == 0 || tx.triedNIC {
+	if !tx.s.hasNIC() || !contiguous || len(memory) == 0 || tx.triedNIC {
 		return false
 	}
 	tx.state, tx.triedNIC, tx.export = exported, true, tx.s.nic.Export(tx.id, memory)
@@ -50,7 +66,7 @@ func (tx *txOp) startExport() bool {
 // canPull reports whether the NIC can fetch rx's message into its receive.
 func (rx *rxOp) canPull() bool {
 	s := rx.s
-	if s.nic == nil || s.state != open || rx.op == nil || rx.multi != nil || rx.unread == 0 {
+	if !s.hasNIC() || s.state >= ending || rx.op == nil || rx.multi != nil || rx.unread == 0 || rx.len <= uint64(s.terms.Eager) {
 		return false
 	}
 	memory, contiguous := rx.buf.Contiguous()
@@ -86,6 +102,9 @@ func (rx *rxOp) endPull(outcome rma.Outcome) {
 	}
 	if outcome.Err != nil {
 		rx.status = wire.Abandoned
+	}
+	if outcome.Err == errAbandoned || outcome.Err != nil && outcome.Err == rx.s.err {
+		rx.putBack(outcome.Err)
 	}
 	rx.deliver(outcome.Err)
 	rx.finish()

@@ -18,6 +18,7 @@ type outputState uint8
 const (
 	flowing outputState = iota
 	blocked             // the link holds frames, and waits to be Writable
+	stalled             // there is no link, or it waits to be told where to go on
 	dead                // nothing more can be sent, though input may still be waiting
 )
 
@@ -33,10 +34,15 @@ type output struct {
 	turn        uint64 // an Env.Turn
 	spent       int    // bytes sent in that turn
 
+	// Positions: what the link has written, what the peer has, the end of the last message that
+	// the link was given, and of the last that was reported as sent.
+	written, confirmed, lastMessage, reported uint64
+	unheeded                                  int // frames that have gone though the journal was full
+
 	copied     core.Ops // sends that have taken the short path
 	lastCopied uint64   // the frame of the last of them
-	loans      []loan   // in the order of their frames, which all follow that one
-	returned   int      // of the loans
+	unsent     loans    // whose frames all follow that one
+	kept       loans    // that have been sent, and may be needed again
 }
 
 // An outFrame is a frame to send.
@@ -46,33 +52,20 @@ type outFrame struct {
 	lender lender // may be nil
 }
 
-// A lender owns a payload.
-type lender interface {
-	// returned is called once for each frame, when the link has sent all of it. If the payload
-	// was Fragile and has faulted, zeros went instead, and intact is false.
-	returned(intact bool)
-}
-
-// A loan is a frame that the link has yet to send.
-type loan struct {
-	frame  uint64
-	lender lender // nil once that has reclaimed its memory
-}
-
 // SendAtOnce is the short path of Post, for a send. With nothing queued and credit in hand, a short message
 // is copied straight into the link's batch, and needs no txOp. For any other it does
 // nothing, and reports false.
 func (s *Session) SendAtOnce(op *core.Op) bool {
 	o, payload := &s.out, op.Buf.First()
 	price := cost(len(payload))
-	if s.state != open || o.state != flowing || s.tx.messages.Len()|len(o.loans) != 0 || op.Flags&^(core.Tagged|core.Chained) != 0 ||
-		len(payload) != op.Buf.Len() || len(payload) > s.terms.Eager || !s.allowance.covers(price) {
+	if s.state != open || o.state != flowing || s.tx.messages.Len()|s.tx.demoted != 0 || op.Flags&^(core.Tagged|core.Chained) != 0 ||
+		len(payload) != op.Buf.Len() || len(payload) > s.terms.Eager || price > s.allowance.bytes {
 		return false
 	}
 	if !s.link.SendCopy(payload, op.Flags&core.Tagged != 0, op.Tag) {
 		return false
 	}
-	s.allowance.spend(price)
+	s.allowance.bytes -= price
 	o.taken++
 	o.lastCopied = o.taken
 	op.Canceler, op.N, op.Len = o, op.Buf.Len(), op.Buf.Len()
@@ -103,7 +96,9 @@ func (o *output) Cancel(op *core.Op, err *core.Error) {
 func (o *output) transmit() {
 	s := o.s
 	if o.state == dead {
-		o.discard()
+		if s.tether.framing == nil {
+			o.discard()
+		}
 		return
 	}
 	if o.turn != s.env.Turn {
@@ -128,22 +123,34 @@ func (o *output) transmit() {
 // fill gives the link all the frames that it has room for.
 func (o *output) fill() {
 	s := o.s
+	if o.copied.Len > 0 && o.lastCopied == o.taken {
+		o.lastMessage = s.link.Given()
+	}
 	for out := &s.env.outgoing; s.broken == nil && s.link.HasRoom() && o.next(out); *out = (outFrame{}) {
 		if s.broken != nil {
 			continue // libfabric would take this frame for the answer that is missing
 		}
-		o.taken++
-		if s.observed {
-			s.observe(core.FrameSent, o.taken, &out.Frame)
+		plain := out.Type == wire.Message && out.Flags&wire.WantAck == 0
+		borrowed := o.give(&out.Frame, &out.Payload)
+		if out.lender == nil {
+			continue
 		}
-		if out.lender != nil {
-			if o.loans == nil {
-				o.loans, s.env.loans = s.env.loans, nil
-			}
-			o.loans = append(o.loans, loan{o.taken, out.lender})
+		l := loan{frame: o.taken, end: s.link.Given(), lender: out.lender, kept: borrowed && s.tether.framing != nil}
+		o.unsent.push(l)
+		if plain {
+			o.lastMessage = l.end
 		}
-		s.link.Send(&out.Frame, &out.Payload)
 	}
+}
+
+func (o *output) give(f *wire.Frame, p *link.Payload) (borrowed bool) {
+	s := o.s
+	o.taken++
+	f.Taken = s.in.taken()
+	if s.observed {
+		s.observe(core.FrameSent, o.taken, f)
+	}
+	return s.link.Send(f, p)
 }
 
 var errFaultInFrame = &core.Error{Code: core.Fault, Errno: core.EFAULT, Detail: "a buffer faulted in the middle of a frame, which ends the connection"}
@@ -157,16 +164,22 @@ func (o *output) flush() bool {
 		s.env.Flood.Sent()
 		s.live.spoken(p.Blocked)
 	}
-	o.sent, o.state, o.fastUntil = p.Sent, flowing, p.FastUntil
-	if p.Blocked {
+	o.sent, o.written, o.state, o.fastUntil = p.Sent, max(p.Written, o.written), flowing, p.FastUntil
+	if p.Waiting {
+		o.state = stalled
+	} else if p.Blocked {
 		o.state = blocked
 	}
 	if o.copied.Len > 0 && o.lastCopied <= p.Sent {
-		s.live.progressed, s.tx.unconfirmed = true, true
+		if o.lastCopied == o.taken {
+			o.lastMessage = p.Written
+		}
+		s.live.progressed = true
+		o.report()
 		s.env.CompleteSends(&o.copied)
 	}
-	if len(o.loans) > 0 {
-		o.returnLoans(p.Spoiled)
+	if o.unsent.len() > 0 {
+		o.passSent(p.Spoiled)
 	}
 	switch {
 	case p.Err == nil:
@@ -179,46 +192,35 @@ func (o *output) flush() bool {
 	return o.state == flowing
 }
 
-func (o *output) returnLoans(lastSpoiled bool) {
-	for o.returned < len(o.loans) && o.loans[o.returned].frame <= o.sent {
-		l := o.loans[o.returned]
-		o.returned++
-		if l.lender != nil {
-			o.s.live.progressed = true
-			l.lender.returned(!lastSpoiled || l.frame != o.sent)
+// report notes that a send has succeeded which the peer will not acknowledge.
+func (o *output) report() { o.reported, o.s.tx.unconfirmed = min(o.lastMessage, o.written), true }
+
+// confirm takes the position that a frame of the peer's tells. One that is replayed is behind.
+func (o *output) confirm(position uint64) *core.Error {
+	s := o.s
+	switch {
+	case position <= o.confirmed:
+		return nil
+	case position > o.written:
+		return violation("it claims to have %d bytes, of %d that were sent", position, o.written)
+	}
+	o.confirmed = position
+	if framing := s.tether.framing; framing != nil {
+		if framing.Full() {
+			s.Wake()
 		}
+		framing.Confirm(position)
+		o.returnKept()
 	}
-	if o.returned == len(o.loans) {
-		o.dropLoans()
+	if s.state >= ending {
+		s.Wake()
 	}
+	return nil
 }
 
-// dropLoans gives their memory to the Env, so that an idle session holds none.
-func (o *output) dropLoans() {
-	if o.loans != nil {
-		clear(o.loans)
-		o.s.env.loans, o.loans, o.returned = o.loans[:0], nil, 0
-	}
-}
-
-var errHalfSent = &core.Error{
-	Code:   core.Reset,
-	Detail: "a long transfer was cut off half-way, which libfabric's protocol cannot survive",
-}
-
-// reclaim makes the link let go, now, of the payloads that it holds for l. A frame that has begun
-// must be finished, so the link copies what is left: between Go peers, a few chunks at most.
-func (o *output) reclaim(l lender) {
-	for i := o.returned; i < len(o.loans); i++ {
-		if o.loans[i].lender != l {
-			continue
-		}
-		o.loans[i].lender = nil
-		if !o.s.link.Reclaim(o.loans[i].frame) {
-			o.stop(errHalfSent)
-			o.s.abort(errHalfSent)
-		}
-	}
+func (o *output) journalFull() bool {
+	framing := o.s.tether.framing
+	return framing != nil && framing.Full()
 }
 
 // stop gives up the output. The link is not flushed again, and so reads no more payloads. The
@@ -226,7 +228,9 @@ func (o *output) reclaim(l lender) {
 func (o *output) stop(err *core.Error) {
 	if o.state != dead {
 		o.state, o.err = dead, err
-		o.dropLoans()
+	}
+	if s := o.s; s.tether.framing == nil || s.state == closed {
+		o.unsent, o.kept = loans{}, loans{}
 	}
 }
 
@@ -235,7 +239,8 @@ func (o *output) discard() {
 	o.s.stopSending(o.err)
 	for out := &o.s.env.outgoing; o.next(out); *out = (outFrame{}) {
 		if out.lender != nil {
-			out.lender.returned(true)
+			out.lender.sent(true)
+			out.lender.returned()
 		}
 	}
 }

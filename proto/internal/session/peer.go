@@ -7,37 +7,32 @@ import (
 )
 
 // A Peer is the other side of a connection. It can outlive a Session, and have another. Its
-// Changed task is queued when a Session is Lost, and when the last unexpected message or held byte goes.
+// Changed task is queued when a Session is Lost or settled, and when the last unexpected message or held byte goes.
 type Peer struct {
 	core.Account
 	Inbox   *Inbox
 	Events  core.Sink
 	Grantee region.Grantee
 
+	Unsettled int         // sessions that may yet learn whether their messages have arrived
+	Loss      *core.Error // why messages that were reported as sent may not have
+
 	receives   list.List[receive] // those that only it can match
 	unexpected list.List[rxOp]    // its messages in the Inbox
+	window     *window            // of its newest session
 	fileIOs    int                // that are running
 	held       int                // credit, in all its sessions
-	ended      []*window          // of sessions that held credit when they failed
+	notices    int                // Notified events that have not been collected
 }
 
 // Holds reports whether messages, events or file I/O of p's still take memory.
 func (p *Peer) Holds() bool { return p.held+p.fileIOs > 0 }
 
-// MakeRoom moves what p's ended sessions hold into the shared budget, and reports whether there
-// is then room for another. Each has a window of its own, so a peer could otherwise take any
-// amount by reconnecting.
-func (p *Peer) MakeRoom() bool {
-	env := p.Inbox.env
-	for len(p.ended) > 0 {
-		w := p.ended[0]
-		if !env.Buffered.Take(min(w.held, w.base)) {
-			return false
-		}
-		w.size, w.base, p.ended = w.held, 0, p.ended[1:]
-	}
-	return p.held <= env.Window
-}
+// Unbudgeted reports whether some of that memory is bounded only by the number of connections.
+func (p *Peer) Unbudgeted() bool { return p.notices+p.fileIOs > 0 }
+
+// awaited reports whether a receive or a peek waits that a message of p's could match.
+func (p *Peer) awaited() bool { return p.Receives()+p.Inbox.anyone.Len() > 0 }
 
 // Unexpected returns how many of p's messages wait for a receive.
 func (p *Peer) Unexpected() int { return p.unexpected.Len() }
@@ -56,7 +51,7 @@ func (p *Peer) MoveReceives(to *Peer) {
 		next := r.node.Next()
 		if r.op.Addr.IP.IsValid() && r.match.Posted() {
 			r.table().Redirect(&r.match, to.ID)
-			r.op.Conn = &to.Account
+			r.op.Conn, r.from = &to.Account, to
 			to.receives.Push(&r.node, r)
 		}
 		r = next

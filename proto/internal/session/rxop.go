@@ -15,6 +15,7 @@ const (
 	arriving   rxState = iota // its payload is on the way
 	held                      // a message that has no room, and blocks the link with its payload
 	unexpected                // a message or an RTS in the Inbox
+	recanted                  // an RTS that a peek has reported, and that its sender has given up since
 	clearing                  // an RTS whose CTS is due
 	reading                   // a read with data to send
 	storing                   // a write that has all come, and waits for its file
@@ -36,20 +37,25 @@ type rxOp struct {
 	flags       wire.Flags
 	notExecuted bool
 	matched     bool // a receive has taken it
+	peeked      bool // a peek has reported it
 	numbered    bool // it is among the target's ids
 	served      bool // it counts against Terms.Requests
 	askedToPull bool // in its CTS
 	ackHeld     bool // it has a place in the ackQueue
 	inEvent     bool // an event of it has not been collected
 	id          uint16
-	lent        int // frames that the link holds
-	cost        int // of the window
+	lent        int     // frames that the link holds
+	cost        int     // of the window
+	credit      *credit // the part of the window that it holds
+	lastLeft    int     // of its receive's buffer, at the last tick
 
 	data, value uint64
 	len, unread uint64
+	dropped     uint64   // of an offer, for which its receive has no room
 	buf         core.Vec // what is left to fill, or to send
 	stored      []byte   // the payload of a message that came before its receive
 	op          *core.Op // the receive that it has matched
+	origin      origin   // of that receive
 	multi       *receive
 	access      *access
 	pull        *rma.Op // has the receive while the NIC fetches the message
@@ -59,7 +65,7 @@ type rxOp struct {
 func (rx *rxOp) charge(n int) {
 	s := rx.s
 	rx.cost += n
-	s.window.held += n
+	rx.credit.held, rx.credit.used = rx.credit.held+n, true
 	s.peer.held += n
 	s.env.Stats.BufferedBytes += int64(n)
 }
@@ -71,13 +77,13 @@ func (rx *rxOp) refund() {
 	rx.charge(-n)
 	switch {
 	case s.err != nil:
-		s.window.shrink()
-		if s.peer.held == 0 {
+		s.window.forget(n)
+		if s.peer.held == 0 || !s.peer.Unbudgeted() && rx.kind == wire.Write {
 			s.peer.Changed.Queue(&s.env.Due)
 		}
 	case paused:
 		s.rx.retryHeld()
-	case s.native() && s.window.owe(n):
+	case s.native() && n > 0 && rx.credit.owe(n):
 		s.Wake()
 	}
 }
@@ -110,7 +116,7 @@ func (rx *rxOp) detach() {
 		s.in.rx = nil
 	}
 	if rx.lent > 0 {
-		s.out.reclaim(rx)
+		s.out.reclaim(rx, rx.lent, max(rx.status, wire.BadKey))
 		rx.lent = 0
 	}
 	rx.buf = core.Vec{}
@@ -122,7 +128,8 @@ func (rx *rxOp) detach() {
 
 func (rx *rxOp) unnumber() {
 	if rx.numbered {
-		rx.s.rx.ids[rx.id], rx.numbered = nil, false
+		rx.s.rx.ids.set(rx.id, nil)
+		rx.numbered = false
 	}
 }
 
@@ -171,7 +178,7 @@ func (rx *rxOp) refuse(status wire.Status, notExecuted bool) {
 		rx.pull.Cancel(nil, errAbandoned)
 		return
 	}
-	rx.deliver(errAbandoned)
+	rx.putBack(errAbandoned)
 	if !rx.s.native() {
 		rx.s.abort(violation("a %v with %s, which libfabric's protocol cannot refuse alone", rx.kind, statusNames[status]))
 		rx.detach()
@@ -182,6 +189,40 @@ func (rx *rxOp) refuse(status wire.Status, notExecuted bool) {
 	rx.finish()
 }
 
+// withdrawn follows the sender's abort, or a void frame. An offer that a peek has reported
+// stays, to fail the receive that was sized for it, which could otherwise take a longer message.
+func (rx *rxOp) withdrawn(cause wire.Status) {
+	s := rx.s
+	if rx.state == unexpected && rx.kind == wire.RTS && s.inStandoff() {
+		s.tx.stoodOff = true
+	}
+	if rx.state == unexpected && rx.peeked && rx.numbered {
+		reply := s.env.rxOps.Get()
+		reply.s, reply.credit, reply.id, reply.status = s, rx.credit, rx.id, wire.Abandoned
+		s.rx.live.Push(&reply.live, reply)
+		reply.queueAnswer(replying)
+		rx.recant()
+		return
+	}
+	status := wire.Abandoned
+	if cause == wire.Faulted {
+		status = wire.Faulted
+		rx.deliver(refusals[status])
+	}
+	rx.refuse(status, false)
+}
+
+// recant makes rx, which stays in the Inbox, need no more of the peer.
+func (rx *rxOp) recant() {
+	rx.unnumber()
+	rx.flags &^= wire.WantAck
+	if rx.kind == wire.RTS && rx.state == unexpected {
+		rx.s.env.Marks.Hit(mark.PeekedOfferWithdrawn)
+		rx.state = recanted
+		rx.s.rx.offered--
+	}
+}
+
 // sever ends rx with its connection. A whole message can still be received.
 func (rx *rxOp) sever(err *core.Error) {
 	rx.live.Remove()
@@ -189,9 +230,14 @@ func (rx *rxOp) sever(err *core.Error) {
 	case rx.state == unexpected && rx.kind == wire.Message:
 		rx.s.env.Marks.Hit(mark.MessageOutlivesLink)
 		rx.unnumber()
+	case rx.peeked && rx.match.Waiting() && rx.kind == wire.RTS:
+		rx.recant()
 	case rx.pull != nil:
 		rx.pull.Cancel(nil, err)
 	default:
+		if rx.s.native() {
+			rx.putBack(err)
+		}
 		rx.deliver(err)
 		rx.detach()
 		rx.free()
@@ -237,6 +283,9 @@ func (rx *rxOp) answer(out *outFrame) bool {
 func (rx *rxOp) Cancel(op *core.Op, err *core.Error) {
 	if op.Done {
 		rx.inEvent = false
+		if rx.kind == wire.Write {
+			rx.s.peer.notices--
+		}
 		if rx.state == over {
 			rx.free()
 		}

@@ -2,6 +2,7 @@ package session
 
 import (
 	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/mark"
 	"github.com/fabric/fabric/proto/internal/wire"
 )
 
@@ -26,7 +27,7 @@ func (o *output) chunk() int {
 func (o *output) due() bool {
 	s := o.s
 	queued := s.tx.messages.Len() | s.tx.requests.Len() | s.tx.streams.Len() | s.rx.replies.Len() | s.rx.reads.Len()
-	return queued != 0 || s.state != open || s.live.beat || s.files.changed || o.controlDue()
+	return queued != 0 || s.state != open || s.files.changed || o.urgentDue() || o.controlDue()
 }
 
 // next puts the next frame to send into a zero outFrame, or reports false. Its operation counts
@@ -34,20 +35,19 @@ func (o *output) due() bool {
 func (o *output) next(out *outFrame) bool {
 	s := o.s
 	switch {
-	case s.state == parting:
-		out.Type, s.state = wire.Goodbye, parted
+	case s.state != open && s.nextGoodbye(&out.Frame):
 		return true
-	case s.state == leaving && s.rx.replies.Len()+s.rx.acks.due == 0 && (s.nic == nil || s.nic.MayLeave()):
-		out.Type, s.state = wire.Goodbye, left
-		return true
-	case s.state > leaving:
+	case s.state >= ending || s.state == left && !s.native():
 		return false
 	case s.files.changed:
 		s.files.resume()
 	}
-	beat := s.live.beat
-	s.live.beat = false
 	switch {
+	case o.urgentDue():
+		o.nextUrgent(&out.Frame)
+	case o.journalFull():
+		s.env.Marks.Hit(mark.JournalFull)
+		return false
 	case o.controlDue():
 		o.nextControl(&out.Frame)
 	case o.chunkDue() && o.sinceChunk >= o.chunk():
@@ -58,17 +58,48 @@ func (o *output) next(out *outFrame) bool {
 		s.allowance.next(&out.Frame)
 	case o.chunkDue():
 		return o.nextChunk(out)
-	case beat:
-		s.live.heartbeat(&out.Frame)
 	default:
 		return false
 	}
 	return true
 }
 
+// maxUnheeded bounds the answers that a peer can draw from a full journal, which it is not confirming.
+const maxUnheeded = 1 << 10
+
+var errUnheeded = violation("it asks for counts, and gives none")
+
+// urgentDue reports whether a frame is due that does not wait for room in the journal. Those
+// make that room, or show that we are alive and keep the rules.
+func (o *output) urgentDue() bool {
+	s := o.s
+	return s.live.beat || s.live.asked || s.allowance.yielded || s.tether.framing != nil && s.tether.framing.WantsCount()
+}
+
+func (o *output) nextUrgent(f *wire.Frame) {
+	s := o.s
+	if !o.journalFull() {
+		o.unheeded = 0
+	} else if s.live.asked || s.allowance.yielded {
+		o.unheeded++
+	}
+	if o.unheeded > maxUnheeded {
+		s.abort(errUnheeded)
+	}
+	if s.allowance.yielded {
+		f.Type, s.allowance.yielded = wire.Yield, false
+		return
+	}
+	s.live.heartbeat(f)
+	if framing := s.tether.framing; framing != nil && framing.WantsCount() {
+		f.Flags |= wire.WantCount
+		framing.Asked()
+	}
+}
+
 func (o *output) controlDue() bool {
 	s := o.s
-	return s.tx.signals.Len()+s.rx.acks.due > 0 || s.live.taking || s.window.due() || s.allowance.due() || s.nic != nil && s.nic.Due()
+	return s.tx.signals.Len()+s.rx.acks.due > 0 || s.window.due() || s.allowance.due() || s.nic != nil && s.nic.Due()
 }
 
 func (o *output) nextControl(f *wire.Frame) {
@@ -77,8 +108,6 @@ func (o *output) nextControl(f *wire.Frame) {
 		s.tx.signals.Pop().signal(f)
 	case s.rx.acks.due > 0:
 		s.rx.nextAck(f)
-	case s.live.taking:
-		s.live.heartbeat(f)
 	case s.window.due():
 		s.window.next(f)
 	case s.allowance.due():

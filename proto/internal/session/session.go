@@ -1,5 +1,5 @@
-// Package session runs one connection over a link.Link: order, matching, credit, exchanges
-// and liveness. It knows neither the framing nor the kind of link.
+// Package session runs one connection over one link.Link after another: order, matching, credit,
+// exchanges, liveness and resumption. It knows neither the framing nor the kind of link.
 //
 // A Session is a few parts with one job each:
 //
@@ -11,6 +11,8 @@
 //	window     the credit that we have given the peer
 //	files      the peer's reads and writes of files
 //	liveness   heartbeats, and the verdict that a peer is dead or stuck
+//	tether     the hold on the link, and the move to the next
+//	farewell   how the session ends, and whether anything was lost
 //
 // What goes through a NIC is package rma's. Receives wait in an [Inbox], which outlives a Session.
 package session
@@ -31,20 +33,20 @@ type Env struct {
 	Regions region.Table
 	Turn    uint64 // changes whenever the engine has been let go of
 
-	rma      rma.Env
-	linked   int // sessions that have a link
-	txOps    list.Pool[txOp]
-	rxOps    list.Pool[rxOp]
-	accesses list.Pool[access]
-	receives list.Pool[receive]
-	carvings list.Pool[carving]
-	files    fileCalls
+	rma       rma.Env
+	linked    int                // sessions that have started and not closed
+	lingering list.List[Session] // that nobody waits for, and that only finish their goodbyes
+	txOps     list.Pool[txOp]
+	rxOps     list.Pool[rxOp]
+	accesses  list.Pool[access]
+	receives  list.Pool[receive]
+	carvings  list.Pool[carving]
+	files     fileCalls
 
 	// Only one session runs at a time, so all share this scratch space.
 	incoming wire.Frame
 	outgoing outFrame
 	void     core.Vec // takes nothing
-	loans    []loan
 }
 
 // Init prepares env, which must not be copied afterwards.
@@ -59,7 +61,7 @@ func (env *Env) Reachable(region, key uint64, force bool) bool {
 	return env.rma.Reachable(region, key, force) || env.files.inUse(region, key)
 }
 
-// A Session is the protocol of one connection, for the life of one link.
+// A Session is the protocol of one connection.
 type Session struct {
 	env      *Env
 	peer     *Peer
@@ -76,18 +78,20 @@ type Session struct {
 	window    window
 	files     files
 	live      liveness
+	tether    tether
+	farewell  farewell
 	nic       *rma.Machine // nil if the link has no NIC
 
-	collector, closer core.Task
-	broken            *core.Error // why the link is to be dropped at the next flush
-	lost              *core.Error // why it has been
-	err               *core.Error // from Fail
+	collector core.Task
+	broken    *core.Error // why s is to be lost at the next flush
+	lost      *core.Error // why it has been
+	err       *core.Error // from Close or Abort
 }
 
 // New returns a Session that has no link yet.
 func New(env *Env, peer *Peer) *Session {
-	s := &Session{env: env, peer: peer, observed: env.Traffic != nil, window: newWindow(env)}
-	s.tx.s, s.rx.s, s.out.s, s.in.s, s.files.s, s.live.s = s, s, s, s, s, s
+	s := &Session{env: env, peer: peer, observed: env.Traffic != nil}
+	s.tx.s, s.rx.s, s.out.s, s.in.s, s.files.s, s.live.s, s.window.s = s, s, s, s, s, s, s
 	return s
 }
 
@@ -95,14 +99,16 @@ func New(env *Env, peer *Peer) *Session {
 func (s *Session) Start(l link.Link, with Agreement) {
 	s.link, s.state, s.terms = l, open, newTerms(s.env.Config, l.Info(), with)
 	s.env.linked++
+	s.peer.Unsettled++
 	if nic := l.Info().NIC; nic != nil {
 		s.collector.Run = s.collect
 		s.nic = rma.New(&s.env.rma, nic, &s.peer.Account, &s.peer.Grantee, &s.collector)
 	}
-	credit := int(with.Hello.Credit)
-	s.allowance = allowance{credit: credit, window: credit, base: credit}
+	s.allowance = allowance{bytes: int(with.Hello.Credit), offers: offersFloor}
+	s.window.open(with.Granted)
 	s.out.task.Run = s.flush
 	s.live.start(with.Hello.Timeout)
+	s.startTether(with)
 	s.tx.checkAll()
 	s.Wake()
 }
@@ -119,6 +125,9 @@ func (s *Session) native() bool { return s.terms.Dialect == wire.Native }
 func (s *Session) Post(op *core.Op) *core.Error {
 	if s.tx.err != nil {
 		return s.tx.err
+	}
+	if s.farewell.peerLeaving {
+		return ErrShutdown
 	}
 	if s.state != unlinked {
 		if err := s.terms.check(op); err != nil {
@@ -145,31 +154,11 @@ func (s *Session) Idle() bool {
 	return s.tx.live.Len()+s.out.copied.Len == 0 && (s.nic == nil || s.nic.Idle())
 }
 
-// Unconfirmed reports whether a send has succeeded that the peer did not acknowledge.
-func (s *Session) Unconfirmed() bool { return s.tx.unconfirmed }
-
 // Accesses returns how many reads, writes and atomics the peer has begun.
 func (s *Session) Accesses() uint64 { return s.rx.accesses }
 
 // Buffered returns the credit that the peer's messages hold.
-func (s *Session) Buffered() int { return s.window.held }
-
-// Waiting says what holds up traffic, if anything does.
-func (s *Session) Waiting() string {
-	switch tx := &s.tx; {
-	case s.files.busy() && s.in.mustPause():
-		return "the peer is held back until its reads and writes of a file are done"
-	case s.in.mustPause() || s.window.urgent && s.window.capped && s.peer.Unexpected() > 0:
-		return "the peer is held back until its messages are received"
-	case tx.messages.Len() > 0 && (s.allowance.asked || tx.awaited == maxAwaited || tx.rendezvous > 0 && tx.rendezvous == s.terms.Rendezvous):
-		return "sends wait for the peer to receive earlier messages"
-	case tx.requests.Len() > 0 && tx.inFlight == s.terms.Requests:
-		return "requests wait for one of MaxRequests to end"
-	case s.out.state == blocked:
-		return "output waits for room in the socket"
-	}
-	return ""
-}
+func (s *Session) Buffered() int { return s.window.held() }
 
 // stopSending fails everything that we have started. What the peer has sent still arrives.
 func (s *Session) stopSending(err *core.Error) {
@@ -185,29 +174,6 @@ func (s *Session) stopSending(err *core.Error) {
 	}
 }
 
-// Fail ends s, and closes its link unless that is answering a goodbye. Messages that have
-// arrived whole stay in the Inbox.
-func (s *Session) Fail(err *core.Error) {
-	if s.err != nil {
-		return
-	}
-	if s.state != unlinked && s.state < parting {
-		s.close()
-	}
-	s.err = err
-	s.stopSending(err)
-	for rx := s.rx.live.Front(); rx != nil; rx = s.rx.live.Front() {
-		rx.sever(err)
-	}
-	if s.nic != nil {
-		s.nic.Fail(err)
-	}
-	s.window.shrink()
-	if s.window.held > 0 {
-		s.peer.ended = append(s.peer.ended, &s.window)
-	}
-}
-
 // observe leaves out what the program has put into f, and a key, which Tag can hold.
 func (s *Session) observe(step core.Step, seq uint64, f *wire.Frame) {
 	o := core.Observation{Step: step, Name: f.Type.String(), Conn: s.peer.ID, Link: s.terms.LinkID, Seq: seq, ID: f.ID, N: max(f.Size, f.Len)}
@@ -216,6 +182,8 @@ func (s *Session) observe(step core.Step, seq uint64, f *wire.Frame) {
 		if f.Flags&wire.Tagged != 0 {
 			o.Tag = f.Tag
 		}
+	case wire.Chunk, wire.Data:
+		o.N = f.Size
 	case wire.Read, wire.Write:
 		o.N = 0
 		for _, span := range f.Spans[:f.NumSpans] {

@@ -8,17 +8,17 @@ import (
 	"github.com/fabric/fabric/proto/internal/link"
 )
 
-// The state of a Session follows its link. Its operations are ended apart from that, by Fail,
-// because a connection may first want to learn why the link was lost.
+// The state of a Session says how far its goodbyes have come. Its operations are ended apart
+// from that, by Close or Abort, because a connection may first want to learn why it was lost.
 type state uint8
 
 const (
 	unlinked state = iota // operations can be posted, and wait for Start
 	open
-	leaving // our goodbye is due
-	left    // the link has taken it
-	parting // the peer has said goodbye, and our answer is due
-	parted  // the link has taken that
+	leaving // our first goodbye is due, which says that we start nothing more
+	left    // the link has taken it, and the peer finishes what it has begun
+	ending  // we take nothing more, and the goodbye that says so is due
+	ended   // the link has taken that
 	closed
 )
 
@@ -32,48 +32,67 @@ func (s *Session) Wake() {
 // flush sends what it can, and resumes input that was paused.
 func (s *Session) flush() {
 	in, out := &s.in, &s.out
-	if in.paused && !in.mustPause() {
-		// The rest is left to the poller, or a peer that pauses us again and again would
-		// keep the loop to itself.
-		in.read(link.Buffered)
-		if s.lost != nil {
+	if s.state == open && s.tether.state == attached && !in.paused {
+		out.transmit()
+		if out.state != dead && s.broken == nil {
+			s.watch()
 			return
 		}
+	} else {
+		s.transfer()
 	}
-	out.transmit()
 	if out.state == dead && s.broken == nil && s.listening() && !in.hungUp {
 		// The peer's last words, a goodbye perhaps, count for more than our failed write.
 		s.env.Marks.Hit(mark.DrainAfterFailedWrite)
 		in.read(link.Drain)
-		if s.lost == nil && !in.paused {
-			s.abort(out.err)
+		if !in.paused && out.state == dead {
+			s.dropLink(out.err)
 		}
 	}
 	if in.paused && (in.hungUp || out.state == dead) {
-		in.hungUp = true
-		out.stop(s.hangUpCause())
-		s.stopSending(out.err)
+		s.hangUp()
 	}
+	s.followGoodbyes()
 	switch {
-	case s.state == closed:
 	case s.broken != nil:
 		s.lose(s.broken)
-	case s.state >= parting && s.saidGoodbye():
-		s.close()
-	case s.state >= leaving && s.saidGoodbye() && in.paused && in.hungUp && !s.native():
-		s.lose(ErrShutdown)
-	default:
-		s.lose(s.link.Watch(s.env.Hot.Interest(s, s.interest()), s))
+	case s.hasLink():
+		s.watch()
 	}
 }
 
+// transfer is the start of a flush when anything is out of the ordinary.
+func (s *Session) transfer() {
+	in := &s.in
+	if in.paused && !in.mustPause() && s.hasLink() {
+		// The rest is left to the poller, or a peer that pauses us again and again would
+		// keep the loop to itself.
+		in.read(link.Buffered)
+	}
+	if s.tether.state == draining && s.hasLink() {
+		s.announce()
+	}
+	if s.hasLink() {
+		s.out.transmit()
+	}
+}
+
+func (s *Session) watch() {
+	if err := s.link.Watch(s.env.Hot.Interest(s, s.interest()), s); err != nil {
+		s.dropLink(err)
+	}
+}
+
+func (s *Session) hasLink() bool { return s.state != closed && s.tether.state != detached }
+
 // listening reports whether s takes input.
-func (s *Session) listening() bool { return s.state < parting && !s.in.paused }
+func (s *Session) listening() bool { return s.hasLink() && s.tether.state != draining && !s.in.paused }
 
 // interest returns the events that s waits for.
 func (s *Session) interest() (events core.Events) {
 	switch {
-	case s.state >= parting:
+	case s.tether.state == draining:
+		return 0
 	case !s.in.paused:
 		events = core.Readable
 	case s.in.hungUp:
@@ -87,69 +106,62 @@ func (s *Session) interest() (events core.Events) {
 	return events
 }
 
-// hangUpCause says why nothing more can be sent to a peer that has closed behind its unread input.
-func (s *Session) hangUpCause() *core.Error {
+// hangUp follows the end of a link behind input that is paused. Unless another link can bring that
+// input again, it is still taken, though nothing more can be sent.
+func (s *Session) hangUp() {
+	if s.tether.framing != nil {
+		s.dropLink(cmp.Or(s.out.err, core.EOF))
+		return
+	}
+	cause := ErrShutdown
 	if s.native() {
-		return core.EOF // a Go peer stays until its goodbye is answered
+		cause = core.EOF // a Go peer stays until its goodbye is answered
 	}
-	return ErrShutdown
+	s.in.hungUp = true
+	s.out.stop(cause)
+	s.stopSending(s.out.err)
 }
 
-// ErrShutdown is what a Session is lost with when the peer says goodbye.
-var ErrShutdown = &core.Error{Code: core.Shutdown}
-
-// Leave says goodbye once the replies that are due have gone. Nothing follows it.
-func (s *Session) Leave() {
-	if s.state == open {
-		s.state = leaving
-		s.Wake()
-	}
-}
-
-// saidGoodbye reports whether our goodbye has gone, or never will.
-func (s *Session) saidGoodbye() bool {
-	return s.out.state == dead || (s.state == left || s.state == parted) && s.out.state == flowing
-}
-
-// abort has the link dropped at the next flush. It is safe in the middle of anything.
+// abort has s lost at the next flush. It is safe in the middle of anything.
 func (s *Session) abort(err *core.Error) {
 	s.broken = cmp.Or(s.broken, err)
 	s.Wake()
 }
 
-// lose gives up the link because of err, unless that is nil, and tells the connection.
+// lose ends s at once because of err, unless that is nil, and tells the connection.
 func (s *Session) lose(err *core.Error) {
-	if err == nil || s.state == closed {
-		return
+	if err != nil && s.state != closed {
+		s.tell(err)
+		s.sayAbort()
+		s.close(err)
 	}
-	if s.lost == nil {
+}
+
+// tell has the connection end, for a reason that is the peer's or the link's.
+func (s *Session) tell(err *core.Error) {
+	if s.lost == nil && s.err == nil {
 		s.lost = err
 		s.peer.Changed.Queue(&s.env.Due)
 	}
-	if err != ErrShutdown || !s.native() || s.saidGoodbye() {
-		s.close()
-		return
-	}
-	s.env.Marks.Hit(mark.GoodbyeAnswered)
-	if s.state == left {
-		s.state = parted
-	} else {
-		s.state = parting
-	}
-	s.closer.Run = s.close
-	s.closer.Queue(&s.env.Open)
-	s.Wake()
 }
 
-// Lost returns why the link has ended by itself, or nil. The connection must then call Fail.
+// Lost returns why s has ended by itself, or nil. The connection must then call Close.
 func (s *Session) Lost() *core.Error { return s.lost }
 
-func (s *Session) close() {
+// Closed reports whether s has let go of its last link.
+func (s *Session) Closed() bool { return s.state == closed }
+
+func (s *Session) close(cause *core.Error) {
+	if s.hasLink() {
+		s.link.Close()
+	}
 	s.state = closed
-	s.link.Close()
+	s.settle(cause)
+	s.releaseTether()
 	s.out.stop(core.EOF)
 	s.out.task.Cancel()
-	s.closer.Cancel()
+	s.farewell.closer.Cancel()
+	s.farewell.node.Remove()
 	s.env.linked--
 	s.env.Clock.Stop(&s.live.timer)
 	s.env.Hot.Forget(s)

@@ -1,8 +1,6 @@
 package session
 
 import (
-	"slices"
-
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/internal/list"
 	"github.com/fabric/fabric/internal/mark"
@@ -14,10 +12,37 @@ type target struct {
 	s              *Session
 	live           list.List[rxOp]
 	replies, reads list.List[rxOp] // that have a short frame to send, or a chunk
-	ids            []*rxOp
+	ids            idTable
+	offered        int // its offers that wait for a receive
+	hold           hold
 	served         int    // exchanges that count against Terms.Requests
 	accesses       uint64 // reads, writes and atomics so far
 	acks           ackQueue
+}
+
+// An idTable finds exchanges. Usual ids are small. The others go into a map, or a peer could make
+// the slice grow with one frame.
+type idTable struct {
+	small []*rxOp
+	large map[uint16]*rxOp
+}
+
+const smallIDs = 512
+
+func (t *idTable) set(id uint16, rx *rxOp) {
+	switch {
+	case id < smallIDs:
+		for len(t.small) <= int(id) {
+			t.small = append(t.small, nil)
+		}
+		t.small[id] = rx
+	case rx == nil:
+		delete(t.large, id)
+	case t.large == nil:
+		t.large = map[uint16]*rxOp{id: rx}
+	default:
+		t.large[id] = rx
+	}
 }
 
 // admit makes an rxOp for f, if the peer has kept to its limits. Credit is charged at price,
@@ -28,6 +53,10 @@ func (t *target) admit(f *wire.Frame, price int) (*rxOp, *core.Error) {
 	if !s.native() && (price > 0 || t.served == s.terms.Requests) {
 		price = overhead // such a peer knows no limits, so its excess pauses the input
 	}
+	credit := &s.window.bytes
+	if s.native() && f.Type != wire.Message {
+		credit = &s.window.offers
+	}
 	switch {
 	case numbered && (f.ID >= maxIDs || t.find(f.ID) != nil):
 		return nil, violation("a %v with the id %d, which is not free", f.Type, f.ID)
@@ -35,18 +64,16 @@ func (t *target) admit(f *wire.Frame, price int) (*rxOp, *core.Error) {
 		return nil, violation("more than the %d requests agreed", s.terms.Requests)
 	case !s.native():
 		s.window.stretch(price)
-	case price > s.window.room():
+	case price > credit.room():
 		return nil, violation("a %v beyond its credit", f.Type)
 	}
 	rx := s.env.rxOps.Get()
-	rx.s, rx.kind, rx.flags, rx.data = s, f.Type, f.Flags, f.Data
+	rx.s, rx.kind, rx.flags, rx.data, rx.credit = s, f.Type, f.Flags, f.Data, credit
 	t.live.Push(&rx.live, rx)
 	rx.charge(price)
 	if numbered {
-		for uint64(len(t.ids)) <= f.ID {
-			t.ids = append(t.ids, nil)
-		}
-		t.ids[f.ID], rx.id, rx.numbered = rx, uint16(f.ID), true
+		rx.id, rx.numbered = uint16(f.ID), true
+		t.ids.set(rx.id, rx)
 	}
 	rx.served = price == 0
 	if rx.served {
@@ -56,20 +83,39 @@ func (t *target) admit(f *wire.Frame, price int) (*rxOp, *core.Error) {
 }
 
 func (t *target) find(id uint64) *rxOp {
-	if id >= uint64(len(t.ids)) {
-		return nil
+	switch {
+	case id < uint64(len(t.ids.small)):
+		return t.ids.small[id]
+	case id < maxIDs:
+		return t.ids.large[uint16(id)]
 	}
-	return t.ids[id]
+	return nil
+}
+
+// rest frees the table of ids while no exchange is open.
+func (t *target) rest() {
+	if t.live.Len() == 0 {
+		t.ids = idTable{}
+	}
+}
+
+func (t *target) anyOpen(test func(*rxOp) bool) bool {
+	for rx := t.live.Front(); rx != nil; rx = rx.live.Next() {
+		if rx.numbered && test(rx) {
+			return true
+		}
+	}
+	return false
 }
 
 // holdsReceive reports whether the peer has matched a receive and owes its bytes.
 func (t *target) holdsReceive() bool {
-	return slices.ContainsFunc(t.ids, func(rx *rxOp) bool { return rx != nil && rx.op != nil })
+	return t.anyOpen(func(rx *rxOp) bool { return rx.op != nil })
 }
 
 // expectsProgress reports whether an exchange is open that does not wait for our program.
 func (t *target) expectsProgress() bool {
-	return slices.ContainsFunc(t.ids, func(rx *rxOp) bool { return rx != nil && !rx.match.Waiting() })
+	return t.anyOpen(func(rx *rxOp) bool { return !rx.match.Waiting() })
 }
 
 // beginChunk drops a chunk for no exchange, since it may have crossed our refusal.
@@ -81,6 +127,8 @@ func (t *target) beginChunk(f *wire.Frame) *core.Error {
 		return nil
 	case rx == nil || rx.state != arriving || rx.pull != nil || f.Size > rx.unread || f.Size < rx.unread && !s.native():
 		return violation("a chunk of %d bytes that were not asked for", f.Size)
+	case s.native() && f.Len != rx.wanted()-rx.unread:
+		return violation("a chunk at %d, where the next byte is %d", f.Len, rx.wanted()-rx.unread)
 	}
 	rx.unread, rx.askedToPull = rx.unread-f.Size, false
 	s.in.rx, s.live.fed = rx, s.live.fed || f.Size > 0
@@ -90,6 +138,9 @@ func (t *target) beginChunk(f *wire.Frame) *core.Error {
 	return nil
 }
 
+// wanted returns how many bytes of a write or an offer are to come in all.
+func (rx *rxOp) wanted() uint64 { return rx.len - rx.dropped }
+
 // handleAbort ignores an exchange that has ended, since its end crossed the abort.
 func (t *target) handleAbort(f *wire.Frame) {
 	rx := t.find(f.ID)
@@ -97,8 +148,5 @@ func (t *target) handleAbort(f *wire.Frame) {
 		t.s.env.Marks.Hit(mark.AbortCrossedEnd)
 		return
 	}
-	if f.Status == wire.Faulted {
-		rx.deliver(refusals[wire.Faulted])
-	}
-	rx.refuse(wire.Abandoned, false)
+	rx.withdrawn(f.Status)
 }

@@ -10,8 +10,14 @@ import (
 
 // An Agreement is what a handshake has settled.
 type Agreement struct {
-	Hello  wire.Hello // of a Go peer
-	LinkID uint32     // what both ends call the link in a trace
+	Hello   wire.Hello // of a Go peer
+	LinkID  uint32     // what both ends call the link in a trace
+	Granted int        // the credit that our hello has given, from Env.Reserve
+
+	// A session that can be resumed queues News when WantsLink or Closed has changed.
+	News    *core.Task
+	Dialer  bool
+	Resumed bool // the peer has already had another link
 
 	// libfabric has tags only on a connectionless endpoint, and there may take an RTS.
 	Connectionless, Rendezvous bool

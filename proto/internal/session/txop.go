@@ -33,14 +33,19 @@ type txOp struct {
 
 	message    bool // it keeps its order among the messages, and needs credit
 	rendezvous bool // it has begun with an RTS
-	matched    bool // and has had its CTS
+	unanswered bool // and still waits for its receive
+	matched    bool // or has had its CTS
+	demoted    bool // it is within the eager limit
+	exposed    bool // the peer has been told where to pull it from
 	faulted    bool // it is aborted because its buffer has faulted
 	triedNIC   bool
 	placed     bool // the NIC has written its bytes
+	trailing   bool // or at least sent them
 
 	lent   int      // frames that the link holds
 	buf    core.Vec // what is left to send, or to fill
 	size   int      // bytes that it moves
+	offset int      // of its next chunk
 	unread int      // bytes of a Read that are still to come
 
 	export *rma.Registration // through which the peer may pull it
@@ -70,15 +75,16 @@ func (tx *txOp) openMessage(out *outFrame) bool {
 	eager := op.Kind == core.Send && s.tx.eager(op)
 	awaits := !eager || op.Flags&core.Delivered != 0
 	rendezvous := op.Kind == core.Send && !eager
-	price := overhead
+	a := &s.allowance
+	price, credit, want := overhead, &a.offers, &a.wantOffers
 	if eager {
-		price = cost(tx.size)
+		price, credit, want = cost(tx.size), &a.bytes, &a.wantBytes
 	}
 	if awaits && s.tx.awaited == maxAwaited || rendezvous && s.tx.rendezvous == s.terms.Rendezvous {
 		return false
 	}
-	if s.native() && !s.allowance.covers(price) {
-		s.allowance.starve(&s.env.Stats)
+	if s.native() && price > *credit {
+		a.starve(want, price, &s.env.Stats)
 		return false
 	}
 	tx.node.Remove()
@@ -90,15 +96,26 @@ func (tx *txOp) openMessage(out *outFrame) bool {
 	case eager:
 		opened = tx.openEager(out, awaits)
 	default:
-		s.tx.number(tx, &out.Frame)
-		out.Type, out.Len, out.Flags = wire.RTS, uint64(tx.size), out.Flags|wire.WantAck
-		tx.state, tx.rendezvous = announced, true
-		s.tx.rendezvous++
+		tx.openOffer(&out.Frame)
 	}
 	if opened && s.native() {
-		s.allowance.spend(price)
+		*credit -= price
 	}
 	return opened
+}
+
+func (tx *txOp) openOffer(f *wire.Frame) {
+	s := tx.s
+	s.tx.number(tx, f)
+	f.Type, f.Len, f.Flags = wire.RTS, uint64(tx.size), f.Flags|wire.WantAck
+	tx.state, tx.rendezvous, tx.unanswered = announced, true, true
+	s.tx.rendezvous++
+	s.tx.announced++
+	tx.demoted = s.native() && tx.size <= s.terms.Eager
+	if tx.demoted {
+		s.env.Marks.Hit(mark.SendOffered)
+		s.tx.demoted++
+	}
 }
 
 func (tx *txOp) openEager(out *outFrame, awaits bool) bool {
@@ -131,6 +148,9 @@ func (tx *txOp) openRequest(out *outFrame) bool {
 		if tx.placed {
 			out.Flags, tx.buf = out.Flags|wire.Direct, core.Vec{}
 		}
+		if tx.trailing {
+			out.Flags |= wire.Trailing
+		}
 		tx.streamRest()
 	default:
 		out.Type, out.Atomic, out.Value, out.Compare = wire.Atomic, op.Kind, op.Operand, op.Compare
@@ -140,9 +160,14 @@ func (tx *txOp) openRequest(out *outFrame) bool {
 }
 
 func (tx *txOp) nextChunk(out *outFrame) bool {
+	size := tx.s.out.chunk()
+	if tx.demoted {
+		size = tx.size // in pieces, a later one could finish first
+	}
+	out.Len = uint64(tx.offset)
 	if tx.op == nil {
 		tx.sendCopy(out)
-	} else if !tx.lend(out, tx.s.out.chunk()) {
+	} else if !tx.lend(out, size) {
 		return false
 	}
 	out.Type, out.ID, tx.state = wire.Chunk, uint64(tx.id), awaiting
@@ -153,14 +178,19 @@ func (tx *txOp) nextChunk(out *outFrame) bool {
 // signal gives tx's Exposed, or if its operation has ended, its Abort.
 func (tx *txOp) signal(f *wire.Frame) {
 	f.ID = uint64(tx.id)
-	switch {
-	case tx.op != nil:
-		f.Type, f.NumSpans, f.Spans[0] = wire.Exposed, 1, tx.export.Span()
-	case tx.faulted:
-		f.Type, f.Status = wire.Abort, wire.Faulted
-	default:
-		f.Type = wire.Abort
+	if tx.op == nil {
+		f.Type, f.Status = wire.Abort, tx.cause()
+	} else {
+		f.Type, f.NumSpans, f.Spans[0], tx.exposed = wire.Exposed, 1, tx.export.Span(), true
 	}
+}
+
+// cause says why tx is given up.
+func (tx *txOp) cause() wire.Status {
+	if tx.faulted {
+		return wire.Faulted
+	}
+	return wire.Abandoned
 }
 
 func (tx *txOp) queueSignal() {
@@ -171,23 +201,34 @@ func (tx *txOp) queueSignal() {
 // lend makes the next bytes of tx, up to n, the payload of out. If they fault, it fails the
 // operation, zeroes out and reports false.
 func (tx *txOp) lend(out *outFrame, n int) bool {
-	inPlace := tx.kind == core.Send && tx.state == streaming
-	if !tx.s.cutPayload(out, &tx.buf, n, inPlace) {
+	s, holding := tx.s, borrow
+	switch {
+	case tx.kind != core.Send:
+	case tx.state == streaming && !tx.demoted:
+		holding = inPlace
+	case tx.state == queued && s.tether.framing != nil:
+		holding = copyOut // it may be needed again after its send has succeeded
+	}
+	if !s.cutPayload(out, &tx.buf, n, holding) {
 		tx.fault()
 		return false
 	}
 	out.lender = tx
 	tx.lent++
+	tx.offset += int(out.Size)
 	return true
 }
 
-func (tx *txOp) returned(intact bool) {
-	tx.lent--
-	switch {
-	case !intact:
+func (tx *txOp) sent(intact bool) {
+	if !intact {
 		tx.fault()
-	case tx.state == sending:
-		tx.s.tx.unconfirmed = true
+	}
+}
+
+func (tx *txOp) returned() {
+	tx.lent--
+	if tx.state == sending {
+		tx.s.out.report()
 		tx.end(nil, false)
 	}
 }
@@ -217,7 +258,10 @@ func (tx *txOp) complete(err *core.Error, notExecuted bool) {
 		return
 	}
 	if tx.lent > 0 {
-		tx.s.out.reclaim(tx)
+		tx.s.out.reclaim(tx, tx.lent, tx.cause())
+	}
+	if tx.s.farewell.peerLeaving {
+		tx.s.Wake()
 	}
 	tx.op, tx.lent, tx.buf = nil, 0, core.Vec{}
 	tx.live.Remove()
@@ -269,6 +313,7 @@ func (tx *txOp) Cancel(_ *core.Op, err *core.Error) {
 	default:
 		tx.complete(err, false)
 		tx.node.Remove()
+		tx.answered()
 		// A short read, write or atomic is about to be answered anyway.
 		if s.native() && (tx.kind == core.Send || tx.size > s.terms.Eager) {
 			s.env.Marks.HitIf(tx.state == streaming, mark.CancelInMidTransfer)

@@ -42,6 +42,9 @@ const (
 	opRecall    = 0x8b
 	opRelease   = 0x8c
 	opWrote     = 0x8d
+	opReclaim   = 0x8e
+	opResume    = 0x8f
+	opReplay    = 0x90
 
 	opDataAck = 2 // in byte 4, makes opMsg an ack
 )
@@ -51,6 +54,7 @@ var opcodes = [numTypes]byte{
 	Write: opWrite, Atomic: opAtomic, Reply: opReply, Abort: opAbort, Credit: opCredit,
 	Starved: opStarved, Yield: opYield, Heartbeat: opHeartbeat, Goodbye: opGoodbye,
 	Exposed: opExposed, Lease: opLease, Leased: opLeased, Recall: opRecall, Release: opRelease, Wrote: opWrote,
+	Reclaim: opReclaim, Resume: opResume, Replay: opReplay,
 }
 
 // types maps an operation code to its Type, or to numTypes.
@@ -89,15 +93,11 @@ func (c *Codec) Encode(b []byte, f *Frame, before uint64) int {
 		op, flags = opTagged, flags&^Tagged
 	case f.Type == Atomic:
 		detail = byte(f.Atomic - core.FetchAdd)
-	case f.Type == Abort:
-		count = byte(f.Status)
-	case f.Type == Reply && c.Dialect == Native && f.Status >= Faulted:
-		detail, count = byte(Abandoned), byte(f.Status) // a peer that knows no causes still understands it
-	case f.Type == Reply && c.Dialect == Native:
+	case c.Dialect == Native:
 		detail = byte(f.Status)
 	case f.Type == Reply:
 		op, detail, flags = opMsg, opDataAck, 0
-	case f.Type >= RTS && f.Type <= Chunk && c.Dialect != Native:
+	case f.Type >= RTS && f.Type <= Chunk:
 		detail, flags = byte(f.ID), flags&^Tagged
 	}
 	var w words
@@ -112,11 +112,17 @@ func (c *Codec) Encode(b []byte, f *Frame, before uint64) int {
 	return w.at
 }
 
+// MakeVoid changes the encoded header of a Chunk, Data or Write to say that its payload does not follow.
+func MakeVoid(header []byte, cause Status) {
+	header[3] |= byte(Void >> 8)
+	header[4] = byte(cause)
+}
+
 // ShortHeader is the room that EncodeShort needs, and the bytes that DecodeShort looks at.
 const ShortHeader = MinHeader + 8
 
-// unusual holds the flags of a Message whose header has more than a tag.
-const unusual = WithData | WantAck
+// unusual holds the flags that DecodeShort leaves to Decode.
+const unusual = WithData | WantAck | Void
 
 // EncodeShort is Encode, in little-endian order, for the usual Message, which has at most a tag.
 func EncodeShort(b *[ShortHeader]byte, payload int, tagged bool, tag, before uint64) int {
@@ -168,6 +174,8 @@ func (c *Codec) Decode(b []byte, f *Frame) *core.Error {
 	}
 	if c.Dialect != Native {
 		c.interpretLibfabric(f, op, detail)
+	} else if f.Type == Reply || f.Type == Abort || f.Flags&Void != 0 {
+		f.Status = Status(detail)
 	}
 	switch f.Type {
 	case Message:
@@ -186,15 +194,6 @@ func (c *Codec) Decode(b []byte, f *Frame) *core.Error {
 			return core.Errorf(core.Protocol, "the unknown atomic %d", detail)
 		}
 		f.Atomic, f.NumSpans = core.FetchAdd+core.Kind(detail), 1
-	case Reply:
-		if c.Dialect == Native {
-			f.Status = Status(detail)
-		}
-		if f.Status == Abandoned {
-			f.Status = cause(b[5], Abandoned)
-		}
-	case Abort:
-		f.Status = cause(b[5], OK)
 	}
 	var w words
 	w.buf, w.at = b, MinHeader
@@ -207,18 +206,13 @@ func (c *Codec) Decode(b []byte, f *Frame) *core.Error {
 	if f.Size > 0 && f.Type != Message && f.Type != Chunk && f.Type != Data && f.Type != Write {
 		return core.Errorf(core.Protocol, "a %v frame with a payload", f.Type)
 	}
+	if f.Flags&Void != 0 && f.Type != Replay && (f.Size == 0 || f.Type == Message) {
+		return core.Errorf(core.Protocol, "a void %v frame", f.Type)
+	}
 	if f.Size > core.MaxPayload && c.Dialect == Native {
 		return core.Errorf(core.Protocol, "a frame of %d bytes", f.Size)
 	}
 	return nil
-}
-
-// cause returns the Status in b, if that is a cause of abandoning that this release knows.
-func cause(b byte, otherwise Status) Status {
-	if s := Status(b); s >= Faulted && s <= FileFailed {
-		return s
-	}
-	return otherwise
 }
 
 // interpretLibfabric reads the bytes that mean something else to libfabric.
@@ -267,6 +261,7 @@ func (c *Codec) fields(w *words, f *Frame) {
 }
 
 func extendedFields(w *words, f *Frame) {
+	w.word(&f.Taken)
 	if f.Type < Credit {
 		w.word(&f.ID)
 	}
@@ -274,11 +269,15 @@ func extendedFields(w *words, f *Frame) {
 		w.word(&f.Tag)
 	}
 	switch f.Type {
-	case CTS, Yield, Wrote:
+	case CTS, Chunk, Data, Wrote:
 		w.word(&f.Len)
+	case Starved, Reclaim:
+		w.word(&f.Len)
+		w.word(&f.Value)
 	case Credit:
 		w.word(&f.Len)
 		w.word(&f.Value)
+		w.word(&f.Compare)
 	case Atomic:
 		w.word(&f.Value)
 		w.word(&f.Compare)

@@ -26,11 +26,16 @@ const (
 	Abort   // the initiator gives up, and still expects the exchange's end
 	Exposed // an RTS's bytes can be pulled from Spans[0], whose Key is a NIC's
 
-	Credit  // Len bytes come back, and the window grows by Value
-	Starved // the sender wants more credit
-	Yield   // the sender gives up Len bytes of its window
+	Credit  // Len bytes for eager messages and Value for offers; one that costs Compare or more may be offered
+	Starved // the sender needs Len bytes for an eager message, or Value for an offer
+	Reclaim // the receiver wants back up to Len and Value bytes of credit
+	Yield   // the sender has given those up, as far as it had them
 	Heartbeat
 	Goodbye
+
+	// These two open each direction of a link that resumes a session. They have no position.
+	Resume // Taken says where the peer is to go on
+	Replay // the bytes from there on follow
 
 	// On verbs, a peer leases the hardware key for one of our keys, which is in Tag.
 	Lease
@@ -43,29 +48,35 @@ const (
 
 var typeNames = [numTypes]string{
 	"message", "offer", "proceed", "chunk", "read", "data", "write", "atomic", "reply", "abort", "exposed",
-	"credit", "starved", "yield", "heartbeat", "goodbye", "lease", "leased", "recall", "release", "wrote",
+	"credit", "starved", "reclaim", "yield", "heartbeat", "goodbye", "resume", "replay",
+	"lease", "leased", "recall", "release", "wrote",
 }
 
 func (t Type) String() string { return typeNames[t] }
 
-// Flags modify a frame. Those below 0x100 are libfabric's.
+// Flags modify a frame. Those below 0x10 are libfabric's.
 type Flags uint16
 
 // The flags.
 const (
 	WithData    Flags = 0x1
 	WantAck     Flags = 0x4
-	AckCommit   Flags = 0x8 // libfabric's stronger WantAck, which means the same to us
+	AckCommit   Flags = 0x8  // libfabric's stronger WantAck, which means the same to us
+	WantCount   Flags = 0x10 // in a Heartbeat: answer at once, so that the sender can free what it keeps
+	Closed      Flags = 0x20 // in a Goodbye: the sender takes nothing beyond Taken
+	Done        Flags = 0x40 // with Closed: it needs no answer
+	CutShort    Flags = 0x80 // with Closed: it has not sent all that its program wanted to
 	Tagged      Flags = 0x100
 	Expected    Flags = 0x200
 	NotExecuted Flags = 0x400  // in a Reply: the failed operation had no effect
-	Capped      Flags = 0x800  // in a Credit: the window could not grow
+	Trailing    Flags = 0x800  // with Direct: the bytes are only known to be ahead on the queue pair
 	Crowded     Flags = 0x1000 // in a Heartbeat: the sender has many connections, and sets the pace
 	Direct      Flags = 0x2000 // a CTS asks to pull the bytes; a Write's bytes are in place already
 	Taking      Flags = 0x4000 // in a Heartbeat: payload bytes are arriving, however slowly
+	Void        Flags = 0x8000 // the payload has been withdrawn, for the reason in Status, and does not follow
 )
 
-// A Status is the outcome in a Reply, or the cause of an Abort.
+// A Status is the outcome in a Reply, or the cause of an Abort or a Void.
 type Status uint8
 
 // The outcomes.
@@ -85,6 +96,9 @@ const (
 	FileShort
 	DiskFull
 	FileFailed
+	NICFailed
+
+	Truncated // the receive took only Value bytes
 )
 
 // MaxSpans is the most ranges in one of libfabric's reads or writes.
@@ -99,13 +113,16 @@ type Span struct {
 type Frame struct {
 	Type   Type
 	Flags  Flags
-	Status Status    // of a Reply or an Abort
+	Status Status    // of a Reply, an Abort or a Void
 	Atomic core.Kind // of an Atomic
 	ID     uint64    // of the exchange, chosen by its initiator
 	Size   uint64    // of the payload that follows
+	// Taken is the position that the frame's sender has reached in its input. Between Go
+	// peers every frame but a Message tells it.
+	Taken uint64
 
 	Tag, Data      uint64
-	Len            uint64
+	Len            uint64 // in a Chunk or Data, its offset in the transfer
 	Value, Compare uint64
 
 	Spans    [MaxSpans]Span

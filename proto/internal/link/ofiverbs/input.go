@@ -74,6 +74,8 @@ func (l *verbsLink) Fill(sink *core.Vec) (done bool) {
 	return true
 }
 
+func (*verbsLink) Taken(bool) (position, rest uint64) { return 0, 0 }
+
 func (l *verbsLink) freeSlot() {
 	switch slot := l.current.slot; slot {
 	case noSlot:

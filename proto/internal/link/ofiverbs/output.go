@@ -21,15 +21,19 @@ type output struct {
 
 func (l *verbsLink) HasRoom() bool { return l.taken == l.sent }
 
-func (l *verbsLink) Send(f *wire.Frame, p *link.Payload) {
+func (l *verbsLink) Send(f *wire.Frame, p *link.Payload) (borrowed bool) {
 	l.frame, l.payload = *f, *p
 	l.taken++
+	return p.Buffer == nil
 }
+
+// Given counts nothing, since libfabric confirms nothing.
+func (*verbsLink) Given() uint64 { return 0 }
 
 // SendCopy takes nothing, since Flush copies every payload anyway.
 func (*verbsLink) SendCopy([]byte, bool, uint64) bool { return false }
 
-func (l *verbsLink) Reclaim(frame uint64) bool {
+func (l *verbsLink) Reclaim(frame uint64, _ wire.Status) bool {
 	p := &l.payload
 	if frame != l.taken || p.Buffer != nil {
 		return true

@@ -9,8 +9,7 @@ import (
 )
 
 type rcLink struct {
-	link.Reader
-	link.Writer
+	link.Framing
 	pipe     *Pipe
 	info     link.Info
 	peerLeft bool // its Goodbye has come
@@ -19,9 +18,9 @@ type rcLink struct {
 // Open is a link.Opener, for a Pipe whose queue pair has been detached.
 func (p *Pipe) Open(env *link.Env) link.Link {
 	p.q.MoveTo(env)
-	codec := wire.Codec{Dialect: wire.Native}
-	l := &rcLink{Reader: link.NewReader(env, p, codec), Writer: link.NewWriter(env, p, codec), pipe: p, info: p.q.Describe()}
-	l.info.Dialect, l.info.NIC, l.info.DataBits = wire.Native, &p.nic, 64
+	l := &rcLink{pipe: p, info: p.q.Describe()}
+	l.Init(env, p, wire.Codec{Dialect: wire.Native})
+	l.info.Dialect, l.info.Framing, l.info.NIC, l.info.DataBits = wire.Native, &l.Framing, &p.nic, 64
 	return l
 }
 

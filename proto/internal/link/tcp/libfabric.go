@@ -23,12 +23,12 @@ type libfabric struct {
 
 const noOffer = math.MaxUint16
 
-func (l *libfabric) Send(f *wire.Frame, p *link.Payload) {
+func (l *libfabric) Send(f *wire.Frame, p *link.Payload) (borrowed bool) {
 	switch {
 	case f.Type == wire.Goodbye:
 		l.leaving = true
 		l.Skip()
-		return
+		return false
 	case f.Type == wire.Read:
 		l.reads.push(f.ID)
 	case f.Type == wire.RTS:
@@ -44,7 +44,7 @@ func (l *libfabric) Send(f *wire.Frame, p *link.Payload) {
 	case f.Opens():
 		l.acks.push(f.ID)
 	}
-	l.native.Send(f, p)
+	return l.native.Send(f, p)
 }
 
 func (l *libfabric) Flush() link.Progress {

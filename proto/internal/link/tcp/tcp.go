@@ -10,8 +10,7 @@ import (
 
 // A native link leads to a Go peer. Its frames go on the wire as they are.
 type native struct {
-	link.Reader
-	link.Writer
+	link.Framing
 	env    *link.Env
 	socket core.Stream
 	info   link.Info
@@ -19,14 +18,21 @@ type native struct {
 
 // New makes a link of an unwatched socket, whose handshake is over.
 func New(env *link.Env, socket core.Stream, codec wire.Codec) link.Link {
-	l := native{
-		Reader: link.NewReader(env, socket, codec), Writer: link.NewWriter(env, socket, codec), env: env, socket: socket,
-		info: link.Info{Dialect: codec.Dialect, Local: socket.LocalAddr(), Remote: socket.RemoteAddr(), DataBits: 64},
-	}
 	if codec.Dialect == wire.Native {
-		return &l
+		l := new(native)
+		l.init(env, socket, codec)
+		l.info.Framing = &l.Framing
+		return l
 	}
-	return &libfabric{native: l, keptAlive: socket.KeepAlive(env.PeerTimeout)}
+	l := &libfabric{keptAlive: socket.KeepAlive(env.PeerTimeout)}
+	l.init(env, socket, codec)
+	return l
+}
+
+func (l *native) init(env *link.Env, socket core.Stream, codec wire.Codec) {
+	l.Init(env, socket, codec)
+	l.env, l.socket = env, socket
+	l.info = link.Info{Dialect: codec.Dialect, Local: socket.LocalAddr(), Remote: socket.RemoteAddr(), DataBits: 64}
 }
 
 func (l *native) Info() *link.Info { return &l.info }

@@ -1,0 +1,184 @@
+package proto
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/mark"
+	"github.com/fabric/fabric/proto/internal/session"
+)
+
+// await adds op to those that wait for a shutdown. A cancel takes it out again.
+func (e *Engine) await(waiting *[]*core.Op, op *core.Op) {
+	op.Canceler = core.CancelFunc(func(op *core.Op, err *core.Error) {
+		*waiting = slices.DeleteFunc(*waiting, func(other *core.Op) bool { return other == op })
+		e.env.Refuse(op, err)
+	})
+	*waiting = append(*waiting, op)
+}
+
+// Shutdown completes op once c has said goodbye and ended.
+func (c *Conn) Shutdown(op *core.Op) {
+	c.engine.await(&c.shutdowns, op)
+	c.leave()
+}
+
+func (c *Conn) leave() {
+	c.account.State = max(c.account.State, core.ConnClosing)
+	c.changed()
+}
+
+// Close ends c, and drops the messages that it keeps. It completes op once the peer has what
+// was reported as sent, or with the reason why it may not, and no NIC has c's memory.
+func (c *Conn) Close(op *core.Op) {
+	c.engine.await(&c.closes, op)
+	c.end(errClosed)
+	c.discard()
+}
+
+// Abort is Close that waits for nothing, and tells of no loss.
+func (c *Conn) Abort() {
+	c.told = c.told || len(c.closes) == 0
+	c.abort(errClosed)
+	if c.session != nil {
+		c.session.Abort(errClosed) // it may have been delivering
+	}
+	c.discard()
+}
+
+func (c *Conn) discard() {
+	c.account.Discard()
+	c.engine.env.Clock.Stop(&c.patience)
+	c.closer.Cancel()
+	c.changed()
+}
+
+// closeAll closes connections side by side, and completes op with the first loss.
+func (e *Engine) closeAll(conns []*Conn, op *core.Op) {
+	closes, task := make([]core.Op, len(conns)), new(core.Task)
+	task.Run = func() {
+		for ; len(closes) > 0 && closes[0].Done; closes = closes[1:] {
+			op.Err = cmp.Or(op.Err, closes[0].Err)
+		}
+		if len(closes) == 0 && !op.Done {
+			e.env.Complete(op)
+		}
+	}
+	for i, c := range conns {
+		closes[i].Kind, closes[i].Waker = core.Control, task
+		c.Close(&closes[i])
+	}
+	task.Queue(&e.env.Due)
+}
+
+// CloseConns does Conn.Close on every connection, and completes op with the first loss.
+func (e *Engine) CloseConns(op *core.Op) { e.closeAll(slices.Collect(e.Conns), op) }
+
+// end lets c's session deliver what it can, and abort does not.
+func (c *Conn) end(err *core.Error)   { c.endBy((*session.Session).Close, err) }
+func (c *Conn) abort(err *core.Error) { c.endBy((*session.Session).Abort, err) }
+
+// endBy is the one place where a Conn ends.
+func (c *Conn) endBy(stop func(*session.Session, *core.Error), err *core.Error) {
+	if c.err != nil {
+		return
+	}
+	env, wasClosing := &c.engine.env, c.closing()
+	c.account.State, c.err, c.failure = core.ConnOver, err, err
+	if err.Code == core.Shutdown {
+		c.failure = nil
+		if wasClosing {
+			c.err = errClosed
+		}
+	}
+	env.Stats.Conns--
+	c.observe(core.ConnEnded, 0, c.err)
+	if c.peer != nil {
+		c.peer.end(c.err)
+	}
+	if c.session != nil {
+		stop(c.session, c.err)
+	}
+	c.account.Inbox.FailReceives(&c.account, c.err)
+	env.Regions.RevokeAll(&c.account.Grantee)
+	if c.endpoint != nil {
+		c.endpoint.ended(c, wasClosing)
+	}
+	goodbye := c.err.Code == core.Shutdown || err == errRestarted && c.peer.loss.Code == core.Shutdown
+	if goodbye && c.account.Unexpected() > 0 {
+		// A program that closes on the final event would lose these messages.
+		env.Marks.Hit(mark.FinalEventHeld)
+		env.Clock.Set(&c.patience, env.Clock.Now.Add(env.PeerTimeout))
+	}
+	c.changed()
+}
+
+// windDown takes a Conn that has ended through its remaining states.
+func (c *Conn) windDown() {
+	a, env := &c.account, &c.engine.env
+	if a.Unsettled == 0 {
+		c.tellOutcome()
+	}
+	drained := a.Unexpected() == 0
+	if a.State == core.ConnOver && (drained || !c.patience.Running()) {
+		c.announce()
+	}
+	if drained && c.peer != nil {
+		c.endpoint.forget(c)
+	}
+	// Its messages are in the budget, so they need no place among the connections.
+	if c.placed && a.Unsettled == 0 && !a.Unbudgeted() && (a.State == core.ConnSeen || a.Events == nil) {
+		c.placed = false
+		env.Conns.Give(1)
+	}
+	if a.State == core.ConnSeen && !c.placed && !a.Holds() {
+		a.State = core.ConnReleased
+		c.closer.Cancel()
+		c.inEndpoint.Remove()
+		c.inEngine.Remove()
+	}
+	// Hold the handle weakly, so that a forgotten connection's messages can be collected. That must
+	// wait while an endpoint's receives, or a final event that is still to come, can reach them.
+	if c.weaken != nil && c.endpoint == nil && (a.State == core.ConnSeen || a.State == core.ConnOver && a.Events == nil) {
+		a.Weak = c.weaken()
+		a.Strong, c.weaken = nil, nil
+		a.Events = nil // a closed queue may hold the final event, and so the handle
+	}
+}
+
+// tellOutcome completes the shutdowns and closes. A loss is told once.
+func (c *Conn) tellOutcome() {
+	env, loss := &c.engine.env, c.account.Loss
+	for _, op := range c.shutdowns {
+		env.End(op, cmp.Or(loss, c.failure))
+	}
+	if c.told {
+		loss = nil
+	}
+	for _, op := range c.closes {
+		env.End(op, loss)
+	}
+	c.told = c.told || len(c.shutdowns)+len(c.closes) > 0
+	c.shutdowns, c.closes = nil, nil
+}
+
+// announce raises the final event.
+func (c *Conn) announce() {
+	a, env := &c.account, &c.engine.env
+	env.Clock.Stop(&c.patience)
+	a.State = core.ConnSeen
+	if a.Events == nil {
+		return
+	}
+	event := env.NewEvent(core.Ended, a.Events)
+	event.Conn = &a.Account
+	if c.peer != nil { // it keeps the connection's place, so that peers who come and go cannot fill the queue
+		a.State = core.ConnAnnounced
+		event.Canceler = core.CancelFunc(func(*core.Op, *core.Error) {
+			a.State = core.ConnSeen
+			c.changed()
+		})
+	}
+	env.End(event, c.err)
+}

@@ -1,0 +1,47 @@
+package session
+
+// All credit comes from Config.MaxBuffered. A peer starts with a base, which it keeps while it
+// is idle. When it runs out its window grows, up to a share of what the others have left.
+
+const (
+	// baseSlack is the part of a base beyond the longest eager message. So that one still goes
+	// at once while the credit for some short ones has not come back.
+	baseSlack = 32 << 10
+	// A share halves with each of this many parts of the budget that others have. So a peer
+	// alone gets half, and hundreds that hoard still leave a newcomer enough to run well.
+	shareBands = 16
+	// The same for a base, over the last quarter of the budget for idle peers.
+	baseBands = 8
+	// No base is taken from the last of this many parts of the budget.
+	reserveParts = 8
+)
+
+// Reserve implements cm.Credit. It takes a new peer's base.
+func (env *Env) Reserve() int {
+	base, quarter := min(cost(env.EagerLimit)+baseSlack, env.Window), env.MaxBuffered/2/4
+	if left := env.Idle.Left(); left < quarter {
+		base >>= 1 + (quarter-left)/(quarter/baseBands+1)
+	}
+	base = min(base, env.Idle.Left(), env.Buffered.Left()-env.MaxBuffered/reserveParts)
+	if base < overhead || !env.Idle.Take(base) {
+		return 0
+	}
+	if !env.Buffered.Take(base) {
+		env.Idle.Give(base)
+		return 0
+	}
+	return base
+}
+
+// Release implements cm.Credit.
+func (env *Env) Release(base int) {
+	env.Idle.Give(base)
+	env.Buffered.Give(base)
+}
+
+// share returns how far a window may have grown beyond its base, if it has grown by own.
+func (env *Env) share(own int) int {
+	pool := env.MaxBuffered - (env.MaxBuffered/2 - env.Idle.Left())
+	others := max(pool-env.Buffered.Left()-own, 0)
+	return pool / 2 >> (others / (pool/shareBands + 1))
+}

@@ -1,0 +1,230 @@
+package session
+
+import (
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/list"
+	"github.com/fabric/fabric/internal/mark"
+	"github.com/fabric/fabric/proto/internal/link"
+	"github.com/fabric/fabric/proto/internal/wire"
+)
+
+// Between Go peers a goodbye says one of three things:
+//
+//	no flag      I start nothing more. Finish what you have begun, and then close.
+//	Closed       I take nothing beyond this position. Tell me yours.
+//	Closed|Done  The same, but I need no answer.
+//
+// Whoever hears Done closes the link. Whoever has said it lingers until then, and can still be
+// resumed, so that a goodbye which a reset has swallowed makes nobody report a loss.
+
+// maxLingering bounds the sessions of an engine that only wait for the peer to close.
+const maxLingering = 1024
+
+// ErrShutdown is what a Session is lost with when the peer says goodbye.
+var ErrShutdown = &core.Error{Code: core.Shutdown}
+
+var (
+	errAborted      = &core.Error{Code: core.Reset, Detail: "the peer has aborted the connection, or closed it in the middle of a send"}
+	errPeerClosed   = &core.Error{Code: core.Reset, Detail: "the peer closed first"}
+	errCloseTimeout = &core.Error{Code: core.Timeout, Detail: "the peer did not answer within PeerTimeout"}
+	errEngineClosed = &core.Error{Code: core.Closed}
+)
+
+type farewell struct {
+	peerLeaving bool // it has said that it starts nothing more
+	peerClosed  bool // and that it takes nothing more
+	cutShort    bool // Close has ended a send or a write
+	saidDone    bool
+
+	settled bool // it is known whether our messages have arrived
+
+	closer core.Task
+	node   list.Node[Session]
+}
+
+// Leave says goodbye once the replies that are due have gone. The peer then finishes what it has
+// begun, and s is Lost with ErrShutdown.
+func (s *Session) Leave() {
+	if s.state == open {
+		s.state = leaving
+		s.Wake()
+	}
+}
+
+// Close ends the operations of s with err. Messages that have arrived whole stay in the Inbox.
+// If s still can, it goes on to deliver what it has reported as sent, for at most a PeerTimeout.
+// Its Peer has the verdict.
+func (s *Session) Close(err *core.Error) {
+	switch {
+	case s.err != nil:
+	case s.state == unlinked || s.state == closed:
+		s.endOperations(err)
+	case !s.native() && (s.state != open || s.out.state != flowing || !s.tx.unconfirmed || s.terms.Polled):
+		s.Abort(err)
+	default: // libfabric's input must be drained too, or closing would reset what it has yet to read
+		s.farewell.cutShort = s.state < ending && s.tx.sending()
+		s.stopTaking()
+		s.endOperations(err)
+		s.live.limit(&s.live.closeBy, s.env.PeerTimeout)
+		s.farewell.closer.Run = func() { s.Abort(errEngineClosed) }
+		s.farewell.closer.Queue(&s.env.Open)
+		s.followGoodbyes()
+	}
+}
+
+// Abort is Close that gives up the link at once.
+func (s *Session) Abort(err *core.Error) {
+	if s.state != unlinked && s.state != closed {
+		s.sayAbort()
+		s.close(err)
+	}
+	if s.err == nil {
+		s.endOperations(err)
+	}
+}
+
+func (s *Session) endOperations(err *core.Error) {
+	s.err = err
+	s.stopSending(err)
+	s.window.depart()
+	for rx := s.rx.live.Front(); rx != nil; rx = s.rx.live.Front() {
+		rx.sever(err)
+	}
+	if s.nic != nil {
+		s.nic.Fail(err)
+	}
+}
+
+// unconfirmed reports whether a send has succeeded that the peer is not known to have.
+func (s *Session) unconfirmed() bool {
+	if s.native() {
+		return s.out.confirmed < s.out.reported
+	}
+	return s.tx.unconfirmed
+}
+
+// settle gives the verdict, since the peer will confirm nothing more.
+func (s *Session) settle(cause *core.Error) {
+	f := &s.farewell
+	if f.settled {
+		return
+	}
+	f.settled = true
+	s.peer.Unsettled--
+	s.peer.Changed.Queue(&s.env.Due)
+	if s.unconfirmed() && s.peer.Loss == nil && (s.native() || s.lost != nil && s.lost != ErrShutdown) {
+		detail := "messages that were sent may not have arrived"
+		if cause.Detail != "" {
+			detail += ": " + cause.Detail
+		}
+		s.peer.Loss = &core.Error{Code: cause.Code, Errno: cause.Errno, Detail: detail}
+	}
+}
+
+// stopTaking makes s drop all further input but the peer's goodbyes.
+func (s *Session) stopTaking() {
+	if s.state < ending {
+		s.in.freeze()
+		s.in.inFrame, s.in.paused, s.in.rx, s.in.tx = false, false, nil, nil
+		s.state = ending
+		s.Wake()
+	}
+}
+
+// handleGoodbye returns ErrShutdown, or another error, if the link is to be closed at once.
+func (s *Session) handleGoodbye(f *wire.Frame) *core.Error {
+	switch {
+	case !s.native() && s.rx.holdsReceive():
+		return core.EOF // libfabric's goodbye is the end of its stream, as is its crash
+	case !s.native():
+		return ErrShutdown
+	case f.Flags&wire.Closed == 0:
+		s.env.Marks.Hit(mark.GoodbyeAnswered)
+		s.farewell.peerLeaving, s.state = true, max(s.state, leaving)
+		s.tx.dropUnmatched()
+		s.Wake()
+		return nil
+	}
+	cause := ErrShutdown
+	if f.Flags&wire.CutShort != 0 {
+		cause = errAborted
+	}
+	s.env.Marks.HitIf(s.state == ended && !s.farewell.saidDone && f.Flags&wire.Done == 0, mark.ClosesCrossed)
+	s.farewell.peerClosed = true
+	s.tell(cause)
+	s.stopTaking()
+	s.peer.Changed.Queue(&s.env.Due)
+	if f.Flags&wire.Done != 0 {
+		s.farewell.saidDone = true // nobody is listening
+		return errPeerClosed
+	}
+	s.Wake()
+	return nil
+}
+
+// followGoodbyes takes the steps that need no frame.
+func (s *Session) followGoodbyes() {
+	f := &s.farewell
+	switch {
+	case s.state == closed:
+	case s.state < ending && f.peerLeaving && s.Idle() && (s.nic == nil || s.nic.MayLeave()):
+		s.tell(ErrShutdown)
+		s.stopTaking()
+	case !s.native() && s.state >= leaving && s.saidGoodbye() && s.in.paused && s.in.hungUp:
+		s.lose(ErrShutdown)
+	case s.err != nil && !f.settled && (f.peerClosed || !s.unconfirmed() || !s.native()):
+		s.settle(errPeerClosed)
+		s.linger()
+	}
+}
+
+// linger lets a session that is settled finish by itself.
+func (s *Session) linger() {
+	lingering := &s.env.lingering
+	if lingering.Len() == maxLingering {
+		lingering.Front().Abort(nil)
+	}
+	lingering.Push(&s.farewell.node, s)
+	s.Wake()
+}
+
+// saidGoodbye reports whether our goodbye has gone, or never will.
+func (s *Session) saidGoodbye() bool {
+	return s.out.state == dead || (s.state == left || s.state == ended) && s.out.state == flowing
+}
+
+// nextGoodbye gives one if it is due.
+func (s *Session) nextGoodbye(f *wire.Frame) bool {
+	bye := &s.farewell
+	done := bye.peerClosed || !s.unconfirmed()
+	switch {
+	case s.state == leaving && s.rx.replies.Len()+s.rx.acks.due == 0 && !bye.peerLeaving:
+		s.state = left
+	case s.state == ending || s.state == ended && done && !bye.saidDone && s.native():
+		s.state, bye.saidDone, f.Flags = ended, done, closingFlags(done, bye.cutShort)
+	default:
+		return false
+	}
+	f.Type = wire.Goodbye
+	return true
+}
+
+func closingFlags(done, cutShort bool) (flags wire.Flags) {
+	if done {
+		flags |= wire.Done
+	}
+	if cutShort {
+		flags |= wire.CutShort
+	}
+	return flags | wire.Closed
+}
+
+// sayAbort tells the peer, if that takes no waiting, that the end of the link is no accident.
+func (s *Session) sayAbort() {
+	if !s.native() || s.farewell.saidDone || s.tether.state != attached || s.out.state != flowing || !s.link.HasRoom() {
+		return
+	}
+	cutShort := s.state < ending || s.farewell.cutShort
+	s.out.give(&wire.Frame{Type: wire.Goodbye, Flags: closingFlags(true, cutShort)}, new(link.Payload))
+	s.link.Flush()
+}

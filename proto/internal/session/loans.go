@@ -1,0 +1,110 @@
+package session
+
+import (
+	"slices"
+
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/proto/internal/wire"
+)
+
+// A lender owns a payload. Each method is called once for each frame, unless the lender
+// reclaims its memory first.
+type lender interface {
+	// sent is called when the link has sent all of the frame. If the payload was Fragile and has
+	// faulted, zeros went instead, and intact is false.
+	sent(intact bool)
+	// returned follows, when no link will need the memory again.
+	returned()
+}
+
+// A loan is a frame whose lender waits for news of it.
+type loan struct {
+	frame  uint64
+	end    uint64 // its position
+	lender lender // nil once that has reclaimed its memory
+	kept   bool   // the link needs the memory until the peer has confirmed the frame
+}
+
+// loans is a queue, in the order of the frames.
+type loans struct {
+	all  []loan
+	head int
+}
+
+func (q *loans) len() int     { return len(q.all) - q.head }
+func (q *loans) front() *loan { return &q.all[q.head] }
+
+func (q *loans) push(l loan) {
+	if len(q.all) == cap(q.all) && q.head > len(q.all)/2 {
+		q.all, q.head = slices.Delete(q.all, 0, q.head), 0
+	}
+	q.all = append(q.all, l)
+}
+
+func (q *loans) pop() (l loan) {
+	l, q.all[q.head] = q.all[q.head], loan{}
+	q.head++
+	if q.head == len(q.all) {
+		q.all, q.head = q.all[:0], 0
+	}
+	return l
+}
+
+// rest frees the memory of an empty queue, so that an idle session holds none.
+func (q *loans) rest() {
+	if q.len() == 0 {
+		*q = loans{}
+	}
+}
+
+// passSent tells the lenders whose frames have gone.
+func (o *output) passSent(lastSpoiled bool) {
+	for o.unsent.len() > 0 && o.unsent.front().frame <= o.sent {
+		if l := o.unsent.front(); l.lender != nil {
+			o.s.live.progressed = true
+			l.lender.sent(!lastSpoiled || l.frame != o.sent) // which may reclaim it
+		}
+		if o.unsent.len() == 0 { // or even stop the output
+			return
+		}
+		switch l := o.unsent.pop(); {
+		case l.lender == nil:
+		case l.kept && l.end > o.confirmed:
+			o.kept.push(l)
+		default:
+			l.lender.returned()
+		}
+	}
+}
+
+// returnKept tells the lenders whose frames the peer has confirmed.
+func (o *output) returnKept() {
+	for o.kept.len() > 0 && o.kept.front().end <= o.confirmed {
+		if l := o.kept.pop(); l.lender != nil {
+			l.lender.returned()
+		}
+	}
+}
+
+var errHalfSent = &core.Error{
+	Code:   core.Reset,
+	Detail: "a long transfer was cut off half-way, which libfabric's protocol cannot survive",
+}
+
+// reclaim makes the link let go, now, of the n payloads that it holds for l. A frame that has
+// begun must be finished, so the link copies that. A Go peer gets the others as voids.
+func (o *output) reclaim(l lender, n int, cause wire.Status) {
+	for _, queue := range [...]*loans{&o.kept, &o.unsent} {
+		for i := queue.head; i < len(queue.all) && n > 0; i++ {
+			loan := &queue.all[i]
+			if loan.lender != l {
+				continue
+			}
+			loan.lender, n = nil, n-1
+			if !o.s.link.Reclaim(loan.frame, cause) {
+				o.stop(errHalfSent)
+				o.s.abort(errHalfSent)
+			}
+		}
+	}
+}

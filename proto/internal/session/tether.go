@@ -1,0 +1,159 @@
+package session
+
+import (
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/mark"
+	"github.com/fabric/fabric/proto/internal/link"
+	"github.com/fabric/fabric/proto/internal/wire"
+)
+
+// acceptorsPatience is the share of PeerTimeout for which the accepting side waits after its
+// link has ended. A dialer that lives has seen that end too, and is back within a few round trips.
+const acceptorsPatience = 5
+
+type tetherState uint8
+
+const (
+	attached tetherState = iota
+	detached             // there is no link
+	draining             // there is a new one, but the old one's NIC may still touch memory
+	greeted              // the peer has been told how far we have got
+	rewound              // it has told us, and its replay is about to begin
+)
+
+// A tether is a session's hold on its link. link.Framing describes how the next one takes over.
+type tether struct {
+	state   tetherState
+	framing *link.Framing // nil unless the session can be resumed
+	news    *core.Task
+	dialer  bool
+	cause   *core.Error // why the last link ended
+}
+
+func (s *Session) startTether(with Agreement) {
+	t := &s.tether
+	t.news, t.dialer = with.News, with.Dialer
+	if with.News == nil || s.terms.Framing == nil {
+		return
+	}
+	t.framing = s.terms.Framing
+	t.framing.Keep()
+	if with.Resumed {
+		s.in.freeze()
+		t.framing.Succeed(t.framing)
+		t.state, s.out.state = draining, stalled
+	}
+}
+
+func (s *Session) releaseTether() {
+	if t := &s.tether; t.framing != nil {
+		t.framing.Release()
+	}
+	s.tellNews()
+}
+
+func (s *Session) tellNews() {
+	if news := s.tether.news; news != nil {
+		news.Queue(&s.env.Due)
+	}
+}
+
+// dropLink follows the failure of the link. That is the end of s, unless it can be resumed.
+func (s *Session) dropLink(err *core.Error) {
+	t := &s.tether
+	switch {
+	case !s.hasLink():
+		return
+	// The end of the stream is how the peer says that it has heard our Done.
+	case t.framing == nil || err.Code == core.Protocol || err.Code == core.Fault || s.farewell.saidDone && err == core.EOF && t.state == attached:
+		s.out.stop(err)
+		s.lose(err)
+		return
+	}
+	s.detach(err)
+	if !t.dialer {
+		s.live.limit(&s.live.resumeBy, s.env.PeerTimeout/acceptorsPatience)
+	}
+	s.tellNews()
+}
+
+// detach closes the link, and keeps what the next one needs.
+func (s *Session) detach(cause *core.Error) {
+	t := &s.tether
+	t.cause = cause
+	if t.state == attached && s.state < ending {
+		s.env.Life.Tell(core.Observation{Step: core.LinkLost, Conn: s.peer.ID, Link: s.terms.LinkID, Local: s.terms.Local, Peer: s.terms.Remote, Err: cause})
+	}
+	s.in.freeze()
+	s.link.Close()
+	s.env.Hot.Forget(s)
+	t.state, s.out.state, s.out.err, s.in.paused, s.in.hungUp = detached, stalled, nil, false, false
+	s.retireNIC()
+}
+
+// WantsLink reports whether s is the dialer of a link that has ended or fallen silent.
+func (s *Session) WantsLink() bool {
+	t := &s.tether
+	return t.framing != nil && t.dialer && s.state != closed && (t.state == detached || s.live.doubtful)
+}
+
+// Detached reports whether s is between two links.
+func (s *Session) Detached() bool { return s.state != closed && s.tether.state == detached }
+
+// Cause returns why the last link of s has ended.
+func (s *Session) Cause() *core.Error { return s.tether.cause }
+
+// GiveUp ends a Detached session for which no link is to be had.
+func (s *Session) GiveUp() { s.lose(s.tether.cause) }
+
+var errReplaced = &core.Error{Code: core.Unreachable, Detail: "the link fell silent, or the dialer found it broken"}
+
+// Resume makes s go on over l, in place of any link that it still has.
+func (s *Session) Resume(l link.Link) {
+	t, info := &s.tether, l.Info()
+	if s.hasLink() {
+		s.env.Marks.Hit(mark.ResumedBesideOldLink)
+		s.detach(errReplaced)
+	}
+	s.env.Marks.HitIf(s.state >= ending, mark.ResumedToClose)
+	info.Framing.Succeed(t.framing)
+	s.link, s.terms.Info, t.framing, t.state = l, *info, info.Framing, draining
+	s.live.resumed()
+	s.Wake()
+}
+
+// announce lets the peer go on. No epoch stops a NIC, so the old link's must first have let go
+// of our memory: a late write of its own could otherwise land on top of a newer one.
+func (s *Session) announce() {
+	if s.nic == nil || s.nic.Drained() {
+		s.tether.state = greeted
+		s.tether.framing.Announce(s.in.position)
+	}
+}
+
+// handleResumption takes the first two frames of a link that resumes s.
+func (s *Session) handleResumption(f *wire.Frame) *core.Error {
+	t, in := &s.tether, &s.in
+	switch {
+	case t.state == greeted && f.Type == wire.Resume:
+		if f.Taken < s.out.confirmed {
+			return violation("it resumes at %d, having confirmed %d", f.Taken, s.out.confirmed)
+		}
+		if err := s.out.confirm(f.Taken); err != nil {
+			return err
+		}
+		t.state, s.out.written = rewound, t.framing.Rewind(f.Taken)
+	case t.state == rewound && f.Type == wire.Replay:
+		position, rest := in.position, in.rest
+		s.env.Marks.HitIf(rest > 0, mark.ResumedInMidFrame)
+		if f.Flags&wire.Void != 0 {
+			position, rest, in.void = position+rest, 0, max(f.Status, wire.BadKey)
+		}
+		t.framing.Continue(position, rest)
+		t.state, in.frozen = attached, s.state >= ending
+	default:
+		return violation("a %v frame where a link was being resumed", f.Type)
+	}
+	s.Wake()
+	return nil
+}

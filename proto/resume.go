@@ -1,0 +1,145 @@
+package proto
+
+import (
+	"time"
+
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/proto/internal/cm"
+	"github.com/fabric/fabric/proto/internal/session"
+	"github.com/fabric/fabric/proto/internal/timer"
+)
+
+// A dialer whose links keep breaking pauses before the next. The pause doubles from the first of
+// these shares of PeerTimeout to the second, and starts anew once a link has lasted for the third.
+const (
+	firstRedialShare = 1000
+	maxRedialShare   = 20
+	steadyShare      = 10
+)
+
+// A resumer gets a session its next link. The dialer's dials, and the listener's waits.
+type resumer struct {
+	conn    *Conn
+	session *session.Session
+	news    core.Task
+
+	token core.Token // at the accepting side
+	epoch uint64
+
+	redial  *cm.Redial // at the dialer
+	dial    *cm.Dial
+	timer   timer.Timer
+	linked  core.Time // when the last link was made
+	pause   time.Duration
+	refused core.Time // until when no dial is made beside a link that is still open
+}
+
+// newResumer returns nil for a session that cannot be resumed.
+func (c *Conn) newResumer(s *session.Session, made *cm.Established) *resumer {
+	if made.Session == (core.Token{}) {
+		return nil
+	}
+	e := c.engine
+	r := &resumer{conn: c, session: s, redial: made.Redial, epoch: made.Epoch}
+	r.news.Run = r.advance
+	r.timer.Fire = r.news.Run
+	if r.redial == nil {
+		r.token, e.resumers[made.Session] = made.Session, r
+		e.cfg.Sessions.Put(r.token, e.cfg.Loop)
+	}
+	return r
+}
+
+func (r *resumer) advance() {
+	e, s := r.conn.engine, r.session
+	due := r.linked.Add(r.pause)
+	if !s.Detached() {
+		due = max(due, r.refused)
+	}
+	switch {
+	case r.redial == nil:
+		if s.Closed() {
+			delete(e.resumers, r.token)
+			e.cfg.Sessions.Delete(r.token)
+		}
+	case !s.WantsLink():
+		e.env.Clock.Stop(&r.timer)
+		if dial := r.dial; dial != nil {
+			r.dial = nil
+			dial.Cancel(errClosed)
+		}
+	case r.dial != nil:
+	case e.env.Clock.Now < due:
+		e.env.Clock.Set(&r.timer, due)
+	default:
+		var dial *cm.Dial
+		dial = cm.Resume(&e.cm, r.redial, func(outcome cm.Event) {
+			if r.dial == dial { // otherwise we have cancelled it
+				r.dialed(outcome)
+			}
+		})
+		r.dial = dial
+	}
+}
+
+// dialed takes the outcome of a dial. A failure ends nothing while the old link is open.
+func (r *resumer) dialed(outcome cm.Event) {
+	env := &r.conn.engine.env
+	now, timeout := env.Clock.Now, env.PeerTimeout
+	r.dial = nil
+	switch {
+	case outcome.Err == nil:
+		r.pause = min(2*r.pause+timeout/firstRedialShare, timeout/maxRedialShare)
+		if r.linked == 0 || now.Sub(r.linked) > timeout/steadyShare {
+			r.pause = 0
+		}
+		r.linked = now
+		r.resume(outcome.Established)
+	case r.session.Detached():
+		r.session.GiveUp()
+	default:
+		r.refused = now.Add(timeout / steadyShare)
+		r.news.Queue(&env.Due)
+	}
+}
+
+// handleResumed takes a link that a dialer has made to one of this engine's listeners.
+func (e *Engine) handleResumed(arrival cm.Event) {
+	made := arrival.Established
+	if loop, ok := e.cfg.Sessions.Find(made.Session); ok && loop != e.cfg.Loop && loop != core.NoLoop {
+		e.forward(loop, func(owner *Engine) { owner.resume(made) })
+	} else {
+		e.resume(made)
+	}
+}
+
+func (e *Engine) resume(made *cm.Established) {
+	r := e.resumers[made.Session]
+	if r == nil || made.Epoch <= r.epoch {
+		made.Open(&e.env.Env).Close()
+		return
+	}
+	r.epoch = made.Epoch
+	r.resume(made)
+}
+
+func (r *resumer) resume(made *cm.Established) {
+	c, s := r.conn, r.session
+	env := &c.engine.env
+	next := made.Open(&env.Env)
+	if s.Closed() {
+		next.Close()
+		return
+	}
+	s.Resume(next)
+	env.Stats.Resumptions++
+	if c.session == s {
+		if c.Terms.Device.Device != "" {
+			cause := s.Cause()
+			c.Fallback = &core.Error{Code: cause.Code, Errno: cause.Errno, Detail: "the connection has moved to TCP: " + cause.Detail}
+		}
+		c.noteTerms()
+	}
+	c.Resumptions++
+	c.observe(core.Resumed, s.Terms().LinkID, nil)
+}
