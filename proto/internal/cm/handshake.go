@@ -129,7 +129,7 @@ func (h *handshake) meet(extension []byte) *core.Error {
 		return err
 	}
 	if p.Incarnation == 0 || p.Timeout < uint64(core.MinPeerTimeout) || p.Timeout > math.MaxInt64 || p.Eager == 0 || p.Requests == 0 ||
-		p.Credit < core.MinWindow || p.Credit > core.MaxWindow || p.Lane|p.ToLane > math.MaxUint16 {
+		p.Credit > core.MaxWindow || p.Lane|p.ToLane > math.MaxUint16 {
 		return core.Errorf(core.Protocol, "a handshake with limits that are out of range")
 	}
 	h.Link = uint32(h.local.Nonce[0]+p.Nonce[0]) | 1 // this reveals nothing, since nonces travel in the clear

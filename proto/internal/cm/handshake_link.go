@@ -138,7 +138,7 @@ func (h *handshake) recordLinkMessage(m *wire.CM) (err *core.Error) {
 
 // established ends a handshake whose last message has passed on conn.
 func (h *handshake) established(conn transport.Conn) *Established {
-	made := &Established{Agreed: h.Agreed, Fallback: h.fallback, peer: conn.Peer()}
+	made := &Established{Granted: int(h.local.Credit), Agreed: h.Agreed, Fallback: h.fallback, peer: conn.Peer()}
 	if h.local.Verbs != 0 && h.Hello.Verbs == 0 {
 		made.Fallback = errPeerNoOffer
 	}
