@@ -26,6 +26,7 @@ import (
 	"github.com/fabric/fabric/internal/list"
 	"github.com/fabric/fabric/proto/internal/bytestream"
 	"github.com/fabric/fabric/proto/internal/cm"
+	"github.com/fabric/fabric/proto/internal/link"
 	"github.com/fabric/fabric/proto/internal/link/rc"
 	"github.com/fabric/fabric/proto/internal/session"
 )
@@ -66,7 +67,7 @@ func New(cfg core.Config) *Engine {
 	env := &e.env
 	env.Init(&e.cfg)
 	env.Fences.Run, e.streams.Agenda = e.checkFences, &env.Agenda
-	e.cm = cm.Env{Env: &env.Env, Offerer: rc.Offerer{Env: &env.Env}, Credit: env, Resumed: e.handleResumed}
+	e.cm = cm.Env{Env: &env.Env, Offerers: []link.Offerer{rc.Offerer{Env: &env.Env}}, Credit: env, Resumed: e.handleResumed}
 	return e
 }
 

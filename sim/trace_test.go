@@ -77,7 +77,7 @@ func TestTraceTellsTheWholeStory(t *testing.T) {
 			const links = hosts * peers
 			for what, want := range map[string]int{
 				"state listening": hosts, "state connected": 2 * links, "state ended": 2 * links,
-				"handshake-sent proof": links, "handshake-received ready": links,
+				"handshake-sent accept": links, "handshake-received ready": links,
 				"post send": 2 * links * messages, "frame-received message": 2 * links * messages, "completion": count["post"],
 				"packet": seen.Packets, "call": seen.Events - seen.Packets,
 			} {

@@ -19,6 +19,8 @@ const (
 	AnswerRepeated
 	DatagramTooLate
 	RequestMoved
+	RequestParked
+	AcceptResumed
 
 	DrainAfterFailedWrite
 	HangUpWhilePaused
@@ -116,6 +118,8 @@ var names = [count]string{
 	AnswerRepeated:         "cm/answer-repeated",
 	DatagramTooLate:        "cm/datagram-too-late",
 	RequestMoved:           "cm/request-moved",
+	RequestParked:          "cm/request-parked",
+	AcceptResumed:          "cm/accept-resumed",
 
 	DrainAfterFailedWrite: "session/drain-after-failed-write",
 	HangUpWhilePaused:     "session/hang-up-while-paused",

@@ -136,7 +136,7 @@ func TestConnInfoTellsTheProtocol(t *testing.T) {
 		t.Run(fmt.Sprint("plain ", plain), func(t *testing.T) {
 			client, server := join(t, newSide(t, fabric.Config{Plain: plain[0]}), newSide(t, fabric.Config{Plain: plain[1]}))
 			wantWorking(t, client.Conn, server.Conn)
-			want := fabric.ConnInfo{Version: 1, Caps: fabric.CapMessages | fabric.CapRMA | fabric.CapTagged | fabric.CapAtomics, EagerLimit: 64 << 10}
+			want := fabric.ConnInfo{Version: 2, Caps: fabric.CapMessages | fabric.CapRMA | fabric.CapTagged | fabric.CapAtomics, EagerLimit: 64 << 10}
 			if plain[0] || plain[1] {
 				want = fabric.ConnInfo{Caps: fabric.CapMessages | fabric.CapRMA}
 			}

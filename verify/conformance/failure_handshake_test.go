@@ -72,7 +72,9 @@ func TestStrangersThatStayExpire(t *testing.T) {
 	newAudit(t)
 	server := open(t, fabric.Config{PeerTimeout: 50 * time.Millisecond})
 	l, began := listen(t, server, fabric.ListenOptions{}), time.Now()
-	for _, greeting := range [][]byte{nil, plainCM(cmRequest)[:10], markedCM(cmRequest, 1, nil)} {
+	challenged := markedCM(cmRequest, 2, nil)
+	challenged[7] = 1 // it wants a challenge
+	for _, greeting := range [][]byte{nil, plainCM(cmRequest)[:10], challenged} {
 		m := dialMock(t, l.Addr())
 		m.send(t, greeting)
 		m.awaitDrop(t)

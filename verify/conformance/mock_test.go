@@ -25,7 +25,7 @@ const (
 	cmRequest    = 0
 	cmAccept     = 1
 	cmChallenge  = 0x80
-	cmProof      = 0x81
+	cmPending    = 0x88
 	cmReady      = 0x82
 
 	frameMessage   = 0
@@ -118,11 +118,9 @@ func (m mock) greetAsGo(t testing.TB) {
 	for field, value := range map[byte]uint64{incarnation: 1, timeout: uint64(time.Hour), credit: 32 << 10, eager: 64 << 10, requests: 256} {
 		hello = binary.LittleEndian.AppendUint64(append(hello, field, 8), value)
 	}
-	m.send(t, markedCM(cmRequest, 1, nil))
-	m.wantCM(t, cmChallenge)
-	m.send(t, markedCM(cmProof, 1, hello))
+	m.send(t, markedCM(cmRequest, 2, nil))
 	m.wantCM(t, cmAccept)
-	m.send(t, markedCM(cmReady, 1, nil))
+	m.send(t, markedCM(cmReady, 2, hello))
 }
 
 func (m mock) send(t testing.TB, b []byte) {
@@ -137,11 +135,16 @@ func (m mock) read(t testing.TB, n int) []byte {
 	return b
 }
 
+// wantCM passes over the note that a slow program causes.
 func (m mock) wantCM(t testing.TB, kind byte) {
 	t.Helper()
-	header := m.read(t, cmHeaderSize)
-	wantEqual(t, "handshake message", header[1], kind)
-	m.read(t, int(binary.BigEndian.Uint16(header[2:])+binary.BigEndian.Uint16(header[16:])))
+	got := byte(cmPending)
+	for got == cmPending {
+		header := m.read(t, cmHeaderSize)
+		m.read(t, int(binary.BigEndian.Uint16(header[2:])+binary.BigEndian.Uint16(header[16:])))
+		got = header[1]
+	}
+	wantEqual(t, "handshake message", got, kind)
 }
 
 // awaitDrop reads until the other side closes or resets.

@@ -39,22 +39,28 @@ func (s *scene) readHandshakeMessage(conn *sim.Socket) []byte {
 	return append(header, read(int(data+extension))...)
 }
 
-// The path loses the challenge, the proof or the accept. The last of these has been
-// before the program, which still sees one request.
+// The path loses any message up to the accept. By then the request has been before the
+// program, which still sees only one.
 func TestPathThatFallsSilentDoesNotHideAnotherToTheSameServer(t *testing.T) {
-	for messages := 1; messages <= 3; messages++ {
-		for _, thinks := range []time.Duration{0, time.Second} {
-			t.Run(fmt.Sprint(messages, "/", thinks), func(t *testing.T) {
-				stage(t, 2, func(s *scene) {
-					k, proxy, v := s.seeker(way{}), s.service("proxy", way{}, fabric.Config{}), s.service("server", way{}, fabric.Config{})
-					k.pointAt(proxy.Host, v.Host)
-					proxy.relay(v, messages)
-					v.thinks = thinks
-					var conn *fabric.Conn
-					s.within(thinks+headStart+2*moment, "the dial", func() { conn = must(k.dial(s.ctx, fabric.DialOptions{})) })
-					v.wantOnly(conn)
+	for secret, beforeAccept := range map[string]int{"": 1, "sesame": 5} {
+		for messages := 1; messages <= beforeAccept; messages++ {
+			for _, thinks := range []time.Duration{0, time.Second} {
+				t.Run(fmt.Sprint(secret, "/", messages, "/", thinks), func(t *testing.T) {
+					stage(t, 2, func(s *scene) {
+						var cfg fabric.Config
+						if secret != "" {
+							cfg.Secret = []byte(secret)
+						}
+						k, proxy, v := s.seekerWith(way{}, cfg.Secret), s.service("proxy", way{}, fabric.Config{}), s.service("server", way{}, cfg)
+						k.pointAt(proxy.Host, v.Host)
+						proxy.relay(v, messages)
+						v.thinks = thinks
+						var conn *fabric.Conn
+						s.within(thinks+headStart+2*moment, "the dial", func() { conn = must(k.dial(s.ctx, fabric.DialOptions{Data: []byte("hi")})) })
+						v.wantOnly(conn)
+					})
 				})
-			})
+			}
 		}
 	}
 }
@@ -63,7 +69,7 @@ func TestRejectionTakesThePathThatWorks(t *testing.T) {
 	stage(t, 2, func(s *scene) {
 		k, proxy, v := s.seeker(way{}), s.service("proxy", way{}, fabric.Config{}), s.service("server", way{}, fabric.Config{})
 		k.pointAt(proxy.Host, v.Host)
-		proxy.relay(v, 3)
+		proxy.relay(v, 1)
 		v.thinks, v.rejects = time.Second, true
 		s.within(time.Second+2*moment, "the dial", func() {
 			_, err := k.dial(s.ctx, fabric.DialOptions{})
@@ -76,7 +82,7 @@ func TestSecondPathOutlivesTheOneThatTheProgramSaw(t *testing.T) {
 	stage(t, 2, func(s *scene) {
 		k, proxy, v := s.seeker(way{}), s.service("proxy", way{}, fabric.Config{}), s.service("server", way{}, fabric.Config{})
 		k.pointAt(proxy.Host, v.Host)
-		ends := proxy.relay(v, 3)
+		ends := proxy.relay(v, 1)
 		v.thinks = time.Second
 		s.later(2*headStart, func() { ends[1].Abort() })
 		s.within(2*time.Second+2*moment, "the dial", func() { must(k.dial(s.ctx, fabric.DialOptions{})) })

@@ -33,12 +33,14 @@ type seekerRuntime struct {
 	seeker *seeker
 }
 
-func (s *scene) seeker(w way) *seeker {
+func (s *scene) seeker(w way) *seeker { return s.seekerWith(w, nil) }
+
+func (s *scene) seekerWith(w way, secret []byte) *seeker {
 	k := &seeker{scene: s, host: s.AddHost("seeker", sim.HostConfig{NIC: w.nic}), scheme: w.scheme}
 	if w.scheme == byUDP {
 		k.scheme, k.udp = "", true
 	}
-	k.Fabric = must(fabric.Open(fabric.Config{Host: k}))
+	k.Fabric = must(fabric.Open(fabric.Config{Host: k, Secret: secret}))
 	s.atEnd(func() { check(k.Close()) })
 	return k
 }

@@ -26,12 +26,16 @@ var udpConfigs = map[string]fabric.Config{
 	"verbs":  {Secret: []byte("s"), RDMA: fabric.RDMAConfig{Device: "sim0"}},
 }
 
-// datagramsWith adds the offer of a queue pair, and its answer.
+// datagramsWith adds the round in which a secret lets the private data go, and the offer of a queue pair.
 func datagramsWith(cfg fabric.Config) int {
-	if cfg.RDMA.Device != "" {
-		return handshakeDatagrams + 2
+	n := handshakeDatagrams
+	if cfg.Secret != nil {
+		n += 2
 	}
-	return handshakeDatagrams
+	if cfg.RDMA.Device != "" {
+		n += 2
+	}
+	return n
 }
 
 // A udpScene is a dialer and a listener with a relay between them. The relay is on the

@@ -2,6 +2,7 @@ package scenes
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -12,19 +13,20 @@ import (
 
 func (s *scene) wantSent(q *quirk, inHex string) {
 	s.Helper()
-	if !slices.Contains(q.sent, strings.ReplaceAll(inHex, " ", "")) {
+	pattern := regexp.MustCompile("^" + strings.ReplaceAll(inHex, " ", "") + "$")
+	if !slices.ContainsFunc(q.sent, pattern.MatchString) {
 		s.Fatalf("%s is not among:\n%s", inHex, strings.Join(q.sent, "\n"))
 	}
 }
 
 // Both ends run the same code, so a change of format would go unnoticed but for these fixed
 // bytes.
-func TestBytesOfVersion1OnAQueuePair(t *testing.T) {
+func TestBytesOfVersion2OnAQueuePair(t *testing.T) {
 	play(t, 0, func(s *scene) {
 		q := &quirk{}
 		p := s.quirkyPair(way{roce, byCM}, q)
-		s.wantSent(q, "01000000 0382000001010000 474f464142524551 0000000000000000 0100000000000000") // one receive posted anew, and ready
-		s.wantSent(q, "00000000 0300000000001000 1500000000000000 68656c6c6f")                        // none, and a message
+		s.wantSent(q, "01000000 0382000002020000 474f464142524551 ....000000000000 0100000000000000 .+") // one receive posted anew, and ready
+		s.wantSent(q, "00000000 0300000000001000 1500000000000000 68656c6c6f")                           // none, and a message
 
 		from := must(p.client.Endpoint(s.ctx, byCM+"client:1", fabric.EndpointOptions{Datagram: true}))
 		to := must(p.server.Endpoint(s.ctx, byCM+"server:1", fabric.EndpointOptions{Datagram: true}))

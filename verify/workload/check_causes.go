@@ -181,8 +181,8 @@ func (j judge) checkLink(l *link) {
 	var failure *fabric.Error
 	errors.As(l.err, &failure)
 	switch {
-	case strangers && to.Secret != "" && l.requests > 0:
-		j.violate(Guarded, "%v reached the listener's program without its secret", l)
+	case strangers && l.requests > 0:
+		j.violate(Guarded, "%v reached the listener's program, though their secrets differ", l)
 	case l.err == nil && (strangers || l.Answer != Accept || l.requests == 0):
 		j.violate(Order, "%v connected, though it was never accepted", l)
 	case l.err == nil && calm && (len(l.ends) != 2 || l.requests != 1) && l.Sides[0].Quit == Stay:

@@ -46,8 +46,14 @@ func (r *Run) linkWith(hello int) *link {
 	return nil
 }
 
+// getsWithheld reports whether a host's program may see requests whose private data has been withheld.
+// A dialer with a secret does that until the listener has proved itself, which libfabric never does.
+func (r *Run) getsWithheld(host int) bool {
+	return r.plan.Hosts[host].Plain && slices.ContainsFunc(r.plan.Hosts, func(h Host) bool { return h.Secret != "" })
+}
+
 func (r *Run) schedule(plan Link) {
-	for r.linkWith(plan.Hello) != nil {
+	for r.linkWith(plan.Hello) != nil || plan.Hello == 0 && r.getsWithheld(plan.To) {
 		plan.Hello = (plan.Hello + 1) % (fabric.MaxPrivateData + 1)
 	}
 	l := &link{Link: plan, index: len(r.links)}
@@ -107,6 +113,10 @@ func (n *node) answer(request *fabric.Request) {
 	r := n.run
 	var hello []byte
 	r.call(func() { hello = n.lib.RequestData(request) })
+	if len(hello) == 0 && r.getsWithheld(n.index) {
+		r.call(func() { _ = n.lib.Reject(request, nil) }) // the dialer may be gone
+		return
+	}
 	l := r.linkWith(len(hello))
 	if l == nil || l.To != n.index || !bytes.Equal(hello, l.hello) {
 		r.violate(Intact, "%v got a request that nobody sent, with data %x", n, hello)

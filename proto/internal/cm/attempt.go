@@ -11,14 +11,13 @@ import (
 	"github.com/fabric/fabric/proto/internal/wire"
 )
 
-// A stage is how much an attempt has said. A libfabric listener shows its program the
-// request at once, and a Go listener only after the proof.
+// A stage is how far an attempt has come.
 type stage uint8
 
 const (
 	connecting stage = iota
-	requested
-	proved
+	requested        // a program may have the request, unless the listener challenges it
+	shown            // a Go listener's program has it
 )
 
 // An attempt is the dialer's side of one handshake, with one address.
@@ -42,16 +41,15 @@ func (a *attempt) start() {
 	env, cfg, to := a.dial.env, &a.dial.cfg, a.target.addr
 	a.since = env.Clock.Now
 	a.handshake = newHandshake(env, cfg.Endpoint, cfg.Transport, to)
-	a.handshake.local.Dial = a.dial.id
-	if a.number == 1 {
-		a.dial.id = a.handshake.local.Nonce[0]
+	a.handshake.dial, a.handshake.udp = a.dial.id, cfg.UDP
+	if redial := cfg.redial; redial != nil {
+		redial.claim(&a.handshake)
 	}
 	a.observe(core.Dialing, nil)
 	if !cfg.UDP {
 		a.connect(to)
 		return
 	}
-	a.handshake.useUDP()
 	udp, err := newUDPDialer(env, a.source(), to, a)
 	if err != nil {
 		a.HandleFailure(err)
@@ -98,7 +96,10 @@ func (a *attempt) HandleConnected() {
 	}
 }
 
-func (a *attempt) greet() { a.hold(a.handshake.request(a.dial.cfg.Data)) }
+func (a *attempt) greet() {
+	a.handshake.locate(a.transport)
+	a.hold(a.handshake.request(a.dial.cfg.Data))
+}
 
 // hold sends m, which may bring the request before a listener's program, once the dial's
 // other attempts allow it.
@@ -155,44 +156,64 @@ func (a *attempt) HandleMessage(m *wire.CM) {
 		a.HandleFailure(err)
 	case err != nil:
 		a.dial.handleVerdict(a, err)
+	case reply != nil && a.handshake.expect == wire.Confirm: // no program sees the request yet
+		a.since = a.dial.env.Clock.Now
+		a.transport.Send(reply)
 	case reply != nil:
 		a.hold(reply)
+	case m.Type == wire.Pending:
+		a.stage = shown
+		a.dial.schedule()
 	case m.Type == wire.Accept:
 		a.handleAccept()
 	case m.Type == wire.Linked:
 		a.conn.Finish(nil)
 	default: // the answer to our offer
-		a.handshake.connectOffer(a.ready)
+		a.handshake.connectOffer(a.unlessDeclined(a.ready))
 	}
 }
 
 // HandleFailure implements transport.Party.
 func (a *attempt) HandleFailure(err *core.Error) { a.dial.handleFailure(a, err) }
 
-// crossed reports whether an endpoint has turned us away for now. libfabric says so
-// by echoing the request.
-func (a *attempt) crossed(err *core.Error) bool {
+// putOff reports whether the listener has turned us away only for now. An endpoint of
+// libfabric's says so by echoing the request.
+func (a *attempt) putOff(err *core.Error) bool {
 	cfg := &a.dial.cfg
 	echoed := cfg.Endpoint.Instance != 0 && a.handshake.Dialect != wire.Native && bytes.Equal(err.Data, cfg.Data)
-	return err == errCrossed || err.Code == core.Rejected && echoed
+	return err == errCrossed || err == errBusy || err.Code == core.Rejected && echoed
 }
 
 func (a *attempt) handleAccept() {
+	redial := a.dial.cfg.redial
+	if redial != nil && a.handshake.Hello.Incarnation != redial.incarnation {
+		a.dial.handleVerdict(a, ErrSessionGone)
+		return
+	}
 	if !a.dial.cfg.UDP { // otherwise the path has yet to show that it passes TCP
 		a.dial.choose(a)
 	}
-	if a.handshake.offering() {
-		a.handshake.prepareOffer(a.transport, true, a.sendOffer)
+	a.offerNext()
+}
+
+// offerNext tries the next kind of link, or settles for TCP.
+func (a *attempt) offerNext() {
+	h := &a.handshake
+	if h.chooseOffer(h.Hello.Links) {
+		h.prepareOffer(true, a.unlessDeclined(func() { a.transport.Send(h.offer()) }))
 	} else {
 		a.ready()
 	}
 }
 
-func (a *attempt) sendOffer() {
-	if a.handshake.offering() {
-		a.transport.Send(a.handshake.offer())
-	} else {
-		a.ready()
+// unlessDeclined returns what follows a step of an offer.
+func (a *attempt) unlessDeclined(next func()) func() {
+	return func() {
+		if a.handshake.ours != nil {
+			next()
+		} else {
+			a.offerNext()
+		}
 	}
 }
 
@@ -218,10 +239,14 @@ func (a *attempt) leaveUDP() {
 }
 
 // HandleFinished implements transport.Party.
-func (a *attempt) HandleFinished() { a.dial.end(a.handshake.established(a.conn), nil) }
+func (a *attempt) HandleFinished() {
+	made := a.handshake.established(a.conn)
+	made.Redial = a.redial(made)
+	a.dial.end(made, nil)
+}
 
 func (a *attempt) close() {
-	a.handshake.closeOffer()
+	a.handshake.close()
 	if a.transport != nil {
 		a.transport.Close()
 	}

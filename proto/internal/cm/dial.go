@@ -33,6 +33,8 @@ type DialConfig struct {
 	Duplicate func(instance uint64) bool
 	// Wanted, if set, is asked before each attempt. The dial ends once it reports false.
 	Wanted func() bool
+
+	redial *Redial // set if it resumes a session
 }
 
 type dialState uint8
@@ -66,7 +68,7 @@ type Dial struct {
 
 // StartDial starts a Dial, whose one outcome is an Event for done.
 func StartDial(env *Env, cfg DialConfig, done Handler) *Dial {
-	d := &Dial{env: env, cfg: cfg, outcome: Event{Handler: done}, lookupPause: firstLookupPause}
+	d := &Dial{env: env, cfg: cfg, outcome: Event{Handler: done}, lookupPause: firstLookupPause, id: env.Random() & wire.DialMask}
 	d.timer.Fire, d.lookup.Fire = d.step, d.resolve
 	d.setTargets(cfg.Addrs)
 	env.dials.Push(&d.node, d)
@@ -124,14 +126,18 @@ func (d *Dial) try(t *target) {
 		d.end(nil, errUnwanted)
 		return
 	}
-	d.dropSilent(t)
+	if d.resumes() {
+		d.dropStalest()
+	} else {
+		d.dropSilent(t)
+	}
 	if len(d.attempts) == maxAttempts {
 		oldest := d.attempts[0]
 		d.handleFailure(oldest, d.silence(oldest))
 	}
 	d.env.Marks.HitIf(t != d.targets[0], mark.NextAddress)
 	d.started++
-	if d.started > 1 {
+	if d.started > 1 && !d.resumes() {
 		d.env.Stats.DialRetries++
 	}
 	a := &attempt{dial: d, target: t, number: d.started}
@@ -162,7 +168,7 @@ func (d *Dial) dropSilent(t *target) {
 
 // requestTurn releases a's held message now, or has the timer do so.
 func (d *Dial) requestTurn(a *attempt) {
-	if d.turn(a) <= d.env.Clock.Now {
+	if d.resumes() || d.turn(a) <= d.env.Clock.Now {
 		d.release(a)
 	}
 	d.schedule()
@@ -170,7 +176,7 @@ func (d *Dial) requestTurn(a *attempt) {
 
 func (d *Dial) release(a *attempt) {
 	// An endpoint may take a second request for a new connection that replaces the first.
-	if d.cfg.Endpoint.Instance != 0 {
+	if d.cfg.Endpoint.Instance != 0 && !d.resumes() {
 		d.dropOthers(a)
 	}
 	a.release()
@@ -203,6 +209,10 @@ func (d *Dial) drop(a *attempt) {
 
 // handleVerdict takes a listener's reject. One by its program ends the whole dial.
 func (d *Dial) handleVerdict(a *attempt, err *core.Error) {
+	if d.resumes() {
+		d.handleResumeFailure(a, err)
+		return
+	}
 	if unfit(err) {
 		d.handleRefusal(a, err)
 		return
@@ -213,11 +223,14 @@ func (d *Dial) handleVerdict(a *attempt, err *core.Error) {
 	switch hello := &a.handshake.Hello; {
 	case err == errCrossed && d.cfg.Duplicate != nil && d.cfg.Duplicate(hello.Instance):
 		d.end(nil, core.Errorf(core.Invalid, "this is the endpoint %v, which is a peer already by another address; use only one", hello.Name))
-	case a.crossed(err):
-		d.env.Marks.Hit(mark.DialCrossed)
+	case a.putOff(err):
+		if err != errBusy {
+			d.env.Marks.Hit(mark.DialCrossed)
+			err = errCrossed
+		}
 		d.drop(a)
 		t := a.target
-		t.failure, t.reached, t.due = errCrossed, true, d.backOff(t)
+		t.failure, t.reached, t.due = err, true, d.backOff(t)
 		d.schedule()
 	default:
 		d.resolution = a.handshake.theirs
@@ -228,7 +241,7 @@ func (d *Dial) handleVerdict(a *attempt, err *core.Error) {
 // unfit reports whether err comes from a listener that cannot serve this dialer, whatever
 // its program would say.
 func unfit(err *core.Error) bool {
-	return err.Code != core.Rejected || err == rejections[wire.WrongKind] || err == rejections[wire.NoLane]
+	return err.Code != core.Rejected && err != errBusy || err == rejections[wire.WrongKind] || err == rejections[wire.NoLane]
 }
 
 // handleRefusal gives up a's address, since another may lead to another server. The dial
@@ -247,6 +260,10 @@ func (d *Dial) handleRefusal(a *attempt, err *core.Error) {
 // handleFailure ends an attempt that has not reached a program's verdict, and decides whether
 // its address gets another.
 func (d *Dial) handleFailure(a *attempt, err *core.Error) {
+	if d.resumes() {
+		d.handleResumeFailure(a, err)
+		return
+	}
 	t := a.target
 	t.reached = a.reached() && err.Code != core.Refused // rdma_cm refuses only after the request
 	d.drop(a)

@@ -29,7 +29,7 @@ func (d *Dial) trouble(t *target) (err *core.Error, rank int) {
 	err, reached := t.failure, t.reached
 	for _, a := range d.attemptsAt(t) {
 		// An attempt that has just begun is likely to end as the last one did.
-		if err == nil || a.stage == proved || d.env.Clock.Now.Sub(a.since) >= headStart {
+		if err == nil || a.stage == shown || d.env.Clock.Now.Sub(a.since) >= headStart {
 			err, reached = d.silence(a), a.reached()
 		}
 	}

@@ -56,7 +56,7 @@ func (d *Dial) nextAttempt() (next *attempt, first core.Time) {
 		switch {
 		case a.held != nil:
 			at = d.turn(a)
-		case a.stage == proved && d.cfg.WaitForListener:
+		case a.stage == shown && d.cfg.WaitForListener:
 			at = a.since.Add(time.Duration(a.handshake.Hello.Timeout)).Add(silenceRedial)
 		case d.refusal != nil && !a.reached():
 			at = a.since.Add(silenceRedial)
@@ -74,6 +74,9 @@ func (d *Dial) nextTarget() (next *target, first core.Time) {
 	first = core.Never
 	if d.chosen != nil {
 		return nil, first
+	}
+	if d.resumes() {
+		return d.targets[0], d.resumeDue()
 	}
 	for _, t := range d.targets {
 		if at := d.due(t); at < first {
@@ -98,7 +101,7 @@ func (d *Dial) due(t *target) core.Time {
 	}
 	for _, a := range running {
 		switch {
-		case !d.cfg.WaitForListener || a.held != nil || a.stage == proved:
+		case !d.cfg.WaitForListener || a.held != nil || a.stage == shown:
 			return core.Never
 		case a.stage == connecting:
 			at = max(at, a.since.Add(connectRedial))

@@ -63,7 +63,7 @@ func (d *Dial) setTargets(addrs []netip.AddrPort) {
 	for _, a := range slices.Clone(d.attempts) {
 		switch {
 		case slices.Contains(d.targets, a.target):
-		case a.stage == proved || d.env.Clock.Now.Sub(a.since) < silenceRedial:
+		case a.stage == shown || d.env.Clock.Now.Sub(a.since) < silenceRedial:
 			d.targets = append(d.targets, a.target)
 		default:
 			d.drop(a)

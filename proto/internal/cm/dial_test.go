@@ -93,11 +93,11 @@ func (s *mockStream) Write(bufs [][]byte) (int, *core.Error) {
 	if s.host.program == 0 {
 		return len(bufs[0]), nil
 	}
-	reply, err := s.listener.handleFromDialer(m)
-	switch m.Type {
-	case wire.Request:
-		s.deliver(s.host.connect, reply)
-	case wire.Proof:
+	_, err = s.listener.handleFromDialer(m)
+	if m.Type == wire.Request {
+		if s.host.thinks > pendingAfter {
+			s.deliver(s.host.connect+pendingAfter, s.listener.pending())
+		}
 		s.deliver(s.host.connect+s.host.thinks, s.listener.accept(nil, wire.Hello{}))
 	}
 	return len(bufs[0]), err

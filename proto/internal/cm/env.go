@@ -19,14 +19,15 @@ import (
 // Env is what the dials and listeners of one engine have in common.
 type Env struct {
 	*link.Env
-	Offerer link.Offerer
-	Credit  Credit
+	Offerers []link.Offerer // in order of preference
+	Credit   Credit
 	// Resumed gets each link that a dialer has made for a session in Config.Sessions, as an
 	// Established with an Epoch. The session may belong to another engine, or have ended since.
 	Resumed Handler
 
 	dials              list.List[Dial]
 	requests           list.List[Request]
+	unconfirmed        map[core.Token]*Request // accepted, and waiting for their dialers' ready
 	outcomes, arrivals list.List[Event]
 }
 
@@ -102,9 +103,10 @@ type Agreed struct {
 	Data    []byte // the peer's private data
 
 	// Only in the Native dialect.
-	Version int
-	Hello   wire.Hello
-	Link    uint32 // what both ends call this link in a trace
+	Version  int
+	Hello    wire.Hello
+	Features wire.Features // that both sides have
+	Link     uint32        // what both ends call this link in a trace
 }
 
 // Established is a finished handshake. It belongs to no engine until it is opened or discarded.
@@ -113,6 +115,7 @@ type Established struct {
 	Open     link.Opener
 	Fallback *core.Error // why the offered link was not taken, if one was wanted
 	peer     netip.AddrPort
+	listed   bool // this handshake has put Session into Config.Sessions
 
 	// Granted is the credit that our hello has given. The session takes it over, or Discard releases it.
 	Granted int
@@ -129,12 +132,25 @@ type Established struct {
 // Peer returns the address at the other end.
 func (e *Established) Peer() netip.AddrPort { return e.peer }
 
-// Discard closes the connection. The handshake's last message still goes.
-func (e *Established) Discard(env *Env) { e.Open(env.Env).Close() }
+// Discard closes the connection. The handshake's last message still goes. A link that resumes a
+// session leaves that session as it was.
+func (e *Established) Discard(env *Env) {
+	e.Open(env.Env).Close()
+	env.release(e.Granted)
+	if e.listed {
+		env.Sessions.Delete(e.Session)
+	}
+}
+
+func (env *Env) release(credit int) {
+	if credit > 0 {
+		env.Credit.Release(credit)
+	}
+}
 
 // A cmTransport moves one handshake's messages. It is a transport.Conn, a udpDialer or a udpAttempt.
 type cmTransport interface {
 	Send(m *wire.CM)
-	LocalIP() netip.Addr
+	LocalAddr() netip.AddrPort
 	Close()
 }

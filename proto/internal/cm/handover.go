@@ -26,15 +26,16 @@ func (l *Listener) HandOver() (core.Files, *core.Error) {
 		l.udp.abortAttempts(errHandedOver)
 		l.udp.close()
 	}
+	l.dropParked()
 	l.state = draining
-	l.env.Clock.Stop(&l.resume)
+	l.env.Clock.Stop(&l.unpause)
 	l.checkDrained()
 	return files, nil
 }
 
 // checkDrained follows each handshake's end.
 func (l *Listener) checkDrained() {
-	if l.state == draining && l.silent.Len()+l.talking.Len()+l.waiting.Len() == 0 {
+	if l.state == draining && l.silent.Len()+l.talking.Len()+l.waiting.Len()+l.screened.Len()+l.held.Len() == 0 {
 		l.env.report(&l.end, l.cfg.Ended, nil, errHandedOver)
 	}
 }

@@ -1,71 +1,129 @@
 package cm
 
 import (
-	"bytes"
 	"cmp"
-	"crypto/sha256"
+	"net/netip"
+	"time"
 
 	"github.com/fabric/fabric/internal/core"
-	"github.com/fabric/fabric/proto/internal/cm/transport"
+	"github.com/fabric/fabric/proto/internal/link"
 	"github.com/fabric/fabric/proto/internal/wire"
 )
 
-// After the accept, Go peers agree on the link that their frames take:
+// After the accept, Go peers agree on the link that their frames take. The dialer tries the
+// kinds that both hellos have, in its own order of preference, until one works:
 //
-//	offer   ->            describes the dialer's end, if both sides have an Offerer that applies
+//	offer   ->            names a kind, and describes the dialer's end
 //	        <-  answer    describes the listener's end, which is ready to receive
 //	        =>  <=        the dialer's end proves the path, unseen by the handshake
-//	ready   ->            after UDP, on the TCP connection that the accept has named
+//	ready   ->            names the kind that is taken, if any; after UDP, it comes over TCP
 //	        <-  linked    only after UDP, since that connection may be waiting in a backlog
 //
-// Private data in the answer or in ready says why the frames stay on TCP. With a
-// secret, each message continues the HMAC.
+// Private data in the answer or in ready says why the sender has declined.
 
-var errPeerNoOffer = &core.Error{Code: core.Unsupported, Detail: "the peer does not offer RDMA"}
+// offers is a handshake's state in that.
+type offers struct {
+	untried  wire.Links   // that both sides may have
+	offerer  link.Offerer // of the kind that is being tried
+	ours     link.Offer   // nil unless one is
+	theirs   []byte       // describes the peer's end of it, or a datagram endpoint's port
+	fallback *core.Error  // why the frames stay on TCP, if an offer was wanted
+	excuse   []byte       // the same, if the peer is to be told
+}
 
-// useUDP comes before the first message. A UDP socket does not know its own address,
-// which an offer needs, so each side tells the other.
-func (h *handshake) useUDP() {
-	h.udp = true
-	if h.local.Verbs != 0 {
-		h.local.Seen = h.peer
+// findLinks notes the kinds that may reach the peer.
+func (h *handshake) findLinks() {
+	for _, offerer := range h.env.Offerers {
+		applies, why := offerer.Applies(h.peer.Addr())
+		if applies {
+			h.local.Links |= offerer.Kind()
+		}
+		h.fallback = cmp.Or(h.fallback, why)
 	}
+}
+
+// locate comes before the first message. It has our hello say which addresses we see. A UDP
+// socket may not know its own, which an offer needs, and then learns it from the peer's hello.
+func (h *handshake) locate(t cmTransport) {
+	if h.local.Links != 0 {
+		h.local.Seen, h.local.Self = h.peer, t.LocalAddr()
+	}
+}
+
+// direct reports whether both ends see the same addresses and ports.
+func (h *handshake) direct() bool {
+	same := func(ours, theirs netip.AddrPort) bool {
+		return ours.Addr().WithZone("") == theirs.Addr() && ours.Port() == theirs.Port()
+	}
+	return same(h.local.Self, h.Hello.Seen) && same(h.local.Seen, h.Hello.Self)
 }
 
 // offering reports whether the frames may yet take an offered link.
-func (h *handshake) offering() bool {
-	return h.local.Verbs != 0 && h.Hello.Verbs != 0 && h.fallback == nil
+func (h *handshake) offering() bool { return h.ours != nil || h.untried != 0 }
+
+// chooseOffer sets offerer to the first of the given kinds that can be tried, and reports whether there is one.
+func (h *handshake) chooseOffer(among wire.Links) bool {
+	h.offerer = nil
+	for _, offerer := range h.env.Offerers {
+		kind := offerer.Kind()
+		if h.untried&among&kind == 0 {
+			continue
+		}
+		h.untried &^= kind
+		if !offerer.NeedsDirect() || h.direct() {
+			h.offerer = offerer
+			return true
+		}
+		h.decline(errIndirect)
+	}
+	return false
 }
 
+var (
+	errIndirect    = &core.Error{Code: core.Unsupported, Detail: "the two ends see different addresses, so a proxy or NAT is between them"}
+	errUnknownLink = &core.Error{Code: core.Unsupported, Detail: "a kind of link was offered that the listener does not have"}
+	errWrongChoice = &core.Error{Code: core.Protocol, Detail: "the dialer has taken a link that was not agreed"}
+)
+
 // prepareOffer makes our end, and then calls next. If that fails it declines first.
-func (h *handshake) prepareOffer(t cmTransport, dialer bool, next func()) {
-	local := t.LocalIP()
+func (h *handshake) prepareOffer(dialer bool, next func()) {
+	local := h.local.Self.Addr()
 	if local.IsUnspecified() {
 		local = h.Hello.Seen.Addr()
 	}
-	h.ours = h.env.Offerer.Prepare(local, dialer, h.declineOr(next))
+	h.ours = h.offerer.Prepare(local, dialer, h.declineOr(next))
 }
 
 // connectOffer joins our end to the peer's, unless either side has declined. Then it calls next.
 func (h *handshake) connectOffer(next func()) {
-	if h.offering() {
+	if h.ours != nil {
 		h.ours.Connect(h.theirs, h.declineOr(next))
 	} else {
 		next()
 	}
 }
 
-// declineOr returns what ends a step of the offer. After a failure the frames stay on TCP, and
-// our next message says why.
+// declineOr returns what ends a step of the offer.
 func (h *handshake) declineOr(next func()) func(*core.Error) {
 	return func(err *core.Error) {
 		if err != nil {
-			text := cmp.Or(err.Detail, "the RDMA device has failed")
-			h.fallback, h.excuse = err, []byte(text[:min(len(text), core.MaxPrivateData)])
-			h.closeOffer()
+			h.decline(err)
 		}
 		next()
 	}
+}
+
+// decline gives up the kind that is being tried. Our next answer, or our ready, says why.
+func (h *handshake) decline(err *core.Error) {
+	text := cmp.Or(err.Detail, "the RDMA device has failed")
+	h.fallback, h.excuse = err, []byte(text[:min(len(text), core.MaxPrivateData)])
+	h.closeOffer()
+}
+
+// declined follows the peer's excuse.
+func (h *handshake) declined(excuse []byte) {
+	h.fallback = core.Errorf(core.Unsupported, "the peer says: %q", excuse)
+	h.closeOffer()
 }
 
 func (h *handshake) closeOffer() {
@@ -75,74 +133,69 @@ func (h *handshake) closeOffer() {
 	}
 }
 
+// describe returns the extension of an offer or an answer.
+func (h *handshake) describe() []byte {
+	return h.introduce(wire.Hello{Offered: h.offerer.Kind(), Description: string(h.ours.Describe())})
+}
+
 func (h *handshake) offer() *wire.CM {
-	h.expect = wire.PairAnswer
-	return h.sign(h.message(wire.PairOffer, nil, h.ours.Describe()))
+	h.expect = wire.LinkAnswer
+	return h.sign(h.message(wire.LinkOffer, nil, h.describe()))
+}
+
+// takeOffer leaves offerer nil if the listener declines. A new offer means that the dialer has given up the last.
+func (h *handshake) takeOffer(fields *wire.Hello) {
+	h.closeOffer()
+	h.theirs, h.excuse = []byte(fields.Description), nil
+	if !h.chooseOffer(fields.Offered) && h.excuse == nil {
+		h.decline(errUnknownLink)
+	}
 }
 
 func (h *handshake) answer() *wire.CM {
 	h.expect = wire.Ready
-	if h.excuse != nil {
-		return h.sign(h.message(wire.PairAnswer, h.excuse, nil))
+	if h.ours == nil {
+		return h.sign(h.message(wire.LinkAnswer, h.excuse, nil))
 	}
-	return h.sign(h.message(wire.PairAnswer, nil, h.ours.Describe()))
+	return h.sign(h.message(wire.LinkAnswer, nil, h.describe()))
 }
 
-// ready returns nil for libfabric, which has no such message.
-func (h *handshake) ready() *wire.CM {
-	if h.Dialect != wire.Native {
-		return nil
+func (h *handshake) takeAnswer(excuse []byte, fields *wire.Hello) {
+	h.theirs = []byte(fields.Description)
+	if len(excuse) > 0 {
+		h.declined(excuse)
 	}
-	h.expect = wire.Linked
-	return h.sign(h.message(wire.Ready, h.excuse, (&wire.Hello{Token: h.Hello.Token}).Append(nil)))
 }
 
-// linked returns nil unless the handshake began over UDP.
-func (h *handshake) linked() *wire.CM {
-	if !h.udp {
-		return nil
-	}
-	return h.sign(h.message(wire.Linked, nil, nil))
-}
-
-// tokenIn returns the token of a ready whose handshake is still to be found.
-func (env *Env) tokenIn(ready *wire.CM) [2]uint64 {
-	fields := ready.Extension
-	if len(env.Secret) > 0 {
-		fields = fields[:max(len(fields)-sha256.Size, 0)]
-	}
-	var hello wire.Hello
-	_ = hello.Merge(fields) // a malformed one has no token, and so finds no handshake
-	return hello.Token
-}
-
-// recordLinkMessage verifies an accept, or any message after it, and notes what that says.
-func (h *handshake) recordLinkMessage(m *wire.CM) (err *core.Error) {
-	if !h.verify(m) {
-		return errSecretsDiffer
-	}
-	h.expect = nothing
+// takeChoice takes what the dialer's ready says of the link.
+func (h *handshake) takeChoice(excuse []byte, taken wire.Links) *core.Error {
 	switch {
-	case m.Type == wire.Accept:
-		var tcp wire.Hello
-		err = tcp.Merge(m.Extension)
-		h.Data, h.Hello.Port, h.Hello.Token = bytes.Clone(m.Data), tcp.Port, tcp.Token
-	case len(m.Data) > 0 && h.offering() && (m.Type == wire.PairAnswer || m.Type == wire.Ready):
-		h.fallback = core.Errorf(core.Unsupported, "the peer says: %q", m.Data)
+	case taken != 0 && (h.ours == nil || taken != h.offerer.Kind()):
+		return errWrongChoice
+	case taken != 0:
+	case len(excuse) > 0 && h.offering():
+		h.declined(excuse)
+	default:
 		h.closeOffer()
-	case m.Type == wire.PairOffer || m.Type == wire.PairAnswer:
-		h.theirs = bytes.Clone(m.Extension)
 	}
-	return err
+	return nil
 }
 
-// established ends a handshake whose last message has passed on conn.
-func (h *handshake) established(conn transport.Conn) *Established {
-	made := &Established{Granted: int(h.local.Credit), Agreed: h.Agreed, Fallback: h.fallback, peer: conn.Peer()}
-	if h.local.Verbs != 0 && h.Hello.Verbs == 0 {
-		made.Fallback = errPeerNoOffer
+// whyTCP returns why no offered link has been taken, if one was wanted.
+func (h *handshake) whyTCP() *core.Error {
+	switch {
+	case h.ours != nil:
+		return nil
+	case h.local.Links != 0 && h.local.Links&h.Hello.Links == 0:
+		return core.Errorf(core.Unsupported, "the peer does not offer %v", h.local.Links)
 	}
-	made.Open = conn.Link(wire.Codec{Dialect: h.Dialect, BigEndian: h.bigEndian}, h.ours)
-	h.ours = nil
-	return made
+	return h.fallback
+}
+
+// probeTime bounds how long a dialer waits for all the kinds of link to prove their paths.
+func (env *Env) probeTime() (total time.Duration) {
+	for _, offerer := range env.Offerers {
+		total += offerer.ProbeTime()
+	}
+	return total
 }

@@ -1,6 +1,7 @@
 package cm
 
 import (
+	"cmp"
 	"net/netip"
 	"time"
 
@@ -42,30 +43,42 @@ const (
 
 // A Listener turns connections into requests. It outlives every error but the loss of its NIC.
 type Listener struct {
-	env    *Env
-	cfg    ListenConfig
-	state  listenerState
-	socket core.Socket // tcp, or cfg.Port; nil for a lane
-	tcp    core.Acceptor
-	udp    *udpListener
-	dials  map[dialID]*merged // of the pending handshakes
-	resume timer.Timer
-	end    Event
+	env     *Env
+	cfg     ListenConfig
+	state   listenerState
+	socket  core.Socket // tcp, or cfg.Port; nil for a lane
+	tcp     core.Acceptor
+	udp     *udpListener
+	dials   map[uint64]*merged  // of the pending handshakes
+	retries map[uint64]*Request // an endpoint's parked requests, by their dials
+	unpause timer.Timer
+	end     Event
 
 	// Its pending handshakes, oldest first. Those that are evicted most readily come first.
 	rejected list.List[Request]
+	orphans  list.List[Request] // not accepted, and its connection has broken
 	silent   list.List[Request] // no valid request has come
 	talking  list.List[Request] // it is the dialer's turn
 	waiting  list.List[Request] // it is the program's turn
 	probing  list.List[Request] // accepted over UDP, and trying an offer before its TCP connection comes
 	// Unseen counts requests that have ended but still take room in a Queue.
 	Unseen int
+
+	// These take no place under MaxPending.
+	parked   list.List[Request] // accepted, and so under MaxConns; its connection has broken
+	screened list.List[Request]
+	held     list.List[Request] // screened, and waiting for a place
+
+	resumable   bool // dialers may come back to it
+	behind      bool // it has been full, and has not emptied its backlog since
+	behindSince core.Time
+	recheck     timer.Timer // runs while any are held
 }
 
 // Listen starts a Listener.
 func Listen(env *Env, cfg ListenConfig) (*Listener, *core.Error) {
-	l := &Listener{env: env, cfg: cfg, dials: map[dialID]*merged{}}
-	l.resume.Fire = l.watch
+	l := &Listener{env: env, cfg: cfg, dials: map[uint64]*merged{}}
+	l.unpause.Fire, l.recheck.Fire = l.watch, l.admitHeld
 	err := l.bind()
 	for tries := 1; err != nil && err.Errno == core.EADDRINUSE && cfg.Addr.Port() == 0 && tries < maxPortTries; tries++ {
 		err = l.bind()
@@ -128,13 +141,15 @@ func (l *Listener) noteError(err *core.Error) {
 
 func (l *Listener) pause() {
 	l.socket.Watch(0, nil)
-	l.env.Clock.Set(&l.resume, l.env.Clock.Now.Add(acceptPause))
+	l.env.Clock.Set(&l.unpause, l.env.Clock.Now.Add(acceptPause))
 }
 
 // HandleReady implements core.Handler.
 func (l *Listener) HandleReady(events core.Events) {
+	l.admitHeld()
 	for accepted := range maxAccepts {
-		if l.full(l.udp.awaited()) && l.victim(0) == nil {
+		noRoom := l.full(l.udp.awaited()) && l.victim(0) == nil
+		if noRoom && !l.mayScreen() {
 			l.env.Marks.Hit(mark.ListenerFull)
 			l.pause() // the kernel's backlog holds the others
 			return
@@ -153,6 +168,7 @@ func (l *Listener) HandleReady(events core.Events) {
 			}
 		}
 		if conn == nil {
+			l.behind = l.behind && noRoom
 			if err != nil || accepted == 0 && events&core.Broken != 0 {
 				l.pause()
 			}
@@ -163,6 +179,10 @@ func (l *Listener) HandleReady(events core.Events) {
 		}
 		r := l.newRequest(conn.Peer())
 		r.use(conn)
+		r.handshake.locate(conn)
+		if noRoom {
+			l.screen(r)
+		}
 		if conn.Heard() { // with rdma_cm it is a dialer for sure, which would take an eviction for a reject
 			r.queue(&l.talking)
 		}
@@ -179,14 +199,14 @@ func (l *Listener) accept() (transport.Conn, *core.Error) {
 
 // full reports whether the pending handshakes fill MaxPending and extra more places.
 func (l *Listener) full(extra int) bool {
-	return l.rejected.Len()+l.silent.Len()+l.talking.Len()+l.waiting.Len()+l.probing.Len()+l.Unseen >= l.cfg.MaxPending+extra
+	return l.rejected.Len()+l.orphans.Len()+l.silent.Len()+l.talking.Len()+l.waiting.Len()+l.probing.Len()+l.Unseen >= l.cfg.MaxPending+extra
 }
 
 // victim returns the handshake to evict for a new one, or nil. One that has said nothing must be
 // at least of the given age.
 func (l *Listener) victim(age time.Duration) *Request {
 	now := l.env.Clock.Now
-	if r := l.rejected.Front(); r != nil {
+	if r := cmp.Or(l.rejected.Front(), l.orphans.Front()); r != nil {
 		return r
 	}
 	if r := l.silent.Front(); r != nil && now.Sub(r.since) >= age {
@@ -196,7 +216,7 @@ func (l *Listener) victim(age time.Duration) *Request {
 		return r
 	}
 	// Its TCP connection may be stuck in the backlog behind a stranger, and only an eviction frees a place.
-	if r := l.probing.Front(); r != nil && now.Sub(r.since) >= l.env.Offerer.ProbeTime()+grace {
+	if r := l.probing.Front(); r != nil && now.Sub(r.since) >= l.env.probeTime()+grace {
 		return r
 	}
 	return nil
@@ -208,7 +228,7 @@ func (l *Listener) evict(age time.Duration) bool {
 	r := l.victim(age)
 	if r != nil {
 		l.env.Marks.Hit(mark.HandshakeEvicted)
-		r.HandleFailure(errEvicted)
+		r.fail(errEvicted)
 	}
 	return r != nil
 }
@@ -223,8 +243,9 @@ func (l *Listener) Close(err *core.Error) {
 	if l.socket != nil {
 		l.socket.Close()
 	}
-	l.env.Clock.Stop(&l.resume)
-	for _, pending := range []*list.List[Request]{&l.silent, &l.talking, &l.waiting, &l.probing} {
+	l.env.Clock.Stop(&l.unpause)
+	l.env.Clock.Stop(&l.recheck)
+	for _, pending := range []*list.List[Request]{&l.orphans, &l.silent, &l.talking, &l.waiting, &l.probing, &l.parked, &l.screened, &l.held} {
 		for r := pending.Front(); r != nil; {
 			next := r.pending.Next()
 			if r.state != accepting || r.conn == nil {

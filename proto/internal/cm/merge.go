@@ -2,26 +2,25 @@ package cm
 
 import (
 	"bytes"
-	"cmp"
 	"slices"
 
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/proto/internal/wire"
 )
 
-// A dialID is a dialer's incarnation, and the nonce of its dial's first attempt.
-type dialID [2]uint64
-
 // A merged holds the requests that one dial has made of a listener, by several addresses.
 // The dialer cannot tell a slow program from a path that has gone silent, so it tries
 // both. The program sees only the oldest request, and its answer goes out on all of them.
 type merged struct {
-	id       dialID
+	id       uint64
+	asked    []byte     // the dial's private data
 	requests []*Request // that have not ended, oldest first
 
-	// Set from the program's accept until its outcome.
-	data  []byte
-	shown *Request // the one that it has accepted
+	// The program's answer.
+	data     []byte
+	shown    *Request // the one that it has accepted, until the outcome of that
+	rejected bool
+	reason   wire.Reason
 }
 
 var (
@@ -32,29 +31,35 @@ var (
 // merge reports whether r has joined an earlier request of its dial, and so is not to be
 // shown. An endpoint's dial has only one request at a time.
 func (l *Listener) merge(r *Request) bool {
-	if r.handshake.Dialect != wire.Native || l.cfg.Endpoint.Instance != 0 {
+	h := &r.handshake
+	if h.dial == 0 || l.cfg.Endpoint.Instance != 0 {
 		return false
 	}
-	hello := &r.handshake.Hello
-	id := dialID{hello.Incarnation, cmp.Or(hello.Dial, hello.Nonce[0])}
-	m := l.dials[id]
+	m := l.dials[h.dial]
 	switch {
 	case m == nil:
-		r.merged = &merged{id: id, requests: []*Request{r}}
-		l.dials[id] = r.merged
+		r.merged = &merged{id: h.dial, asked: bytes.Clone(h.Data), requests: []*Request{r}}
+		l.dials[h.dial] = r.merged
+		return false
+	case !bytes.Equal(m.asked, h.Data): // another dial has drawn the same number
 		return false
 	case len(m.requests) == maxAttempts:
 		r.drop(errManyAttempts)
 		return true
 	}
 	r.merged, m.requests = m, append(m.requests, r)
-	if m.shown != nil {
+	switch first := m.requests[0]; {
+	case m.shown != nil:
 		r.accept(m.data)
+	case m.rejected:
+		r.sendReject(h.reject(m.reason, m.data))
+	case first.transport == nil:
+		first.takeOver(r)
 	}
 	return true
 }
 
-// unmerge follows r's end or its rejection.
+// unmerge follows r's end.
 func (l *Listener) unmerge(r *Request) {
 	m := r.merged
 	if m == nil {

@@ -1,7 +1,9 @@
 package cm
 
 import (
+	"bytes"
 	"net/netip"
+	"time"
 
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/internal/list"
@@ -33,16 +35,18 @@ type Request struct {
 	pending  list.Node[Request]
 	timer    timer.Timer
 	since    core.Time
+	expires  core.Time
+	screened bool // it has come in beyond MaxPending
 
 	state     requestState
 	handshake handshake
-	transport cmTransport
+	transport cmTransport    // nil while it waits for a dialer whose connection has broken
 	udp       *udpAttempt    // the transport, until the dialer has come over TCP
 	conn      transport.Conn // the transport otherwise
 	merged    *merged        // nil for libfabric and for endpoints
 	event     Event          // its arrival, and later its end
 	accepted  Handler
-	err       *core.Error
+	err       *core.Error // why it has ended, or lost its transport
 }
 
 func (l *Listener) newRequest(peer netip.AddrPort) *Request {
@@ -58,10 +62,33 @@ var (
 )
 
 func (r *Request) enter(env *Env) {
-	r.env, r.timer.Fire = env, func() { r.HandleFailure(errExpired) }
+	r.env, r.timer.Fire, r.expires = env, r.handleTimer, env.Clock.Now.Add(env.PeerTimeout)
 	env.requests.Push(&r.node, r)
 	env.Stats.PendingHandshakes++
-	env.Clock.Set(&r.timer, env.Clock.Now.Add(env.PeerTimeout))
+	env.Clock.Set(&r.timer, r.expires)
+}
+
+// wakeAfter has the timer fire before r expires.
+func (r *Request) wakeAfter(d time.Duration) {
+	r.env.Clock.Set(&r.timer, min(r.env.Clock.Now.Add(d), r.expires))
+}
+
+// pendingAfter is how long a program may take before a dialer that has heard nothing is told that the
+// request has arrived. The dialer would otherwise take a slow program for a silent proxy.
+const pendingAfter = 100 * time.Millisecond
+
+func (r *Request) handleTimer() {
+	switch {
+	case r.transport == nil:
+		r.drop(r.err)
+	case r.env.Clock.Now >= r.expires:
+		r.fail(errExpired)
+	default:
+		r.env.Clock.Set(&r.timer, r.expires)
+		if r.state == undecided && !r.handshake.introduced {
+			r.conn.Notify(r.handshake.pending())
+		}
+	}
 }
 
 func (r *Request) leave() {
@@ -69,11 +96,17 @@ func (r *Request) leave() {
 	r.pending.Remove()
 	r.env.Stats.PendingHandshakes--
 	r.env.Clock.Stop(&r.timer)
+	if r.listener.retries[r.handshake.dial] == r {
+		delete(r.listener.retries, r.handshake.dial)
+	}
 	r.listener.unmerge(r)
 	r.listener.checkDrained()
 }
 
 func (r *Request) queue(in *list.List[Request]) {
+	if r.screened {
+		in = &r.listener.screened
+	}
 	r.since = r.env.Clock.Now
 	in.Push(&r.pending, r)
 }
@@ -89,7 +122,7 @@ func (r *Request) Err() *core.Error {
 	switch {
 	case r.state == undecided:
 		return nil
-	case r.err != nil:
+	case r.state == ended && r.err != nil:
 		return r.err
 	}
 	return errAnswered
@@ -120,16 +153,18 @@ func (r *Request) HandleMessage(m *wire.CM) {
 		r.noteRefusal(err)
 		r.sendReject(reply)
 	case err != nil:
-		r.HandleFailure(err)
+		r.fail(err)
 	case reply != nil:
 		r.queue(&r.listener.talking)
 		r.transport.Send(reply)
 	case r.state == greeting:
 		r.proved()
-	case m.Type == wire.PairOffer:
-		r.handshake.prepareOffer(r.transport, false, func() { r.handshake.connectOffer(r.answerOffer) })
+	case m.Type == wire.LinkOffer && r.handshake.offerer == nil:
+		r.answerOffer()
+	case m.Type == wire.LinkOffer:
+		r.handshake.prepareOffer(false, func() { r.handshake.connectOffer(r.answerOffer) })
 	case r.conn == nil:
-		r.HandleFailure(outOfTurn(m)) // ready must come over TCP
+		r.fail(outOfTurn(m)) // ready must come over TCP
 	default:
 		r.conn.Finish(r.handshake.linked())
 	}
@@ -145,16 +180,32 @@ func (r *Request) handOver(invited *Request) {
 
 // proved makes r wait for an answer.
 func (r *Request) proved() {
-	l := r.listener
 	r.state = undecided
-	r.queue(&l.waiting)
 	if r.conn != nil {
 		r.conn.Pause()
 	}
-	theirs, ours := &r.handshake.Hello, &l.cfg.Endpoint
+	switch {
+	case r.handshake.epoch != 0:
+		r.resume()
+	case r.screened:
+		r.listener.putOff(r)
+	default:
+		r.admit()
+	}
+}
+
+// admit gives an undecided request its place under MaxPending.
+func (r *Request) admit() {
+	l, h := r.listener, &r.handshake
+	r.screened = false
+	r.queue(&l.waiting)
+	if h.Dialect == wire.Native && !h.introduced {
+		r.wakeAfter(pendingAfter)
+	}
+	theirs, ours := &h.Hello, &l.cfg.Endpoint
 	otherKind := (theirs.Instance == 0) != (ours.Instance == 0) || theirs.Datagram != ours.Datagram
 	switch {
-	case r.handshake.Dialect == wire.Native && otherKind:
+	case h.Dialect == wire.Native && otherKind:
 		r.Refuse(wire.WrongKind, nil)
 	case !l.merge(r):
 		r.show()
@@ -163,6 +214,9 @@ func (r *Request) proved() {
 
 // show tells the listener's owner of r.
 func (r *Request) show() {
+	if earlier := r.listener.retries[r.handshake.dial]; earlier != nil {
+		earlier.drop(earlier.err)
+	}
 	r.event = Event{Handler: r.listener.cfg.Requested, Request: r}
 	r.env.arrivals.Push(&r.event.node, &r.event)
 }
@@ -179,22 +233,32 @@ func (r *Request) Accept(data []byte, done Handler) {
 
 func (r *Request) accept(data []byte) {
 	r.state = accepting
+	if r.transport == nil { // the dial's next attempt gets the answer
+		r.queue(&r.listener.parked)
+		return
+	}
 	r.awaitDialer()
-	switch {
-	case r.handshake.Dialect != wire.Native:
-		r.conn.Finish(r.handshake.accept(data, wire.Hello{}))
-	case r.conn != nil:
-		r.conn.Send(r.handshake.accept(data, wire.Hello{}))
-	default:
-		r.udp.Send(r.handshake.accept(data, r.listener.udp.invite(r)))
+	var fields wire.Hello
+	if r.udp != nil {
+		fields = r.listener.udp.invite(r)
+	}
+	m := r.handshake.accept(data, fields)
+	r.list()
+	if r.handshake.Dialect == wire.Native {
+		r.transport.Send(m)
+	} else {
+		r.conn.Finish(m)
 	}
 }
 
 // endAccept reports how an accepted request has ended.
 func (r *Request) endAccept(made *Established, err *core.Error) {
-	if r.merged != nil {
+	switch {
+	case r.handshake.epoch != 0:
+		r.endResume(made)
+	case r.merged != nil:
 		r.merged.decide(made, err)
-	} else {
+	default:
 		r.env.report(&r.event, r.accepted, made, err)
 	}
 }
@@ -221,11 +285,16 @@ func (r *Request) answerOffer() {
 func (r *Request) HandleFinished() {
 	r.state = ended
 	r.leave()
-	r.endAccept(r.handshake.established(r.conn), nil)
+	made := r.handshake.established(r.conn)
+	made.listed = r.unlist()
+	r.endAccept(made, nil)
 }
 
 // Reject answers an undecided request.
 func (r *Request) Reject(reason wire.Reason, data []byte) {
+	if m := r.merged; m != nil {
+		m.rejected, m.reason, m.data = true, reason, bytes.Clone(data)
+	}
 	for _, each := range r.all() {
 		each.sendReject(each.handshake.reject(reason, data))
 	}
@@ -243,6 +312,7 @@ var refusals = map[wire.Reason]*core.Error{
 	wire.Crossed:   {Code: core.Rejected, Detail: "the endpoint has dialled itself by another address"},
 	wire.WrongKind: rejections[wire.WrongKind],
 	wire.NoLane:    rejections[wire.NoLane],
+	wire.NoSession: {Code: core.Reset, Detail: "the dialer came back to a session that has ended"},
 }
 
 func (r *Request) noteRefusal(why *core.Error) {
@@ -252,19 +322,28 @@ func (r *Request) noteRefusal(why *core.Error) {
 
 func (r *Request) sendReject(m *wire.CM) {
 	r.state = rejecting
-	r.listener.unmerge(r)
-	r.merged = nil
-	if r.conn == nil {
+	switch {
+	case r.transport == nil: // the dial's next attempt gets the answer
+	case r.conn == nil:
 		r.transport.Send(m)
 		r.drop(nil)
-		return
+	default:
+		r.queue(&r.listener.rejected)
+		r.conn.Reject(m)
 	}
-	r.queue(&r.listener.rejected)
-	r.conn.Reject(m)
 }
 
 // HandleFailure implements transport.Party.
 func (r *Request) HandleFailure(err *core.Error) {
+	if r.expectsReturn(err) {
+		r.park(err)
+	} else {
+		r.fail(err)
+	}
+}
+
+// fail drops r, and counts it as refused if it never became a request.
+func (r *Request) fail(err *core.Error) {
 	if r.state == greeting && !r.wasHealthCheck(err) {
 		r.noteRefusal(err)
 	}
@@ -294,8 +373,13 @@ func (r *Request) drop(err *core.Error) {
 	}
 	r.state = ended
 	r.leave()
-	r.handshake.closeOffer()
-	r.transport.Close()
+	r.handshake.close()
+	if r.unlist() {
+		r.env.Sessions.Delete(r.handshake.session)
+	}
+	if r.transport != nil {
+		r.transport.Close()
+	}
 	switch was {
 	case accepting:
 		r.endAccept(nil, err)
@@ -317,21 +401,26 @@ func (r *Request) Move() func(lane *Listener) {
 	conn, moved := r.conn, &Request{peer: r.peer, state: undecided, handshake: r.handshake}
 	r.state = ended
 	r.leave()
+	r.listener.resumable = r.listener.resumable || r.handshake.resumable()
 	conn.Detach()
 	return func(lane *Listener) {
 		to := lane.env
 		conn.MoveTo(to.Env)
 		to.Marks.Hit(mark.RequestMoved)
-		room := !lane.full(0) || lane.evict(0)
+		resumes := moved.handshake.epoch != 0
+		room := resumes || !lane.full(0) || lane.evict(0)
 		moved.listener, moved.handshake.env = lane, to
 		moved.use(conn)
 		moved.enter(to)
-		if room {
+		switch {
+		case resumes && !to.Closed:
+			moved.resume()
+		case room && !resumes:
 			moved.show()
 			conn.Start()
-			return
+		default:
+			moved.Reject(wire.Crossed, nil) // which has the dialer try again
+			moved.Abort(nil)
 		}
-		moved.Reject(wire.Crossed, nil) // which has the dialer try again
-		moved.Abort(nil)
 	}
 }

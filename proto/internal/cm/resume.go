@@ -1,9 +1,55 @@
 package cm
 
-import "github.com/fabric/fabric/internal/core"
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/proto/internal/wire"
+)
+
+const (
+	// resumeShare is the part of PeerTimeout after which a silent attempt to resume gets a fresh one
+	// beside it, because TCP's own back-off would overshoot the end of an outage. It also bounds the
+	// pause after a failure.
+	resumeShare = 20
+	// maxResumeAttempts bounds those that run together. So each step of a handshake has a fifth of PeerTimeout.
+	maxResumeAttempts = 4
+)
 
 // A Redial is what a dialer needs to come back to its session. It can move between engines.
-type Redial struct{}
+type Redial struct {
+	from        netip.Addr
+	to          netip.AddrPort
+	incarnation uint64 // the listener's
+	session     core.Token
+	epoch       uint64 // of the last attempt
+
+	// What our first hello has said, beyond the Fabric's own limits. The listener may never have read it.
+	credit, instance, lane, toLane uint64
+	name                           netip.AddrPort
+}
+
+// redial returns the way back to the session that a has made or resumed, or nil if there is none.
+func (a *attempt) redial(made *Established) *Redial {
+	if made.Session == (core.Token{}) || a.dial.resumes() {
+		return a.dial.cfg.redial
+	}
+	ours := &a.handshake.local
+	return &Redial{
+		from: a.source(), to: made.peer, incarnation: made.Hello.Incarnation, session: made.Session,
+		credit: uint64(made.Granted), instance: ours.Instance, lane: ours.Lane, toLane: ours.ToLane, name: ours.Name,
+	}
+}
+
+// claim makes h the session's next attempt. An attempt that is accepted ends all the others
+// before it commits, so those that commit do so in the order of their epochs.
+func (r *Redial) claim(h *handshake) {
+	r.epoch++
+	h.session, h.epoch = r.session, r.epoch
+}
 
 // ErrSessionGone ends a Resume whose listener does not know the session.
 var ErrSessionGone = &core.Error{Code: core.Reset, Detail: "the peer no longer has the session"}
@@ -11,5 +57,52 @@ var ErrSessionGone = &core.Error{Code: core.Reset, Detail: "the peer no longer h
 // Resume dials a new link, over TCP, for a session. Each call has a higher epoch than the last.
 // It has no deadline: it goes on until it has a link, is refused, or is cancelled.
 func Resume(env *Env, to *Redial, done Handler) *Dial {
-	return StartDial(env, DialConfig{}, done)
+	return StartDial(env, DialConfig{
+		DialConfig: core.DialConfig{Transport: core.OnlyTCP, From: to.from, Addrs: []netip.AddrPort{to.to}, Deadline: core.Never},
+		Endpoint:   wire.Hello{Credit: to.credit, Instance: to.instance, Lane: to.lane, ToLane: to.toLane, Name: to.name},
+		redial:     to,
+	}, done)
+}
+
+func (d *Dial) resumes() bool { return d.cfg.redial != nil }
+
+func (d *Dial) resumePause() time.Duration { return d.env.PeerTimeout / resumeShare }
+
+// resumeDue returns the time of the next attempt.
+func (d *Dial) resumeDue() core.Time {
+	at := d.targets[0].due
+	if at != core.Never { // the last attempt has failed, or there has been none
+		return at
+	}
+	at = 0
+	for _, a := range d.attempts {
+		at = max(at, a.since.Add(d.resumePause()))
+	}
+	return at
+}
+
+// dropStalest makes room for an attempt, at the cost of the one that has been silent for longest.
+func (d *Dial) dropStalest() {
+	if len(d.attempts) == maxResumeAttempts {
+		a := slices.MinFunc(d.attempts, func(a, b *attempt) int { return cmp.Compare(a.since, b.since) })
+		a.observe(core.DialFailed, d.silence(a))
+		d.drop(a)
+	}
+}
+
+// handleResumeFailure ends d if err shows that the session cannot be had, and otherwise tries again.
+func (d *Dial) handleResumeFailure(a *attempt, err *core.Error) {
+	t := a.target
+	t.failure, t.reached = err, a.reached()
+	a.observe(core.DialFailed, err)
+	d.drop(a)
+	switch {
+	case err == ErrSessionGone, err.Code == core.Rejected && err != errCrossed: // the address has another kind of listener now
+		d.end(nil, ErrSessionGone)
+	case err.Code == core.Refused, err.Code == core.Auth, err.Code == core.Version, err.Code == core.Protocol:
+		d.end(nil, err)
+	default:
+		t.due = min(d.backOff(t), d.env.Clock.Now.Add(d.resumePause()))
+		d.schedule()
+	}
 }

@@ -48,7 +48,7 @@ func (p *port) read(handle func(wire.Datagram, path)) {
 	}
 }
 
-func (p *port) LocalIP() netip.Addr { return p.socket.LocalAddr().Addr() }
+func (p *port) LocalAddr() netip.AddrPort { return p.socket.LocalAddr() }
 
 func (p *port) close() {
 	p.closed = true

@@ -139,7 +139,8 @@ func (a *udpListener) admit(d wire.Datagram, came path, m *wire.CM) {
 	}
 	c := &udpAttempt{owner: a, path: came, attempt: d.Attempt, expires: d.Cookie.Expires, step: d.Step, request: l.newRequest(came.peer)}
 	c.request.transport, c.request.udp = c, c
-	c.request.handshake.useUDP()
+	c.request.handshake.udp = true
+	c.request.handshake.locate(c)
 	c.forget.Fire = c.drop
 	l.env.Clock.Set(&c.forget, l.env.Clock.Now.Add(l.env.PeerTimeout).Add(l.env.PeerTimeout))
 	a.attempts[d.Attempt] = c
@@ -188,7 +189,10 @@ func (c *udpAttempt) Send(m *wire.CM) {
 	c.owner.write(c.answer, c.path)
 }
 
-func (c *udpAttempt) LocalIP() netip.Addr { return cmp.Or(c.path.local, c.owner.LocalIP()) }
+func (c *udpAttempt) LocalAddr() netip.AddrPort {
+	bound := c.owner.LocalAddr()
+	return netip.AddrPortFrom(cmp.Or(c.path.local, bound.Addr()), bound.Port())
+}
 
 // Close keeps the attempt on record, so that a reject can be repeated.
 func (c *udpAttempt) Close() {

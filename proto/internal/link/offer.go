@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/proto/internal/wire"
 )
 
 // An Opener holds what a handshake has made, which belongs to no engine meanwhile. It must be
@@ -13,6 +14,11 @@ type Opener func(env *Env) Link
 
 // An Offerer proposes another kind of link to peers that have met over TCP or UDP.
 type Offerer interface {
+	// Kind returns the one bit that stands for its links on the wire.
+	Kind() wire.Links
+	// NeedsDirect reports whether its links are only for ends that see the same addresses and
+	// ports, and so have no proxy or NAT between them.
+	NeedsDirect() bool
 	// Applies reports whether to try with a peer. It gives a reason if one was wanted and cannot be had.
 	Applies(peer netip.Addr) (bool, *core.Error)
 	// Prepare starts to make our end, for a path from local. It calls done later.
@@ -24,6 +30,7 @@ type Offerer interface {
 // An Offer is one end of a link that a handshake is trying. The handshake carries each end's
 // description to the other, and does not look into it.
 type Offer interface {
+	// Describe returns at most wire.MaxDescription bytes.
 	Describe() []byte
 	// Connect joins the end that the peer has described. It calls done at the listener when the
 	// dialer may send, and at the dialer when the path has been seen to work.

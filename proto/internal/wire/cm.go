@@ -3,14 +3,15 @@ package wire
 import (
 	"encoding/binary"
 	"fmt"
+	"slices"
 
 	"github.com/fabric/fabric/internal/core"
 )
 
 // The versions of the protocol between Go peers that this release speaks.
 const (
-	MinVersion = 1
-	MaxVersion = 1
+	MinVersion = 2
+	MaxVersion = 2
 )
 
 // The bounds of a CM message.
@@ -32,14 +33,17 @@ const (
 	Challenge  CMType = 0x80
 	Proof      CMType = 0x81
 	Ready      CMType = 0x82
-	PairOffer  CMType = 0x83
-	PairAnswer CMType = 0x84
+	LinkOffer  CMType = 0x83
+	LinkAnswer CMType = 0x84
 	Linked     CMType = 0x85
+	Confirm    CMType = 0x86 // the listener's proof of the secret
+	Disclose   CMType = 0x87 // the private data that the request has withheld
+	Pending    CMType = 0x88 // the listener's program has the request, and has not answered yet
 )
 
 var cmNames = map[CMType]string{
 	Request: "request", Accept: "accept", Reject: "reject", Challenge: "challenge", Proof: "proof", Ready: "ready",
-	PairOffer: "offer", PairAnswer: "answer", Linked: "linked",
+	LinkOffer: "offer", LinkAnswer: "answer", Linked: "linked", Confirm: "confirm", Disclose: "disclose", Pending: "pending",
 }
 
 func (t CMType) String() string {
@@ -62,7 +66,23 @@ const (
 	WrongKind
 	NoLane
 	Resolved // a datagram endpoint makes no connection; its queue pair is in the private data
+	Busy     // try again: the listener has no room yet
+	NoSession
 )
+
+// RequestFlags tell a listener what it must know before it has the dialer's Hello. Unknown ones are ignored.
+type RequestFlags uint8
+
+// The flags.
+const (
+	WantsChallenge RequestFlags = 1 << iota // the dialer's Hello is to come before the program sees the request
+	Withheld                                // the private data follows the listener's proof
+	Resumable                               // the dialer has FeatureResume
+	MayOffer                                // its Hello has Links
+)
+
+// DialMask has the bits of CM.Dial that fit into a header.
+const DialMask = 1<<48 - 1
 
 const (
 	dialerMagic   = "GOFABREQ"
@@ -79,11 +99,13 @@ type CM struct {
 	Native         bool
 	Oldest, Newest uint8 // the versions offered, or twice the one chosen
 	Reason         Reason
-	Extension      []byte
+	Flags          RequestFlags
+	Dial           uint64 // random, and the same in all the requests of one dial
+	Extension      []byte // a request has one only if it resumes a session, since libfabric would take it for frames
 }
 
 func (t CMType) magic() string {
-	if t == Request || t == Proof || t == Ready || t == PairOffer {
+	if t == Request || t == Proof || t == Ready || t == LinkOffer || t == Disclose {
 		return dialerMagic
 	}
 	return listenerMagic
@@ -95,13 +117,14 @@ func (m *CM) Append(b []byte) []byte {
 	h[0], h[1] = libfabricVersion, byte(m.Type)
 	binary.BigEndian.PutUint16(h[2:], uint16(len(m.Data)))
 	if m.Native {
-		h[4], h[5], h[6] = m.Oldest, m.Newest, byte(m.Reason)
+		h[4], h[5], h[6], h[7] = m.Oldest, m.Newest, byte(m.Reason), byte(m.Flags)
 		copy(h[8:], m.Type.magic())
-		binary.BigEndian.PutUint16(h[16:], uint16(len(m.Extension)))
+		binary.BigEndian.PutUint64(h[16:], uint64(len(m.Extension))<<48|m.Dial&DialMask)
 	}
 	if m.Type != Reject {
 		h[24] = 1
 	}
+	b = slices.Grow(b, CMHeader+len(m.Data)+len(m.Extension))
 	return append(append(append(b, h[:]...), m.Data...), m.Extension...)
 }
 
@@ -131,7 +154,7 @@ func CMSize(b []byte) (int, *core.Error) {
 		return CMHeader, nil
 	}
 	data, extension := int(binary.BigEndian.Uint16(b[2:])), 0
-	if marked(b) && CMType(b[1]) != Request { // a libfabric listener would take it for frames
+	if marked(b) {
 		extension = int(binary.BigEndian.Uint16(b[16:]))
 	}
 	if data > core.MaxPrivateData || extension > MaxExtension {
@@ -151,8 +174,9 @@ func ParseCM(b []byte) (*CM, *core.Error) {
 	}
 	end := CMHeader + int(binary.BigEndian.Uint16(b[2:]))
 	m := &CM{Type: CMType(b[1]), Data: b[CMHeader:end:end], BigEndian: binary.LittleEndian.Uint64(b[24:]) != 1}
-	if m.Native = marked(b); m.Native {
-		m.Oldest, m.Newest, m.Reason, m.Extension = b[4], b[5], Reason(b[6]), b[end:]
+	if marked(b) {
+		m.Native, m.Oldest, m.Newest, m.Reason, m.Flags = true, b[4], b[5], Reason(b[6]), RequestFlags(b[7])
+		m.Dial, m.Extension = binary.BigEndian.Uint64(b[16:])&DialMask, b[end:]
 	}
 	return m, nil
 }

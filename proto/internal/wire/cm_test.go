@@ -16,13 +16,17 @@ func TestCMVectors(t *testing.T) {
 		"0300000200000000" + zeros + "0100000000000000 6869":                        {Type: Request, Data: []byte("hi")},
 		"0301000200000000" + zeros + "0100000000000000 6f6b":                        {Type: Accept, Data: []byte("ok")},
 		"0306000200000000" + zeros + "0000000000000000 6e6f":                        {Type: Reject, Data: []byte("no"), BigEndian: true},
-		"0300000201010000 474f464142524551 0000000000000000 0100000000000000 6869":  {Type: Request, Data: []byte("hi"), Native: true, Oldest: 1, Newest: 1, Extension: []byte{}},
-		"0306000101010400 474f464142525350 0001000000000000 0000000000000000 21 ff": {Type: Reject, Data: []byte("!"), Native: true, Oldest: 1, Newest: 1, Reason: Crossed, Extension: []byte{0xff}, BigEndian: true},
+		"0300000202020000 474f464142524551 0000000000000000 0100000000000000 6869":  {Type: Request, Data: []byte("hi"), Native: true, Oldest: 2, Newest: 2, Extension: []byte{}},
+		"0306000102020400 474f464142525350 0001000000000000 0000000000000000 21 ff": {Type: Reject, Data: []byte("!"), Native: true, Oldest: 2, Newest: 2, Reason: Crossed, Extension: []byte{0xff}, BigEndian: true},
+		"030000000202000f 474f464142524551 0001010203040506 0100000000000000 ff":    {Type: Request, Data: []byte{}, Native: true, Oldest: 2, Newest: 2, Flags: WantsChallenge | Withheld | Resumable | MayOffer, Dial: 0x010203040506, Extension: []byte{0xff}},
 
-		"0383000001010000 474f464142524551 0001000000000000 0100000000000000 ff": {Type: PairOffer, Data: []byte{}, Native: true, Oldest: 1, Newest: 1, Extension: []byte{0xff}},
-		"0384000001010000 474f464142525350 0001000000000000 0100000000000000 ff": {Type: PairAnswer, Data: []byte{}, Native: true, Oldest: 1, Newest: 1, Extension: []byte{0xff}},
-		"0385000001010000 474f464142525350 0000000000000000 0100000000000000":    {Type: Linked, Data: []byte{}, Native: true, Oldest: 1, Newest: 1, Extension: []byte{}},
-		"0306000101010700 474f464142525350 0000000000000000 0000000000000000 21": {Type: Reject, Data: []byte("!"), Native: true, Oldest: 1, Newest: 1, Reason: Resolved, Extension: []byte{}, BigEndian: true},
+		"0386000002020000 474f464142525350 0000000000000000 0100000000000000":    {Type: Confirm, Data: []byte{}, Native: true, Oldest: 2, Newest: 2, Extension: []byte{}},
+		"0387000102020000 474f464142524551 0000000000000000 0100000000000000 21": {Type: Disclose, Data: []byte("!"), Native: true, Oldest: 2, Newest: 2, Extension: []byte{}},
+		"0388000002020000 474f464142525350 0000000000000000 0100000000000000":    {Type: Pending, Data: []byte{}, Native: true, Oldest: 2, Newest: 2, Extension: []byte{}},
+		"0383000002020000 474f464142524551 0001000000000000 0100000000000000 ff": {Type: LinkOffer, Data: []byte{}, Native: true, Oldest: 2, Newest: 2, Extension: []byte{0xff}},
+		"0384000002020000 474f464142525350 0001000000000000 0100000000000000 ff": {Type: LinkAnswer, Data: []byte{}, Native: true, Oldest: 2, Newest: 2, Extension: []byte{0xff}},
+		"0385000002020000 474f464142525350 0000000000000000 0100000000000000":    {Type: Linked, Data: []byte{}, Native: true, Oldest: 2, Newest: 2, Extension: []byte{}},
+		"0306000102020700 474f464142525350 0000000000000000 0000000000000000 21": {Type: Reject, Data: []byte("!"), Native: true, Oldest: 2, Newest: 2, Reason: Resolved, Extension: []byte{}, BigEndian: true},
 	} {
 		b := unhex(t, bytesInHex)
 		if got, err := ParseCM(b); err != nil || !reflect.DeepEqual(*got, want) {
@@ -50,7 +54,7 @@ func TestHelloVector(t *testing.T) {
 }
 
 func TestVerbsHelloVector(t *testing.T) {
-	want, b := Hello{Verbs: 1, Datagram: 1}, unhex(t, "0f08 0100000000000000 1008 0100000000000000")
+	want, b := Hello{Links: LinkRC, Datagram: 1}, unhex(t, "0f08 0100000000000000 1008 0100000000000000")
 	var got Hello
 	if err := got.Merge(b); err != nil || got != want || !bytes.Equal(want.Append(nil), b) {
 		t.Errorf("got %+v (%v) and %x", got, err, want.Append(nil))

@@ -33,7 +33,7 @@ func FuzzWire(f *testing.F) {
 		{Type: Request, Native: true, Oldest: 1, Newest: 2},
 		{Type: Challenge, Native: true, Extension: hello.Append(nil)},
 		{Type: Proof, Native: true, Extension: make([]byte, MaxExtension)},
-		{Type: PairOffer, Native: true, Extension: pair},
+		{Type: LinkOffer, Native: true, Extension: pair},
 		{Type: Reject, Native: true, Reason: Resolved, Data: pair},
 	} {
 		f.Add(m.Append(nil))

@@ -2,64 +2,108 @@ package wire
 
 import (
 	"encoding/binary"
+	"fmt"
+	"math"
 	"net/netip"
+	"slices"
 
 	"github.com/fabric/fabric/internal/core"
 )
 
-// A Hello is what a Go peer says of itself, in a CM message's extension. It is a
-// list of fields, each a number, a length and a value. A field that is absent is
-// zero, and one that is unknown is skipped, so a later release can add more.
+// Features are the optional parts of the protocol. One is used only if both hellos have its bit.
+type Features uint64
+
+// FeatureResume lets a session outlive its link.
+const FeatureResume Features = 1
+
+// Links is a set of the kinds of link that frames can move to after a handshake.
+type Links uint64
+
+// LinkRC is a reliable queue pair.
+const LinkRC Links = 1
+
+func (l Links) String() string {
+	if l == LinkRC {
+		return "RDMA"
+	}
+	return fmt.Sprintf("links of kind %#x", uint64(l))
+}
+
+// A Hello is what a Go peer says in a CM message's extension. It is a list of fields,
+// each a number, a length and a value. A field that is absent is zero, and one that is
+// unknown is skipped, so a later release can add more.
 type Hello struct {
 	Nonce       [2]uint64
 	HasSecret   uint64
 	Incarnation uint64
 	Timeout     uint64 // in nanoseconds, after which it takes silence for death
-	Credit      uint64 // the window that the receiver of the Hello starts with
+	Credit      uint64 // the window that the receiver of the Hello starts with; it may be 0
 	Eager       uint64
 	Requests    uint64
+	Features    Features
 
 	// Of a connectionless endpoint.
 	Instance     uint64 // tells it from others that had its address
 	Lane, ToLane uint64
 	Name         netip.AddrPort
+	Datagram     uint64 // 1 if it is an unreliable endpoint on a queue pair
 
 	// The TCP link that an accept offers, when the handshake goes over UDP.
 	Port  uint64
 	Token [2]uint64
 
-	Verbs    uint64         // 1 if it may be able to move to a queue pair
-	Datagram uint64         // 1 if it is an unreliable endpoint on one
-	Seen     netip.AddrPort // the receiver's address, in a handshake over UDP that may lead to one
+	Session core.Token // in an accept without a secret, and in a request that resumes
+	Epoch   uint64     // in such a request
 
-	Dial uint64 // in a dial's later attempts, Nonce[0] of its first
+	Links Links // those that it may be able to move to
+	// With Links, the receiver's address and the sender's, as the sender sees them.
+	Seen, Self netip.AddrPort
+
+	Offered     Links  // the one kind that an offer or an answer describes, or that ready takes
+	Description string // of the sender's end of that; at most MaxDescription bytes
 }
 
-// firstAddress is the number of the first field that holds an address.
-const firstAddress = 0x40
+// MaxDescription bounds Hello.Description.
+const MaxDescription = math.MaxUint8
 
-func (h *Hello) addresses() []*netip.AddrPort { return []*netip.AddrPort{&h.Name, &h.Seen} }
+// The numbers of the fields that are not words.
+const (
+	firstAddress = 0x40
+	description  = 0x80
+)
+
+// usualHello is the room that Append makes at once.
+const usualHello = 128
+
+func (h *Hello) addresses() [3]*netip.AddrPort {
+	return [...]*netip.AddrPort{&h.Name, &h.Seen, &h.Self}
+}
 
 // words lists the 64-bit fields. A field's number is its place here, plus one.
-func (h *Hello) words() []*uint64 {
-	return []*uint64{
+func (h *Hello) words() [21]*uint64 {
+	return [...]*uint64{
 		&h.Nonce[0], &h.Nonce[1], &h.HasSecret, &h.Incarnation, &h.Timeout, &h.Credit, &h.Eager, &h.Requests,
-		&h.Instance, &h.Lane, &h.ToLane, &h.Port, &h.Token[0], &h.Token[1], &h.Verbs, &h.Datagram, &h.Dial,
+		&h.Instance, &h.Lane, &h.ToLane, &h.Port, &h.Token[0], &h.Token[1], (*uint64)(&h.Links), &h.Datagram,
+		(*uint64)(&h.Features), &h.Session[0], &h.Session[1], &h.Epoch, (*uint64)(&h.Offered),
 	}
 }
 
 // Append appends h's bytes to b.
 func (h *Hello) Append(b []byte) []byte {
+	b = slices.Grow(b, usualHello)
 	for i, word := range h.words() {
 		if *word != 0 {
 			b = binary.LittleEndian.AppendUint64(append(b, byte(i+1), 8), *word)
 		}
 	}
 	for i, addr := range h.addresses() {
-		ip := addr.Addr().AsSlice()
 		if addr.IsValid() {
+			ip := addr.Addr().AsSlice()
 			b = binary.BigEndian.AppendUint16(append(append(b, byte(firstAddress+i), byte(len(ip)+2)), ip...), addr.Port())
 		}
+	}
+	if h.Description != "" {
+		b = append(append(b, description, byte(len(h.Description))), h.Description...)
 	}
 	return b
 }
@@ -88,6 +132,8 @@ func (h *Hello) Merge(b []byte) *core.Error {
 				return errHello
 			}
 			*addresses[field-firstAddress] = netip.AddrPortFrom(ip.Unmap(), binary.BigEndian.Uint16(value[port:]))
+		case field == description:
+			h.Description = string(value)
 		}
 	}
 	return nil

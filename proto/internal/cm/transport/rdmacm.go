@@ -244,7 +244,7 @@ func (c *rdmaConn) destroy() {
 	}
 }
 
-func (c *rdmaConn) Detach()              { c.queues.Detach() }
-func (c *rdmaConn) MoveTo(env *link.Env) { c.queues.MoveTo(env) }
-func (c *rdmaConn) LocalIP() netip.Addr  { return c.conn.LocalAddr().Addr() }
-func (c *rdmaConn) Peer() netip.AddrPort { return c.conn.PeerAddr() }
+func (c *rdmaConn) Detach()                   { c.queues.Detach() }
+func (c *rdmaConn) MoveTo(env *link.Env)      { c.queues.MoveTo(env) }
+func (c *rdmaConn) LocalAddr() netip.AddrPort { return c.conn.LocalAddr() }
+func (c *rdmaConn) Peer() netip.AddrPort      { return c.conn.PeerAddr() }

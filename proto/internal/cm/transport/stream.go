@@ -46,10 +46,11 @@ type stream struct {
 	heard   bool
 }
 
-func (s *stream) SetParty(p Party) { s.party = p }
-func (s *stream) Heard() bool      { return s.heard }
-func (s *stream) Pause()           { s.state = paused }
-func (s *stream) Send(m *wire.CM)  { s.sendAnd(m, reading) }
+func (s *stream) SetParty(p Party)  { s.party = p }
+func (s *stream) Heard() bool       { return s.heard }
+func (s *stream) Pause()            { s.state = paused }
+func (s *stream) Send(m *wire.CM)   { s.sendAnd(m, reading) }
+func (s *stream) Notify(m *wire.CM) { s.sendAnd(m, paused) }
 
 // Reject reads on, because closing with unread input would reset the connection, which could destroy m.
 func (s *stream) Reject(m *wire.CM)    { s.sendAnd(m, rejecting) }
@@ -86,17 +87,27 @@ func (s *stream) deaf() bool { return s.state == paused || s.state == finishing 
 
 // HandleReady implements core.Handler.
 func (s *stream) HandleReady(events core.Events) {
-	if s.deaf() && events&(core.PeerClosed|core.Broken) != 0 {
-		s.fail(ErrHungUp)
-	}
 	readable := events&^core.Writable != 0
 	for i := 0; readable && i < maxMessages && s.state == reading; i++ {
 		readable = s.readMessage()
+	}
+	if s.deaf() && events&(core.PeerClosed|core.Broken) != 0 {
+		s.fail(hangUp(events))
 	}
 	if readable && (s.state == rejecting || s.state == draining) {
 		s.drain()
 	}
 	s.flush()
+}
+
+var errBroken = &core.Error{Code: core.Reset, Detail: "the connection broke during the handshake"}
+
+// hangUp tells a peer that has left from a connection that was reset.
+func hangUp(events core.Events) *core.Error {
+	if events&core.Broken != 0 {
+		return errBroken
+	}
+	return ErrHungUp
 }
 
 var errNotGo = &core.Error{Code: core.Protocol, Detail: "a handshake message without the marker that the peer has shown to rdma_cm"}

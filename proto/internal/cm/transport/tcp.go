@@ -65,7 +65,7 @@ func (c *tcpConn) Link(codec wire.Codec, offer link.Offer) link.Opener {
 	}
 }
 
-func (c *tcpConn) Detach()              { c.socket.Watch(0, nil) }
-func (c *tcpConn) MoveTo(env *link.Env) { env.IO.Adopt(c.socket) }
-func (c *tcpConn) LocalIP() netip.Addr  { return c.socket.LocalAddr().Addr() }
-func (c *tcpConn) Peer() netip.AddrPort { return c.socket.RemoteAddr() }
+func (c *tcpConn) Detach()                   { c.socket.Watch(0, nil) }
+func (c *tcpConn) MoveTo(env *link.Env)      { env.IO.Adopt(c.socket) }
+func (c *tcpConn) LocalAddr() netip.AddrPort { return c.socket.LocalAddr() }
+func (c *tcpConn) Peer() netip.AddrPort      { return c.socket.RemoteAddr() }

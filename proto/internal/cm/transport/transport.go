@@ -29,6 +29,8 @@ type Conn interface {
 	Send(m *wire.CM)
 	// Pause leaves input unread until the next Send. A hang-up is still noticed.
 	Pause()
+	// Notify sends m, and leaves the Conn paused.
+	Notify(m *wire.CM)
 	// Reject sends a last message. The Conn fails once the peer has closed.
 	Reject(m *wire.CM)
 	// Finish sends a last message, unless that is nil.
@@ -41,7 +43,7 @@ type Conn interface {
 	Detach()
 	MoveTo(env *link.Env)
 
-	LocalIP() netip.Addr
+	LocalAddr() netip.AddrPort
 	Peer() netip.AddrPort
 	// Heard reports whether the peer has sent anything.
 	Heard() bool

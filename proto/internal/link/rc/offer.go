@@ -25,6 +25,12 @@ var errProbe = &core.Error{Code: core.Unreachable, Detail: "a probe on the queue
 // An Offerer is the link.Offerer of queue pairs.
 type Offerer struct{ Env *link.Env }
 
+// Kind implements link.Offerer.
+func (Offerer) Kind() wire.Links { return wire.LinkRC }
+
+// NeedsDirect implements link.Offerer. The probe decides instead.
+func (Offerer) NeedsDirect() bool { return false }
+
 // Applies implements link.Offerer.
 func (o Offerer) Applies(peer netip.Addr) (bool, *core.Error) {
 	if o.Env.RDMA == nil || peer.IsLoopback() && !o.Env.AnyAddress {
