@@ -217,12 +217,25 @@ type Raw struct {
 
 // ConnectRaw links h to a Raw that has h's own limits, and claims to have the given timeout.
 func (h *Host) ConnectRaw(timeout time.Duration) (*End, *Raw) {
-	r := &Raw{In: h.newPipe(), Out: h.newPipe(), codec: h.codec()}
-	r.In.drained = true
-	ours := h.hello()
+	r, ours := h.newRaw(), h.hello()
 	hello := ours
 	hello.Timeout = uint64(timeout)
 	return h.start(r.Out, r.In, ours, hello, false), r
+}
+
+// RelinkRaw resumes e over a link to a new Raw.
+func (e *End) RelinkRaw() *Raw {
+	e.Run()
+	r := e.newRaw()
+	r.In.resumed = true
+	e.resume(r.Out, r.In)
+	return r
+}
+
+func (h *Host) newRaw() *Raw {
+	r := &Raw{In: h.newPipe(), Out: h.newPipe(), codec: h.codec()}
+	r.In.drained = true
+	return r
 }
 
 // Send puts a frame in flight. Its Size is the payload's.

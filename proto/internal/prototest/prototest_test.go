@@ -35,7 +35,7 @@ func TestEachCheckCanFail(t *testing.T) {
 		"Holds":          func(e *prototest.End) { e.Send([]byte("a")).Holds([]byte("b")) },
 		"Fails":          func(e *prototest.End) { e.Recv(0).Cancel().Fails(core.Canceled) },
 		"IsRefused":      func(e *prototest.End) { e.Recv(0).Cancel().IsRefused(core.Reset) },
-		"Lives":          func(e *prototest.End) { e.Cut(); e.Lives() },
+		"Lives":          func(e *prototest.End) { e.Abort(); e.Lives() },
 		"EndsWithin":     func(e *prototest.End) { e.EndsWithin(2*prototest.PeerTimeout, core.Unreachable) },
 		"an endless op":  func(e *prototest.End) { e.Track(prototest.Spec{Kind: core.Send}, nil) },
 		"a leaked share": func(e *prototest.End) { e.Env.Buffered.Take(1) },

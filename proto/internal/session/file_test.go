@@ -70,7 +70,7 @@ func TestPeerThatWaitsForAFileGetsItWhenAnotherHasGone(t *testing.T) {
 		a.Read(file.Key, 8).Waits()
 	}
 	read, write := second.Read(file.Key, 8).Waits(), second.Write(file.Key, noise(8)).Waits()
-	a.Cut()
+	a.Abort()
 	b.EndsWithin(0, core.Reset)
 	file.Resume()
 	read.Holds(noise(8))

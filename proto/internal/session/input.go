@@ -167,7 +167,7 @@ func (in *input) begin(f *wire.Frame, whole bool) *core.Error {
 	s := in.s
 	in.inFrame, in.void = true, wire.OK
 	s.live.progressed = s.live.progressed || f.Type != wire.Message && f.Type < wire.Credit
-	s.live.took = s.live.took || f.Size > 0
+	s.live.took = s.live.took || f.Size > 0 || f.Type == wire.Message
 	if f.Type != wire.Message {
 		if err := s.out.confirm(f.Taken); err != nil {
 			return err

@@ -233,10 +233,11 @@ func (l *liveness) tick() *core.Error {
 	}
 	// Count ticks, not time, so that a pause of our own is not held against the peer.
 	passed := min(now.Sub(l.ticked), period)
+	took := l.took
 	stuck := s.state < ending && l.stalled()
 	l.ticked = now
 	if s.native() {
-		l.tickConfirmed(passed)
+		l.tickConfirmed(passed, took)
 	} else {
 		// A libfabric peer moves data only when its program does, so only our goodbye can be stuck.
 		stuck = s.state >= leaving && s.saidGoodbye()
@@ -261,14 +262,15 @@ func (l *liveness) tick() *core.Error {
 	return s.tick(passed)
 }
 
-// tickConfirmed sends a heartbeat, which tells our position, and looks at the peer's.
-func (l *liveness) tickConfirmed(passed time.Duration) {
+// tickConfirmed sends a heartbeat, which tells our position, and looks at the peer's. That may be
+// behind payloads that we are taking, or have paused for.
+func (l *liveness) tickConfirmed(passed time.Duration, took bool) {
 	s := l.s
 	if !l.answering() || s.env.Clock.Now.Sub(l.spoke) > l.pace/crowdedTicks*3/2 { // the peer's own is overdue
 		s.Heartbeat()
 	}
 	l.unconfirmed += passed
-	if s.out.confirmed != l.confirmed || s.out.confirmed == s.link.Given() || s.in.paused {
+	if s.out.confirmed != l.confirmed || s.out.confirmed == s.link.Given() || took || s.in.paused {
 		l.confirmed, l.unconfirmed = s.out.confirmed, 0
 	}
 	l.reconsider()

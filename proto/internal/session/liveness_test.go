@@ -120,11 +120,56 @@ func TestStalledOffersGiveSharedReceivesBack(t *testing.T) {
 				peer.Send(chatter, make([]byte, chatter.Size))
 				e.Sleep(peerTimeout / 25)
 			}
-			wantCount(t, "ticks for which the receives were held", int(e.Now()/tick), 9, 14)
-			for _, recv := range taken {
-				recv.Fails(core.Unreachable)
+			e.EndsWithin(0, core.Unreachable)
+			wantCount(t, "ticks for which the session lasted", int(e.Now()/tick), 9, 14)
+			taken[0].Holds(hello)
+			for _, recv := range taken[1:] {
+				honest.Send(hello)
+				recv.Holds(hello)
 			}
-			e.RecvAny(64).Holds(hello)
 		})
+	}
+}
+
+func TestOwnPauseIsNotThePeersSilence(t *testing.T) {
+	a, b := prototest.Pair(t, config{})
+	resumeA, resumeB := a.Pause(), b.Pause()
+	a.Sleep(3 * peerTimeout)
+	resumeA()
+	a.Sleep(peerTimeout * 7 / 10)
+	resumeB()
+	a.Works(b)
+}
+
+// The pause begins at the worst moment, just before a heartbeat.
+func TestCrowdSurvivesMostOfATimeout(t *testing.T) {
+	const crowd = 600
+	for _, paused := range []string{"server", "clients"} {
+		server := prototest.NewHost(t, config{})
+		hosts := map[string][]*prototest.Host{"server": {server}}
+		var ends []*prototest.End
+		for range crowd / 100 {
+			h := server.NewHost(config{})
+			hosts["clients"] = append(hosts["clients"], h)
+			for range 100 {
+				near, far := h.Connect(server)
+				ends = append(ends, near, far)
+			}
+		}
+		server.Sleep(peerTimeout/7*3 - 1)
+		var resumes []func()
+		for _, h := range hosts[paused] {
+			resumes = append(resumes, h.Pause())
+		}
+		server.Sleep(peerTimeout * 8 / 10)
+		for _, resume := range resumes {
+			resume()
+		}
+		server.Sleep(peerTimeout)
+		for _, e := range ends {
+			if e.Err() != nil {
+				t.Fatalf("after a pause of the %s a session has ended with %v", paused, e.Err())
+			}
+		}
 	}
 }

@@ -33,7 +33,7 @@ func (t *target) deliverAtOnce(f *wire.Frame, payload []byte) bool {
 		s.env.Refuse(op, core.ErrFault) // the message is still whole, for the next receive
 		return false
 	}
-	s.live.took = s.live.took || len(payload) > 0
+	s.live.took = true
 	if s.window.bytes.owe(price) {
 		s.Wake()
 	}

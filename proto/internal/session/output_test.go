@@ -25,8 +25,8 @@ func TestShortSendsShareOneWrite(t *testing.T) {
 		b.Recv(8).Holds(ordinal(i))
 	}
 	wantCount(t, "writes", a.Out.Writes, 1, 1)
-	if !a.Session.Idle() || !a.Session.Unconfirmed() {
-		t.Fatalf("idle: %t, unconfirmed: %t; want both", a.Session.Idle(), a.Session.Unconfirmed())
+	if !a.Session.Idle() {
+		t.Fatal("the session is not idle after its sends")
 	}
 }
 
@@ -84,7 +84,7 @@ func TestShortSendIsCancelledWhileTheLinkIsBlocked(t *testing.T) {
 }
 
 func TestShortSendFailsWithABlockedLink(t *testing.T) {
-	a, _ := prototest.Pair(t, config{SocketBuffer: 20})
+	a, _ := prototest.Pair(t, config{SocketBuffer: 20, NoResume: true})
 	a.Out.Hold()
 	taken := a.Send(ordinal(0)).Waits()
 	queued := a.Send(ordinal(1))

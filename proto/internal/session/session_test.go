@@ -43,7 +43,7 @@ func TestGoodbyeThatIsNeverAnsweredFails(t *testing.T) {
 	}
 	e.Sleep(2 * tick)
 	leaving.Fails(core.Unreachable)
-	wantCount(t, "goodbyes", e.Out.Count(wire.Goodbye), 1, 1)
+	wantCount(t, "goodbyes, of which the second aborts", e.Out.Count(wire.Goodbye), 2, 2)
 }
 
 func TestCloseIsNoGoodbye(t *testing.T) {

@@ -65,7 +65,7 @@ func (s *Session) dropLink(err *core.Error) {
 	case !s.hasLink():
 		return
 	// The end of the stream is how the peer says that it has heard our Done.
-	case t.framing == nil || err.Code == core.Protocol || err.Code == core.Fault || s.farewell.saidDone && err == core.EOF && t.state == attached:
+	case t.framing == nil || err.Code == core.Protocol || err.Code == core.Fault || s.farewell.saidDone && err == core.EOF && t.state != greeted:
 		s.out.stop(err)
 		s.lose(err)
 		return

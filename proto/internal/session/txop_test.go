@@ -100,7 +100,7 @@ func TestOneCompletionWhereverTheLinkBreaks(t *testing.T) {
 
 // breakAfter cuts the link after n bytes, and reports whether the operation has failed by that.
 func breakAfter(t *testing.T, kind core.Kind, inReply bool, n int) bool {
-	a, b := prototest.Pair(t, config{})
+	a, b := prototest.Pair(t, config{NoResume: true})
 	memory, pipe := make([]byte, 8), a.Out
 	if inReply {
 		pipe = a.In
@@ -128,7 +128,7 @@ func breakAfter(t *testing.T, kind core.Kind, inReply bool, n int) bool {
 
 func TestLinkBreaksBeforeItHasTakenTheOperation(t *testing.T) {
 	forKinds(t, transfers, func(t *testing.T, kind core.Kind) {
-		a, b := prototest.Pair(t, config{})
+		a, b := prototest.Pair(t, config{NoResume: true})
 		memory := make([]byte, 8)
 		a.Cut()
 		op := transfer(a, b, kind, noise(8), memory)

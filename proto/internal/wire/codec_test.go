@@ -29,9 +29,9 @@ var (
 	extended  = Codec{Dialect: Native}
 )
 
-const data = 0x1122334455667788
+const data, taken = 0x1122334455667788, 0x55
 
-// vectors are headers as libfabric 2.6 sends or accepts them, and then version 1 of
+// vectors are headers as libfabric 2.6 sends or accepts them, and then version 2 of
 // our extension. Peers of every release depend on these bytes.
 var vectors = []struct {
 	codec  Codec
@@ -56,34 +56,38 @@ var vectors = []struct {
 
 	{codec: extended, header: "0300000000001000 1400000000000000", frame: Frame{Type: Message, Size: 4}},
 	{codec: extended, header: "0301040200002000 2400000000000000 d204000000000000 0700000000000000", frame: Frame{Type: Message, Flags: Tagged | WantAck | Expected, Tag: 1234, ID: 7, Size: 4}},
-	{codec: extended, header: "0305040100002800 2800000000000000 d204000000000000 204e000000000000 0700000000000000", frame: Frame{Type: RTS, Flags: Tagged | WantAck, Tag: 1234, Len: 20000, ID: 7}},
-	{codec: extended, header: "0306000000002000 2000000000000000 0700000000000000 1000000000000000", frame: Frame{Type: CTS, ID: 7, Len: 16}},
-	{codec: extended, header: "0307000000001800 2800000000000000 0700000000000000", frame: Frame{Type: Chunk, ID: 7, Size: 16}},
-	{codec: extended, header: "0302000000013000 3000000000000000 1000000000000000 0400000000000000 7700000000000000 0700000000000000", frame: Frame{Type: Read, ID: 7, NumSpans: 1, Spans: spans(Span{0x10, 4, 0x77})}},
-	{codec: extended, header: "0303000000001800 1c00000000000000 0700000000000000", frame: Frame{Type: Data, ID: 7, Size: 4}},
-	{codec: extended, header: "0304050000013800 3c00000000000000 8877665544332211 1000000000000000 0400000000000000 7700000000000000 0700000000000000", frame: Frame{Type: Write, Flags: WithData | WantAck, Data: data, ID: 7, Size: 4, NumSpans: 1, Spans: spans(Span{0x10, 4, 0x77})}},
-	{codec: extended, header: "0380000001014000 4000000000000000 1000000000000000 0800000000000000 7700000000000000 0700000000000000 0200000000000000 0100000000000000", frame: Frame{Type: Atomic, Atomic: core.CompareSwap, ID: 7, Value: 2, Compare: 1, NumSpans: 1, Spans: spans(Span{0x10, 8, 0x77})}},
-	{codec: extended, header: "0381000000001800 1800000000000000 0700000000000000", frame: Frame{Type: Abort, ID: 7}},
-	{codec: extended, header: "0382000800002000 2000000000000000 0002000000000000 0004000000000000", frame: Frame{Type: Credit, Flags: Capped, Len: 512, Value: 1024}},
-	{codec: extended, header: "0383000000001000 1000000000000000", frame: Frame{Type: Starved}},
-	{codec: extended, header: "0384000000001800 1800000000000000 0002000000000000", frame: Frame{Type: Yield, Len: 512}},
-	{codec: extended, header: "0385000000001000 1000000000000000", frame: Frame{Type: Heartbeat}},
-	{codec: extended, header: "0385001000001000 1000000000000000", frame: Frame{Type: Heartbeat, Flags: Crowded}},
-	{codec: extended, header: "0385004000001000 1000000000000000", frame: Frame{Type: Heartbeat, Flags: Taking}},
-	{codec: extended, header: "0385005000001000 1000000000000000", frame: Frame{Type: Heartbeat, Flags: Crowded | Taking}},
-	{codec: extended, header: "0386000000001000 1000000000000000", frame: Frame{Type: Goodbye}},
-	{codec: extended, header: "0387000402002000 2000000000000000 0700000000000000 0900000000000000", frame: Frame{Type: Reply, Flags: NotExecuted, Status: OutOfRange, ID: 7, Value: 9}},
+	{codec: extended, header: "0305040100003000 3000000000000000 d204000000000000 204e000000000000 5500000000000000 0700000000000000", frame: Frame{Type: RTS, Flags: Tagged | WantAck, Tag: 1234, Len: 20000, Taken: taken, ID: 7}},
+	{codec: extended, header: "0306000000002800 2800000000000000 5500000000000000 0700000000000000 1000000000000000", frame: Frame{Type: CTS, Taken: taken, ID: 7, Len: 16}},
+	{codec: extended, header: "0307000000002800 3800000000000000 5500000000000000 0700000000000000 2000000000000000", frame: Frame{Type: Chunk, Taken: taken, ID: 7, Len: 32, Size: 16}},
+	{codec: extended, header: "0307008006002800 3800000000000000 5500000000000000 0700000000000000 2000000000000000", frame: Frame{Type: Chunk, Flags: Void, Status: Abandoned, Taken: taken, ID: 7, Len: 32, Size: 16}},
+	{codec: extended, header: "0302000000013800 3800000000000000 1000000000000000 0400000000000000 7700000000000000 5500000000000000 0700000000000000", frame: Frame{Type: Read, Taken: taken, ID: 7, NumSpans: 1, Spans: spans(Span{0x10, 4, 0x77})}},
+	{codec: extended, header: "0303000000002800 2c00000000000000 5500000000000000 0700000000000000 0800000000000000", frame: Frame{Type: Data, Taken: taken, ID: 7, Len: 8, Size: 4}},
+	{codec: extended, header: "0304050000014000 4400000000000000 8877665544332211 1000000000000000 0400000000000000 7700000000000000 5500000000000000 0700000000000000", frame: Frame{Type: Write, Flags: WithData | WantAck, Data: data, Taken: taken, ID: 7, Size: 4, NumSpans: 1, Spans: spans(Span{0x10, 4, 0x77})}},
+	{codec: extended, header: "0380000001014800 4800000000000000 1000000000000000 0800000000000000 7700000000000000 5500000000000000 0700000000000000 0200000000000000 0100000000000000", frame: Frame{Type: Atomic, Atomic: core.CompareSwap, Taken: taken, ID: 7, Value: 2, Compare: 1, NumSpans: 1, Spans: spans(Span{0x10, 8, 0x77})}},
+	{codec: extended, header: "0381000009002000 2000000000000000 5500000000000000 0700000000000000", frame: Frame{Type: Abort, Status: Faulted, Taken: taken, ID: 7}},
+	{codec: extended, header: "0382000000003000 3000000000000000 5500000000000000 0002000000000000 0004000000000000 4002000000000000", frame: Frame{Type: Credit, Taken: taken, Len: 512, Value: 1024, Compare: 576}},
+	{codec: extended, header: "0383000000002800 2800000000000000 5500000000000000 4002000000000000 0002000000000000", frame: Frame{Type: Starved, Taken: taken, Len: 576, Value: 512}},
+	{codec: extended, header: "038e000000002800 2800000000000000 5500000000000000 0010000000000000 0002000000000000", frame: Frame{Type: Reclaim, Taken: taken, Len: 4096, Value: 512}},
+	{codec: extended, header: "0384000000001800 1800000000000000 5500000000000000", frame: Frame{Type: Yield, Taken: taken}},
+	{codec: extended, header: "0385000000001800 1800000000000000 5500000000000000", frame: Frame{Type: Heartbeat, Taken: taken}},
+	{codec: extended, header: "0385105000001800 1800000000000000 5500000000000000", frame: Frame{Type: Heartbeat, Flags: WantCount | Crowded | Taking, Taken: taken}},
+	{codec: extended, header: "0386000000001800 1800000000000000 5500000000000000", frame: Frame{Type: Goodbye, Taken: taken}},
+	{codec: extended, header: "0386e00000001800 1800000000000000 5500000000000000", frame: Frame{Type: Goodbye, Flags: Closed | Done | CutShort, Taken: taken}},
+	{codec: extended, header: "0387000402002800 2800000000000000 5500000000000000 0700000000000000 0900000000000000", frame: Frame{Type: Reply, Flags: NotExecuted, Status: OutOfRange, Taken: taken, ID: 7, Value: 9}},
+	{codec: extended, header: "038700000e002800 2800000000000000 5500000000000000 0700000000000000 0900000000000000", frame: Frame{Type: Reply, Status: Truncated, Taken: taken, ID: 7, Value: 9}},
+	{codec: extended, header: "038f000000001800 1800000000000000 5500000000000000", frame: Frame{Type: Resume, Taken: taken}},
+	{codec: extended, header: "0390008001001800 1800000000000000 0000000000000000", frame: Frame{Type: Replay, Flags: Void, Status: BadKey}},
 
 	// On verbs.
-	{codec: extended, header: "0306002000002000 2000000000000000 0700000000000000 1000000000000000", frame: Frame{Type: CTS, Flags: Direct, ID: 7, Len: 16}},
-	{codec: extended, header: "0388000000013000 3000000000000000 0010000000000000 1000000000000000 9900000000000000 0700000000000000", frame: Frame{Type: Exposed, ID: 7, NumSpans: 1, Spans: spans(Span{0x1000, 16, 0x99})}},
-	{codec: extended, header: "0389000000001800 1800000000000000 7700000000000000", frame: Frame{Type: Lease, Tag: 0x77}},
-	{codec: extended, header: "038a000000013800 3800000000000000 0010000000000000 1000000000000000 9900000000000000 7700000000000000 0300000000000000", frame: Frame{Type: Leased, Tag: 0x77, Value: uint64(core.MayRead | core.MayWrite), NumSpans: 1, Spans: spans(Span{0x1000, 16, 0x99})}},
-	{codec: extended, header: "038b000000001800 1800000000000000 7700000000000000", frame: Frame{Type: Recall, Tag: 0x77}},
-	{codec: extended, header: "038c000000001800 1800000000000000 7700000000000000", frame: Frame{Type: Release, Tag: 0x77}},
-	{codec: extended, header: "038d000000002000 2000000000000000 7700000000000000 0500000000000000", frame: Frame{Type: Wrote, Tag: 0x77, Len: 5}},
-	{codec: extended, header: "0304052000013800 3800000000000000 8877665544332211 1000000000000000 0400000000000000 7700000000000000 0700000000000000", frame: Frame{Type: Write, Flags: WithData | WantAck | Direct, Data: data, ID: 7, NumSpans: 1, Spans: spans(Span{0x10, 4, 0x77})}},
-	{codec: extended, header: "0387000408002000 2000000000000000 0700000000000000 0000000000000000", frame: Frame{Type: Reply, Flags: NotExecuted, Status: UseNIC, ID: 7}},
+	{codec: extended, header: "0306002000002800 2800000000000000 5500000000000000 0700000000000000 1000000000000000", frame: Frame{Type: CTS, Flags: Direct, Taken: taken, ID: 7, Len: 16}},
+	{codec: extended, header: "0388000000013800 3800000000000000 0010000000000000 1000000000000000 9900000000000000 5500000000000000 0700000000000000", frame: Frame{Type: Exposed, Taken: taken, ID: 7, NumSpans: 1, Spans: spans(Span{0x1000, 16, 0x99})}},
+	{codec: extended, header: "0389000000002000 2000000000000000 5500000000000000 7700000000000000", frame: Frame{Type: Lease, Taken: taken, Tag: 0x77}},
+	{codec: extended, header: "038a000000014000 4000000000000000 0010000000000000 1000000000000000 9900000000000000 5500000000000000 7700000000000000 0300000000000000", frame: Frame{Type: Leased, Taken: taken, Tag: 0x77, Value: uint64(core.MayRead | core.MayWrite), NumSpans: 1, Spans: spans(Span{0x1000, 16, 0x99})}},
+	{codec: extended, header: "038b000000002000 2000000000000000 5500000000000000 7700000000000000", frame: Frame{Type: Recall, Taken: taken, Tag: 0x77}},
+	{codec: extended, header: "038c000000002000 2000000000000000 5500000000000000 7700000000000000", frame: Frame{Type: Release, Taken: taken, Tag: 0x77}},
+	{codec: extended, header: "038d000000002800 2800000000000000 5500000000000000 7700000000000000 0500000000000000", frame: Frame{Type: Wrote, Taken: taken, Tag: 0x77, Len: 5}},
+	{codec: extended, header: "0304052800014000 4000000000000000 8877665544332211 1000000000000000 0400000000000000 7700000000000000 5500000000000000 0700000000000000", frame: Frame{Type: Write, Flags: WithData | WantAck | Direct | Trailing, Data: data, Taken: taken, ID: 7, NumSpans: 1, Spans: spans(Span{0x10, 4, 0x77})}},
+	{codec: extended, header: "0387000408002800 2800000000000000 5500000000000000 0700000000000000 0000000000000000", frame: Frame{Type: Reply, Flags: NotExecuted, Status: UseNIC, Taken: taken, ID: 7}},
 }
 
 func TestFrameVectors(t *testing.T) {

@@ -114,7 +114,7 @@ func TestABlockedLinkIsWritableOnceThePeerReads(t *testing.T) {
 func TestAReclaimedFrameGoesFromACopy(t *testing.T) {
 	conform(t, func(p *pair) {
 		sizes, unsent := p.block()
-		if !p.a.Reclaim(uint64(len(sizes))) {
+		if !p.a.Reclaim(uint64(len(sizes)), wire.Abandoned) {
 			p.Fatal("the payload could not be reclaimed")
 		}
 		clear(unsent)
