@@ -62,6 +62,10 @@ type Config struct {
 	// is 1 MiB.
 	EagerLimit int
 
+	// MaxPooledMessage is the longest message that a [Pooled] receive takes, since the
+	// sender chooses how much memory that needs. The default is 64 MiB, and the most is 1 GiB.
+	MaxPooledMessage int
+
 	// ChunkSize is the size of the pieces of a long transfer. Other operations pass
 	// between them. The most is 1 MiB. The default is 256 KiB, and 1 MiB while the
 	// connection moves over 1 GB/s.
@@ -175,6 +179,7 @@ func (c Config) resolve(host core.Host) (loop.Config, *core.Error) {
 			LibfabricWindow: cmp.Or(c.Window, core.MaxWindow),
 			MaxRequests:     limit("MaxRequests", c.MaxRequests, 256, 1, core.MaxRequests),
 			EagerLimit:      limit("EagerLimit", c.EagerLimit, 64<<10, 1, core.MaxPayload),
+			MaxPooled:       limit("MaxPooledMessage", c.MaxPooledMessage, 64<<20, 1, 1<<30),
 			ChunkSize:       limit("ChunkSize", c.ChunkSize, 256<<10, 1, core.MaxPayload),
 			FastChunkSize:   cmp.Or(c.ChunkSize, core.MaxPayload),
 

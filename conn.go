@@ -23,6 +23,7 @@ type Conn struct {
 	remote Addr
 
 	// Under the loop's lock.
+	done    doneChan // made by Done
 	cleanup runtime.Cleanup
 	closed  bool // by the program, so it needs no cleanup
 }
@@ -62,6 +63,27 @@ func (c *Conn) String() string { return c.remote.String() }
 
 // RemoteAddr returns the peer's address.
 func (c *Conn) RemoteAddr() Addr { return c.remote }
+
+// Done returns a channel that is closed when c has ended, at the moment of its [Closed] event. So
+// after a clean end by the peer it waits until the messages that c keeps have been received, for
+// up to [Config.PeerTimeout]. [ConnInfo.Err] tells the cause.
+func (c *Conn) Done() <-chan struct{} {
+	c.loop.Lock()
+	defer c.loop.Unlock()
+	if c.done == nil {
+		c.done = make(doneChan)
+		c.conn.AwaitEnd(&core.Op{Common: core.Common{Kind: core.Control, Sink: c.done}})
+	}
+	return c.done
+}
+
+// A doneChan is a core.Sink for one operation.
+type doneChan chan struct{}
+
+func (done doneChan) Deliver(int, core.Ops) bool {
+	close(done)
+	return true
+}
 
 // Shutdown ends c cleanly. It refuses new sends, reads, writes and atomics, and waits
 // for those already accepted. Then it says goodbye, and lets the peer finish the operations

@@ -85,7 +85,7 @@ func (k Kind) allowed() Flags {
 	case Send:
 		return Chained | Tagged | WithData | Delivered | Expected
 	case Recv:
-		return Chained | Tagged | NoWait | Multi
+		return Chained | Tagged | NoWait | Multi | Pooled
 	case Peek:
 		return Chained | Tagged | NoWait
 	case Write:

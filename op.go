@@ -53,6 +53,7 @@ type Completion struct {
 	Data   uint64 // with [WithData]
 	Value  uint64 // the word before an atomic
 
+	Buffer  Buffer   // the message of a [Pooled] receive that has succeeded
 	Request *Request // with [Requested]
 }
 
@@ -83,6 +84,8 @@ func (op *Op) check() *core.Error {
 		return core.Errorf(core.Invalid, "Op.Key is not set")
 	case op.Flags&Multi != 0 && (op.Flags&NoWait != 0 || len(op.Bufs) > 0 || op.MinFree < 0 || len(op.Buf) < max(op.MinFree, 1)):
 		return core.Errorf(core.Invalid, "Multi needs one buffer of at least Op.MinFree bytes, and cannot have NoWait")
+	case op.Flags&Pooled != 0 && len(op.Buf)+len(op.Bufs) > 0:
+		return core.Errorf(core.Invalid, "a Pooled receive takes no buffer")
 	}
 	return nil
 }
@@ -139,7 +142,7 @@ func raise(out []Completion, op *core.Op) (n int) {
 		if conn, ok := op.Handle.(*Conn); ok && op.Simple && op.Err == nil {
 			// A whole Addr would be copied by way of the stack, in pieces that overlap, which stalls the processor.
 			c.Addr.addr.IP = conn.remote.addr.IP
-			c.Addr.addr.Lane, c.Conn, c.Err, c.Request = conn.remote.addr.Lane, conn, nil, nil
+			c.Addr.addr.Lane, c.Conn, c.Err, c.Buffer, c.Request = conn.remote.addr.Lane, conn, nil, Buffer{}, nil
 		} else {
 			c.raiseDetail(op)
 		}
@@ -157,7 +160,9 @@ func (c *Completion) raiseDetail(op *core.Op) {
 	if op.Flags&core.More != 0 {
 		c.Offset = int(op.Offset)
 	}
+	c.Buffer = Buffer{op.Lease}
 	if op.Err != nil {
-		c.Err = opError(c.Kind, c.Addr.String(), &op.Common)
+		op.Lease.Release()
+		c.Buffer, c.Err = Buffer{}, opError(c.Kind, c.Addr.String(), &op.Common)
 	}
 }

@@ -34,6 +34,7 @@ type Conn struct {
 	weaken               func() func() core.Handle // ConnConfig.Weaken, until it is used
 
 	shutdowns, closes []*core.Op
+	done              *core.Op    // of AwaitEnd
 	err               *core.Error // why it ended
 	failure           *core.Error // the same, unless that was a goodbye
 	told              bool        // the program has been told of any loss, or has aborted c

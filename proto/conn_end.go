@@ -163,11 +163,23 @@ func (c *Conn) tellOutcome() {
 	c.shutdowns, c.closes = nil, nil
 }
 
+// AwaitEnd completes op along with the final event, or at once if that has been raised. It may be
+// called once.
+func (c *Conn) AwaitEnd(op *core.Op) {
+	c.done = op
+	if c.account.State > core.ConnOver {
+		c.engine.env.Complete(op)
+	}
+}
+
 // announce raises the final event.
 func (c *Conn) announce() {
 	a, env := &c.account, &c.engine.env
 	env.Clock.Stop(&c.patience)
 	a.State = core.ConnSeen
+	if c.done != nil {
+		env.Complete(c.done)
+	}
 	if a.Events == nil {
 		return
 	}

@@ -34,6 +34,7 @@ type Config struct {
 	LibfabricWindow int // the most that is kept for one libfabric peer
 	MaxRequests     int
 	EagerLimit      int
+	MaxPooled       int // the longest message that a Pooled receive takes
 	ChunkSize       int
 	// FastChunkSize is for a link that moves over 1 GB/s. Linux is a fifth faster with writes of 1 MiB.
 	FastChunkSize int

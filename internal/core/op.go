@@ -3,6 +3,8 @@ package core
 import (
 	"net/netip"
 	"strconv"
+
+	"github.com/fabric/fabric/internal/pooled"
 )
 
 // A Kind says what an Op does. Package fabric documents them.
@@ -72,6 +74,9 @@ const (
 	More // in a result: the operation goes on
 )
 
+// Pooled makes a receive take a buffer that fits its message.
+const Pooled Flags = 1 << 15
+
 // An Addr names a listener, or one lane of an endpoint.
 type Addr struct {
 	IP   netip.AddrPort
@@ -127,11 +132,12 @@ type Detail struct {
 	Ignore, Offset, Operand, Compare uint64
 	Value                            uint64 // an atomic's old word
 
-	MinFree     int    // a Multi receive ends when less is left
-	After, Then *Op    // its neighbours in a chain
-	Waker       *Task  // is queued in place of a delivery, if the engine has posted this Op for itself
-	Slot        int    // for the Sink's own use
-	Seq         uint64 // ties its completion to its post, for an Observer
+	Lease       pooled.Lease // of a Pooled receive that has matched a message
+	MinFree     int          // a Multi receive ends when less is left
+	After, Then *Op          // its neighbours in a chain
+	Waker       *Task        // is queued in place of a delivery, if the engine has posted this Op for itself
+	Slot        int          // for the Sink's own use
+	Seq         uint64       // ties its completion to its post, for an Observer
 }
 
 // Clear readies op for reuse.

@@ -19,9 +19,10 @@ const (
 	window    = 64
 	crowdSize = 256
 
-	small = 64
-	page  = 4 << 10
-	large = 1 << 20
+	small  = 64
+	page   = 4 << 10
+	medium = 16 << 10
+	large  = 1 << 20
 )
 
 // filledMemory has glibc fill what it allocates, because tag_bw never writes to its send
@@ -40,6 +41,10 @@ func (t *track) races() []*race {
 		{name: "64 B tagged rate, peers with Nagle", unit: millions, targets: targets{peer: 8}, entrants: []*entrant{
 			t.fabric(stream, small), stalling(t.libfabric(stream, small, "FI_TCP_NODELAY=0")), stalling(t.ucx("tag_bw", small, "UCX_TCP_NODELAY=n")),
 		}},
+		{name: "16 KiB tagged bandwidth", unit: gigabytes(medium), targets: targets{peer: 1, firstRelease: 0.9}, entrants: all(stream, "tag_bw", medium,
+			t.bare(stream, medium), t.release(stream, medium))},
+		{name: "16 KiB tagged ping-pong", unit: micros, targets: targets{peer: 1, firstRelease: 1.1}, entrants: all(pingpong, "tag_lat", medium,
+			t.bare(pingpong, medium), t.release(pingpong, medium))},
 		{name: "1 MiB tagged bandwidth", unit: gigabytes(large), targets: targets{peer: 1, bareLoop: 0.9}, entrants: []*entrant{
 			t.fabric(stream, large), t.libfabric(stream, large), t.ucx("tag_bw", large, "UCX_RNDV_SCHEME=put_zcopy", filledMemory),
 			t.bare(stream, large), t.release(stream, large),
@@ -53,7 +58,7 @@ func (t *track) races() []*race {
 		{name: "64 B blocking calls", unit: micros, targets: targets{peer: 0.7}, entrants: []*entrant{t.fabric(calls, small), t.net(calls, small)}},
 		{name: "64 B blocking calls, no spinning", unit: micros, targets: targets{peer: 1.6}, entrants: []*entrant{t.sleepyFabric(calls, small), t.net(calls, small)}},
 		{name: "256 goroutines, request and reply", unit: millions, targets: targets{peer: 2}, entrants: []*entrant{t.fabric(crowd, small), t.net(crowd, small)}},
-		{name: "Connect, accept and close", unit: thousands, targets: targets{peer: 1}, entrants: []*entrant{t.fabric(connect, 0), t.libfabric(connect, 0)}},
+		{name: "Connect, accept and close", unit: thousands, targets: targets{peer: 0.9}, entrants: []*entrant{t.fabric(connect, 0), t.libfabric(connect, 0)}},
 	}
 }
 

@@ -40,6 +40,9 @@ var (
 		TestWaitAny, TestSyscallConnIsReadableWhileThereAreCompletions, TestCollectingInsideRawConnRead, TestQueueCannotOverflow,
 		TestCanceledOfferIsWithdrawn,
 
+		TestRecvBufferTakesAnyLengthInManyGoroutines, TestSecondReleaseLeavesTheNextHolderAlone, TestPooledReceiveIsBounded,
+		TestDoneWaitsForTheMessagesOfACleanEnd,
+
 		TestAtomicsFollowTheirModels, TestAtomicMethods, TestAlignmentIsThatOfTheAddress, TestAtomicsRaceWithTheTargetsOwn,
 
 		TestDialPrivateData, TestSharedSecret, TestConnectionEvents, TestCloseStraightAfterOpen, TestListenOnABusyPort,

@@ -5,11 +5,15 @@ import (
 
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/internal/mark"
+	"github.com/fabric/fabric/internal/pooled"
 	"github.com/fabric/fabric/proto/internal/match"
 	"github.com/fabric/fabric/proto/internal/wire"
 )
 
-var errTruncated = &core.Error{Code: core.Truncated}
+var (
+	errTruncated = &core.Error{Code: core.Truncated}
+	errMaxPooled = &core.Error{Code: core.Truncated, Detail: "it is longer than Config.MaxPooledMessage, and has been dropped"}
+)
 
 func (p *Peer) envelope(f *wire.Frame) match.Envelope {
 	if f.Flags&wire.Tagged == 0 {
@@ -28,6 +32,9 @@ func (t *target) deliverAtOnce(f *wire.Frame, payload []byte) bool {
 	op := s.peer.Inbox.claim(s.peer.envelope(f))
 	if op == nil {
 		return false
+	}
+	if op.Flags&core.Pooled != 0 {
+		s.env.provide(op, uint64(len(payload)))
 	}
 	if !op.Buf.Copy(payload) {
 		s.env.Refuse(op, core.ErrFault) // the message is still whole, for the next receive
@@ -149,6 +156,9 @@ func (rx *rxOp) arrived() {
 // take makes op the receive of rx, and reports whether that has used the message up.
 func (rx *rxOp) take(op *core.Op, from origin) bool {
 	s := rx.s
+	if op.Flags&core.Pooled != 0 {
+		s.env.provide(op, rx.len)
+	}
 	switch {
 	case rx.kind == wire.Message && rx.state == unexpected:
 		return rx.takeWhole(op)
@@ -178,6 +188,14 @@ func (rx *rxOp) take(op *core.Op, from origin) bool {
 		s.Wake()
 	}
 	return true
+}
+
+// provide gives a Pooled receive its buffer. For a message that is too long it has none.
+func (env *Env) provide(op *core.Op, size uint64) {
+	if size <= uint64(env.MaxPooled) {
+		op.Lease = pooled.Get(int(size))
+		op.Buf = core.NewVec(op.Lease.Bytes(), nil)
+	}
 }
 
 // takeWhole is take for a message that has all arrived. If the buffer faults, the message
@@ -220,6 +238,10 @@ func (rx *rxOp) putBack(err *core.Error) {
 func (rx *rxOp) returnReceive() {
 	op := rx.op
 	rx.op = nil
+	if op.Flags&core.Pooled != 0 {
+		op.Lease.Release()
+		op.Lease, op.Buf = pooled.Lease{}, core.Vec{}
+	}
 	rx.s.env.Marks.Hit(mark.ReceivePutBack)
 	rx.s.peer.Inbox.post(op, rx.origin)
 }
@@ -243,10 +265,13 @@ func consume(op *core.Op, err *core.Error) *core.Error {
 		return err
 	}
 	op.N = min(op.Len, op.Buf.Len())
-	if op.N < op.Len {
-		return errTruncated
+	switch {
+	case op.N == op.Len:
+		return nil
+	case op.Flags&core.Pooled != 0:
+		return errMaxPooled
 	}
-	return nil
+	return errTruncated
 }
 
 // deliver completes rx's receive, if it has one.
@@ -261,7 +286,7 @@ func (rx *rxOp) deliver(err *core.Error) {
 	}
 	rx.describe(op)
 	outcome := consume(op, err)
-	if outcome == errTruncated {
+	if err == nil && outcome != nil {
 		rx.status, rx.value = wire.Truncated, uint64(op.N)
 	}
 	if err == nil && rx.origin.from == nil && rx.lastLeft > 0 {
