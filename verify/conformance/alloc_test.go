@@ -123,6 +123,10 @@ func TestOtherSteadyWorkAllocatesNothing(t *testing.T) {
 			must(server.Do(ctx, fabric.Op{Kind: fabric.Peek}))
 			must(server.Recv(ctx, buf))
 		},
+		"a pooled receive": func() {
+			check(t, client.Send(ctx, buf))
+			must(server.RecvBuffer(ctx)).Release()
+		},
 		"ever new tags": func() {
 			tag++
 			check(t, client.SendTagged(ctx, tag, buf))
