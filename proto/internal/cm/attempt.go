@@ -88,11 +88,15 @@ func (a *attempt) connect(to netip.AddrPort) {
 
 // HandleConnected implements transport.Party.
 func (a *attempt) HandleConnected() {
-	if a.linking() {
-		a.dial.choose(a)
+	if !a.linking() {
+		a.greet()
+		return
+	}
+	a.dial.choose(a)
+	if a.handshake.session == (core.Token{}) {
 		a.conn.Send(a.handshake.ready())
 	} else {
-		a.greet()
+		a.conn.Commit(a.handshake.ready()) // the listener may have made the session, which a new attempt would orphan
 	}
 }
 

@@ -90,7 +90,7 @@ const parkShare = 5
 func (r *Request) expectsReturn(err *core.Error) bool {
 	h := &r.handshake
 	garbled := err.Code == core.Protocol || err.Code == core.Version
-	if garbled || !h.resumable() || h.epoch != 0 || h.udp || r.listener.state != listening {
+	if garbled || !h.resumable() || h.epoch != 0 || r.listener.state != listening {
 		return false
 	}
 	// A dialer that gives up closes its connection. So does a proxy whose other side was reset,

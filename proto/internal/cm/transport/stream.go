@@ -40,10 +40,12 @@ type stream struct {
 	close, closeWrite func()
 	onlyGo            bool // the pipe can carry nothing but the Native dialect
 
-	state   state
-	in, out []byte
-	drained int
-	heard   bool
+	state     state
+	in, out   []byte
+	drained   int
+	heard     bool
+	committed bool
+	broken    *core.Error // the reset that has finished it
 }
 
 func (s *stream) SetParty(p Party)  { s.party = p }
@@ -51,6 +53,11 @@ func (s *stream) Heard() bool       { return s.heard }
 func (s *stream) Pause()            { s.state = paused }
 func (s *stream) Send(m *wire.CM)   { s.sendAnd(m, reading) }
 func (s *stream) Notify(m *wire.CM) { s.sendAnd(m, paused) }
+
+func (s *stream) Commit(m *wire.CM) {
+	s.committed = true
+	s.Send(m)
+}
 
 // Reject reads on, because closing with unread input would reset the connection, which could destroy m.
 func (s *stream) Reject(m *wire.CM)    { s.sendAnd(m, rejecting) }
@@ -77,7 +84,12 @@ func (s *stream) fail(err *core.Error) {
 	if err == core.EOF {
 		err = ErrHungUp
 	}
-	if s.state != ended {
+	switch {
+	case s.state == ended:
+	case s.committed && err.Code == core.Reset && err != ErrHungUp:
+		s.state, s.broken = ended, err
+		s.party.HandleFinished()
+	default:
 		s.Close()
 		s.party.HandleFailure(err)
 	}

@@ -61,9 +61,20 @@ func (c *tcpConn) Link(codec wire.Codec, offer link.Offer) link.Opener {
 	}
 	return func(env *link.Env) link.Link {
 		c.MoveTo(env)
+		if c.broken != nil {
+			return tcp.New(env, brokenStream{c.socket, c.broken}, codec)
+		}
 		return tcp.New(env, c.socket, codec)
 	}
 }
+
+// A brokenStream repeats its reset, so that what is left of a message is not taken for frames.
+type brokenStream struct {
+	core.Stream
+	err *core.Error
+}
+
+func (s brokenStream) Read([][]byte) (int, *core.Error) { return 0, s.err }
 
 func (c *tcpConn) Detach()                   { c.socket.Watch(0, nil) }
 func (c *tcpConn) MoveTo(env *link.Env)      { env.IO.Adopt(c.socket) }

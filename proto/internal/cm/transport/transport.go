@@ -31,6 +31,8 @@ type Conn interface {
 	Pause()
 	// Notify sends m, and leaves the Conn paused.
 	Notify(m *wire.CM)
+	// Commit is Send, after which a reset counts as finishing. The link is then a broken one.
+	Commit(m *wire.CM)
 	// Reject sends a last message. The Conn fails once the peer has closed.
 	Reject(m *wire.CM)
 	// Finish sends a last message, unless that is nil.
