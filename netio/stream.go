@@ -18,12 +18,12 @@ func (s *stream) RemoteAddr() netip.AddrPort { return s.remote }
 
 func (s *stream) Established() (bool, *core.Error) {
 	sys := s.driver.sys
-	if errno := sys.SocketError(s.fd); errno != 0 {
-		return false, s.driver.connectFailure(s.remote, errno)
-	}
-	// SO_ERROR is also zero while a connect is under way, so ask whether there is a peer.
+	// SO_ERROR is also zero while a connect is under way, so first ask whether there is a peer.
 	switch _, errno := sys.PeerAddr(s.fd); {
 	case errno == core.ENOTCONN:
+		if errno := sys.SocketError(s.fd); errno != 0 {
+			return false, s.driver.connectFailure(s.remote, errno)
+		}
 		s.driver.marks.Hit(mark.ConnectUnderWay)
 		return false, nil
 	case errno != 0:

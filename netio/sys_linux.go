@@ -10,9 +10,11 @@ import (
 	"github.com/fabric/fabric/internal/core"
 )
 
-// linux makes one system call per method. The calls that move data never block, so
-// they skip the scheduler's bookkeeping. They also skip every wrapper that they can:
-// the kernel's mitigations make each return after a system call a misprediction.
+// linux makes one system call per method. The calls that move data, or that each connection
+// makes, wait for no peer, so they skip the scheduler's bookkeeping. That would wake its monitor
+// thread, which then hands the processor to another thread during a connect or a close. They also
+// skip every wrapper that they can: the kernel's mitigations make each return after a system call
+// a misprediction.
 type linux struct{}
 
 func errnoOf(err error) core.Errno {
@@ -55,19 +57,24 @@ var (
 )
 
 func (*linux) Socket(family core.Family, kind core.SocketKind) (core.FD, core.Errno) {
-	fd, err := unix.Socket(families[family], socketKinds[kind]|newSocket, 0)
-	return core.FD(fd), errnoOf(err)
+	fd, _, errno := unix.RawSyscall(unix.SYS_SOCKET, uintptr(families[family]), uintptr(socketKinds[kind]|newSocket), 0)
+	return core.FD(fd), core.Errno(errno)
 }
 
 func (*linux) SetOption(fd core.FD, option core.Option, value int) core.Errno {
 	switch option {
 	case core.Reno:
-		return errnoOf(unix.SetsockoptString(int(fd), unix.IPPROTO_TCP, unix.TCP_CONGESTION, "reno"))
+		return setOption(fd, unix.IPPROTO_TCP, unix.TCP_CONGESTION, [...]byte{'r', 'e', 'n', 'o'})
 	case core.ResetOnClose:
-		return errnoOf(unix.SetsockoptLinger(int(fd), unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1}))
+		return setOption(fd, unix.SOL_SOCKET, unix.SO_LINGER, unix.Linger{Onoff: 1})
 	default:
-		return errnoOf(unix.SetsockoptInt(int(fd), options[option].level, options[option].name, value))
+		return setOption(fd, options[option].level, options[option].name, int32(value))
 	}
+}
+
+func setOption[T int32 | [4]byte | unix.Linger](fd core.FD, level, name int, value T) core.Errno {
+	_, _, errno := unix.RawSyscall6(unix.SYS_SETSOCKOPT, uintptr(fd), uintptr(level), uintptr(name), uintptr(unsafe.Pointer(&value)), unsafe.Sizeof(value), 0)
+	return core.Errno(errno)
 }
 
 func (*linux) Bind(fd core.FD, addr netip.AddrPort) core.Errno {
@@ -81,7 +88,7 @@ func (*linux) Connect(fd core.FD, addr netip.AddrPort) core.Errno {
 func withAddr(call uintptr, fd core.FD, addr netip.AddrPort) core.Errno {
 	var sa sockaddr
 	size := sa.set(addr)
-	_, _, errno := unix.Syscall(call, uintptr(fd), uintptr(unsafe.Pointer(&sa)), uintptr(size))
+	_, _, errno := unix.RawSyscall(call, uintptr(fd), uintptr(unsafe.Pointer(&sa)), uintptr(size))
 	return core.Errno(errno)
 }
 
@@ -106,7 +113,7 @@ func (*linux) PeerAddr(fd core.FD) (netip.AddrPort, core.Errno) {
 func forAddr(call uintptr, fd core.FD, flags uintptr) (core.FD, netip.AddrPort, core.Errno) {
 	var sa sockaddr
 	size := uint32(unsafe.Sizeof(sa))
-	r, _, errno := unix.Syscall6(call, uintptr(fd), uintptr(unsafe.Pointer(&sa)), uintptr(unsafe.Pointer(&size)), flags, 0, 0)
+	r, _, errno := unix.RawSyscall6(call, uintptr(fd), uintptr(unsafe.Pointer(&sa)), uintptr(unsafe.Pointer(&size)), flags, 0, 0)
 	return core.FD(r), sa.get(), core.Errno(errno)
 }
 
@@ -131,4 +138,7 @@ func (*linux) Silence(fd core.FD) (core.Silence, core.Errno) {
 
 func (*linux) CloseWrite(fd core.FD) core.Errno { return errnoOf(unix.Shutdown(int(fd), unix.SHUT_WR)) }
 
-func (*linux) Close(fd core.FD) core.Errno { return errnoOf(unix.Close(int(fd))) }
+func (*linux) Close(fd core.FD) core.Errno {
+	_, _, errno := unix.RawSyscall(unix.SYS_CLOSE, uintptr(fd), 0, 0)
+	return core.Errno(errno)
+}

@@ -33,19 +33,21 @@ type mockNet struct {
 
 type mockStream struct {
 	core.Stream
-	net      *mockNet
-	number   byte
-	host     mockHost
-	listener handshake
-	handler  core.Handler
-	input    []byte
-	closed   bool
+	net       *mockNet
+	number    byte
+	host      mockHost
+	listener  handshake
+	handler   core.Handler
+	input     []byte
+	closed    bool
+	connected core.Time
 }
 
 func (n *mockNet) Connect(_ netip.Addr, to netip.AddrPort) (core.Stream, *core.Error) {
 	s := &mockStream{net: n, number: to.Addr().As4()[3]}
 	s.host = n.hosts[s.number-1]
 	s.listener = newHandshake(testEnv("", false, s.host.program), wire.Hello{}, core.OnlyTCP, to)
+	s.connected = n.clock.Now.Add(s.host.connect)
 	s.note("connect")
 	s.deliver(s.host.connect, nil)
 	return s, nil
@@ -75,6 +77,9 @@ func (s *mockStream) Watch(_ core.Events, h core.Handler) *core.Error {
 }
 
 func (s *mockStream) Established() (bool, *core.Error) {
+	if s.net.clock.Now < s.connected {
+		return false, nil
+	}
 	if s.host.refuses {
 		return false, &core.Error{Code: core.Refused, Detail: "refused"}
 	}

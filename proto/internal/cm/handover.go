@@ -20,7 +20,7 @@ func (l *Listener) HandOver() (core.Files, *core.Error) {
 	if err != nil {
 		return files, err
 	}
-	l.HandleReady(core.Readable) // the portable back end may hold a connection that the kernel no longer has
+	l.acceptUpTo(maxAccepts, core.Readable) // the portable back end may hold a connection that the kernel no longer has
 	l.socket.Close()
 	if l.udp != nil {
 		l.udp.abortAttempts(errHandedOver)

@@ -147,7 +147,15 @@ func (l *Listener) pause() {
 // HandleReady implements core.Handler.
 func (l *Listener) HandleReady(events core.Events) {
 	l.admitHeld()
-	for accepted := range maxAccepts {
+	if l.tcp != nil && l.pending() == 0 && !l.behind {
+		l.acceptUpTo(1, events) // an accept that finds nobody is costly, and the next poll tells if there are more
+	} else {
+		l.acceptUpTo(maxAccepts, events)
+	}
+}
+
+func (l *Listener) acceptUpTo(most int, events core.Events) {
+	for accepted := range most {
 		noRoom := l.full(l.udp.awaited()) && l.victim(0) == nil
 		if noRoom && !l.mayScreen() {
 			l.env.Marks.Hit(mark.ListenerFull)
@@ -197,10 +205,13 @@ func (l *Listener) accept() (transport.Conn, *core.Error) {
 	return transport.AcceptTCP(l.tcp)
 }
 
-// full reports whether the pending handshakes fill MaxPending and extra more places.
-func (l *Listener) full(extra int) bool {
-	return l.rejected.Len()+l.orphans.Len()+l.silent.Len()+l.talking.Len()+l.waiting.Len()+l.probing.Len()+l.Unseen >= l.cfg.MaxPending+extra
+// pending returns the places under MaxPending that are taken.
+func (l *Listener) pending() int {
+	return l.rejected.Len() + l.orphans.Len() + l.silent.Len() + l.talking.Len() + l.waiting.Len() + l.probing.Len() + l.Unseen
 }
+
+// full reports whether the pending handshakes fill MaxPending and extra more places.
+func (l *Listener) full(extra int) bool { return l.pending() >= l.cfg.MaxPending+extra }
 
 // victim returns the handshake to evict for a new one, or nil. One that has said nothing must be
 // at least of the given age.

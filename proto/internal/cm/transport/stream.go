@@ -11,6 +11,8 @@ import (
 const (
 	// maxMessages bounds what a stream reads in one turn.
 	maxMessages = 4
+	// usualSize has room for most messages, so that one buffer takes both header and body.
+	usualSize = 192
 	// maxDrained bounds the bytes that a rejected dialer may still send.
 	maxDrained = 64 << 10
 )
@@ -44,6 +46,8 @@ type stream struct {
 	in, out   []byte
 	drained   int
 	heard     bool
+	native    bool // its last message had our marker
+	unread    bool // input has come while it was deaf
 	committed bool
 	broken    *core.Error // the reset that has finished it
 }
@@ -99,6 +103,7 @@ func (s *stream) deaf() bool { return s.state == paused || s.state == finishing 
 
 // HandleReady implements core.Handler.
 func (s *stream) HandleReady(events core.Events) {
+	s.unread = s.deaf() && (s.unread || events&core.Readable != 0)
 	readable := events&^core.Writable != 0
 	for i := 0; readable && i < maxMessages && s.state == reading; i++ {
 		readable = s.readMessage()
@@ -140,9 +145,17 @@ func (s *stream) readMessage() bool {
 		s.fail(err)
 		return false
 	}
-	s.in = nil
+	s.in, s.native = nil, m.Native
 	s.party.HandleMessage(m)
 	return true
+}
+
+// checkPresent finds out whether a Go dialer has left while its request lay in the backlog, before a
+// program is shown that. Such a dialer sends no frames until it has been answered.
+func (s *stream) checkPresent() {
+	if s.state == paused && s.native && len(s.in) == 0 {
+		s.readUpTo(1)
+	}
 }
 
 func (s *stream) drain() {
@@ -156,7 +169,7 @@ func (s *stream) drain() {
 // readUpTo makes one attempt to bring the input to size bytes.
 func (s *stream) readUpTo(size int) int {
 	have := len(s.in)
-	s.in = slices.Grow(s.in, size-have)
+	s.in = slices.Grow(s.in, max(size, usualSize)-have)
 	n, err := s.pipe.Read([][]byte{s.in[have:size]})
 	s.in = s.in[:have+n]
 	s.heard = s.heard || n > 0
@@ -176,7 +189,7 @@ func (s *stream) flush() {
 		}
 	}
 	events := core.PeerClosed
-	if !s.deaf() {
+	if !s.deaf() || !s.unread { // a peer seldom speaks out of turn, so a pause need not change the watch
 		events |= core.Readable
 	}
 	switch {

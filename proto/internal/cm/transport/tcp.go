@@ -33,10 +33,19 @@ func newTCP(socket core.Stream, state state) Conn {
 	return &tcpConn{stream{pipe: socket, close: socket.Close, closeWrite: socket.CloseWrite, state: state}, socket}
 }
 
+// Start does not wait to be told of what has usually happened by now: a real dialer has
+// spoken, and a connection within the host has been made.
 func (c *tcpConn) Start() {
 	if c.state != opening {
-		c.stream.HandleReady(core.Readable) // a real dialer has usually spoken by now
-	} else if err := c.socket.Watch(core.Readable|core.Writable|core.PeerClosed, c); err != nil {
+		c.stream.HandleReady(core.Readable)
+		c.checkPresent()
+		return
+	}
+	c.HandleReady(0)
+	if c.state != opening {
+		return
+	}
+	if err := c.socket.Watch(core.Readable|core.Writable|core.PeerClosed, c); err != nil {
 		c.fail(err)
 	}
 }
