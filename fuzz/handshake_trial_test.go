@@ -160,7 +160,7 @@ func (r *trial) answer(request *fabric.Request) {
 			err = conn.Send(r.ctx, buf[:n])
 		}
 	}
-	check(conn.Close())
+	explained(conn.Close()) // the dialer may have gone before it had the echo
 }
 
 // dial checks that the dial is in time, and that any answer has its private data.

@@ -60,18 +60,18 @@ const nothing wire.CMType = 0xff
 
 // newHandshake adds this engine's limits to an endpoint's part of the hello. The dialect is
 // libfabric's until the peer has shown our marker.
-func newHandshake(env *Env, local wire.Hello, transport core.Transport, peer netip.AddrPort) handshake {
+func newHandshake(env *Env, local wire.Hello, over core.Transport, peer netip.AddrPort) handshake {
 	local.Nonce = [2]uint64{env.Random(), env.Random()}
 	local.Incarnation, local.Timeout = env.Incarnation, uint64(env.PeerTimeout)
 	local.Eager, local.Requests = uint64(env.EagerLimit), uint64(env.MaxRequests)
 	h := handshake{env: env, peer: peer, local: local, expect: wire.Request}
-	switch transport {
+	switch over {
 	case core.OnlyRDMA:
-		h.Dialect = wire.LibfabricVerbs
+		h.Dialect, h.local.Receives = wire.LibfabricVerbs, transport.Receives
 	case core.AnyTransport:
 		h.findLinks()
 	}
-	if env.Resume && transport != core.OnlyRDMA {
+	if env.Resume && over != core.OnlyRDMA {
 		h.local.Features |= wire.FeatureResume
 	}
 	if len(env.Secret) > 0 {
@@ -166,7 +166,7 @@ func (h *handshake) parse(extension []byte) (p wire.Hello, _ *core.Error) {
 		return p, nil
 	}
 	if p.Incarnation == 0 || p.Timeout < uint64(core.MinPeerTimeout) || p.Timeout > math.MaxInt64 || p.Eager == 0 || p.Requests == 0 ||
-		p.Lane|p.ToLane > math.MaxUint16 {
+		p.Lane|p.ToLane > math.MaxUint16 || h.local.Receives.Valid() && !p.Receives.Valid() {
 		return p, errLimits
 	}
 	h.met, h.Hello, h.Features = true, p, h.local.Features&p.Features
@@ -195,7 +195,7 @@ func (h *handshake) close() {
 // established ends a handshake whose last message has passed on conn.
 func (h *handshake) established(conn transport.Conn) *Established {
 	made := &Established{Agreed: h.Agreed, Fallback: h.whyTCP(), peer: conn.Peer(), Granted: h.granted, Session: h.session, Epoch: h.epoch}
-	made.Open = conn.Link(wire.Codec{Dialect: h.Dialect, BigEndian: h.bigEndian}, h.ours)
+	made.Open = conn.Link(wire.Codec{Dialect: h.Dialect, BigEndian: h.bigEndian}, h.ours, h.Hello.Receives)
 	h.ours, h.granted = nil, 0
 	return made
 }

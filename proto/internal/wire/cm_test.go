@@ -83,6 +83,23 @@ func TestPairVector(t *testing.T) {
 	}
 }
 
+func TestRCVector(t *testing.T) {
+	const pair = "03020100 06050400 0000 00000000000000000000000000000000 03 00 00 "
+	addr, receives := core.QueuePairAddr{QP: 0x010203, PSN: 0x040506, MTU: core.MTU1024}, Receives{Slots: 16, Size: 8 << 10}
+	b := unhex(t, pair+"1000 00200000")
+	if got := AppendRC(nil, addr, receives); !bytes.Equal(got, b) {
+		t.Errorf("encodes to %x", got)
+	}
+	if gotAddr, got, err := ParseRC(append(b, 0xaa)); err != nil || gotAddr != addr || got != receives {
+		t.Errorf("before a later release's byte: %+v and %+v (%v)", gotAddr, got, err)
+	}
+	for why, bad := range map[string]string{"no receives": "", "three slots": "0300 00200000", "short slots": "1000 ff0f0000", "slots of 2 GiB": "1000 00000080"} {
+		if _, _, err := ParseRC(unhex(t, pair+bad)); err == nil {
+			t.Errorf("took one with %s", why)
+		}
+	}
+}
+
 func TestRDMVector(t *testing.T) {
 	request, ok := ParseRDM(unhex(t, "01009c4a01020304"))
 	if want := (RDM{Version: 1, Port: 40010, PID: 0x01020304}); !ok || request != want {

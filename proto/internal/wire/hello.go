@@ -61,6 +61,8 @@ type Hello struct {
 
 	Offered     Links  // the one kind that an offer or an answer describes, or that ready takes
 	Description string // of the sender's end of that; at most MaxDescription bytes
+
+	Receives Receives // with rdma_cm, of the queue pair that carries the handshake
 }
 
 // MaxDescription bounds Hello.Description.
@@ -80,11 +82,11 @@ func (h *Hello) addresses() [3]*netip.AddrPort {
 }
 
 // words lists the 64-bit fields. A field's number is its place here, plus one.
-func (h *Hello) words() [21]*uint64 {
+func (h *Hello) words() [23]*uint64 {
 	return [...]*uint64{
 		&h.Nonce[0], &h.Nonce[1], &h.HasSecret, &h.Incarnation, &h.Timeout, &h.Credit, &h.Eager, &h.Requests,
 		&h.Instance, &h.Lane, &h.ToLane, &h.Port, &h.Token[0], &h.Token[1], (*uint64)(&h.Links), &h.Datagram,
-		(*uint64)(&h.Features), &h.Session[0], &h.Session[1], &h.Epoch, (*uint64)(&h.Offered),
+		(*uint64)(&h.Features), &h.Session[0], &h.Session[1], &h.Epoch, (*uint64)(&h.Offered), &h.Receives.Slots, &h.Receives.Size,
 	}
 }
 

@@ -2,6 +2,7 @@ package wire
 
 import (
 	"encoding/binary"
+	"math"
 
 	"github.com/fabric/fabric/internal/core"
 )
@@ -32,4 +33,34 @@ func ParsePair(b []byte) (core.QueuePairAddr, *core.Error) {
 		return core.QueuePairAddr{}, errHello
 	}
 	return p, nil
+}
+
+// Receives are the slots that one end of a reliable queue pair keeps posted.
+type Receives struct{ Slots, Size uint64 }
+
+// FewestReceives is what every end has at least, and so what a sender can rely on before it has been told.
+var FewestReceives = Receives{Slots: 4, Size: 4 << 10}
+
+// Valid reports whether r is within the bounds of the protocol.
+func (r Receives) Valid() bool {
+	return r.Slots >= FewestReceives.Slots && r.Slots <= math.MaxUint16 && r.Size >= FewestReceives.Size && r.Size <= math.MaxInt32
+}
+
+// AppendRC appends the description of a reliable queue pair to b.
+func AppendRC(b []byte, p core.QueuePairAddr, r Receives) []byte {
+	b = binary.LittleEndian.AppendUint16(AppendPair(b, p), uint16(r.Slots))
+	return binary.LittleEndian.AppendUint32(b, uint32(r.Size))
+}
+
+// ParseRC decodes what AppendRC wrote, and ignores what a later release adds.
+func ParseRC(b []byte) (core.QueuePairAddr, Receives, *core.Error) {
+	p, err := ParsePair(b)
+	if err != nil || len(b) < pairSize+2+4 {
+		return core.QueuePairAddr{}, Receives{}, errHello
+	}
+	r := Receives{Slots: uint64(binary.LittleEndian.Uint16(b[pairSize:])), Size: uint64(binary.LittleEndian.Uint32(b[pairSize+2:]))}
+	if !r.Valid() {
+		return core.QueuePairAddr{}, Receives{}, errHello
+	}
+	return p, r, nil
 }

@@ -37,6 +37,9 @@ func unpackData(b []byte) (data []byte, marked bool) {
 	return b[1:end], bytes.HasPrefix(b[end:], []byte(marker))
 }
 
+// Receives are those of a Conn over rdma_cm to a Go peer.
+var Receives = rc.DefaultReceives
+
 // An rdmaConn is a Conn over rdma_cm. libfabric's request, accept and reject are rdma_cm's own.
 // With a Go peer it connects at once, and the whole handshake runs as a stream on the queue pair.
 type rdmaConn struct {
@@ -48,6 +51,7 @@ type rdmaConn struct {
 	awaits core.CMConnPhase
 	then   func() // the step that follows that phase, or nil
 	queues *qp.Queues
+	sends  *rc.Pipe // the stream's pipe
 	open   link.Opener
 }
 
@@ -153,14 +157,14 @@ func (c *rdmaConn) makeQueues(next func()) {
 
 func (c *rdmaConn) acceptGo() {
 	var pipe *rc.Pipe
-	pipe = rc.NewPipe(c.queues, c.step(func() {
+	pipe = rc.NewPipe(c.queues, Receives, c.step(func() {
 		c.conn.Accept(packData(nil, true))
 		c.await(core.CMConnEstablished, func() { c.startStream(pipe, nil) })
 	}))
 }
 
 func (c *rdmaConn) startStream(pipe *rc.Pipe, first *wire.CM) {
-	c.pipe, c.open = pipe, pipe.Open
+	c.pipe, c.sends, c.open = pipe, pipe, pipe.Open
 	c.stream.Send(first)
 }
 
@@ -191,7 +195,7 @@ func (c *rdmaConn) handleAccept(request *wire.CM, delivered bool) {
 	switch {
 	case c.onlyGo:
 		var pipe *rc.Pipe
-		pipe = rc.NewPipe(c.queues, c.step(func() { c.startStream(pipe, request) }))
+		pipe = rc.NewPipe(c.queues, Receives, c.step(func() { c.startStream(pipe, request) }))
 	case delivered:
 		c.open = ofiverbs.New(c.queues, c.step(func() { c.party.HandleMessage(&wire.CM{Type: wire.Accept, Data: data}) }))
 	default:
@@ -231,7 +235,10 @@ func (c *rdmaConn) Finish(last *wire.CM) {
 	}
 }
 
-func (c *rdmaConn) Link(wire.Codec, link.Offer) link.Opener {
+func (c *rdmaConn) Link(_ wire.Codec, _ link.Offer, theirs wire.Receives) link.Opener {
+	if c.sends != nil {
+		c.sends.SetPeer(theirs)
+	}
 	c.Detach()
 	return c.open
 }

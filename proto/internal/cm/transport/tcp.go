@@ -63,7 +63,7 @@ func (c *tcpConn) HandleReady(core.Events) {
 	}
 }
 
-func (c *tcpConn) Link(codec wire.Codec, offer link.Offer) link.Opener {
+func (c *tcpConn) Link(codec wire.Codec, offer link.Offer, _ wire.Receives) link.Opener {
 	c.Detach()
 	if offer != nil {
 		return offer.Take(c.socket)

@@ -38,7 +38,8 @@ type Conn interface {
 	// Finish sends a last message, unless that is nil.
 	Finish(last *wire.CM)
 	// Link gives up the connection for frames. With an offer, the frames take that instead.
-	Link(codec wire.Codec, offer link.Offer) link.Opener
+	// A Go peer on rdma_cm has told of its receives.
+	Link(codec wire.Codec, offer link.Offer, theirs wire.Receives) link.Opener
 	Close()
 
 	// Detach takes a paused Conn to a Go peer from its engine, and MoveTo gives it to another.

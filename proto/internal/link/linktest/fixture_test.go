@@ -35,14 +35,16 @@ func overTCP(dialect wire.Dialect) func(*pair) {
 	}
 }
 
-func byOffer(p *pair) {
+func byOffer(p *pair) { offer(p, rc.DefaultReceives, rc.DefaultReceives) }
+
+func offer(p *pair, a, b wire.Receives) {
 	steps := 0
 	done := func(err *core.Error) {
 		p.ok(err)
 		steps++
 	}
-	dialer := rc.Offerer{Env: p.a.env}.Prepare(netip.Addr{}, true, done)
-	listener := rc.Offerer{Env: p.b.env}.Prepare(netip.Addr{}, false, done)
+	dialer := rc.Offerer{Env: p.a.env, Receives: a}.Prepare(netip.Addr{}, true, done)
+	listener := rc.Offerer{Env: p.b.env, Receives: b}.Prepare(netip.Addr{}, false, done)
 	p.run()
 	listener.Connect(dialer.Describe(), done)
 	p.run()

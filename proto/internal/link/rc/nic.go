@@ -13,7 +13,7 @@ const (
 	wordSize = 8
 	// maxPieces bounds the work requests of transfers. The rest of the send queue is
 	// for messages and probes.
-	maxPieces = core.SendDepth - slots - 2
+	maxPieces = core.SendDepth - maxSlots - 2
 	// maxChunks bounds, in chunks, what a message or a cancel has to wait for.
 	maxChunks = 8
 )
@@ -132,7 +132,8 @@ func (n *nic) track(work *core.SendWork, t *link.Transfer, size int) {
 
 // word returns where the atomic with the given id leaves its result.
 func (n *nic) word(id uint64) []byte {
-	return n.q.Memory[2*slots*slotSize+id%core.SendDepth*wordSize:][:wordSize]
+	words := n.q.Memory[len(n.q.Memory)-core.SendDepth*wordSize:] // they follow the Pipe's slots
+	return words[id%core.SendDepth*wordSize:][:wordSize]
 }
 
 func (n *nic) retired(id uint64) {

@@ -1,6 +1,7 @@
 package rc
 
 import (
+	"cmp"
 	"net/netip"
 	"time"
 
@@ -23,7 +24,10 @@ const (
 var errProbe = &core.Error{Code: core.Unreachable, Detail: "a probe on the queue pairs got no answer; RDMA traffic may be blocked, or the MTUs may differ"}
 
 // An Offerer is the link.Offerer of queue pairs.
-type Offerer struct{ Env *link.Env }
+type Offerer struct {
+	Env      *link.Env
+	Receives wire.Receives // if not DefaultReceives
+}
 
 // Kind implements link.Offerer.
 func (Offerer) Kind() wire.Links { return wire.LinkRC }
@@ -45,6 +49,7 @@ func (o Offerer) ProbeTime() time.Duration { return min(maxProbeTime, o.Env.Peer
 
 // Prepare implements link.Offerer.
 func (o Offerer) Prepare(local netip.Addr, dialer bool, done func(*core.Error)) link.Offer {
+	o.Receives = cmp.Or(o.Receives, DefaultReceives)
 	f := &offer{Offerer: o, dialer: dialer, done: done}
 	f.timer.Fire = func() { f.report(errProbe) }
 	o.Env.RDMA.NewQueuePair(local, core.RC, func(pair core.QueuePair, err *core.Error) {
@@ -54,7 +59,7 @@ func (o Offerer) Prepare(local netip.Addr, dialer bool, done func(*core.Error)) 
 		case f.done == nil:
 			pair.Close(func() {})
 		default:
-			f.pipe = NewPipe(qp.New(o.Env, pair), f.report)
+			f.pipe = NewPipe(qp.New(o.Env, pair), o.Receives, f.report)
 		}
 	})
 	return f
@@ -80,15 +85,16 @@ func (f *offer) report(err *core.Error) {
 	}
 }
 
-func (f *offer) Describe() []byte { return wire.AppendPair(nil, f.pipe.q.Pair.Info().Addr) }
+func (f *offer) Describe() []byte { return wire.AppendRC(nil, f.pipe.q.Pair.Info().Addr, f.Receives) }
 
 func (f *offer) Connect(peer []byte, done func(*core.Error)) {
-	addr, err := wire.ParsePair(peer)
+	addr, theirs, err := wire.ParseRC(peer)
 	if err != nil {
 		done(err)
 		return
 	}
 	f.done = done
+	f.pipe.SetPeer(theirs)
 	f.pipe.q.Pair.Connect(addr, f.connected)
 }
 
