@@ -6,6 +6,7 @@
 package netns
 
 import (
+	"context"
 	"fmt"
 	"net/netip"
 	"os"
@@ -21,7 +22,12 @@ import (
 
 // A Host is a network namespace. Its link to the bridge is eth0.
 type Host struct {
-	IP   netip.Addr
+	IP netip.Addr
+
+	// Switch is the namespace of the bridge. A packet that a rule drops there is lost on the
+	// way, and its sender's kernel is not told.
+	Switch *Host
+
 	t    testing.TB
 	path string
 }
@@ -43,7 +49,7 @@ func Bridge(t testing.TB, n int) []*Host {
 	hosts := make([]*Host, n)
 	for i := range hosts {
 		h := newHost(t)
-		h.IP = netip.AddrFrom4([4]byte{192, 0, 2, byte(i + 1)})
+		h.IP, h.Switch = netip.AddrFrom4([4]byte{192, 0, 2, byte(i + 1)}), hub
 		hub.Run("ip link add name port%d master switch up type veth peer name eth0 netns %s", i, h.path)
 		h.Run("ip address add %v/24 dev eth0", h.IP)
 		h.Run("ip link set eth0 up")
@@ -79,13 +85,17 @@ func (h *Host) Command(c cmdtest.Command) cmdtest.Command {
 	return cmdtest.Command{Args: []string{"nsenter", "--net=" + h.path, "unshare", "--uts", "sh", "-c", rename, "sh"}, Env: c.Env}.With(c.Args...)
 }
 
-// Run runs a command on h, and fails the test if that fails. Spaces part its arguments.
-func (h *Host) Run(format string, args ...any) {
+// Run runs a command on h and returns its output. Spaces part its arguments. If the command
+// fails, so does the test.
+func (h *Host) Run(format string, args ...any) string {
 	h.t.Helper()
-	c := words("nsenter --net=" + h.path + " " + fmt.Sprintf(format, args...))
-	if r := c.Run(cmdtest.Context(h.t)); r.Err != nil {
+	ctx, cancel := context.WithTimeout(h.t.Context(), cmdtest.Patience())
+	defer cancel()
+	r := words("nsenter --net=" + h.path + " " + fmt.Sprintf(format, args...)).Run(ctx)
+	if r.Err != nil {
 		h.t.Fatal(r)
 	}
+	return r.Stdout
 }
 
 func words(line string) cmdtest.Command { return cmdtest.Command{Args: strings.Fields(line)} }

@@ -28,6 +28,10 @@ func TestMain(m *testing.M) {
 		serve(newWire(os.NewFile(callsFD, "calls")), newCodec(mapMemory(os.NewFile(memoryFD, "memory"))))
 		return
 	}
+	if os.Getenv(soakVariable) != "" {
+		playSoakHost()
+		return
+	}
 	m.Run()
 }
 
