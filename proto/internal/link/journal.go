@@ -204,8 +204,11 @@ func (s *segment) makeOwn() bool {
 func (j *journal) vectors(into [][]byte) (vectors [][]byte, size int) {
 	offset, rest := j.offset, j.segments[j.next:]
 	for ; len(rest) > 0 && len(into) < core.MaxVectors; rest = rest[1:] {
-		if b := rest[0].bytes; len(b) > 0 {
-			into, size, offset = append(into, b[offset:]), size+len(b)-offset, 0
+		b := rest[0].bytes
+		written := min(offset, len(b)) // all of it, if it was the tail when it was written
+		offset -= written
+		if written < len(b) {
+			into, size = append(into, b[written:]), size+len(b)-written
 		}
 	}
 	if tail := j.block[j.covered:]; len(into) < core.MaxVectors && len(tail) > offset {
