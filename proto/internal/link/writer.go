@@ -259,7 +259,8 @@ func (w *Writer) Reclaim(frame uint64, cause wire.Status) bool {
 	for i := range payload {
 		end += uint64(payload[i].size)
 	}
-	if w.codec.Dialect == wire.Native && (w.waiting || w.written >= end || w.written <= begin) {
+	// A Message cannot be void. Only a journal that keeps nothing borrows one's payload.
+	if w.keep && (w.waiting || w.written >= end || w.written <= begin) {
 		w.env.Marks.Hit(mark.FrameVoided)
 		w.makeVoid(payload, position, cause)
 		return true
