@@ -222,12 +222,14 @@ func (rx *rxOp) assign(op *core.Op) {
 
 // putBack lets rx's receive, if it has one, wait again, since the message will not come. The
 // receive fails with err if it has been sized by a peek, is a part of a Multi buffer, or has
-// nobody left to wait for.
+// nobody left to wait for and no other message to take.
 func (rx *rxOp) putBack(err *core.Error) {
 	s := rx.s
 	switch {
 	case rx.op == nil:
-	case rx.peeked || rx.multi != nil || s.peer.Inbox.closed || rx.origin.from != nil && s.err != nil:
+	case rx.peeked || rx.multi != nil || s.peer.Inbox.closed:
+		rx.deliver(err)
+	case rx.origin.from != nil && s.err != nil && !s.peer.Inbox.Has(rx.op, rx.origin.from):
 		rx.deliver(err)
 	default:
 		rx.buf = core.Vec{}
