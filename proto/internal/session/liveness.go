@@ -108,7 +108,7 @@ func (l *liveness) hear(partOfPayload bool) {
 func (l *liveness) reconsider() {
 	s, doubt := l.s, l.pace/ticks*doubtTenths
 	unheeded := l.unconfirmed > doubt && s.out.confirmed == l.confirmed && s.tether.state == attached
-	doubtful := s.state < ended && unheeded || s.env.Clock.Now.Sub(l.heard) > doubt
+	doubtful := unheeded && !s.farewell.peerClosed || s.env.Clock.Now.Sub(l.heard) > doubt
 	if doubtful != l.doubtful {
 		l.doubtful = doubtful
 		s.tellNews()
