@@ -36,16 +36,16 @@ func Open(cfg Config) (*Fabric, error) {
 	return f, nil
 }
 
-// Close ends everything that f owns. Blocked calls and posted operations end with
-// [ErrClosed]. It does [Conn.Close] on all connections side by side, and returns the first loss.
-// A second Close does nothing.
+// Close ends everything that f owns. Blocked calls and posted operations end at once, with
+// [ErrClosed]. Then it waits until the peers' libraries have the messages whose sends have succeeded,
+// and the bytes that streams have accepted, for at most [Config.PeerTimeout] in all. The peer of a
+// [Stream] that is still open gets those bytes and then [ErrReset].
 //
-// First it gives each [Stream] that has been closed up to [Config.PeerTimeout] to
-// deliver what was written to it.
+// It fails if something may not have arrived, now or earlier, and no other call has said so. A
+// second Close does nothing.
 func (f *Fabric) Close() error {
-	f.group.Linger(f.config.PeerTimeout)
-	err := f.group.CloseConns()
-	f.Abort()
+	err := f.group.Close()
+	f.relays.close()
 	if err != nil {
 		return newError("close", "", err)
 	}
@@ -54,7 +54,7 @@ func (f *Fabric) Close() error {
 
 // Abort is [Fabric.Close] that waits for no peer. Messages on their way may be lost.
 func (f *Fabric) Abort() {
-	f.group.Close()
+	f.group.Abort()
 	f.relays.close()
 }
 

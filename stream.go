@@ -65,9 +65,14 @@ func (s *Stream) Write(b []byte) (int, error) {
 // still write.
 func (s *Stream) CloseWrite() error { return s.failure("close", s.stream.CloseWrite()) }
 
-// Close is CloseWrite that also drops the input and ends blocked calls. It does not
-// wait. What was written still goes, unless the peer takes none of it for six times
-// [Config.PeerTimeout]. Call [Fabric.Close] before the program exits: it waits for that.
+// Close is CloseWrite that also drops the input and ends blocked calls. If it cuts a Write short,
+// the peer gets the bytes that were counted and then [ErrReset], not [io.EOF].
+//
+// It waits until the peer's library has what was written, so the program may then exit. If the peer
+// stalls it returns early: after half a second if its program does not read, and by default after
+// 2 s if the network is silent. The rest then goes in the background, unless the peer takes none of it
+// for six times [Config.PeerTimeout]. Close fails if it knows of a loss, and [Fabric.Close]
+// tells of a later one.
 func (s *Stream) Close() error { return s.failure("close", s.stream.Close()) }
 
 // SetDeadline sets both deadlines, as [net.Conn] describes.
@@ -101,7 +106,7 @@ func (s *Stream) failure(op string, err *core.Error) error {
 	}
 	e := &net.OpError{Op: op, Net: s.local.Network(), Source: s.LocalAddr(), Addr: s.RemoteAddr()}
 	switch {
-	case err.Code == core.Timeout:
+	case err.Code == core.Timeout && op != "close":
 		e.Err = os.ErrDeadlineExceeded
 	case err.Code == core.Closed:
 		e.Err = net.ErrClosed

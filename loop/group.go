@@ -41,7 +41,6 @@ type Group struct {
 	loops       []*Loop
 	size        int // of loops, once all have started
 	picked      atomic.Uint32
-	streaming   atomic.Bool // a Stream has been made
 	incarnation uint64
 	spin        time.Duration
 	spinners    budget
@@ -81,7 +80,7 @@ func Start(host core.Host, cfg Config) (*Group, *core.Error) {
 	for index := range cfg.Loops {
 		poller, errno := host.Sys.NewPoller()
 		if errno != 0 {
-			g.Close()
+			g.Abort()
 			return nil, &core.Error{Code: core.System, Errno: errno, Detail: "create a poller"}
 		}
 		l := &Loop{group: g, index: index, set: 1 << index, poller: poller, driver: netio.New(host.Sys, poller, engine.ChunkSize, host.Marks), observers: engine.Observers}
@@ -94,7 +93,7 @@ func Start(host core.Host, cfg Config) (*Group, *core.Error) {
 		g.loops = append(g.loops, l)
 	}
 	if host.Opened != nil {
-		host.Opened(g.Close)
+		host.Opened(g.Abort)
 	}
 	return g, nil
 }
@@ -169,21 +168,36 @@ func (g *Group) VisitConns(visit func(*proto.Conn)) {
 	}
 }
 
-// CloseConns closes every connection, and returns the first loss.
-func (g *Group) CloseConns() *core.Error {
-	return ControlAll(g.loops, func(_ int, e *proto.Engine, op *core.Op) { e.CloseConns(op) })
+// Close ends every call at once, waits for all that was sent to be delivered, and then does Abort. It
+// returns a loss of which no call has told.
+func (g *Group) Close() *core.Error {
+	g.refuseMembers()
+	closes := beginAll(g.loops, func(_ int, e *proto.Engine, op *core.Op) { e.Close(op) })
+	_ = ControlAll(g.loops, func(_ int, e *proto.Engine, op *core.Op) { e.AwaitFinalEvents(op) }) // it cannot fail
+	g.closeMembers()
+	loss := awaitAll(closes)
+	g.Abort()
+	return loss
 }
 
-// Close aborts everything, and waits for the background tasks.
-func (g *Group) Close() {
-	g.Enter()
-	g.mu.Lock()
-	g.closed = true
-	g.mu.Unlock()
-	// The engines go first, so that the queues get their last completions.
+// Abort ends everything at once, and waits for the background tasks.
+func (g *Group) Abort() {
+	g.refuseMembers()
 	for _, l := range g.loops {
 		l.close()
 	}
+	g.closeMembers()
+}
+
+func (g *Group) refuseMembers() {
+	g.Enter()
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.closed = true
+}
+
+// closeMembers comes after the engines have ended their operations, so that the queues get their last completions.
+func (g *Group) closeMembers() {
 	for {
 		g.mu.Lock()
 		m := g.members.Pop()

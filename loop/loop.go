@@ -379,7 +379,7 @@ func (l *Loop) close() {
 	first := !l.closed
 	if first {
 		l.closed = true
-		l.engine.Close()
+		l.engine.Abort()
 		l.setAlarm(l.now)
 	}
 	l.Unlock()

@@ -16,7 +16,6 @@ type Stream struct {
 
 // NewStream makes a byte stream of one of l's connections.
 func (l *Loop) NewStream(c *proto.Conn) Stream {
-	l.group.streaming.Store(true)
 	engine := l.Lock()
 	defer l.Unlock()
 	return Stream{l, engine.NewStream(c)}
@@ -65,11 +64,28 @@ func (s Stream) CloseWrite() *core.Error {
 	return s.stream.CloseWrite()
 }
 
-// Close leaves the stream to linger.
+// Close waits while the peer takes the output, and leaves the rest to linger. Under sim.Run it
+// does not wait, because the clock would stand still if the caller holds a mutex.
 func (s Stream) Close() *core.Error {
-	s.loop.enter()
-	defer s.loop.leave()
-	return s.stream.Close()
+	l := s.loop
+	if l.group.host.Enter != nil {
+		l.enter()
+		defer l.leave()
+		if err := s.stream.Close(nil); err != nil {
+			return err
+		}
+		return s.stream.Loss()
+	}
+	var err *core.Error
+	c := l.begin(func(_ *proto.Engine, op *core.Op) { err = s.stream.Close(op) })
+	defer c.Free()
+	if err != nil {
+		return err
+	}
+	c.wait(context.Background(), l.group.spin)
+	l.Lock()
+	defer l.Unlock()
+	return s.stream.Loss()
 }
 
 // enter is Lock for a call that only takes note. Users of a net.Conn make those while they hold
@@ -103,19 +119,5 @@ func (g *Group) Promptly(work func()) {
 		work()
 	} else {
 		g.host.Runtime.Go(work)
-	}
-}
-
-// Linger gives closed streams up to a timeout to send what they have taken.
-func (g *Group) Linger(timeout time.Duration) {
-	if !g.streaming.Load() {
-		return
-	}
-	deadline := core.Never
-	for _, l := range g.loops {
-		_, _ = l.control(context.Background(), func(e *proto.Engine, op *core.Op) {
-			deadline = min(deadline, l.now.Add(timeout))
-			e.Linger(deadline, op)
-		})
 	}
 }

@@ -89,12 +89,20 @@ func (l *Loop) begin(start func(e *proto.Engine, op *core.Op)) *SyncOp {
 }
 
 // ControlAll is Control on several loops side by side, with no way to cancel. It returns the first error.
-func ControlAll(loops []*Loop, start func(i int, e *proto.Engine, op *core.Op)) (err *core.Error) {
+func ControlAll(loops []*Loop, start func(i int, e *proto.Engine, op *core.Op)) *core.Error {
+	return awaitAll(beginAll(loops, start))
+}
+
+func beginAll(loops []*Loop, start func(i int, e *proto.Engine, op *core.Op)) []*SyncOp {
 	calls := make([]*SyncOp, len(loops))
 	for i, l := range loops {
 		l.group.Enter()
 		calls[i] = l.begin(func(e *proto.Engine, op *core.Op) { start(i, e, op) })
 	}
+	return calls
+}
+
+func awaitAll(calls []*SyncOp) (err *core.Error) {
 	for _, c := range calls {
 		c.wait(context.Background(), controlSpins*c.loop.group.spin)
 		err = cmp.Or(err, c.Op.Err)

@@ -38,6 +38,7 @@ type Conn struct {
 	err               *core.Error // why it ended
 	failure           *core.Error // the same, unless that was a goodbye
 	told              bool        // the program has been told of any loss, or has aborted c
+	eventDue          bool        // it counts among its engine's finalEventsDue
 	placed            bool        // it counts against the bound on connections
 	patience          timer.Timer // runs while the final event waits for messages to be received
 }
@@ -48,6 +49,10 @@ func (e *Engine) newConn(remote core.Addr, endpoint *Endpoint, events core.Sink)
 	c.account.ID, c.account.Events, c.account.Explainer = e.made*uint64(e.cfg.Loops)+uint64(e.cfg.Loop)+1, events, c
 	e.made++
 	e.env.Stats.Conns++
+	c.eventDue = events != nil
+	if c.eventDue {
+		e.finalEventsDue++
+	}
 	if endpoint != nil {
 		c.account.Inbox = endpoint.inbox
 		endpoint.conns.Push(&c.inEndpoint, c)

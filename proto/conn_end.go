@@ -39,7 +39,9 @@ func (c *Conn) Close(op *core.Op) {
 
 // Abort is Close that waits for nothing, and tells of no loss.
 func (c *Conn) Abort() {
-	c.told = c.told || len(c.closes) == 0
+	if len(c.closes) == 0 {
+		c.markTold()
+	}
 	c.abort(errClosed)
 	if c.session != nil {
 		c.session.Abort(errClosed) // it may have been delivering
@@ -53,27 +55,6 @@ func (c *Conn) discard() {
 	c.closer.Cancel()
 	c.changed()
 }
-
-// closeAll closes connections side by side, and completes op with the first loss.
-func (e *Engine) closeAll(conns []*Conn, op *core.Op) {
-	closes, task := make([]core.Op, len(conns)), new(core.Task)
-	task.Run = func() {
-		for ; len(closes) > 0 && closes[0].Done; closes = closes[1:] {
-			op.Err = cmp.Or(op.Err, closes[0].Err)
-		}
-		if len(closes) == 0 && !op.Done {
-			e.env.Complete(op)
-		}
-	}
-	for i, c := range conns {
-		closes[i].Kind, closes[i].Waker = core.Control, task
-		c.Close(&closes[i])
-	}
-	task.Queue(&e.env.Due)
-}
-
-// CloseConns does Conn.Close on every connection, and completes op with the first loss.
-func (e *Engine) CloseConns(op *core.Op) { e.closeAll(slices.Collect(e.Conns), op) }
 
 // end lets c's session deliver what it can, and abort does not.
 func (c *Conn) end(err *core.Error)   { c.endBy((*session.Session).Close, err) }
@@ -123,6 +104,10 @@ func (c *Conn) windDown() {
 	drained := a.Unexpected() == 0
 	if a.State == core.ConnOver && (drained || !c.patience.Running()) {
 		c.announce()
+		if c.eventDue {
+			c.engine.finalEventsDue--
+			c.engine.checkFinalEvents()
+		}
 	}
 	if drained && c.peer != nil {
 		c.endpoint.forget(c)
@@ -134,6 +119,9 @@ func (c *Conn) windDown() {
 	}
 	if a.State == core.ConnSeen && !c.placed && !a.Holds() {
 		a.State = core.ConnReleased
+		if c.untoldLoss() {
+			env.Losses.Add(a.Loss)
+		}
 		c.closer.Cancel()
 		c.inEndpoint.Remove()
 		c.inEngine.Remove()
@@ -159,8 +147,23 @@ func (c *Conn) tellOutcome() {
 	for _, op := range c.closes {
 		env.End(op, loss)
 	}
-	c.told = c.told || len(c.shutdowns)+len(c.closes) > 0
+	if len(c.shutdowns)+len(c.closes) > 0 {
+		c.markTold()
+	}
 	c.shutdowns, c.closes = nil, nil
+}
+
+// untoldLoss reports whether c has a loss that only its own Close would tell. An endpoint tells
+// of its peers', and a stream of its own.
+func (c *Conn) untoldLoss() bool {
+	return c.account.Loss != nil && !c.told && c.peer == nil && c.account.Watcher == nil
+}
+
+func (c *Conn) markTold() {
+	if c.account.State == core.ConnReleased && c.untoldLoss() {
+		c.engine.env.Losses.Told()
+	}
+	c.told = true
 }
 
 // AwaitEnd completes op along with the final event, or at once if that has been raised. It may be

@@ -60,7 +60,7 @@ func (e *Engine) Datagrams(bind core.BindConfig) (*Datagrams, *core.Error) {
 func (e *Engine) newDatagrams(socket core.PacketSocket) *Datagrams {
 	d := &Datagrams{engine: e, socket: socket}
 	d.flusher.Run, d.closer.Run = d.flush, d.Close
-	d.closer.Queue(&e.env.Open)
+	d.closer.Queue(&e.sockets)
 	return d
 }
 

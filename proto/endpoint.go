@@ -23,6 +23,8 @@ type Endpoint struct {
 	closer core.Task
 	err    *core.Error // set once it takes no new peers
 
+	inEngine list.Node[Endpoint]
+
 	shutdowns []*core.Op
 	failure   *core.Error // of the first connection that did not shut down cleanly
 
@@ -53,6 +55,7 @@ func (e *Engine) NewEndpoint(cfg EndpointConfig) (*Endpoint, *core.Error) {
 	}
 	ep.closer.Run = ep.Abort
 	ep.closer.Queue(&e.env.Open)
+	e.endpoints.Push(&ep.inEngine, ep)
 	return ep, nil
 }
 
@@ -277,7 +280,7 @@ func (ep *Endpoint) finishShutdown() {
 // Close ends every connection and receive, and completes op as Conn.Close does.
 func (ep *Endpoint) Close(op *core.Op) {
 	ep.stop(errClosed)
-	var conns []*Conn
+	var conns []closable
 	for c := ep.conns.Front(); c != nil; c = c.inEndpoint.Next() {
 		conns = append(conns, c)
 	}
@@ -290,6 +293,7 @@ func (ep *Endpoint) Abort() { ep.end(errClosed) }
 
 func (ep *Endpoint) stop(err *core.Error) {
 	ep.closer.Cancel()
+	ep.inEngine.Remove()
 	ep.err = err
 	if ep.listener != nil {
 		ep.listener.Close(err)

@@ -47,6 +47,12 @@ type Engine struct {
 	resumers  map[core.Token]*resumer // of the sessions that it has accepted
 	fences    []fence
 	forwarded []Forward
+
+	endpoints      list.List[Endpoint]
+	sockets        core.Tasks // these close the listeners and datagram endpoints, which have nothing to deliver
+	finalEventsDue int
+	eventWaiters   []*core.Op
+	aborted        bool
 }
 
 // A Forward is work to be run under another engine's lock.
@@ -177,25 +183,4 @@ func (e *Engine) Conns(yield func(*Conn) bool) {
 	for c := e.conns.Front(); c != nil && yield(c); {
 		c = c.inEngine.Next()
 	}
-}
-
-// A Stream is a byte stream over a Conn.
-type Stream = bytestream.Stream
-
-// NewStream takes over the messages of c, which must not receive through an Endpoint.
-func (e *Engine) NewStream(c *Conn) *Stream {
-	return bytestream.New(&e.streams, c, c.Terms.MaxTransfer)
-}
-
-// Linger completes op once no closed Stream has output left, or aborts them at the deadline.
-func (e *Engine) Linger(deadline core.Time, op *core.Op) { e.streams.Linger(deadline, op) }
-
-// Close aborts everything. Later calls fail with Closed.
-func (e *Engine) Close() {
-	e.env.Closed = true
-	for e.env.Open.Len() > 0 {
-		e.env.Open.Pop().Run()
-	}
-	e.cm.Close(errClosed)
-	e.env.Buffers.Close()
 }

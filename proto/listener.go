@@ -42,7 +42,7 @@ func (e *Engine) Listen(cfg core.ListenConfig, events core.Sink, newHandle func(
 		return nil, err
 	}
 	l.addr, l.closer.Run = l.cm.Addr(), l.Close
-	l.closer.Queue(&e.env.Open)
+	l.closer.Queue(&e.sockets)
 	return l, nil
 }
 

@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/fabric/fabric"
+	"github.com/fabric/fabric/sim"
 )
 
 // postChain posts a receive, and behind it two sends. Their ids are 1 to 3.
@@ -76,7 +77,7 @@ func TestChainEndsBeforeItsConnectionsFinalEvent(t *testing.T) {
 	stage(t, 2, func(s *scene) {
 		p := s.tcpPair(fabric.Config{})
 		postChain(p.near)
-		s.Reset(p.client.Host, p.server.Host)
+		p.server.die((*sim.Host).Crash)
 		p.near.wantEndings(1, fabric.ErrReset, fabric.ErrChain, fabric.ErrChain)
 		wantErr(s, "the final event", p.near.next().Err, fabric.ErrReset)
 	})

@@ -1,34 +1,138 @@
 package scenes
 
 import (
-	"os"
+	"fmt"
+	"net"
 	"testing"
+	"time"
 
 	"github.com/fabric/fabric"
+	"github.com/fabric/fabric/sim"
 )
 
-func TestFabricCloseKeepsItsLimitForAStreamThatClosesMeanwhile(t *testing.T) {
+// Streams that are closed before, meanwhile and never, and connections, all wait for their peers together.
+func TestFabricCloseTakesOnePeerTimeoutInAll(t *testing.T) {
 	for _, loops := range []int{1, 3} {
 		stage(t, 2, func(s *scene) {
-			client, server := s.node("client", fabric.Config{Loops: loops}), s.node("server", fabric.Config{Window: 32 << 10})
-			// The peer reads nothing, so each stream has output left.
+			client, server := s.node("client", fabric.Config{Loops: loops}), s.node("server", smallWindow)
 			var stalled [4]*fabric.Stream
 			for i := range stalled {
 				stalled[i], _ = s.streams(client, server)
-				check(stalled[i].SetWriteDeadline(s.after(moment)))
-				_, err := stalled[i].Write(make([]byte, 1<<20))
-				wantErr(s, "the write", err, os.ErrDeadlineExceeded)
+				s.stuff(stalled[i])
 			}
 			check(stalled[0].Close())
-			s.Go("late closer", func() {
-				s.sleep(peerTimeout / 2)
-				for _, stream := range stalled[1:] {
-					check(stream.Close())
-				}
-			})
+			frozen := s.node("frozen", fabric.Config{PeerTimeout: 10 * peerTimeout})
+			conns := make([]*end, 3)
+			for i := range conns {
+				conns[i], _ = s.connect(client, frozen)
+			}
+			defer frozen.Pause()()
+			for _, conn := range conns {
+				check(conn.Send(s.ctx, nil))
+			}
+			s.later(peerTimeout/2, func() { check(stalled[1].Close()) })
 			start := s.Now()
-			check(client.Close())
+			if client.Close() == nil {
+				s.Fatal("Fabric.Close has told of no loss")
+			}
 			wantBetween(s, "Fabric.Close", s.Now()-start, peerTimeout-moment, peerTimeout+moment)
 		})
 	}
+}
+
+func TestFabricCloseEndsCallsAndTakesNoPeersWhileItDelivers(t *testing.T) {
+	stage(t, 4, func(s *scene) {
+		client, server := s.node("client", fabric.Config{}), s.node("server", smallWindow)
+		stream, farStream := s.streams(client, server)
+		data := s.stuff(stream)
+		near, _ := s.connect(client, server)
+		streams := must(client.ListenStream(s.ctx, ":1", fabric.ListenOptions{}))
+		ep := must(client.Endpoint(s.ctx, fmt.Sprint(client.IPv4(), ":2"), fabric.EndpointOptions{}))
+		idle := must(client.NewQueue(fabric.QueueOptions{}))
+		region := must(client.Register(make([]byte, 8), fabric.RegionOptions{Access: allRights}))
+		var blocked []*sim.Task
+		for i, c := range []struct {
+			call func() error
+			want error
+		}{
+			{func() error { return errOf(client.listener.Next(s.ctx)) }, fabric.ErrClosed},
+			{func() error { return errOf(client.Fabric.Dial(s.ctx, "server:9", waiting)) }, fabric.ErrClosed},
+			{func() error { return errOf(near.Recv(s.ctx, nil)) }, fabric.ErrClosed},
+			{func() error { return errOf(ep.Do(s.ctx, fabric.Op{Kind: fabric.Recv})) }, fabric.ErrClosed},
+			{func() error { return errOf(idle.Wait(s.ctx, make([]fabric.Completion, 1), 1)) }, fabric.ErrClosed},
+			{func() error { return region.WaitWrites(s.ctx, 1) }, fabric.ErrClosed},
+			{func() error { return errOf(streams.Accept()) }, net.ErrClosed},
+			{func() error { return errOf(stream.Read(make([]byte, 1))) }, net.ErrClosed},
+		} {
+			blocked = append(blocked, s.Go("call", func() { wantErr(s, fmt.Sprint("call ", i), c.call(), c.want) }))
+		}
+		s.sleep(moment)
+		closing := s.Go("close", func() { check(client.Close()) })
+		s.within(moment, "the end of the calls", func() {
+			for _, task := range blocked {
+				check(task.Wait(s.ctx))
+			}
+			wantErr(s, "the final event", near.next().Err, fabric.ErrClosed)
+		})
+		for _, port := range []int{1, 2, port} {
+			_, err := server.Fabric.Dial(s.ctx, fmt.Sprint("client:", port), fabric.DialOptions{})
+			wantErr(s, "a dial to the Fabric that closes", err, fabric.ErrRefused)
+		}
+		s.sleep(peerTimeout / 2)
+		if s.done(closing) {
+			s.Fatal("Fabric.Close has not waited for the stream")
+		}
+		s.wantStream(farStream, data, fabric.ErrReset) // the program never ended it
+		s.within(moment, "the rest of Fabric.Close", func() { check(closing.Wait(s.ctx)) })
+	})
+}
+
+func TestFabricCloseDeliversThroughAReset(t *testing.T) {
+	stage(t, 8, func(s *scene) {
+		client, server := s.node("client", fabric.Config{}), s.node("server", fabric.Config{})
+		near, far := s.connect(client, server)
+		l := must(server.ListenStream(s.ctx, ":1", fabric.ListenOptions{}))
+		stream, farStream := must(client.DialStream(s.ctx, "server:1", fabric.DialOptions{})).(*fabric.Stream), must(l.Accept())
+		heal, data := s.Partition(client.Host, server.Host), noise(100_000)
+		check(near.Send(s.ctx, []byte("last words")))
+		must(stream.Write(data))
+		check(stream.CloseWrite())
+		s.later(time.Second, func() {
+			s.Reset(client.Host, server.Host)
+			heal()
+		})
+		check(client.Close())
+		client.die((*sim.Host).PowerOff)
+		far.wantMessages("last words")
+		s.wantStream(farStream, data, nil)
+	})
+}
+
+func TestFabricCloseTellsOfAConnectionThatFailedLongBefore(t *testing.T) {
+	for _, closed := range []bool{false, true} {
+		stage(t, 2, func(s *scene) {
+			p := s.tcpPair(fabric.Config{})
+			p.server.die((*sim.Host).PowerOff)
+			check(p.near.Send(s.ctx, nil))
+			s.sleep(2 * peerTimeout)
+			left := fabric.ErrUnreachable
+			if closed {
+				wantErr(s, "Conn.Close", p.near.Close(), left)
+				left = nil
+			}
+			wantErr(s, "Fabric.Close", p.client.Close(), left)
+		})
+	}
+}
+
+func TestFabricAbortEndsAClose(t *testing.T) {
+	stage(t, 4, func(s *scene) {
+		client, server := s.node("client", fabric.Config{}), s.node("server", smallWindow)
+		near, far := s.streams(client, server)
+		s.stuff(near)
+		s.later(time.Second, client.Abort)
+		s.within(time.Second+moment, "Fabric.Close", func() { wantErr(s, "Fabric.Close", client.Close(), fabric.ErrReset) })
+		_, err := far.Read(make([]byte, 1))
+		wantErr(s, "the peer's read", err, fabric.ErrReset)
+	})
 }

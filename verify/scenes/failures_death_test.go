@@ -170,13 +170,18 @@ func killAtStep(s *scene, step int, kill func(*sim.Host) func(), want error) boo
 // A connection's end is reported once, even when several causes race.
 func TestEndingsRace(t *testing.T) {
 	type ending func(s *scene, e *end, a, b *node)
-	abort := func(_ *scene, e *end, _, _ *node) { check(e.Close()) }
+	abort := func(_ *scene, e *end, _, _ *node) { e.Abort() }
+	closing := func(_ *scene, e *end, _, _ *node) {
+		_ = e.Close() // the race decides whether messages are lost
+	}
 	reset := func(s *scene, _ *end, a, b *node) { s.Reset(a.Host, b.Host) }
 	shutdown := func(s *scene, e *end, _, _ *node) {
 		_ = e.Shutdown(s.ctx) // the race decides whether it is clean
 	}
 	for name, endings := range map[string][2]ending{
-		"close and close": {abort, abort}, "close and reset": {abort, reset}, "close and shutdown": {abort, shutdown},
+		"abort and abort": {abort, abort}, "abort and reset": {abort, reset}, "abort and shutdown": {abort, shutdown},
+		"close and close": {closing, closing}, "close and reset": {closing, reset}, "close and shutdown": {closing, shutdown},
+		"close and abort":    {closing, abort},
 		"shutdown and reset": {shutdown, reset}, "shutdown and shutdown": {shutdown, shutdown},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -193,11 +198,12 @@ func TestEndingsRace(t *testing.T) {
 					task := s.Go("ending", func() { endings[i](s, e, a, b) })
 					defer func() { check(task.Wait(s.ctx)) }()
 				}
-				s.within(time.Second, "the ending", func() {
+				s.within(peerTimeout/5+moment, "the ending", func() {
 					for _, e := range ends {
 						if _, err := e.untilClosed(); err == nil {
 							s.Fatal("the final event gives no reason")
 						}
+						s.atEnd(e.Abort) // the race decides whether it has a loss to tell
 					}
 				})
 			})

@@ -27,6 +27,8 @@ func check(err error) {
 	}
 }
 
+func errOf[T any](_ T, err error) error { return err }
+
 // A judge is the part of testing.TB that the checks use.
 type judge interface {
 	Helper()

@@ -30,7 +30,7 @@ func TestABusyPollerNeverSleepsAndHoldsUpNobody(t *testing.T) {
 		s.serves(client, server)
 		check(near.SendTagged(s.ctx, 0, nil))
 		s.sleep(moment)
-		s.Reset(client.Host, server.Host)
+		near.Abort()
 		check(polling.Wait(s.ctx))
 		check(done[0].Err)
 		wantErr(s, "the second receive", done[1].Err, fabric.ErrReset)

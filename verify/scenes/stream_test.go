@@ -43,6 +43,7 @@ type flow struct {
 	read     []byte
 	readErr  error
 	writeErr error
+	closeErr error
 	timeouts int
 }
 
@@ -74,7 +75,7 @@ func (f *flow) write(to net.Conn, finish func() error) {
 		f.written, f.writeErr = f.written+n, f.expired(err)
 	}
 	f.finished = true
-	check(finish())
+	f.closeErr = finish()
 }
 
 func (f *flow) drain(from net.Conn) {
@@ -103,13 +104,14 @@ func (f *flow) verify(mayFail bool) (whole bool) {
 		s.Fatalf("the end came after %d bytes of %d", len(f.read), f.written)
 	case errors.Is(f.writeErr, io.EOF):
 		s.Fatalf("a write failed with %v, which matches io.EOF", f.writeErr)
-	case !mayFail && (!whole || f.writeErr != nil):
-		s.Fatalf("with no fault, reading ended with %v and writing with %v", f.readErr, f.writeErr)
+	case !mayFail && (!whole || f.writeErr != nil || f.closeErr != nil):
+		s.Fatalf("with no fault, reading ended with %v, writing with %v and closing with %v", f.readErr, f.writeErr, f.closeErr)
 	}
 	return whole
 }
 
 // Whatever happens, a reader gets a prefix of what was written, and io.EOF only after all of it.
+// If it gets less, some call tells the writer.
 func TestStreamProperty(t *testing.T) {
 	var whole, broken, timeouts int
 	stage(t, 120, func(s *scene) {
@@ -145,14 +147,16 @@ func TestStreamProperty(t *testing.T) {
 			server.Host.Go("write", func() { down.write(far, far.CloseWrite) }),
 			server.Host.Go("read", func() { up.drain(far) }),
 		}
+		var clientErr error
 		faults := []func(){
 			func() { s.Reset(client.Host, server.Host) },
 			func() { s.Partition(client.Host, server.Host) },
 			func() { client.die((*sim.Host).Crash) },
 			func() { client.die((*sim.Host).PowerOff) },
-			func() { check(client.Close()) },
+			func() { clientErr = client.Close() },
+			client.Abort,
 		}
-		fault := random.IntN(2 * len(faults))
+		fault, abort := random.IntN(2*len(faults)), len(faults)-1
 		s.sleep(time.Duration(random.IntN(10_000)) * time.Microsecond)
 		if fault < len(faults) {
 			faults[fault]()
@@ -160,12 +164,22 @@ func TestStreamProperty(t *testing.T) {
 		for _, task := range tasks {
 			check(task.Wait(s.ctx))
 		}
+		if cfg.Plain && abrupt {
+			up.closeErr = nil // such a peer may hang up in the middle of its own message, and that confirms nothing
+		}
 		down.verify(abrupt || fault < len(faults))
 		if up.verify(fault < len(faults)) {
 			whole++
 		} else {
 			broken++
 		}
+		if !client.down && fault != abort {
+			clientErr = errors.Join(clientErr, client.Close())
+			if len(up.read) < up.written && errors.Join(up.writeErr, up.closeErr, clientErr) == nil {
+				s.Fatalf("%d bytes of %d have arrived, and no call has failed", len(up.read), up.written)
+			}
+		}
+		server.Abort()
 		timeouts += up.timeouts + down.timeouts
 	})
 	if !t.Failed() && min(whole, broken, timeouts) < 10 {

@@ -56,7 +56,8 @@ func (j judge) calm(s *stream) bool {
 // closed.
 func (j judge) checkStreamEnd(m, peer *streamEnd) {
 	closed := func(err error) bool { return errors.Is(err, net.ErrClosed) && m.CloseAfter > 0 }
-	if err := m.readErr; !errors.Is(err, io.EOF) && !closed(err) {
+	cutShort := errors.Is(peer.writeErr, net.ErrClosed) && m.read == peer.wrote && errors.Is(m.readErr, fabric.ErrReset)
+	if err := m.readErr; !errors.Is(err, io.EOF) && !closed(err) && !cutShort {
 		j.violate(Cause, "%v has read %d of %d bytes: %v", m, m.read, peer.wrote, err)
 	}
 	if err := m.writeErr; err != nil && !closed(err) && (peer.CloseAfter == 0 || !errors.Is(err, fabric.ErrReset)) {

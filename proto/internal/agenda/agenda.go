@@ -16,6 +16,7 @@ type Agenda struct {
 	Completed core.Ops
 	Hot       Hot
 	Flood     Flood
+	Losses    Losses
 
 	Due core.Tasks // what has changed and must be looked at
 	// Fences is queued when a NIC or a worker has let go of memory whose key was revoked.

@@ -5,6 +5,7 @@ import (
 
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/internal/usermem"
+	"github.com/fabric/fabric/proto/internal/session"
 )
 
 var (
@@ -19,9 +20,24 @@ type output struct {
 	piece            int
 	send             internalOp
 	sending, filling []byte
-	closing          bool // the program writes no more
-	ended            bool // the empty message has been posted
-	moved            bool // a send has succeeded
+	moved            core.Time // when a send last began or ended, or the peer confirmed bytes
+
+	closing  bool   // the program writes no more
+	cutShort bool   // though it had more to write, so the peer must see no end
+	ended    bool   // the empty message has been posted, or left out
+	length   uint64 // the position at which the bytes end, once that is so
+	dropped  bool   // a send of bytes has failed
+}
+
+// over reports whether nothing is left to send.
+func (out *output) over() bool { return out.ended && !out.send.posted }
+
+// delivered reports whether the peer's library has every byte that was written.
+func (out *output) delivered(d session.Delivery) bool {
+	if out.ended {
+		return d.Confirmed >= out.length
+	}
+	return !out.dropped && len(out.sending)+len(out.filling) == 0 && d.Confirmed == d.Given
 }
 
 // Write completes op once all of op.Buf is buffered. After an error too, op.N bytes are.
@@ -91,6 +107,9 @@ func (s *Stream) serveWrites() {
 					break
 				}
 			}
+			if err != nil && s.barred(&out.half) == nil && cmp.Or(out.err, s.conn.Err()) != nil {
+				s.markTold()
+			}
 			out.finish(s.env, err)
 		}
 		if !s.advance() {
@@ -105,16 +124,19 @@ func (s *Stream) advance() bool {
 	case out.err != nil || out.send.running():
 		return false
 	case out.send.posted:
-		out.send.posted, out.err, out.moved = false, out.send.Err, true
+		out.send.posted, out.err, out.dropped = false, out.send.Err, out.send.Err != nil && len(out.sending) > 0
 		s.recycle(&out.sending)
 	case len(out.filling) > 0:
 		out.sending, out.filling = out.filling, nil
 		s.post(&out.send, core.Send, out.sending)
 	case out.closing && !out.ended:
-		out.ended = true
-		s.post(&out.send, core.Send, nil)
+		out.ended, out.length = true, s.conn.Delivery().Given
+		if !out.cutShort {
+			s.post(&out.send, core.Send, nil)
+		}
 	default:
 		return false
 	}
+	s.out.moved = s.env.Clock.Now
 	return true
 }

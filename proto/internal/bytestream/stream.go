@@ -8,16 +8,12 @@ import (
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/internal/list"
 	"github.com/fabric/fabric/proto/internal/agenda"
+	"github.com/fabric/fabric/proto/internal/session"
 	"github.com/fabric/fabric/proto/internal/timer"
 )
 
-const (
-	// maxPiece bounds the messages of a stream. It is part of the wire format.
-	maxPiece = 64 << 10
-	// lingerTimeouts is for how many PeerTimeouts a closed stream waits for a peer that
-	// is alive and does not read.
-	lingerTimeouts = 6
-)
+// maxPiece bounds the messages of a stream. It is part of the wire format.
+const maxPiece = 64 << 10
 
 var (
 	errDeadline = &core.Error{Code: core.Timeout}
@@ -28,16 +24,22 @@ var (
 type Conn interface {
 	core.Target
 	Shutdown(op *core.Op)
+	Close(op *core.Op)
 	Abort()
 	Err() *core.Error
+
+	// Watch sets the Watcher of the session's Peer. The other two are the session's.
+	Watch(task *core.Task)
+	Delivery() session.Delivery
+	FollowDelivery()
 }
 
 // Env is what the streams of one engine have in common.
 type Env struct {
 	*agenda.Agenda
-	lingering list.List[Stream] // closed, with connections that live
-	waiters   []*core.Op        // for the last of those
-	limit     core.Time         // when they all give up, also those that close later; 0 until somebody waits
+	streams list.List[Stream] // whose output may yet arrive
+	waiters []*core.Op        // for the last of those
+	limit   core.Time         // when they all give up; 0 until the engine closes
 }
 
 // A Stream is a byte stream. Its methods only take note, and leave the work to the engine's next
@@ -52,11 +54,8 @@ type Stream struct {
 	out   output
 	timer timer.Timer
 	task  core.Task
-
-	closed   bool
-	node     list.Node[Stream] // among those that linger
-	patience core.Time         // until when it lingers, unless output moves
-	goodbye  internalOp
+	node  list.Node[Stream]
+	parting
 }
 
 // An internalOp is an operation that a stream posts for itself.
@@ -82,26 +81,15 @@ func New(env *Env, conn Conn, maxMessage int) *Stream {
 	s := &Stream{env: env, conn: conn}
 	s.in.deadline, s.out.deadline, s.out.piece = core.Never, core.Never, min(maxPiece, cmp.Or(maxMessage, maxPiece))
 	s.task.Run, s.timer.Fire = s.serve, s.wake
-	return s
-}
-
-// Linger completes op once no closed Stream has output left. Those that still have at the
-// deadline are aborted, also if they were closed after this call.
-func (env *Env) Linger(deadline core.Time, op *core.Op) {
-	env.waiters, env.limit = append(env.waiters, op), min(cmp.Or(env.limit, core.Never), deadline)
-	for s := env.lingering.Front(); s != nil; s = s.node.Next() {
+	conn.Watch(&s.task)
+	env.streams.Push(&s.node, s)
+	if env.limit != 0 {
+		env.leaveAll()
+	}
+	if conn.Err() != nil {
 		s.wake()
 	}
-	env.releaseWaiters()
-}
-
-func (env *Env) releaseWaiters() {
-	if env.lingering.Len() == 0 {
-		for _, op := range env.waiters {
-			env.Complete(op)
-		}
-		env.waiters = nil
-	}
+	return s
 }
 
 // SetDeadline makes reads, writes or both fail with Timeout from a time on.
@@ -119,20 +107,10 @@ func (s *Stream) SetDeadline(reads, writes bool, at core.Time) *core.Error {
 	return nil
 }
 
-// Close drops the input, and shuts the connection down once the output has gone.
-func (s *Stream) Close() *core.Error {
-	if err := s.CloseWrite(); err != nil {
-		return err
-	}
-	s.closed = true
-	s.env.lingering.Push(&s.node, s)
-	return nil
-}
-
 // barred returns why a call on h fails, whatever the state of the stream.
 func (s *Stream) barred(h *half) *core.Error {
 	switch {
-	case s.closed:
+	case s.phase != open:
 		return errClosed
 	case s.env.Clock.Now >= h.deadline:
 		return errDeadline
@@ -154,9 +132,16 @@ func (s *Stream) wake() { s.task.Queue(&s.env.Due) }
 func (s *Stream) serve() {
 	s.serveReads()
 	s.serveWrites()
-	if s.closed {
+	switch {
+	case s.phase == lingering:
 		s.linger()
 		return
+	case s.phase == finished:
+		s.releaseWaiter()
+	case s.conn.Err() != nil:
+		if d := s.conn.Delivery(); d.Settled {
+			s.judge(d)
+		}
 	}
 	// Only a call that waits needs the timer, which would keep a forgotten stream's buffers.
 	next := core.Never
@@ -175,29 +160,4 @@ func (s *Stream) wakeAt(at core.Time) {
 	} else {
 		clock.Set(&s.timer, at)
 	}
-}
-
-// linger takes a closed stream through the rest of its output, to a goodbye. It drops the
-// input meanwhile, since the peer may read only once it has written.
-func (s *Stream) linger() {
-	env := s.env
-	s.discard()
-	if s.out.moved || s.patience == 0 {
-		s.out.moved, s.patience = false, env.Clock.Now
-		for range lingerTimeouts {
-			s.patience = s.patience.Add(env.PeerTimeout)
-		}
-	}
-	if s.out.ended && !s.out.send.posted && !s.goodbye.posted {
-		s.goodbye.posted, s.goodbye.Kind, s.goodbye.Waker = true, core.Control, &s.task
-		s.conn.Shutdown(&s.goodbye.Op)
-	}
-	if due := min(s.patience, cmp.Or(env.limit, core.Never)); env.Clock.Now < due && cmp.Or(s.out.err, s.conn.Err()) == nil {
-		s.wakeAt(due)
-		return
-	}
-	s.wakeAt(core.Never)
-	s.conn.Abort()
-	s.node.Remove()
-	env.releaseWaiters()
 }

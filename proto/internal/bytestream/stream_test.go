@@ -7,6 +7,7 @@ import (
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/proto/internal/bytestream"
 	"github.com/fabric/fabric/proto/internal/prototest"
+	"github.com/fabric/fabric/proto/internal/session"
 )
 
 const (
@@ -23,9 +24,16 @@ type side struct {
 	env  *bytestream.Env
 }
 
+// A carrier makes a bytestream.Conn of an End.
+type carrier struct{ *prototest.End }
+
+func (c carrier) Close(*core.Op)             { c.End.Close() }
+func (c carrier) Delivery() session.Delivery { return c.Session.Delivery() }
+func (c carrier) FollowDelivery()            { c.Session.FollowDelivery() }
+
 func over(conn *prototest.End) side {
 	env := &bytestream.Env{Agenda: &conn.Env.Agenda}
-	return side{bytestream.New(env, conn, 0), conn, env}
+	return side{bytestream.New(env, carrier{conn}, 0), conn, env}
 }
 
 func pair(t *testing.T, cfg prototest.Config) (a, b side) {
@@ -59,7 +67,7 @@ func stuffed(t *testing.T) (a, b side, unsent []byte) {
 	if n := write.Fails(core.Timeout).N; n != 2*piece {
 		t.Fatalf("the write took %d bytes, want two pieces", n)
 	}
-	if err := a.Close(); err != nil {
+	if err := a.Close(nil); err != nil {
 		t.Fatal(err)
 	}
 	return a, b, write.Bytes[:write.N]
@@ -73,6 +81,9 @@ func TestClosedStreamLingersForASlowReader(t *testing.T) {
 	}
 	b.read(1).Fails(core.Shutdown)
 	a.conn.EndsWithin(0, core.Shutdown)
+	if loss := a.Loss(); loss != nil {
+		t.Fatal(loss)
+	}
 }
 
 func TestClosedStreamDoesNotLingerForEver(t *testing.T) {
@@ -83,14 +94,17 @@ func TestClosedStreamDoesNotLingerForEver(t *testing.T) {
 	b.read(1).Fails(core.Reset)
 }
 
-func TestLingerAbortsAtItsDeadline(t *testing.T) {
+func TestClosingEngineAbortsAfterAPeerTimeout(t *testing.T) {
 	a, b, _ := stuffed(t)
 	lingering := a.conn.Track(prototest.Spec{Kind: core.Control}, nil)
-	a.env.Linger(core.Time(a.conn.Now()+prototest.PeerTimeout), &lingering.Op)
+	a.env.Close(&lingering.Op)
 	a.conn.Sleep(prototest.PeerTimeout - 1)
 	lingering.Waits()
 	a.conn.EndsWithin(1, core.Closed)
 	lingering.Succeeds()
+	if a.env.Losses.Take() == nil {
+		t.Fatal("the loss was not counted")
+	}
 	b.read(1).Fails(core.Reset)
 }
 

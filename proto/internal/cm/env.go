@@ -39,14 +39,28 @@ type Credit interface {
 	Release(credit int)
 }
 
+// Stop is Close that spares the dials which resume a session.
+func (env *Env) Stop(err *core.Error) {
+	var fresh []*Dial
+	for d := env.dials.Front(); d != nil; d = d.node.Next() {
+		if !d.resumes() {
+			fresh = append(fresh, d)
+		}
+	}
+	for _, d := range fresh {
+		d.Cancel(err)
+	}
+	for env.requests.Len() > 0 {
+		env.requests.Front().Abort(err)
+	}
+}
+
 // Close ends every handshake. The Events of that remain to be collected.
 func (env *Env) Close(err *core.Error) {
 	for env.dials.Len() > 0 {
 		env.dials.Front().Cancel(err)
 	}
-	for env.requests.Len() > 0 {
-		env.requests.Front().Abort(err)
-	}
+	env.Stop(err)
 }
 
 // jitter returns between a half and one and a half of d, so that peers that failed

@@ -11,7 +11,7 @@ import (
 
 var errClosed = &core.Error{Code: core.Closed}
 
-// An End is one session, with as much of a connection around it as that needs. It is a bytestream.Conn.
+// An End is one session, with as much of a connection around it as that needs.
 type End struct {
 	*Host
 	Session *session.Session
@@ -135,6 +135,9 @@ func (e *End) Verdict() (settled bool, loss *core.Error) {
 	e.Run()
 	return e.peer.Unsettled == 0, e.peer.Loss
 }
+
+// Watch sets the Watcher of the session's Peer.
+func (e *End) Watch(task *core.Task) { e.peer.Watcher = task }
 
 // Err returns why the session has ended, or nil.
 func (e *End) Err() *core.Error { return e.err }

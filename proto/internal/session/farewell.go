@@ -85,6 +85,7 @@ func (s *Session) Abort(err *core.Error) {
 
 func (s *Session) endOperations(err *core.Error) {
 	s.err = err
+	s.tellWatcher()
 	s.stopSending(err)
 	s.window.depart()
 	for rx := s.rx.live.Front(); rx != nil; rx = s.rx.live.Front() {
@@ -111,6 +112,7 @@ func (s *Session) settle(cause *core.Error) {
 	}
 	f.settled = true
 	s.peer.Unsettled--
+	s.tellWatcher()
 	s.peer.Changed.Queue(&s.env.Due)
 	if s.unconfirmed() && s.peer.Loss == nil && (s.native() || s.lost != nil && s.lost != ErrShutdown) {
 		detail := "messages that were sent may not have arrived"

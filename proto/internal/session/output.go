@@ -39,6 +39,10 @@ type output struct {
 	written, confirmed, lastMessage, reported uint64
 	unheeded                                  int // frames that have gone though the journal was full
 
+	// The end of the last other frame that a message waits on, and messagesEnd when a count was last asked for.
+	lastStep, asked uint64
+	followed        bool // see FollowDelivery
+
 	copied     core.Ops // sends that have taken the short path
 	lastCopied uint64   // the frame of the last of them
 	unsent     loans    // whose frames all follow that one
@@ -132,6 +136,9 @@ func (o *output) fill() {
 		}
 		plain := out.Type == wire.Message && out.Flags&wire.WantAck == 0
 		borrowed := o.give(&out.Frame, &out.Payload)
+		if advancesMessage(out.Type) {
+			o.lastStep = s.link.Given()
+		}
 		if out.lender == nil {
 			continue
 		}
@@ -205,6 +212,9 @@ func (o *output) confirm(position uint64) *core.Error {
 		return violation("it claims to have %d bytes, of %d that were sent", position, o.written)
 	}
 	o.confirmed = position
+	if o.followed {
+		s.tellWatcher()
+	}
 	if framing := s.tether.framing; framing != nil {
 		if framing.Full() {
 			s.Wake()

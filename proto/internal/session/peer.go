@@ -16,6 +16,7 @@ type Peer struct {
 
 	Unsettled int         // sessions that may yet learn whether their messages have arrived
 	Loss      *core.Error // why messages that were reported as sent may not have
+	Watcher   *core.Task  // if set, is queued when a session ends or is settled, or a Delivery that is followed moves
 
 	receives   list.List[receive] // those that only it can match
 	unexpected list.List[rxOp]    // its messages in the Inbox

@@ -73,7 +73,7 @@ var errUnheeded = violation("it asks for counts, and gives none")
 // make that room, or show that we are alive and keep the rules.
 func (o *output) urgentDue() bool {
 	s := o.s
-	return s.live.beat || s.live.asked || s.allowance.yielded || s.tether.framing != nil && s.tether.framing.WantsCount()
+	return s.live.beat || s.live.asked || s.allowance.yielded || o.wantsCount()
 }
 
 func (o *output) nextUrgent(f *wire.Frame) {
@@ -91,9 +91,11 @@ func (o *output) nextUrgent(f *wire.Frame) {
 		return
 	}
 	s.live.heartbeat(f)
-	if framing := s.tether.framing; framing != nil && framing.WantsCount() {
-		f.Flags |= wire.WantCount
-		framing.Asked()
+	if o.wantsCount() {
+		f.Flags, o.asked = f.Flags|wire.WantCount, o.messagesEnd()
+		if framing := s.tether.framing; framing != nil {
+			framing.Asked()
+		}
 	}
 }
 

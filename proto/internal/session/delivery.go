@@ -1,0 +1,61 @@
+package session
+
+import (
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/proto/internal/wire"
+)
+
+// A Delivery says how far our messages have got on their way to the peer's library.
+type Delivery struct {
+	// Given is the position at which the last frame of a message, or of a plea for its credit,
+	// ends. Confirmed is how much of that the peer has. Heartbeats move neither. libfabric confirms
+	// only by closing in good order, so there they are 0 or 1.
+	Given, Confirmed uint64
+	// InTransit means that the next step is up to the network or the peer's library, and not its program.
+	InTransit bool
+	Heard     core.Time // when the peer last showed that it lives
+	Settled   bool      // the session has ended, and the peer will confirm no more
+}
+
+// Delivery returns the present state of that.
+func (s *Session) Delivery() Delivery {
+	d := Delivery{Heard: s.env.Clock.Now, Settled: s.farewell.settled && s.err != nil}
+	switch {
+	case s.native():
+		s.live.excusePause()
+		d.Given, d.Heard = s.out.messagesEnd(), s.live.heard
+		d.Confirmed = min(d.Given, s.out.confirmed)
+	case s.tx.unconfirmed && s.lost == ErrShutdown:
+		d.Given, d.Confirmed = 1, 1
+	case s.tx.unconfirmed:
+		d.Given = 1
+	}
+	d.InTransit = d.Confirmed < d.Given || s.tether.state != attached
+	return d
+}
+
+// FollowDelivery has the peer confirm each further step of our messages at once, and the Peer's
+// Watcher queued when it does.
+func (s *Session) FollowDelivery() {
+	s.out.followed = s.native()
+	s.Wake()
+}
+
+func (o *output) messagesEnd() uint64 { return max(o.lastMessage, o.lastStep) }
+
+// wantsCount reports whether the peer is to be asked how far it has got.
+func (o *output) wantsCount() bool {
+	framing := o.s.tether.framing
+	return framing != nil && framing.WantsCount() || o.followed && o.messagesEnd() > max(o.asked, o.confirmed)
+}
+
+// advancesMessage reports whether a message waits for the peer to get a frame of this type.
+func advancesMessage(t wire.Type) bool {
+	return t == wire.RTS || t == wire.Chunk || t == wire.Exposed || t == wire.Starved
+}
+
+func (s *Session) tellWatcher() {
+	if watcher := s.peer.Watcher; watcher != nil {
+		watcher.Queue(&s.env.Due)
+	}
+}

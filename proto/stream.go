@@ -1,0 +1,22 @@
+package proto
+
+import (
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/proto/internal/bytestream"
+	"github.com/fabric/fabric/proto/internal/session"
+)
+
+// A Stream is a byte stream over a Conn.
+type Stream = bytestream.Stream
+
+// NewStream takes over the messages of c, which must not receive through an Endpoint.
+func (e *Engine) NewStream(c *Conn) *Stream {
+	return bytestream.New(&e.streams, carrier{c}, c.Terms.MaxTransfer)
+}
+
+// A carrier is a Conn as a bytestream.Conn.
+type carrier struct{ *Conn }
+
+func (c carrier) Watch(task *core.Task)      { c.account.Watcher = task }
+func (c carrier) Delivery() session.Delivery { return c.session.Delivery() }
+func (c carrier) FollowDelivery()            { c.session.FollowDelivery() }
