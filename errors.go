@@ -61,6 +61,11 @@ var (
 	ErrConsumed = errors.New("a message was consumed")
 )
 
+// ErrLost means that messages whose sends succeeded may not have arrived. An error matches it
+// beside its cause. A close or a shutdown can return it. On an [Endpoint], the next send to that
+// peer fails with it and is not executed, and the sends after that go on.
+var ErrLost = errors.New("messages may have been lost")
+
 var kinds = [core.NumCodes]error{
 	core.Closed: ErrClosed, core.Shutdown: ErrShutdown, core.Refused: ErrRefused, core.Rejected: ErrRejected,
 	core.Timeout: ErrTimeout, core.Reset: ErrReset, core.Unreachable: ErrUnreachable, core.Restarted: ErrRestarted,
@@ -89,10 +94,11 @@ type Error struct {
 
 	detail  string
 	outcome error
+	lost    bool
 }
 
 func newError(op, peer string, err *core.Error) *Error {
-	e := &Error{Op: op, Peer: peer, Kind: kinds[err.Code], Data: err.Data, detail: err.Detail}
+	e := &Error{Op: op, Peer: peer, Kind: kinds[err.Code], Data: err.Data, detail: err.Detail, lost: err.Lost}
 	if err.Errno != 0 {
 		e.Err = err.Errno.System()
 	}
@@ -144,14 +150,14 @@ func errorText(err error) string {
 }
 
 // Is reports whether target is e's kind, the standard library's name for that
-// kind, or the operation's outcome.
+// kind, the operation's outcome, or [ErrLost] if e tells of a loss.
 func (e *Error) Is(target error) bool {
 	for _, same := range standard {
 		if e.Kind == same.kind && target == same.name {
 			return true
 		}
 	}
-	return target != nil && (target == e.Kind || target == e.outcome)
+	return target != nil && (target == e.Kind || target == e.outcome || e.lost && target == ErrLost)
 }
 
 // Unwrap returns e.Err.

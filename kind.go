@@ -77,6 +77,10 @@ const (
 
 	// More marks a completion that is not its operation's last.
 	More = Flags(core.More)
+
+	// Gap marks the first message that is received from a peer of an [Endpoint] after that peer
+	// may have lost some on their way here. See [ErrLost].
+	Gap = Flags(core.Gap)
 )
 
 // allowed returns the flags that an operation of kind k may have.

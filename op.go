@@ -40,7 +40,7 @@ type Op struct {
 // A Completion is the end of an operation, or an event.
 type Completion struct {
 	Kind  Kind
-	Flags Flags  // of [Tagged], [WithData] and [More]
+	Flags Flags  // of [Tagged], [WithData], [More] and [Gap]
 	ID    uint64 // of the Op; 0 in an event
 	Conn  *Conn  // the peer; nil for a datagram, and for a receive from anyone that has no message
 	Addr  Addr   // the peer's address
@@ -137,11 +137,11 @@ func (op *Op) lower(to *core.Op) {
 func raise(out []Completion, op *core.Op) (n int) {
 	for ; op != nil; op, n = op.Next, n+1 {
 		c := &out[n]
-		c.Kind, c.Flags, c.ID = Kind(op.Kind), Flags(op.Flags)&(Tagged|WithData|More), op.ID
+		c.Kind, c.Flags, c.ID = Kind(op.Kind), Flags(op.Flags)&(Tagged|WithData|More|Gap), op.ID
 		c.N, c.Len, c.Offset, c.Tag, c.Data, c.Value = op.N, op.Len, 0, op.Tag, op.Data, 0
 		if conn, ok := op.Handle.(*Conn); ok && op.Simple && op.Err == nil {
 			// A whole Addr would be copied by way of the stack, in pieces that overlap, which stalls the processor.
-			c.Addr.addr.IP = conn.remote.addr.IP
+			c.Addr.addr.IP, c.Addr.addr.Mark = conn.remote.addr.IP, conn.remote.addr.Mark
 			c.Addr.addr.Lane, c.Conn, c.Err, c.Buffer, c.Request = conn.remote.addr.Lane, conn, nil, Buffer{}, nil
 		} else {
 			c.raiseDetail(op)

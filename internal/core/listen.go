@@ -49,4 +49,6 @@ type Identity struct {
 	Name      netip.AddrPort
 	From      netip.Addr
 	Instance  uint64
+	Bound     bool      // Name is an address of its own socket
+	Key       [2]uint64 // is never sent
 }

@@ -72,6 +72,7 @@ const (
 	NoWait
 	Multi
 	More // in a result: the operation goes on
+	Gap  // in a result: earlier messages of the sender's may be missing
 )
 
 // Pooled makes a receive take a buffer that fits its message.
@@ -81,7 +82,12 @@ const Pooled Flags = 1 << 15
 type Addr struct {
 	IP   netip.AddrPort
 	Lane uint16
+	Mark Mark
 }
+
+// A Mark tells apart the endpoints that claim an address and are not known to listen there. It is
+// zero for the one that does.
+type Mark [6]byte
 
 // A Key names remote memory.
 type Key struct {

@@ -52,6 +52,14 @@ func (l *List[T]) Front() *T {
 	return l.root.next.value
 }
 
+// Back returns the newest value, or nil.
+func (l *List[T]) Back() *T {
+	if l.len == 0 {
+		return nil
+	}
+	return l.root.prev.value
+}
+
 // Push moves v, which holds n, to the back of l from wherever it was.
 func (l *List[T]) Push(n *Node[T], v *T) {
 	n.Remove()

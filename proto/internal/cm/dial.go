@@ -28,7 +28,7 @@ type DialConfig struct {
 	core.DialConfig
 	Endpoint wire.Hello // its fields for connectionless endpoints
 
-	// These only ask a question, and must change nothing.
+	// These run in the middle of a step, and must not touch the Dial.
 	// Duplicate reports whether an endpoint's instance is a peer already, by another address.
 	Duplicate func(instance uint64) bool
 	// Wanted, if set, is asked before each attempt. The dial ends once it reports false.

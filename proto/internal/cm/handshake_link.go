@@ -45,7 +45,7 @@ func (h *handshake) findLinks() {
 // locate comes before the first message. It has our hello say which addresses we see. A UDP
 // socket may not know its own, which an offer needs, and then learns it from the peer's hello.
 func (h *handshake) locate(t cmTransport) {
-	if h.local.Links != 0 {
+	if h.local.Links != 0 || h.local.Instance != 0 {
 		h.local.Seen, h.local.Self = h.peer, t.LocalAddr()
 	}
 }

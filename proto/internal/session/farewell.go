@@ -114,12 +114,13 @@ func (s *Session) settle(cause *core.Error) {
 	s.peer.Unsettled--
 	s.tellWatcher()
 	s.peer.Changed.Queue(&s.env.Due)
-	if s.unconfirmed() && s.peer.Loss == nil && (s.native() || s.lost != nil && s.lost != ErrShutdown) {
+	s.passOnGap()
+	if s.unconfirmed() && (s.native() || s.lost != nil && s.lost != ErrShutdown) {
 		detail := "messages that were sent may not have arrived"
 		if cause.Detail != "" {
 			detail += ": " + cause.Detail
 		}
-		s.peer.Loss = &core.Error{Code: cause.Code, Errno: cause.Errno, Detail: detail}
+		s.peer.Loss, s.peer.Gap = &core.Error{Code: cause.Code, Lost: true, Errno: cause.Errno, Detail: detail}, true
 	}
 }
 

@@ -256,6 +256,9 @@ func (tx *txOp) handleReply(f *wire.Frame) *core.Error {
 	if tx.op != nil && tx.kind.Atomic() {
 		tx.op.Value = f.Value
 	}
+	if tx.kind == core.Send && f.Status == wire.OK {
+		tx.s.gap.ours = false
+	}
 	tx.end(refusals[f.Status], f.Status != wire.OK && f.Flags&wire.NotExecuted != 0)
 	return nil
 }

@@ -127,6 +127,9 @@ func (l *liveness) heat() {
 	}
 }
 
+// Heard returns when the peer was last heard, not counting this process's own pauses.
+func (s *Session) Heard() core.Time { return s.live.heard }
+
 // Heartbeat sends one to a Go peer.
 func (s *Session) Heartbeat() {
 	s.live.beat = s.native()
@@ -151,6 +154,9 @@ func (l *liveness) handleHeartbeat(f *wire.Frame) {
 	if f.Flags&wire.WantCount != 0 {
 		l.asked = true
 		l.s.Wake()
+	}
+	if f.Flags&wire.Gap != 0 {
+		l.s.gap.theirs = true
 	}
 	l.peerCrowded = f.Flags&wire.Crowded != 0
 	if l.answering() {

@@ -26,7 +26,7 @@ func (p *Peer) envelope(f *wire.Frame) match.Envelope {
 // has a receive, it needs no rxOp either. For any other it does nothing, and reports false.
 func (t *target) deliverAtOnce(f *wire.Frame, payload []byte) bool {
 	s, price := t.s, cost(len(payload))
-	if f.Flags&wire.WantAck != 0 || len(payload) > s.terms.Eager || !s.native() || price > s.window.bytes.room() {
+	if f.Flags&wire.WantAck != 0 || len(payload) > s.terms.Eager || !s.native() || price > s.window.bytes.room() || s.gap.theirs {
 		return false
 	}
 	op := s.peer.Inbox.claim(s.peer.envelope(f))
@@ -251,6 +251,9 @@ func (rx *rxOp) returnReceive() {
 // describe tells op of the message.
 func (rx *rxOp) describe(op *core.Op) {
 	rx.s.peer.describe(op, rx.flags, int(rx.len), rx.match.Tag, rx.data)
+	if rx.s.gap.theirs {
+		op.Flags |= core.Gap
+	}
 }
 
 func (p *Peer) describe(op *core.Op, flags wire.Flags, length int, tag, data uint64) {
@@ -287,6 +290,7 @@ func (rx *rxOp) deliver(err *core.Error) {
 		rx.holdCredit(op)
 	}
 	rx.describe(op)
+	rx.s.gap.theirs = rx.s.gap.theirs && err != nil
 	outcome := consume(op, err)
 	if err == nil && outcome != nil {
 		rx.status, rx.value = wire.Truncated, uint64(op.N)

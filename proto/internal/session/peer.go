@@ -15,8 +15,9 @@ type Peer struct {
 	Grantee region.Grantee
 
 	Unsettled int         // sessions that may yet learn whether their messages have arrived
-	Loss      *core.Error // why messages that were reported as sent may not have
 	Watcher   *core.Task  // if set, is queued when a session ends or is settled, or a Delivery that is followed moves
+	Loss      *core.Error // why messages that were reported as sent may not have; each loss has its own
+	Gap       bool        // the next session is to tell the other side of a loss
 
 	receives   list.List[receive] // those that only it can match
 	unexpected list.List[rxOp]    // its messages in the Inbox
@@ -54,6 +55,19 @@ func (p *Peer) MoveReceives(to *Peer) {
 			r.table().Redirect(&r.match, to.ID)
 			r.op.Conn, r.from = &to.Account, to
 			to.receives.Push(&r.node, r)
+		}
+		r = next
+	}
+}
+
+// TakeFrom gives the messages that another Peer has left to the receives that were posted for p's address.
+func (p *Peer) TakeFrom(earlier *Peer) {
+	x := p.Inbox
+	x.spill()
+	for r := p.receives.Front(); r != nil; {
+		next, op := r.node.Next(), r.op
+		if op.Addr.IP.IsValid() && r.carving == nil && x.Has(op, earlier) {
+			x.Post(r.remove(), earlier)
 		}
 		r = next
 	}

@@ -80,6 +80,7 @@ type Session struct {
 	live      liveness
 	tether    tether
 	farewell  farewell
+	gap       gap
 	nic       *rma.Machine // nil if the link has no NIC
 
 	collector core.Task
@@ -109,6 +110,7 @@ func (s *Session) Start(l link.Link, with Agreement) {
 	s.out.task.Run = s.flush
 	s.live.start(with.Hello.Timeout)
 	s.startTether(with)
+	s.announceGap()
 	s.tx.checkAll()
 	s.Wake()
 }

@@ -47,6 +47,9 @@ type Hello struct {
 	Lane, ToLane uint64
 	Name         netip.AddrPort
 	Datagram     uint64 // 1 if it is an unreliable endpoint on a queue pair
+	Bound        uint64 // 1 if Name is an address of its own socket
+	Claim        uint64 // a secret that a dialer tells only to the one address that it is for
+	Verify       uint64 // a Claim; the dialer wants no session, only to know whether that is the listener's
 
 	// The TCP link that an accept offers, when the handshake goes over UDP.
 	Port  uint64
@@ -56,7 +59,7 @@ type Hello struct {
 	Epoch   uint64     // in such a request
 
 	Links Links // those that it may be able to move to
-	// With Links, the receiver's address and the sender's, as the sender sees them.
+	// With Links or Instance, the receiver's address and the sender's, as the sender sees them.
 	Seen, Self netip.AddrPort
 
 	Offered     Links  // the one kind that an offer or an answer describes, or that ready takes
@@ -82,11 +85,12 @@ func (h *Hello) addresses() [3]*netip.AddrPort {
 }
 
 // words lists the 64-bit fields. A field's number is its place here, plus one.
-func (h *Hello) words() [23]*uint64 {
+func (h *Hello) words() [26]*uint64 {
 	return [...]*uint64{
 		&h.Nonce[0], &h.Nonce[1], &h.HasSecret, &h.Incarnation, &h.Timeout, &h.Credit, &h.Eager, &h.Requests,
 		&h.Instance, &h.Lane, &h.ToLane, &h.Port, &h.Token[0], &h.Token[1], (*uint64)(&h.Links), &h.Datagram,
 		(*uint64)(&h.Features), &h.Session[0], &h.Session[1], &h.Epoch, (*uint64)(&h.Offered), &h.Receives.Slots, &h.Receives.Size,
+		&h.Bound, &h.Claim, &h.Verify,
 	}
 }
 

@@ -36,10 +36,10 @@ func TestEveryFieldOfAHello(t *testing.T) {
 		Nonce: [2]uint64{1, 2}, HasSecret: 3, Incarnation: 4, Timeout: 5, Credit: 6, Eager: 7, Requests: 8,
 		Instance: 9, Lane: 10, ToLane: 11, Port: 12, Token: [2]uint64{13, 14}, Links: 15, Datagram: 16,
 		Features: 17, Session: core.Token{18, 19}, Epoch: 20, Offered: 21, Receives: Receives{22, 23}, Self: netip.MustParseAddrPort("10.0.0.3:3"), Description: "qp",
-		Name: netip.MustParseAddrPort("10.0.0.1:1"), Seen: netip.MustParseAddrPort("[::2]:2"),
+		Bound: 24, Claim: 25, Verify: 26, Name: netip.MustParseAddrPort("10.0.0.1:1"), Seen: netip.MustParseAddrPort("[::2]:2"),
 	}
 	var want []byte
-	for number := byte(1); number <= 23; number++ { // each has its number as its value
+	for number := byte(1); number <= 26; number++ { // each has its number as its value
 		want = append(want, number, 8, number, 0, 0, 0, 0, 0, 0, 0)
 	}
 	want = append(want, unhex(t, "4006 0a000001 0001 4112 00000000000000000000000000000002 0002 4206 0a000003 0003 8002 7170")...)

@@ -1,0 +1,37 @@
+package session
+
+import (
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/proto/internal/link"
+	"github.com/fabric/fabric/proto/internal/wire"
+)
+
+// A gap is where messages may be missing between two sessions of an endpoint's. The sender's first
+// frame says so, and the receiver flags the first message that its program gets.
+type gap struct {
+	ours   bool // we have told the peer of one, and no send has been acknowledged since
+	theirs bool // the peer has told us, and the program has not seen that yet
+}
+
+// announceGap comes before any other frame.
+func (s *Session) announceGap() {
+	s.gap.ours, s.peer.Gap = s.peer.Gap && s.native(), false
+	if s.gap.ours {
+		s.out.give(&wire.Frame{Type: wire.Heartbeat, Flags: wire.Gap}, new(link.Payload))
+	}
+}
+
+// FirstSend returns the oldest send that waits for s to start, or nil.
+func (s *Session) FirstSend() *core.Op {
+	for tx := s.tx.messages.Front(); tx != nil; tx = tx.node.Next() {
+		if tx.kind == core.Send {
+			return tx.op
+		}
+	}
+	return nil
+}
+
+// passOnGap leaves the gap to the next session, if no message has followed it in this one.
+func (s *Session) passOnGap() {
+	s.peer.Gap = s.peer.Gap || s.gap.ours && !s.tx.unconfirmed
+}
