@@ -38,6 +38,7 @@ type liveness struct {
 	unconfirmed               time.Duration // since the peer's position last moved
 	confirmed                 uint64        // that position
 	doubtful                  bool          // the link may be broken
+	doubtedAt                 uint64        // our position when that began
 
 	closeBy, resumeBy core.Time
 
@@ -108,9 +109,12 @@ func (l *liveness) hear(partOfPayload bool) {
 func (l *liveness) reconsider() {
 	s, doubt := l.s, l.pace/ticks*doubtTenths
 	unheeded := l.unconfirmed > doubt && s.out.confirmed == l.confirmed && s.tether.state == attached
-	doubtful := unheeded && !s.farewell.peerClosed || s.env.Clock.Now.Sub(l.heard) > doubt
+	// Each direction of a TCP connection backs off by itself, so hearing the peer again does not show
+	// that it hears us. Only a position beyond doubtedAt does. A NIC retries at a steady pace.
+	unproven := l.doubtful && s.out.confirmed <= l.doubtedAt && !s.hasNIC()
+	doubtful := s.state < ended && (unheeded || unproven) || s.env.Clock.Now.Sub(l.heard) > doubt
 	if doubtful != l.doubtful {
-		l.doubtful = doubtful
+		l.doubtful, l.doubtedAt = doubtful, s.link.Given()
 		s.tellNews()
 	}
 }

@@ -222,6 +222,29 @@ func TestDialerWantsALinkBesideASilentOne(t *testing.T) {
 	}
 }
 
+// After an outage, each direction of a TCP connection recovers by its own back-off. What the peer
+// sent before may come long before it hears us again, and it would then give up.
+func TestDialerWantsALinkUntilTheOldOneWorksBothWays(t *testing.T) {
+	a, b := prototest.Pair(t, config{})
+	a.In.Hold()
+	a.Send(hello).Succeeds()
+	a.Out.Hold()
+	b.Send(hello).Succeeds()
+	a.Sleep(8 * tick)
+	a.In.Release()
+	a.Recv(8).Holds(hello)
+	a.Sleep(tick)
+	if !a.Session.WantsLink() {
+		t.Fatal("it wants none, though the peer has heard nothing for nine heartbeats")
+	}
+	a.Out.Release()
+	a.Sleep(2 * tick)
+	if a.Session.WantsLink() {
+		t.Fatal("it wants one beside a link that works")
+	}
+	a.Works(b)
+}
+
 func TestResumingFromAnImpossiblePositionIsAViolation(t *testing.T) {
 	for name, position := range map[string]uint64{"confirmed already": 1, "never sent": 1 << 40} {
 		t.Run(name, func(t *testing.T) {
