@@ -35,10 +35,11 @@ type liveness struct {
 	// Time in which this process has not run moves heard and the deadlines on.
 	heard, spoke, ticked, due core.Time
 	stuck                     time.Duration
-	unconfirmed               time.Duration // since the peer's position last moved
-	confirmed                 uint64        // that position
-	doubtful                  bool          // the link may be broken
-	doubtedAt                 uint64        // our position when that began
+	unconfirmed               time.Duration       // since the peer's position last moved
+	confirmed                 uint64              // that position
+	doubtful                  bool                // the link may be broken
+	given                     [doubtTenths]uint64 // our position at each of the last ticks, the oldest first
+	doubtedAt                 uint64              // our position when that began
 
 	closeBy, resumeBy core.Time
 
@@ -74,6 +75,7 @@ func (l *liveness) limit(deadline *core.Time, d time.Duration) {
 func (l *liveness) resumed() {
 	l.excusePause()
 	l.heard, l.stuck, l.doubtful, l.resumeBy = l.s.env.Clock.Now, 0, false, core.Never
+	clear(l.given[:]) // the replay is new output
 	l.schedule()
 }
 
@@ -108,7 +110,9 @@ func (l *liveness) hear(partOfPayload bool) {
 // reconsider decides whether the link may be broken, in either direction.
 func (l *liveness) reconsider() {
 	s, doubt := l.s, l.pace/ticks*doubtTenths
-	unheeded := l.unconfirmed > doubt && s.out.confirmed == l.confirmed && s.tether.state == attached
+	// A position that the peer tells may be stale, so it is the age of our output that counts. On a
+	// slow link that is old too, but there the position keeps moving.
+	unheeded := s.out.confirmed < l.given[0] && l.unconfirmed > doubt/2 && s.out.confirmed == l.confirmed && s.tether.state == attached
 	// Each direction of a TCP connection backs off by itself, so hearing the peer again does not show
 	// that it hears us. Only a position beyond doubtedAt does. A NIC retries at a steady pace.
 	unproven := l.doubtful && s.out.confirmed <= l.doubtedAt && !s.hasNIC()
@@ -284,6 +288,8 @@ func (l *liveness) tickConfirmed(passed time.Duration, took bool) {
 		l.confirmed, l.unconfirmed = s.out.confirmed, 0
 	}
 	l.reconsider()
+	copy(l.given[:], l.given[1:])
+	l.given[len(l.given)-1] = s.link.Given()
 }
 
 // tick does the periodic work of the other parts of s.

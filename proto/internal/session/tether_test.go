@@ -245,6 +245,27 @@ func TestDialerWantsALinkUntilTheOldOneWorksBothWays(t *testing.T) {
 	a.Works(b)
 }
 
+// The peer's frames may be held up, so that its position still moves now and then, long after it has
+// last heard us.
+func TestStalePositionsDoNotKeepADialerFromWantingALink(t *testing.T) {
+	const heartbeat, stale = 24, 3
+	a, b := prototest.Pair(t, config{})
+	a.In.Hold()
+	for range stale {
+		a.Send(hello).Succeeds()
+		b.Session.Heartbeat()
+		b.Run()
+	}
+	a.Out.Hold()
+	for range stale {
+		a.In.Pass(heartbeat)
+		a.Sleep(3 * tick)
+	}
+	if !a.Session.WantsLink() {
+		t.Fatal("it wants none, though the peer has heard nothing for nine heartbeats")
+	}
+}
+
 func TestResumingFromAnImpossiblePositionIsAViolation(t *testing.T) {
 	for name, position := range map[string]uint64{"confirmed already": 1, "never sent": 1 << 40} {
 		t.Run(name, func(t *testing.T) {
