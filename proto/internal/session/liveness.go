@@ -116,7 +116,7 @@ func (l *liveness) reconsider() {
 	// Each direction of a TCP connection backs off by itself, so hearing the peer again does not show
 	// that it hears us. Only a position beyond doubtedAt does. A NIC retries at a steady pace.
 	unproven := l.doubtful && s.out.confirmed <= l.doubtedAt && !s.hasNIC()
-	doubtful := s.state < ended && (unheeded || unproven) || s.env.Clock.Now.Sub(l.heard) > doubt
+	doubtful := !s.farewell.peerClosed && (unheeded || unproven) || s.env.Clock.Now.Sub(l.heard) > doubt
 	if doubtful != l.doubtful {
 		l.doubtful, l.doubtedAt = doubtful, s.link.Given()
 		s.tellNews()
