@@ -74,41 +74,74 @@ func (m *matcher) take(s *step) bool {
 	switch {
 	case s.is(fabric.Send):
 		return m.arrive(s)
+	case s.returns != nil:
+		return m.putBack(s.returns)
 	case len(s.partners) == 0:
 		return !m.offers(s)
 	case s.is(fabric.Peek):
 		return m.first(s, s.partners[0]) >= 0
+	case m.mayBeHeld(s):
+		m.posted = append(slices.Clip(m.posted), s)
+		return true
 	default:
 		return m.post(s)
 	}
 }
 
+// mayBeHeld reports whether a failed send can be what a new receive matches first.
+func (m *matcher) mayBeHeld(receive *step) bool {
+	return len(receive.holders) > 0 && !slices.ContainsFunc(m.waiting, func(w *step) bool {
+		return receive.call.in.takes(w.call.in) && !receive.mayMiss(w)
+	})
+}
+
+// putBack gives a receive that may have been held the messages that have come meanwhile. It must
+// then have all of its own.
+func (m *matcher) putBack(receive *step) bool {
+	i := slices.Index(m.posted, receive)
+	if i >= 0 {
+		m.posted = without(m.posted, i)
+		m.claim(receive)
+	}
+	return m.hasAll(receive.partners) && !slices.ContainsFunc(m.waiting, func(w *step) bool { return slices.Contains(receive.partners, w) })
+}
+
 func (m *matcher) arrive(message *step) bool {
-	i := slices.IndexFunc(m.posted, func(r *step) bool { return r.call.in.takes(message.call.in) })
+	i := slices.IndexFunc(m.posted, func(r *step) bool {
+		isOwn := slices.Contains(message.partners, r)
+		return r.call.in.takes(message.call.in) && (!r.mayMiss(message) || isOwn && !m.offers(r) && message.call.in.Expected)
+	})
 	if i < 0 {
 		m.waiting = append(slices.Clip(m.waiting), message)
 		slices.SortStableFunc(m.waiting, func(a, b *step) int { return cmp.Compare(a.call.in.Sender, b.call.in.Sender) })
 		return !message.call.in.Expected
 	}
 	receive := m.posted[i]
+	if len(receive.holders) > 0 { // it is not held now, so it has had what was waiting
+		m.claim(receive)
+	}
 	if m.hasAll(receive.partners) {
 		m.posted = without(m.posted, i)
 	}
-	return slices.Contains(message.partners, receive)
+	return slices.Contains(message.partners, receive) && !m.offers(receive)
 }
 
-func (m *matcher) post(receive *step) bool {
-	left := len(receive.partners)
-	for before := 0; left != before; {
-		before = left
+// claim takes those of a receive's messages that are next in line, and returns how many.
+func (m *matcher) claim(receive *step) (n int) {
+	for before := -1; n != before; {
+		before = n
 		for _, message := range receive.partners {
 			if i := m.first(receive, message); i >= 0 {
 				m.waiting = without(m.waiting, i)
-				left--
+				n++
 			}
 		}
 	}
-	if left == 0 {
+	return n
+}
+
+func (m *matcher) post(receive *step) bool {
+	if m.claim(receive) == len(receive.partners) {
 		return true
 	}
 	m.posted = append(slices.Clip(m.posted), receive)

@@ -74,6 +74,7 @@ func deduce(all []*step) {
 				continue
 			}
 			switch {
+			case forX.mayMiss(y):
 			case len(y.partners) == 0 || forX.precedes(y.partners[0]):
 				y.after = append(y.after, x)
 			case y.precedes(x) && y.partners[0] != forX && !y.partners[0].precedes(forX):

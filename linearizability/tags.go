@@ -41,6 +41,10 @@ type Match struct {
 // the messages that it reports, and others only if its error is [fabric.ErrConsumed].
 // [fabric.ErrNoMessage] says that none was waiting. The model does not require that
 // a message arrives, only that no later one overtakes it.
+//
+// A send that failed, and was not received, may have held a receive for a while. Other
+// messages can pass that receive meanwhile, but not those that the same sender began after
+// the failure. If the receiver may have learnt of it later, leave that call unended.
 func Tags() Model[Match, []uint64] { return tags{} }
 
 type tags struct{}
@@ -76,6 +80,9 @@ type step struct {
 	partners []*step // a message's receive, or the messages that were reported
 	after    []*step // must come first
 	absurd   string  // why no order can explain it
+
+	holders []*step // the failed sends that may have held this receive
+	returns *step   // this step is that receive's last return to waiting
 }
 
 func (s *step) is(kind fabric.Kind) bool { return s.call.in.Kind == kind }
@@ -103,13 +110,44 @@ func steps(calls []matchCall) []*step {
 			blind = append(blind, s.call.in)
 		}
 	}
+	findHolders(all)
 	all = slices.DeleteFunc(all, func(s *step) bool { return !s.certain(blind) })
+	order(all)
+	deduce(all)
+	for _, s := range all {
+		if len(s.holders) > 0 && len(s.partners) > 0 {
+			all = append(all, &step{call: s.call, latest: s.call.ended, after: []*step{s}, returns: s})
+		}
+	}
 	for i, s := range all {
 		s.index = i
 	}
-	order(all)
-	deduce(all)
 	return all
+}
+
+// findHolders notes, for each receive, the sends that may have matched it and then been given up.
+func findHolders(all []*step) {
+	for _, failed := range all {
+		if !failed.is(fabric.Send) || failed.call.done() || len(failed.partners) > 0 {
+			continue
+		}
+		for _, s := range all {
+			if !s.is(fabric.Recv) || !s.call.in.takes(failed.call.in) || s.call.ended < failed.call.began {
+				continue
+			}
+			s.holders = append(s.holders, failed)
+			if len(s.partners) == 0 { // if it found no message, that may have been on its return
+				s.latest = s.call.ended
+			}
+		}
+	}
+}
+
+// mayMiss reports whether the receive s may have been held when a message came.
+func (s *step) mayMiss(message *step) bool {
+	return slices.ContainsFunc(s.holders, func(failed *step) bool {
+		return failed.call.in.Sender != message.call.in.Sender || !message.precedes(failed) && message.call.began < failed.call.ended
+	})
 }
 
 func (s *step) blind() bool {
@@ -163,6 +201,9 @@ func (s *step) certain(blind []Match) bool {
 
 func (s *step) String() string {
 	in := s.call.in
+	if s.returns != nil {
+		return fmt.Sprint("no longer held: ", s.returns)
+	}
 	if s.is(fabric.Send) {
 		return fmt.Sprintf("message %d arrives from %d with tag %#x", in.Message, in.Sender, in.Tag)
 	}

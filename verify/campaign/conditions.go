@@ -27,7 +27,9 @@ func (t *trial) conditions() workload.Conditions {
 
 func harmOf(f sim.Fault) workload.FaultLevel {
 	switch f {
-	case sim.Loss, sim.AcceptError, sim.Reset, sim.ConnectTimeout, sim.NoDescriptors, sim.WatchError:
+	case sim.Reset:
+		return workload.Interrupting
+	case sim.Loss, sim.AcceptError, sim.ConnectTimeout, sim.NoDescriptors, sim.WatchError:
 		return workload.Breaking
 	default:
 		return workload.Delaying
@@ -53,6 +55,9 @@ func (t *trial) faultLevel(a, b int, since time.Duration) workload.FaultLevel {
 		if since < e.until+aftermath && e.touches(a, b) {
 			worst = max(worst, t.harm(e))
 		}
+	}
+	if worst == workload.Interrupting && !t.survivable(a, b, since) {
+		return workload.Breaking
 	}
 	return worst
 }
@@ -97,8 +102,10 @@ func (t *trial) harm(e episode) workload.FaultLevel {
 		return workload.Faultless
 	case e.Kind == Pause && e.For <= min(t.Plan.PeerTimeout/10, time.Second):
 		return workload.Delaying
-	default:
+	case slices.Contains([]FaultKind{Crash, PowerOff, Reopen}, e.Kind):
 		return workload.Breaking
+	default:
+		return workload.Interrupting
 	}
 }
 

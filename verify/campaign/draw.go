@@ -14,6 +14,10 @@ type Mix struct {
 	Random   []sim.Fault
 	Scripted []FaultKind
 	NICs     bool
+
+	// Survivable keeps the scripted faults to those that a connection must outlive: many resets,
+	// or outages that are short enough and far apart.
+	Survivable bool
 }
 
 // FromSeed returns the scenario of a seed. It changes when the generator does.
@@ -23,12 +27,20 @@ func FromSeed(seed uint64) Scenario {
 }
 
 // DrawMix turns a random subset of features and faults off. Some mixes have no
-// faults, and some only those that must not fail anything.
+// faults, some only those that must not fail anything, and some only those that end no connection.
 func DrawMix(s workload.Source) Mix {
 	mix := Mix{Features: workload.DrawFeatures(s), NICs: s.OneIn(3)}
-	worst := workload.Pick(s, workload.Faultless, workload.Delaying, workload.Breaking, workload.Breaking, workload.Breaking)
+	worst := workload.Pick(s, workload.Faultless, workload.Delaying, workload.Interrupting, workload.Interrupting,
+		workload.Breaking, workload.Breaking, workload.Breaking)
+	if worst == workload.Interrupting {
+		mix.Survivable, mix.Scripted = true, survivableKinds(s, mix.NICs)
+	}
 	for _, f := range sim.RandomFaults() {
-		if harm := harmOf(f); harm <= worst && s.OneIn(2*int(harm)) {
+		harm, odds := harmOf(f), 2
+		if harm > workload.Delaying {
+			odds = 4
+		}
+		if harm <= worst && (harm != workload.Interrupting || !mix.silences()) && s.OneIn(odds) {
 			mix.Random = append(mix.Random, f)
 		}
 	}
@@ -44,8 +56,23 @@ func DrawMix(s workload.Source) Mix {
 	return mix
 }
 
+// survivableKinds returns faults that reset links, or else ones that silence them. Together they
+// could end a connection.
+func survivableKinds(s workload.Source, nics bool) []FaultKind {
+	switch {
+	case nics && s.OneIn(2):
+		return []FaultKind{BlockRDMA, Unplug, RemoveNIC, Reset}
+	case s.OneIn(3):
+		return []FaultKind{Partition, Block, Pause}
+	default:
+		return []FaultKind{Reset, ResetAfter, ResetAfter, ResetEvery}
+	}
+}
+
+func (mix Mix) silences() bool { return slices.Contains(mix.Scripted, Partition) }
+
 func (mix Mix) harmless() bool {
-	return len(mix.Scripted) == 0 && !slices.ContainsFunc(mix.Random, func(f sim.Fault) bool { return harmOf(f) == workload.Breaking })
+	return len(mix.Scripted) == 0 && !slices.ContainsFunc(mix.Random, func(f sim.Fault) bool { return harmOf(f) > workload.Delaying })
 }
 
 // Draw returns a scenario with the given mix.
@@ -72,7 +99,9 @@ func Draw(s workload.Source, mix Mix) Scenario {
 	if len(mix.Random) > 0 {
 		sc.RatesFor = workload.Pick(s, 100*time.Millisecond, 5*time.Millisecond, 3*sc.Plan.PeerTimeout)
 	}
-	if len(mix.Scripted) > 0 {
+	if mix.Survivable {
+		drawSurvivable(s, &sc, mix)
+	} else if len(mix.Scripted) > 0 {
 		s.Repeat(1, 4, func() { sc.Faults = append(sc.Faults, drawFault(s, &sc, mix.Scripted)) })
 		if s.OneIn(16) {
 			sc.Backlog = 1
@@ -83,6 +112,34 @@ func Draw(s workload.Source, mix Mix) Scenario {
 	}
 	return sc
 }
+
+// drawSurvivable adds one outage, or many resets, of which some strike the resumption after another.
+func drawSurvivable(s workload.Source, sc *Scenario, mix Mix) {
+	timeout := sc.Plan.PeerTimeout
+	if mix.silences() {
+		f := drawFault(s, sc, mix.Scripted)
+		f.For = hundredths(timeout, workload.Pick[time.Duration](s, 5, 35, 60, longestOutage, longestOutage)) - 1
+		sc.Faults = append(sc.Faults, f)
+		return
+	}
+	s.Repeat(1, 12, func() {
+		f := drawFault(s, sc, mix.Scripted)
+		if f.Kind == ResetEvery {
+			f.For, f.N = workload.Pick(s, time.Millisecond, 10*time.Millisecond, 30*time.Millisecond), s.Below(workload.Pick(s, 600, 2000, 8000))
+		}
+		sc.Faults = append(sc.Faults, f)
+		if f.Kind != ResetEvery && s.OneIn(2) {
+			f.Kind, f.N, f.At = ResetAfter, s.Below(resumptionBytes), f.At+1
+			if s.OneIn(2) {
+				f.Host, f.Peer, f.PeersCue = f.Peer, f.Host, !f.PeersCue
+			}
+			sc.Faults = append(sc.Faults, f)
+		}
+	})
+}
+
+// resumptionBytes is more than each side says to resume a session.
+const resumptionBytes = 400
 
 func usualRate(f sim.Fault) float64 {
 	switch f {
@@ -109,7 +166,7 @@ func drawFault(s workload.Source, sc *Scenario, kinds []FaultKind) Fault {
 		f.Host, f.Peer = f.Peer, f.Host
 	}
 	timeout := sc.Plan.PeerTimeout
-	f.For = workload.Pick(s, time.Millisecond, 30*time.Millisecond, timeout/10, timeout, 2*timeout, 2*timeout)
+	f.For = workload.Pick(s, time.Millisecond, 30*time.Millisecond, timeout/10, timeout/2, timeout, 2*timeout, 2*timeout)
 	switch f.Kind {
 	case ResetAfter:
 		f.N = workload.Scale(s, 8<<10)

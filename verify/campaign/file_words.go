@@ -40,7 +40,7 @@ var vocabularies = map[reflect.Type]vocabulary{
 	reflect.TypeFor[fabric.Flags]():    {bits: true, words: strings.Fields("tagged with-data delivered chained expected no-wait multi")},
 	reflect.TypeFor[fabric.Access]():   {bits: true, words: strings.Fields("read write atomic once")},
 	reflect.TypeFor[workload.Answer](): {words: strings.Fields("accept reject ignore")},
-	reflect.TypeFor[workload.Quit]():   {words: strings.Fields("stay shutdown close")},
+	reflect.TypeFor[workload.Quit]():   {words: strings.Fields("stay shutdown close abort")},
 	reflect.TypeFor[workload.Mistake](): {
 		words: strings.Fields("none unknown-key stale-key foreign-key past-the-end overflow misaligned wrong-right"),
 	},

@@ -66,6 +66,7 @@ func (r *Run) Check(c Conditions, html string) error {
 		j.checkTransport(e)
 		j.checkEvents(e)
 		j.checkEnding(e)
+		j.checkClose(e)
 		j.checkLosses(e)
 	}
 	for _, o := range r.ops {
@@ -96,6 +97,22 @@ func (r *Run) Violations() error {
 }
 
 func (j judge) faultLevel(l *link) FaultLevel { return j.FaultLevel(l.From, l.To, l.began.at) }
+
+// resume reports whether a connection between two hosts outlives its link.
+func (p *Plan) resume(a, b int) bool {
+	return !p.RDMACM && !p.plain(a, b) && !p.Hosts[a].NoResume && !p.Hosts[b].NoResume
+}
+
+// plain reports whether two hosts speak libfabric's protocol to each other.
+func (p *Plan) plain(a, b int) bool { return p.Hosts[a].Plain || p.Hosts[b].Plain }
+
+// mayBreak reports whether faults can have ended a connection between two hosts, once it was made.
+func (j judge) mayBreak(a, b int, since time.Duration) bool {
+	level := j.FaultLevel(a, b, since)
+	return level == Breaking || level == Interrupting && !j.plan.resume(a, b)
+}
+
+func (j judge) mayBreakLink(l *link) bool { return j.mayBreak(l.From, l.To, l.began.at) }
 
 func (j judge) checkOp(o *op) {
 	for _, got := range o.receipts {

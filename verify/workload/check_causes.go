@@ -19,7 +19,7 @@ func (j judge) explained(o *op) bool {
 	case is(fabric.ErrCanceled), is(fabric.ErrTimeout) && !o.Posted && o.canceled.came():
 		return o.canceled.came()
 	case is(fabric.ErrTruncated):
-		return len(o.receipts) > 0
+		return len(o.receipts) > 0 || o.Kind == fabric.Send && o.has(fabric.Delivered) // which checkSend looks into
 	case is(fabric.ErrNoMessage):
 		return o.has(fabric.NoWait)
 	case is(fabric.ErrUnexpected):
@@ -34,7 +34,7 @@ func (j judge) explained(o *op) bool {
 		}
 		return o.notifies(e.peer) && !e.peer.Events || j.beyondNIC(o)
 	case is(fabric.ErrAbandoned):
-		return j.faultLevel(e.link) == Breaking || o.abandoned()
+		return o.abandoned()
 	case is(fabric.ErrFault) && !e.plain():
 		return o.metFault()
 	case is(fabric.ErrFile):
@@ -43,9 +43,21 @@ func (j judge) explained(o *op) bool {
 		return true
 	case is(fabric.ErrBadKey):
 		return o.area != nil && o.area.mayHaveEnded(o)
+	case is(fabric.ErrReset) && j.lostWithNIC(o):
+		return true
+	case j.cutByShutdown(o):
+		return false
 	default:
 		return j.connExplained(e, failure, o.ended)
 	}
+}
+
+// cutByShutdown reports whether o is a read, write or atomic that had begun, and that failed
+// though both ends were only shutting down.
+func (j judge) cutByShutdown(o *op) bool {
+	e := o.end
+	return isRemote(o.Kind) && o.executed() && !e.plain() && isAny(o.result.Err, fabric.ErrShutdown, fabric.ErrClosed) &&
+		!e.cutOff().before(o.ended) && !e.peer.cutOff().before(o.ended)
 }
 
 func (o *op) chainLength() int {
@@ -57,18 +69,60 @@ func (o *op) chainLength() int {
 	return 1
 }
 
-// abandoned reports whether the peer may have cancelled the send or receive that matched o, or
-// had begun to end the connection.
+// abandoned reports whether o's partner may have been given up. A send fails if its receive is.
+// A receive goes back to waiting instead, unless it is Multi or a peek has reported the message.
 func (o *op) abandoned() bool {
 	peer := o.end.peer
-	return peer != nil && (peer.quitting().before(o.ended) || slices.ContainsFunc(peer.ops, func(p *op) bool {
-		partner := o.Kind == fabric.Recv && o.takes(p) || p.Kind == fabric.Recv && p.takes(o)
-		return partner && (p.canceled.came() || p.Timeout > 0) && p.began.before(o.ended) && !p.succeeded()
-	}))
+	if peer == nil {
+		return false
+	}
+	return slices.ContainsFunc(peer.ops, func(p *op) bool {
+		switch {
+		case !p.began.before(o.ended) || p.succeeded() && p.lost == 0:
+			return false
+		case o.Kind == fabric.Recv:
+			return o.takes(p) && (p.peeked || o.has(fabric.Multi))
+		default:
+			return p.Kind == fabric.Recv && p.takes(o) && (p.canceled.came() || p.Timeout > 0)
+		}
+	})
 }
 
 // quitting returns when e began to end its connection.
 func (e *end) quitting() moment { return earliest(e.shutdownBegan, e.closeBegan, e.node.stopping) }
+
+// cutOff returns when e began to end its connection without waiting for the peer's operations.
+func (e *end) cutOff() moment {
+	if at := earliest(e.closeBegan, e.node.stopping); at.before(e.shutdownEnded) {
+		return earliest(at, e.abortedAt())
+	}
+	return e.abortedAt()
+}
+
+// abortedAt returns the moment from which e may have ended its connection without waiting for anything.
+func (e *end) abortedAt() moment {
+	at := e.aborted
+	if e.shutdownErr != nil {
+		at = earliest(at, e.shutdownBegan)
+	}
+	if !e.node.tidy { // even Fabric.Close does not wait until its goodbyes have gone
+		at = earliest(at, e.node.stopping)
+	}
+	return at
+}
+
+// cutShort reports whether e's Close has ended an operation for which the peer must see a reset.
+// If surely is not set, it also counts those that may have made no difference.
+func (e *end) cutShort(surely bool) bool {
+	return slices.ContainsFunc(e.ops, func(o *op) bool {
+		carries := o.Kind == fabric.Send || o.Kind == fabric.Write
+		if surely {
+			return carries && o.executed() && o.failedWith(fabric.ErrClosed)
+		}
+		// A NIC's work goes on for a while after its cancel.
+		return o.began.before(e.closeEnded) && (carries && o.failedWith(fabric.ErrClosed) || o.byNIC() && o.failed())
+	})
+}
 
 // connExplained reports whether e's connection had a reason to end with err. Between
 // Go peers, nothing that one operation does is such a reason.
@@ -78,22 +132,25 @@ func (j judge) connExplained(e *end, err error, when moment) bool {
 	case errors.Is(err, fabric.ErrClosed):
 		return e.quitting().before(when)
 	case errors.Is(err, fabric.ErrShutdown) && !e.plain():
-		return peer != nil && peer.shutdownBegan.before(when)
+		return peer != nil && peer.quitting().before(when)
 	case e.plain() && (e.mayHaveAborted() || peer != nil && peer.mayHaveAborted()):
 		return true
 	case !isBreak(err) && !errors.Is(err, fabric.ErrShutdown):
 		return false
-	case j.faultLevel(e.link) == Breaking:
+	case j.mayBreakLink(e.link):
 		return true
+	case j.faultLevel(e.link) == Interrupting && (peer == nil || peer.abortedAt().before(when)):
+		return true // the handshake was cut, or the news of the abort
 	case !isAny(err, fabric.ErrReset, fabric.ErrShutdown):
 		return false
-	case errors.Is(err, fabric.ErrReset) && (e.revokedInFlight(when) || peer.revokedInFlight(when)):
+	case errors.Is(err, fabric.ErrReset) && e.revokeMayBreak(when) && !j.plan.resume(e.link.From, e.link.To):
 		return true
 	case peer == nil:
 		return e.link.err != nil || len(e.link.acceptErrs) > 0 || j.crowded(e.link)
+	case e.plain():
+		return peer.quitting().before(when)
 	default:
-		saidGoodbye := peer.shutdownEnded.came() && peer.shutdownErr == nil && !e.plain()
-		return peer.quitting().before(when) && !saidGoodbye
+		return peer.abortedAt().before(when) || peer.closeBegan.before(when) && peer.cutShort(false)
 	}
 }
 
@@ -133,12 +190,32 @@ func (j judge) checkEnding(e *end) {
 	timedOut := errors.Is(e.shutdownErr, fabric.ErrTimeout) && e.shutdownBegan.before(e.finishing)
 	if err := e.shutdownErr; err != nil && !timedOut {
 		alone := errors.Is(err, fabric.ErrClosed) && !earliest(e.closeBegan, e.node.stopping).before(e.shutdownEnded)
-		if alone || !j.connExplained(e, err, e.shutdownEnded) {
+		peerLeft := e.peer != nil && e.peer.cutOff().before(e.shutdownEnded) && errors.Is(err, fabric.ErrReset)
+		if alone || !peerLeft && !j.connExplained(e, err, e.shutdownEnded) {
 			j.violate(Cause, "%v: Shutdown failed: %v", e, err)
 		}
 	}
 	if want := [...][]byte{e.link.reply, e.link.hello}[e.side]; !bytes.Equal(e.info.Data, want) {
 		j.violate(Intact, "%v has the private data %x, not %x", e, e.info.Data, want)
+	}
+}
+
+// checkClose checks how long Close took, that it had a reason to report a loss, and that the peer
+// did not take a connection that was cut short for one that ended cleanly.
+func (j judge) checkClose(e *end) {
+	if !e.closeEnded.came() {
+		return
+	}
+	if began := e.closeBegan.at; !e.verbs() && j.overdue(e.node.index, began, began+e.closeTook, j.plan.PeerTimeout) {
+		j.violate(Timely, "%v took %v to close", e, e.closeTook)
+	}
+	peer := e.peer
+	peerLeft := peer != nil && peer.cutOff().before(e.closeEnded) && isAny(e.closeErr, fabric.ErrReset)
+	if e.closeErr != nil && !peerLeft && !e.abortedAt().before(e.closeEnded) && !j.connExplained(e, e.closeErr, e.closeEnded) {
+		j.violate(Cause, "%v: Close failed: %v", e, e.closeErr)
+	}
+	if peer != nil && !e.plain() && e.cutShort(true) && !e.shutdownBegan.came() && errors.Is(peer.finalErr, fabric.ErrShutdown) {
+		j.violate(Honest, "%v was closed in the middle of a send or write, and its peer saw a clean end", e)
 	}
 }
 
@@ -177,7 +254,7 @@ func (j judge) checkLink(l *link) {
 	}
 	from, to := j.plan.Hosts[l.From], j.plan.Hosts[l.To]
 	strangers := from.Secret != to.Secret
-	calm := j.faultLevel(l) != Breaking && !j.crowded(l) && !l.gaveUp
+	calm := j.faultLevel(l) < Interrupting && !j.crowded(l) && !l.gaveUp
 	var failure *fabric.Error
 	errors.As(l.err, &failure)
 	switch {
@@ -213,7 +290,7 @@ func (j judge) dialExplained(l *link, strangers, calm bool) bool {
 	case errors.Is(err, errors.ErrUnsupported):
 		return j.plan.RDMACM && l.dialer.nicRemoved.before(l.ended)
 	case j.plan.RDMACM && errors.Is(err, fabric.ErrLimit): // either side cannot make its queue pair
-		return j.faultLevel(l) == Breaking
+		return j.faultLevel(l) >= Interrupting
 	case errors.Is(err, fabric.ErrAuth):
 		return strangers
 	case errors.Is(err, fabric.ErrRejected):

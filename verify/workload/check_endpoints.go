@@ -90,6 +90,8 @@ func (g ledger) checkArrival(o *endpointOp) {
 		g.violate(Intact, "%v was received twice, the second time by %v", m, o)
 	case c.Len != m.Size || (c.Err != nil) != (fits < m.Size) || !bytes.Equal(o.got, m.payload()[:fits]):
 		g.violate(Intact, "%v got other bytes than those of %v: %+v", o, m, c)
+	case m.Flags&fabric.Delivered != 0 && m.succeeded() && fits < m.Size && !g.plan.plain(m.from.node.index, m.To):
+		g.violate(Honest, "%v succeeded, though only %d bytes were received", m, fits)
 	case c.Addr != m.from.addrs[m.Lane]:
 		g.violate(Intact, "%v was reported as from %v", m, c.Addr)
 	}
@@ -108,14 +110,17 @@ func (g ledger) identify(o *endpointOp, handle *fabric.Conn, peer *endpoint) {
 }
 
 // checkMissing finds sends that succeeded and did not arrive. A fault can lose one
-// that was not delivered, and each receive that consumed a message excuses one.
+// that was not delivered. A receive that a crash has cut off excuses one, and so does each that has
+// consumed a C peer's message.
 func (g ledger) checkMissing() {
 	excused := map[*endpointOp]bool{}
 	for _, m := range g.endpointOps {
 		if m.Kind != fabric.Send || !m.succeeded() || g.receiver[m] != nil || g.mayLose(m) {
 			continue
 		}
-		i := slices.IndexFunc(g.endpointOps, func(o *endpointOp) bool { return o.mayHaveConsumed() && m.isFor(o) && !excused[o] })
+		i := slices.IndexFunc(g.endpointOps, func(o *endpointOp) bool {
+			return o.mayHaveConsumed() && m.isFor(o) && !excused[o] && (!o.ended.came() || g.plan.plain(m.from.node.index, m.To))
+		})
 		if i < 0 {
 			g.violate(Intact, "%v succeeded, and was lost", m)
 			return
@@ -128,7 +133,7 @@ func (j judge) mayLose(m *endpointOp) bool {
 	from, to := m.from.node, j.plan.Hosts[m.To]
 	if j.plan.Datagrams {
 		// A datagram that finds no receive waits in the socket's buffer, which can overflow.
-		return j.FaultLevel(from.index, m.To, 0) == Breaking || j.crowdedSocket(m)
+		return j.FaultLevel(from.index, m.To, 0) >= Interrupting || j.crowdedSocket(m)
 	}
 	// A C peer acknowledges a tagged message when it has it, not when it is received.
 	return j.troubled(from.index, m.To) && (m.Flags&fabric.Delivered == 0 || from.Plain || to.Plain)
@@ -143,7 +148,7 @@ func (j judge) crowdedSocket(m *endpointOp) bool {
 
 // troubled reports whether a connection between two hosts' endpoints may have broken.
 func (j judge) troubled(a, b int) bool {
-	return j.FaultLevel(a, b, 0) == Breaking || slices.ContainsFunc(j.endpointOps, func(o *endpointOp) bool {
+	return j.mayBreak(a, b, 0) || slices.ContainsFunc(j.endpointOps, func(o *endpointOp) bool {
 		from := o.from.node.index
 		return o.Forget && (from == a && o.To == b || from == b && o.To == a)
 	})
@@ -165,19 +170,17 @@ func (j judge) endpointOpExplained(o *endpointOp) bool {
 	})
 	switch err := o.result.Err; {
 	case errors.Is(err, fabric.ErrTruncated):
-		return true
+		return o.Kind == fabric.Recv || o.Flags&fabric.Delivered != 0
 	case errors.Is(err, fabric.ErrTimeout) && o.expired, errors.Is(err, fabric.ErrClosed) && host.stopping.before(o.ended):
 		return true
 	case j.plan.RDMACM && host.nicRemoved.before(o.ended) && isAny(err, fabric.ErrDeviceGone, errors.ErrUnsupported):
 		return true
-	case j.plan.RDMACM && errors.Is(err, fabric.ErrLimit) && !o.anyone && j.FaultLevel(host.index, o.To, 0) == Breaking:
+	case j.plan.RDMACM && errors.Is(err, fabric.ErrLimit) && !o.anyone && j.FaultLevel(host.index, o.To, 0) >= Interrupting:
 		return true // either side cannot make its queue pair
-	case errors.Is(err, fabric.ErrLimit) && !o.anyone && !isBreak(err):
-		return j.troubled(host.index, o.To) && (j.backlogged(host.index, o.To, o) || j.backlogged(o.To, host.index, o))
-	case errors.Is(err, fabric.ErrRejected) && !o.anyone: // libfabric's protocol has no word for a limit
-		return (host.Plain || j.plan.Hosts[o.To].Plain) && j.troubled(host.index, o.To) && j.backlogged(o.To, host.index, o)
-	case errors.Is(err, fabric.ErrAbandoned):
-		return slices.ContainsFunc(j.endpointOps, func(p *endpointOp) bool { return p.Timeout > 0 && !p.succeeded() && (p.isFor(o) || o.isFor(p)) })
+	case errors.Is(err, fabric.ErrAbandoned): // a receive outlasts its sender's cancel
+		return o.Kind == fabric.Send && slices.ContainsFunc(j.endpointOps, func(p *endpointOp) bool {
+			return p.Kind == fabric.Recv && p.Timeout > 0 && p.mayHaveConsumed() && o.isFor(p)
+		})
 	case errors.Is(err, fabric.ErrRestarted), errors.Is(err, fabric.ErrStaleKey):
 		// A receive from any peer gets these errors only if it had already matched a message.
 		return restarted || o.anyone && o.mayHaveConsumed() && j.troubledAtAll(host.index)
@@ -188,24 +191,16 @@ func (j judge) endpointOpExplained(o *endpointOp) bool {
 		return false
 	case o.anyone:
 		return (o.mayHaveConsumed() || j.plan.Datagrams) && j.troubledAtAll(host.index)
+	case j.FaultLevel(host.index, o.To, 0) == Interrupting && o.mayFailWithLink():
+		return true
 	default:
 		return j.troubled(host.index, o.To)
 	}
 }
 
-// backlogged reports whether a host with a small buffer can have held unreceived messages from
-// peer while o was under way. Such messages keep a lost connection from being made again.
-func (j judge) backlogged(host, peer int, o *endpointOp) bool {
-	if h := j.plan.Hosts[host]; h.Window == 0 && h.MaxBuffered == 0 {
-		return false
-	}
-	return slices.ContainsFunc(j.endpointOps, func(m *endpointOp) bool {
-		sent := m.Kind == fabric.Send && m.from.node.index == peer && m.To == host && m.began.before(o.ended)
-		return sent && !errors.Is(m.result.Err, fabric.ErrNotExecuted) && !slices.ContainsFunc(j.endpointOps, func(recv *endpointOp) bool {
-			// o can share a dial whose refusal was already on its way.
-			return recv.took() && recv.message() == m && recv.ended.at+slack < o.began.at
-		})
-	})
+// mayFailWithLink reports whether o's failure can be that of a dial, which is not resumed.
+func (o *endpointOp) mayFailWithLink() bool {
+	return errors.Is(o.result.Err, fabric.ErrNotExecuted) || o.Kind == fabric.Recv && !o.mayHaveConsumed()
 }
 
 func (o *endpointOp) row() int {
@@ -233,6 +228,8 @@ func (j judge) checkEndpointOrder(html string) *breach {
 		c.in = linearizability.Match{Kind: o.Kind, Receiver: peer, Sender: self, Message: o.id}
 		switch {
 		case o.Kind == fabric.Send && (arrived[o] || !j.troubled(o.from.node.index, o.To)):
+		case o.Kind == fabric.Send && !o.succeeded() && !errors.Is(c.err, fabric.ErrNotExecuted):
+			c.ended = moment{} // it can hold a receive until the receiver has noticed that its connection is lost
 		case o.Kind == fabric.Recv:
 			c.in.Receiver, c.in.Sender = self, peer
 			if o.anyone {

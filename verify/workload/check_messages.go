@@ -37,26 +37,47 @@ func (j judge) checkReceipt(o *op, got receipt) {
 	}
 }
 
-// checkSend checks that a send which waits for its receive did so.
+// checkSend checks that a send which waits for its receive did so, and that one with Delivered
+// tells whether its message was truncated.
 func (j judge) checkSend(m *op) {
 	e := m.end
-	if !m.succeeded() || e.plain() || !m.has(fabric.Delivered) && m.Size <= e.info.EagerLimit {
+	if e.plain() {
 		return
 	}
-	if m.has(fabric.Expected) && !m.has(fabric.Delivered) {
+	if m.has(fabric.Delivered) {
+		j.checkTruncation(m)
+	}
+	if !m.succeeded() || !m.has(fabric.Delivered) && (m.Size <= e.info.EagerLimit || m.has(fabric.Expected)) {
 		return
 	}
+	// A receive that is cancelled in mid-transfer fails the send.
 	mayHaveTaken := func(o *op) bool {
-		return (o == m.receiver || (o.mayHaveConsumed() || o.lost > 0) && o.takes(m)) && o.began.before(m.ended)
+		return (o == m.receiver || o.Kind == fabric.Recv && !o.ended.came() && o.takes(m)) && o.began.before(m.ended)
 	}
 	if e.peer == nil || !slices.ContainsFunc(e.peer.ops, mayHaveTaken) {
 		j.violate(Honest, "%v succeeded before any receive had taken it", m)
 	}
 }
 
+func (j judge) checkTruncation(m *op) {
+	told := m.failedWith(fabric.ErrTruncated)
+	if m.receiver == nil {
+		if told && (m.end.peer == nil || !m.end.peer.node.crashed.came()) {
+			j.violate(Honest, "%v was said to be truncated, though no receive took it", m)
+		}
+		return
+	}
+	i := slices.IndexFunc(m.receiver.receipts, func(got receipt) bool { return got.message == m })
+	n := m.receiver.receipts[i].N
+	if m.succeeded() && n < m.Size || told && (n == m.Size || n != m.result.N) {
+		j.violate(Honest, "%v: %d of its bytes were received, and it ended with %+v", m, n, m.result)
+	}
+}
+
 // checkLosses checks that no message was lost on the way to an end that kept receiving until
-// the peer's last message or its goodbye. Each receive that reports ErrConsumed excuses one
-// missing message.
+// the peer's last message, its goodbye, or the end of a connection that it closed without an
+// error. Each receive that reports ErrConsumed excuses one missing message, but between Go peers
+// only if its buffer has faulted.
 func (j judge) checkLosses(e *end) {
 	for _, final := range e.drained {
 		if final == nil || e.peer == nil || !e.heardAll(final) {
@@ -70,7 +91,7 @@ func (j judge) checkLosses(e *end) {
 		}
 		excuses := 0
 		for _, o := range e.ops {
-			if slices.ContainsFunc(missing, o.takes) {
+			if slices.ContainsFunc(missing, o.takes) && (e.plain() || o.Faulty) {
 				excuses += o.lost + count(o.mayHaveConsumed())
 			}
 		}
@@ -81,17 +102,39 @@ func (j judge) checkLosses(e *end) {
 }
 
 func (e *end) heardAll(final *op) bool {
-	// A C peer says goodbye by ending its TCP stream. An abort or a crash ends the stream too,
-	// so the end counts as clean only if the peer's Shutdown succeeded.
-	clean := !e.plain() || e.peer.shutdownEnded.came() && e.peer.shutdownErr == nil
-	// Closing drops the messages that wait.
-	return e.gotLast(final.Flags) || final.failedWith(fabric.ErrShutdown) && clean && !e.quitting().before(final.ended)
+	switch {
+	case e.gotLast(final.Flags):
+		return true
+	case !endsConn(final.result.Err) || e.quitting().before(final.ended): // closing drops the messages that wait
+		return false
+	case e.plain():
+		// A C peer says goodbye by ending its TCP stream. An abort or a crash ends the stream too,
+		// so the end counts as clean only if the peer's Shutdown succeeded.
+		return final.failedWith(fabric.ErrShutdown) && e.peer.shutdownEnded.came() && e.peer.shutdownErr == nil
+	default:
+		return final.failedWith(fabric.ErrShutdown) || e.peer.toldNoLoss()
+	}
+}
+
+// toldNoLoss reports whether e was closed by a call that could have reported a loss, and none did.
+func (e *end) toldNoLoss() bool {
+	n := e.node
+	if e.aborted.came() || e.shutdownErr != nil || e.closeErr != nil {
+		return false
+	}
+	if e.closeEnded.before(n.stopping) && e.finished.came() || e.shutdownEnded.came() {
+		return true
+	}
+	return n.closed.came() && n.closeErr == nil && !n.crashed.came()
 }
 
 // checkStarved finds a receive that waited in vain while a message was there for it.
 // Draining would otherwise hide that.
 func (j judge) checkStarved(o *op) {
 	e := o.end
+	if o.overdue && !j.mayBreakLink(e.link) {
+		j.violate(Timely, "%v waited for %v, though the peer had begun to send its message", o, longestWork)
+	}
 	if j.faultLevel(e.link) != Faultless || e.peer == nil || e.plain() || o.after != nil || !o.failedWith(fabric.ErrCanceled) || o.mayHaveConsumed() {
 		return
 	}

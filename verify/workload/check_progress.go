@@ -32,7 +32,7 @@ func (j judge) overdue(host int, began, ended, limit time.Duration) bool {
 }
 
 func (j judge) checkNode(n *node) {
-	if len(n.setupErrs) > 0 && j.FaultLevel(n.index, n.index, n.booted.at) != Breaking {
+	if len(n.setupErrs) > 0 && j.FaultLevel(n.index, n.index, n.booted.at) < Interrupting {
 		j.violate(Cause, "%v did not start: %v", n, n.setupErrs[0])
 	}
 	// A listener that has MaxPending requests reads no events, so it may not notice that its
@@ -53,7 +53,7 @@ func (j judge) mostRetries(n *node) (most int, ok bool) {
 		case l.dialer != n:
 		case l.Patient:
 			return 0, false
-		case l.ended.at-l.began.at < leastBackoff || j.faultLevel(l) != Breaking && !j.crowded(l) && !l.gaveUp:
+		case l.ended.at-l.began.at < leastBackoff || j.faultLevel(l) < Interrupting && !j.crowded(l) && !l.gaveUp:
 			most++
 		default:
 			most += maxAttempts - 1
@@ -82,7 +82,10 @@ func (j judge) checkPrompt(o *op) {
 	if o.Kind == fabric.Send || o.has(fabric.WithData) || o.end.plain() {
 		free = max(free, peer.draining.at)
 	}
-	if o.ready.at > free+longestWork && j.faultLevel(o.end.link) != Breaking {
+	if peer.abortedAt().before(o.ended) && o.end.side == 1 {
+		return // if the abort could not be told, the acceptor waits for the dialer to come back
+	}
+	if o.ready.at > free+longestWork && j.faultLevel(o.end.link) < Interrupting {
 		j.violate(Timely, "%v had nothing to wait for from %v on, and ended at %v", o, free, o.ready.at)
 	}
 }

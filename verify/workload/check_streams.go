@@ -11,6 +11,9 @@ import (
 
 func (j judge) checkStream(s *stream) {
 	calm := j.calm(s)
+	if j.FaultLevel(s.From, s.To, s.began.at) == Interrupting && (len(s.ends) != 2 || s.setupErrs != [2]error{}) {
+		calm = false // the handshake was cut
+	}
 	for _, err := range s.setupErrs {
 		if err != nil && calm {
 			j.violate(Cause, "%v: %v", s, err)
@@ -49,7 +52,13 @@ func (j judge) calm(s *stream) bool {
 	}
 	// libfabric's verbs protocol has no credits, and iWARP cannot wait for a receive.
 	brittle := foreign && j.plan.RDMACM && j.Path(s.From, s.To) == VerbsPath
-	return secrets[0] == secrets[1] && !brittle && j.FaultLevel(s.From, s.To, s.began.at) != Breaking
+	if secrets[0] != secrets[1] || brittle {
+		return false
+	}
+	if foreign || !s.KeepsListener {
+		return j.FaultLevel(s.From, s.To, s.began.at) < Interrupting
+	}
+	return !j.mayBreak(s.From, s.To, s.began.at)
 }
 
 // checkStreamEnd requires that a read or write on a stream failed only because one of its ends had

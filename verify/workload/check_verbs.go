@@ -1,7 +1,6 @@
 package workload
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -16,7 +15,7 @@ type Path uint8
 const (
 	NoPath         Path = iota // connections must be on TCP
 	LowMemlockPath             // memory to register may run out
-	VerbsPath                  // connections must be on verbs, unless the fault level is Breaking
+	VerbsPath                  // connections must be on verbs, unless faults break links
 	AtomicPath                 // and the NICs have atomics
 )
 
@@ -31,12 +30,13 @@ func (j judge) path(l *link) Path {
 
 func (j judge) checkTransport(e *end) {
 	switch path := j.path(e.link); {
+	case e.info.Resumptions > 0 || e.peer != nil && e.peer.info.Resumptions > 0: // it has moved already
 	case e.peer != nil && e.verbs() != e.peer.verbs():
 		j.violate(Cause, "%v is on %s, and its peer is not", e, e.info.Transport)
 	case e.verbs() && (path == NoPath || e.plain()):
 		j.violate(Cause, "%v is on verbs, which cannot work", e)
 	case e.verbs() || e.plain():
-	case j.plan.RDMACM || path >= VerbsPath && j.FaultLevel(e.link.From, e.link.To, 0) != Breaking:
+	case j.plan.RDMACM || path >= VerbsPath && j.FaultLevel(e.link.From, e.link.To, 0) < Interrupting:
 		j.violate(Cause, "%v has fallen back to TCP: %v", e, e.info.Fallback)
 	case e.info.Fallback == nil && j.env.Simulated(): // real hosts are on loopback, which never tries
 		j.violate(Cause, "%v does not say why it is on TCP", e)
@@ -53,22 +53,17 @@ func (o *op) byNIC() bool {
 	case isAtomic(o.Kind):
 		return o.area.NICAtomics
 	case o.Kind == fabric.Send:
-		peer := o.end.peer
-		return peer != nil && peer.Registered && (o.Size > o.end.info.EagerLimit || peer.node.overHalfWindow(o.Size))
+		return o.end.peer != nil && o.end.peer.Registered && o.Size > o.end.info.EagerLimit
 	default:
 		return o.buffer.registered
 	}
 }
 
-// overHalfWindow reports whether a message of this size may take over half of a window that cannot
-// grow. Such a message waits for its receive, as a long one does.
-func (h *Host) overHalfWindow(size int) bool {
-	const overhead = 512
-	window := h.Window
-	if h.MaxBuffered > 0 {
-		window = min(cmp.Or(window, ownCredit), ownCredit)
-	}
-	return size > 0 && window > 0 && overhead+2*size > window/2
+// lostWithNIC reports whether o is a write or an atomic that a NIC may have had when its queue pair
+// failed. Nobody can tell whether it was applied, so it is not repeated on the next link.
+func (j judge) lostWithNIC(o *op) bool {
+	failed := j.faultLevel(o.end.link) >= Interrupting || o.end.revokeMayBreak(o.ended)
+	return (o.Kind == fabric.Write || isAtomic(o.Kind)) && o.byNIC() && o.executed() && failed
 }
 
 // dropped reports whether l's rejection can have come from the kernel, which rejects a request
@@ -81,13 +76,18 @@ func (j judge) dropped(l *link, calm bool) bool {
 // beyondNIC reports whether o is an atomic that is left to a NIC which cannot do it.
 func (j judge) beyondNIC(o *op) bool {
 	l := o.end.link
-	able := o.end.verbs() && j.path(l) == AtomicPath && j.faultLevel(l) != Breaking
+	able := o.end.verbs() && j.path(l) == AtomicPath && j.faultLevel(l) < Interrupting
 	return isAtomic(o.Kind) && o.area.NICAtomics && (!able || o.area.once() || !slices.Contains(nicKinds, o.Kind))
 }
 
+// revokeMayBreak reports whether either end's revoke can have made the queue pair fail.
+func (e *end) revokeMayBreak(when moment) bool {
+	return e.revokedInFlight(when) || e.peer.revokedInFlight(when)
+}
+
 // revokedInFlight reports whether e revoked a key without waiting for the peer, while the peer's NIC
-// had work on that key or was later given some. The NIC's access then fails, which can end the
-// connection.
+// had work on that key or was later given some. The NIC's access then fails, which ends the
+// link.
 func (e *end) revokedInFlight(when moment) bool {
 	return e != nil && slices.ContainsFunc(e.loans, func(a *area) bool {
 		return a.Grant && a.Revoke && !a.Patient && a.recallBegan.before(when) && slices.ContainsFunc(a.ops, func(o *op) bool {
@@ -102,7 +102,7 @@ func (e *end) revokedInFlight(when moment) bool {
 func (j judge) mayGoUncounted(o *op) bool {
 	a, e := o.area, o.end
 	hasty := a.Grant && a.Revoke && !a.Patient
-	cut := j.faultLevel(e.link) == Breaking || e.revokedInFlight(moment{}) || e.peer.revokedInFlight(moment{}) ||
+	cut := j.faultLevel(e.link) >= Interrupting || e.revokeMayBreak(moment{}) ||
 		earliest(e.closeBegan, e.node.stopping).before(e.shutdownEnded) && e.Quit != Stay ||
 		e.peer.quitting().before(e.peer.finishing)
 	return o.byNIC() && !o.has(fabric.WithData) && (hasty || cut)

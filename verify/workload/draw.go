@@ -45,6 +45,7 @@ const (
 	Streams
 	Files
 	FaultyBuffers
+	NoResumes
 
 	AllFeatures Features = 1<<iota - 1
 )
@@ -54,7 +55,7 @@ const (
 func DrawFeatures(s Source) Features {
 	var on Features
 	for f := Features(1); f&AllFeatures != 0; f <<= 1 {
-		rare := f&(Quits|Idling|Refusals|Secrets|PlainHosts|Floods|Datagrams|Streams|FaultyBuffers) != 0
+		rare := f&(Quits|Idling|Refusals|Secrets|PlainHosts|Floods|Datagrams|Streams|FaultyBuffers|NoResumes) != 0
 		odds := 4
 		if f == Endpoints {
 			odds = 2
@@ -114,9 +115,10 @@ func (d *drawer) host(secret string) Host {
 		}
 		return 0
 	}
-	h.Window, h.MaxBuffered = tiny(1<<10, 1500, 4<<10, 40<<10), tiny(1, 2<<10, 64<<10)
+	h.Window, h.MaxBuffered = tiny(1<<10, 1500, 4<<10, 40<<10), tiny(1, 2<<10, 12<<10, 64<<10)
 	h.EagerLimit, h.ChunkSize = tiny(1, 16, 200, 2000), tiny(1, 7, 64, 1000, 5000)
 	h.MaxRequests, h.Depth, h.ReadsLate = tiny(1, 2, 5), tiny(1, 2, 8), d.OneIn(2)
+	h.NoResume, h.Aborts = d.sometimes(NoResumes, 2), d.OneIn(2)
 	if d.sometimes(Loans, 16) {
 		h.MaxKeys = AmpleKeys
 	}
@@ -160,7 +162,7 @@ func (d *drawer) link() Link {
 	s := script{
 		drawer: d, link: &l, plain: from.Plain || to.Plain,
 		eager: lower(from.EagerLimit, to.EagerLimit, 64<<10), chunk: lower(from.ChunkSize, to.ChunkSize, 256<<10),
-		window: lower(from.Window, to.Window, ownCredit),
+		window: lower(from.Window, to.Window, plainCredit),
 	}
 	d.Repeat(0, 44, s.exchange)
 	return l
@@ -168,9 +170,10 @@ func (d *drawer) link() Link {
 
 func (d *drawer) side() Side {
 	s := Side{Actors: make([][]Step, 1+d.Below(3)), Events: !d.OneIn(4), Passive: d.OneIn(2)}
+	s.Brief, s.Insists = d.OneIn(3), d.OneIn(3)
 	s.Shared = d.sometimes(SharedReceives, 2)
 	if d.sometimes(Quits, 3) {
-		s.Quit, s.QuitAfter = Pick(d, Shutdown, Close), d.soon()
+		s.Quit, s.QuitAfter = Pick(d, Shutdown, Close, Abort), d.soon()
 	}
 	if d.on&Loans != 0 {
 		d.Repeat(0, 3, func() { s.Loans = append(s.Loans, d.loan()) })

@@ -5,7 +5,7 @@ const maxStreamReads = 32
 
 func (d *drawer) stream() Stream {
 	l := Pick(d, d.plan.Links...)
-	s := Stream{From: l.From, To: l.To, Start: l.Start} // where the faults are aimed
+	s := Stream{From: l.From, To: l.To, Start: l.Start, KeepsListener: !d.OneIn(4)} // where the faults are aimed
 	largest := d.largest
 	for _, h := range [...]Host{d.plan.Hosts[s.From], d.plan.Hosts[s.To]} {
 		if h.ChunkSize > 0 {

@@ -64,9 +64,9 @@ func (d *drawer) saturateLoan(l *Link, chunk int) {
 	quitter := &l.Sides[d.Below(2)]
 	switch {
 	case d.OneIn(4):
-		quitter.Quit, quitter.QuitAfter = Pick(d, Shutdown, Close, Close), late()
+		quitter.Quit, quitter.QuitAfter = Pick(d, Shutdown, Close, Abort), late()
 	case d.OneIn(3): // in mid-transfer, and late enough for the NIC to have its keys
-		near.Quit, near.QuitAfter = Close, Scale(d, 20*time.Microsecond)
+		near.Quit, near.QuitAfter = Pick(d, Close, Abort), Scale(d, 20*time.Microsecond)
 		near.QuitCue = Cue{Kind: steps[len(steps)-1].Kind}
 		for _, step := range steps {
 			near.QuitCue.Nth += count(step.Kind == near.QuitCue.Kind)

@@ -48,7 +48,11 @@ type end struct {
 
 	opened, draining, finishing, shutdownBegan, shutdownEnded, closeBegan, closeEnded, finished moment
 
+	aborted   moment // it has called Abort
+	closeTook time.Duration
+
 	shutdownErr error
+	closeErr    error // of the first Close that failed
 	finalErr    error // what Info says after Close
 }
 
@@ -126,6 +130,9 @@ func (e *end) live() {
 		e.spawn(&e.helpers, "quit", e.quit)
 	}
 	e.awaitStall()
+	if e.Insists {
+		e.insist()
+	}
 	e.drain()
 	e.finish()
 	stopLending()
@@ -145,10 +152,52 @@ func (e *end) awaitStall() {
 	}
 	var info fabric.ConnInfo
 	r.call(func() { info = e.node.lib.Info(e.conn) })
-	if window := cmp.Or(e.node.Window, 8<<20); info.Buffered < 0 || info.Buffered > window && !e.plain() {
-		r.violate(Bounded, "%v buffers %d bytes, and its window is %d", e, info.Buffered, window)
+	limit := cmp.Or(e.node.Window, 8<<20) + offerCost*e.peer.mostOffers()
+	if info.Buffered < 0 || info.Buffered > limit && !e.plain() {
+		r.violate(Bounded, "%v buffers %d bytes, and its window and offers allow %d", e, info.Buffered, limit)
 	}
 	e.node.checkBudget(e.node.stats())
+}
+
+// mostOffers returns how many of e's operations can hold credit for offers at its peer.
+func (e *end) mostOffers() (n int) {
+	if e == nil {
+		return 0
+	}
+	for _, o := range e.ops {
+		n += count(o.executed() && (o.Kind == fabric.Send && o.receiver == nil || o.notifies(e.peer)))
+	}
+	return n
+}
+
+// insist waits until no receive is owed a message. Whatever the peer has sent before that
+// message stays unreceived meanwhile, and may fill the window.
+func (e *end) insist() {
+	r := e.node.run
+	if e.plain() || e.node.MaxBuffered > 0 { // offers need room in the budget too
+		return
+	}
+	for began := r.env.Now(); r.env.Now()-began < longestWork; r.sleep(quiet) {
+		if !slices.ContainsFunc(e.ops, (*op).owed) {
+			return
+		}
+	}
+	for _, o := range e.ops {
+		o.overdue = o.owed()
+	}
+}
+
+// owed reports whether o is a receive that waits, though the peer has begun to send it a message.
+func (o *op) owed() bool {
+	started := func(o *op) bool { return o.executed() && (o.after == nil || o.after.succeeded()) }
+	e := o.end
+	if o.Kind != fabric.Recv || !started(o) || o.ended.came() || e.peer == nil {
+		return false
+	}
+	return slices.ContainsFunc(e.peer.ops, func(m *op) bool {
+		return o.takes(m) && started(m) && !m.failed() && m.receiver == nil && !m.has(fabric.Expected) &&
+			!slices.ContainsFunc(e.ops, func(other *op) bool { return other.Faulty && other.takes(m) })
+	})
 }
 
 // drain cancels the actors' receives, and then receives every message up to the peer's last.
@@ -231,7 +280,9 @@ func (e *end) longestDue() int {
 func (e *end) finish() {
 	r := e.node.run
 	e.finishing = r.now()
-	if e.Passive && !e.link.Sides[1-e.side].Passive {
+	switch {
+	case e.Brief && !e.plain():
+	case e.Passive && !e.link.Sides[1-e.side].Passive:
 		for {
 			o := e.prepare(Step{Kind: fabric.Recv}, ownClient)
 			o.do(context.Background())
@@ -239,7 +290,7 @@ func (e *end) finish() {
 				break
 			}
 		}
-	} else {
+	default:
 		e.shutdown(0)
 	}
 	e.close()
@@ -258,8 +309,10 @@ func (e *end) quit() {
 	case r.awaitFor(max(e.QuitAfter, 1), e.changed, func() bool { return e.finishing.came() }):
 	case e.Quit == Shutdown:
 		e.shutdown(quitTimeout)
-	default:
+	case e.Quit == Close:
 		e.close()
+	default:
+		e.abort()
 	}
 }
 
@@ -275,14 +328,38 @@ func (e *end) shutdown(timeout time.Duration) {
 	r.call(func() { err = e.node.lib.Shutdown(e.conn, ctx) })
 	cancel()
 	e.shutdownErr, e.shutdownEnded = err, r.now()
+	e.checkGrants()
 	e.changed.Broadcast()
 }
 
 func (e *end) close() {
 	r := e.node.run
 	r.mark(&e.closeBegan)
-	r.call(func() { _ = e.node.lib.CloseConn(e.conn) })
+	began := r.env.Now()
+	var err error
+	r.call(func() { err = e.node.lib.CloseConn(e.conn) })
+	e.closeErr, e.closeTook = cmp.Or(e.closeErr, err), max(e.closeTook, r.env.Now()-began)
 	r.mark(&e.closeEnded)
+	e.checkGrants()
+}
+
+func (e *end) abort() {
+	r := e.node.run
+	r.mark(&e.aborted)
+	r.mark(&e.closeBegan)
+	r.call(func() { e.node.lib.AbortConn(e.conn) })
+	r.mark(&e.closeEnded)
+	e.checkGrants()
+}
+
+// checkGrants follows a call that has closed e. One that the Fabric's own end has cut short
+// leaves the wait for the NIC to that.
+func (e *end) checkGrants() {
+	for _, a := range e.loans {
+		if a.Grant && !e.node.stopping.came() {
+			e.node.checkReturned(a, a.memory)
+		}
+	}
 }
 
 func (e *end) closedEvent() *event {
@@ -314,12 +391,8 @@ func (e *end) cutOffAt() moment {
 		closed = ev.seen
 	}
 	closed = earliest(closed, e.node.stopped, e.node.crashed)
-	switch {
-	case !e.verbs():
-		return earliest(closed, e.closeEnded, e.shutdownEnded)
-	case e.shutdownErr == nil:
-		return earliest(closed, e.shutdownEnded)
-	default: // Close does not wait for the NIC, nor does a Shutdown that gives up
-		return closed
+	if returned := earliest(e.closeEnded, e.shutdownEnded); !e.verbs() || returned.before(e.node.stopping) {
+		return earliest(closed, returned)
 	}
+	return closed
 }

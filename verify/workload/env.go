@@ -60,9 +60,10 @@ type FaultLevel uint8
 
 // The levels, from the mildest.
 const (
-	Faultless FaultLevel = iota // nothing may fail without a cause in the plan, and nothing may be late
-	Delaying                    // operations may be late, but none may fail without a cause in the plan
-	Breaking                    // connections may break
+	Faultless    FaultLevel = iota // nothing may fail without a cause in the plan, and nothing may be late
+	Delaying                       // operations may be late, but none may fail without a cause in the plan
+	Interrupting                   // links and handshakes may break, but a connection that can be resumed must go on
+	Breaking                       // any connection may break
 )
 
 // Conditions tell the checks which faults there were.

@@ -18,6 +18,7 @@ type Library struct {
 	Open           func(fabric.Config) (*fabric.Fabric, error)
 	Stats          func(*fabric.Fabric) fabric.Stats
 	CloseFabric    func(*fabric.Fabric) error
+	AbortFabric    func(*fabric.Fabric)
 	SharedEndpoint func(*fabric.Fabric) (*fabric.Endpoint, error)
 
 	NewQueue func(*fabric.Fabric, fabric.QueueOptions) (*fabric.Queue, error)
@@ -39,6 +40,7 @@ type Library struct {
 	Do        func(*fabric.Conn, context.Context, fabric.Op) (fabric.Completion, error)
 	Shutdown  func(*fabric.Conn, context.Context) error
 	CloseConn func(*fabric.Conn) error
+	AbortConn func(*fabric.Conn)
 
 	Register    func(*fabric.Fabric, []byte, fabric.RegionOptions) (*fabric.Region, error)
 	Key         func(*fabric.Region) fabric.Key
@@ -74,7 +76,8 @@ type Library struct {
 var Local = Library{
 	Memory: func(n int) []byte { return make([]byte, n) }, // Go aligns a block whose size is a multiple of 8
 
-	Open: fabric.Open, Stats: (*fabric.Fabric).Stats, CloseFabric: (*fabric.Fabric).Close, SharedEndpoint: (*fabric.Fabric).SharedEndpoint,
+	Open: fabric.Open, Stats: (*fabric.Fabric).Stats, CloseFabric: (*fabric.Fabric).Close, AbortFabric: (*fabric.Fabric).Abort,
+	SharedEndpoint: (*fabric.Fabric).SharedEndpoint,
 
 	NewQueue: (*fabric.Fabric).NewQueue, Post: (*fabric.Queue).Post, Wait: (*fabric.Queue).Wait, WaitAny: fabric.WaitAny,
 	Cancel: (*fabric.Queue).Cancel,
@@ -84,7 +87,7 @@ var Local = Library{
 	Reject: (*fabric.Request).Reject,
 
 	Dial: (*fabric.Fabric).Dial, Info: (*fabric.Conn).Info, Do: (*fabric.Conn).Do, Shutdown: (*fabric.Conn).Shutdown,
-	CloseConn: (*fabric.Conn).Close,
+	CloseConn: (*fabric.Conn).Close, AbortConn: (*fabric.Conn).Abort,
 
 	Register: (*fabric.Fabric).Register, Key: (*fabric.Region).Key, Grant: (*fabric.Region).Grant, Revoke: (*fabric.Region).Revoke,
 	Writes: (*fabric.Region).Writes, WaitWrites: (*fabric.Region).WaitWrites, CloseRegion: (*fabric.Region).Close,

@@ -14,8 +14,15 @@ import (
 const (
 	retryPause  = 20 * time.Millisecond
 	sharedWords = 4
-	ownCredit   = 32 << 10 // what each connection may buffer on top of MaxBuffered
-	plainExcess = 1 << 10  // and a C peer on top of that, as it is stopped only once its window is full
+)
+
+// What a connection may buffer on top of MaxBuffered.
+const (
+	offerCost    = 512
+	offerCredit  = 8 * offerCost // a Go peer's
+	plainCredit  = 32 << 10      // a C peer's
+	plainExcess  = 1 << 10       // beyond that, as it is stopped only once its window is full
+	departedCost = 4 << 10       // of one that has ended, and left messages
 )
 
 // A node is one life of a host's program.
@@ -40,6 +47,9 @@ type node struct {
 	joining       int  // dials and accepts under way
 
 	booted, listening, stopping, stopped, crashed, nicRemoved moment
+
+	closed   moment // Fabric.Close has returned
+	closeErr error
 
 	tidy          bool // its connections have ended, so its gauges must return to zero
 	missedRemoval bool // a listener or endpoint did not report that its NIC had gone
@@ -94,10 +104,20 @@ func (n *node) main() {
 			n.checkKeys()
 		}
 		n.last = n.stats()
-		r.call(func() { _ = n.lib.CloseFabric(n.fabric) })
+		n.close()
 	}
 	r.mark(&n.stopped)
 	r.changed.Broadcast()
+}
+
+func (n *node) close() {
+	if n.Aborts && !n.tidy {
+		n.run.call(func() { n.lib.AbortFabric(n.fabric) })
+		return
+	}
+	var err error
+	n.run.call(func() { err = n.lib.CloseFabric(n.fabric) })
+	n.closeErr, n.closed = err, n.run.now()
 }
 
 // persist repeats a step that faults can fail, and reports whether it succeeded.
@@ -120,7 +140,7 @@ func (n *node) config() fabric.Config {
 		secret = []byte(n.Secret)
 	}
 	return fabric.Config{
-		Host: machine, PeerTimeout: n.run.plan.PeerTimeout, Secret: secret, Plain: n.Plain,
+		Host: machine, PeerTimeout: n.run.plan.PeerTimeout, Secret: secret, Plain: n.Plain, NoResume: n.NoResume,
 		Window: n.Window, MaxBuffered: n.MaxBuffered, MaxRequests: n.MaxRequests, MaxKeys: n.MaxKeys,
 		EagerLimit: n.EagerLimit, ChunkSize: n.ChunkSize, Loops: n.Loops, Spin: n.Spin,
 		RDMA: fabric.RDMAConfig{MaxPlainMessage: plainMessage},
@@ -240,11 +260,11 @@ func (n *node) checkBudget(s fabric.Stats) {
 	for _, s := range n.run.streams {
 		conns += max(2, len(s.ends))
 	}
-	each := ownCredit
+	each := offerCredit
 	if slices.ContainsFunc(n.run.plan.Hosts, func(h Host) bool { return h.Plain }) || len(n.run.streams) > 0 {
-		each += plainExcess
+		each = plainCredit + plainExcess
 	}
-	budget := cmp.Or(n.MaxBuffered, 256<<20) + conns*each
+	budget := cmp.Or(n.MaxBuffered, 256<<20) + conns*(each+departedCost)
 	if held < 0 || held > int64(budget) {
 		n.run.violate(Bounded, "%v buffers %d bytes, and its budget is %d", n, held, budget)
 	}

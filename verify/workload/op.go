@@ -32,7 +32,9 @@ type op struct {
 	receipts []receipt // of a receive or peek
 
 	receiver  *op    // of a message
+	peeked    bool   // a peek has reported this message
 	notices   int    // Notified events for a write
+	overdue   bool   // this receive has waited in vain for a message whose send had begun
 	witnessed moment // the target learned that a write was applied
 }
 
@@ -191,6 +193,7 @@ func (o *op) receive(c fabric.Completion) {
 	if o.Kind == fabric.Recv && m.receiver == nil {
 		m.receiver = o
 	}
+	m.peeked = m.peeked || o.Kind == fabric.Peek
 	if m.after != nil && m.after.Kind == fabric.Write {
 		m.after.witness()
 	}

@@ -35,6 +35,9 @@ type Host struct {
 	Secret string
 	Plain  bool
 
+	NoResume bool
+	Aborts   bool // when it stops in mid-traffic, it aborts its Fabric
+
 	NICAtomics bool // for the words that its peers share
 
 	Depth     int  // of the queue
@@ -111,6 +114,8 @@ type Side struct {
 	Events  bool // Closed and Notified events come by the queue
 	Shared  bool // it receives through its host's shared endpoint
 	Passive bool // it leaves the Shutdown to a peer that is not passive
+	Brief   bool // it ends with Close alone, as soon as it has sent and received everything
+	Insists bool // it cancels no receive for which the peer has begun a send
 
 	Registered    bool          // most of its buffers lie in a region
 	RegisteredFor time.Duration // zero for as long as the connection lasts
@@ -128,6 +133,7 @@ const (
 	Stay Quit = iota
 	Shutdown
 	Close
+	Abort
 )
 
 // A Loan is memory that a side lends to its peer for a while.

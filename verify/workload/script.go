@@ -29,7 +29,7 @@ func (s *script) exchange() {
 	}
 	switch {
 	case s.sometimes(Floods, 32):
-		Pick(s, s.flood, s.flood, s.burst)(side)
+		Pick(s, s.flood, s.flood, s.burst, s.overtake)(side)
 	case len(choices) == 0:
 		s.message(side)
 	default:
@@ -128,6 +128,19 @@ func (s *script) flood(side int) {
 		}
 		actors[0] = append(actors[0], step)
 	}
+}
+
+// overtake sends a message behind a flood, to a receive that insists on it.
+func (s *script) overtake(side int) {
+	s.flood(side)
+	if s.plain {
+		return
+	}
+	near, far := &s.link.Sides[side], &s.link.Sides[1-side]
+	step := Step{Kind: fabric.Send, Size: s.size(), Flags: fabric.Tagged, Tag: 0x300, Posted: true}
+	near.Actors[0] = append(near.Actors[0], step)
+	step.Kind, step.Delay = fabric.Recv, Pick(s, 0, s.soon())
+	far.Actors, far.Insists = append(far.Actors, []Step{step}), true
 }
 
 // burst sends short messages to a row of posted receives, and a few more.

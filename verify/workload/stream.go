@@ -21,11 +21,16 @@ const plainMessage = 4 << 10
 // it has just used.
 const clockLead = 500 * time.Microsecond
 
+// listenerTasks counts those of a stream's listener: one accepts, and one closes it.
+const listenerTasks = 2
+
 // A Stream is a byte stream with a listener of its own.
 type Stream struct {
 	From, To int
 	Start    time.Duration
 	Flows    [2]Flow // the dialer's and the listener's
+
+	KeepsListener bool // that stays open until the stream has ended, so that it can be resumed
 }
 
 // A Flow is what one end of a stream does. It reads to the end while it writes, then
@@ -154,6 +159,9 @@ func (s *stream) listen(f *fabric.Fabric) {
 			over := slices.ContainsFunc(s.ends, func(m *streamEnd) bool { return m.side == 0 && m.readErr != nil })
 			return s.setupErrs[0] != nil || slices.ContainsFunc(s.ends, func(m *streamEnd) bool { return m.side == 1 && (m.readErr == nil || over) })
 		})
+		if s.KeepsListener {
+			await(r.changed, func() bool { return !s.running(0) && s.tasks[1] <= listenerTasks })
+		}
 		r.call(func() { _ = lib.CloseStreamListener(listener) })
 	})
 	for {

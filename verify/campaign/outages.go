@@ -1,0 +1,86 @@
+package campaign
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/fabric/fabric/sim"
+	"github.com/fabric/fabric/verify/workload"
+)
+
+// What a connection that can be resumed must survive, in hundredths of PeerTimeout.
+const (
+	// longestOutage is the promise: any silence that is shorter.
+	longestOutage = 80
+	// longestAfterReset is half of the time for which an acceptor waits once its link has ended.
+	// The other half is left for the dialer's back-off and the handshake.
+	longestAfterReset = 10
+	// recovery is the time after an outage in which the peers may not yet have heard each other.
+	// Another that starts so soon counts as the same one.
+	recovery = 20
+)
+
+// An outage is a time in which two hosts could make no link.
+type outage struct {
+	from, until time.Duration
+	reset       bool // a link may have ended in it
+}
+
+func hundredths(d time.Duration, n time.Duration) time.Duration { return d / 100 * n }
+
+// outage returns what e has done to TCP.
+func (e episode) outage() (o outage, lasts bool) {
+	switch e.Kind {
+	case Partition, Block, Pause, DropConnects, Descriptors, Stranger:
+		return outage{e.from, e.until, false}, true
+	case ResetEvery, Outage:
+		return outage{e.from, e.until, true}, true
+	default: // it ends links at some time, but the next one can be made at once
+		return outage{e.from, e.until, true}, false
+	}
+}
+
+// survivable reports whether all outages between two hosts from the time since onwards were short
+// enough for a connection to be resumed.
+func (t *trial) survivable(a, b int, since time.Duration) bool {
+	var outages, resets []outage
+	if _, ok := t.Rates[sim.Reset]; ok {
+		resets = append(resets, outage{until: t.RatesFor})
+	}
+	for _, e := range t.past {
+		switch o, lasts := e.outage(); {
+		case !e.touches(a, b) || t.harm(e) == workload.Faultless:
+		case lasts:
+			outages = append(outages, o)
+		default:
+			resets = append(resets, o)
+		}
+	}
+	timeout := t.Plan.PeerTimeout
+	gap := hundredths(timeout, recovery)
+	for _, o := range merged(outages, gap) {
+		limit := hundredths(timeout, longestOutage)
+		if o.reset || slices.ContainsFunc(resets, func(r outage) bool { return r.from <= o.until+gap && o.from <= r.until+gap }) {
+			limit = hundredths(timeout, longestAfterReset)
+		}
+		if o.until-o.from > limit && since < o.until+aftermath {
+			return false
+		}
+	}
+	return true
+}
+
+// merged joins the outages that lie no more than gap apart.
+func merged(outages []outage, gap time.Duration) (all []outage) {
+	slices.SortFunc(outages, func(a, b outage) int { return cmp.Compare(a.from, b.from) })
+	for _, o := range outages {
+		if len(all) == 0 || o.from > all[len(all)-1].until+gap {
+			all = append(all, o)
+			continue
+		}
+		last := &all[len(all)-1]
+		last.until, last.reset = max(last.until, o.until), last.reset || o.reset
+	}
+	return all
+}
