@@ -148,10 +148,12 @@ func (j judge) crowdedSocket(m *endpointOp) bool {
 
 // troubled reports whether a connection between two hosts' endpoints may have broken.
 func (j judge) troubled(a, b int) bool {
-	return j.mayBreak(a, b, 0) || slices.ContainsFunc(j.endpointOps, func(o *endpointOp) bool {
-		from := o.from.node.index
-		return o.Forget && (from == a && o.To == b || from == b && o.To == a)
-	})
+	return j.mayBreak(a, b, 0) || j.forgot(a, b) || j.forgot(b, a)
+}
+
+// forgot reports whether a host has removed a peer from its endpoint.
+func (j judge) forgot(host, peer int) bool {
+	return slices.ContainsFunc(j.endpointOps, func(o *endpointOp) bool { return o.Forget && o.from.node.index == host && o.To == peer })
 }
 
 func (j judge) troubledAtAll(host int) bool {
@@ -186,7 +188,7 @@ func (j judge) endpointOpExplained(o *endpointOp) bool {
 		return restarted || o.anyone && o.mayHaveConsumed() && j.troubledAtAll(host.index)
 	case errors.Is(err, fabric.ErrShutdown) && !o.anyone:
 		// A C peer's abort can look like its goodbye.
-		return (host.Plain || j.plan.Hosts[o.To].Plain) && j.troubled(host.index, o.To)
+		return restarted || j.forgot(o.To, host.index) || j.plan.plain(host.index, o.To) && j.troubled(host.index, o.To)
 	case !isBreak(err) && !isAny(err, fabric.ErrRefused, fabric.ErrClosed):
 		return false
 	case o.anyone:

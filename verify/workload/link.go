@@ -169,7 +169,7 @@ func (n *node) join(l *link, side int, connect func() (*fabric.Conn, error)) (*e
 	}
 	e.index, e.opened = len(r.ends), r.now()
 	for _, other := range l.ends {
-		if e.dialled(other) || other.dialled(e) {
+		if other.peer == nil && (e.dialled(other) || other.dialled(e)) {
 			e.peer, other.peer = other, e
 			other.changed.Broadcast()
 		}
@@ -180,8 +180,10 @@ func (n *node) join(l *link, side int, connect func() (*fabric.Conn, error)) (*e
 	return e, nil
 }
 
-// dialled reports whether other is the end that accepted e. It compares their addresses; if
-// the kernel failed to tell e its own, it can only compare their links.
+// dialled reports whether other is the end that accepted e. It compares their addresses. It can
+// only compare their links if the kernel failed to tell e its own, or if Accept may have
+// ended on a later link than Dial did.
 func (e *end) dialled(other *end) bool {
-	return e.side == 0 && other.side == 1 && (e.info.Local == other.info.Remote || e.info.Local == fabric.Addr{})
+	resumes := e.node.run.plan.resume(e.link.From, e.link.To)
+	return e.side == 0 && other.side == 1 && (resumes || e.info.Local == other.info.Remote || e.info.Local == fabric.Addr{})
 }
