@@ -119,8 +119,9 @@ func (e *end) cutShort(surely bool) bool {
 		if surely {
 			return carries && o.executed() && o.failedWith(fabric.ErrClosed)
 		}
-		// A NIC's work goes on for a while after its cancel.
-		return o.began.before(e.closeEnded) && (carries && o.failedWith(fabric.ErrClosed) || o.byNIC() && o.failed())
+		// Any work of a NIC's counts, and that goes on for a while after its cancel.
+		withNIC := o.byNIC() && (o.failed() || e.closeBegan.before(o.ended))
+		return o.began.before(e.closeEnded) && (carries && o.failedWith(fabric.ErrClosed) || withNIC)
 	})
 }
 

@@ -251,10 +251,19 @@ func (e *end) drainClass(class fabric.Flags) {
 		o := e.prepare(step, ownClient)
 		o.do(context.Background())
 		e.drained[count(class != 0)] = o
-		if endsConn(o.result.Err) {
+		if endsConn(o.result.Err) && !o.failedByPeeked() {
 			return
 		}
 	}
+}
+
+// failedByPeeked reports whether the receive o may have failed with a message that a peek had
+// reported. Whole messages can then be waiting, even though the connection has ended.
+func (o *op) failedByPeeked() bool {
+	peer := o.end.peer
+	return o.mayHaveConsumed() && peer != nil && slices.ContainsFunc(peer.ops, func(m *op) bool {
+		return o.takes(m) && m.peeked && m.receiver == nil
+	})
 }
 
 // gotLast reports whether the peer's last message of a class has been received.
