@@ -30,8 +30,7 @@ func (j judge) path(l *link) Path {
 
 func (j judge) checkTransport(e *end) {
 	switch path := j.path(e.link); {
-	case e.info.Resumptions > 0 || e.peer != nil && e.peer.info.Resumptions > 0: // it has moved already
-	case e.peer != nil && e.verbs() != e.peer.verbs():
+	case e.peer != nil && e.verbs() != e.peer.verbs() && !j.mayHaveMoved(e.link):
 		j.violate(Cause, "%v is on %s, and its peer is not", e, e.info.Transport)
 	case e.verbs() && (path == NoPath || e.plain()):
 		j.violate(Cause, "%v is on verbs, which cannot work", e)
@@ -41,6 +40,11 @@ func (j judge) checkTransport(e *end) {
 	case e.info.Fallback == nil && j.env.Simulated(): // real hosts are on loopback, which never tries
 		j.violate(Cause, "%v does not say why it is on TCP", e)
 	}
+}
+
+// mayHaveMoved reports whether l can have gone on over TCP before both of its ends were described.
+func (j judge) mayHaveMoved(l *link) bool {
+	return j.plan.resume(l.From, l.To) && j.faultLevel(l) >= Interrupting
 }
 
 // byNIC reports whether a NIC can have had access to o's buffer, or carried o out by itself. A
