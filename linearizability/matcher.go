@@ -95,35 +95,32 @@ func (m *matcher) mayBeHeld(receive *step) bool {
 	})
 }
 
-// putBack gives a receive that may have been held the messages that have come meanwhile. It must
-// then have all of its own.
+// putBack lets a receive that may have been held take its message, and reports whether it has that now.
 func (m *matcher) putBack(receive *step) bool {
 	i := slices.Index(m.posted, receive)
-	if i >= 0 {
+	if i >= 0 && m.claim(receive) > 0 {
 		m.posted = without(m.posted, i)
-		m.claim(receive)
 	}
-	return m.hasAll(receive.partners) && !slices.ContainsFunc(m.waiting, func(w *step) bool { return slices.Contains(receive.partners, w) })
+	return !slices.Contains(m.posted, receive)
 }
 
 func (m *matcher) arrive(message *step) bool {
-	i := slices.IndexFunc(m.posted, func(r *step) bool {
-		isOwn := slices.Contains(message.partners, r)
-		return r.call.in.takes(message.call.in) && (!r.mayMiss(message) || isOwn && !m.offers(r) && message.call.in.Expected)
-	})
-	if i < 0 {
-		m.waiting = append(slices.Clip(m.waiting), message)
-		slices.SortStableFunc(m.waiting, func(a, b *step) int { return cmp.Compare(a.call.in.Sender, b.call.in.Sender) })
-		return !message.call.in.Expected
+	for _, receive := range m.posted {
+		isOwn := slices.Contains(message.partners, receive)
+		switch {
+		case !receive.call.in.takes(message.call.in):
+		case receive.mayMiss(message) && (!isOwn || !message.call.in.Expected): // it is left to putBack
+		case len(receive.holders) > 0 && m.putBack(receive): // it is not held now, so it has had what was waiting
+		default:
+			if m.hasAll(receive.partners) {
+				m.posted = without(m.posted, slices.Index(m.posted, receive))
+			}
+			return isOwn && !m.offers(receive)
+		}
 	}
-	receive := m.posted[i]
-	if len(receive.holders) > 0 { // it is not held now, so it has had what was waiting
-		m.claim(receive)
-	}
-	if m.hasAll(receive.partners) {
-		m.posted = without(m.posted, i)
-	}
-	return slices.Contains(message.partners, receive) && !m.offers(receive)
+	m.waiting = append(slices.Clip(m.waiting), message)
+	slices.SortStableFunc(m.waiting, func(a, b *step) int { return cmp.Compare(a.call.in.Sender, b.call.in.Sender) })
+	return !message.call.in.Expected
 }
 
 // claim takes those of a receive's messages that are next in line, and returns how many.

@@ -132,7 +132,8 @@ func findHolders(all []*step) {
 			continue
 		}
 		for _, s := range all {
-			if !s.is(fabric.Recv) || !s.call.in.takes(failed.call.in) || s.call.ended < failed.call.began {
+			// A receive of several messages takes others even while one is under way.
+			if !s.is(fabric.Recv) || len(s.partners) > 1 || !s.call.in.takes(failed.call.in) || s.call.ended < failed.call.began {
 				continue
 			}
 			s.holders = append(s.holders, failed)

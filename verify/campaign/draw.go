@@ -118,7 +118,7 @@ func drawSurvivable(s workload.Source, sc *Scenario, mix Mix) {
 	timeout := sc.Plan.PeerTimeout
 	if mix.silences() {
 		f := drawFault(s, sc, mix.Scripted)
-		f.For = hundredths(timeout, workload.Pick[time.Duration](s, 5, 35, 60, longestOutage, longestOutage)) - 1
+		f.For = hundredths(timeout, workload.Pick(s, 5, 35, 60, longestOutage, longestOutage)) - 1
 		sc.Faults = append(sc.Faults, f)
 		return
 	}

@@ -27,7 +27,7 @@ type outage struct {
 	reset       bool // a link may have ended in it
 }
 
-func hundredths(d time.Duration, n time.Duration) time.Duration { return d / 100 * n }
+func hundredths(d time.Duration, n int) time.Duration { return d / 100 * time.Duration(n) }
 
 // outage returns what e has done to TCP.
 func (e episode) outage() (o outage, lasts bool) {

@@ -148,6 +148,9 @@ func (j judge) crowdedSocket(m *endpointOp) bool {
 
 // troubled reports whether a connection between two hosts' endpoints may have broken.
 func (j judge) troubled(a, b int) bool {
+	if j.plan.Datagrams {
+		return j.FaultLevel(a, b, 0) >= Interrupting
+	}
 	return j.mayBreak(a, b, 0) || j.forgot(a, b) || j.forgot(b, a)
 }
 
