@@ -46,7 +46,7 @@ func measure(p path) ([]trace, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer f.Close()
+	defer f.Abort() // the subject is killed, and confirms nothing
 	listener, err := f.Listen(ctx, "127.0.0.1:0", fabric.ListenOptions{})
 	if err != nil {
 		return nil, err
