@@ -205,7 +205,9 @@ func closeUnderLoad(t *testing.T, cfg fabric.Config, after uint64, closePart fun
 		return unless(closePart(s, region), fabric.ErrTimeout, fabric.ErrClosed, fabric.ErrReset)
 	})()
 	stop.Store(true)
-	check(t, errors.Join(s.fabric.Close(), peer.fabric.Close()))
+	for _, f := range []*fabric.Fabric{s.fabric, peer.fabric} {
+		wantOneOf(t, f.Close(), nil, fabric.ErrReset, fabric.ErrProtocol) // the peer may have ended first
+	}
 	workers()
 	wantEqual(t, "completions", collected.Load()+int64(countFinal(t, s.queue)), posted.Load())
 }

@@ -26,7 +26,7 @@ var (
 		TestMessagesArriveInOrder, TestBatchIsCoalescedAndMatchesInPostingOrder, TestMessageWithData,
 		TestDeliveredWaitsForTheReceive, TestGatherAndScatter, TestTimedOutReceiveConsumesNothing,
 		TestEndedContextStartsNothing, TestShutdownDeliversWhatWasAccepted, TestMessagesOutliveTheirConnection,
-		TestShutdownRefusesNewWorkAndAbortsWithItsContext, TestCloseIsNoGoodbye, TestTruncationTellsTheLengthAndKeepsTheConnection,
+		TestShutdownRefusesNewWorkAndAbortsWithItsContext, TestAbortIsNoGoodbye, TestTruncationTellsTheLengthAndKeepsTheConnection,
 		TestLoneMessageNeedsNoFurtherCall, TestEveryEdgeSize,
 
 		TestTagsPickTheirMessage, TestOldestMatchingReceiveWins, TestOldestMatchingMessageWins, TestTaggedAndUntaggedNeverMatch,
@@ -47,7 +47,7 @@ var (
 
 		TestDialPrivateData, TestSharedSecret, TestConnectionEvents, TestCloseStraightAfterOpen, TestListenOnABusyPort,
 
-		TestConfigBounds, TestLargestLimitsWork, TestMaxKeys, TestEagerLimitIsTheLowerOfTheTwo, TestReverseMatchingUpToTheWindow,
+		TestConfigBounds, TestLargestLimitsWork, TestMaxKeys, TestEagerLimitIsTheLowerOfTheTwo, TestReverseMatchingGoesBeyondTheWindow,
 		TestMaxBufferedIsSharedAndStarvesNobody, TestIdleConnectionGivesItsWindowBack, TestFloodOfUnexpectedMessages,
 		TestUnreceivedMessagesBlockNothingElse,
 

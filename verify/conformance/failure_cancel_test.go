@@ -5,6 +5,7 @@ package conformance
 import (
 	"bytes"
 	"context"
+	"errors"
 	"net"
 	"runtime"
 	"testing"
@@ -128,6 +129,7 @@ func TestEndedTransferPinsNoMemory(t *testing.T) {
 	for _, x := range transfers {
 		t.Run(x.name, func(t *testing.T) {
 			protocols(t, func(t *testing.T, cfg fabric.Config) {
+				cfg.NoResume = true
 				s := stall(t, &audit{t: t}, cfg, x)
 				buffers := map[string]weak.Pointer[byte]{"buffer": weak.Make(&s.op.buf[0]), "region": weak.Make(&s.memory[0])}
 				s.relay.reset()
@@ -205,8 +207,9 @@ func TestCancelWhileStalled(t *testing.T) {
 	r.up.awaitHeld(t)
 	r.down.allow(0)
 	matched := recv(2)
-	// Without the peer's credit, this is more than the window that it started with.
-	queued := send(4, 60<<10)
+	// Without the peer's credit, these two are more than the window that it started with.
+	send(4, 60<<10)
+	queued := send(5, 60<<10)
 
 	wantErr(t, queued.cancel(), fabric.ErrCanceled, fabric.ErrNotExecuted)
 	wantErr(t, halfSent.cancel(), fabric.ErrCanceled)
@@ -215,12 +218,14 @@ func TestCancelWhileStalled(t *testing.T) {
 
 	r.resume()
 	wantErr(t, sendOfMatched.await(), fabric.ErrAbandoned)
-	// The kernel may have had every byte before the cancel.
-	wantOneOf(t, recvOfHalfSent.await(), nil, fabric.ErrAbandoned)
 	got := make([]byte, longSize)
+	server.do(t, taggedRecv(0, 4, 0, got))
 	server.do(t, taggedRecv(0, 3, 0, got))
 	wantSame(t, "the message that was spared", got, pattern(3, longSize))
 	check(t, spared.await())
+	// That receive waits again, unless the kernel had every byte before the cancel.
+	wantOneOf(t, recvOfHalfSent.cancel(), nil, fabric.ErrCanceled)
+	wantEqual(t, "it has lost a message", errors.Is(recvOfHalfSent.Err, fabric.ErrConsumed), false)
 	wantWorking(t, client.Conn, server.Conn)
 	wantErr(t, errOf(server.Do(testContext(t), fabric.Op{Kind: fabric.Peek, Flags: fabric.Tagged | fabric.NoWait, Ignore: anyTag})), fabric.ErrNoMessage)
 }
@@ -230,7 +235,7 @@ func TestCanceledOfferIsWithdrawn(t *testing.T) {
 	a := newAudit(t)
 	client, server := connect(t, fabric.Config{})
 	send := a.watch(client).post(fabric.Op{Kind: fabric.Send, Buf: make([]byte, longSize)})
-	server.do(t, fabric.Op{Kind: fabric.Peek})
+	eventually(t, "the offer has come", func() bool { return server.Info().Buffered > 0 })
 	wantErr(t, send.cancel(), fabric.ErrCanceled)
 	eventually(t, "the offer is gone", func() bool { return server.Info().Buffered == 0 })
 	wantWorking(t, client.Conn, server.Conn)

@@ -137,6 +137,7 @@ func (x transfer) valves(r *relay) (bulk, other *valve) {
 func TestOneClientsDeathSparesTheOthers(t *testing.T) {
 	audited(t, func(t *testing.T, a *audit, cfg fabric.Config) {
 		cfg.Loops, cfg.PeerTimeout = 1, time.Hour // so that no heartbeat counts as a step
+		cfg.NoResume = true                       // so that a reset is a death
 		hub, f := open(t, cfg), open(t, cfg)
 		want := pattern(1, longSize)
 		key := side{fabric: hub}.expose(t, want).Key()
@@ -178,13 +179,15 @@ func TestOneClientsDeathSparesTheOthers(t *testing.T) {
 // breaks. Each gets one final event and nothing after it, and a second close is harmless.
 func TestCloseRaces(t *testing.T) {
 	audited(t, func(t *testing.T, a *audit, cfg fabric.Config) {
+		cfg.NoResume = true // so that a reset is an ending
 		ctx, left, right := testContext(t), open(t, cfg), open(t, cfg)
 		endings := []func(side, *relay) error{
+			func(s side, _ *relay) error { s.Abort(); return nil },
 			func(s side, _ *relay) error { return s.Close() },
 			func(s side, _ *relay) error { return s.Shutdown(ctx) },
 			func(_ side, r *relay) error { r.reset(); return nil },
 		}
-		for round := range 5 * len(endings) * len(endings) {
+		for round := range 3 * len(endings) * len(endings) {
 			client, server, r := joinRelayed(t, sideOn(left), sideOn(right))
 			ledgers := []*ledger{a.watch(client), a.watch(server)}
 			for i := range 20 {
@@ -197,7 +200,8 @@ func TestCloseRaces(t *testing.T) {
 			}
 			for _, l := range ledgers {
 				wantOneOf(t, l.awaitClosed(), fabric.ErrClosed, fabric.ErrReset, fabric.ErrShutdown)
-				check(t, errors.Join(l.side.Close(), l.side.Close()))
+				wantOneOf(t, l.side.Close(), nil, fabric.ErrReset)
+				check(t, l.side.Close())
 			}
 		}
 	})
@@ -232,12 +236,14 @@ func TestNoOperationVanishes(t *testing.T) {
 	}{
 		"Conn.Close":   {func(s side, _ *child) error { return s.Close() }, fabric.ErrClosed},
 		"Fabric.Close": {func(s side, _ *child) error { return s.fabric.Close() }, fabric.ErrClosed},
+		"Conn.Abort":   {func(s side, _ *child) error { s.Abort(); return nil }, fabric.ErrClosed},
 		"kill":         {func(_ side, c *child) error { c.kill(); return nil }, fabric.ErrReset},
 	} {
 		t.Run(name, func(t *testing.T) {
 			audited(t, func(t *testing.T, a *audit, cfg fabric.Config) {
 				server := startChild(t, heldPort(t), cfg)
 				client, key := server.join(t, newSide(t, cfg))
+				client.wantMemory(t, key, make([]byte, 8)) // its answer confirms the echo, so a Close has nothing to wait for
 				server.stop(t)
 				l := a.watch(client)
 				postEveryKind(l, key)
@@ -256,11 +262,12 @@ func TestNoOperationVanishes(t *testing.T) {
 }
 
 // The link breaks before a request is sent, at each of its bytes, and at each byte of
-// the reply. There is one completion each time, and only a request that never left is
+// the reply, and is not resumed. There is one completion each time, and only a request that never left is
 // reported as not executed.
 func TestLinkBreaksAtEveryByte(t *testing.T) {
 	audited(t, func(t *testing.T, a *audit, cfg fabric.Config) {
 		cfg.PeerTimeout = time.Hour // so that every byte counted is the operation's
+		cfg.NoResume = true
 		left, right := open(t, cfg), open(t, cfg)
 		key := side{fabric: right}.expose(t, make([]byte, 8)).Key()
 		for _, x := range transfers {

@@ -117,32 +117,24 @@ func TestUnreceivedMessagesBlockNothingElse(t *testing.T) {
 	}
 }
 
-// Messages are received in the reverse of their order. That works for as many as fit the
-// window. With one more it stalls, both sides say why, and receiving an early one ends it.
-func TestReverseMatchingUpToTheWindow(t *testing.T) {
-	const window = 256 << 10
-	const fit = window / messageOverhead
-	for _, n := range []uint64{fit, fit + 1} {
-		t.Run(map[bool]string{true: "fits", false: "stalls"}[n == fit], func(t *testing.T) {
-			a := newAudit(t)
-			client, server := connect(t, fabric.Config{Window: window})
-			sender, receiver := a.watch(client), a.watch(server)
-			for tag := range n {
-				sender.post(fabric.Op{Kind: fabric.Send, Flags: fabric.Tagged, Tag: tag})
-			}
-			last, first := receiver.post(taggedRecv(0, n-1, 0, nil)), uint64(0)
-			if n > fit {
-				client.awaitReason(t, "sends wait")
-				server.awaitReason(t, "held back")
-				server.wantQuiet(t)
-				server.do(t, taggedRecv(0, first, 0, nil))
-				first++
-			}
-			check(t, last.await())
-			for tag := n - 1; tag > first; tag-- {
-				server.do(t, taggedRecv(0, tag-1, 0, nil))
-			}
-		})
+// Messages are received in the reverse of their order. Those that do not fit the window are
+// offered, so each receive still finds its own.
+func TestReverseMatchingGoesBeyondTheWindow(t *testing.T) {
+	const window = 128 << 10
+	const n = 3 * window / messageOverhead
+	a := newAudit(t)
+	client, server := connect(t, fabric.Config{Window: window})
+	sender := a.watch(client)
+	for tag := range uint64(n) {
+		sender.post(fabric.Op{Kind: fabric.Send, Flags: fabric.Tagged, Tag: tag})
+	}
+	client.awaitReason(t, "sends wait")
+	server.awaitReason(t, "held back")
+	for tag := uint64(n); tag > 0; tag-- {
+		server.do(t, taggedRecv(0, tag-1, 0, nil))
+	}
+	for _, send := range sender.entries {
+		check(t, send.await())
 	}
 }
 

@@ -48,20 +48,20 @@ func (x *target) wantUnharmed(t *testing.T) {
 	wantTainted(t, x.memory)
 }
 
-// badAccesses returns frames for reads and writes that must be refused. The last word is
-// the id between Go peers, and is ignored by libfabric's protocol.
+// badAccesses returns frames for reads and writes that must be refused. The last two words are
+// the position and the id between Go peers, and are ignored by libfabric's protocol.
 func (x *target) badAccesses() map[string]rawFrame {
 	const id = 1
 	frames := map[string]rawFrame{
-		"write without the right": {op: frameWrite, spans: 1, words: []uint64{0, 8, x.readOnly, id}, payload: 8},
-		"one good range, one bad": {op: frameWrite, spans: 2, words: []uint64{0, 4, x.key, targetSize, 4, x.key, id}, payload: 8},
+		"write without the right": {op: frameWrite, spans: 1, words: []uint64{0, 8, x.readOnly, 0, id}, payload: 8},
+		"one good range, one bad": {op: frameWrite, spans: 2, words: []uint64{0, 4, x.key, targetSize, 4, x.key, 0, id}, payload: 8},
 	}
 	for name, words := range map[string][]uint64{
-		"with a wrong key":       {0, 8, x.key + 1, id},
-		"past the end":           {targetSize - 7, 8, x.key, id},
-		"before the start":       {math.MaxUint64 - 7, 8, x.key, id},
-		"whose end wraps around": {8, math.MaxUint64 - 7, x.key, id},
-		"of a terabyte":          {0, 1 << 40, x.key, id},
+		"with a wrong key":       {0, 8, x.key + 1, 0, id},
+		"past the end":           {targetSize - 7, 8, x.key, 0, id},
+		"before the start":       {math.MaxUint64 - 7, 8, x.key, 0, id},
+		"whose end wraps around": {8, math.MaxUint64 - 7, x.key, 0, id},
+		"of a terabyte":          {0, 1 << 40, x.key, 0, id},
 	} {
 		frames["read "+name] = rawFrame{op: frameRead, spans: 1, words: words}
 		frames["write "+name] = rawFrame{op: frameWrite, spans: 1, words: words, payload: 8}
@@ -78,17 +78,17 @@ func (x *target) nonsense() map[string][]byte {
 	}
 	return map[string][]byte{
 		"unknown operation":        rawFrame{op: 0x55}.bytes(),
-		"too many ranges":          rawFrame{op: frameRead, spans: 255, words: []uint64{0, 8, x.key, 1}}.bytes(),
-		"ranges that are missing":  rawFrame{op: frameWrite, spans: 4, words: []uint64{0, 8, x.key, 1}}.bytes(),
+		"too many ranges":          rawFrame{op: frameRead, spans: 255, words: []uint64{0, 8, x.key, 0, 1}}.bytes(),
+		"ranges that are missing":  rawFrame{op: frameWrite, spans: 4, words: []uint64{0, 8, x.key, 0, 1}}.bytes(),
 		"header too short":         withHeaderSize(8),
 		"header too long":          withHeaderSize(255),
 		"size below its header":    rawFrame{op: frameMessage, payload: math.MaxUint64}.bytes(),
 		"size with the top bit":    rawFrame{op: frameMessage, payload: 1 << 63}.bytes(),
-		"write longer than stated": rawFrame{op: frameWrite, spans: 1, words: []uint64{0, 8, x.key, 1}, payload: 2 * targetSize}.filled(),
-		"data for no read":         rawFrame{op: frameData, words: []uint64{1}, payload: 8}.filled(),
-		"reply to nothing":         rawFrame{op: frameReply, words: []uint64{1, 0}}.bytes(),
-		"credit out of thin air":   rawFrame{op: frameCredit, words: []uint64{1 << 40, 0}}.bytes(),
-		"atomic on four bytes":     rawFrame{op: frameAtomic, words: []uint64{0, 4, x.key, 1, 1, 0}}.bytes(),
+		"write longer than stated": rawFrame{op: frameWrite, spans: 1, words: []uint64{0, 8, x.key, 0, 1}, payload: 2 * targetSize}.filled(),
+		"data for no read":         rawFrame{op: frameData, words: []uint64{0, 1, 0}, payload: 8}.filled(),
+		"reply to nothing":         rawFrame{op: frameReply, words: []uint64{0, 1, 0}}.bytes(),
+		"credit out of thin air":   rawFrame{op: frameCredit, words: []uint64{0, 1 << 40, 0, 0}}.bytes(),
+		"atomic on four bytes":     rawFrame{op: frameAtomic, words: []uint64{0, 4, x.key, 0, 1, 1, 0}}.bytes(),
 	}
 }
 
@@ -117,8 +117,12 @@ func TestNothingFromTheWireIsTrusted(t *testing.T) {
 			fatal["tagged message"] = rawFrame{op: frameTagged, words: []uint64{7}}.bytes()
 		} else {
 			fatal["message of a terabyte"] = rawFrame{op: frameMessage, payload: 1 << 40}.bytes()
-			fatal["id out of range"] = rawFrame{op: frameRead, spans: 1, words: []uint64{0, 8, x.key, 1 << 40}}.bytes()
-			fatal["more messages than its credit"] = bytes.Repeat(rawFrame{op: frameMessage}.bytes(), 65)
+			fatal["id out of range"] = rawFrame{op: frameRead, spans: 1, words: []uint64{0, 8, x.key, 0, 1 << 40}}.bytes()
+			fatal["more messages than its credit"] = bytes.Repeat(rawFrame{op: frameMessage}.bytes(), 1000)
+			fatal["a position that was never sent"] = rawFrame{op: frameHeartbeat, words: []uint64{1 << 40}}.bytes()
+			fatal["a resumption in the middle of a link"] = rawFrame{op: frameResume, words: []uint64{0}}.bytes()
+			fatal["a yield that nobody asked for"] = rawFrame{op: frameYield, words: []uint64{0}}.bytes()
+			fatal["starved of a terabyte"] = rawFrame{op: frameStarved, words: []uint64{0, 1 << 40, 0}}.bytes()
 		}
 		for name, frame := range x.badAccesses() {
 			frame.flags = flagWantAck

@@ -49,7 +49,7 @@ func open(t testing.TB, cfg fabric.Config) *fabric.Fabric {
 	t.Helper()
 	f, err := fabric.Open(cfg)
 	check(t, err)
-	t.Cleanup(func() { check(t, f.Close()) })
+	t.Cleanup(f.Abort) // a test may end with messages on their way
 	return f
 }
 

@@ -74,7 +74,11 @@ func TestTransfersOverFourGiB(t *testing.T) {
 				if op.Kind == fabric.Send {
 					wantEqual(t, "bytes received", server.takeOK(t, 1)[0].N, hugeSize)
 				}
-				if allocated := allocatedBytes() - before; allocated > 1<<20 {
+				most := 1 << 20
+				if op.Kind == fabric.Write && !cfg.Plain {
+					most = hugeSize / 16 // mapped memory is copied, and the copies in flight are kept for a resumption
+				}
+				if allocated := allocatedBytes() - before; allocated > most {
 					t.Errorf("it allocated %d KiB", allocated>>10)
 				}
 				wantSame(t, "memory", slices.Concat(to.memory()...), slices.Concat(from.memory()...))

@@ -164,9 +164,10 @@ func TestMaxBufferedIsSharedAndStarvesNobody(t *testing.T) {
 		}
 
 		late, served := join(t, sideOn(f), sideOn(hub))
-		wantWorking(t, late.Conn, served.Conn)
-		late.post(t, fabric.Op{Kind: fabric.Send, Buf: pattern(2, 64<<10)}) // more than its own share
-		served.wantMessage(t, pattern(2, 64<<10))
+		for _, size := range []int{100, 64 << 10} { // with no credit left, these wait for their receives
+			late.post(t, fabric.Op{Kind: fabric.Send, Buf: pattern(2, size)})
+			served.wantMessage(t, pattern(2, size))
+		}
 
 		for i, server := range slices.Backward(servers) {
 			for range messages {
@@ -180,12 +181,12 @@ func TestMaxBufferedIsSharedAndStarvesNobody(t *testing.T) {
 
 func TestIdleConnectionGivesItsWindowBack(t *testing.T) {
 	t.Parallel()
-	const budget = 256 << 10
+	const budget = 1 << 20
 	cfg := fabric.Config{MaxBuffered: budget, PeerTimeout: 2 * shortTimeout}
 	f, hub := open(t, cfg), open(t, cfg)
 	for range 2 {
-		// These need more than half the budget, and end only if it can be had.
-		const messages = budget * 3 / 4 / messageOverhead
+		// A peer gets so large a share only while the others have next to nothing.
+		const messages = budget * 3 / 8 / messageOverhead
 		client, server := join(t, sideOn(f), sideOn(hub))
 		client.post(t, slices.Repeat([]fabric.Op{{Kind: fabric.Send}}, messages)...)
 		client.takeOK(t, messages)

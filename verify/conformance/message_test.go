@@ -96,7 +96,13 @@ func TestTruncationTellsTheLengthAndKeepsTheConnection(t *testing.T) {
 				wantErr(t, c.Err, fabric.ErrTruncated, fabric.ErrConsumed)
 				wantEqual(t, "N, Len and the error's Len", [3]int{c.N, c.Len, details(t, c.Err).Len}, [3]int{room, size, size})
 				wantSame(t, "the buffer and what follows it", buf, slices.Concat(msg[:room], make([]byte, size-room)))
-				client.takeOK(t, 1)
+				sent := client.next(t)
+				if cfg.Plain { // its acknowledgment has no room for an outcome
+					check(t, sent.Err)
+				} else {
+					wantErr(t, sent.Err, fabric.ErrTruncated)
+					wantEqual(t, "the sender's N and Len", [2]int{sent.N, sent.Len}, [2]int{room, size})
+				}
 			}
 		}
 		wantWorking(t, client.Conn, server.Conn)
@@ -202,9 +208,9 @@ func TestShutdownRefusesNewWorkAndAbortsWithItsContext(t *testing.T) {
 	wantErr(t, server.awaitEnd(t), fabric.ErrReset)
 }
 
-func TestCloseIsNoGoodbye(t *testing.T) {
+func TestAbortIsNoGoodbye(t *testing.T) {
 	client, server := connect(t, fabric.Config{})
-	check(t, client.Close())
+	client.Abort()
 	err := errOf(server.Recv(testContext(t), nil))
 	wantNamed(t, err, fabric.ErrReset, server.String())
 	wantNot(t, err, io.EOF)

@@ -155,7 +155,9 @@ func TestEveryCallOnAnEndedConnection(t *testing.T) {
 		"closed":            {func(s, _ side) error { return s.Close() }, fabric.ErrClosed, fabric.ErrClosed},
 		"shut down":         {func(s, _ side) error { return s.Shutdown(ctx) }, fabric.ErrClosed, nil},
 		"its Fabric closed": {func(s, _ side) error { return s.fabric.Close() }, fabric.ErrClosed, fabric.ErrClosed},
-		"peer closed":       {func(_, peer side) error { return peer.Close() }, fabric.ErrReset, fabric.ErrReset},
+		"peer closed":       {func(_, peer side) error { return peer.Close() }, fabric.ErrShutdown, nil},
+		"peer aborted":      {func(_, peer side) error { peer.Abort(); return nil }, fabric.ErrReset, fabric.ErrReset},
+		"aborted":           {func(s, _ side) error { s.Abort(); return nil }, fabric.ErrClosed, fabric.ErrClosed},
 		"peer shut down":    {func(_, peer side) error { return peer.Shutdown(ctx) }, fabric.ErrShutdown, nil},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -242,7 +244,7 @@ func TestArbitraryOpsEndOnce(t *testing.T) {
 				if !cfg.Plain && i == 0 {
 					check(t, s.Info().Err)
 				}
-				check(t, s.fabric.Close())
+				wantOneOf(t, s.fabric.Close(), nil, fabric.ErrReset, fabric.ErrProtocol) // the peer may have ended first
 				wantEqual(t, "final completions", countFinal(t, s.queue), open[i])
 			}
 		}

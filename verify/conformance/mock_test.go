@@ -35,8 +35,11 @@ const (
 	frameWrite     = 4
 	frameAtomic    = 0x80
 	frameCredit    = 0x82
+	frameStarved   = 0x83
+	frameYield     = 0x84
 	frameHeartbeat = 0x85
 	frameReply     = 0x87
+	frameResume    = 0x8f
 
 	flagWithData = 0x1
 	flagWantAck  = 0x4

@@ -35,7 +35,7 @@ func TestLogAndTraceShowLivesAndNoSecrets(t *testing.T) {
 	check(t, client.SendTagged(ctx, 77, []byte(payload)))
 	must(server.RecvTagged(ctx, 77, make([]byte, 64)))
 	id, peer := server.Info().ID, server.RemoteAddr()
-	check(t, client.Close())
+	client.Abort()
 	wantErr(t, errOf(server.Recv(ctx, nil)), fabric.ErrReset)
 	check(t, server.fabric.Close())
 
