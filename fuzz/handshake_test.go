@@ -89,8 +89,9 @@ func forEachHandshake(t *testing.T, test func(t *testing.T, try func(what string
 	}
 }
 
+const header = 32 // of a message over TCP
+
 func TestHandshakeCutAtEveryByte(t *testing.T) {
-	const header = 32 // of a message over TCP
 	forEachHandshake(t, func(t *testing.T, try func(string, func(*trial))) {
 		for _, sender := range []string{"client", "server"} {
 			n, least := 0, 0
@@ -101,7 +102,8 @@ func TestHandshakeCutAtEveryByte(t *testing.T) {
 						from, to = to, from
 					}
 					o := shake(r, func() *sim.Trap { return r.ResetAfter(from, to, n) })
-					ensure(o.clean() || o.struck && o.healed(), "%v", o)
+					ensure(o.clean() || o.struck && r.config.Plain && o.healed(), "%v", o)
+					ensure(r.config.Plain || len(r.requests) == 1, "the program has seen %d requests", len(r.requests))
 					struck = o.struck
 					if !r.udp {
 						least = header + len(dialData)
@@ -113,6 +115,42 @@ func TestHandshakeCutAtEveryByte(t *testing.T) {
 			}
 		}
 	})
+}
+
+// A connection is reset, and then again at each byte of the handshake that resumes it.
+func TestResumptionCutAtEveryByte(t *testing.T) {
+	for _, d := range []dialect{{name: "go"}, {name: "secret", config: withSecret}, {name: "after verbs", nic: sim.RoCE}} {
+		for _, sender := range []string{"client", "server"} {
+			t.Run(d.name+"/"+sender, func(t *testing.T) {
+				t.Parallel()
+				n := 0
+				for struck := true; struck; n++ {
+					runTrial(t, fmt.Sprint("a reset after ", n, " bytes"), 1, d, func(r *trial) { struck = resumeWithCut(r, sender, n) })
+				}
+				if n < header {
+					t.Errorf("the %s sent only %d bytes", sender, n)
+				}
+			})
+		}
+	}
+}
+
+func resumeWithCut(r *trial, sender string, n int) (struck bool) {
+	conn := must(r.dial())
+	check(echo(r.ctx, conn))
+	r.sleep(lull)
+	from, to := r.client, r.server
+	if sender == "server" {
+		from, to = to, from
+	}
+	r.Reset(from, to)
+	trap := r.ResetAfter(from, to, n)
+	r.sleep(lull)
+	trap.Disarm()
+	check(echo(r.ctx, conn))
+	ensure(len(r.requests) == 1 && r.accepted == 1, "the program has seen %d requests, and accepted %d", len(r.requests), r.accepted)
+	check(conn.Close())
+	return trap.Sprung()
 }
 
 func TestHandshakeEveryErrnoAtEveryCall(t *testing.T) {

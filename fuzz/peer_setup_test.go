@@ -17,6 +17,7 @@ type meeting struct {
 	dialect
 	scheme   string
 	reject   bool
+	resumes  bool                    // the connection is reset before its first message
 	endpoint *fabric.EndpointOptions // nil for a dial
 }
 
@@ -42,6 +43,8 @@ var (
 		{dialect: dialect{name: "plain endpoints", config: asPlain}, endpoint: reliable},
 		{dialect: dialect{name: "endpoints by rdma_cm", nic: sim.RoCE}, scheme: "rdma://", endpoint: reliable},
 		{dialect: dialect{name: "datagrams on a NIC", nic: sim.RoCE}, scheme: "rdma://", endpoint: unreliable},
+		{dialect: dialect{name: "TCP, resumed"}, resumes: true},
+		{dialect: dialect{name: "TCP with a secret, resumed", config: withSecret}, resumes: true},
 	}
 )
 
@@ -158,6 +161,10 @@ func (p *party) visit(ctx context.Context, other *party) error {
 	}
 	defer conn.Close()
 	p.believed(conn.Info().Data, answerData)
+	if p.resumes {
+		check(p.world.Sleep(context.WithoutCancel(ctx), lull))
+		p.world.Reset(p.host, other.host)
+	}
 	if err := conn.Send(ctx, []byte("ping")); err != nil {
 		return err
 	}

@@ -197,10 +197,19 @@ func TestDialCanceled(t *testing.T) {
 	})
 }
 
+// firstReleaseReject is what a listener of wire version 1 says to our request.
+func firstReleaseReject() []byte {
+	const reject, noVersion = 6, 1
+	m := markedCM(cmChallenge, 1, nil)
+	m[1], m[6], m[24] = reject, noVersion, 0
+	return m
+}
+
 func TestDialVersionMismatch(t *testing.T) {
 	for name, answer := range map[string][]byte{
 		"another service":    []byte("HTTP/1.1 400 Bad Request\r\n\r\n"),
 		"a later libfabric":  append([]byte{4}, plainCM(cmAccept)[1:]...),
+		"our first release":  firstReleaseReject(),
 		"a much later of us": markedCM(cmChallenge, 200, nil),
 	} {
 		t.Run(name, func(t *testing.T) {

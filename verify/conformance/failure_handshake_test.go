@@ -137,6 +137,8 @@ func TestDialSurvivesResets(t *testing.T) {
 		wantWorking(t, client.Conn, server.Conn)
 		wantEqual(t, "retries", client.fabric.Stats().DialRetries, 3)
 		wantEqual(t, "connections", server.fabric.Stats().Conns, 1)
+		check(t, client.Close()) // while the relay is still there
+		check(t, server.Close())
 	})
 }
 

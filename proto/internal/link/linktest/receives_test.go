@@ -8,7 +8,7 @@ import (
 	"github.com/fabric/fabric/proto/internal/wire"
 )
 
-// The mock NIC fails a SEND that finds no receive, or one that is too short.
+// The mock NIC counts each SEND that finds no receive, and cuts one that is too long.
 func TestAQueuePairKeepsToItsPeersReceives(t *testing.T) {
 	kinds := []wire.Receives{rc.DefaultReceives, wire.FewestReceives, {Slots: 5, Size: 20 << 10}}
 	for _, a := range kinds {
@@ -22,6 +22,9 @@ func TestAQueuePairKeepsToItsPeersReceives(t *testing.T) {
 						p.want(size)
 					}
 					p.a, p.b = p.b, p.a
+				}
+				if n := p.a.nic.notReady + p.b.nic.notReady; n > 0 {
+					t.Errorf("%d SENDs have found no receive", n)
 				}
 			})
 		}
