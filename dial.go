@@ -84,6 +84,7 @@ func (f *Fabric) Dial(ctx context.Context, addr string, opts DialOptions) (*Conn
 		return f.destinations(ctx, op, addr, from, deadline)
 	}
 	l := f.group.Pick()
+	cfg.Stays = opts.Shared == nil || opts.Shared.loop == l
 	var name *nameFollower
 	if opts.WaitForListener && isName(host) {
 		name = f.followName(ctx, l, lookUp)

@@ -11,6 +11,7 @@ type DialConfig struct {
 	Deadline        Time
 	WaitForListener bool
 	UDP             bool // carry the handshake over UDP
+	Stays           bool // the dial's own engine will adopt the connection
 
 	// Resolve, if set, asks for a look-up of the name that a waiting dial follows. It is
 	// called under the engine's lock, and must not block. It is not called again until

@@ -244,6 +244,9 @@ func (a *attempt) leaveUDP() {
 
 // HandleFinished implements transport.Party.
 func (a *attempt) HandleFinished() {
+	if a.dial.cfg.Stays {
+		a.conn.Stay()
+	}
 	made := a.handshake.established(a.conn)
 	made.Redial = a.redial(made)
 	a.dial.end(made, nil)

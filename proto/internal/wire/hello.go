@@ -96,7 +96,7 @@ func (h *Hello) words() [26]*uint64 {
 
 // Append appends h's bytes to b.
 func (h *Hello) Append(b []byte) []byte {
-	b = slices.Grow(b, usualHello)
+	b = slices.Grow(b, max(usualHello-len(b), 0))
 	for i, word := range h.words() {
 		if *word != 0 {
 			b = binary.LittleEndian.AppendUint64(append(b, byte(i+1), 8), *word)

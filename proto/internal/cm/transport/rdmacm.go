@@ -57,7 +57,7 @@ type rdmaConn struct {
 
 func newRDMA(env *link.Env, conn core.CMConn, dialer bool) *rdmaConn {
 	c := &rdmaConn{env: env, conn: conn, dialer: dialer}
-	c.close, c.closeWrite, c.heard = c.destroy, func() {}, !dialer
+	c.carrier, c.hangUps, c.heard = rdmaCarrier{c}, core.PeerClosed, !dialer
 	return c
 }
 
@@ -243,7 +243,12 @@ func (c *rdmaConn) Link(_ wire.Codec, _ link.Offer, theirs wire.Receives) link.O
 	return c.open
 }
 
-func (c *rdmaConn) destroy() {
+// An rdmaCarrier cannot close one direction alone.
+type rdmaCarrier struct{ *rdmaConn }
+
+func (rdmaCarrier) CloseWrite() {}
+
+func (c rdmaCarrier) Close() {
 	if c.queues != nil {
 		c.queues.Close(true)
 	} else {
@@ -251,6 +256,7 @@ func (c *rdmaConn) destroy() {
 	}
 }
 
+func (*rdmaConn) Stay()                       {}
 func (c *rdmaConn) Detach()                   { c.queues.Detach() }
 func (c *rdmaConn) MoveTo(env *link.Env)      { c.queues.MoveTo(env) }
 func (c *rdmaConn) LocalAddr() netip.AddrPort { return c.conn.LocalAddr() }

@@ -23,6 +23,12 @@ type pipe interface {
 	Watch(events core.Events, h core.Handler) *core.Error
 }
 
+// A carrier is the connection under a pipe.
+type carrier interface {
+	Close()
+	CloseWrite()
+}
+
 type state uint8
 
 const (
@@ -37,12 +43,14 @@ const (
 
 // A stream carries messages as a run of bytes. It reads exactly one at a time, because frames follow.
 type stream struct {
-	pipe              pipe
-	party             Party
-	close, closeWrite func()
-	onlyGo            bool // the pipe can carry nothing but the Native dialect
+	pipe    pipe
+	party   Party
+	carrier carrier
+	hangUps core.Events // PeerClosed, if it is watched for all along because the stream will pause
+	onlyGo  bool        // the pipe can carry nothing but the Native dialect
 
 	state     state
+	vector    [1][]byte // kept, so that a read or write does not allocate
 	in, out   []byte
 	drained   int
 	heard     bool
@@ -80,7 +88,7 @@ func (s *stream) sendAnd(m *wire.CM, next state) {
 func (s *stream) Close() {
 	if s.state != ended {
 		s.state = ended
-		s.close()
+		s.carrier.Close()
 	}
 }
 
@@ -145,7 +153,7 @@ func (s *stream) readMessage() bool {
 		s.fail(err)
 		return false
 	}
-	s.in, s.native = nil, m.Native
+	s.in, s.native = s.in[:0], m.Native
 	s.party.HandleMessage(m)
 	return true
 }
@@ -170,7 +178,8 @@ func (s *stream) drain() {
 func (s *stream) readUpTo(size int) int {
 	have := len(s.in)
 	s.in = slices.Grow(s.in, max(size, usualSize)-have)
-	n, err := s.pipe.Read([][]byte{s.in[have:size]})
+	s.vector[0] = s.in[have:size]
+	n, err := s.pipe.Read(s.vector[:])
 	s.in = s.in[:have+n]
 	s.heard = s.heard || n > 0
 	if err != nil {
@@ -182,13 +191,17 @@ func (s *stream) readUpTo(size int) int {
 // flush writes what it can, and watches for what comes next.
 func (s *stream) flush() {
 	if len(s.out) > 0 && s.state != ended {
-		n, err := s.pipe.Write([][]byte{s.out})
+		s.vector[0] = s.out
+		n, err := s.pipe.Write(s.vector[:])
 		s.out = s.out[n:]
 		if err != nil {
 			s.fail(err)
 		}
 	}
-	events := core.PeerClosed
+	events := s.hangUps
+	if s.deaf() {
+		events = core.PeerClosed
+	}
 	if !s.deaf() || !s.unread { // a peer seldom speaks out of turn, so a pause need not change the watch
 		events |= core.Readable
 	}
@@ -203,7 +216,7 @@ func (s *stream) flush() {
 		return
 	case s.state == rejecting:
 		s.state = draining
-		s.closeWrite()
+		s.carrier.CloseWrite()
 	}
 	if err := s.pipe.Watch(events, s); err != nil {
 		s.fail(err)

@@ -12,25 +12,26 @@ import (
 type tcpConn struct {
 	stream
 	socket core.Stream
+	stays  bool
 }
 
 // DialTCP starts to connect, from the given address if that is valid.
 func DialTCP(env *link.Env, from netip.Addr, to netip.AddrPort) (Conn, *core.Error) {
 	socket, err := env.IO.Connect(from, to)
-	return newTCP(socket, opening), err
+	return newTCP(socket, opening, 0), err
 }
 
 // AcceptTCP returns nil if nobody is waiting.
 func AcceptTCP(acceptor core.Acceptor) (Conn, *core.Error) {
 	socket, err := acceptor.Accept()
-	return newTCP(socket, reading), err
+	return newTCP(socket, reading, core.PeerClosed), err
 }
 
-func newTCP(socket core.Stream, state state) Conn {
+func newTCP(socket core.Stream, state state, hangUps core.Events) Conn {
 	if socket == nil {
 		return nil
 	}
-	return &tcpConn{stream{pipe: socket, close: socket.Close, closeWrite: socket.CloseWrite, state: state}, socket}
+	return &tcpConn{stream: stream{pipe: socket, carrier: socket, hangUps: hangUps, state: state}, socket: socket}
 }
 
 // Start does not wait to be told of what has usually happened by now: a real dialer has
@@ -64,7 +65,11 @@ func (c *tcpConn) HandleReady(core.Events) {
 }
 
 func (c *tcpConn) Link(codec wire.Codec, offer link.Offer, _ wire.Receives) link.Opener {
-	c.Detach()
+	if c.stays && offer == nil {
+		c.socket.Watch(core.Readable, (*idle)(c)) // a failure only ends the watch
+	} else {
+		c.Detach()
+	}
 	if offer != nil {
 		return offer.Take(c.socket)
 	}
@@ -77,6 +82,12 @@ func (c *tcpConn) Link(codec wire.Codec, offer link.Offer, _ wire.Receives) link
 	}
 }
 
+// An idle Conn waits to be opened as a link. It keeps its watch for that, unless input comes first.
+type idle tcpConn
+
+// HandleReady implements core.Handler.
+func (c *idle) HandleReady(core.Events) { (*tcpConn)(c).Detach() }
+
 // A brokenStream repeats its reset, so that what is left of a message is not taken for frames.
 type brokenStream struct {
 	core.Stream
@@ -85,6 +96,7 @@ type brokenStream struct {
 
 func (s brokenStream) Read([][]byte) (int, *core.Error) { return 0, s.err }
 
+func (c *tcpConn) Stay()                     { c.stays = true }
 func (c *tcpConn) Detach()                   { c.socket.Watch(0, nil) }
 func (c *tcpConn) MoveTo(env *link.Env)      { env.IO.Adopt(c.socket) }
 func (c *tcpConn) LocalAddr() netip.AddrPort { return c.socket.LocalAddr() }

@@ -14,6 +14,7 @@ import (
 type Party interface {
 	// HandleConnected tells a dialer that it can send.
 	HandleConnected()
+	// HandleMessage must copy the bytes of m that it keeps.
 	HandleMessage(m *wire.CM)
 	// HandleFinished follows Finish, once the last message has gone. The Party must then call Link.
 	HandleFinished()
@@ -40,6 +41,8 @@ type Conn interface {
 	// Link gives up the connection for frames. With an offer, the frames take that instead.
 	// A Go peer on rdma_cm has told of its receives.
 	Link(codec wire.Codec, offer link.Offer, theirs wire.Receives) link.Opener
+	// Stay promises that the link will be opened on this engine.
+	Stay()
 	Close()
 
 	// Detach takes a paused Conn to a Go peer from its engine, and MoveTo gives it to another.
