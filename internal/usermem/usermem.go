@@ -38,7 +38,13 @@ func Copy(dst, src []byte) (ok bool) {
 	if !OnHeap(dst) || !OnHeap(src) {
 		awaitPages(dst, src)
 	}
-	defer catchFault(debug.SetPanicOnFault(true))
+	before := debug.SetPanicOnFault(true)
+	defer func() {
+		debug.SetPanicOnFault(before)
+		if !ok { // unlike catchFault, this spares the short path a call of recover
+			requireFault(recover())
+		}
+	}()
 	copy(dst, src)
 	return true
 }
@@ -87,10 +93,12 @@ func awaitPages(dst, src []byte) {
 // ends the panic of a fault. Any other panic is a bug of ours, and goes on.
 func catchFault(panicOnFault bool) {
 	debug.SetPanicOnFault(panicOnFault)
-	if p := recover(); p != nil {
-		if _, fault := p.(interface{ Addr() uintptr }); !fault {
-			panic(p)
-		}
+	requireFault(recover())
+}
+
+func requireFault(p any) {
+	if _, fault := p.(interface{ Addr() uintptr }); p != nil && !fault {
+		panic(p)
 	}
 }
 

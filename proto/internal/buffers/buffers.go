@@ -23,7 +23,7 @@ func Capacity(n int) int {
 	if n == 0 {
 		return 0
 	}
-	return 1 << class(n)
+	return 1 << (class(n) % bits.UintSize) // the remainder spares the shift a check
 }
 
 // Get returns n bytes with any content.

@@ -80,24 +80,29 @@ func (w *Writer) measure(n int) {
 
 // SendCopy implements Link.
 func (w *Writer) SendCopy(payload []byte, tagged bool, tag uint64) bool {
+	used := len(w.block)
 	if w.room <= 0 || len(payload) > copyLimit || w.codec.BigEndian {
 		return false
 	}
-	if need := wire.ShortHeader + len(payload); len(w.block)+need > cap(w.block) {
-		if w.full() {
-			return false
-		}
-		w.reserve(need)
+	if used+wire.ShortHeader+len(payload) > cap(w.block) {
+		return w.copyToNewBlock(payload, tagged, tag)
 	}
-	used := len(w.block)
-	room := w.block[used:cap(w.block)]
-	header := wire.EncodeShort((*[wire.ShortHeader]byte)(room), len(payload), tagged, tag, w.taken)
-	size := header + len(payload)
-	if !usermem.Copy(room[header:], payload) {
+	header := wire.EncodeShort((*[wire.ShortHeader]byte)(w.block[used:used+wire.ShortHeader]), len(payload), tagged, tag, w.taken)
+	end := used + header + len(payload)
+	if !usermem.Copy(w.block[used+header:end], payload) {
 		return false
 	}
-	w.taken, w.block, w.room = w.taken+1, w.block[:used+size], w.room-size
+	w.taken, w.room = w.taken+1, w.room+len(w.block)-end
+	w.block = w.block[:end]
 	return true
+}
+
+func (w *Writer) copyToNewBlock(payload []byte, tagged bool, tag uint64) bool {
+	if w.full() {
+		return false
+	}
+	w.reserve(wire.ShortHeader + len(payload))
+	return w.SendCopy(payload, tagged, tag)
 }
 
 func (w *Writer) full() bool { return w.keep && w.held > w.allowed }

@@ -41,9 +41,7 @@ func (t *target) deliverAtOnce(f *wire.Frame, payload []byte) bool {
 		return false
 	}
 	s.live.took = true
-	if s.window.bytes.owe(price) {
-		s.Wake()
-	}
+	s.window.owe(&s.window.bytes, price)
 	s.peer.describe(op, f.Flags, len(payload), f.Tag, f.Data)
 	s.env.End(op, consume(op, nil))
 	return true

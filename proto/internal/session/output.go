@@ -27,6 +27,7 @@ type output struct {
 	s     *Session
 	task  core.Task
 	state outputState
+	woken bool        // a frame may be due, apart from those of the short path
 	err   *core.Error // why it is dead
 	schedule
 
@@ -61,15 +62,15 @@ type outFrame struct {
 // nothing, and reports false.
 func (s *Session) SendAtOnce(op *core.Op) bool {
 	o, payload := &s.out, op.Buf.First()
-	price := cost(len(payload))
 	if s.state != open || o.state != flowing || s.tx.messages.Len()|s.tx.demoted != 0 || op.Flags&^(core.Tagged|core.Chained) != 0 ||
-		len(payload) != op.Buf.Len() || len(payload) > s.terms.Eager || price > s.allowance.bytes {
+		len(payload) != op.Buf.Len() || len(payload) > s.terms.Eager {
 		return false
 	}
-	if !s.link.SendCopy(payload, op.Flags&core.Tagged != 0, op.Tag) {
+	left := s.allowance.bytes - cost(len(payload))
+	if left < 0 || !s.link.SendCopy(payload, op.Flags&core.Tagged != 0, op.Tag) {
 		return false
 	}
-	s.allowance.bytes -= price
+	s.allowance.bytes = left
 	o.taken++
 	o.lastCopied = o.taken
 	op.Canceler, op.N, op.Len = o, op.Buf.Len(), op.Buf.Len()
@@ -78,9 +79,16 @@ func (s *Session) SendAtOnce(op *core.Op) bool {
 		o.task.Queue(&s.env.Output)
 	}
 	if s.observed {
-		s.observe(core.FrameSent, o.taken, &wire.Frame{Flags: wireFlags(op.Flags), Tag: op.Tag, Size: uint64(op.Len)})
+		s.observeCopied(op)
 	}
 	return true
+}
+
+// observeCopied keeps a Frame out of the stack of SendAtOnce.
+//
+//go:noinline
+func (s *Session) observeCopied(op *core.Op) {
+	s.observe(core.FrameSent, s.out.taken, &wire.Frame{Flags: wireFlags(op.Flags), Tag: op.Tag, Size: uint64(op.Len)})
 }
 
 // Cancel implements core.Canceler for a send on the short path. Its frame still goes.
@@ -109,7 +117,8 @@ func (o *output) transmit() {
 		o.turn, o.spent = s.env.Turn, 0
 	}
 	for writes := 0; s.broken == nil; writes++ {
-		if o.due() {
+		o.woken = o.woken && o.due()
+		if o.woken {
 			o.fill()
 		}
 		switch {
@@ -184,6 +193,9 @@ func (o *output) flush() bool {
 		s.live.progressed = true
 		o.report()
 		s.env.CompleteSends(&o.copied)
+	}
+	if framing := s.tether.framing; framing != nil && framing.WantsCount() {
+		o.woken = true
 	}
 	if o.unsent.len() > 0 {
 		o.passSent(p.Spoiled)

@@ -83,8 +83,8 @@ func (rx *rxOp) refund() {
 		}
 	case paused:
 		s.rx.retryHeld()
-	case s.native() && n > 0 && rx.credit.owe(n):
-		s.Wake()
+	case s.native() && n > 0:
+		s.window.owe(rx.credit, n)
 	}
 }
 

@@ -24,6 +24,7 @@ const (
 
 // Wake implements agenda.Prober. It has s flushed before the engine is let go of.
 func (s *Session) Wake() {
+	s.out.woken = true
 	if s.state != unlinked && s.state != closed {
 		s.out.task.Queue(&s.env.Output)
 	}

@@ -36,10 +36,20 @@ func (c *credit) room() int { return c.size - c.held - c.owed }
 // blocked reports whether the peer waits for more than we could give it.
 func (c *credit) blocked() bool { return c.want > 0 && c.want > c.size-c.held }
 
-// owe notes credit that the peer may have back, and reports whether that is worth a send of its own.
-func (c *credit) owe(n int) bool {
+// owe notes credit that the peer may have back.
+func (w *window) owe(c *credit, n int) {
 	c.owed, c.used = c.owed+n, true
-	return c.owed >= c.prompt || c.want > 0 && !c.blocked()
+	if 2*c.owed >= c.prompt || c.want > 0 {
+		w.repay(c)
+	}
+}
+
+// repay gives the credit a send of its own if that is worth it, or else a place in the next one.
+func (w *window) repay(c *credit) {
+	w.s.out.woken = true
+	if c.owed >= c.prompt || c.want > 0 && !c.blocked() {
+		w.s.Wake()
+	}
 }
 
 // due reports whether the peer is to be told. From half of prompt on, that goes along with other frames.
