@@ -19,6 +19,10 @@ import (
 // maxLinger bounds the wait for the last sends of a link that is closed.
 const maxLinger = time.Second
 
+// unanswered is the only byte that goes over the socket beside a queue pair. It comes before a close
+// whose cause is that the NIC has run out of retries, so that the peer takes that for an outage.
+const unanswered = 'U'
+
 // An Owner is the link that runs on a queue pair.
 type Owner interface {
 	// Received is given the completion of a receive.
@@ -198,8 +202,13 @@ type socketWatch Queues
 
 func (w *socketWatch) HandleReady(core.Events) {
 	q := (*Queues)(w)
-	n, err := q.socket.Read([][]byte{make([]byte, 1)})
-	if n > 0 {
+	word := make([]byte, 1)
+	n, err := q.socket.Read([][]byte{word})
+	switch {
+	case n == 0:
+	case word[0] == unanswered:
+		err = core.Errorf(core.Unreachable, "our NIC does not answer the peer's")
+	default:
 		err = core.Errorf(core.Protocol, "bytes on the TCP connection beside a queue pair")
 	}
 	if err != nil {
@@ -275,6 +284,9 @@ func (q *Queues) destroy() {
 	case q.conn != nil:
 		q.conn.Close()
 	case q.socket != nil:
+		if q.Err.Code == core.Unreachable {
+			_, _ = q.socket.Write([][]byte{{unanswered}}) // without it the peer sees a reset
+		}
 		q.socket.Close()
 	}
 	q.Pair.Close(q.Released)
