@@ -12,9 +12,11 @@ import (
 
 const (
 	// resumeShare is the part of PeerTimeout after which a silent attempt to resume gets a fresh one
-	// beside it, because TCP's own back-off would overshoot the end of an outage. It also bounds the
-	// pause after a failure.
+	// beside it, because TCP's own back-off would overshoot the end of an outage.
 	resumeShare = 20
+	// retryShare bounds the pause after a failure. The acceptor waits only a fifth of PeerTimeout,
+	// and a burst of resets can cut many attempts in a row.
+	retryShare = 100
 	// maxResumeAttempts bounds those that run together. So each step of a handshake has a fifth of PeerTimeout.
 	maxResumeAttempts = 4
 )
@@ -102,7 +104,7 @@ func (d *Dial) handleResumeFailure(a *attempt, err *core.Error) {
 	case err.Code == core.Refused, err.Code == core.Auth, err.Code == core.Version, err.Code == core.Protocol:
 		d.end(nil, err)
 	default:
-		t.due = min(d.backOff(t), d.env.Clock.Now.Add(d.resumePause()))
+		t.due = min(d.backOff(t), d.env.Clock.Now.Add(d.env.PeerTimeout/retryShare))
 		d.schedule()
 	}
 }
