@@ -16,7 +16,7 @@ var kinds = []string{
 	"endless retry", "overwritten request", "partial message", "early connected", "no final event",
 	"reject loses data", "reject as refusal", "false acknowledgment", "repeated datagram", "dropped at close",
 	"double completion", "crossing as restart", "restart as crossing", "credit leak", "lost wake-up",
-	"stale key", "replayed atomic", "early completion", "false not-executed", "match order",
+	"stale key", "replayed atomic", "early completion", "false not-executed", "match order", "early disclosure",
 }
 
 //go:embed bugs/*.txt
