@@ -1,0 +1,151 @@
+package scenes
+
+import (
+	"bytes"
+	"errors"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/fabric/fabric"
+	"github.com/fabric/fabric/sim"
+)
+
+// A message takes several round trips to arrive, and the receiver polls with a shorter deadline.
+func TestAReceivesDeadlineDestroysNoMessageThatWasSent(t *testing.T) {
+	const messages = 20
+	for name, size := range map[string]int{"short": 48 << 10, "long": 100 << 10} {
+		t.Run(name, func(t *testing.T) {
+			playWithBuffers(t, 16<<10, func(s *scene) {
+				p := s.tcpPair(fabric.Config{})
+				s.roundTrip(p.client, p.server, 10*time.Millisecond)
+				var sent, received []byte // the messages' numbers
+				sending := s.Go("send", func() {
+					for i := range byte(messages) {
+						err := p.near.Send(s.ctx, bytes.Repeat([]byte{i}, size))
+						if err == nil {
+							sent = append(sent, i)
+						} else {
+							wantErr(s, "a send", err, fabric.ErrAbandoned)
+						}
+					}
+					check(p.near.Shutdown(s.ctx))
+				})
+				timeouts, buf := 0, make([]byte, size)
+				for turn, err := 0, error(nil); !errors.Is(err, fabric.ErrShutdown); turn++ {
+					ctx, cancel := s.WithTimeout(s.ctx, time.Duration(1+turn%8)*15*time.Millisecond)
+					_, err = p.far.Recv(ctx, buf)
+					cancel()
+					if err == nil && bytes.Count(buf, buf[:1]) == size {
+						received = append(received, buf[0])
+					} else if errors.Is(err, fabric.ErrTimeout) {
+						timeouts++
+					}
+				}
+				check(sending.Wait(s.ctx))
+				if !bytes.Equal(sent, received) || name == "short" && len(sent) != messages || len(sent) == 0 || timeouts == 0 {
+					s.Fatalf("sent %v and received %v, with %d timeouts", sent, received, timeouts)
+				}
+			})
+		})
+	}
+}
+
+func TestAReceiveOutlastsItsSendersCancel(t *testing.T) {
+	for name, after := range map[string]int{"as an offer": 0, "in mid-transfer": bulk / 8} {
+		t.Run(name, func(t *testing.T) {
+			stage(t, 4, func(s *scene) {
+				p := s.tcpPair(fabric.Config{})
+				buf := make([]byte, bulk)
+				receiving := s.Go("receive", func() {
+					if got := buf[:must(p.far.Recv(s.ctx, buf))]; string(got) != "next" {
+						s.Fatalf("received %d other bytes", len(got))
+					}
+				})
+				s.sleep(moment)
+				check(p.near.post(fabric.Op{Kind: fabric.Send, Buf: noise(bulk)}))
+				for carried := s.countData(p.server.Host); *carried < after; {
+					s.sleep(instant)
+				}
+				p.near.queue.Cancel(p.near.posted)
+				wantErr(s, "the send", p.near.next().Err, fabric.ErrCanceled)
+				check(p.near.Send(s.ctx, []byte("next")))
+				check(receiving.Wait(s.ctx))
+			})
+		})
+	}
+}
+
+// A buffer that a peek has sized must not get the longer message behind the one that was cancelled.
+func TestAPeekNeverSizesAnotherMessage(t *testing.T) {
+	stage(t, 4, func(s *scene) {
+		p := s.tcpPair(fabric.Config{})
+		next := noise(200_000)
+		check(p.near.post(fabric.Op{Kind: fabric.Send, Buf: noise(100_000)}))
+		peeked := must(p.far.Do(s.ctx, fabric.Op{Kind: fabric.Peek}))
+		p.near.queue.Cancel(p.near.posted)
+		check(p.near.post(fabric.Op{Kind: fabric.Send, Buf: bytes.Clone(next)}))
+		if s.seed >= 2 { // otherwise the receive races the cancel
+			s.sleep(moment)
+		}
+		wantErr(s, "the receive", errOf(p.far.Recv(s.ctx, make([]byte, peeked.Len))), fabric.ErrAbandoned)
+		got := make([]byte, must(p.far.Do(s.ctx, fabric.Op{Kind: fabric.Peek})).Len)
+		must(p.far.Recv(s.ctx, got))
+		if !bytes.Equal(got, next) {
+			s.Fatalf("the next message has %d other bytes", len(got))
+		}
+	})
+}
+
+func TestATruncatedMessageIsNotDelivered(t *testing.T) {
+	stage(t, 2, func(s *scene) {
+		p := s.tcpPair(fabric.Config{})
+		for _, size := range []int{100, 200_000} {
+			for flags, want := range []error{nil, fabric.ErrTruncated} {
+				check(p.near.post(fabric.Op{Kind: fabric.Send, Flags: fabric.Flags(flags) * fabric.Delivered, Buf: noise(size)}))
+				wantErr(s, "the receive", errOf(p.far.Recv(s.ctx, make([]byte, 10))), fabric.ErrTruncated)
+				sent := p.near.next()
+				wantErr(s, "the send", sent.Err, want)
+				if want != nil && (sent.N != 10 || sent.Len != size) {
+					s.Fatalf("the sender is told of %d bytes of %d", sent.N, sent.Len)
+				}
+			}
+		}
+	})
+}
+
+// Either send's time-out withdraws its offer, and the other's error must still name the cause.
+func TestAStandoffOfTwoLongSendsIsNamed(t *testing.T) {
+	const words = "each side's send waits for the other to receive it"
+	stage(t, 2, func(s *scene) {
+		p := s.tcpPair(fabric.Config{})
+		send := func(e *end, patience time.Duration) error {
+			ctx, cancel := s.WithTimeout(s.ctx, patience)
+			defer cancel()
+			err := e.Send(ctx, noise(100_000))
+			wantErr(s, "the send", err, fabric.ErrTimeout)
+			return err
+		}
+		var senders []*sim.Task
+		for i, e := range []*end{p.near, p.far} {
+			senders = append(senders, s.Go("send", func() {
+				if err := send(e, time.Duration(i+1)*time.Second); !strings.Contains(err.Error(), words) {
+					s.Fatalf("the error is %q", err)
+				}
+			}))
+		}
+		s.sleep(moment)
+		for _, e := range []*end{p.near, p.far} {
+			if waiting := e.Info().Waiting; !strings.Contains(waiting, words) {
+				s.Fatalf("ConnInfo.Waiting is %q", waiting)
+			}
+		}
+		for _, task := range senders {
+			check(task.Wait(s.ctx))
+		}
+		s.sleep(moment) // until both offers are withdrawn
+		if err := send(p.near, time.Second); strings.Contains(err.Error(), words) {
+			s.Fatalf("a send that waited alone failed with %q", err)
+		}
+	})
+}
