@@ -100,6 +100,36 @@ func testRevokeInFlight(t *testing.T, r rig) {
 	}
 }
 
+// A grant ends with its connection, so the target reuses the memory as soon as it has closed that.
+func testCloseInFlight(t *testing.T, r rig) {
+	const tries = 3
+	for name, end := range map[string]func(*testing.T, side){
+		"Close": func(t *testing.T, s side) { check(t, s.Close()) },
+		"Abort": func(_ *testing.T, s side) { s.Abort() },
+	} {
+		t.Run(name, func(t *testing.T) {
+			for range tries {
+				client, server := r.connect(t, fabric.Config{PeerTimeout: patience})
+				memory := make([]byte, longSize)
+				grant := must(server.expose(t, memory).Grant(server.Conn, memory, allAccess))
+				buf := client.lease(t, grant, longSize)
+				ctx, before := testContext(t), client.fabric.Stats().DirectBytes
+				stopped := crowd(t, flight, func(int) (err error) {
+					for err == nil {
+						err = client.Conn.Write(ctx, grant, 0, buf)
+					}
+					return unless(err, fabric.ErrShutdown, fabric.ErrReset, fabric.ErrUnreachable)
+				})
+				eventually(t, "the NIC is at work", func() bool { return client.fabric.Stats().DirectBytes > before+longSize })
+				end(t, server)
+				taint(memory)
+				stopped()
+				wantTainted(t, memory)
+			}
+		})
+	}
+}
+
 // The initiator cancels or closes amid the NIC's reads or writes, and reuses each buffer
 // as soon as it is back.
 func testCancelInFlight(t *testing.T, r rig) {

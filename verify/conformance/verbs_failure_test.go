@@ -60,7 +60,7 @@ func testStoppedPeer(t *testing.T, r rig) {
 }
 
 func testRetriesRunOut(t *testing.T, r rig) {
-	client, server := r.across(t, fabric.Config{PeerTimeout: time.Hour}, "verbs")
+	client, server := r.across(t, fabric.Config{PeerTimeout: time.Hour, NoResume: true}, "verbs")
 	key := server.expose(t, make([]byte, 8)).Key()
 	buf := client.lease(t, key, 8)
 	r.cut(t)
@@ -68,6 +68,43 @@ func testRetriesRunOut(t *testing.T, r rig) {
 	wantNamed(t, err, fabric.ErrUnreachable, "NIC does not answer")
 	wantNot(t, err, fabric.ErrNotExecuted)
 	wantErr(t, server.awaitEnd(t), fabric.ErrReset)
+}
+
+// The near end's writes still land, and only their acknowledgments are lost.
+func testMoveToTCP(t *testing.T, r rig) {
+	use(t, r.probed(false))
+	client := newSide(t, fabric.Config{PeerTimeout: patience, RDMA: fabric.RDMAConfig{Device: r.far.NIC}})
+	server := newSide(t, fabric.Config{PeerTimeout: patience})
+	l := listen(t, server.fabric, fabric.ListenOptions{}) // it stays open, for the dialer to come back to
+	accepted := acceptNext(t, l, fabric.AcceptOptions{})
+	client.Conn = must(dial(testContext(t), client.fabric, l.Addr().String(), fabric.DialOptions{}))
+	server.Conn = accepted()
+
+	f := newFallback(testContext(t), t, client, server)
+	inDoubt := f.run(func(post func()) {
+		r.cut(t)
+		post()
+		eventually(t, "the server's write has landed", func() bool { return f.ends[0].written[blockedRound].Load() != 0 })
+	})
+	wantEqual(t, "a write has landed and failed", inDoubt, true)
+	check(t, errors.Join(client.Close(), server.Close()))
+}
+
+// A connection from an rdma:// address has no TCP to move to.
+func testRDMAAddressEnds(t *testing.T, r rig) {
+	use(t, r.called())
+	cfg := fabric.Config{PeerTimeout: 2 * shortTimeout}
+	client, server := newSide(t, cfg), newSide(t, cfg)
+	l := listen(t, server.fabric, fabric.ListenOptions{})
+	accepted := acceptNext(t, l, fabric.AcceptOptions{})
+	client.Conn = must(dial(testContext(t), client.fabric, l.Addr().String(), fabric.DialOptions{LocalAddr: r.far.Addr.String()}))
+	server.Conn = accepted()
+	wantWorking(t, client.Conn, server.Conn)
+	r.cut(t)
+	for _, s := range []side{client, server} {
+		wantOneOf(t, s.awaitEnd(t), fabric.ErrUnreachable, fabric.ErrReset)
+		wantEqual(t, "resumptions", s.fabric.Stats().Resumptions, 0)
+	}
 }
 
 // The NIC keeps retrying a write, so cancelling it must wait, and a revoke that cannot

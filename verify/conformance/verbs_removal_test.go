@@ -15,7 +15,7 @@ import (
 
 // The device goes while a call of every kind is blocked, and then every method is called. The
 // NIC is simulated, because Linux does not take a software device from a process that has it
-// open.
+// open. A connection from a plain address would go on over TCP, so it has NoResume.
 func TestDeviceRemovalWakesEveryCall(t *testing.T) {
 	for name, c := range map[string]struct {
 		kind   sim.NICKind
@@ -36,7 +36,7 @@ func TestDeviceRemovalWakesEveryCall(t *testing.T) {
 func removeDevice(ctx context.Context, t *testing.T, w *sim.World, kind sim.NICKind, scheme string) {
 	cfg := sim.HostConfig{NIC: sim.NICConfig{Kind: kind}}
 	loser, other := w.AddHost("loser", cfg), w.AddHost("other", cfg)
-	s, peer := sideOn(must(fabric.Open(fabric.Config{Host: loser}))), sideOn(must(fabric.Open(fabric.Config{Host: other})))
+	s, peer := sideOn(must(fabric.Open(fabric.Config{Host: loser, NoResume: scheme == ""}))), sideOn(must(fabric.Open(fabric.Config{Host: other})))
 	f := s.fabric
 	defer f.Close()
 	defer peer.fabric.Close()

@@ -83,9 +83,10 @@ func TestVerbs(t *testing.T) {
 			registered.registered = true
 			conform(t, "registered", registered, memorySuite)
 			r.run(t, testDiscover, testPlainPeer, testPulledMessages, testSendsPassReads, testNICAtomics, testCosts,
-				testKilledPeer, testStoppedPeer, testRevokeInFlight, testCancelInFlight, testLockedMemoryLimit)
+				testKilledPeer, testStoppedPeer, testRevokeInFlight, testCloseInFlight, testCancelInFlight, testLockedMemoryLimit)
 			if driver == vmtest.RXE {
-				r.run(t, testDatagrams, testOverrides, testBlockedRDMA, testUnequalMTUs, testRetriesRunOut, testStalledWrite, testLinkDown)
+				r.run(t, testDatagrams, testOverrides, testBlockedRDMA, testUnequalMTUs, testRetriesRunOut,
+					testMoveToTCP, testRDMAAddressEnds, testStalledWrite, testLinkDown)
 			} else {
 				r.run(t, testIWARPNeedsItsScheme, testSignalsWhileDialing)
 			}

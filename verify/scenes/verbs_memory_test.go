@@ -2,7 +2,6 @@ package scenes
 
 import (
 	"bytes"
-	"context"
 	"errors"
 	"testing"
 	"time"
@@ -84,21 +83,46 @@ func TestARevokeOutwaitsNeitherItsContextNorASilentPeer(t *testing.T) {
 	}
 }
 
-// Closing a connection ends its keys at once, but the NIC lets go a little later.
-func TestARevokeWaitsForAConnectionThatIsClosing(t *testing.T) {
-	for _, revoke := range []func(context.Context, siege) error{
-		func(ctx context.Context, g siege) error { return g.region.Revoke(ctx, g.key) },
-		func(_ context.Context, g siege) error { return g.region.Close() },
+// A grant ends with its connection, and a NIC knows nothing of that until its queue pair has gone.
+func TestNoWriteLandsAfterAConnectionHasClosed(t *testing.T) {
+	for name, end := range map[string]func(*scene, siege){
+		"Close":        func(_ *scene, g siege) { check(g.far.Close()) },
+		"Abort":        func(_ *scene, g siege) { g.far.Abort() },
+		"Fabric.Close": func(_ *scene, g siege) { check(g.server.Close()) },
+		"Fabric.Abort": func(_ *scene, g siege) { g.server.Abort() },
+		"Close of a paused peer's": func(s *scene, g siege) {
+			defer g.client.Pause()()
+			s.within(moment, "the close", func() { check(g.far.Close()) })
+		},
+		"Shutdown that gives up": func(s *scene, g siege) {
+			ctx, cancel := s.WithTimeout(s.ctx, time.Microsecond)
+			defer cancel()
+			wantErr(s, "the shutdown", g.far.Shutdown(ctx), fabric.ErrTimeout)
+		},
+		"Revoke amid a Close": func(s *scene, g siege) {
+			s.Go("close", func() { check(g.far.Close()) })
+			s.sleep(time.Microsecond)
+			check(g.region.Revoke(s.ctx, g.key))
+		},
+		"Region.Close amid an Abort": func(s *scene, g siege) {
+			s.Go("abort", g.far.Abort)
+			s.sleep(time.Microsecond)
+			check(g.region.Close())
+		},
 	} {
-		onNICs(t, 16, func(s *scene, w way) {
-			g := s.besiege(w)
-			s.sleep(time.Duration(s.seed) * 13 * time.Microsecond)
-			check(g.far.Close())
-			check(revoke(s.ctx, g))
-			s.untouched(g.memory)
-			if _, err := g.near.untilClosed(); err == nil {
-				s.Fatalf("an aborted connection ended as if it had been shut down")
-			}
+		t.Run(name, func(t *testing.T) {
+			onNICs(t, 8, func(s *scene, w way) {
+				g := s.besiege(w)
+				s.sleep(time.Duration(s.seed) * 27 * time.Microsecond)
+				end(s, g)
+				if g.server.NICReaches(g.memory) {
+					s.Fatal("the NIC still reaches the memory")
+				}
+				s.untouched(g.memory)
+				if done, _ := g.near.untilClosed(); done[0].Err == nil {
+					s.Fatal("the write succeeded")
+				}
+			})
 		})
 	}
 }

@@ -52,17 +52,21 @@ func TestEveryMethodAfterEveryEnding(t *testing.T) {
 		end  func(*scene, pair)
 		want error
 	}{
-		"closed":             {func(_ *scene, p pair) { check(p.near.Close()) }, fabric.ErrClosed},
-		"shut down":          {func(s *scene, p pair) { check(p.near.Shutdown(s.ctx)) }, fabric.ErrClosed},
-		"closed by the peer": {func(_ *scene, p pair) { check(p.far.Close()) }, fabric.ErrReset},
-		"peer's goodbye":     {func(s *scene, p pair) { check(p.far.Shutdown(s.ctx)) }, fabric.ErrShutdown},
-		"peer's power":       {func(_ *scene, p pair) { p.server.die((*sim.Host).PowerOff) }, fabric.ErrUnreachable},
-		"unplugged":          {func(_ *scene, p pair) { p.client.UnplugNIC() }, fabric.ErrUnreachable},
-		"device removed":     {func(_ *scene, p pair) { p.client.RemoveNIC() }, fabric.ErrDeviceGone},
+		"closed":              {func(_ *scene, p pair) { check(p.near.Close()) }, fabric.ErrClosed},
+		"shut down":           {func(s *scene, p pair) { check(p.near.Shutdown(s.ctx)) }, fabric.ErrClosed},
+		"closed by the peer":  {func(_ *scene, p pair) { check(p.far.Close()) }, fabric.ErrShutdown},
+		"aborted":             {func(_ *scene, p pair) { p.near.Abort() }, fabric.ErrClosed},
+		"aborted by the peer": {func(_ *scene, p pair) { p.far.Abort() }, fabric.ErrReset},
+		"peer's goodbye":      {func(s *scene, p pair) { check(p.far.Shutdown(s.ctx)) }, fabric.ErrShutdown},
+		"peer's power":        {func(_ *scene, p pair) { p.server.die((*sim.Host).PowerOff) }, fabric.ErrUnreachable},
+		"unplugged":           {func(_ *scene, p pair) { p.client.UnplugNIC() }, fabric.ErrUnreachable},
+		"device removed":      {func(_ *scene, p pair) { p.client.RemoveNIC() }, fabric.ErrDeviceGone},
 	} {
 		t.Run(name, func(t *testing.T) {
 			onNICs(t, 2, func(s *scene, w way) {
-				p := s.pair(w, inChunks)
+				cfg := inChunks
+				cfg.NoResume = name == "unplugged" || name == "device removed" // or it would go on over TCP
+				p := s.pair(w, cfg)
 				all := p.methods()
 				memory, region := p.client.registered(8)
 				c.end(s, p)
@@ -138,7 +142,9 @@ func (s *scene) wantKind(what string, err error) {
 // A device is removed while waiters are blocked.
 func TestRemovingADeviceWakesEveryWaiter(t *testing.T) {
 	onNICs(t, 4, func(s *scene, w way) {
-		p := s.pair(w, inChunks)
+		cfg := inChunks
+		cfg.NoResume = w.scheme != byCM // or it would go on over TCP
+		p := s.pair(w, cfg)
 		waiters := p.methods()
 		for _, m := range waiters {
 			if m.name == "Read" {
@@ -167,6 +173,37 @@ func TestRemovingADeviceWakesEveryWaiter(t *testing.T) {
 			wantErr(s, "the final event", err, fabric.ErrDeviceGone)
 		})
 	})
+}
+
+// A connection from a plain address goes on over TCP. One from an rdma:// address has no TCP, and ends.
+func TestWhatFollowsTheLossOfAQueuePair(t *testing.T) {
+	for name, lose := range map[string]func(*scene, pair){
+		"blocked":         func(s *scene, p pair) { s.BlockRDMA(p.client.Host, p.server.Host) },
+		"blocked back":    func(s *scene, p pair) { s.BlockRDMA(p.server.Host, p.client.Host) },
+		"unplugged here":  func(_ *scene, p pair) { p.client.UnplugNIC() },
+		"unplugged there": func(_ *scene, p pair) { p.server.UnplugNIC() },
+		"removed here":    func(_ *scene, p pair) { p.client.RemoveNIC() },
+		"removed there":   func(_ *scene, p pair) { p.server.RemoveNIC() },
+	} {
+		t.Run(name, func(t *testing.T) {
+			onNICs(t, 4, func(s *scene, w way) {
+				p := s.pair(w, fabric.Config{})
+				lose(s, p)
+				s.sleep(peerTimeout + moment)
+				for _, e := range []*end{p.near, p.far} {
+					info := e.Info()
+					ended := errors.Is(info.Err, fabric.ErrUnreachable) || errors.Is(info.Err, fabric.ErrReset) || errors.Is(info.Err, fabric.ErrDeviceGone)
+					moved := info.Err == nil && info.Transport == "tcp" && info.Fallback != nil && info.Resumptions == 1
+					if w.scheme == byCM && (!ended || info.Resumptions > 0) || w.scheme != byCM && !moved {
+						s.Fatalf("the connection is %+v", info)
+					}
+				}
+				if w.scheme != byCM {
+					s.exchange(p.near.Conn, p.far.Conn)
+				}
+			})
+		})
+	}
 }
 
 // callWaiters returns the waits that need n's NIC only with rdma:// addresses.
