@@ -139,5 +139,8 @@ func (b *benchFlags) print(r bench.Result, first bool) error {
 		fmt.Printf("%-10s %-7s %-9s %9s %12s %10s %10s %10s\n", "test", "op", "transport", "size", "ops/s", "MB/s", "p50 µs", "p99 µs")
 	}
 	_, err := fmt.Printf("%-10s %-7s %-9s %9v %12.0f %10.2f %10.2f %10.2f\n", r.Test, r.Op, r.Transport, r.Size, r.OpsPerSec, r.MBPerSec, r.P50, r.P99)
+	if err == nil && r.Resumptions > 0 {
+		_, err = fmt.Println("  with", service.Unsteadiness(r.Resumptions))
+	}
 	return err
 }

@@ -33,10 +33,18 @@ func TestCheckLeavesNoPeer(t *testing.T) {
 	}
 }
 
+// A fate is what a proxy does about a piece of the traffic.
+type fate int
+
+const (
+	passed   fate = iota
+	silenced      // nothing more passes on any connection, and nothing is closed
+	cut           // its connection is closed, and it is lost
+)
+
 // proxy forwards to addr. Each piece that the server sends first goes through
-// tamper, with its place among all such bytes. Once tamper returns false, nothing
-// more passes in either direction, and nothing is closed.
-func proxy(t *testing.T, addr string, tamper func(at int64, piece []byte) bool) string {
+// tamper, with its place among all such bytes.
+func proxy(t *testing.T, addr string, tamper func(at int64, piece []byte) fate) string {
 	l, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
 	t.Cleanup(func() { l.Close() })
@@ -70,13 +78,53 @@ func proxy(t *testing.T, addr string, tamper func(at int64, piece []byte) bool) 
 			}
 			go forward(server, client, func([]byte) {})
 			go forward(client, server, func(piece []byte) {
-				if n := int64(len(piece)); !tamper(total.Add(n)-n, piece) {
+				n := int64(len(piece))
+				switch tamper(total.Add(n)-n, piece) {
+				case silenced:
 					silent.Store(true)
+				case cut:
+					client.Close()
+					server.Close()
 				}
 			})
 		}
 	}()
 	return l.Addr().String()
+}
+
+// cutAt returns a proxy to addr that cuts the connection that carries a given byte of the server's.
+func cutAt(t *testing.T, addr string, victim int64) string {
+	return proxy(t, addr, func(at int64, piece []byte) fate {
+		if at <= victim && victim < at+int64(len(piece)) {
+			return cut
+		}
+		return passed
+	})
+}
+
+func TestABrokenLinkIsSurvivedAndTold(t *testing.T) {
+	_, addr := cmdtest.Serve(t, command(t, ""))
+	run(t, command(t, "check "+cutAt(t, addr, 1<<20)), 0, "link       1 resumption", "PASS")
+	bench := command(t, "bench --test latency --size 1m --duration 1ms")
+	run(t, bench.With(cutAt(t, addr, 1<<19), "--json"), 0, `"resumptions":1}`)
+	run(t, bench.With(cutAt(t, addr, 1<<19)), 0, "with 1 resumption")
+}
+
+// Each side has messages that the other has not confirmed, for which a Close would wait an hour.
+func TestCtrlCWaitsForNoSilentPeer(t *testing.T) {
+	server, addr := cmdtest.Serve(t, command(t, ""), "--peer-timeout", "1h")
+	quiet, fall := context.WithCancel(cmdtest.Context(t))
+	link := proxy(t, addr, func(at int64, _ []byte) fate {
+		if at < 10_000 {
+			return passed
+		}
+		fall()
+		return silenced
+	})
+	bench := cmdtest.Start(t, command(t, "bench --test latency --size 64 --duration 1h --peer-timeout 1h "+link))
+	<-quiet.Done()
+	want(t, bench.Stop(os.Interrupt), exitFailure, "interrupted")
+	want(t, server.Stop(os.Interrupt), 0)
 }
 
 func TestSilentLink(t *testing.T) {
@@ -95,11 +143,12 @@ func TestSilentLink(t *testing.T) {
 		t.Run(tc.args, func(t *testing.T) {
 			t.Parallel()
 			var since atomic.Pointer[time.Time]
-			link := proxy(t, addr, func(at int64, _ []byte) bool {
-				if at >= tc.after {
-					since.CompareAndSwap(nil, new(time.Now()))
+			link := proxy(t, addr, func(at int64, _ []byte) fate {
+				if at < tc.after {
+					return passed
 				}
-				return at < tc.after
+				since.CompareAndSwap(nil, new(time.Now()))
+				return silenced
 			})
 			run(t, command(t, tc.args).With(link, "--peer-timeout", peerTimeout.String()), exitFailure, tc.cause, link, "--peer-timeout")
 			// One timeout is the promise. A second would mean that it waited again.
@@ -113,11 +162,11 @@ func TestSilentLink(t *testing.T) {
 func TestCheckFindsCorruption(t *testing.T) {
 	const victim = 100_000 // amid the payload of a long echo
 	_, addr := cmdtest.Serve(t, command(t, ""))
-	link := proxy(t, addr, func(at int64, piece []byte) bool {
+	link := proxy(t, addr, func(at int64, piece []byte) fate {
 		if i := victim - at; i >= 0 && i < int64(len(piece)) {
 			piece[i] ^= 1
 		}
-		return true
+		return passed
 	})
 	if r := run(t, command(t, "check "+link), exitFailure, "messages step", "corrupted"); strings.Contains(r.Stdout, "PASS") {
 		t.Errorf("want no PASS from %v", r)

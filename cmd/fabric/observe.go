@@ -58,7 +58,7 @@ func (o *observeFlags) with(cfg fabric.Config, work func(*fabric.Fabric) error) 
 	if err != nil {
 		return err
 	}
-	defer f.Close()
+	defer f.Abort() // what was owed to a peer has been delivered, unless the run has failed
 	return work(f)
 }
 
@@ -106,9 +106,9 @@ func (f *traceFile) finish(badUsage bool) error {
 
 func printConns(w io.Writer, conns []fabric.ConnInfo) error {
 	var text strings.Builder
-	text.WriteString("id\tstate\ttransport\tlocal\tremote\tbuffered\twaiting for\n")
+	text.WriteString("id\tstate\ttransport\tlocal\tremote\tbuffered\tresumed\twaiting for\n")
 	for _, c := range conns {
-		fmt.Fprintf(&text, "%d\t%s\t%s\t%v\t%v\t%d\t%s\n", c.ID, c.State, c.Transport, c.Local, c.Remote, c.Buffered, waitingFor(c))
+		fmt.Fprintf(&text, "%d\t%s\t%s\t%v\t%v\t%d\t%d\t%s\n", c.ID, c.State, c.Transport, c.Local, c.Remote, c.Buffered, c.Resumptions, waitingFor(c))
 	}
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	_, err := io.WriteString(table, text.String())

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"encoding/json"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -24,8 +25,8 @@ func TestServePrintsItsConnections(t *testing.T) {
 	_, err = server.Await("msg=connected")
 	must(t, err)
 	server.Signal(syscall.SIGUSR1)
-	_, err = server.Await(`id +state +transport +local +remote +buffered +waiting for\n\d+ +open +tcp +` +
-		regexp.QuoteMeta(addr) + " +" + regexp.QuoteMeta(conn.Info().Local.String()) + " +0 ")
+	_, err = server.Await(`id +state +transport +local +remote +buffered +resumed +waiting for\n\d+ +open +tcp +` +
+		regexp.QuoteMeta(addr) + " +" + regexp.QuoteMeta(conn.Info().Local.String()) + " +0 +0 ")
 	must(t, err)
 	want(t, server.Stop(os.Interrupt), 0)
 }
@@ -48,6 +49,41 @@ func TestTracesOfARealLinkOpenInTheViewer(t *testing.T) {
 	run(t, command(t, "check --trace").With(filepath.Join(dir, "absent", "trace")), exitFailure, "--trace", "no such file")
 	if _, err := os.Stat("/dev/full"); err == nil {
 		run(t, command(t, "bench --test latency --size 64 --duration 1ms --trace /dev/full"), exitFailure, "no space")
+	}
+}
+
+func TestTheViewerJoinsFramesAcrossAResumption(t *testing.T) {
+	dir := t.TempDir()
+	near, far, file := filepath.Join(dir, "near"), filepath.Join(dir, "far"), filepath.Join(dir, "page")
+	server, addr := cmdtest.Serve(t, command(t, ""), "--trace", far)
+	run(t, command(t, "bench --test latency --size 1m --duration 1ms --trace").With(near, cutAt(t, addr, 1<<19)), 0)
+	want(t, server.Stop(os.Interrupt), 0)
+	run(t, command(t, "view --html").With(file, near, far), 0)
+
+	var page struct {
+		Strings  []string
+		Columns  map[string][]int
+		Partners []int
+	}
+	must(t, json.Unmarshal(regexp.MustCompile(`application/json">(.*)</script>`).FindSubmatch(contents(t, file))[1], &page))
+	field := func(name string, record int) string { return page.Strings[page.Columns[name][record]] }
+	resumed, framesAfter := 0, 0
+	for i, partner := range page.Partners {
+		switch {
+		case field("name", i) == "resumed":
+			resumed++
+			if partner < 0 || field("name", partner) != "link-lost" || field("host", partner) != field("host", i) {
+				t.Errorf("the resumption in record %d is joined to record %d", i, partner)
+			}
+		case field("kind", i) == "frame-received":
+			framesAfter += min(resumed, 1)
+			if partner < 0 || field("name", partner) != field("name", i) || field("n", partner) != field("n", i) {
+				t.Errorf("the %s frame in record %d is joined to record %d", field("name", i), i, partner)
+			}
+		}
+	}
+	if resumed != 2 || framesAfter == 0 {
+		t.Errorf("%d ends have resumed, and %d frames have come after that", resumed, framesAfter)
 	}
 }
 

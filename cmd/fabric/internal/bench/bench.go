@@ -63,6 +63,7 @@ type Result struct {
 
 	DirectBytes uint64 `json:"direct_bytes"` // that the device moved for this side, with no copy
 	Fallback    string `json:"fallback,omitempty"`
+	Resumptions uint64 `json:"resumptions"` // of the connection, also while it was warming up
 }
 
 // A load runs operations for about the given time, and returns how many have taken
@@ -73,14 +74,16 @@ type load func(context.Context, time.Duration, *sample) (uint64, error)
 func Run(ctx context.Context, remote service.Remote, spec Spec) (Result, error) {
 	result := Result{Spec: spec}
 	err := remote.Use(ctx, spec.service(), int(spec.Size), func(client *service.Client) error {
-		info := client.Info()
+		err := service.WithBuffer(remote.Fabric, client.Conn, int(spec.Size), func(buf []byte) error {
+			return result.run(ctx, remote.Fabric, client, spec.op(client, buf))
+		})
+		info := client.Info() // only now, since the connection may have moved to TCP
 		result.Transport, result.Device, result.Fallback = info.Transport, info.Device, remote.Fallback(info)
+		result.Resumptions = uint64(info.Resumptions)
 		if info.Device != "" {
 			result.Port, result.GID = info.Port, &info.GID
 		}
-		return service.WithBuffer(remote.Fabric, client.Conn, int(spec.Size), func(buf []byte) error {
-			return result.run(ctx, remote.Fabric, client, spec.op(client, buf))
-		})
+		return err
 	})
 	return result, err
 }

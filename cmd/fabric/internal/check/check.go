@@ -47,7 +47,7 @@ func Run(ctx context.Context, remote service.Remote, out io.Writer) error {
 	if err := first.report(ctx, remote, out); err != nil {
 		return err
 	}
-	if err := note(out, remote.Fallback(link)); err != nil {
+	if err := note(out, "verbs", remote.Fallback(link)); err != nil {
 		return err
 	}
 	for _, s := range steps {
@@ -56,18 +56,21 @@ func Run(ctx context.Context, remote service.Remote, out io.Writer) error {
 		}
 	}
 	if link.Device != "" {
-		if err := note(out, copies(remote.Fabric.Stats())); err != nil {
+		if err := note(out, "verbs", copies(remote.Fabric.Stats())); err != nil {
 			return err
 		}
+	}
+	if err := note(out, "link", service.Unsteadiness(remote.Fabric.Stats().Resumptions)); err != nil {
+		return err
 	}
 	_, err := fmt.Fprintf(out, "PASS: the link to %s works over %s\n", remote.Addr, link.Transport)
 	return err
 }
 
-// note writes a remark about verbs, if there is one.
-func note(out io.Writer, remark string) (err error) {
+// note writes a remark, if there is one.
+func note(out io.Writer, topic, remark string) (err error) {
 	if remark != "" {
-		_, err = fmt.Fprintf(out, "    %-10s %s\n", "verbs", remark)
+		_, err = fmt.Fprintf(out, "    %-10s %s\n", topic, remark)
 	}
 	return err
 }
@@ -115,7 +118,7 @@ func accept(ctx context.Context, remote service.Remote, link *fabric.ConnInfo) (
 	if err != nil {
 		return "", err
 	}
-	defer conn.Close()
+	defer conn.Abort()
 	info := conn.Info()
 	if err := same("the private data", info.Data, data); err != nil {
 		return "", err

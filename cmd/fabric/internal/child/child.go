@@ -92,7 +92,7 @@ func Serve() error {
 	if err != nil {
 		return err
 	}
-	defer f.Close()
+	defer f.Abort()
 	l, err := f.Listen(ctx, "127.0.0.1:0", fabric.ListenOptions{})
 	if err != nil {
 		return err

@@ -90,7 +90,7 @@ func Run(ctx context.Context, o Options, out io.Writer) error {
 	if err != nil {
 		return err
 	}
-	defer f.Close()
+	defer f.Abort() // what was owed to a peer has been delivered, unless the run has failed
 	setup := setup{fabric: f}
 	if o.Verbs {
 		setup.scheme = "rdma://"

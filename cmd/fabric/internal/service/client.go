@@ -26,11 +26,31 @@ func (r Remote) Dial(ctx context.Context, data []byte) (*fabric.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	if info := conn.Info(); r.transport != "" && info.Transport != r.transport {
-		conn.Close()
-		return nil, errors.Join(fmt.Errorf("an earlier connection used %s, but this one uses %s", r.transport, info.Transport), info.Fallback)
+	if err := r.keepsTransport(conn); err != nil {
+		conn.Abort()
+		return nil, err
 	}
 	return conn, nil
+}
+
+// keepsTransport fails if r is settled, and conn has taken another transport or moved to one.
+func (r Remote) keepsTransport(conn *fabric.Conn) error {
+	info := conn.Info()
+	if r.transport == "" || info.Transport == r.transport {
+		return nil
+	}
+	return errors.Join(fmt.Errorf("an earlier connection used %s, but this one uses %s", r.transport, info.Transport), info.Fallback)
+}
+
+// Unsteadiness says in words that connections have been resumed. It is empty if none was.
+func Unsteadiness(resumptions uint64) string {
+	switch resumptions {
+	case 0:
+		return ""
+	case 1:
+		return "1 resumption after a reset or an outage; --log warn tells the cause"
+	}
+	return fmt.Sprintf("%d resumptions after resets or outages; --log warn tells the causes", resumptions)
 }
 
 // A Client is a connection to one service.
@@ -50,7 +70,7 @@ func (r Remote) Use(ctx context.Context, name Name, size int, work func(*Client)
 	if err != nil {
 		return err
 	}
-	defer conn.Close()
+	defer conn.Abort() // after a failure nothing is owed, and Close could wait for a dead server
 
 	client := &Client{Conn: conn, Name: name}
 	rest, ok := bytes.CutPrefix(conn.Info().Data, []byte(accepted))
@@ -58,6 +78,9 @@ func (r Remote) Use(ctx context.Context, name Name, size int, work func(*Client)
 		return fmt.Errorf(`%s accepted the connection, but is not "fabric serve"`, r.Addr)
 	}
 	if err := client.run(ctx, work); err != nil {
+		return err
+	}
+	if err := r.keepsTransport(conn); err != nil {
 		return err
 	}
 	return conn.Shutdown(ctx)

@@ -141,8 +141,14 @@ func (c *client) accept(ctx context.Context, req *fabric.Request, data []byte, w
 	if err != nil {
 		return err
 	}
-	defer conn.Close()
+	// Only a client that has said goodbye is waited for, and not once it is dropped or the server ends.
+	defer context.AfterFunc(ctx, conn.Abort)()
+	defer conn.Abort()
 	c.conn.Store(conn)
 	c.touch()
-	return work(conn)
+	err = work(conn)
+	if errors.Is(err, fabric.ErrShutdown) {
+		conn.Close() // it can only report echoes that the client has left without
+	}
+	return err
 }

@@ -56,7 +56,7 @@ type page struct {
 	Columns map[string][]int32 `json:"columns"`
 	Times   []time.Duration    `json:"times"`
 	Start   string             `json:"start"`    // of a real trace, the date of time 0
-	Partner []int              `json:"partners"` // of a frame or an operation, its other end, or -1
+	Partner []int              `json:"partners"` // of a frame, an operation or a break of a link, its other end, or -1
 	Omitted int                `json:"omitted"`
 
 	strings []string
@@ -126,10 +126,11 @@ func decimal(n uint64) string {
 	return strconv.FormatUint(n, 10)
 }
 
-// partners pairs each post with its completion, and each frame's sending with its arrival.
+// partners pairs each post with its completion, each frame's sending with its arrival, and the loss
+// of a link with the resumption that follows. Frames keep their numbers across that.
 func partners(records []*numbered) []int {
 	type key struct {
-		host string // of an operation
+		host string // of an operation or a connection
 		link uint32 // of a frame
 		seq  uint64
 		kind trace.Kind
@@ -148,6 +149,17 @@ func partners(records []*numbered) []int {
 			own, other = key{link: r.Link, seq: r.Seq, kind: trace.FrameSent}, key{link: r.Link, seq: r.Seq, kind: trace.FrameReceived}
 		case trace.FrameReceived: // by another machine's clock, it may come first
 			own, other = key{link: r.Link, seq: r.Seq, kind: trace.FrameReceived}, key{link: r.Link, seq: r.Seq, kind: trace.FrameSent}
+		case trace.State:
+			lost := key{host: r.Host, seq: r.Conn, kind: trace.State}
+			switch {
+			case r.Name == "link-lost":
+				waiting[lost] = []int{i}
+			case r.Name == "resumed" && len(waiting[lost]) > 0:
+				j := waiting[lost][0]
+				partner[i], partner[j] = j, i
+				delete(waiting, lost)
+			}
+			continue
 		default:
 			continue
 		}

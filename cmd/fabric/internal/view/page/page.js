@@ -48,6 +48,7 @@ const group = all.map(i => {
 });
 const violations = all.filter(i => group[i] === 'violations');
 const faults = all.filter(i => group[i] === 'faults');
+const resumptions = all.filter(i => group[i] === 'states' && get('name', i) === 'resumed');
 const failed = i => !['', 'closed', 'shutdown', 'EAGAIN', 'EINPROGRESS'].includes(get('error', i));
 
 // A violation may name an operation, by its host and id.
@@ -181,7 +182,7 @@ function drawLines(first, end) {
   const arrow = i => `M${x(i)} ${y(i)}L${x(partners[i])} ${y(partners[i])}`;
   const paths = hosts.map((_, n) => path('life', `M${GUTTER + n * columnWidth + DOT} 0V${height}`));
   for (const i of arrows.filter(i => inSight(i) || inSight(partners[i])).slice(0, MAX_ARROWS)) paths.push(path('arrow', arrow(i)));
-  if (rowOf[chosen] >= 0 && rowOf[partners[chosen]] >= 0) paths.push(path(group[chosen] === 'operations' ? 'span' : 'chosen', arrow(chosen)));
+  if (rowOf[chosen] >= 0 && rowOf[partners[chosen]] >= 0) paths.push(path(['operations', 'states'].includes(group[chosen]) ? 'span' : 'chosen', arrow(chosen)));
   $('lines').style.cssText = `top: ${first * ROW}px; width: 100%; height: ${height}px`;
   $('lines').innerHTML = paths.join(''); // of numbers alone
 }
@@ -261,6 +262,9 @@ function showVerdict() {
   $('verdict').append(
     element('h2', violations.length > 1 ? `${violations.length} violations` : violations.length ? 'Violation' : 'No violation is recorded'),
     ...violations.slice(0, MAX_LISTED).map(i => item(i, get('text', i))));
+  $('resumptions').append(...resumptions.length ? [
+    element('h2', `Resumptions, at either end: ${resumptions.length.toLocaleString('en')}`),
+    ...resumptions.slice(0, MAX_LISTED).map(i => item(i, describe(i)))] : []);
 }
 
 function showDetail() {
@@ -273,7 +277,8 @@ function showDetail() {
   }
   const buttons = [], button = (text, onclick) => buttons.push(element('button', text, { onclick }));
   if (partner >= 0) {
-    const verb = { 'post': 'Completed', 'completion': 'Posted', 'frame-sent': 'Received', 'frame-received': 'Sent' }[r.kind];
+    const verb = { 'post': 'Completed', 'completion': 'Posted', 'frame-sent': 'Received', 'frame-received': 'Sent' }[r.kind] ??
+      (r.name === 'resumed' ? 'Link lost' : 'Resumed');
     button(`${verb} ${duration(Math.abs(times[partner] - times[i]))} ${partner > i ? 'later' : 'earlier'}`, () => choose(partner));
   } else if (r.kind === 'post' || r.kind === 'frame-sent' && r.link) {
     add(r.kind === 'post' ? 'completion' : 'arrival', 'not in this trace');
@@ -319,6 +324,7 @@ const step = by => rows[chosen < 0 ? Math.floor(scroller.scrollTop / ROW) : rowO
 const KEYS = {
   'j': () => choose(step(1)), 'k': () => choose(step(-1)), 'o': () => choose(partners[chosen]),
   'v': () => choose(next(violations)), 'f': () => choose(next(faults)), 'e': () => choose(next(rows.filter(failed))),
+  'r': () => choose(next(resumptions)),
   '/': () => $('search').focus(),
 };
 document.onkeydown = event => {
