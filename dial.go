@@ -16,7 +16,8 @@ import (
 
 // DialOptions configures [Fabric.Dial].
 type DialOptions struct {
-	// Data is private data for the listener, up to [MaxPrivateData] bytes.
+	// Data is private data for the listener, up to [MaxPrivateData] bytes. With
+	// [Config.Secret] it is sent only once the listener has proved that.
 	Data []byte
 
 	// Queue, if set, gets the connection's [Closed] and [Notified] events.

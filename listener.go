@@ -24,8 +24,9 @@ type ListenOptions struct {
 	UDP bool
 
 	// MaxPending bounds the handshakes in progress, unanswered requests included.
-	// At the bound, a connection that has not spoken makes way for a new one. The
-	// default is 1,024.
+	// At the bound, a connection that has not spoken makes way for a new one. If dialers
+	// are kept waiting for long, up to 64 more connections are taken to find those that
+	// resume a [Conn]. The default is 1,024.
 	MaxPending int
 
 	// File, if set, is a listening TCP socket to use in place of a new one, as from
@@ -145,8 +146,9 @@ func (r *Request) RemoteAddr() Addr { return AddrFrom(r.request.Peer) }
 func (r *Request) Data() []byte { return r.request.Data }
 
 // Accept makes the connection. It waits for a Go dialer to confirm, so a server
-// with many clients calls it from a goroutine of the connection's own. An error
-// concerns this request alone: the dialer may have given up.
+// with many clients calls it from a goroutine of the connection's own. If the link
+// breaks meanwhile, it waits a fifth of [Config.PeerTimeout] for the dialer to come
+// back. An error concerns this request alone: the dialer may have given up.
 func (r *Request) Accept(ctx context.Context, opts AcceptOptions) (*Conn, error) {
 	const op = "accept"
 	if err := cmp.Or(checkData(opts.Data), r.fabric.checkQueue(opts.Queue), r.fabric.checkShared(opts.Shared)); err != nil {
