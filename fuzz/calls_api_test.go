@@ -50,6 +50,7 @@ var calls = slices.Concat(
 		{"Close", false, (*program).close},
 		{"Info", false, (*program).info},
 		{"a reset", false, (*program).reset},
+		{"Abort", false, (*program).abort},
 	},
 )
 
@@ -381,7 +382,22 @@ func (p *program) shutdown(ctx context.Context, c *choices) error {
 func (p *program) close(_ context.Context, c *choices) error {
 	what := oneOf[closer](c, oneOf(c, p.conns...), oneOf(c, p.queues...), oneOf(c, p.regions...), oneOf(c, p.endpoints...), oneOf(c, p.listeners...))
 	what = rarely[closer](c, what, p.fabrics[0], p.fabrics[1])
-	check(what.Close())
+	err := what.Close()
+	_, delivers := what.(aborter)
+	ensure(err == nil || delivers, "a Close that can lose no message gave %v", err)
+	p.markClosed(what)
+	return err
+}
+
+type aborter interface {
+	closer
+	Abort()
+}
+
+func (p *program) abort(_ context.Context, c *choices) error {
+	what := oneOf[aborter](c, oneOf(c, p.conns...), oneOf(c, p.endpoints...))
+	what = rarely[aborter](c, what, p.fabrics[0], p.fabrics[1])
+	what.Abort()
 	p.markClosed(what)
 	return nil
 }

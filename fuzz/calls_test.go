@@ -107,6 +107,9 @@ func (p *program) step(c choices) {
 		if call.blocks {
 			allowed += limit
 		}
+		if call.name == "Close" { // it waits until the peer has what was sent
+			allowed += patience
+		}
 		if p.nic != sim.NoNIC { // a cancel waits for posted work, and a region for its leases
 			allowed += 2 * patience
 		}
@@ -127,7 +130,7 @@ func (p *program) logf(format string, args ...any) {
 func (p *program) finish() {
 	check(p.Sleep(p.ctx, lull))
 	for _, f := range p.fabrics {
-		check(f.Close())
+		explained(f.Close()) // it can tell of a loss
 	}
 	limited, cancel := p.WithTimeout(p.ctx, lull)
 	defer cancel()

@@ -35,7 +35,7 @@ func checkReach(t *testing.T, total *campaign.Tally) {
 	refused := []error{fabric.ErrBadKey, fabric.ErrStaleKey, fabric.ErrRange, fabric.ErrAccess}
 	for kind, outcomes := range map[fabric.Kind][][]error{
 		fabric.Requested: {{fabric.ErrRefused, fabric.ErrRejected, fabric.ErrTimeout, fabric.ErrAuth}},
-		fabric.Send:      {broken, {fabric.ErrUnexpected, fabric.ErrLimit, fabric.ErrRestarted, fabric.ErrRefused, errors.ErrUnsupported}},
+		fabric.Send:      {broken, {fabric.ErrUnexpected, fabric.ErrTruncated, fabric.ErrLimit, fabric.ErrRestarted, fabric.ErrRefused, errors.ErrUnsupported}},
 		fabric.Recv:      {broken, {fabric.ErrTruncated, fabric.ErrNoMessage, fabric.ErrAbandoned}},
 		fabric.Peek:      {{fabric.ErrNoMessage, fabric.ErrCanceled}},
 		fabric.Read:      {broken, refused},

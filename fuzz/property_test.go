@@ -125,6 +125,22 @@ func TestCancellingHarmsNothingElse(t *testing.T) {
 	holds(t, campaign.Mix{Features: workload.Messages | workload.Transfers | workload.Timeouts | workload.TinyLimits})
 }
 
+func TestResetsAloneFailNothing(t *testing.T) {
+	const traffic = workload.Messages | workload.Transfers | workload.Atomics | workload.Endpoints | workload.Streams
+	holds(t, campaign.Mix{Features: traffic, Survivable: true, Scripted: []campaign.FaultKind{campaign.Reset, campaign.ResetAfter, campaign.ResetEvery}})
+}
+
+func TestAShortOutageFailsNothing(t *testing.T) {
+	holds(t, campaign.Mix{
+		Features: workload.Messages | workload.Transfers | workload.Endpoints, Survivable: true,
+		Scripted: []campaign.FaultKind{campaign.Partition, campaign.Block, campaign.Pause},
+	})
+}
+
+func TestCloseDeliversOrSaysSo(t *testing.T) {
+	holds(t, campaign.Mix{Features: workload.Messages | workload.Posts | workload.Quits, Scripted: append(breaks, silences...)})
+}
+
 func TestListenersSurviveAndLeakNothing(t *testing.T) {
 	holds(t, campaign.Mix{
 		Features: workload.Refusals,

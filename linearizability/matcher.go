@@ -106,21 +106,34 @@ func (m *matcher) putBack(receive *step) bool {
 
 func (m *matcher) arrive(message *step) bool {
 	for _, receive := range m.posted {
-		isOwn := slices.Contains(message.partners, receive)
 		switch {
-		case !receive.call.in.takes(message.call.in):
-		case receive.mayMiss(message) && (!isOwn || !message.call.in.Expected): // it is left to putBack
+		case !receive.call.in.takes(message.call.in), receive.mayMiss(message):
 		case len(receive.holders) > 0 && m.putBack(receive): // it is not held now, so it has had what was waiting
 		default:
-			if m.hasAll(receive.partners) {
-				m.posted = without(m.posted, slices.Index(m.posted, receive))
-			}
-			return isOwn && !m.offers(receive)
+			return m.give(message, receive)
 		}
 	}
+	if message.call.in.Expected {
+		return m.give(message, nil)
+	}
+	// If its own receive was not held after all, that receive's next step takes it.
 	m.waiting = append(slices.Clip(m.waiting), message)
 	slices.SortStableFunc(m.waiting, func(a, b *step) int { return cmp.Compare(a.call.in.Sender, b.call.in.Sender) })
-	return !message.call.in.Expected
+	return true
+}
+
+// give passes a message that cannot wait to its own receive. That must not come after last, if
+// last is not nil.
+func (m *matcher) give(message, last *step) bool {
+	i := slices.IndexFunc(m.posted, func(r *step) bool { return r == last || slices.Contains(message.partners, r) })
+	if i < 0 {
+		return false
+	}
+	receive := m.posted[i]
+	if m.hasAll(receive.partners) {
+		m.posted = without(m.posted, i)
+	}
+	return slices.Contains(message.partners, receive) && !m.offers(receive)
 }
 
 // claim takes those of a receive's messages that are next in line, and returns how many.

@@ -118,6 +118,53 @@ func TestTagsFailures(t *testing.T) {
 	})
 }
 
+func TestTagsWithAReceiveThatIsPutBack(t *testing.T) {
+	// Two receives wait. The newer gets message 2, and the older message 3.
+	passed := func(sendFirstTwo func(h *matches)) func(*matches) {
+		return func(h *matches) {
+			older, newer := recv(h, 0, 0), recv(h, 0, 0)
+			sendFirstTwo(h)
+			got(newer, 2)
+			sent(h, 3, 0)
+			got(older, 3)
+		}
+	}
+	overlapping := func(tag uint64, err error) func(*matches) {
+		return func(h *matches) {
+			long := send(h, 1, 1, tag)
+			sent(h, 2, 0)
+			long.End(nil, err)
+		}
+	}
+	// While the receive is held, messages 2 and 3 come.
+	takes := func(message uint64) func(*matches) {
+		return func(h *matches) {
+			held, long := recv(h, 0, 0), send(h, 1, 1, 0)
+			sent(h, 2, 0)
+			sent(h, 3, 0)
+			long.End(nil, fabric.ErrCanceled)
+			got(held, message)
+		}
+	}
+	judge(t, Tags(), []story[Match, []uint64]{
+		{"a message passes a held receive", true, passed(overlapping(0, fabric.ErrCanceled))},
+		{"the cancelled send had not begun", false, passed(overlapping(0, fabric.ErrNotExecuted))},
+		{"it could not have matched", false, passed(overlapping(7, fabric.ErrCanceled))},
+		{"the receive comes back out of turn", false, passed(func(h *matches) { send(h, 1, 1, 0).End(nil, fabric.ErrCanceled); sent(h, 2, 0) })},
+		{"the cancelled send came later", false, passed(func(h *matches) { sent(h, 2, 0); send(h, 1, 1, 0).End(nil, fabric.ErrCanceled) })},
+		{"another sender holds it", true, passed(func(h *matches) { send(h, 2, 1, 0).End(nil, fabric.ErrCanceled); sent(h, 2, 0) })},
+		{"the receive was never held", true, func(h *matches) {
+			older, newer := recv(h, 0, anyTag), recv(h, 0, 0)
+			overlapping(7, fabric.ErrCanceled)(h)
+			got(older, 2)
+			sent(h, 3, 0)
+			got(newer, 3)
+		}},
+		{"it takes the oldest that waits", true, takes(2)},
+		{"it skips one that waits", false, takes(3)},
+	})
+}
+
 // A toy is a matcher with three senders, in which a bug can be planted.
 type toy struct {
 	matches

@@ -64,7 +64,7 @@ func gossip(t testing.TB, cfg sim.Config, host sim.HostConfig, hosts, peers, mes
 					}
 				})
 				check(change.Wait(ctx, func() bool { return left == 0 }))
-				check(f.Close())
+				_ = f.Close() // faults can lose an echo
 			})
 		}
 	})

@@ -53,7 +53,10 @@ func TestGoroutinesUnderScriptedFaults(t *testing.T) {
 		},
 		"reset": func(d duet) {
 			d.Reset(d.client, d.server)
-			d.echoes(fabric.ErrReset, 0, 0)
+			d.echoes(nil, 0, 0)
+			if n := d.conn.Info().Resumptions; n != 1 {
+				d.Errorf("the connection was resumed %d times", n)
+			}
 		},
 		"reject": func(d duet) {
 			heal := d.server.RejectConnects()

@@ -35,6 +35,9 @@ func (j judge) checkNode(n *node) {
 	if len(n.setupErrs) > 0 && j.FaultLevel(n.index, n.index, n.booted.at) < Interrupting {
 		j.violate(Cause, "%v did not start: %v", n, n.setupErrs[0])
 	}
+	if n.tidy && n.closeErr != nil && !j.troubledAtAll(n.index) && len(j.streams) == 0 {
+		j.violate(Cause, "%v: its Fabric's Close failed: %v", n, n.closeErr)
+	}
 	// A listener that has MaxPending requests reads no events, so it may not notice that its
 	// NIC has gone.
 	if n.missedRemoval && n.MaxPending == 0 && j.overdue(n.index, n.nicRemoved.at, n.stopping.at, 0) {

@@ -97,10 +97,26 @@ func failure(kind error, outcome ...error) error {
 
 func breaking(int, int, time.Duration) FaultLevel { return Breaking }
 
-// clinging is an Env whose NICs claim that they can still reach all memory.
+func interrupting(int, int, time.Duration) FaultLevel { return Interrupting }
+
+// lose makes the second message vanish, and the receive that took it fail with err.
+func (s *sample) lose(err error) {
+	s.getSecond.receipts, s.second.receiver = nil, nil
+	s.getSecond.result.Err, s.getSecond.canceled = err, s.getSecond.ended
+}
+
+// resetBeforeTheLast makes the acceptor see a reset in place of the dialer's last untagged message.
+func (s *sample) resetBeforeTheLast() {
+	final := s.acceptor.drained[0]
+	final.receipts[0].message.receiver = nil
+	final.receipts, final.result.Err, s.FaultLevel = nil, failure(fabric.ErrReset), breaking
+}
+
+// clinging is an Env whose NICs claim that they can still reach all memory, and whose budgets leak.
 type clinging struct{ Env }
 
 func (clinging) NICReaches(int, []byte) bool { return true }
+func (clinging) Unreturned(int) int          { return 1 }
 
 func TestACorrectRunPasses(t *testing.T) {
 	s := newSample(t)
@@ -134,6 +150,11 @@ func TestEachCheckCanFail(t *testing.T) {
 		{"a refused send arrives", Honest, func(s *sample) { s.first.result.Err = failure(fabric.ErrReset, fabric.ErrNotExecuted) }},
 		{"a refused write notifies", Honest, func(s *sample) { s.write.result.Err = failure(fabric.ErrReset, fabric.ErrNotExecuted) }},
 		{"delivered before it is received", Honest, func(s *sample) { s.getDelivered.began = s.now() }},
+		{"a truncated message counts as delivered", Honest, func(s *sample) { s.getDelivered.receipts[0].N-- }},
+		{"a whole message counts as truncated", Honest, func(s *sample) { s.delivered.result.Err = failure(fabric.ErrTruncated) }},
+		{"a write that is cut short looks like a clean end", Honest, func(s *sample) {
+			s.write.result.Err, s.dialer.shutdownBegan, s.acceptor.finalErr = failure(fabric.ErrClosed), moment{}, failure(fabric.ErrShutdown)
+		}},
 		{"writes are miscounted", Honest, func(s *sample) { s.lent.area.writes++ }},
 
 		{"a wrong byte", Intact, func(s *sample) { s.getFirst.receipts[0].got[9]++ }},
@@ -142,10 +163,9 @@ func TestEachCheckCanFail(t *testing.T) {
 		{"a short write", Intact, func(s *sample) { s.write.result.N-- }},
 		{"a message from nowhere", Intact, func(s *sample) { s.getFirst.receipts[0].message = nil }},
 		{"a duplicate", Intact, func(s *sample) { s.getSecond.receipts = s.getFirst.receipts }},
-		{"a failed receive eats a message", Intact, func(s *sample) {
-			s.getSecond.receipts, s.second.receiver = nil, nil
-			s.getSecond.result.Err, s.getSecond.canceled = failure(fabric.ErrCanceled), s.getSecond.ended
-		}},
+		{"a failed receive eats a message", Intact, func(s *sample) { s.lose(failure(fabric.ErrCanceled)) }},
+		{"a deadline destroys a message that was sent", Intact, func(s *sample) { s.lose(failure(fabric.ErrTimeout, fabric.ErrConsumed)) }},
+		{"a loss that no closing call tells of", Intact, (*sample).resetBeforeTheLast},
 		{"no notification", Intact, func(s *sample) { s.write.notices = 0 }},
 		{"two notifications", Intact, func(s *sample) { s.write.notices = 2 }},
 		{"wrong private data", Intact, func(s *sample) { s.dialer.info.Data = s.acceptor.info.Data }},
@@ -165,9 +185,19 @@ func TestEachCheckCanFail(t *testing.T) {
 		{"a wrong reason", Cause, func(s *sample) { s.badKey.result.Err = failure(fabric.ErrRange) }},
 		{"a dial is refused", Cause, func(s *sample) { s.links[0].err = failure(fabric.ErrRefused) }},
 		{"a listener refuses under faults", Cause, func(s *sample) { s.links[0].err, s.FaultLevel = failure(fabric.ErrRefused), breaking }},
-		{"a limit with nothing to fill it", Cause, func(s *sample) {
+		{"a peer is refused for its backlog", Cause, func(s *sample) {
 			s.note.result.Err, s.plan.Hosts[0].Window, s.FaultLevel = failure(fabric.ErrLimit), 1, breaking
 		}},
+		{"a reset is not resumed", Cause, func(s *sample) { s.read.result.Err, s.FaultLevel = failure(fabric.ErrReset), interrupting }},
+		{"an endpoint's reset is not resumed", Cause, func(s *sample) { s.note.result.Err, s.FaultLevel = failure(fabric.ErrReset), interrupting }},
+		{"a sender's cancel fails a receive", Cause, func(s *sample) {
+			s.second.result.Err, s.second.canceled = failure(fabric.ErrCanceled), s.second.ended
+			s.lose(failure(fabric.ErrAbandoned, fabric.ErrConsumed))
+		}},
+		{"a shutdown cuts a read off", Cause, func(s *sample) {
+			s.read.result.Err, s.acceptor.shutdownBegan = failure(fabric.ErrShutdown), s.read.began
+		}},
+		{"Close reports a loss with no faults", Cause, func(s *sample) { s.dialer.closeErr = failure(fabric.ErrUnreachable) }},
 		{"a shutdown fails", Cause, func(s *sample) { s.dialer.shutdownErr = failure(fabric.ErrUnreachable) }},
 
 		{"a bad key works", Guarded, func(s *sample) { s.badKey.result.Err = nil }},
@@ -196,6 +226,8 @@ func TestEachCheckCanFail(t *testing.T) {
 			s.Silences = []Silence{{Host: 0, Peer: 1, Until: time.Minute}}
 		}},
 		{"Cancel returns early", Timely, func(s *sample) { s.idle.ready.after = s.now() }},
+		{"a slow Close", Timely, func(s *sample) { s.dialer.closeTook = 2 * time.Second }},
+		{"a message is stuck behind others", Timely, func(s *sample) { s.idle.overdue = true }},
 		{"a slow dial", Timely, func(s *sample) { s.links[0].ended.at += 2 * time.Second }},
 		{"a slow dial under faults", Timely, func(s *sample) {
 			s.links[0].ended.at += 2 * time.Second
@@ -225,6 +257,10 @@ func TestEachCheckCanFail(t *testing.T) {
 			first.got, second.got = second.got, first.got
 			first.ended, second.began, second.ended = s.now(), s.now(), s.now()
 		}},
+		{"credit leaks", Bounded, func(s *sample) {
+			s.env = clinging{s.env}
+			s.dialer.node.checkUnreturned()
+		}},
 		{"a budget is passed", Bounded, func(s *sample) { s.acceptor.node.checkBudget(fabric.Stats{BufferedBytes: 1 << 30}) }},
 	} {
 		t.Run(c.name, func(t *testing.T) {
@@ -234,6 +270,15 @@ func TestEachCheckCanFail(t *testing.T) {
 				t.Fatalf("want a violation of %q, got: %v", c.promise, err)
 			}
 		})
+	}
+}
+
+func TestALossThatIsToldPasses(t *testing.T) {
+	s := newSample(t)
+	s.resetBeforeTheLast()
+	s.dialer.shutdownErr = failure(fabric.ErrReset)
+	if err := s.Check(s.Conditions, os.DevNull); err != nil {
+		t.Fatal(err)
 	}
 }
 

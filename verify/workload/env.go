@@ -31,10 +31,12 @@ type Env interface {
 	Simulated() bool
 }
 
-// An Inspector is an Env that can see into its NICs.
+// An Inspector is an Env that can see into its NICs and Fabrics.
 type Inspector interface {
 	// NICReaches reports whether a host's NIC may still read or write any of memory.
 	NICReaches(host int, memory []byte) bool
+	// Unreturned says how much had not come back to the budgets of a host's last Fabric to be closed.
+	Unreturned(host int) int
 }
 
 // A host's services.

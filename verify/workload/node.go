@@ -118,6 +118,16 @@ func (n *node) close() {
 	var err error
 	n.run.call(func() { err = n.lib.CloseFabric(n.fabric) })
 	n.closeErr, n.closed = err, n.run.now()
+	if n.tidy {
+		n.checkUnreturned()
+	}
+}
+
+// checkUnreturned finds credit that has leaked, which no gauge shows.
+func (n *node) checkUnreturned() {
+	if inspector, ok := n.run.env.(Inspector); ok && inspector.Unreturned(n.index) != 0 {
+		n.run.violate(Bounded, "%v has closed everything, yet its budgets are off by %d", n, inspector.Unreturned(n.index))
+	}
 }
 
 // persist repeats a step that faults can fail, and reports whether it succeeded.
