@@ -328,7 +328,8 @@ func (p *program) newRegion(_ context.Context, c *choices) error {
 }
 
 func access(c *choices) fabric.Access {
-	return fabric.Access(c.next()%8) | rarely(c, 0, fabric.Once, fabric.Once, 0x80)
+	const usual = fabric.RemoteRead | fabric.RemoteWrite
+	return usual ^ fabric.Access(c.next()%8) | rarely(c, 0, fabric.Once, fabric.Once, 0x80)
 }
 
 func (p *program) register(f *fabric.Fabric, size int, opts fabric.RegionOptions) error {

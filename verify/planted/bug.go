@@ -10,13 +10,15 @@ import (
 	"strings"
 )
 
-// kinds are the mistakes that have shipped in C connection managers. Each has a bug.
+// kinds are the mistakes that have shipped in C connection managers, and then those that sessions which
+// outlive their links invite. Each has a bug.
 var kinds = []string{
 	"failed accept", "interrupted poll", "timed-out connect", "ignored poll error", "hang-up hides data",
 	"endless retry", "overwritten request", "partial message", "early connected", "no final event",
 	"reject loses data", "reject as refusal", "false acknowledgment", "repeated datagram", "dropped at close",
 	"double completion", "crossing as restart", "restart as crossing", "credit leak", "lost wake-up",
 	"stale key", "replayed atomic", "early completion", "false not-executed", "match order", "early disclosure",
+	"wrong replay", "lost at close", "stale link", "lost message", "false death", "wedged window",
 }
 
 //go:embed bugs/*.txt

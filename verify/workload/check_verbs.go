@@ -84,9 +84,15 @@ func (j judge) beyondNIC(o *op) bool {
 	return isAtomic(o.Kind) && o.area.NICAtomics && (!able || o.area.once() || !slices.Contains(nicKinds, o.Kind))
 }
 
-// revokeMayBreak reports whether either end's revoke can have made the queue pair fail.
+// revokeMayBreak reports whether either end's revoke or Close can have made the queue pair fail.
 func (e *end) revokeMayBreak(when moment) bool {
-	return e.revokedInFlight(when) || e.peer.revokedInFlight(when)
+	return e.revokedInFlight(when) || e.peer.revokedInFlight(when) || e.closedInFlight(when) || e.peer.closedInFlight(when)
+}
+
+// closedInFlight is revokedInFlight for the keys that Close ends at once.
+func (e *end) closedInFlight(when moment) bool {
+	return e != nil && e.peer != nil && e.closeBegan.before(e.shutdownEnded) && e.closeBegan.before(when) &&
+		slices.ContainsFunc(e.peer.ops, func(o *op) bool { return o.byNIC() && o.executed() && o.failed() && e.closeBegan.before(o.ended) })
 }
 
 // revokedInFlight reports whether e revoked a key without waiting for the peer, while the peer's NIC
