@@ -70,7 +70,7 @@ func (s *Stream) CloseWrite() error { return s.failure("close", s.stream.CloseWr
 //
 // It waits until the peer's library has what was written, so the program may then exit. If the peer
 // stalls it returns early: after half a second if its program does not read, and by default after
-// 2 s if the network is silent. The rest then goes in the background, unless the peer takes none of it
+// 2.5 s if the network is silent. The rest then goes in the background, unless the peer takes none of it
 // for six times [Config.PeerTimeout]. Close fails if it knows of a loss, and [Fabric.Close]
 // tells of a later one.
 func (s *Stream) Close() error { return s.failure("close", s.stream.Close()) }

@@ -16,7 +16,7 @@ import (
 // How long a stream's Close waits for a peer that does not read, and for a network that is silent.
 const (
 	readerStall  = 500 * time.Millisecond
-	transitStall = peerTimeout / 5
+	transitStall = peerTimeout / 4
 )
 
 // smallWindow lets a story fill a stream quickly, and makes long pieces wait for their receive.

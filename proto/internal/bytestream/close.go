@@ -12,9 +12,9 @@ const (
 	// readerStall is how long a Close waits for a peer that has all that we could send, and reads no more.
 	readerStall = 500 * time.Millisecond
 	// While bytes are on their way, it waits for this share of PeerTimeout, or for minTransitStall. That
-	// covers a long round trip, and the gap between the heartbeats that confirm them on a slow path.
-	transitShare    = 5
-	minTransitStall = 2 * time.Second
+	// covers a long round trip, and two gaps between the heartbeats that confirm them on a slow path.
+	transitShare    = 4
+	minTransitStall = 2500 * time.Millisecond
 	// lingerTimeouts is for how many PeerTimeouts a closed stream goes on in the background while its
 	// peer takes nothing. It also bounds a Close whose peer takes a trickle.
 	lingerTimeouts = 6
