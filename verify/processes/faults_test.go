@@ -4,6 +4,7 @@ package processes
 
 import (
 	"regexp"
+	"strings"
 	"syscall"
 
 	"github.com/fabric/fabric"
@@ -16,17 +17,25 @@ import (
 type fault struct {
 	name    string
 	start   func(r *round) (heal func())
-	feelsAs []error // to the near host
+	feelsAs []error // to the near host; with none, the connection must outlive it
 	onLink  bool    // it leaves the far host's other peers alone
 }
+
+// passes reports whether f ends by itself, soon enough for a connection to go on.
+func (f fault) passes() bool { return f.feelsAs == nil }
 
 var faults = []fault{
 	{"kill", kill, []error{fabric.ErrReset}, false},
 	{"stop", stop, []error{fabric.ErrUnreachable}, false},
-	{"reset", reset, []error{fabric.ErrReset}, true},
+	{"refusal", refusal, []error{fabric.ErrReset}, true},
 	{"partition", partition, []error{fabric.ErrUnreachable}, true},
 	// The far host hears nothing, and may be the first to give up.
 	{"one-way", oneWay, []error{fabric.ErrUnreachable, fabric.ErrReset}, true},
+
+	{"reset", reset, nil, true},
+	{"short-stop", stop, nil, false},
+	{"short-partition", partition, nil, true},
+	{"short-one-way", oneWay, nil, true},
 }
 
 func kill(r *round) (heal func()) {
@@ -51,7 +60,24 @@ func stop(r *round) (heal func()) {
 	}
 }
 
+// reset destroys the near host's sockets to the far one.
 func reset(r *round) (heal func()) {
+	args := strings.Fields(killSockets + r.hosts[r.far].IP.String())
+	result := r.hosts[r.near].Command(cmdtest.Command{Args: args}).Run(r.ctx)
+	if result.Err != nil || !killedSocket.MatchString(result.Stdout) {
+		r.t.Errorf("no socket was killed; that needs a kernel with CONFIG_INET_DIAG_DESTROY: %v", result)
+	}
+	return func() {}
+}
+
+// killSockets lacks only the address of their peer.
+const killSockets = "ss --kill --tcp --numeric --no-header state established dst "
+
+// killedSocket matches a line that this prints, and gives the bytes that were not yet acknowledged.
+var killedSocket = regexp.MustCompile(`(?m)^\d+ +(\d+) `)
+
+// refusal answers every segment with a reset, so also each attempt to resume.
+func refusal(r *round) (heal func()) {
 	return r.filter(r.near, r.far, "meta l4proto tcp counter reject with tcp reset")
 }
 

@@ -28,7 +28,7 @@ func TestFaults(t *testing.T) {
 			t.Parallel()
 			for seed := *firstSeed; seed-*firstSeed < *seeds && !t.Failed(); seed++ {
 				t.Run(fmt.Sprint(seed), func(t *testing.T) {
-					p := drawPlot(workload.Seeded(seed*uint64(len(faults)) + uint64(i)))
+					p := drawPlot(workload.Seeded(seed*uint64(len(faults))+uint64(i)), f)
 					conclusive := slices.ContainsFunc(peerTimeouts, func(timeout time.Duration) bool {
 						p.PeerTimeout = timeout
 						return play(t, netns.Bridge(t, len(p.Hosts)), p, f)
@@ -56,7 +56,7 @@ type plot struct {
 	near, far int
 }
 
-func drawPlot(s workload.Source) plot {
+func drawPlot(s workload.Source, f fault) plot {
 	// These features wait for whole PeerTimeouts, or lean on a dial's timing.
 	const slow = workload.Idling | workload.LateLinks | workload.Refusals
 	for {
@@ -65,6 +65,9 @@ func drawPlot(s workload.Source) plot {
 		from, to := plan.Hosts[l.From], plan.Hosts[l.To]
 		steps := &l.Sides[side].Actors[0]
 		if l.From == l.To || from.Plain || to.Plain || from.Secret != to.Secret || len(*steps) < 8 {
+			continue
+		}
+		if f.passes() && (from.NoResume || to.NoResume) {
 			continue
 		}
 		l.Sides[0].Quit, l.Sides[1].Quit = workload.Stay, workload.Stay

@@ -47,7 +47,7 @@ type round struct {
 	healed time.Duration
 	awake  map[int]time.Duration // when each host last had no lag
 	lag    time.Duration         // the longest that a running host has taken to answer
-	doubts []string              // what the fault should have done, and has not
+	doubts []string              // what the fault and its witness should have done, and have not
 }
 
 // play runs a round and checks it. It reports false if the machine was too slow for
@@ -103,10 +103,13 @@ func (r *round) main() {
 	case <-idle:
 	}
 	enter()
-	if cued {
-		r.inflict()
-	} else {
+	switch {
+	case !cued:
 		r.unfelt("the witness was never sent")
+	case r.fault.passes():
+		r.inflictBriefly()
+	default:
+		r.inflict()
 	}
 	r.run.AwaitIdle()
 	r.healed = r.Now()
@@ -131,6 +134,23 @@ func (r *round) inflict() {
 		r.unfelt(fmt.Sprintf("the witness ended with %v; want one of %q", err, r.fault.feelsAs))
 	}
 	heal()
+}
+
+// inflictBriefly heals the fault after half a PeerTimeout. The witness must then succeed.
+func (r *round) inflictBriefly() {
+	r.noteLag(r.far)
+	began, length := r.Now(), r.PeerTimeout/2
+	heal := r.fault.start(r)
+	close(r.inForce)
+	_ = r.Sleep(context.Background(), length) // the context never ends
+	heal()
+	r.lag = max(r.lag, r.Now()-began-length)
+	enter := r.Leave()
+	err := <-r.felt
+	enter()
+	if err != nil {
+		r.unfelt(fmt.Sprintf("the witness ended with %v", err))
+	}
 }
 
 func (r *round) unfelt(doubt string) { r.doubts = append(r.doubts, doubt) }
@@ -181,14 +201,18 @@ func (r *round) noteLag(host int) {
 func (r *round) stalled() bool { return r.lag > r.PeerTimeout/4 }
 
 // faultLevel is never Faultless, as a real machine can be late. Only the pairs that the fault
-// has touched may lose connections, and only until it has healed.
+// has touched may lose connections, and only until it has healed. If it passes they lose only links.
 func (r *round) faultLevel(a, b int, since time.Duration) workload.FaultLevel {
 	touched := (a == r.far || b == r.far) && (!r.fault.onLink || a == r.near || b == r.near)
-	// The end of a run does not wait for a datagram that is late.
-	if touched && since < r.healed || r.stalled() || r.Datagrams {
+	switch {
+	case r.stalled() || r.Datagrams: // the end of a run does not wait for a datagram that is late
 		return workload.Breaking
+	case !touched || since >= r.healed:
+		return workload.Delaying
+	case r.fault.passes():
+		return workload.Interrupting
 	}
-	return workload.Delaying
+	return workload.Breaking
 }
 
 func (r *round) tally() string {

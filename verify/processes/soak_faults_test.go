@@ -62,9 +62,6 @@ func (s *soak) inflictEach(cycle int) {
 	s.struck.longest++
 }
 
-// killedSocket matches a line of ss, and gives the bytes that were not yet acknowledged.
-var killedSocket = regexp.MustCompile(`(?m)^\d+ +(\d+) `)
-
 // reset destroys a's sockets to b. It may strike again at once, from either side, to meet the
 // handshakes and replays that follow.
 func (s *soak) reset(a, b *soakProcess) {
@@ -72,7 +69,7 @@ func (s *soak) reset(a, b *soakProcess) {
 	s.fault = fmt.Sprintf("%d resets between %v and %v at %s", blows, a.IP, b.IP, timeOfDay())
 	before := map[*soakProcess]uint64{a: a.latest.Stats.Resumptions, b: b.latest.Stats.Resumptions}
 	for blow := range blows {
-		listing := a.Run("ss --kill --tcp --numeric --no-header state established dst %v", b.IP)
+		listing := a.Run("%s%v", killSockets, b.IP)
 		killed := killedSocket.FindAllStringSubmatch(listing, -1)
 		if blow == 0 && len(killed) < sessionsPerPair {
 			s.tell(order{Step: stepReport})
