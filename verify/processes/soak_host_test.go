@@ -193,7 +193,8 @@ func (h *soakHost) fail(name string, err error) {
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	broken := errors.Is(err, fabric.ErrReset) || errors.Is(err, fabric.ErrUnreachable) || errors.Is(err, fabric.ErrRefused)
+	endings := []error{fabric.ErrReset, fabric.ErrUnreachable, fabric.ErrRefused, fabric.ErrLost}
+	broken := slices.ContainsFunc(endings, func(kind error) bool { return errors.Is(err, kind) })
 	h.failures = append(h.failures, complaint{fmt.Sprintf("%s: %v", name, err), broken})
 }
 

@@ -258,15 +258,18 @@ func (h *soakHost) useEndpoint() {
 	buf := make([]byte, headerSize+maxBody)
 	h.spawn("receiving on the endpoint", func() error {
 		for len(receivers) > 0 {
-			n, from, err := h.endpoint.Recv(context.Background(), buf)
-			if err != nil {
-				return err
-			}
+			got, err := h.endpoint.Do(context.Background(), fabric.Op{Kind: fabric.Recv, Buf: buf})
+			from := got.Addr
 			r := receivers[from]
-			if r == nil {
+			switch {
+			case err != nil:
+				return err
+			case r == nil:
 				return fmt.Errorf("a message from %v, which has none to send", from)
+			case got.Flags&fabric.Gap != 0:
+				return fmt.Errorf("a gap in the messages from %v: %w", from, fabric.ErrLost)
 			}
-			if err := r.check(buf[:n]); err != nil {
+			if err := r.check(buf[:got.N]); err != nil {
 				return err
 			}
 			if r.latest.Last {
