@@ -135,6 +135,13 @@ func (w *World) ResetAfter(from, to *Host, n int) *Trap {
 	return &Trap{w, from.machine.ResetAfter(to.machine, n)}
 }
 
+// BlockAfter is [World.ResetAfter], and takes turns with it, but the connection is not reset. For d
+// it loses every later segment in that direction, as on one broken path among many. Others go on.
+func (w *World) BlockAfter(from, to *Host, n int, d time.Duration) *Trap {
+	defer w.enter()()
+	return &Trap{w, from.machine.BlockAfter(to.machine, n, min(d, w.limit))}
+}
+
 // FailCall makes the nth such call from now, counting from 1, fail with errno. An
 // error that Linux gives only for a broken connection also breaks it, and a failed
 // close still frees its descriptor.

@@ -133,6 +133,31 @@ func TestResetAfterCutsAtTheByte(t *testing.T) {
 	}
 }
 
+func TestBlockAfterHoldsUpOneConnection(t *testing.T) {
+	const passed, blackout = 3, time.Second
+	sent := noise(10)
+	w, a, b := twoHosts(sim.Config{})
+	run(t, w, func(ctx context.Context) {
+		w.BlockAfter(a, b, passed, blackout)
+		var servers [2]*sim.Socket
+		for i := range servers {
+			client, server := barePair(ctx, a, b)
+			check(client.Write(ctx, sent))
+			client.Close()
+			servers[i] = server
+			defer server.Close()
+		}
+		got, _ := readAll(ctx, servers[1]) // it ends with io.EOF
+		if !bytes.Equal(got, sent) || w.Now() >= blackout || w.Carried(a, b) != passed+len(sent) {
+			t.Errorf("the other connection had %d bytes at %v, and %d had come in all", len(got), w.Now(), w.Carried(a, b))
+		}
+		got, _ = readAll(ctx, servers[0])
+		if !bytes.Equal(got, sent) || w.Now() < blackout {
+			t.Errorf("the blocked connection had %d bytes at %v", len(got), w.Now())
+		}
+	})
+}
+
 func TestConnectRetransmitsThenTimesOut(t *testing.T) {
 	w, a, b := twoHosts(sim.Config{})
 	run(t, w, func(ctx context.Context) {

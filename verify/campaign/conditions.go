@@ -66,7 +66,7 @@ func (t *trial) faultLevel(a, b int, since time.Duration) workload.FaultLevel {
 // or cannot poll.
 func (e episode) delaysProgram(host int) bool {
 	blind := e.Kind == Outage && slices.Contains([]sim.Call{"epoll_wait", "epoll_add"}, failures[e.Call].call)
-	return e.Host == host && (e.Kind == Pause || blind)
+	return e.Kind == Freeze || e.Host == host && (e.Kind == Pause || blind)
 }
 
 func (t *trial) awake(host int, from, until time.Duration) bool {
@@ -86,14 +86,14 @@ func (t *trial) healed() time.Duration {
 }
 
 func (k FaultKind) onLink() bool {
-	return k == Partition || k == Block || k == Reset || k == ResetAfter || k == ResetEvery || k == BlockRDMA
+	return k == Partition || k == Block || k == Reset || k == ResetAfter || k == ResetEvery || k == BlockAfter || k == BlockRDMA
 }
 
 func (e episode) touches(a, b int) bool {
 	if e.Kind.onLink() {
 		return e.Host == a && e.Peer == b || e.Host == b && e.Peer == a
 	}
-	return e.Host == a || e.Host == b
+	return e.Kind == Freeze || e.Host == a || e.Host == b
 }
 
 func (t *trial) harm(e episode) workload.FaultLevel {

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/fabric/fabric"
 	"github.com/fabric/fabric/sim"
 	"github.com/fabric/fabric/verify/workload"
 )
@@ -63,7 +64,7 @@ func survivableKinds(s workload.Source, nics bool) []FaultKind {
 	case nics && s.OneIn(2):
 		return []FaultKind{BlockRDMA, Unplug, RemoveNIC, Reset}
 	case s.OneIn(3):
-		return []FaultKind{Partition, Block, Pause}
+		return []FaultKind{Partition, Block, BlockAfter, Pause, Freeze}
 	default:
 		return []FaultKind{Reset, ResetAfter, ResetAfter, ResetEvery}
 	}
@@ -99,9 +100,12 @@ func Draw(s workload.Source, mix Mix) Scenario {
 	if len(mix.Random) > 0 {
 		sc.RatesFor = workload.Pick(s, 100*time.Millisecond, 5*time.Millisecond, 3*sc.Plan.PeerTimeout)
 	}
-	if mix.Survivable {
+	switch {
+	case mix.Survivable:
 		drawSurvivable(s, &sc, mix)
-	} else if len(mix.Scripted) > 0 {
+	case slices.Contains(mix.Scripted, BlockAfter) && s.OneIn(3):
+		drawStaleLink(s, &sc)
+	case len(mix.Scripted) > 0:
 		s.Repeat(1, 4, func() { sc.Faults = append(sc.Faults, drawFault(s, &sc, mix.Scripted)) })
 		if s.OneIn(16) {
 			sc.Backlog = 1
@@ -116,9 +120,15 @@ func Draw(s workload.Source, mix Mix) Scenario {
 // drawSurvivable adds one outage, or many resets, of which some strike the resumption after another.
 func drawSurvivable(s workload.Source, sc *Scenario, mix Mix) {
 	timeout := sc.Plan.PeerTimeout
+	if sc.Buffer >= 1<<10 {
+		sc.Plan.DrawWithdrawals(s)
+	}
 	if mix.silences() {
 		f := drawFault(s, sc, mix.Scripted)
 		f.For = hundredths(timeout, workload.Pick(s, 5, 35, 60, longestOutage, longestOutage)) - 1
+		if f.Kind == Freeze || f.Kind == BlockAfter {
+			f.For = 2 * timeout
+		}
 		sc.Faults = append(sc.Faults, f)
 		return
 	}
@@ -136,6 +146,18 @@ func drawSurvivable(s workload.Source, sc *Scenario, mix Mix) {
 			sc.Faults = append(sc.Faults, f)
 		}
 	})
+}
+
+// drawStaleLink silences an idle connection, and then the link that is to replace it, in the middle of
+// its handshake. So the end of that handshake can arrive after a third link has taken over.
+func drawStaleLink(s workload.Source, sc *Scenario) {
+	link, timeout := &sc.Plan.Links[0], sc.Plan.PeerTimeout
+	side := &link.Sides[s.Below(2)]
+	side.Actors = append(side.Actors, []workload.Step{{Kind: fabric.Send, Delay: 2 * timeout}})
+	first := Fault{Kind: BlockAfter, At: link.Start + timeout/4, For: timeout, Host: link.To, Peer: link.From}
+	second := first
+	second.At, second.For, second.N = first.At+1, hundredths(timeout, 45), s.Below(resumptionBytes/2)
+	sc.Faults = append(sc.Faults, first, second)
 }
 
 // resumptionBytes is more than each side says to resume a session.
@@ -168,7 +190,7 @@ func drawFault(s workload.Source, sc *Scenario, kinds []FaultKind) Fault {
 	timeout := sc.Plan.PeerTimeout
 	f.For = workload.Pick(s, time.Millisecond, 30*time.Millisecond, timeout/10, timeout/2, timeout, 2*timeout, 2*timeout)
 	switch f.Kind {
-	case ResetAfter:
+	case ResetAfter, BlockAfter:
 		f.N = workload.Scale(s, 8<<10)
 		if s.OneIn(3) {
 			f.At = link.Start
@@ -204,7 +226,7 @@ func aimAtOperation(s workload.Source, sc *Scenario, f *Fault) {
 	if f.PeersCue = s.OneIn(2); f.PeersCue {
 		f.Host, f.Peer = to, from
 	}
-	if f.Kind == ResetAfter {
+	if f.Kind == ResetAfter || f.Kind == BlockAfter {
 		f.N = workload.Scale(s, 256)
 	}
 }

@@ -50,8 +50,16 @@ type episode struct {
 	from, until time.Duration
 }
 
-func (k FaultKind) stopsProgram() bool {
-	return k == Pause || k == Crash || k == PowerOff || k == Reopen || k == RemoveNIC
+// stoppedBy returns the entries of t.occupied for the hosts whose programs f stops.
+func (t *trial) stoppedBy(f Fault) []bool {
+	switch f.Kind {
+	case Freeze:
+		return t.occupied
+	case Pause, Crash, PowerOff, Reopen, RemoveNIC:
+		return t.occupied[f.Host:][:1]
+	default:
+		return nil
+	}
 }
 
 func (t *trial) inflict(f Fault) {
@@ -64,13 +72,14 @@ func (t *trial) inflict(f Fault) {
 	if f.Kind.onNIC() && t.nic(f.Host).Kind == sim.NoNIC || f.Kind == BlockRDMA && !t.hasNICs(f.Host, f.Peer) {
 		return // it cannot happen, and so excuses nothing
 	}
-	if f.Kind.stopsProgram() {
-		if t.occupied[f.Host] {
-			return
-		}
-		t.occupied[f.Host] = true
-		defer func() { t.occupied[f.Host] = false }()
+	stopped := t.stoppedBy(f)
+	if slices.Contains(stopped, true) {
+		return
 	}
+	for i := range stopped {
+		stopped[i] = true
+	}
+	defer clear(stopped)
 	from := t.Now()
 	heal := t.start(f)
 	if heal != nil {
@@ -99,6 +108,14 @@ func (t *trial) start(f Fault) (heal func()) {
 		return t.ResetAfter(peer, host, f.N).Disarm
 	case ResetEvery:
 		return t.ResetAfter(peer, host, f.N).Repeat().Disarm
+	case BlockAfter:
+		trap := t.BlockAfter(peer, host, f.N, f.For)
+		return func() {
+			trap.Disarm()
+			t.sleep(f.For) // it may have sprung just now
+		}
+	case Freeze:
+		return t.freeze()
 	case Outage:
 		return host.FailCall(failures[f.Call].call, 1, failures[f.Call].errno).Repeat().Disarm
 	case FailCall:
@@ -119,6 +136,18 @@ func (t *trial) start(f Fault) (heal func()) {
 		return func() { t.run.Boot(f.Host) }
 	}
 	return nil
+}
+
+func (t *trial) freeze() (thaw func()) {
+	var resumes []func()
+	for _, host := range t.hosts {
+		resumes = append(resumes, host.Pause())
+	}
+	return func() {
+		for _, resume := range resumes {
+			resume()
+		}
+	}
 }
 
 func (t *trial) reboot(host int, restart func()) (heal func()) {

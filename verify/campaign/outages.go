@@ -25,19 +25,25 @@ const (
 type outage struct {
 	from, until time.Duration
 	reset       bool // a link may have ended in it
+	harmless    bool // however long it lasts, if nothing else goes wrong
 }
 
 func hundredths(d time.Duration, n int) time.Duration { return d / 100 * time.Duration(n) }
 
 // outage returns what e has done to TCP.
 func (e episode) outage() (o outage, lasts bool) {
+	o = outage{from: e.from, until: e.until}
 	switch e.Kind {
 	case Partition, Block, Pause, DropConnects, Descriptors, Stranger:
-		return outage{e.from, e.until, false}, true
+		return o, true
+	case BlockAfter, Freeze: // another link can be made, or nobody is there to miss the peer
+		o.harmless = true
+		return o, true
 	case ResetEvery, Outage:
-		return outage{e.from, e.until, true}, true
+		o.reset = true
+		return o, true
 	default: // it ends links at some time, but the next one can be made at once
-		return outage{e.from, e.until, true}, false
+		return o, false
 	}
 }
 
@@ -56,6 +62,9 @@ func (t *trial) survivable(a, b int, since time.Duration) bool {
 		default:
 			resets = append(resets, o)
 		}
+	}
+	if len(outages) == 1 && len(resets) == 0 && outages[0].harmless {
+		return true
 	}
 	timeout := t.Plan.PeerTimeout
 	gap := hundredths(timeout, recovery)

@@ -56,11 +56,13 @@ const (
 	Reset        FaultKind = "reset"
 	ResetAfter   FaultKind = "reset-after" // N more bytes from Peer to Host
 	ResetEvery   FaultKind = "reset-every" // N bytes from Peer to Host
+	BlockAfter   FaultKind = "block-after" // the connection that carries the Nth byte from Peer to Host
 	FailCall     FaultKind = "fail-call"   // the Nth such call
 	Outage       FaultKind = "outage"      // every such call fails
 	Descriptors  FaultKind = "descriptors" // only N more can be opened
 	Stranger     FaultKind = "stranger"    // connects, says N bytes, and stays
 	Pause        FaultKind = "pause"
+	Freeze       FaultKind = "freeze" // every host is paused, as when the machine that runs them all is suspended
 	Crash        FaultKind = "crash"
 	PowerOff     FaultKind = "power-off"
 	Reopen       FaultKind = "reopen" // the program closes its Fabric, and opens another
@@ -74,7 +76,7 @@ const (
 // FaultKinds returns every kind.
 func FaultKinds() []FaultKind {
 	return []FaultKind{
-		Partition, Block, DropConnects, Reset, ResetAfter, ResetEvery, FailCall, Outage, Descriptors, Stranger,
-		Pause, Crash, PowerOff, Reopen, BlockRDMA, Unplug, RemoveNIC, Memlock,
+		Partition, Block, DropConnects, Reset, ResetAfter, ResetEvery, BlockAfter, FailCall, Outage, Descriptors, Stranger,
+		Pause, Freeze, Crash, PowerOff, Reopen, BlockRDMA, Unplug, RemoveNIC, Memlock,
 	}
 }

@@ -37,6 +37,7 @@ func (e *end) act(client int, steps []Step) {
 func (e *end) prepareBatch(client int, steps []Step) []*op {
 	if slices.ContainsFunc(steps, func(s Step) bool { return isRemote(s.Kind) }) {
 		e.node.run.awaitFor(quiet, e.changed, e.hasKeys)
+		e.noteMove()
 	}
 	var batch []*op
 	for _, step := range steps {

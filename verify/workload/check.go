@@ -67,6 +67,7 @@ func (r *Run) Check(c Conditions, html string) error {
 		j.checkEvents(e)
 		j.checkEnding(e)
 		j.checkClose(e)
+		j.checkBacklog(e)
 		j.checkLosses(e)
 	}
 	for _, o := range r.ops {

@@ -101,6 +101,23 @@ func (j judge) checkLosses(e *end) {
 	}
 }
 
+// checkBacklog checks that the peer's Close, if it told of no loss, waited until e's library had every
+// message. Each that only a later receive took must have been buffered then.
+func (j judge) checkBacklog(e *end) {
+	if !e.backlogNoted.came() || e.plain() || !e.peer.toldNoLoss() {
+		return
+	}
+	least := 0
+	for _, m := range e.peer.ops {
+		if m.Kind == fabric.Send && m.succeeded() && m.receiver != nil && e.backlogNoted.before(m.receiver.began) {
+			least += offerCost + m.Size
+		}
+	}
+	if e.backlog < least {
+		j.violate(Honest, "%v has closed, when its peer had only %d of %d bytes of its messages", e.peer, e.backlog, least)
+	}
+}
+
 func (e *end) heardAll(final *op) bool {
 	switch {
 	case e.gotLast(final.Flags):

@@ -155,6 +155,7 @@ func TestEachCheckCanFail(t *testing.T) {
 		{"a write that is cut short looks like a clean end", Honest, func(s *sample) {
 			s.write.result.Err, s.dialer.shutdownBegan, s.acceptor.finalErr = failure(fabric.ErrClosed), moment{}, failure(fabric.ErrShutdown)
 		}},
+		{"Close does not wait", Honest, func(s *sample) { s.acceptor.backlogNoted, s.acceptor.backlog = s.acceptor.opened, 0 }},
 		{"writes are miscounted", Honest, func(s *sample) { s.lent.area.writes++ }},
 
 		{"a wrong byte", Intact, func(s *sample) { s.getFirst.receipts[0].got[9]++ }},

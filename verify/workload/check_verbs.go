@@ -126,3 +126,30 @@ func (n *node) checkReturned(owner fmt.Stringer, memory []byte) {
 		n.run.violate(MemoryReturns, "%v has ended, and the NIC can still reach its memory", owner)
 	}
 }
+
+// checkMoved follows the end of o. If o has had its answer over a link that has replaced a queue
+// pair, neither NIC may reach the connection's grants any more.
+func (o *op) checkMoved() {
+	e := o.end
+	if !isRemote(o.Kind) || !o.succeeded() || !e.moved.before(o.began) {
+		return
+	}
+	for _, a := range slices.Concat(e.loans, e.peer.loans) {
+		if a.Grant {
+			a.node.checkReturned(a, a.memory)
+		}
+	}
+}
+
+// noteMove looks whether e has left its queue pair.
+func (e *end) noteMove() {
+	r := e.node.run
+	if !e.verbs() || e.moved.came() || !r.env.Simulated() {
+		return
+	}
+	var info fabric.ConnInfo
+	r.call(func() { info = e.node.lib.Info(e.conn) })
+	if info.Resumptions > 0 {
+		r.mark(&e.moved)
+	}
+}

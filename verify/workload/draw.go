@@ -174,6 +174,9 @@ func (d *drawer) side() Side {
 	s.Shared = d.sometimes(SharedReceives, 2)
 	if d.sometimes(Quits, 3) {
 		s.Quit, s.QuitAfter = Pick(d, Shutdown, Close, Abort), d.soon()
+		if d.OneIn(2) { // with a message on its way
+			s.QuitCue, s.QuitAfter = Cue{Kind: fabric.Send, Nth: 1 + d.Below(4)}, Scale(d, 100*time.Microsecond)
+		}
 	}
 	if d.on&Loans != 0 {
 		d.Repeat(0, 3, func() { s.Loans = append(s.Loans, d.loan()) })

@@ -48,8 +48,12 @@ type end struct {
 
 	opened, draining, finishing, shutdownBegan, shutdownEnded, closeBegan, closeEnded, finished moment
 
+	moved     moment // it has been seen to have left its queue pair
 	aborted   moment // it has called Abort
 	closeTook time.Duration
+
+	backlog      int // what it buffered just after the peer's Close had returned
+	backlogNoted moment
 
 	shutdownErr error
 	closeErr    error // of the first Close that failed
@@ -348,8 +352,19 @@ func (e *end) close() {
 	var err error
 	r.call(func() { err = e.node.lib.CloseConn(e.conn) })
 	e.closeErr, e.closeTook = cmp.Or(e.closeErr, err), max(e.closeTook, r.env.Now()-began)
+	first := !e.closeEnded.came()
 	r.mark(&e.closeEnded)
 	e.checkGrants()
+	if peer := e.peer; first && err == nil && peer != nil && !peer.node.leaving() {
+		peer.node.spawn("witness", peer.noteBacklog)
+	}
+}
+
+// noteBacklog follows the peer's Close. All that the peer has sent must be here by now.
+func (e *end) noteBacklog() {
+	var info fabric.ConnInfo
+	e.node.run.call(func() { info = e.node.lib.Info(e.conn) })
+	e.backlog, e.backlogNoted = info.Buffered, e.node.run.now()
 }
 
 func (e *end) abort() {

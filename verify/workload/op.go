@@ -167,6 +167,7 @@ func (o *op) complete(c fabric.Completion, ready window) {
 	}
 	if e.verbs() {
 		e.node.checkReturned(o, o.buffer.whole)
+		o.checkMoved()
 	}
 	o.buffer.poison()
 	clear(o.request.Bufs)

@@ -36,6 +36,7 @@ type conn struct {
 	latency     time.Duration
 	lastArrival core.Time // of its segments, which stay in order
 	doomed      bool      // all its SYNs vanish
+	deafUntil   core.Time // segments that come to it vanish until then
 	orphan      bool      // its descriptor is closed
 
 	out               pipe

@@ -2,6 +2,7 @@ package kernel
 
 import (
 	"slices"
+	"time"
 
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/sim/internal/dice"
@@ -168,6 +169,8 @@ type Trap struct {
 	every int // what left starts again from
 	call  Call
 	errno core.Errno
+
+	blackout time.Duration // if not zero, the byte brings so long a loss of segments, and no reset
 }
 
 func (t *Trap) spent() bool { return t.Sprung && !t.Repeats || t.Disarmed }

@@ -70,17 +70,29 @@ func (m *Machine) ResetAfter(peer *Machine, n int) *Trap {
 	return t
 }
 
+// BlockAfter is ResetAfter that makes the connection lose all that comes to peer, for d.
+func (m *Machine) BlockAfter(peer *Machine, n int, d time.Duration) *Trap {
+	t := m.ResetAfter(peer, n)
+	t.blackout = max(d, 1)
+	return t
+}
+
 // carry is offered n new bytes of a stream. It returns how many arrive, and whether
-// a reset follows them.
-func (l *link) carry(n int) (passed int, reset bool) {
+// a reset or a blackout follows them.
+func (l *link) carry(n int) (passed int, reset bool, blackout time.Duration) {
 	for len(l.cuts) > 0 && l.cuts[0].spent() {
 		l.cuts = l.cuts[1:]
 	}
 	switch {
 	case len(l.cuts) > 0 && l.cuts[0].left <= n:
-		n, reset, l.cuts[0].Sprung = l.cuts[0].left, true, true
-		l.cuts[0].left += l.cuts[0].every
-		l.from.noteFault(Reset, l.to.name)
+		t := l.cuts[0]
+		n, reset, blackout, t.Sprung = t.left, t.blackout == 0, t.blackout, true
+		t.left += t.every
+		if reset {
+			l.from.noteFault(Reset, l.to.name)
+		} else {
+			l.from.noteFault(Partition, l.to.name)
+		}
 	case l.suffers(Reset):
 		n, reset = l.luck[Reset].Below(n+1), true
 	}
@@ -88,7 +100,7 @@ func (l *link) carry(n int) (passed int, reset bool) {
 		l.cuts[0].left -= n
 	}
 	l.carried += n
-	return n, reset
+	return n, reset, blackout
 }
 
 // after returns the time at which d will have passed.

@@ -84,7 +84,7 @@ func (c *conn) timedOut() {
 
 // got takes a segment from the peer.
 func (c *conn) got(g *segment) {
-	if c.state == synReceived && !c.parent.admit(c) {
+	if c.machine.net.Clock.Now() < c.deafUntil || c.state == synReceived && !c.parent.admit(c) {
 		return
 	}
 	c.heard, c.retries = c.machine.net.Clock.Now(), 0
@@ -118,8 +118,8 @@ func (c *conn) gotData(n int) bool {
 		c.abort(0)
 		return false
 	}
-	n, reset := c.peer.link.carry(n)
-	c.received += int64(n)
+	n, reset, blackout := c.peer.link.carry(n)
+	c.received, c.deafUntil = c.received+int64(n), c.machine.net.after(blackout)
 	if reset {
 		c.abort(core.ECONNRESET)
 	}
