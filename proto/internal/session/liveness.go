@@ -247,7 +247,7 @@ func (l *liveness) tick() *core.Error {
 	}
 	// Count ticks, not time, so that a pause of our own is not held against the peer.
 	passed := min(now.Sub(l.ticked), period)
-	took := l.took
+	took := l.took && s.state < ending // from then on nothing clears it
 	stuck := s.state < ending && l.stalled()
 	l.ticked = now
 	if s.native() {
