@@ -5,11 +5,12 @@ import "sync/atomic"
 // A budget is a core.Budget. The zero budget has nothing left.
 type budget struct {
 	left    atomic.Int64
+	size    int
 	reserve int64 // that TakeShare leaves for Take
 }
 
 func newBudget(n int) *budget {
-	b := &budget{reserve: int64(n / 4)}
+	b := &budget{size: n, reserve: int64(n / 4)}
 	b.Give(n)
 	return b
 }

@@ -45,6 +45,7 @@ type Group struct {
 	spin        time.Duration
 	spinners    budget
 	keys        budget
+	budgets     []*budget // that the engines share
 	keyIDs      keyIDs
 	thresholds  sync.Pool // spare ones, for every waitList
 
@@ -73,8 +74,8 @@ func Start(host core.Host, cfg Config) (*Group, *core.Error) {
 
 	engine := cfg.Engine
 	engine.Incarnation, engine.Keys, engine.Sessions = g.incarnation, &g.keys, newDirectory()
-	engine.Buffered, engine.Idle, engine.Kept = newBudget(engine.MaxBuffered), newBudget(engine.MaxBuffered/2), newBudget(engine.MaxBuffered)
-	engine.Conns = newBudget(cfg.MaxConns)
+	engine.Buffered, engine.Idle, engine.Kept = g.newBudget(engine.MaxBuffered), g.newBudget(engine.MaxBuffered/2), g.newBudget(engine.MaxBuffered)
+	engine.Conns = g.newBudget(cfg.MaxConns)
 	engine.Life, engine.Traffic = engine.Life.And(host.Observer), engine.Traffic.And(host.Observer)
 	engine.Loops, engine.Marks = cfg.Loops, host.Marks
 	for index := range cfg.Loops {
@@ -96,6 +97,12 @@ func Start(host core.Host, cfg Config) (*Group, *core.Error) {
 		host.Opened(g.Abort)
 	}
 	return g, nil
+}
+
+func (g *Group) newBudget(n int) *budget {
+	b := newBudget(n)
+	g.budgets = append(g.budgets, b)
+	return b
 }
 
 // Enter begins a call that reads or changes shared state before it takes a loop's
@@ -177,7 +184,18 @@ func (g *Group) Close() *core.Error {
 	g.closeMembers()
 	loss := awaitAll(closes)
 	g.Abort()
+	if g.host.Audit != nil {
+		g.host.Audit(g.unreturned())
+	}
 	return loss
+}
+
+// unreturned returns how far the shared budgets are from what they started with.
+func (g *Group) unreturned() (n int) {
+	for _, b := range g.budgets {
+		n += max(b.size-b.Left(), b.Left()-b.size)
+	}
+	return n
 }
 
 // Abort ends everything at once, and waits for the background tasks.

@@ -33,6 +33,8 @@ type Host struct {
 	// Opened, if set, is given what closes a new Fabric. A goroutine cannot be killed, so
 	// that is how a simulated crash ends its calls.
 	Opened func(closeFabric func())
+	// Audit, if set, is told after a Fabric's Close how much has not come back to its budgets.
+	Audit func(unreturned int)
 	// Observer and Marks, if set, are the simulator's view of a Fabric.
 	Observer Observer
 	Marks    *mark.Counts
