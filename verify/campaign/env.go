@@ -27,6 +27,7 @@ type auditedHost struct {
 
 func (h auditedHost) Seams() core.Host {
 	seams := h.Host.Seams()
+	seams.Audit = func(unreturned int) { *h.unreturned = unreturned }
 	return seams
 }
 
