@@ -264,8 +264,10 @@ func (w *Writer) Reclaim(frame uint64, cause wire.Status) bool {
 	for i := range payload {
 		end += uint64(payload[i].size)
 	}
+	// Without its header, this is the rest of a payload whose start the peer has confirmed.
+	begun := w.written > begin || payload[0].header == nil
 	// A Message cannot be void. Only a journal that keeps nothing borrows one's payload.
-	if w.keep && (w.waiting || w.written >= end || w.written <= begin) {
+	if w.keep && (w.waiting || w.written >= end || !begun) {
 		w.env.Marks.Hit(mark.FrameVoided)
 		w.makeVoid(payload, position, cause)
 		return true
