@@ -111,6 +111,9 @@ func Draw(s workload.Source, mix Mix) Scenario {
 			sc.Backlog = 1
 		}
 	}
+	if mix.NICs && slices.ContainsFunc(mix.Scripted, FaultKind.onNIC) && s.OneIn(2) {
+		drawBrokenTransfer(s, &sc, mix.Scripted)
+	}
 	if s.OneIn(5) {
 		sc.ClockTick = workload.Pick(s, maxClockTick, maxClockTick, 4*time.Millisecond, 500*time.Microsecond)
 	}
@@ -156,7 +159,7 @@ func drawStaleLink(s workload.Source, sc *Scenario) {
 	side.Actors = append(side.Actors, []workload.Step{{Kind: fabric.Send, Delay: 2 * timeout}})
 	first := Fault{Kind: BlockAfter, At: link.Start + timeout/4, For: timeout, Host: link.To, Peer: link.From}
 	second := first
-	second.At, second.For, second.N = first.At+1, hundredths(timeout, 45), s.Below(resumptionBytes/2)
+	second.At, second.For, second.N = first.At+hundredths(timeout, 30), hundredths(timeout, 45), resumptionBytes/3+s.Below(resumptionBytes/4)
 	sc.Faults = append(sc.Faults, first, second)
 }
 

@@ -2,6 +2,7 @@ package campaign
 
 import (
 	"slices"
+	"time"
 
 	"github.com/fabric/fabric/sim"
 	"github.com/fabric/fabric/verify/workload"
@@ -44,6 +45,20 @@ func drawNICs(s workload.Source, sc *Scenario) {
 		}
 		sc.Chokes = append(sc.Chokes, c)
 	}
+}
+
+// drawBrokenTransfer adds a fault that strikes while a NIC is moving memory.
+func drawBrokenTransfer(s workload.Source, sc *Scenario, kinds []FaultKind) {
+	f := drawFault(s, sc, slices.DeleteFunc(slices.Clone(kinds), func(k FaultKind) bool { return !k.onNIC() && k != Reset }))
+	f.Cue, f.Host, f.Peer = sc.Plan.DrawSteadyTransfers(s)
+	f.At, f.PeersCue = time.Duration(s.Below(int(2*sc.Latency))), s.OneIn(2)
+	if f.PeersCue {
+		f.Host, f.Peer = f.Peer, f.Host
+	}
+	if s.OneIn(2) { // so that the others leave the queue pair alone until then
+		sc.Faults = nil
+	}
+	sc.Faults = append(sc.Faults, f)
 }
 
 func (sc *Scenario) nic(host int) sim.NICConfig {

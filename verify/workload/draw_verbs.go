@@ -74,6 +74,23 @@ func (d *drawer) saturateLoan(l *Link, chunk int) {
 	}
 }
 
+// DrawSteadyTransfers adds a link on which a NIC reads and writes a grant, with nothing to cut that
+// short. It returns the cue of one of those transfers, and the hosts that it goes between.
+func (p *Plan) DrawSteadyTransfers(s Source) (cue Cue, from, to int) {
+	const size = 256
+	l := Link{From: p.Links[0].From, To: p.Links[0].To}
+	side := s.Below(2)
+	near, far := &l.Sides[side], &l.Sides[1-side]
+	far.Loans = []Loan{{Size: size, Access: fabric.RemoteRead | fabric.RemoteWrite, Grant: true, Patient: true}}
+	near.Registered, near.Actors = true, make([][]Step, 2)
+	for i, kind := range []fabric.Kind{fabric.Write, fabric.Read} {
+		s.Repeat(8, 12, func() { near.Actors[i] = append(near.Actors[i], Step{Kind: kind, Loan: 1, Size: 1 + s.Below(size)}) })
+	}
+	p.Links = append(p.Links, l)
+	hosts := [2]int{l.From, l.To}
+	return Cue{Kind: Pick(s, fabric.Write, fabric.Read), Nth: 3 + s.Below(4)}, hosts[side], hosts[1-side]
+}
+
 // keepReading keeps the NIC of an endpoint reading from l's other host, which faults are aimed at.
 func (d *drawer) keepReading(p *Plan, l *Link) {
 	from, to := &p.Hosts[l.From], &p.Hosts[l.To]
