@@ -66,7 +66,7 @@ func (c *Conn) Info() ConnInfo {
 
 // connInfo describes c, under its loop's lock.
 func connInfo(c *proto.Conn) ConnInfo {
-	terms, peer := &c.Terms, Addr{c.Remote}.String()
+	terms, peer := c.Terms, Addr{c.Remote}.String()
 	state, waiting := c.State()
 	info := ConnInfo{
 		ID: c.ID(), State: ConnState(state), Waiting: waiting,

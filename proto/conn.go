@@ -17,10 +17,10 @@ import (
 type Conn struct {
 	// These describe it to the program.
 	Local, Remote core.Addr
-	Data          []byte        // the peer's private data
-	Version       int           // of the handshake
-	Terms         session.Terms // of the last session that has started
-	Fallback      *core.Error   // why that is not over verbs, if it could have been
+	Data          []byte         // the peer's private data
+	Version       int            // of the handshake
+	Terms         *session.Terms // of the last session that has started
+	Fallback      *core.Error    // why that is not over verbs, if it could have been
 	Resumptions   int
 
 	engine   *Engine
@@ -45,7 +45,7 @@ type Conn struct {
 
 // newConn returns a Conn for which the budget has been taken.
 func (e *Engine) newConn(remote core.Addr, endpoint *Endpoint, events core.Sink) *Conn {
-	c := &Conn{engine: e, endpoint: endpoint, Remote: remote, placed: true}
+	c := &Conn{engine: e, endpoint: endpoint, Remote: remote, Terms: session.NoTerms, placed: true}
 	c.account.ID, c.account.Events, c.account.Explainer = e.made*uint64(e.cfg.Loops)+uint64(e.cfg.Loop)+1, events, c
 	e.made++
 	e.env.Stats.Conns++
@@ -58,7 +58,7 @@ func (e *Engine) newConn(remote core.Addr, endpoint *Endpoint, events core.Sink)
 		endpoint.conns.Push(&c.inEndpoint, c)
 		endpoint.live++
 	} else {
-		c.account.Inbox = session.NewInbox(&e.env)
+		c.account.Inbox = session.NewOwnInbox(&e.env)
 	}
 	c.account.Changed.Run, c.closer.Run, c.patience.Fire = c.advance, c.Abort, c.changed
 	c.closer.Queue(&e.env.Open)
@@ -71,18 +71,12 @@ func (c *Conn) connect(made *cm.Established) {
 	c.needSession()
 	c.startSession(c.session, made)
 	c.Version, c.Fallback = made.Version, made.Fallback
-	c.noteTerms()
+	c.Terms = c.session.Terms()
 	if c.peer == nil {
 		c.Local.IP, c.Data = c.Terms.Local, made.Data
 	}
 	c.observe(core.Connected, made.Link, nil)
 	c.changed()
-}
-
-// noteTerms copies those of the session, without what would keep its link alive.
-func (c *Conn) noteTerms() {
-	c.Terms = *c.session.Terms()
-	c.Terms.NIC, c.Terms.Framing = nil, nil
 }
 
 func (c *Conn) needSession() {

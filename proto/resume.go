@@ -138,7 +138,7 @@ func (r *resumer) resume(made *cm.Established) {
 			cause := s.Cause()
 			c.Fallback = &core.Error{Code: cause.Code, Errno: cause.Errno, Detail: "the connection has moved to TCP: " + cause.Detail}
 		}
-		c.noteTerms()
+		c.Terms = s.Terms()
 	}
 	c.Resumptions++
 	c.observe(core.Resumed, s.Terms().LinkID, nil)

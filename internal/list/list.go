@@ -14,14 +14,19 @@ func (n *Node[T]) Linked() bool { return n.list != nil }
 
 // Next returns the value after n's, or nil.
 func (n *Node[T]) Next() *T {
-	if n.next == nil {
+	if n.list == nil || n.next == n.list.first {
 		return nil
 	}
 	return n.next.value
 }
 
 // Prev returns the value before n's, or nil. The node must be in a list.
-func (n *Node[T]) Prev() *T { return n.prev.value }
+func (n *Node[T]) Prev() *T {
+	if n == n.list.first {
+		return nil
+	}
+	return n.prev.value
+}
 
 // Remove takes n out of its list, if it is in one.
 func (n *Node[T]) Remove() {
@@ -29,16 +34,22 @@ func (n *Node[T]) Remove() {
 	if l == nil {
 		return
 	}
-	prev, next := n.prev, n.next
-	prev.next, next.prev, n.prev, n.next, n.list = next, prev, nil, nil, nil
+	n.prev.next, n.next.prev = n.next, n.prev
 	l.len--
+	if l.len == 0 {
+		l.first = nil
+	} else if l.first == n {
+		l.first = n.next
+	}
+	n.prev, n.next, n.list = nil, nil, nil
 }
 
 // A List is a queue. The zero List is empty. It must not be copied while it has values.
 type List[T any] struct {
-	// The nodes form a ring through root, so that linking needs no branches.
-	root Node[T]
-	len  int
+	// The nodes form a ring, so that one pointer finds both ends. A connection has many lists,
+	// and most are empty.
+	first *Node[T]
+	len   int
 }
 
 // Len returns the number of values.
@@ -49,7 +60,7 @@ func (l *List[T]) Front() *T {
 	if l.len == 0 {
 		return nil
 	}
-	return l.root.next.value
+	return l.first.value
 }
 
 // Back returns the newest value, or nil.
@@ -57,27 +68,29 @@ func (l *List[T]) Back() *T {
 	if l.len == 0 {
 		return nil
 	}
-	return l.root.prev.value
+	return l.first.prev.value
 }
 
 // Push moves v, which holds n, to the back of l from wherever it was.
 func (l *List[T]) Push(n *Node[T], v *T) {
 	n.Remove()
-	root := &l.root
-	last := root.prev
-	if l.len == 0 {
-		last = root
-	}
-	n.prev, n.next, n.list, n.value, last.next, root.prev = last, root, l, v, n, n
+	n.list, n.value = l, v
 	l.len++
+	first := l.first
+	if first == nil {
+		n.prev, n.next, l.first = n, n, n
+		return
+	}
+	last := first.prev
+	n.prev, n.next, last.next, first.prev = last, first, n, n
 }
 
 // Pop removes and returns the oldest value, or nil.
 func (l *List[T]) Pop() *T {
-	if l.len == 0 {
+	n := l.first
+	if n == nil {
 		return nil
 	}
-	n := l.root.next
 	n.Remove()
 	return n.value
 }

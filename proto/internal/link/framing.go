@@ -42,6 +42,7 @@ func (f *Framing) Asked() { f.uncounted = 0 }
 // Rest gives back the memory that a quiet link does not need.
 func (f *Framing) Rest() {
 	f.rest()
+	f.carried = nil
 	if !f.waiting {
 		f.advance(0)
 	}

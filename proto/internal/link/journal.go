@@ -10,7 +10,7 @@ import (
 
 const (
 	// The blocks for headers and short payloads double from the first of these to the second.
-	minBlock = 128
+	minBlock = 64
 	maxBlock = 64 << 10
 	// keptFloor is what a journal may hold without Config.Kept.
 	keptFloor = 32 << 10
@@ -19,7 +19,7 @@ const (
 	// maxUncounted is how much a journal takes on before it asks the peer for a count.
 	maxUncounted = 1 << 20
 	// idleSegments is the room for segments that outlasts a quiet spell.
-	idleSegments = 4
+	idleSegments = 2
 )
 
 // A journal is the output from the first byte that may be needed again to the last that has
@@ -88,13 +88,13 @@ func (j *journal) cover() {
 
 // seal ends the block, which is released with its last byte.
 func (j *journal) seal() {
-	j.cover()
-	j.add(segment{buffer: j.block, cost: cap(j.block)})
+	tail := j.block[j.covered:]
+	j.add(segment{bytes: tail, size: len(tail), buffer: j.block, cost: cap(j.block)})
 	j.block, j.covered = nil, 0
 }
 
 func (j *journal) add(s segment) {
-	if len(j.segments) == cap(j.segments) && j.head > len(j.segments)/2 {
+	if len(j.segments) == cap(j.segments) && 2*j.head >= len(j.segments) {
 		j.segments, j.next, j.head = slices.Delete(j.segments, 0, j.head), j.next-j.head, 0
 	}
 	j.segments = append(j.segments, s)
@@ -158,7 +158,7 @@ func (j *journal) rest() {
 		j.seal()
 	}
 	j.growth = 0
-	if live := j.segments[j.head:]; cap(j.segments) > 2*max(len(live), idleSegments) {
+	if live := j.segments[j.head:]; cap(j.segments) > max(2*len(live), idleSegments) {
 		j.segments, j.next, j.head = slices.Clone(live), j.next-j.head, 0
 	}
 	for j.allowed > keptFloor && j.allowed >= 4*j.held {

@@ -25,7 +25,7 @@ import (
 // the caller wants it, then EndInput. No other link of the Env may be read in between.
 type Link interface {
 	// Info describes the link. It does not change.
-	Info() *Info
+	Info() Info
 
 	// HasRoom reports whether the batch takes another frame. After a Flush that was not
 	// Blocked, it does.

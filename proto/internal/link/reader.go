@@ -2,6 +2,7 @@ package link
 
 import (
 	"bytes"
+	"slices"
 
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/internal/mark"
@@ -36,7 +37,7 @@ type Reader struct {
 
 	input     []byte // read and not yet taken
 	staged    bool   // input is in the Env's staging buffer, which the next link overwrites
-	carried   [wire.MaxHeader]byte
+	carried   []byte // room for the start of a header, while reads end in the middle of those
 	unread    uint64 // of the current frame's payload
 	size      uint64 // of all that payload
 	header    int    // the size of its header
@@ -70,8 +71,9 @@ func (r *Reader) EndInput() (heard bool, err *core.Error) {
 
 // keepInput moves what is left out of the staging buffer.
 func (r *Reader) keepInput() {
-	if len(r.input) <= len(r.carried) {
-		r.input = r.carried[:copy(r.carried[:], r.input)]
+	if len(r.input) <= wire.MaxHeader {
+		r.carried = append(slices.Grow(r.carried[:0], wire.MaxHeader), r.input...)
+		r.input = r.carried
 	} else if r.staged {
 		r.input = bytes.Clone(r.input)
 	}

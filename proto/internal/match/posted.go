@@ -74,6 +74,13 @@ func (p *Posted[T]) findTurn(turn uint64) int {
 	return i
 }
 
+// Rest frees p's tables if no receive is in them.
+func (p *Posted[T]) Rest() {
+	if len(p.groups) == 1 && p.recent.receives.Len() == 0 && len(p.putBack) == 0 {
+		*p = Posted[T]{seq: p.seq}
+	}
+}
+
 // HasRoom reports whether a receive with this mask would stay within MaxMasks.
 func (p *Posted[T]) HasRoom(ignore uint64) bool {
 	// An empty recent group makes way for the new one.

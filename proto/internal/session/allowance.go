@@ -27,8 +27,8 @@ type allowance struct {
 	// The prices that we have asked for and not got, and whether the Starved that asks is still due.
 	wantBytes, wantOffers int
 	ask                   bool
-	invited               int  // a message of this price or more may be offered for want of credit; 0 if none may
 	yielded               bool // a Yield is due
+	invited               int  // a message of this price or more may be offered for want of credit; 0 if none may
 }
 
 func (a *allowance) starved() bool { return a.wantBytes|a.wantOffers != 0 }

@@ -38,6 +38,11 @@ type farewell struct {
 
 	settled bool // it is known whether our messages have arrived
 
+	*aftermath // nil until Close
+}
+
+// An aftermath is how the engine keeps track of a session that goes on after its Close.
+type aftermath struct {
 	closer core.Task
 	node   list.Node[Session]
 }
@@ -66,7 +71,7 @@ func (s *Session) Close(err *core.Error) {
 		s.stopTaking()
 		s.endOperations(err)
 		s.live.limit(&s.live.closeBy, s.env.PeerTimeout)
-		s.farewell.closer.Run = func() { s.Abort(errEngineClosed) }
+		s.farewell.aftermath = &aftermath{closer: core.Task{Run: func() { s.Abort(errEngineClosed) }}}
 		s.farewell.closer.Queue(&s.env.Open)
 		s.followGoodbyes()
 	}

@@ -100,6 +100,9 @@ func (rx *rxOp) onFile() bool { return rx.access != nil && rx.access.file != nil
 // beginFile starts a read or write that has been allowed.
 func (rx *rxOp) beginFile(f *wire.Frame) *core.Error {
 	s, size := rx.s, f.Spans[0].Len
+	if s.files == &s.env.noFiles {
+		s.files = &files{s: s}
+	}
 	a := &fileAccess{rx: rx, size: int64(size), rest: rx.access.uses[0].File().Slice(int64(f.Spans[0].Offset), int64(size))}
 	rx.access.file, rx.len = a, size
 	_, a.region = rx.access.uses[0].Keys()

@@ -10,12 +10,14 @@ import (
 // An Inbox is a receive context: where the messages of one peer, or of many, meet
 // their receives.
 type Inbox struct {
-	env          *Env
-	recvs, peeks match.Posted[*receive]
-	unexpected   match.Unexpected[*rxOp]
-	anyone       list.List[receive] // those that any peer can match
-	starved      list.List[window]  // whose senders wait for credit that unexpected messages hold
-	closed       bool               // the receives from anyone have been failed for good
+	env        *Env
+	recvs      match.Posted[*receive]
+	peeks      *match.Posted[*receive] // nil until the first
+	unexpected match.Unexpected[*rxOp]
+	anyone     list.List[receive] // those that any peer can match
+	starved    list.List[window]  // whose senders wait for credit that unexpected messages hold
+	closed     bool               // the receives from anyone have been failed for good
+	own        bool               // it has only one peer
 
 	// While all that are posted are Simple receives from one peer, and messages come in their
 	// order, they are only this queue. Anything else first moves them into recvs.
@@ -25,6 +27,16 @@ type Inbox struct {
 
 // NewInbox returns an empty Inbox.
 func NewInbox(env *Env) *Inbox { return &Inbox{env: env} }
+
+// NewOwnInbox returns an empty Inbox for one peer alone.
+func NewOwnInbox(env *Env) *Inbox { return &Inbox{env: env, own: true} }
+
+// rest follows a tick in which a peer has had no message received. That says nothing of a shared Inbox.
+func (x *Inbox) rest() {
+	if x.own {
+		x.recvs.Rest()
+	}
+}
 
 // A receive is a posted Recv or Peek.
 type receive struct {
@@ -170,7 +182,10 @@ func (x *Inbox) receivesFrom(p *Peer) *list.List[receive] {
 
 func (x *Inbox) table(op *core.Op) *match.Posted[*receive] {
 	if op.Kind == core.Peek {
-		return &x.peeks
+		if x.peeks == nil {
+			x.peeks = new(match.Posted[*receive])
+		}
+		return x.peeks
 	}
 	return &x.recvs
 }
@@ -282,6 +297,9 @@ func (x *Inbox) keep(rx *rxOp, state rxState) {
 	rx.state = state
 	x.unexpected.Add(&rx.match)
 	rx.s.peer.unexpected.Push(&rx.node, rx)
+	if x.peeks == nil {
+		return
+	}
 	for found := x.peeks.Find(rx.match.Envelope); found != nil; found = x.peeks.Find(rx.match.Envelope) {
 		rx.show(found.Value.remove())
 	}

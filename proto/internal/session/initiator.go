@@ -26,13 +26,13 @@ type initiator struct {
 
 	ids                           []*txOp
 	freeIDs                       []uint16
-	awaited, inFlight, rendezvous int  // open exchanges: messages, requests, and those messages that began with an RTS
-	announced                     int  // offers that have had no CTS
-	demoted                       int  // offers of messages that would have gone eagerly, had there been credit
-	stoodOff                      bool // the peer has withdrawn an offer that was in a standoff with ours
-	canceledBytes                 int  // in the copies that libfabric may still ask for
+	awaited, inFlight, rendezvous int // open exchanges: messages, requests, and those messages that began with an RTS
+	announced                     int // offers that have had no CTS
+	demoted                       int // offers of messages that would have gone eagerly, had there been credit
+	canceledBytes                 int // in the copies that libfabric may still ask for
 
 	unconfirmed bool        // a send has succeeded that the peer did not acknowledge
+	stoodOff    bool        // the peer has withdrawn an offer that was in a standoff with ours
 	err         *core.Error // why nothing more can be started
 }
 

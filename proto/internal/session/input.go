@@ -14,12 +14,12 @@ type input struct {
 	turn     uint64 // the last Env.Turn in which it has heard the peer
 	inFrame  bool   // a payload is arriving
 	paused   bool
-	hungUp   bool // the peer has closed behind input that was paused
+	hungUp   bool        // the peer has closed behind input that was paused
+	void     wire.Status // why the payload has been withdrawn, if it has
 
 	// While the input is frozen, these stand for the link's position and for what is left of a payload.
 	frozen         bool
 	position, rest uint64
-	void           wire.Status // why the payload has been withdrawn, if it has
 
 	// That payload belongs to at most one of these. With neither, it is dropped.
 	rx *rxOp

@@ -37,9 +37,8 @@ type liveness struct {
 	stuck                     time.Duration
 	unconfirmed               time.Duration       // since the peer's position last moved
 	confirmed                 uint64              // that position
-	doubtful                  bool                // the link may be broken
 	given                     [doubtTenths]uint64 // our position at each of the last ticks, the oldest first
-	doubtedAt                 uint64              // our position when that began
+	doubtedAt                 uint64              // our position when the link became doubtful
 
 	closeBy, resumeBy core.Time
 
@@ -52,6 +51,7 @@ type liveness struct {
 	asked       bool // so is one that the peer has asked for
 	taking      bool // it tells the peer that its bytes are moving
 	peerCrowded bool
+	doubtful    bool // the link may be broken
 }
 
 func (l *liveness) start(peerTimeout uint64) {
@@ -314,6 +314,9 @@ func (s *Session) tick(passed time.Duration) *core.Error {
 	}
 	s.allowance.invited = 0 // the peer's budget may have room by now
 	s.Wake()
+	if !s.window.bytes.used && !s.window.offers.used {
+		s.peer.Inbox.rest()
+	}
 	return s.window.tick(passed)
 }
 

@@ -24,11 +24,12 @@ const (
 
 // output gives frames to the link, and keeps track of the operations that wait for it to send them.
 type output struct {
-	s     *Session
-	task  core.Task
-	state outputState
-	woken bool        // a frame may be due, apart from those of the short path
-	err   *core.Error // why it is dead
+	s        *Session
+	task     core.Task
+	state    outputState
+	woken    bool        // a frame may be due, apart from those of the short path
+	followed bool        // see FollowDelivery
+	err      *core.Error // why it is dead
 	schedule
 
 	taken, sent uint64 // frames
@@ -42,7 +43,6 @@ type output struct {
 
 	// The end of the last other frame that a message waits on, and messagesEnd when a count was last asked for.
 	lastStep, asked uint64
-	followed        bool // see FollowDelivery
 
 	copied     core.Ops // sends that have taken the short path
 	lastCopied uint64   // the frame of the last of them

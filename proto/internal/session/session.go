@@ -42,6 +42,7 @@ type Env struct {
 	receives  list.Pool[receive]
 	carvings  list.Pool[carving]
 	files     fileCalls
+	noFiles   files
 
 	// Only one session runs at a time, so all share this scratch space.
 	incoming wire.Frame
@@ -68,7 +69,7 @@ type Session struct {
 	link     link.Link
 	state    state
 	observed bool // its frames are
-	terms    Terms
+	terms    *Terms
 
 	tx        initiator
 	rx        target
@@ -76,23 +77,22 @@ type Session struct {
 	in        input
 	allowance allowance
 	window    window
-	files     files
+	files     *files // the Env's noFiles until the peer uses one
 	live      liveness
 	tether    tether
 	farewell  farewell
 	gap       gap
 	nic       *rma.Machine // nil if the link has no NIC
 
-	collector core.Task
-	broken    *core.Error // why s is to be lost at the next flush
-	lost      *core.Error // why it has been
-	err       *core.Error // from Close or Abort
+	broken *core.Error // why s is to be lost at the next flush
+	lost   *core.Error // why it has been
+	err    *core.Error // from Close or Abort
 }
 
 // New returns a Session that has no link yet.
 func New(env *Env, peer *Peer) *Session {
-	s := &Session{env: env, peer: peer, observed: env.Traffic != nil}
-	s.tx.s, s.rx.s, s.out.s, s.in.s, s.files.s, s.live.s, s.window.s = s, s, s, s, s, s, s
+	s := &Session{env: env, peer: peer, observed: env.Traffic != nil, terms: NoTerms, files: &env.noFiles}
+	s.tx.s, s.rx.s, s.out.s, s.in.s, s.live.s, s.window.s = s, s, s, s, s, s
 	return s
 }
 
@@ -101,9 +101,8 @@ func (s *Session) Start(l link.Link, with Agreement) {
 	s.link, s.state, s.terms = l, open, newTerms(s.env.Config, l.Info(), with)
 	s.env.linked++
 	s.peer.Unsettled++
-	if nic := l.Info().NIC; nic != nil {
-		s.collector.Run = s.collect
-		s.nic = rma.New(&s.env.rma, nic, &s.peer.Account, &s.peer.Grantee, &s.collector)
+	if nic := s.terms.NIC; nic != nil {
+		s.nic = rma.New(&s.env.rma, nic, &s.peer.Account, &s.peer.Grantee, &core.Task{Run: s.collect})
 	}
 	s.allowance = allowance{bytes: int(with.Hello.Credit), offers: offersFloor}
 	s.window.open(with.Granted)
@@ -118,8 +117,8 @@ func (s *Session) Start(l link.Link, with Agreement) {
 // Started reports whether s has had a link.
 func (s *Session) Started() bool { return s.state != unlinked }
 
-// Terms returns what Start has worked out.
-func (s *Session) Terms() *Terms { return &s.terms }
+// Terms returns what Start has worked out. Resume makes new ones.
+func (s *Session) Terms() *Terms { return s.terms }
 
 func (s *Session) native() bool { return s.terms.Dialect == wire.Native }
 

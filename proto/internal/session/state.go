@@ -159,10 +159,13 @@ func (s *Session) close(cause *core.Error) {
 	s.state = closed
 	s.settle(cause)
 	s.releaseTether()
+	s.terms.forgetLink()
 	s.out.stop(core.EOF)
 	s.out.task.Cancel()
-	s.farewell.closer.Cancel()
-	s.farewell.node.Remove()
+	if after := s.farewell.aftermath; after != nil {
+		after.closer.Cancel()
+		after.node.Remove()
+	}
 	s.env.linked--
 	s.env.Clock.Stop(&s.live.timer)
 	s.env.Hot.Forget(s)

@@ -40,8 +40,8 @@ type Terms struct {
 	EagerLimit int // beyond which we send an RTS, or 0 if we never do
 }
 
-func newTerms(cfg *core.Config, info *link.Info, with Agreement) Terms {
-	t := Terms{Info: *info, LinkID: with.LinkID, Eager: math.MaxInt, Chunk: math.MaxInt, Requests: cfg.MaxRequests}
+func newTerms(cfg *core.Config, info link.Info, with Agreement) *Terms {
+	t := &Terms{Info: info, LinkID: with.LinkID, Eager: math.MaxInt, Chunk: math.MaxInt, Requests: cfg.MaxRequests}
 	hello := &with.Hello
 	switch info.Dialect {
 	case wire.Native:
@@ -57,6 +57,12 @@ func newTerms(cfg *core.Config, info *link.Info, with Agreement) Terms {
 	}
 	return t
 }
+
+// NoTerms stands in until a session has started. It must not be changed.
+var NoTerms = new(Terms)
+
+// forgetLink keeps t, which a connection goes on showing, from holding a link that has ended.
+func (t *Terms) forgetLink() { t.Framing, t.NIC = nil, nil }
 
 // ErrNoTags refuses a tagged operation that could crash the peer, or never match.
 var ErrNoTags = &core.Error{Code: core.Unsupported, Detail: "a libfabric peer takes tagged messages only on a connectionless endpoint"}

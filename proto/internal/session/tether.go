@@ -24,9 +24,9 @@ const (
 // A tether is a session's hold on its link. link.Framing describes how the next one takes over.
 type tether struct {
 	state   tetherState
+	dialer  bool
 	framing *link.Framing // nil unless the session can be resumed
 	news    *core.Task
-	dialer  bool
 	cause   *core.Error // why the last link ended
 }
 
@@ -117,7 +117,9 @@ func (s *Session) Resume(l link.Link) {
 	}
 	s.env.Marks.HitIf(s.state >= ending, mark.ResumedToClose)
 	info.Framing.Succeed(t.framing)
-	s.link, s.terms.Info, t.framing, t.state = l, *info, info.Framing, draining
+	s.terms.forgetLink()
+	s.terms = new(*s.terms)
+	s.link, s.terms.Info, t.framing, t.state = l, info, info.Framing, draining
 	s.live.resumed()
 	s.Wake()
 }

@@ -59,7 +59,7 @@ func (l *verbsLink) open(env *link.Env) link.Link {
 
 func (l *verbsLink) slot(i int) []byte { return l.q.Memory[i*l.size:][:l.size] }
 
-func (l *verbsLink) Info() *link.Info { return &l.info }
+func (l *verbsLink) Info() link.Info { return l.info }
 
 func (l *verbsLink) Watch(events core.Events, h core.Handler) *core.Error {
 	return l.q.Watch(events, h)

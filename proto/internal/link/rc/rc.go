@@ -24,7 +24,7 @@ func (p *Pipe) Open(env *link.Env) link.Link {
 	return l
 }
 
-func (l *rcLink) Info() *link.Info { return &l.info }
+func (l *rcLink) Info() link.Info { return l.info }
 
 func (l *rcLink) Next(f *wire.Frame) (payload []byte, ok bool) {
 	payload, ok = l.Reader.Next(f)

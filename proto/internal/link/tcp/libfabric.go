@@ -117,3 +117,9 @@ func (q *idQueue) pop() (uint64, bool) {
 	q.head++
 	return uint64(q.ids[q.head-1]), true
 }
+
+func (l *libfabric) Info() link.Info {
+	info := l.native.Info()
+	info.Dialect, info.Framing = wire.LibfabricTCP, nil
+	return info
+}

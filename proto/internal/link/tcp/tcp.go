@@ -13,7 +13,6 @@ type native struct {
 	link.Framing
 	env    *link.Env
 	socket core.Stream
-	info   link.Info
 }
 
 // New makes a link of an unwatched socket, whose handshake is over.
@@ -21,7 +20,6 @@ func New(env *link.Env, socket core.Stream, codec wire.Codec) link.Link {
 	if codec.Dialect == wire.Native {
 		l := new(native)
 		l.init(env, socket, codec)
-		l.info.Framing = &l.Framing
 		return l
 	}
 	l := &libfabric{keptAlive: socket.KeepAlive(env.PeerTimeout)}
@@ -32,10 +30,11 @@ func New(env *link.Env, socket core.Stream, codec wire.Codec) link.Link {
 func (l *native) init(env *link.Env, socket core.Stream, codec wire.Codec) {
 	l.Init(env, socket, codec)
 	l.env, l.socket = env, socket
-	l.info = link.Info{Dialect: codec.Dialect, Local: socket.LocalAddr(), Remote: socket.RemoteAddr(), DataBits: 64}
 }
 
-func (l *native) Info() *link.Info { return &l.info }
+func (l *native) Info() link.Info {
+	return link.Info{Dialect: wire.Native, Local: l.socket.LocalAddr(), Remote: l.socket.RemoteAddr(), DataBits: 64, Framing: &l.Framing}
+}
 
 func (l *native) EndInput() (heard bool, err *core.Error) {
 	heard, err = l.Reader.EndInput()
