@@ -2,7 +2,10 @@ package scenes
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
+	"io"
+	"net"
 	"slices"
 	"testing"
 	"time"
@@ -123,6 +126,44 @@ func TestAStalledPeerGivesUpASharedReceive(t *testing.T) {
 				wantBetween(s, "the other peer's wait", s.Now()-start, moment, peerTimeout*5/4)
 				slow.Abort()
 				check(sending.Wait(s.ctx))
+			})
+		})
+	}
+}
+
+// Beside them, a healthy stream on a path with a round trip of 20 ms keeps at least half its speed.
+func TestUnreadStreamsLeaveAHealthyOneItsShare(t *testing.T) {
+	const size = 16 << 20
+	data := make([]byte, size)
+	for _, unread := range []int{40, 400} {
+		t.Run(fmt.Sprint(unread), func(t *testing.T) {
+			playWithBuffers(t, 2<<20, func(s *scene) {
+				server, hog, client := s.node("server", fabric.Config{}), s.node("hog", fabric.Config{}), s.node("client", fabric.Config{})
+				s.roundTrip(client, server, 20*time.Millisecond)
+				l := must(server.ListenStream(s.ctx, ":1", fabric.ListenOptions{}))
+				connect := func(from *node) (near, far net.Conn) {
+					return must(from.DialStream(s.ctx, "server:1", fabric.DialOptions{})), must(l.Accept())
+				}
+				transfer := func() time.Duration {
+					near, far := connect(client)
+					start := s.Now()
+					s.Go("write", func() { check(errors.Join(errOf(near.Write(data)), near.Close())) })
+					if n := must(io.Copy(io.Discard, far)); n != size {
+						s.Fatalf("%d bytes have arrived", n)
+					}
+					check(far.Close())
+					return s.Now() - start
+				}
+				alone := transfer()
+				for range unread {
+					near, _ := connect(hog)
+					s.Go("hog", func() { wantErr(s, "an unread write", errOf(near.Write(data)), net.ErrClosed) })
+				}
+				s.sleep(peerTimeout / 5)
+				beside := transfer()
+				s.Logf("%v alone, and %v beside %d MiB unread", alone, beside, server.Fabric.Stats().BufferedBytes>>20)
+				wantBetween(s, "the healthy transfer", beside, 0, 2*alone)
+				hog.Abort()
 			})
 		})
 	}

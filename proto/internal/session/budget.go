@@ -7,10 +7,14 @@ const (
 	// baseSlack is the part of a base beyond the longest eager message. So that one still goes
 	// at once while the credit for some short ones has not come back.
 	baseSlack = 32 << 10
-	// A share halves with each of this many parts of the budget that others have. So a peer
-	// alone gets half, and hundreds that hoard still leave a newcomer enough to run well.
-	shareBands = 16
-	// The same for a base, over the last quarter of the budget for idle peers.
+	// A share halves with each of this many parts of the budget that others have. So a peer alone
+	// gets half. What unreceived messages hold cannot be taken back, so theirs shrinks the faster.
+	offerBands = 16
+	eagerBands = 32
+	// A peer whose messages are being received may have one of this many parts of what is left,
+	// down to twice the reserve. So hundreds that hoard still leave it enough for a long path.
+	busyParts = 16
+	// A base halves with each of this many parts of the last quarter of the budget for idle peers.
 	baseBands = 8
 	// No base is taken from the last of this many parts of the budget.
 	reserveParts = 8
@@ -40,8 +44,13 @@ func (env *Env) Release(base int) {
 }
 
 // share returns how far a window may have grown beyond its base, if it has grown by own.
-func (env *Env) share(own int) int {
+func (env *Env) share(own, bands int) int {
 	pool := env.MaxBuffered - (env.MaxBuffered/2 - env.Idle.Left())
 	others := max(pool-env.Buffered.Left()-own, 0)
-	return pool / 2 >> (others / (pool/shareBands + 1))
+	return pool / 2 >> (others / (pool/bands + 1))
+}
+
+// busyShare is share for a window whose messages are being received.
+func (env *Env) busyShare(own int) int {
+	return (env.Buffered.Left() + own - env.MaxBuffered/reserveParts*2) / busyParts
 }

@@ -28,6 +28,7 @@ type credit struct {
 	want      int  // the price that the peer is starved of, or 0
 	reclaimed int  // by the Reclaim that is due or on its way
 	used      bool // since the last tick
+	received  int  // by the program, lately: it halves at each tick
 }
 
 // room returns what the peer may still use.
@@ -38,7 +39,7 @@ func (c *credit) blocked() bool { return c.want > 0 && c.want > c.size-c.held }
 
 // owe notes credit that the peer may have back.
 func (w *window) owe(c *credit, n int) {
-	c.owed, c.used = c.owed+n, true
+	c.owed, c.received, c.used = c.owed+n, min(c.received, core.MaxWindow)+n, true
 	if 2*c.owed >= c.prompt || c.want > 0 {
 		w.repay(c)
 	}
@@ -102,11 +103,13 @@ func (w *window) resize(c *credit, n int) {
 
 // limit returns the size that c may have now.
 func (w *window) limit(c *credit) int {
-	s, most := w.s, maxOffers*overhead
+	s, own := w.s, c.size-c.base
+	most, share := maxOffers*overhead, s.env.share(own, offerBands)
 	if c == &w.bytes {
 		most = s.env.Window - (s.peer.held - w.held()) // its earlier sessions may have left messages
+		share = max(s.env.share(own, eagerBands), min(c.received, s.env.busyShare(own)))
 	}
-	return max(c.base, min(most, c.base+s.env.share(c.size-c.base)))
+	return max(c.base, min(most, c.base+share))
 }
 
 // grow gives a starved peer more, if its share allows.
@@ -244,6 +247,7 @@ func (w *window) tick(passed time.Duration) *core.Error {
 		}
 		w.withhold(c, size)
 		c.reclaimed, c.used = max(c.size-max(size, c.held+c.want), 0), false
+		c.received /= 2
 		if c.reclaimed > 0 {
 			w.reclaim = reclaimDue
 		}
