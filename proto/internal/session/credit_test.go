@@ -136,7 +136,7 @@ func TestIdlePeersTakeHalfOfTheBudgetAtMost(t *testing.T) {
 }
 
 func TestDepartedPeersAreChargedWhatTheyHold(t *testing.T) {
-	const departed = 4 << 10
+	const departed = 8 << 10
 	a, b := prototest.Pair(t, config{})
 	a.Send(nil).Succeeds()
 	a.Close()

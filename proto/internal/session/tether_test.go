@@ -83,7 +83,7 @@ func mixedExchange(test *testing.T, cuts ...cut) (reached bool) {
 		t.Fatalf("the atomics add up to %d, there are %d notifications, or the write has the wrong bytes", sum, len(b.Events))
 	}
 	for _, e := range []*prototest.End{a, b} {
-		if settled, loss := e.Verdict(); !settled || loss != nil || e.Env.Stats.BufferedBytes > 5<<10 {
+		if settled, loss := e.Verdict(); !settled || loss != nil || e.Env.Stats.BufferedBytes > 9<<10 {
 			t.Fatalf("settled: %t, with %v, and %d bytes held", settled, loss, e.Env.Stats.BufferedBytes)
 		}
 	}

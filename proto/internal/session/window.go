@@ -14,8 +14,9 @@ const (
 	growth = 8
 	// libfabricFloor is the window that a libfabric peer has without the shared budget.
 	libfabricFloor = 32 << 10
-	// departedCost covers a connection that has ended, and stays for the sake of its messages.
-	departedCost = 4 << 10
+	// departedCost covers a connection that has ended, and stays for the sake of its messages. Over TCP
+	// the peer of an endpoint then takes 5.4 KB.
+	departedCost = 8 << 10
 )
 
 // A credit is the receiver's account of one kind. The peer has what is neither held nor owed.
