@@ -2,6 +2,7 @@ package fabric
 
 import (
 	"encoding/binary"
+	"encoding/hex"
 	"math"
 	"net/netip"
 	"strconv"
@@ -15,6 +16,9 @@ import (
 //
 // An address has one form, however it was learnt. IPv4 is never mapped into IPv6. Only a
 // link-local address has a zone, and that is the interface's name, not its number.
+//
+// A peer that is not known to listen at the address that it advertises, such as one behind NAT, is
+// a guest: see [Addr.Guest].
 type Addr struct {
 	addr core.Addr
 }
@@ -39,25 +43,48 @@ func (a Addr) WithLane(lane uint16) Addr {
 	return a
 }
 
-// String returns ip:port, followed by #lane unless the lane is 0.
+// Guest reports whether a names a peer that has connected to an [Endpoint], and is not known to
+// listen at the IP and port that it advertises. Such an address has a mark that tells the peer from
+// all others with the same claim. It means something only to that endpoint, which never dials it.
+func (a Addr) Guest() bool { return a.addr.Mark != core.Mark{} }
+
+// String returns ip:port, followed by #lane unless the lane is 0, and for a guest by @mark.
 func (a Addr) String() string {
-	switch {
-	case !a.addr.IP.IsValid():
+	if !a.addr.IP.IsValid() {
 		return ""
-	case a.addr.Lane != 0:
-		return a.addr.IP.String() + "#" + strconv.Itoa(int(a.addr.Lane))
 	}
-	return a.addr.IP.String()
+	text := a.addr.IP.String()
+	if a.addr.Lane != 0 {
+		text += "#" + strconv.Itoa(int(a.addr.Lane))
+	}
+	if a.Guest() {
+		text += "@" + hex.EncodeToString(a.addr.Mark[:])
+	}
+	return text
 }
 
-func cutLane(op, addr string) (place string, lane uint16, _ error) {
-	host := strings.LastIndexByte(addr, ']') + 1 // a zone may have a # in it
-	place, suffix, hasLane := strings.Cut(addr[host:], "#")
-	n, err := strconv.ParseUint(strings.TrimSpace(suffix), 10, 16)
+// cutSuffixes returns what comes before the lane and the mark, and an address that has only those.
+func cutSuffixes(op, addr string) (place string, suffixes core.Addr, _ error) {
+	host := strings.LastIndexByte(addr, ']') + 1 // a zone may have a # or an @ in it
+	place, markText, hasMark := strings.Cut(addr[host:], "@")
+	place, laneText, hasLane := strings.Cut(place, "#")
+	lane, err := strconv.ParseUint(strings.TrimSpace(laneText), 10, 16)
 	if hasLane && err != nil {
-		return "", 0, invalid(op, addr, "the lane %q is not a number from 0 to 65535", suffix)
+		return "", suffixes, invalid(op, addr, "the lane %q is not a number from 0 to 65535", laneText)
 	}
-	return addr[:host] + place, uint16(n), nil
+	mark, err := hex.DecodeString(strings.TrimSpace(markText))
+	if hasMark && (err != nil || len(mark) != markSize) {
+		return "", suffixes, invalid(op, addr, "%q after the @ is not a guest's mark, which has %d hexadecimal digits", markText, 2*markSize)
+	}
+	suffixes.Lane = uint16(lane)
+	copy(suffixes.Mark[:], mark)
+	return addr[:host] + place, suffixes, nil
+}
+
+// addrWith returns the address of ip with the lane and mark of suffixes.
+func addrWith(ip netip.AddrPort, suffixes core.Addr) Addr {
+	suffixes.IP = AddrFrom(ip).addr.IP
+	return Addr{suffixes}
 }
 
 // MarshalText returns [Addr.String], so that an Addr can be published in JSON.
@@ -66,7 +93,7 @@ func (a Addr) MarshalText() ([]byte, error) { return []byte(a.String()), nil }
 // UnmarshalText reads what [Addr.MarshalText] wrote, or libfabric's fi_av_straddr. Host names need [Fabric.Resolve].
 func (a *Addr) UnmarshalText(text []byte) error {
 	const op = "decode address"
-	place, lane, err := cutLane(op, string(text))
+	place, suffixes, err := cutSuffixes(op, string(text))
 	if err != nil {
 		return err
 	}
@@ -74,16 +101,18 @@ func (a *Addr) UnmarshalText(text []byte) error {
 		place = rest
 	}
 	var ip netip.AddrPort
-	if ip.UnmarshalText([]byte(strings.TrimSpace(place))) != nil || !ip.IsValid() && lane != 0 {
+	if ip.UnmarshalText([]byte(strings.TrimSpace(place))) != nil || !ip.IsValid() && suffixes != (core.Addr{}) {
 		return invalid(op, string(text), "want ip:port, or ip:port#lane")
 	}
-	*a = AddrFrom(ip).WithLane(lane)
+	*a = addrWith(ip, suffixes)
 	return nil
 }
 
 const (
-	addrFormat = 1
-	addrHeader = 4 // the format, the lane, and the length of the rest
+	addrFormat  = 1
+	guestFormat = addrFormat | 0x80 // the mark follows
+	markSize    = len(core.Mark{})
+	addrHeader  = 4 // the format, the lane, and the length of the rest
 )
 
 // AppendBinary appends a's stored form, which every later release can read.
@@ -95,6 +124,10 @@ func (a Addr) AppendBinary(b []byte) ([]byte, error) {
 		return b[:start], invalid("encode address", a.String(), "its zone is too long")
 	}
 	b[start+addrHeader-1] = byte(size)
+	if a.Guest() {
+		b[start] = guestFormat
+		b = append(b, a.addr.Mark[:]...)
+	}
 	return b, nil
 }
 
@@ -104,15 +137,21 @@ func (a Addr) MarshalBinary() ([]byte, error) { return a.AppendBinary(nil) }
 // UnmarshalBinary reads what [Addr.AppendBinary] wrote.
 func (a *Addr) UnmarshalBinary(b []byte) error {
 	const op = "decode address"
-	if len(b) > 0 && b[0] != addrFormat {
+	if len(b) > 0 && b[0] != addrFormat && b[0] != guestFormat {
 		return newError(op, "", core.Errorf(core.Version, "format %d is unknown to this release", b[0]))
 	}
+	var suffixes core.Addr
+	rest, guest := b, len(b) > markSize && b[0] == guestFormat
+	if guest {
+		rest, suffixes.Mark = b[:len(b)-markSize], core.Mark(b[len(b)-markSize:])
+	}
 	var ip netip.AddrPort
-	if len(b) < addrHeader || len(b) != addrHeader+int(b[addrHeader-1]) || ip.UnmarshalBinary(b[addrHeader:]) != nil {
+	whole := len(rest) >= addrHeader && len(rest) == addrHeader+int(rest[addrHeader-1]) && ip.UnmarshalBinary(rest[addrHeader:]) == nil
+	if !whole || b[0] == guestFormat && (!guest || !ip.IsValid()) {
 		return invalid(op, "", "%d bytes are not an address", len(b))
 	}
-	*a = AddrFrom(ip)
-	a.addr.Lane = binary.LittleEndian.Uint16(b[1:])
+	suffixes.Lane = binary.LittleEndian.Uint16(b[1:])
+	*a = addrWith(ip, suffixes)
 	return nil
 }
 

@@ -3,6 +3,7 @@ package fabric
 import (
 	"cmp"
 	"context"
+	"errors"
 	"os"
 
 	"github.com/fabric/fabric/internal/core"
@@ -20,7 +21,8 @@ const (
 type EndpointOptions struct {
 	// Advertise is the address by which peers know and reach the endpoint: a host, an
 	// interface such as "eth1", or a prefix such as "10.0.0.0/8" that holds one of this
-	// machine's addresses. A ":port" may follow.
+	// machine's addresses. A ":port" may follow. A peer that cannot confirm that the address
+	// leads here takes this endpoint for a guest: see [Addr.Guest].
 	//
 	// The default is the bound address. For a wildcard it is the address of the default
 	// route, or else the one outside address; with several, Advertise must be set.
@@ -188,8 +190,8 @@ func (ep *Endpoint) Lanes() []*Endpoint { return append([]*Endpoint(nil), ep.lan
 var errNoPeers = &core.Error{Code: core.Unsupported, Detail: "a datagram endpoint has no peers; send to an address"}
 
 // Peer returns the connection to addr, and adds it to ep's peers if need be. It
-// connects on first use, and again after a loss, which fails the operations of that
-// moment and sets [ConnInfo.Lost].
+// connects on first use, and again after a break that could not be resumed. That fails the
+// operations of that moment. If it may have lost messages, the next send fails with [ErrLost].
 //
 // A Conn stands for one incarnation of the peer. When that restarts, the Conn ends
 // with [ErrRestarted] and Peer returns another. A peer for which Peer was never called
@@ -212,11 +214,14 @@ func (ep *Endpoint) Lookup(addr Addr) (*Conn, bool) {
 }
 
 // Remove closes the connection to addr and forgets the peer, as [Conn.Close] does.
-// It reports whether there was one. It does not keep the peer from connecting again.
+// It reports whether there was one. It does not keep the peer from connecting again. A loss is
+// left for the next send to that address, or for [Endpoint.Close].
 func (ep *Endpoint) Remove(addr Addr) bool {
 	c, ok := ep.Lookup(addr)
-	if ok {
-		_ = c.Close() // to learn of a loss, call that
+	if ok && errors.Is(c.Close(), ErrLost) {
+		ep.loop.Lock()
+		c.conn.KeepLoss()
+		ep.loop.Unlock()
 	}
 	return ok
 }
@@ -281,7 +286,7 @@ func (ep *Endpoint) Shutdown(ctx context.Context) error {
 }
 
 // Close ends the receives of every lane, and does [Conn.Close] on all their connections side by
-// side. It returns the first loss. A second Close does nothing.
+// side. It returns the first loss that no other call has. A second Close does nothing.
 func (ep *Endpoint) Close() error {
 	if ep.reliable == nil {
 		ep.Abort()

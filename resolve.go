@@ -17,7 +17,7 @@ import (
 // a host's addresses it takes the first, IPv4 before IPv6.
 func (f *Fabric) Resolve(ctx context.Context, addr string) (Addr, error) {
 	const op = "resolve"
-	place, lane, err := cutLane(op, addr)
+	place, suffixes, err := cutSuffixes(op, addr)
 	if err != nil {
 		return Addr{}, err
 	}
@@ -25,7 +25,7 @@ func (f *Fabric) Resolve(ctx context.Context, addr string) (Addr, error) {
 	if err != nil {
 		return Addr{}, err
 	}
-	return AddrFrom(addrs[0]).WithLane(lane), nil
+	return addrWith(addrs[0], suffixes), nil
 }
 
 var loopback4 = netip.AddrFrom4([4]byte{127, 0, 0, 1})

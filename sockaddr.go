@@ -14,10 +14,10 @@ const (
 )
 
 // Sockaddr returns a as a C program on Linux passes it to fi_av_insert. It has no
-// room for a lane. It is nil for the zero Addr, and for a zone that this machine lacks.
+// room for a lane. It is nil for the zero Addr, for a guest, and for a zone that this machine lacks.
 func (a Addr) Sockaddr() []byte {
 	scope, ok := zone.Index(a.addr.IP.Addr().Zone())
-	if !ok || !a.addr.IP.IsValid() {
+	if !ok || !a.addr.IP.IsValid() || a.Guest() {
 		return nil
 	}
 	ip, family, size, at := a.addr.IP.Addr(), uint16(familyIPv6), sockaddrIPv6Size, 8

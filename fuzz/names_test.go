@@ -26,6 +26,12 @@ func FuzzNames(f *testing.F) {
 	for _, text := range []string{"", "#5", ":1", " host:1 # 2 ", "TCP://host:1", "rdma://[::1]:1#1", "udp://host:1", "nowhere:1", "host:65536"} {
 		f.Add([]byte(text))
 	}
+	for _, text := range []string{"10.0.0.1:7471@0123456789ab", "[fe80::1%a@b]:1#2@0123456789AB"} {
+		var guest fabric.Addr
+		check(guest.UnmarshalText([]byte(text)))
+		f.Add([]byte(text))
+		f.Add(must(guest.MarshalBinary()))
+	}
 	f.Add(must(fabric.Addr{}.MarshalBinary()))
 	f.Add(must(fabric.Key{}.MarshalBinary()))
 	f.Add(must(fabric.RawKey(1<<63, 0x77).MarshalBinary()))

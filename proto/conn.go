@@ -39,6 +39,7 @@ type Conn struct {
 	failure           *core.Error // the same, unless that was a goodbye
 	told              bool        // the program has been told of any loss, or has aborted c
 	eventDue          bool        // it counts among its engine's finalEventsDue
+	refusing          bool        // its next send is to fail, and tell of its peer's loss
 	placed            bool        // it counts against the bound on connections
 	patience          timer.Timer // runs while the final event waits for messages to be received
 }
@@ -118,7 +119,7 @@ func (c *Conn) Post(op *core.Op) *core.Error {
 	switch {
 	case !op.Simple || c.account.State != core.ConnLive || c.session == nil:
 	case op.Kind == core.Send:
-		if c.session.SendAtOnce(op) {
+		if !c.refusing && c.session.SendAtOnce(op) {
 			c.account.Active++
 			return nil
 		}
@@ -194,6 +195,11 @@ func (c *Conn) start(op *core.Op) *core.Error {
 	if op.Kind.Receives() {
 		return c.receive(op)
 	}
+	if c.refusing && op.Kind == core.Send && c.err == nil {
+		c.engine.env.Refuse(op, c.peer.tellLoss())
+		c.changed()
+		return nil
+	}
 	if !c.linked() {
 		if err := c.requestLink(); err != nil {
 			return err
@@ -210,7 +216,10 @@ func (c *Conn) requestLink() *core.Error {
 	}
 	c.changed()
 	c.peer.renew()
-	return c.peer.unreachable()
+	if err := c.peer.unreachable(); err != nil {
+		return err
+	}
+	return c.peer.takePlace()
 }
 
 // receive can take a message that came before c ended.

@@ -86,7 +86,7 @@ func (c *Conn) endBy(stop func(*session.Session, *core.Error), err *core.Error) 
 	if c.endpoint != nil {
 		c.endpoint.ended(c, wasClosing)
 	}
-	goodbye := c.err.Code == core.Shutdown || err == errRestarted && c.peer.loss.Code == core.Shutdown
+	goodbye := c.err.Code == core.Shutdown || err == errRestarted && c.peer.cause.Code == core.Shutdown
 	if goodbye && c.account.Unexpected() > 0 {
 		// A program that closes on the final event would lose these messages.
 		env.Marks.Hit(mark.FinalEventHeld)
@@ -109,14 +109,13 @@ func (c *Conn) windDown() {
 			c.engine.checkFinalEvents()
 		}
 	}
-	if drained && c.peer != nil {
-		c.endpoint.forget(c)
+	if c.peer != nil {
+		c.peer.windDown()
 	}
-	// Its messages are in the budget, so they need no place among the connections.
-	if c.placed && a.Unsettled == 0 && !a.Unbudgeted() && (a.State == core.ConnSeen || a.Events == nil) {
-		c.placed = false
-		env.Conns.Give(1)
-	}
+	// Its messages are in the budget, so they need no place among the connections. Nor does a
+	// peer's final event for as long as the budget has them.
+	unseen := a.Events != nil && a.State != core.ConnSeen && (c.peer == nil || !a.Holds())
+	c.setPlaced(a.Unsettled > 0 || a.Unbudgeted() || unseen)
 	if a.State == core.ConnSeen && !c.placed && !a.Holds() {
 		a.State = core.ConnReleased
 		if c.untoldLoss() {
@@ -135,9 +134,29 @@ func (c *Conn) windDown() {
 	}
 }
 
+// setPlaced gives back c's place among the connections, or takes one even if that overdraws them.
+func (c *Conn) setPlaced(placed bool) {
+	switch {
+	case c.placed && !placed:
+		c.engine.env.Conns.Give(1)
+	case placed && !c.placed:
+		c.engine.env.Conns.Give(-1)
+	}
+	c.placed = placed
+}
+
+// shutdownLoss returns c's loss, unless it is an endpoint's peer and a call has told of that.
+func (c *Conn) shutdownLoss() *core.Error {
+	if c.peer == nil {
+		return c.account.Loss
+	}
+	c.peer.noteVerdict()
+	return c.peer.loss.untold()
+}
+
 // tellOutcome completes the shutdowns and closes. A loss is told once.
 func (c *Conn) tellOutcome() {
-	env, loss := &c.engine.env, c.account.Loss
+	env, loss := &c.engine.env, c.shutdownLoss()
 	for _, op := range c.shutdowns {
 		env.End(op, cmp.Or(loss, c.failure))
 	}
@@ -149,6 +168,9 @@ func (c *Conn) tellOutcome() {
 	}
 	if len(c.shutdowns)+len(c.closes) > 0 {
 		c.markTold()
+	}
+	if c.told && c.peer != nil {
+		c.peer.loss.tell()
 	}
 	c.shutdowns, c.closes = nil, nil
 }

@@ -3,7 +3,6 @@ package proto
 import (
 	"cmp"
 	"net/netip"
-	"slices"
 
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/internal/list"
@@ -31,9 +30,11 @@ type Endpoint struct {
 	id           core.Identity
 	self         core.Addr
 	peers        map[core.Addr]*peer
-	incarnations map[incarnation]*peer // those that have been connected
-	former       map[core.Addr][]*Conn // peers that have ended and still have messages
-	listener     *cm.Listener          // of a lane other than 0, it only bounds the handshakes
+	incarnations map[incarnation]*peer          // those that have been connected
+	former       map[core.Addr]*list.List[peer] // peers that have ended, and still have messages or a goodbye to finish
+	claims       map[claim]bool                 // of the dials that run
+	gaps         gaps
+	listener     *cm.Listener // of a lane other than 0, it only bounds the handshakes
 	lanes        []*Endpoint
 }
 
@@ -51,7 +52,8 @@ func (e *Engine) NewEndpoint(cfg EndpointConfig) (*Endpoint, *core.Error) {
 	}
 	ep := &Endpoint{
 		engine: e, cfg: cfg, inbox: session.NewInbox(&e.env),
-		peers: map[core.Addr]*peer{}, incarnations: map[incarnation]*peer{}, former: map[core.Addr][]*Conn{},
+		peers: map[core.Addr]*peer{}, incarnations: map[incarnation]*peer{},
+		former: map[core.Addr]*list.List[peer]{}, claims: map[claim]bool{},
 	}
 	ep.closer.Run = ep.Abort
 	ep.closer.Queue(&e.env.Open)
@@ -65,7 +67,8 @@ func (ep *Endpoint) Listen(bind core.BindConfig) (core.Identity, *core.Error) {
 		ep.engine.discard(bind.Port)
 		return core.Identity{}, ep.err
 	}
-	id := core.Identity{Transport: bind.Transport, From: bind.From, Instance: ep.engine.cfg.Random() | 1}
+	random := ep.engine.cfg.Random
+	id := core.Identity{Transport: bind.Transport, From: bind.From, Instance: random() | 1, Key: [2]uint64{random(), random()}}
 	listener, err := cm.Listen(&ep.engine.cm, cm.ListenConfig{
 		ListenConfig: core.ListenConfig{Transport: bind.Transport, Port: bind.Port, Files: bind.Files, Addr: bind.Bind, MaxPending: bind.MaxPending},
 		Endpoint:     wire.Hello{Instance: id.Instance},
@@ -75,7 +78,9 @@ func (ep *Endpoint) Listen(bind core.BindConfig) (core.Identity, *core.Error) {
 	if err != nil {
 		return core.Identity{}, err
 	}
-	ep.listener, id.Name = listener, bind.Name(listener.Addr())
+	bound := core.Binding{Addr: listener.Addr()}
+	ep.listener, id.Name, id.Inherited = listener, bind.Name(bound.Addr), bind.Files.TCP != nil
+	id.Bound = bound.Covers(id.Name.Addr()) && bound.Addr.Port() == id.Name.Port()
 	listener.SetName(id.Name)
 	return id, nil
 }
@@ -118,7 +123,13 @@ func (ep *Endpoint) Peer(addr core.Addr, insert bool) (*Conn, *core.Error) {
 	if p == nil {
 		return nil, err
 	}
-	p.explicit = p.explicit || insert
+	if !insert {
+		return p.conn, nil
+	}
+	if err := p.takePlace(); err != nil {
+		return nil, err
+	}
+	p.explicit = true
 	return p.conn, nil
 }
 
@@ -149,9 +160,11 @@ func (ep *Endpoint) Post(op *core.Op) *core.Error {
 		ep.inbox.Post(op, nil)
 		return nil
 	}
-	for _, c := range ep.former[op.Addr] {
-		if op.Kind.Receives() && ep.inbox.Has(op, &c.account) {
-			return c.Post(op)
+	if former := ep.former[op.Addr]; former != nil && op.Kind.Receives() {
+		for p := former.Front(); p != nil; p = p.inFormer.Next() {
+			if ep.inbox.Has(op, &p.conn.account) {
+				return p.conn.Post(op)
+			}
 		}
 	}
 	p, err := ep.find(op.Addr, true)
@@ -162,11 +175,23 @@ func (ep *Endpoint) Post(op *core.Op) *core.Error {
 	return p.conn.Post(op)
 }
 
-// forget drops a former peer that has no messages left.
-func (ep *Endpoint) forget(c *Conn) {
-	addr := c.peer.addr
-	if ep.former[addr] = slices.DeleteFunc(ep.former[addr], func(other *Conn) bool { return other == c }); len(ep.former[addr]) == 0 {
-		delete(ep.former, addr)
+// remember lets receives by an address find the messages of a peer that has ended.
+func (ep *Endpoint) remember(p *peer, addr core.Addr) {
+	if ep.former[addr] == nil {
+		ep.former[addr] = new(list.List[peer])
+	}
+	p.formerAt = addr
+	ep.former[addr].Push(&p.inFormer, p)
+}
+
+// forget undoes remember.
+func (ep *Endpoint) forget(p *peer) {
+	if !p.inFormer.Linked() {
+		return
+	}
+	p.inFormer.Remove()
+	if ep.former[p.formerAt].Len() == 0 {
+		delete(ep.former, p.formerAt)
 	}
 }
 
@@ -202,31 +227,40 @@ const (
 func (ep *Endpoint) requested(arrival cm.Event) {
 	r := arrival.Request
 	agreed := r.Agreed()
-	rdm, ok := wire.ParseRDM(agreed.Data)
-	from := core.Addr{IP: netip.AddrPortFrom(r.Peer().Addr(), rdm.Port)}
-	hello := &agreed.Hello
-	if agreed.Dialect == wire.Native {
-		from = core.Addr{IP: hello.Name, Lane: uint16(hello.Lane)}
-		// A hello has no zone, since only we know our name for the link that it came by.
-		if ip := from.IP.Addr(); ip.IsLinkLocalUnicast() {
-			from.IP = netip.AddrPortFrom(ip.WithZone(r.Peer().Addr().Zone()), from.IP.Port())
-		}
+	request, ok := wire.ParseRDM(agreed.Data)
+	native := agreed.Dialect == wire.Native
+	from := core.Addr{IP: netip.AddrPortFrom(r.Peer().Addr(), request.Port)}
+	if native {
+		from = claimedBy(&agreed.Hello, r.Peer().Addr())
 	}
-	p := ep.peers[from]
 	switch {
-	// While it shuts down, a peer or another of its lanes may have operations to finish.
-	case ep.err != nil && p == nil && (agreed.Hello.Instance != ep.id.Instance || !ep.closer.Queued()):
+	case !ep.closer.Queued():
 		r.Abort(ep.err)
 	case wire.IsRxmRequest(agreed.Data):
 		r.Refuse(wire.WrongKind, []byte(rxmRefusal))
 	case !ok || !dialable(from.IP):
 		r.Refuse(wire.WrongKind, []byte(msgRefusal))
+	case agreed.Hello.Verify != 0:
+		ep.vouch(r)
+	case native:
+		ep.identify(r, from)
+	default:
+		ep.admit(r, from)
+	}
+}
+
+// admit takes a request to the peer of the given name.
+func (ep *Endpoint) admit(r *cm.Request, name core.Addr) {
+	p := ep.peers[name]
+	switch {
 	case p != nil:
-		p.requested(r, rdm)
+		p.requested(r)
+	case ep.err != nil && r.Agreed().Hello.Instance != ep.id.Instance: // its other lanes may have operations to finish
+		r.Abort(ep.err)
 	case ep.engine.reserve() != nil:
 		r.Refuse(wire.AtLimit, nil)
 	default:
-		ep.newPeer(from).requested(r, rdm)
+		ep.newPeer(name).requested(r)
 	}
 }
 
@@ -256,12 +290,8 @@ func (ep *Endpoint) Shutdown(op *core.Op) {
 // ended is told of each connection's end.
 func (ep *Endpoint) ended(c *Conn, wasClosing bool) {
 	ep.live--
-	switch {
-	case ep.failure != nil:
-	case wasClosing && ep.err != nil:
-		ep.failure = cmp.Or(c.account.Loss, c.failure)
-	case c.peer != nil && !c.peer.explicit && c.account.Events == nil: // nothing else tells the program
-		ep.failure = c.account.Loss
+	if ep.failure == nil && wasClosing && ep.err != nil {
+		ep.failure = cmp.Or(c.shutdownLoss(), c.failure)
 	}
 	ep.finishShutdown()
 }
@@ -280,6 +310,7 @@ func (ep *Endpoint) finishShutdown() {
 // Close ends every connection and receive, and completes op as Conn.Close does.
 func (ep *Endpoint) Close(op *core.Op) {
 	ep.stop(errClosed)
+	op.Err = ep.gaps.drain()
 	var conns []closable
 	for c := ep.conns.Front(); c != nil; c = c.inEndpoint.Next() {
 		conns = append(conns, c)
@@ -289,7 +320,10 @@ func (ep *Endpoint) Close(op *core.Op) {
 }
 
 // Abort ends every connection and receive at once.
-func (ep *Endpoint) Abort() { ep.end(errClosed) }
+func (ep *Endpoint) Abort() {
+	ep.end(errClosed)
+	ep.gaps.drain()
+}
 
 func (ep *Endpoint) stop(err *core.Error) {
 	ep.closer.Cancel()

@@ -12,7 +12,7 @@
 //	link        moves frames; each kind of link is a package below it
 //	rma         leases, registrations and transfers by a NIC
 //	bytestream  a net.Conn over messages
-//	rdm         which of two connections between endpoints survives
+//	rdm         what the peer of an endpoint is called, and which connection to it survives
 //	agenda      where all of these leave their outputs
 //	wire        bytes to frames and messages, and back
 //	match       which receive takes which message

@@ -2,6 +2,7 @@ package proto
 
 import (
 	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/list"
 	"github.com/fabric/fabric/internal/mark"
 	"github.com/fabric/fabric/proto/internal/cm"
 	"github.com/fabric/fabric/proto/internal/session"
@@ -22,23 +23,32 @@ type peer struct {
 	noDial    bool        // the peer has said that it cannot be dialled
 	instance  uint64      // 0 until it has been connected
 	dialed    bool        // the session is one that we made
-	loss      *core.Error // why the last session ended
+	cause     *core.Error // why the last session ended
+	proven    uint64      // the claim with which that instance has been accepted
+	wasGuest  *peer       // that instance under its earlier name, while we dial it
+
+	parting *session.Session // has ended, and has no verdict yet
+	verdict *core.Error      // the account's Loss, as last seen
+	loss    *loss            // the latest at this address, or nil
 
 	dial      *cm.Dial
 	deadline  core.Time // for the operations that wait for a session
 	accepting *cm.Request
 	selfLink  *session.Session // the far end, when the peer is this very endpoint
 
-	// After a reset, the operations that were on their way wait in their session for a restart
-	// probe: one dial, which tells whether they fail with Reset or with Restarted.
+	// After a reset that was not resumed, the operations that were on their way wait in their session
+	// for a restart probe: one dial, which tells whether they fail with Reset or with Restarted.
 	unexplained *session.Session
 	probeTimer  timer.Timer
 
-	stay timer.Timer // runs while only its kept messages hold it in the table
+	stay     timer.Timer // runs while only its kept messages hold it in the table
+	inFormer list.Node[peer]
+	formerAt core.Addr
 }
 
 var (
 	errRestarted     = &core.Error{Code: core.Restarted}
+	errLostInRestart = &core.Error{Code: core.Restarted, Lost: true, Detail: "messages that were sent may not have arrived"}
 	errSuperseded    = &core.Error{Code: core.Reset, Detail: "the peer has made a new connection"}
 	errSelfLinkCut   = &core.Error{Code: core.Reset, Detail: "the endpoint's link to itself ended in the middle of a message"}
 	errNoDial        = &core.Error{Code: core.Unreachable, Detail: "the peer is behind a firewall, and has no connection to us"}
@@ -49,17 +59,42 @@ var (
 // newPeer returns one for which the budget has been taken.
 func (ep *Endpoint) newPeer(addr core.Addr) *peer {
 	c := ep.engine.newConn(addr, ep, ep.cfg.Events)
-	p := &peer{endpoint: ep, conn: c, addr: addr, loss: errClosed}
-	p.probeTimer.Fire = func() { p.endRestartProbe(p.loss) }
+	p := &peer{endpoint: ep, conn: c, addr: addr, cause: errClosed}
+	p.probeTimer.Fire = func() { p.endRestartProbe(p.cause) }
 	p.stay.Fire = func() {
 		if p.needless() {
-			c.end(p.loss)
+			c.end(p.cause)
 			ep.engine.env.Clock.Stop(&c.patience) // its messages have already waited for a PeerTimeout
 		}
 	}
 	c.peer, c.Local, c.account.Strong = p, ep.self, ep.cfg.NewHandle(c)
 	ep.peers[addr] = p
+	if left := ep.gaps.take(addr); left != nil {
+		p.inherit(left.loss)
+	}
 	return p
+}
+
+// takePlace has p count against the bound on connections again, if it has stayed only for its messages.
+func (p *peer) takePlace() *core.Error {
+	if p.conn.placed {
+		return nil
+	}
+	err := p.endpoint.engine.reserve()
+	p.conn.placed = err == nil
+	return err
+}
+
+// predecessor returns p, or the peer before it at its address, if a session of that one's has ended
+// and has yet to learn whether its sends have arrived.
+func (p *peer) predecessor() *peer {
+	if p.parting != nil {
+		return p
+	}
+	if former := p.endpoint.former[p.addr]; former != nil && former.Back().parting != nil {
+		return former.Back()
+	}
+	return nil
 }
 
 func (p *peer) connecting() bool { return p.dial != nil || p.accepting != nil }
@@ -69,10 +104,12 @@ func (p *peer) unreachable() *core.Error {
 	switch {
 	case p.connecting():
 		return nil
+	case p.guest() && (p.explicit || p.addressed):
+		return errGuestGone
 	case p.noDial:
 		return errNoDial
 	case !p.explicit && !p.addressed:
-		return p.loss
+		return p.cause
 	}
 	return nil
 }
@@ -92,6 +129,7 @@ func (p *peer) advance() {
 	case c.linked() || p.connecting():
 	case p.unreachable() != nil && p.wanted():
 		p.giveUp(p.unreachable())
+	case p.wanted() && p.predecessor() != nil: // the peer would take a new dial for the end of that session
 	case p.wanted():
 		p.startDial(true)
 	case p.unexplained != nil:
@@ -101,9 +139,12 @@ func (p *peer) advance() {
 		if p.instance == 0 {
 			c.account.Events = nil // it never was a connection, and so has no final event
 		}
-		c.end(p.loss)
-	case !p.stay.Running(): // the program may yet insert it, and receive from it
-		c.engine.env.Clock.Set(&p.stay, p.timeout())
+		c.end(p.cause)
+	default: // the program may yet insert it, and receive from it
+		c.setPlaced(c.placed && c.account.Unbudgeted())
+		if !p.stay.Running() {
+			c.engine.env.Clock.Set(&p.stay, p.timeout())
+		}
 	}
 }
 
@@ -169,26 +210,30 @@ func (p *peer) collectLosses() {
 		p.selfLink = nil
 		s.Close(s.Lost())
 	}
+	p.noteVerdict()
 	s := c.session
 	if !c.linked() || s.Lost() == nil {
 		return
 	}
-	p.loss = s.Lost()
-	p.noteLoss(p.loss)
+	p.cause = s.Lost()
+	p.observeEnd(p.cause)
 	if c.closing() {
-		c.end(p.loss)
+		c.end(p.cause)
 		return
 	}
 	c.session, p.unexplained = nil, s
-	if p.loss.Code == core.Reset && c.Terms.Dialect == wire.Native && p.unreachable() == nil && (!s.Idle() || c.account.Receives() > 0) {
+	// The probe must not put off the news of a death beyond PeerTimeout.
+	deadline := min(env.Clock.Now.Add(env.PeerTimeout/probeShare), s.Heard().Add(env.PeerTimeout))
+	broken := p.cause.Code == core.Reset && s.Closed() && c.Terms.Dialect == wire.Native
+	if broken && deadline > env.Clock.Now && p.unreachable() == nil && (!s.Idle() || c.account.Receives() > 0) {
 		env.Marks.Hit(mark.RestartProbed)
-		env.Clock.Set(&p.probeTimer, env.Clock.Now.Add(env.PeerTimeout/probeShare))
+		env.Clock.Set(&p.probeTimer, deadline)
 	} else {
-		p.endRestartProbe(p.loss)
+		p.endRestartProbe(p.cause)
 	}
 }
 
-func (p *peer) noteLoss(err *core.Error) { p.conn.observe(core.LinkLost, p.conn.Terms.LinkID, err) }
+func (p *peer) observeEnd(err *core.Error) { p.conn.observe(core.LinkLost, p.conn.Terms.LinkID, err) }
 
 // endRestartProbe fails what depended on the lost session.
 func (p *peer) endRestartProbe(err *core.Error) {
@@ -196,7 +241,23 @@ func (p *peer) endRestartProbe(err *core.Error) {
 		p.unexplained = nil
 		p.endpoint.engine.env.Clock.Stop(&p.probeTimer)
 		lost.Close(err)
+		p.parting = lost
+		p.noteVerdict()
 		p.conn.account.Inbox.FailReceives(&p.conn.account, err)
+	}
+}
+
+// windDown follows each change to a peer that has ended.
+func (p *peer) windDown() {
+	a := &p.conn.account
+	if a.Unsettled > 0 {
+		return
+	}
+	if next := p.endpoint.peers[p.addr]; next != nil {
+		next.conn.changed() // it may have waited for its predecessor
+	}
+	if a.Unexpected() == 0 {
+		p.endpoint.forget(p)
 	}
 }
 
@@ -209,10 +270,14 @@ func (p *peer) end(err *core.Error) {
 	if ep.incarnations[p.incarnation()] == p {
 		delete(ep.incarnations, p.incarnation())
 	}
-	ep.former[p.addr] = append(ep.former[p.addr], p.conn)
+	ep.remember(p, p.addr)
 	ep.engine.env.Clock.Stop(&p.stay)
+	p.wasGuest = nil
 	p.stopDial()
 	p.stopAccepting()
 	p.endRestartProbe(err)
 	p.dropSelfLink(err)
+	if s := p.conn.session; s != nil && s.Started() {
+		p.parting = s
+	}
 }

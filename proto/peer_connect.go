@@ -12,35 +12,37 @@ import (
 	"github.com/fabric/fabric/proto/internal/wire"
 )
 
-// An incarnation is one lane of one life of an endpoint, whatever it is called.
-type incarnation struct {
-	instance uint64
-	lane     uint16
-}
-
-func (p *peer) incarnation() incarnation { return incarnation{p.instance, p.addr.Lane} }
-
-// duplicate reports whether an endpoint that p has dialled is a peer by another address.
-func (p *peer) duplicate(instance uint64) bool {
-	ep := p.endpoint
-	other := ep.incarnations[incarnation{instance, p.addr.Lane}]
-	return other != nil && other != p && other.conn.linked() || instance == ep.id.Instance && p.addr.IP != ep.self.IP
-}
-
 func (p *peer) needsDial() bool { return p.wanted() || p.unexplained != nil }
+
+// noPort stands for ours in a request that libfabric must not take for the connection of lane 0.
+const noPort = 1
+
+// dialConfig describes a dial to another endpoint, which libfabric is to know by the given port.
+func (ep *Endpoint) dialConfig(to core.Addr, port uint16) cm.DialConfig {
+	cfg := cm.DialConfig{Endpoint: wire.Hello{
+		Instance: ep.id.Instance, Name: ep.self.IP, Lane: uint64(ep.self.Lane), ToLane: uint64(to.Lane),
+	}}
+	switch {
+	case ep.id.Bound && ep.id.Inherited:
+		cfg.Endpoint.Bound = wire.BoundShared
+	case ep.id.Bound:
+		cfg.Endpoint.Bound = wire.BoundAlone
+	}
+	cfg.Transport, cfg.From, cfg.Addrs = ep.id.Transport, ep.id.From, []netip.AddrPort{to.IP}
+	cfg.Data = wire.RDM{Version: 1, Port: port, PID: ep.pid()}.Append(nil)
+	return cfg
+}
 
 // startDial dials for operations that wait, or else only for a restart probe.
 func (p *peer) startDial(wanted bool) {
 	ep, e := p.endpoint, p.endpoint.engine
-	request := wire.RDM{Version: 1, Port: ep.self.IP.Port(), PID: ep.pid()}
+	port, ours := ep.self.IP.Port(), p.ownClaim()
 	if ep.self.Lane != 0 || p.addr.Lane != 0 {
-		request.Port = 1 // libfabric must not take this for the connection of lane 0
+		port = noPort
 	}
-	cfg := cm.DialConfig{Duplicate: p.duplicate, Wanted: p.needsDial, Endpoint: wire.Hello{
-		Instance: ep.id.Instance, Name: ep.self.IP, Lane: uint64(ep.self.Lane), ToLane: uint64(p.addr.Lane),
-	}}
-	cfg.Transport, cfg.From = ep.id.Transport, ep.id.From
-	cfg.Addrs, cfg.Data = []netip.AddrPort{p.addr.IP}, request.Append(nil)
+	cfg := ep.dialConfig(p.addr, port)
+	cfg.Duplicate, cfg.Wanted, cfg.Endpoint.Claim = p.duplicate, p.needsDial, ours.secret
+	ep.claims[ours] = true
 	cfg.Deadline = p.timeout()
 	if wanted {
 		cfg.Deadline, cfg.WaitForListener = p.deadline, ep.cfg.WaitForListener
@@ -51,11 +53,12 @@ func (p *peer) startDial(wanted bool) {
 			return // we cancelled it
 		}
 		p.dial = nil
+		delete(ep.claims, ours)
 		if outcome.Err == nil {
 			p.established(outcome.Established, true)
 			return
 		}
-		p.endRestartProbe(p.loss)
+		p.endRestartProbe(p.cause)
 		if wanted {
 			p.giveUp(outcome.Err)
 		}
@@ -67,6 +70,7 @@ func (p *peer) startDial(wanted bool) {
 func (p *peer) stopDial() {
 	if dial := p.dial; dial != nil {
 		p.dial = nil
+		delete(p.endpoint.claims, p.ownClaim())
 		dial.Cancel(errClosed)
 	}
 }
@@ -78,25 +82,30 @@ func (p *peer) stopAccepting() {
 	}
 }
 
-func (p *peer) requested(r *cm.Request, request wire.RDM) {
+func (p *peer) requested(r *cm.Request) {
 	c, ep := p.conn, p.endpoint
+	request, _ := wire.ParseRDM(r.Agreed().Data)
 	answer := request.Answer(ep.pid()).Append(nil)
 	if p.addr == ep.self {
 		p.endpoint.engine.cfg.Marks.Hit(mark.DialedItself)
 		p.requestedBySelf(r, request, answer)
 		return
 	}
+	hello := &r.Agreed().Hello
+	asking := rdm.Request{
+		From: p.addr, To: ep.self, Instance: instance(r.Agreed()), SoleOwner: hello.Bound == wire.BoundAlone && rdm.Evident(hello, r.Peer()),
+	}
+	if earlier := p.predecessor(); earlier != nil && earlier.instance != asking.Instance {
+		earlier.parting.Abort(errRestarted)
+		earlier.noteVerdict()
+	}
 	state := rdm.State{
-		Dialing: p.dial != nil && p.dial.Reached(), Accepting: p.accepting != nil,
-		Connected: c.linked() && c.session.Lost() == nil, Dialed: p.dialed, Instance: p.instance,
+		Dialing: p.dial != nil && p.dial.Reached(), Accepting: p.accepting != nil, Closing: p.predecessor() != nil,
+		Connected: c.linked() && c.session.Lost() == nil && !c.session.Detached(),
+		Dialed:    p.dialed, Native: c.Terms.Dialect == wire.Native, Verbs: c.Transport() == "verbs", Instance: p.instance,
 	}
 	if state.Accepting {
 		state.Instance = instance(p.accepting.Agreed())
-	}
-	asking := rdm.Request{
-		From: p.addr, To: ep.self, Instance: instance(r.Agreed()),
-		Native: r.Agreed().Dialect == wire.Native || state.Connected && c.Terms.Dialect == wire.Native,
-		Moved:  state.Connected && c.Terms.Remote.Addr() != r.Peer().Addr(),
 	}
 	if !rdm.Accepts(state, asking) {
 		p.endpoint.engine.cfg.Marks.Hit(mark.CrossedRequestRefused)
@@ -104,10 +113,13 @@ func (p *peer) requested(r *cm.Request, request wire.RDM) {
 		if state.Connected {
 			c.session.Heartbeat()
 		}
+		c.changed()
 		return
 	}
-	if restarted := p.instance != 0 && p.instance != asking.Instance; restarted && !ep.engine.mayOverdraw() {
+	restarted := p.instance != 0 && p.instance != asking.Instance
+	if p.takePlace() != nil || restarted && !ep.engine.mayOverdraw() {
 		r.Refuse(wire.AtLimit, nil)
+		c.changed()
 		return
 	}
 	p.endpoint.engine.cfg.Marks.HitIf(p.dial != nil, mark.OwnDialDropped)
@@ -164,7 +176,7 @@ func (p *peer) established(made *cm.Established, dialed bool) {
 	switch now := instance(&made.Agreed); {
 	case made.Dialect != wire.Native && p.addr.Lane|p.endpoint.self.Lane != 0:
 		made.Discard(&p.conn.engine.cm)
-		p.endRestartProbe(p.loss)
+		p.endRestartProbe(p.cause)
 		p.giveUp(errLibfabricLane)
 	case p.instance != 0 && p.instance != now:
 		p.replace(made, dialed)
@@ -173,15 +185,23 @@ func (p *peer) established(made *cm.Established, dialed bool) {
 			s := c.session
 			p.endpoint.engine.cfg.Marks.Hit(mark.LinkSuperseded)
 			cause := cmp.Or(s.Lost(), errSuperseded)
-			p.noteLoss(cause)
+			p.observeEnd(cause)
 			c.session = nil
-			s.Abort(cause)
+			s.Supersede(cause)
+			p.noteVerdict()
 		}
-		p.endRestartProbe(p.loss)
+		p.endRestartProbe(p.cause)
+		if c.refusing && p.loss.instance != now {
+			p.loss.cause = errLostInRestart
+		}
 		p.instance, p.dialed = now, dialed
+		if !dialed {
+			p.proven = made.Hello.Claim
+		}
 		p.endpoint.incarnations[p.incarnation()] = p
 		c.engine.env.Clock.Stop(&p.stay)
 		c.connect(made)
+		p.takeOverFromGuest()
 	}
 }
 
@@ -191,7 +211,8 @@ func (p *peer) replace(made *cm.Established, dialed bool) {
 	old, ep := p.conn, p.endpoint
 	ep.engine.cfg.Marks.Hit(mark.PeerRestarted)
 	if old.linked() {
-		p.noteLoss(errRestarted)
+		p.observeEnd(errRestarted)
+		old.session.Supersede(errRestarted)
 	}
 	if ep.err != nil || !ep.engine.mayOverdraw() {
 		made.Discard(&p.conn.engine.cm)
@@ -201,6 +222,8 @@ func (p *peer) replace(made *cm.Established, dialed bool) {
 	ep.engine.cfg.Conns.Give(-1)
 	next := ep.newPeer(p.addr)
 	next.explicit, next.addressed, next.noDial = p.explicit, p.addressed, p.noDial
+	p.noteVerdict()
+	p.bequeathGap()
 	next.established(made, dialed)
 	if !old.linked() && p.unexplained == nil {
 		old.account.MoveReceives(&next.conn.account)

@@ -50,5 +50,6 @@ type Identity struct {
 	From      netip.Addr
 	Instance  uint64
 	Bound     bool      // Name is an address of its own socket
+	Inherited bool      // another process may have that socket too
 	Key       [2]uint64 // is never sent
 }

@@ -103,7 +103,7 @@ var outside = map[string][]string{
 		"TestUnansweredRequestExpires", "TestEndpointAdvertisesAnotherAddress", "TestDatagramsHaveNoHeader", "TestDatagramsAreBatched",
 	},
 	"is about the garbage collector, whatever the transport": {
-		"conn_forgotten_test.go", "queue_memory_test.go", "idle_memory_test.go",
+		"conn_forgotten_test.go", "queue_memory_test.go", "idle_memory_test.go", "endpoint_departed_test.go",
 	},
 	"runs on a host of its own making, which has no RDMA": {
 		"coarse_clock_test.go",

@@ -4,6 +4,8 @@ package conformance
 
 import (
 	"errors"
+	"io"
+	"net"
 	"net/netip"
 	"strconv"
 	"testing"
@@ -166,15 +168,43 @@ func TestEndpointAdvertisesAnotherAddress(t *testing.T) {
 		}
 	})
 	t.Run("forwarded port", func(t *testing.T) {
-		outside := vacantAddr(t)
-		a := stationAt(t, fabric.Config{}, "127.0.0.1:0", fabric.EndpointOptions{Advertise: outside.String()})
+		inside := vacantAddr(t)
+		outside := fabric.AddrFrom(netip.AddrPortFrom(netip.MustParseAddr("127.0.4.2"), inside.AddrPort().Port()))
+		a := stationAt(t, fabric.Config{}, inside.String(), fabric.EndpointOptions{Advertise: outside.String()})
 		if a.Addr() != outside {
 			t.Fatalf("advertised %v, want %v", a.Addr(), outside)
 		}
+		early := newStation(t, fabric.Config{})
+		check(t, a.Send(a.ctx, early.Addr(), nil))
+		from := early.do(fabric.Op{Kind: fabric.Recv}).Addr
+		if !from.Guest() || from.AddrPort() != outside.AddrPort() {
+			t.Fatalf("before the port is forwarded, it is known as %v", from)
+		}
+		check(t, early.Send(early.ctx, from, []byte("answered all the same")))
+		a.hear(early.Addr(), "answered all the same")
+
+		forwardPort(t, outside, inside)
 		b := newStation(t, fabric.Config{})
 		a.tell(b, "known by that name")
 		b.tell(a, "and answered by it")
 	})
+}
+
+// forwardPort passes the connections to one address on to another, until the test ends.
+func forwardPort(t *testing.T, from, to fabric.Addr) {
+	listener := must(net.Listen("tcp", from.String()))
+	t.Cleanup(func() { listener.Close() })
+	pump := func(dst, src net.Conn) {
+		_, _ = io.Copy(dst, src) // either end's close ends it
+		dst.Close()
+	}
+	go func() {
+		for front, err := listener.Accept(); err == nil; front, err = listener.Accept() {
+			back := must(net.Dial("tcp", to.String()))
+			go pump(back, front)
+			go pump(front, back)
+		}
+	}()
 }
 
 func TestEndpointRefusesBadArguments(t *testing.T) {

@@ -14,6 +14,7 @@ func TestEndpointReceivesByAddressFromANewIncarnation(t *testing.T) {
 		must(a.Peer(b.address()))
 		a.tell(b, "hello")
 		b.reboot()
+		s.atEnd(a.fabric.Abort) // the greeting has not been confirmed
 		s.sleep(2 * peerTimeout)
 		a.post(fabric.Op{Kind: fabric.Recv, Endpoint: a.Endpoint, Addr: b.address()})
 		s.sleep(moment)
@@ -30,7 +31,9 @@ func TestEndpointKeepsALivePeerAgainstItsDouble(t *testing.T) {
 		a, b := s.station("a", fabric.Config{}), s.station("b", fabric.Config{})
 		conn := b.tell(a, "hello")
 		double := s.idleStation("double", fabric.Config{}, fabric.EndpointOptions{Advertise: b.address().String()}).start()
-		wantErr(s, "the double's send", double.Send(s.ctx, a.address(), nil), fabric.ErrNotExecuted)
+		if source := s.pass(double.Endpoint, a.address(), a.Endpoint); !source.Guest() {
+			s.Fatalf("the double is known as %v", source)
+		}
 		if b.tell(a, "still here") != conn {
 			s.Fatal("the peer has a new Conn")
 		}

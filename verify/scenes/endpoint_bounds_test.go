@@ -1,6 +1,7 @@
 package scenes
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"testing"
@@ -9,30 +10,35 @@ import (
 	"github.com/fabric/fabric/sim"
 )
 
-// visit sends messages on a link of their own, and says goodbye.
-func (st *station) visit(to *station, messages int, payload []byte) error {
-	conn := must(st.Peer(to.address()))
-	defer st.scene.sleep(moment)
-	for range messages {
-		if err := conn.Send(st.scene.ctx, payload); err != nil {
+// visit sends messages on a link of their own, and says goodbye. It returns how many were sent
+// before one had to wait for the hub's program.
+func (st *station) visit(to *station, messages int, payload []byte) (sent int, _ error) {
+	s, conn := st.scene, must(st.Peer(to.address()))
+	defer s.sleep(moment)
+	ctx, cancel := s.WithTimeout(s.ctx, peerTimeout/2)
+	defer cancel()
+	for ; sent < messages; sent++ {
+		if err := conn.Send(ctx, payload); err != nil {
 			check(conn.Close())
-			return err
+			return sent, err
 		}
 	}
-	return conn.Shutdown(st.scene.ctx)
+	return sent, conn.Shutdown(s.ctx)
 }
 
-// visitUntilRefused returns how many visits the hub took, and requires its memory to stay bounded.
-func (st *station) visitUntilRefused(hub *station, messages int, payload []byte) (visits int) {
-	const ownWindow = 32 << 10
-	bound := int64(hub.config.MaxBuffered + hub.config.MaxConns*ownWindow)
-	for ; ; visits++ {
-		if err := st.visit(hub, messages, payload); err != nil {
-			wantErr(st.scene, "the last visit", err, fabric.ErrLimit)
-			return visits
-		}
+// visitUntilStopped returns how many messages the hub took, and requires its memory to stay bounded.
+func (st *station) visitUntilStopped(hub *station, messages int, payload []byte) (total int) {
+	const departed = 8 << 10 // the last peer to leave may overdraw the budget by this
+	bound := int64(hub.config.MaxBuffered + departed)
+	for {
+		sent, err := st.visit(hub, messages, payload)
+		total += sent
 		if held := hub.fabric.Stats().BufferedBytes; held > bound {
-			st.scene.Fatalf("after %d visits the hub holds %d bytes, want at most %d", visits+1, held, bound)
+			st.scene.Fatalf("after %d messages the hub holds %d bytes, want at most %d", total, held, bound)
+		}
+		if err != nil {
+			wantErr(st.scene, "the last visit", err, fabric.ErrTimeout)
+			return total
 		}
 	}
 }
@@ -44,11 +50,11 @@ func TestReconnectingDoesNotRenewAWindow(t *testing.T) {
 		must(hub.Peer(guest.address()))
 		payload := noise(4 << 10)
 		for range 2 {
-			visits := guest.visitUntilRefused(hub, messages, payload)
-			if visits < 2 {
-				s.Fatalf("refused after %d visits, with room to spare", visits)
+			sent := guest.visitUntilStopped(hub, messages, payload)
+			if sent < 2*messages {
+				s.Fatalf("stopped after %d messages, with room to spare", sent)
 			}
-			for range visits * messages {
+			for range sent {
 				must(hub.Do(s.ctx, fabric.Op{Kind: fabric.Recv, Buf: make([]byte, len(payload))}))
 			}
 		}
@@ -66,8 +72,8 @@ func TestUncollectedMultiPartsStayBoundedAcrossReconnects(t *testing.T) {
 					must(hub.Peer(guest.address()))
 				}
 				hub.post(fabric.Op{Kind: fabric.Recv, Flags: fabric.Multi, Endpoint: hub.Endpoint, Buf: make([]byte, 64)})
-				s.collect(hub.queue, messages*guest.visitUntilRefused(hub, messages, nil))
-				check(guest.visit(hub, messages, nil))
+				s.collect(hub.queue, guest.visitUntilStopped(hub, messages, nil))
+				must(guest.visit(hub, messages, nil))
 			})
 		})
 	}
@@ -93,13 +99,67 @@ func TestRestartedPeerTakesItsOwnPlaceAtMaxConns(t *testing.T) {
 func TestDepartedPeerWithAnUnwantedMessageEnds(t *testing.T) {
 	stage(t, 2, func(s *scene) {
 		hub := s.station("hub", fabric.Config{MaxConns: 1})
-		check(s.station("guest", fabric.Config{}).visit(hub, 1, nil))
+		must(s.station("guest", fabric.Config{}).visit(hub, 1, nil))
 		s.within(peerTimeout+moment, "the final event", func() {
 			event := s.collect(hub.events, 1)[0]
 			wantErr(s, "the final event", event.Err, fabric.ErrShutdown)
 			check(event.Conn.Close())
 		})
 		s.station("next", fabric.Config{}).tell(hub, "hello")
+	})
+}
+
+// They hold no place at once, while their final events wait, and after those have come to a queue that nobody reads.
+func TestDepartedPeersHoldNoPlaceAndKeepTheirMessages(t *testing.T) {
+	const peers = 5
+	stageProtocols(t, 4, func(s *scene, cfg fabric.Config) {
+		hub := s.station("hub", fabric.Config{Plain: cfg.Plain, MaxConns: 1})
+		var gone []*station
+		for i := range peers {
+			gone = append(gone, s.station(fmt.Sprint("peer", i), cfg))
+			must(gone[i].visit(hub, 1, ordinal(i)))
+			if s.seed&2 != 0 {
+				s.sleep(2 * peerTimeout)
+			}
+		}
+		last := s.station("last", cfg)
+		check(last.Send(s.ctx, hub.address(), nil))
+		wantErr(s, "a return while the place is taken", gone[0].Send(s.ctx, hub.address(), nil), fabric.ErrNotExecuted)
+		for i, peer := range gone {
+			buf := make([]byte, 8)
+			must(hub.Do(s.ctx, fabric.Op{Kind: fabric.Recv, Addr: peer.address(), Buf: buf}))
+			if !bytes.Equal(buf, ordinal(i)) {
+				s.Fatalf("peer %d has left %v", i, buf)
+			}
+		}
+
+		// With the messages gone, only their places bound the events.
+		check(last.Close())
+		hub.hear(last, "")
+		wantErr(s, "a return before the events are collected", gone[0].Send(s.ctx, hub.address(), nil), fabric.ErrNotExecuted)
+		s.collect(hub.events, peers+1)
+		gone[0].tell(hub, "back")
+	})
+}
+
+func TestNewcomerIsServedWhileDepartedPeersFillTheBudget(t *testing.T) {
+	stage(t, 2, func(s *scene) {
+		hub := s.station("hub", fabric.Config{MaxBuffered: 256 << 10, MaxConns: 2})
+		kept := 0
+		for sent := 1; sent == 1; kept += sent {
+			sent, _ = s.station(fmt.Sprint("peer", kept), fabric.Config{}).visit(hub, 1, nil)
+		}
+		newcomer := s.station("newcomer", fabric.Config{})
+		hub.post(fabric.Op{Kind: fabric.Recv, Flags: fabric.Tagged, Endpoint: hub.Endpoint})
+		s.within(moment, "the newcomer's send", func() {
+			must(newcomer.Do(s.ctx, fabric.Op{Kind: fabric.Send, Flags: fabric.Tagged, Addr: hub.address()}))
+		})
+		if held := hub.fabric.Stats().BufferedBytes; kept < 20 || held > int64(hub.config.MaxBuffered) {
+			s.Fatalf("%d departed peers hold %d bytes", kept, held)
+		}
+		for range kept {
+			must(hub.Do(s.ctx, fabric.Op{Kind: fabric.Recv, Flags: fabric.NoWait}))
+		}
 	})
 }
 

@@ -14,7 +14,7 @@ func TestShutdownReportsSendsLostWithAnEarlierLink(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			stage(t, 2, func(s *scene) {
-				a, b := s.idleStation("a", fabric.Config{}, fabric.EndpointOptions{}), s.station("b", fabric.Config{})
+				a, b := s.idleStation("a", fabric.Config{NoResume: true}, fabric.EndpointOptions{}), s.station("b", fabric.Config{})
 				a.fabric = must(fabric.Open(a.config)) // with no queue, so that no event tells of the loss
 				a.Endpoint = must(a.fabric.Endpoint(s.ctx, a.address().String(), a.options))
 				if c.inserted {
@@ -44,7 +44,7 @@ func TestShutdownReportsSendsLostWithAnEarlierLink(t *testing.T) {
 
 func TestShutdownIsCleanAfterALossOfConfirmedSendsOnly(t *testing.T) {
 	stage(t, 2, func(s *scene) {
-		a, b := s.station("a", fabric.Config{}), s.station("b", fabric.Config{})
+		a, b := s.station("a", fabric.Config{NoResume: true}), s.station("b", fabric.Config{})
 		conn := must(a.Peer(b.address()))
 		b.post(fabric.Op{Kind: fabric.Recv, Endpoint: b.Endpoint})
 		must(conn.Do(s.ctx, fabric.Op{Kind: fabric.Send, Flags: fabric.Delivered}))
@@ -63,8 +63,9 @@ func TestRedialByAnAliasOutlastsAOneSidedLoss(t *testing.T) {
 		alias := fabric.AddrFrom(netip.AddrPortFrom(b.host.IPv6(), port))
 		check(a.Send(s.ctx, alias, []byte("before")))
 		b.hear(a, "before")
+		s.sleep(peerTimeout / 2) // until it is confirmed
 		heal := s.Block(a.host, b.host)
-		a.Remove(alias)
+		must(a.Peer(alias)).Abort()
 		s.sleep(moment)
 		heal()
 		if err := a.Send(s.ctx, alias, []byte("after")); err != nil {
@@ -96,7 +97,7 @@ func TestMessagesOfAnEarlierIncarnationAreReceivedByAddress(t *testing.T) {
 	stage(t, 2, func(s *scene) {
 		a, b := s.station("a", fabric.Config{}), s.station("b", fabric.Config{})
 		must(a.Peer(b.address()))
-		check(b.visit(a, 1, []byte("old")))
+		must(b.visit(a, 1, []byte("old")))
 		b.reboot()
 		check(b.Send(s.ctx, a.address(), []byte("new")))
 		s.sleep(moment)
@@ -158,11 +159,12 @@ func TestShutdownReportsSendsLostInARestart(t *testing.T) {
 	})
 }
 
-// After a reset, an endpoint dials once to learn whether the peer has restarted.
+// After a reset, an endpoint tries to resume, or else dials once to learn whether the peer has restarted.
 func TestASendJustAfterAResetWaitsOnePeerTimeout(t *testing.T) {
-	stage(t, 2, func(s *scene) {
-		a, b := s.station("a", fabric.Config{}), s.station("b", fabric.Config{})
+	stage(t, 4, func(s *scene) {
+		a, b := s.station("a", fabric.Config{NoResume: s.seed&2 != 0}), s.station("b", fabric.Config{})
 		a.tell(b, "first")
+		s.sleep(peerTimeout / 2) // until it is confirmed
 		a.post(fabric.Op{Kind: fabric.Send, Flags: fabric.Delivered, Endpoint: a.Endpoint, Addr: b.address()})
 		s.sleep(moment)
 		defer s.Partition(a.host, b.host)()

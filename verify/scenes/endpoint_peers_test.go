@@ -48,7 +48,7 @@ func TestEndpointWaitsForItsPeer(t *testing.T) {
 }
 
 func TestEndpointConnectsOnFirstUseAndAfterALoss(t *testing.T) {
-	stageProtocols(t, 4, func(s *scene, cfg fabric.Config) {
+	stageBreaks(t, 4, func(s *scene, cfg fabric.Config) {
 		a, b := s.station("a", cfg), s.station("b", cfg)
 		wantDials := func(want int) {
 			s.Helper()
@@ -61,20 +61,21 @@ func TestEndpointConnectsOnFirstUseAndAfterALoss(t *testing.T) {
 		must(b.Peer(a.address()))
 		wantDials(0)
 		for round := range 3 {
-			check(conn.Send(s.ctx, []byte("there")))
-			b.hear(a, "there")
-			if b.tell(a, "back") != conn {
+			a.retell(b, "there")
+			if b.retell(a, "back") != conn {
 				s.Fatal("a loss has changed the Conn, though the peer has not restarted")
 			}
 			s.Reset(a.host, b.host)
 			wantDials(round + 1)
 		}
+		s.atEnd(a.fabric.Abort) // the last messages have not been confirmed
+		s.atEnd(b.fabric.Abort)
 		s.wantQuiet(a.events, b.events)
 	})
 }
 
 func TestEndpointLossFailsOnlyWhatWasInFlight(t *testing.T) {
-	stageProtocols(t, 4, func(s *scene, cfg fabric.Config) {
+	stageBreaks(t, 4, func(s *scene, cfg fabric.Config) {
 		a, b, c := s.station("a", cfg), s.station("b", cfg), s.station("c", cfg)
 		a.tell(b, "hello")
 		a.post(fabric.Op{Kind: fabric.Recv, Endpoint: a.Endpoint, Buf: make([]byte, 8)})
@@ -83,7 +84,7 @@ func TestEndpointLossFailsOnlyWhatWasInFlight(t *testing.T) {
 		if !errors.Is(err, fabric.ErrReset) || errors.Is(err, fabric.ErrNotExecuted) {
 			s.Fatalf("got %v, want a reset with an unknown outcome", err)
 		}
-		a.tell(b, "again")
+		a.retell(b, "again")
 		check(c.Send(s.ctx, a.address(), nil))
 		if done := s.collect(a.queue, 1)[0]; done.Err != nil || done.Addr != c.address() {
 			s.Fatalf("the receive from anyone ended with %+v", done)
@@ -121,13 +122,16 @@ func TestEndpointOnAWildcardIsReachable(t *testing.T) {
 // The peer cannot be dialled back. The server uses the inbound connection, and once that is
 // gone its operations fail promptly.
 func TestEndpointThatCannotBeDialledBack(t *testing.T) {
-	stageProtocols(t, 4, func(s *scene, cfg fabric.Config) {
+	stageBreaks(t, 4, func(s *scene, cfg fabric.Config) {
 		client, server := s.station("client", cfg), s.station("server", cfg)
 		client.host.DropConnects()
 		memory := make([]byte, 100)
 		key := must(client.fabric.Register(memory, fabric.RegionOptions{Access: allRights})).Key()
 		for round := range 2 {
-			back := client.tell(server, "request")
+			back := client.retell(server, "request")
+			if cfg.Plain && round > 0 { // libfabric confirms no send
+				wantErr(s, "the send after a loss", back.Send(s.ctx, nil), fabric.ErrLost)
+			}
 			check(back.Send(s.ctx, []byte("reply")))
 			client.hear(server, "reply")
 			want, got := noise(100-round), make([]byte, 100-round)
@@ -144,10 +148,11 @@ func TestEndpointThatCannotBeDialledBack(t *testing.T) {
 		}
 
 		// A send by address asks for a dial, which can only time out.
-		client.tell(server, "request")
-		server.tell(client, "reply")
+		client.retell(server, "request")
+		server.retell(client, "reply")
 		s.Reset(client.host, server.host)
 		s.sleep(moment)
+		server.wantLoss(client)
 		s.within(peerTimeout+moment, "a send by address", func() {
 			wantErr(s, "send", server.Send(s.ctx, client.address(), nil), fabric.ErrNotExecuted)
 		})
@@ -156,7 +161,7 @@ func TestEndpointThatCannotBeDialledBack(t *testing.T) {
 		server.post(fabric.Op{Kind: fabric.Send, Endpoint: server.Endpoint, Addr: client.address(), Buf: []byte("waiting")})
 		s.sleep(time.Second)
 		s.within(moment, "a dial that meets a hanging one", func() {
-			client.tell(server, "request")
+			client.retell(server, "request")
 			client.hear(server, "waiting")
 		})
 	})
@@ -213,6 +218,7 @@ func restartPeer(s *scene, cfg fabric.Config, dialer, speaker string) {
 		}
 	})
 
+	a.wantLoss(b) // the victim never confirmed the greeting
 	a.tell(b, "new")
 	if b.tell(a, "newer") == old {
 		s.Fatal("the new incarnation has the old one's Conn")
@@ -229,12 +235,13 @@ func TestEndpointSendsToItself(t *testing.T) {
 	stageProtocols(t, 4, func(s *scene, cfg fabric.Config) {
 		a := s.station("a", cfg)
 		for range 3 {
-			a.tell(a, "note")
+			a.retell(a, "note")
 			s.sleep(2 * peerTimeout)
 			a.tell(a, "later")
 			s.Reset(a.host, a.host)
 			s.sleep(moment)
 		}
+		a.retell(a, "last")
 		a.hearNothing()
 	})
 }
@@ -243,7 +250,9 @@ func TestEndpointSendsToItself(t *testing.T) {
 func TestARestartFailsTheNICsTransfersAsRestarted(t *testing.T) {
 	stage(t, 4, func(s *scene) {
 		s.stationNIC = roce
-		a, b := s.station("survivor", inChunks), s.station("victim", inChunks)
+		cfg := inChunks
+		cfg.NoResume = true // otherwise they fail as reset, with their queue pair
+		a, b := s.station("survivor", cfg), s.station("victim", cfg)
 		a.tell(b, "hello")
 		key := must(b.fabric.Register(make([]byte, siegeSize), fabric.RegionOptions{Access: allRights})).Key()
 		buf := noise(siegeSize)

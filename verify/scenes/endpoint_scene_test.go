@@ -2,6 +2,7 @@ package scenes
 
 import (
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"testing"
 
@@ -17,6 +18,15 @@ func stageProtocols(t *testing.T, seeds uint64, story func(*scene, fabric.Config
 	}
 }
 
+// stageBreaks is stageProtocols for a story in which a reset ends the session.
+func stageBreaks(t *testing.T, seeds uint64, story func(*scene, fabric.Config)) {
+	t.Helper()
+	stageProtocols(t, seeds, func(s *scene, cfg fabric.Config) {
+		cfg.NoResume = true
+		story(s, cfg)
+	})
+}
+
 // A station is a host with a connectionless endpoint on the wildcard address.
 type station struct {
 	*fabric.Endpoint
@@ -27,6 +37,7 @@ type station struct {
 	events  *fabric.Queue
 	config  fabric.Config
 	options fabric.EndpointOptions
+	scheme  string
 }
 
 // idleStation returns one whose program has not started.
@@ -35,6 +46,7 @@ func (s *scene) idleStation(name string, cfg fabric.Config, opts fabric.Endpoint
 	st.config.Host = st.host
 	s.atEnd(func() {
 		if st.fabric != nil {
+			s.SetFaults(nil) // a Close does not wait to write its goodbye, which confirms the peer's last sends
 			check(st.fabric.Close())
 		}
 	})
@@ -49,7 +61,7 @@ func (st *station) start() *station {
 	st.fabric = must(fabric.Open(st.config))
 	st.queue, st.events = must(st.fabric.NewQueue(fabric.QueueOptions{})), must(st.fabric.NewQueue(fabric.QueueOptions{}))
 	st.options.Queue = st.events
-	st.Endpoint = must(st.fabric.Endpoint(st.scene.ctx, fmt.Sprint(":", port), st.options))
+	st.Endpoint = must(st.fabric.Endpoint(st.scene.ctx, fmt.Sprint(st.scheme, ":", port), st.options))
 	return st
 }
 
@@ -97,6 +109,17 @@ func (st *station) hear(from *station, text string) *fabric.Conn {
 func (st *station) tell(to *station, text string) *fabric.Conn {
 	st.scene.Helper()
 	check(st.Send(st.scene.ctx, to.address(), []byte(text)))
+	return to.hear(st, text)
+}
+
+// retell is tell after a session has ended, which may have left sends unconfirmed.
+func (st *station) retell(to *station, text string) *fabric.Conn {
+	st.scene.Helper()
+	err := st.Send(st.scene.ctx, to.address(), []byte(text))
+	if errors.Is(err, fabric.ErrLost) {
+		return st.tell(to, text)
+	}
+	check(err)
 	return to.hear(st, text)
 }
 

@@ -79,7 +79,7 @@ func greetAll(ctx context.Context, t *testing.T, f *fabric.Fabric, others []fabr
 // An endpoint with a crowd of idle peers sets a slow pace of heartbeats, also for peers
 // that have only this one connection. A death is noticed in time all the same.
 func TestCrowdedEndpointHasFewHeartbeats(t *testing.T) {
-	const peers, rounds, beatsPerTimeout = 600, 2, 3
+	const peers, rounds, beatsPerTimeout = 600, 2, 7
 	play(t, 0, func(s *scene) {
 		cfg := fabric.Config{Loops: 1}
 		hub, crowd := s.station("hub", cfg), make([]*station, peers)

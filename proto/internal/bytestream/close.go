@@ -214,7 +214,7 @@ func lossBy(cause *core.Error) *core.Error {
 	case core.Closed:
 		cause = &core.Error{Code: core.Reset, Detail: "it has been aborted"}
 	}
-	loss := &core.Error{Code: cause.Code, Errno: cause.Errno, Detail: "bytes that were written to a stream may not have arrived"}
+	loss := &core.Error{Code: cause.Code, Lost: true, Errno: cause.Errno, Detail: "bytes that were written to a stream may not have arrived"}
 	if cause.Detail != "" {
 		loss.Detail += ": " + cause.Detail
 	}

@@ -1,5 +1,5 @@
-// Package rdm holds the rules of connectionless endpoints, libfabric's FI_EP_RDM. It decides which connection survives when two connectionless endpoints
-// dial each other, or when one comes back.
+// Package rdm holds the rules of connectionless endpoints, libfabric's FI_EP_RDM: what a dialer
+// is called, and which connection survives when two endpoints dial each other or one comes back.
 package rdm
 
 import (
@@ -12,17 +12,19 @@ import (
 type State struct {
 	Dialing   bool // and the peer may have seen it
 	Accepting bool
-	Connected bool
+	Closing   bool   // a session with the same instance has ended, and is still delivering
+	Connected bool   // and not waiting to be resumed
 	Dialed    bool   // the connection is one that we made
+	Native    bool   // it speaks our own protocol
+	Verbs     bool   // it runs on a queue pair
 	Instance  uint64 // of the peer that is connected, or being accepted
 }
 
 // A Request comes from that peer's address.
 type Request struct {
-	From, To core.Addr
-	Instance uint64
-	Native   bool // its sender speaks our own protocol
-	Moved    bool // it comes from another host than the connection does
+	From, To  core.Addr
+	Instance  uint64
+	SoleOwner bool // its connection shows that no other endpoint can be listening at From
 }
 
 // Accepts reports whether the request is accepted, in place of whatever s has. If not,
@@ -30,6 +32,8 @@ type Request struct {
 func Accepts(s State, r Request) bool {
 	same := s.Instance == r.Instance
 	switch {
+	case s.Closing:
+		return false
 	case s.Accepting:
 		return !same
 	case s.Dialing:
@@ -37,12 +41,13 @@ func Accepts(s State, r Request) bool {
 		return cmp.Or(r.From.IP.Compare(r.To.IP), cmp.Compare(r.From.Lane, r.To.Lane)) > 0
 	case !s.Connected:
 		return true
-	case !r.Native:
+	case !s.Native:
 		return !s.Dialed || !same
+	case s.Verbs && r.SoleOwner:
+		return !same // a NIC takes seconds to find that its peer has gone
 	default:
-		// From the same instance it is either the loser of a crossing, or the connection
-		// is dead and a heartbeat will show that. Another host must wait for that too,
-		// or anybody could end a connection by claiming its address.
-		return !same && !r.Moved
+		// Either it is the loser of a crossing, or the connection is dead and a heartbeat
+		// will show that. A peer that answers keeps its place.
+		return false
 	}
 }

@@ -21,6 +21,16 @@ func (s *Session) announceGap() {
 	}
 }
 
+// Supersede is Abort for a session that the peer has given up. Unlike our own abort, that counts
+// as a loss of what libfabric has not acknowledged.
+func (s *Session) Supersede(err *core.Error) {
+	s.lose(err)
+	s.Abort(err)
+}
+
+// Settled reports whether s has given its Peer the verdict on its sends.
+func (s *Session) Settled() bool { return s.farewell.settled }
+
 // FirstSend returns the oldest send that waits for s to start, or nil.
 func (s *Session) FirstSend() *core.Op {
 	for tx := s.tx.messages.Front(); tx != nil; tx = tx.node.Next() {

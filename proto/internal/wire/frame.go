@@ -76,7 +76,7 @@ const (
 	Void        Flags = 0x8000 // the payload has been withdrawn, for the reason in Status, and does not follow
 )
 
-// Gap, in a Heartbeat, says that messages of the sender's earlier sessions may not have arrived.
+// Gap in a Heartbeat says that messages of the sender's earlier sessions may not have arrived.
 const Gap = CutShort
 
 // A Status is the outcome in a Reply, or the cause of an Abort or a Void.

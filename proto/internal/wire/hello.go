@@ -47,7 +47,7 @@ type Hello struct {
 	Lane, ToLane uint64
 	Name         netip.AddrPort
 	Datagram     uint64 // 1 if it is an unreliable endpoint on a queue pair
-	Bound        uint64 // 1 if Name is an address of its own socket
+	Bound        uint64 // BoundAlone or BoundShared, if Name is an address of its own socket
 	Claim        uint64 // a secret that a dialer tells only to the one address that it is for
 	Verify       uint64 // a Claim; the dialer wants no session, only to know whether that is the listener's
 
@@ -67,6 +67,12 @@ type Hello struct {
 
 	Receives Receives // with rdma_cm, of the queue pair that carries the handshake
 }
+
+// The values of Hello.Bound.
+const (
+	BoundAlone  = 1
+	BoundShared = 2 // it has inherited the socket
+)
 
 // MaxDescription bounds Hello.Description.
 const MaxDescription = math.MaxUint8

@@ -1,0 +1,158 @@
+package proto
+
+import (
+	"cmp"
+
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/list"
+)
+
+// maxGaps bounds the addresses for which a lane remembers a loss after their peers have ended. Beyond
+// it the oldest is left for a close or a shutdown to tell.
+const maxGaps = 1 << 16
+
+// A loss is the end of a session whose sends may not all have arrived. It belongs to the address, and
+// passes from one peer there to the next until a send has failed for it.
+type loss struct {
+	cause    *core.Error
+	instance uint64 // that they were for
+	told     bool   // a call has returned it
+	awaited  bool   // by a close or a shutdown, which is to return it even if a send is quicker
+}
+
+// untold returns the cause unless the program has it. The loss may be nil.
+func (l *loss) untold() *core.Error {
+	if l == nil || l.told {
+		return nil
+	}
+	return l.cause
+}
+
+// tell is untold for a caller that passes the result to the program.
+func (l *loss) tell() *core.Error {
+	cause := l.untold()
+	if cause != nil {
+		l.told = true
+	}
+	return cause
+}
+
+// A gap waits at an address for its next peer.
+type gap struct {
+	addr core.Addr
+	loss *loss // nil if a send has failed for it, and only the receiver has yet to be told
+	node list.Node[gap]
+}
+
+// gaps are those of one lane.
+type gaps struct {
+	at      map[core.Addr]*gap
+	order   list.List[gap]
+	evicted *loss
+}
+
+func (g *gaps) add(addr core.Addr, l *loss) {
+	if earlier := g.take(addr); earlier != nil {
+		l = cmp.Or(l, earlier.loss)
+	}
+	if g.order.Len() == maxGaps {
+		oldest := g.take(g.order.Front().addr)
+		if oldest.loss.untold() != nil {
+			g.evicted = oldest.loss
+		}
+	}
+	if g.at == nil {
+		g.at = map[core.Addr]*gap{}
+	}
+	added := &gap{addr: addr, loss: l}
+	g.at[addr] = added
+	g.order.Push(&added.node, added)
+}
+
+// take removes the gap at addr. It returns nil if there is none.
+func (g *gaps) take(addr core.Addr) *gap {
+	found := g.at[addr]
+	if found != nil {
+		delete(g.at, addr)
+		found.node.Remove()
+	}
+	return found
+}
+
+// drain forgets them all, and returns the oldest loss that the program has not been told of.
+func (g *gaps) drain() *core.Error {
+	first := g.evicted.tell()
+	for each := g.order.Pop(); each != nil; each = g.order.Pop() {
+		first = cmp.Or(first, each.loss.tell())
+	}
+	g.at = nil
+	return first
+}
+
+// noteVerdict looks at what has become of the sends of p's last session.
+func (p *peer) noteVerdict() {
+	c := p.conn
+	if p.parting != nil && p.parting.Settled() {
+		p.parting = nil
+	}
+	if verdict := c.account.Loss; verdict != p.verdict {
+		p.verdict = verdict
+		p.refuseNextSend(&loss{cause: verdict, instance: p.instance, awaited: len(c.closes)+len(c.shutdowns) > 0})
+	}
+	if c.err != nil {
+		p.bequeathGap()
+	}
+}
+
+// bequeathGap leaves p's gap, if it has one, to the next peer at its address.
+func (p *peer) bequeathGap() {
+	c, ep := p.conn, p.endpoint
+	a := &c.account
+	if !c.refusing && !a.Gap {
+		return
+	}
+	var pending *loss
+	if c.refusing {
+		pending = p.loss
+	}
+	c.refusing, a.Gap = false, false
+	switch next := ep.peers[p.addr]; {
+	case next != nil:
+		next.inherit(pending)
+	case ep.closer.Queued():
+		ep.gaps.add(p.addr, pending)
+	}
+}
+
+// inherit gives p a gap that an earlier peer at its address has left, with its loss or nil.
+func (p *peer) inherit(l *loss) {
+	p.conn.account.Gap = true
+	if l != nil {
+		p.refuseNextSend(l)
+	}
+}
+
+// refuseNextSend has one send fail because of l. That may have been posted already, and have waited for the verdict.
+func (p *peer) refuseNextSend(l *loss) {
+	c := p.conn
+	p.loss, c.refusing = l, true
+	if c.session == nil || c.session.Started() {
+		return
+	}
+	if op := c.session.FirstSend(); op != nil {
+		op.Canceler.Cancel(op, p.tellLoss())
+	}
+}
+
+// tellLoss returns the error for the one send that fails after a loss.
+func (p *peer) tellLoss() *core.Error {
+	p.conn.refusing, p.loss.told = false, p.loss.told || !p.loss.awaited
+	return p.loss.cause
+}
+
+// KeepLoss follows a Close whose error the program has not seen, so that a later one returns it.
+func (c *Conn) KeepLoss() {
+	if c.peer != nil && c.peer.loss != nil {
+		c.peer.loss.told, c.told = false, false
+	}
+}

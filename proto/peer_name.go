@@ -1,0 +1,163 @@
+package proto
+
+import (
+	"bytes"
+	"net/netip"
+	"time"
+
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/proto/internal/cm"
+	"github.com/fabric/fabric/proto/internal/rdm"
+	"github.com/fabric/fabric/proto/internal/session"
+	"github.com/fabric/fabric/proto/internal/timer"
+	"github.com/fabric/fabric/proto/internal/wire"
+)
+
+// A dialer claims an address, and is named before it is accepted. It gets that address only if it
+// is the owner, the endpoint that listens there. Any other is a guest. Its name has a mark, which
+// no resolved address has, and is never dialled.
+
+// The owner of an address has these shares of PeerTimeout to take our connection, and to answer.
+// The first is short, because a guest behind NAT usually has to wait it out.
+const (
+	reachShare  = 8
+	verifyShare = 2
+)
+
+// vouched is the private data with which an owner says that a claim is its own.
+const vouched = "mine"
+
+var errGuestGone = &core.Error{
+	Code: core.Unreachable, Detail: "the peer is not known to listen at the address that it claimed, and has no connection to us",
+}
+
+// A claim names a dial of ours to the lane that it has reached.
+type claim struct {
+	secret uint64
+	lane   uint16
+}
+
+func (p *peer) ownClaim() claim { return claim{rdm.Claim(p.endpoint.id.Key, p.addr.IP), p.addr.Lane} }
+
+func (p *peer) guest() bool { return p.addr.Mark != core.Mark{} }
+
+// identify decides whether a Go dialer is the owner of an address or a guest, and then admits it.
+func (ep *Endpoint) identify(r *cm.Request, claimed core.Addr) {
+	hello := &r.Agreed().Hello
+	if rdm.Evident(hello, r.Peer()) {
+		ep.admit(r, claimed)
+		return
+	}
+	marked := claimed
+	marked.Mark = rdm.Mark(ep.id.Key, hello)
+	owner := ep.peers[claimed]
+	known := owner != nil && owner.instance == hello.Instance
+	switch {
+	case hello.Claim == 0:
+		ep.admit(r, marked)
+	case known && owner.proven == hello.Claim:
+		ep.admit(r, claimed)
+	case !known && ep.peers[marked] != nil, !ep.mayVerify(r, claimed):
+		ep.admit(r, marked)
+	default:
+		ep.verify(r, claimed, marked)
+	}
+}
+
+// mayVerify keeps a stranger from sending our dials where it likes.
+func (ep *Endpoint) mayVerify(r *cm.Request, claimed core.Addr) bool {
+	p := ep.peers[claimed]
+	named := p != nil && (p.explicit || p.addressed)
+	return named || len(ep.engine.cfg.Secret) > 0 || rdm.WithinReach(r.Peer().Addr(), claimed.IP)
+}
+
+// verify asks whoever listens at the claimed address whether r is its dial. The request keeps
+// its place under MaxPending meanwhile, which bounds these dials.
+func (ep *Endpoint) verify(r *cm.Request, claimed, marked core.Addr) {
+	e, hello := ep.engine, &r.Agreed().Hello
+	clock, timeout := &e.env.Clock, min(e.cfg.PeerTimeout, time.Duration(hello.Timeout))
+	cfg := ep.dialConfig(claimed, noPort)
+	cfg.Endpoint.Verify, cfg.Deadline = hello.Claim, clock.Now.Add(timeout/verifyShare)
+	var unreached timer.Timer
+	dial := cm.StartDial(&e.cm, cfg, func(outcome cm.Event) {
+		clock.Stop(&unreached)
+		if made := outcome.Established; made != nil { // libfabric has taken the question for a request
+			made.Discard(&e.cm)
+		}
+		r.Gone = nil
+		switch err := outcome.Err; {
+		case r.Err() != nil:
+		case err != nil && err.Code == core.Rejected && bytes.Equal(err.Data, []byte(vouched)):
+			ep.admit(r, claimed)
+		default:
+			ep.admit(r, marked)
+		}
+	})
+	r.Gone = func(cm.Event) { dial.Cancel(errClosed) }
+	unreached.Fire = func() {
+		if !dial.Reached() {
+			dial.Shorten(clock.Now)
+		}
+	}
+	clock.Set(&unreached, clock.Now.Add(timeout/reachShare))
+}
+
+// vouch answers another endpoint's verify.
+func (ep *Endpoint) vouch(r *cm.Request) {
+	hello := &r.Agreed().Hello
+	var answer []byte
+	if ep.claims[claim{hello.Verify, uint16(hello.Lane)}] {
+		answer = []byte(vouched)
+	}
+	r.Reject(wire.ByProgram, answer)
+}
+
+// claimedBy returns the address in a Go dialer's hello. That has no zone, since only we know our
+// name for the link that it came by.
+func claimedBy(hello *wire.Hello, source netip.Addr) core.Addr {
+	ip := hello.Name.Addr()
+	if ip.IsLinkLocalUnicast() {
+		ip = ip.WithZone(source.Zone())
+	}
+	return core.Addr{IP: netip.AddrPortFrom(ip, hello.Name.Port()), Lane: uint16(hello.Lane)}
+}
+
+// An incarnation is one lane of one life of an endpoint, whatever it is called.
+type incarnation struct {
+	instance uint64
+	lane     uint16
+}
+
+func (p *peer) incarnation() incarnation { return incarnation{p.instance, p.addr.Lane} }
+
+// duplicate follows a refusal of p's dial as crossed. It reports whether that endpoint is a peer by
+// another address. If it is a guest that has claimed this one, its claim was true after all. A session
+// keeps its name, so that one is shut down to make way for the dial.
+func (p *peer) duplicate(instance uint64) bool {
+	ep := p.endpoint
+	other := ep.incarnations[incarnation{instance, p.addr.Lane}]
+	switch {
+	case other == nil || other == p || !other.conn.linked():
+		return instance == ep.id.Instance && p.addr.IP != ep.self.IP
+	case other.guest() && other.addr.IP == p.addr.IP:
+		p.wasGuest = other
+		other.conn.leave()
+		return false
+	}
+	return true
+}
+
+// takeOverFromGuest lets receives by p's address have the messages that p has sent as a guest.
+func (p *peer) takeOverFromGuest() {
+	guest := p.wasGuest
+	p.wasGuest = nil
+	if guest == nil || guest.instance != p.instance {
+		return
+	}
+	guest.conn.end(session.ErrShutdown) // the peer's last goodbye may be behind this handshake
+	if guest.inFormer.Linked() {
+		p.endpoint.forget(guest)
+		p.endpoint.remember(guest, p.addr)
+		p.conn.account.TakeFrom(&guest.conn.account)
+	}
+}
