@@ -22,6 +22,10 @@ const (
 	readKey    = 0x78 // allows reads
 	long       = 300  // a message or transfer of several chunks
 
+	// beyondWindow is what docs/limits.md allows a connection on top of its window: the floor for
+	// offers, and the charge for a peer that has gone.
+	beyondWindow = 4<<10 + 8<<10
+
 	guardSize = 64
 	guardByte = 0xA5
 )
@@ -152,13 +156,18 @@ func (g *target) receiveAll(ctx context.Context) {
 	}
 }
 
+// closedOrLost checks the result of a Close whose peer may have misbehaved or gone.
+func closedOrLost(err error) {
+	ensure(err == nil || errors.Is(err, fabric.ErrLost), "Close has failed, and tells of no loss: %v", err)
+}
+
 // finish closes both ends, and checks the promises.
 func (g *target) finish() {
-	check(g.peer.Close())
+	closedOrLost(g.peer.Close())
 	if g.relay != nil {
 		g.relay.close(g.ctx)
 	}
-	check(g.conn.Close())
+	closedOrLost(g.conn.Close())
 	g.sleep(lull)
 	late := make([]fabric.Completion, 1)
 	ensure(must(g.queue.Wait(g.ctx, late, 0)) == 0, "after the final event came %+v", late[0])
@@ -240,7 +249,7 @@ func fuzzFrames(f *testing.F, cfg fabric.Config) {
 			collecting := r.Go("collect", func() { g.collect(limited) })
 			speak(r.ctx, r.World, g.relay.listener, manner(how), input)
 			buffered := r.served.Stats().BufferedBytes
-			ensure(buffered <= int64(cfg.Window), "%d bytes are buffered, in a window of %d", buffered, cfg.Window)
+			ensure(buffered <= int64(cfg.Window+beyondWindow), "%d bytes are buffered, in a window of %d", buffered, cfg.Window)
 			if cfg.Plain {
 				g.receiveAll(limited)
 			}

@@ -209,7 +209,7 @@ func forgeMeeting(t testing.TB, m meeting, calls bool, which int, forgery []byte
 		honest := m.join(ctx, w, third, third)
 		check(meet(honest))
 		check(honest.Close())
-		check(victim.Close())
+		closedOrLost(victim.Close())
 	})
 	if err != nil {
 		t.Fatalf("%s: %v", m.name, err)

@@ -39,11 +39,11 @@ func forge(t testing.TB, ops []fabric.Op, which int, forgery []byte) (sent [][]b
 		defer stop()
 		_ = g.peer.Shutdown(brief) // it closes the connection in any case
 		r.sleep(lull)
-		check(g.conn.Close())
+		closedOrLost(g.conn.Close())
 		check(collecting.Wait(r.ctx))
 		check(recalling.Wait(limited))
 		g.finish()
-		check(peer.Close())
+		closedOrLost(peer.Close())
 		sent = host.sent
 	})
 	return sent

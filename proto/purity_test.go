@@ -21,11 +21,12 @@ const module = "github.com/fabric/fabric/"
 
 // pure lists what the protocols may import: nothing that reads a clock, draws a
 // random number, takes a lock or makes a system call. The program's memory is reached
-// through usermem, whose only effect beyond the access is to wait for a page.
+// through usermem, whose only effect beyond the access is to wait for a page. Which buffer
+// pooled hands out is up to the collector, but no step depends on what it held before.
 var pure = []string{
 	"bytes", "cmp", "container/heap", "crypto/hmac", "crypto/sha256", "encoding/binary", "fmt", "hash",
 	"math", "math/bits", "net/netip", "slices", "time", module + "internal/core", module + "internal/list",
-	module + "internal/mark", module + "internal/usermem",
+	module + "internal/mark", module + "internal/pooled", module + "internal/usermem",
 }
 
 // Packages that are pure only in part, and those parts.

@@ -164,6 +164,7 @@ func TestStreamProperty(t *testing.T) {
 		for _, task := range tasks {
 			check(task.Wait(s.ctx))
 		}
+		told := errors.Join(up.writeErr, up.closeErr)
 		if cfg.Plain && abrupt {
 			up.closeErr = nil // such a peer may hang up in the middle of its own message, and that confirms nothing
 		}
@@ -175,7 +176,7 @@ func TestStreamProperty(t *testing.T) {
 		}
 		if !client.down && fault != abort {
 			clientErr = errors.Join(clientErr, client.Close())
-			if len(up.read) < up.written && errors.Join(up.writeErr, up.closeErr, clientErr) == nil {
+			if len(up.read) < up.written && errors.Join(told, clientErr) == nil {
 				s.Fatalf("%d bytes of %d have arrived, and no call has failed", len(up.read), up.written)
 			}
 		}

@@ -147,6 +147,7 @@ func TestShortSendsAreInlineUpToWhatTheNICTakes(t *testing.T) {
 				if inline != (most > 0) || q.longestInline > most {
 					s.Fatalf("a short send was inline: %v; the longest that was had %d bytes", inline, q.longestInline)
 				}
+				check(near.Close())
 			})
 		})
 	}

@@ -106,5 +106,6 @@ func TestIWARPProbesOnlyAQuietPlainPeer(t *testing.T) {
 			_, err := p.near.Recv(s.ctx, nil)
 			wantErr(s, "a receive", err, fabric.ErrUnreachable)
 		})
+		wantErr(s, "closing, with a send that libfabric's protocol never confirms", p.near.Close(), fabric.ErrLost)
 	})
 }

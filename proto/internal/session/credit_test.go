@@ -104,7 +104,8 @@ func TestPollingReceiveGetsPastAFullWindow(t *testing.T) {
 func fill(a, b *prototest.End) (held int) {
 	before, message := b.Env.Stats.BufferedBytes, make([]byte, 4<<10)
 	for send := a.Send(message); ; send = a.Send(message) {
-		if a.Run(); !send.Done {
+		a.Run()
+		if !send.Done {
 			return int(b.Env.Stats.BufferedBytes - before)
 		}
 	}

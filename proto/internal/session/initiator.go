@@ -153,7 +153,8 @@ func (t *initiator) unnumber(tx *txOp) {
 
 // answered notes that tx no longer waits for its receive.
 func (tx *txOp) answered() {
-	if t := &tx.s.tx; tx.unanswered {
+	if tx.unanswered {
+		t := &tx.s.tx
 		tx.unanswered, t.announced = false, t.announced-1
 		t.stoodOff = t.stoodOff && t.announced > 0
 	}

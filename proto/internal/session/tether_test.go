@@ -145,7 +145,8 @@ func TestWhatIsCanceledBetweenLinksIsReplayedAsAVoid(t *testing.T) {
 			source, sink := noise(size), make([]byte, size)
 			carrier(a, kind).Pass(after)
 			var op *prototest.Op
-			if key := b.Expose(source); kind == core.Read {
+			key := b.Expose(source)
+			if kind == core.Read {
 				op = a.Do(spec{Kind: kind, Key: key}, sink).Waits()
 				a.Cut()
 				a.Run()
@@ -158,7 +159,8 @@ func TestWhatIsCanceledBetweenLinksIsReplayedAsAVoid(t *testing.T) {
 			}
 			copy(source, poisoned(size))
 			a.Relink()
-			if a.Run(); op.Err == nil {
+			a.Run()
+			if op.Err == nil {
 				t.Fatalf("after %d bytes: the %v has not failed", after, kind)
 			}
 			if bytes.Contains(sink, poisoned(4)) {
@@ -208,10 +210,12 @@ func TestDialerWantsALinkBesideASilentOne(t *testing.T) {
 			a, b := prototest.Pair(t, config{})
 			silence(a)
 			add := a.Do(spec{Kind: core.FetchAdd, Key: b.Expose(make([]byte, 8)), Operand: 1}, nil)
-			if a.Sleep(2 * tick); a.Session.WantsLink() {
+			a.Sleep(2 * tick)
+			if a.Session.WantsLink() {
 				t.Fatal("it wants one after two heartbeats")
 			}
-			if a.Sleep(6 * tick); !a.Session.WantsLink() {
+			a.Sleep(6 * tick)
+			if !a.Session.WantsLink() {
 				t.Fatal("it wants none after eight")
 			}
 			a.Relink()

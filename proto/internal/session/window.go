@@ -80,7 +80,8 @@ type window struct {
 
 func (w *window) open(granted int) {
 	w.s.peer.window, w.bytes.base, w.offers.base = w, granted, offersFloor
-	if env := w.s.env; !w.s.native() {
+	if !w.s.native() {
+		env := w.s.env
 		env.Release(granted)
 		w.bytes.base, w.offers.base = min(libfabricFloor, env.Window), 0
 		if env.Buffered.Left() < 0 { // by the floors of those that have left messages behind
