@@ -114,7 +114,7 @@ func (c *Conn) windDown() {
 	}
 	// Its messages are in the budget, so they need no place among the connections. Nor does a
 	// peer's final event for as long as the budget has them.
-	unseen := a.Events != nil && a.State != core.ConnSeen && (c.peer == nil || !a.Holds())
+	unseen := a.Events != nil && a.State < core.ConnSeen && (c.peer == nil || !a.Holds())
 	c.setPlaced(a.Unsettled > 0 || a.Unbudgeted() || unseen)
 	if a.State == core.ConnSeen && !c.placed && !a.Holds() {
 		a.State = core.ConnReleased
