@@ -40,6 +40,7 @@ func (j judge) checkEndpoints() {
 		}
 	}
 	g.checkMissing()
+	g.checkGaps()
 	for _, s := range j.endpoints {
 		if s.shutdownErr != nil && !j.troubledAtAll(s.node.index) {
 			j.violate(Cause, "%v: its endpoint's Shutdown failed: %v", s.node, s.shutdownErr)
@@ -92,12 +93,21 @@ func (g ledger) checkArrival(o *endpointOp) {
 		g.violate(Intact, "%v got other bytes than those of %v: %+v", o, m, c)
 	case m.Flags&fabric.Delivered != 0 && m.succeeded() && fits < m.Size && !g.plan.plain(m.from.node.index, m.To):
 		g.violate(Honest, "%v succeeded, though only %d bytes were received", m, fits)
-	case c.Addr != m.from.addrs[m.Lane]:
+	case !m.from.isCalled(c.Addr, m.Lane):
 		g.violate(Intact, "%v was reported as from %v", m, c.Addr)
+	case m.target.Twin && m.target != o.from:
+		g.violate(Intact, "%v has reached another life of the twin that it answers", m)
 	}
 	g.receiver[m] = o
 	g.identify(o, c.Conn, m.from)
 	g.identify(m, m.conn, o.from)
+}
+
+// isCalled reports whether a receive may give addr as the source of a message from one of s's lanes.
+// A twin is a guest, with the address that it has claimed.
+func (s *endpoint) isCalled(addr fabric.Addr, lane int) bool {
+	own := s.addrs[lane]
+	return addr.Guest() == s.Twin && addr.AddrPort() == own.AddrPort() && addr.Lane() == own.Lane()
 }
 
 // identify checks that a handle always reaches the same incarnation of its peer, and never one
@@ -219,8 +229,14 @@ func (j judge) checkEndpointOrder(html string) *breach {
 	}
 	type call = entry[linearizability.Match, []uint64]
 	var r replay[linearizability.Match, []uint64]
-	// A host's incarnations never overlap in time, so the history can give them one name.
-	name := func(host, lane int) int { return 1 + host*fabric.MaxLanes + lane }
+	// A host's incarnations never overlap in time, so the history can give them one name. Only a
+	// twin has another address in each.
+	name := func(host int, life *endpoint, lane int) int {
+		if life != nil && life.Twin {
+			host = len(j.plan.Hosts) + slices.Index(j.endpoints, life)
+		}
+		return 1 + host*fabric.MaxLanes + lane
+	}
 	arrived := map[*endpointOp]bool{}
 	for _, o := range j.endpointOps {
 		if o.took() {
@@ -228,7 +244,7 @@ func (j judge) checkEndpointOrder(html string) *breach {
 		}
 	}
 	for _, o := range j.endpointOps {
-		self, peer := name(o.from.node.index, o.Lane), name(o.To, o.ToLane)
+		self, peer := name(o.from.node.index, o.from, o.Lane), name(o.To, o.target, o.ToLane)
 		c := call{of: o, client: o.row(), err: o.result.Err, began: o.began, ended: o.ended}
 		c.in = linearizability.Match{Kind: o.Kind, Receiver: peer, Sender: self, Message: o.id}
 		switch {

@@ -46,6 +46,7 @@ const (
 	Files
 	FaultyBuffers
 	NoResumes
+	Twins
 
 	AllFeatures Features = 1<<iota - 1
 )

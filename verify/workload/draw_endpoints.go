@@ -27,6 +27,7 @@ func (d *drawer) endpoints() {
 		if !d.plan.Datagrams && !h.Plain && d.sometimes(Lanes, 2) {
 			h.Endpoint.Lanes = 2 + d.Below(2)
 		}
+		h.Endpoint.Twin = i > 0 && d.plan.AllowsTwins() && d.sometimes(Twins, 3)
 	}
 	// Crossed dials are most fragile with a C peer, whose protocol carries the least by which
 	// to settle them. So such plans always have some.
@@ -38,7 +39,36 @@ func (d *drawer) endpoints() {
 		if !d.plan.Datagrams && d.OneIn(2) {
 			d.keepBusy(l)
 		}
+		if !d.plan.Datagrams && d.OneIn(2) {
+			d.trickle(l)
+		}
 	}
+}
+
+// AllowsTwins reports whether all endpoints have names, which datagrams and libfabric's protocol do not.
+func (p *Plan) AllowsTwins() bool {
+	return !p.Datagrams && !slices.ContainsFunc(p.Hosts, func(h Host) bool { return h.Plain })
+}
+
+// trickle has l's hosts send messages that succeed at once, while faults are aimed there and long
+// after. So a connection that breaks leaves a gap with messages on both sides of it.
+func (d *drawer) trickle(l Link) {
+	if d.OneIn(2) {
+		l.From, l.To = l.To, l.From
+	}
+	from, to := &d.plan.Hosts[l.From], &d.plan.Hosts[l.To]
+	if from.Secret != to.Secret {
+		return
+	}
+	steps := []EndpointOp{{Kind: fabric.Send, To: l.To, Delay: l.Start}}
+	d.Repeat(3, 12, func() {
+		step := EndpointOp{Kind: fabric.Send, To: l.To, Delay: d.soon(), ByHandle: d.OneIn(4), Forget: d.sometimes(Quits, 16)}
+		if d.sometimes(LateLinks, 8) {
+			step.Delay = d.plan.PeerTimeout / 2
+		}
+		steps = append(steps, step)
+	})
+	from.Endpoint.Writers = append(from.Endpoint.Writers, steps)
 }
 
 // crossDials has each host write to each other as its first act, so that all dials cross.

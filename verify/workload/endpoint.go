@@ -33,6 +33,7 @@ type endpoint struct {
 	readOnly    *area // peers read it, and nobody writes it
 	arena       arena
 	peers       map[route]*fabric.Conn // handles that are kept across losses and restarts
+	sources     map[route]source       // of the last message from each twin
 	writers     int                    // tasks that still send
 	endpointOps []*endpointOp
 
@@ -43,13 +44,20 @@ type endpoint struct {
 // A route leads from one of an endpoint's lanes to a lane of a host.
 type route struct{ lane, to, toLane int }
 
-// An operation is the record of one operation on an endpoint.
+// A source is the address that a receive has reported, and who had really sent its message.
+type source struct {
+	addr   fabric.Addr
+	sender *endpoint
+}
+
+// An endpointOp is the record of one operation on an endpoint.
 type endpointOp struct {
 	EndpointOp
 	id      uint64
 	from    *endpoint
 	client  int
-	target  *endpoint    // the host's latest, when it began
+	target  *endpoint    // the host's latest, when it began, or the twin that is answered
+	addr    fabric.Addr  // of the target's lane
 	conn    *fabric.Conn // if it went by a handle
 	anyone  bool         // a receive from any peer
 	buffer  buffer
@@ -65,7 +73,7 @@ func (o *endpointOp) String() string {
 		o.id, o.Kind, o.Size, uint16(o.Flags), o.began.at, o.Lane, o.from.node, o.ToLane, o.To)
 }
 
-func (o *endpointOp) route() route { return route{o.Lane, o.To, o.ToLane} }
+func (o *EndpointOp) route() route { return route{o.Lane, o.To, o.ToLane} }
 
 func (o *endpointOp) succeeded() bool { return o.ended.came() && o.result.Err == nil }
 
@@ -75,8 +83,15 @@ func (o *endpointOp) payload() []byte {
 
 func (n *node) openEndpoint() (err error) {
 	r := n.run
-	s := &endpoint{Endpoint: n.Endpoint, node: n, peers: map[route]*fabric.Conn{}}
+	s := &endpoint{Endpoint: n.Endpoint, node: n, peers: map[route]*fabric.Conn{}, sources: map[route]source{}}
 	opts := fabric.EndpointOptions{Datagram: r.plan.Datagrams, Lanes: s.Lanes, WaitForListener: s.Patient}
+	if s.Twin {
+		await(r.changed, func() bool { return r.latest[0] != nil || n.leaving() })
+		if n.leaving() {
+			return nil
+		}
+		opts.Advertise = r.latest[0].addrs[0].String()
+	}
 	addr := r.address(n.index, endpointService)
 	r.call(func() {
 		var ep *fabric.Endpoint
@@ -132,7 +147,7 @@ func (s *endpoint) receive(lane int, class fabric.Flags) {
 	plan := EndpointOp{Kind: fabric.Recv, Flags: class, Lane: lane, Size: s.Room}
 	for failures := 0; ; {
 		o := s.newOp(plan, ownClient)
-		o.anyone = true
+		o.anyone, o.addr = true, fabric.Addr{}
 		o.do()
 		if s.node.endedBy(o.result.Err) {
 			if !r.plan.Datagrams {
@@ -158,9 +173,34 @@ func (s *endpoint) write(client int, endpointOps []EndpointOp) {
 	r := s.node.run
 	for _, plan := range endpointOps {
 		r.sleep(plan.Delay)
-		// The address is known once the host's first endpoint is open.
-		if r.awaitFor(quiet, r.changed, func() bool { return r.latest[plan.To] != nil }) && !s.node.leaving() {
+		if r.awaitFor(quiet, r.changed, func() bool { return s.lookUp(plan).sender != nil }) && !s.node.leaving() {
 			s.newOp(plan, client).do()
+		}
+	}
+}
+
+// lookUp returns where an operation goes. That is known once the host's first endpoint is open, or
+// a twin has been heard from.
+func (s *endpoint) lookUp(plan EndpointOp) source {
+	r := s.node.run
+	switch target := r.latest[plan.To]; {
+	case r.plan.Hosts[plan.To].Endpoint.Twin:
+		return s.sources[plan.route()]
+	case target == nil:
+		return source{}
+	default:
+		return source{target.addrs[plan.ToLane], target}
+	}
+}
+
+// noteSource follows a receive, so that a twin can be answered.
+func (s *endpoint) noteSource(recv *endpointOp) {
+	if m := recv.message(); m != nil && m.from.Twin {
+		way, now := route{recv.Lane, m.from.node.index, m.Lane}, source{recv.result.Addr, m.from}
+		if s.sources[way] != now {
+			s.sources[way] = now
+			delete(s.peers, way)
+			s.node.run.changed.Broadcast()
 		}
 	}
 }
@@ -171,8 +211,8 @@ func (s *endpoint) probe() {
 	tried := map[route]bool{}
 	for _, endpointOps := range s.Writers {
 		for _, plan := range endpointOps {
-			way := route{plan.Lane, plan.To, plan.ToLane}
-			if !tried[way] && !r.plan.Datagrams {
+			way := plan.route()
+			if !tried[way] && !r.plan.Datagrams && !r.plan.Hosts[plan.To].Endpoint.Twin { // nobody can dial a twin
 				tried[way] = true
 				if s.peers[way] != nil { // the handle may have outlived its peer
 					s.newOp(EndpointOp{Kind: fabric.Send, Flags: fabric.Delivered, Lane: way.lane, To: way.to, ToLane: way.toLane, ByHandle: true}, ownClient).do()
@@ -199,7 +239,8 @@ func (s *endpoint) insist(plan EndpointOp) {
 
 func (s *endpoint) newOp(plan EndpointOp, client int) *endpointOp {
 	r := s.node.run
-	o := &endpointOp{EndpointOp: plan, id: uint64(len(r.endpointOps) + 1), from: s, client: client, target: r.latest[plan.To]}
+	to := s.lookUp(plan)
+	o := &endpointOp{EndpointOp: plan, id: uint64(len(r.endpointOps) + 1), from: s, client: client, target: to.sender, addr: to.addr}
 	o.Size = max(o.Size, idSize)
 	r.endpointOps, s.endpointOps = append(r.endpointOps, o), append(s.endpointOps, o)
 	return o
@@ -227,16 +268,15 @@ func (o *endpointOp) request() fabric.Op {
 
 func (o *endpointOp) do() {
 	s, r, lib := o.from, o.from.node.run, o.from.node.lib
-	ep, request := s.lanes[o.Lane], o.request()
-	var addr fabric.Addr
-	if !o.anyone {
-		addr = o.target.addrs[o.ToLane]
-	}
+	ep, request, addr := s.lanes[o.Lane], o.request(), o.addr
 	if o.Forget {
 		o.began = r.now()
 		r.call(func() { lib.Remove(ep, addr) })
 	}
-	conn := s.peers[o.route()]
+	var conn *fabric.Conn
+	if s.lookUp(o.EndpointOp).addr == addr { // the handle may be that of a twin's later life
+		conn = s.peers[o.route()]
+	}
 	ctx, cancel := r.within(context.Background(), o.Timeout)
 	r.mark(&o.began)
 	r.giveCue(o.Kind, true, s.node.index, o.To)
@@ -257,11 +297,14 @@ func (o *endpointOp) do() {
 	cancel()
 	if isAny(c.Err, fabric.ErrRestarted, fabric.ErrClosed) {
 		delete(s.peers, o.route())
-	} else if conn != nil {
+	} else if conn != nil && s.lookUp(o.EndpointOp).addr == addr {
 		s.peers[o.route()] = conn
 	}
 	if o.Kind == fabric.Recv || o.Kind == fabric.Read {
 		o.got = o.buffer.bytes(0, c.N)
+	}
+	if o.took() {
+		s.noteSource(o)
 	}
 	s.node.checkReturned(o, o.buffer.whole)
 	o.buffer.poison()

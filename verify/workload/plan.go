@@ -52,7 +52,7 @@ type Host struct {
 	Endpoint Endpoint `scenario:"station"`
 }
 
-// A Endpoint is a host's connectionless endpoint. Each lane receives from anyone all
+// An Endpoint is a host's connectionless endpoint. Each lane receives from anyone all
 // the time. After a restart its writers start again from their first operation.
 type Endpoint struct {
 	Lanes   int           // zero if the host has no endpoint
@@ -62,9 +62,13 @@ type Endpoint struct {
 	Writers [][]EndpointOp
 
 	Registered bool // most of its buffers lie in a region
+
+	// A twin advertises the address of host 0's endpoint, as containers behind NAT do. Others reach
+	// it by the address that its last message to their lane has come from.
+	Twin bool
 }
 
-// A EndpointOp is a blocking operation on an endpoint: a send, a receive from one peer, a
+// An EndpointOp is a blocking operation on an endpoint: a send, a receive from one peer, a
 // read or a fetch-add.
 type EndpointOp struct {
 	Kind  fabric.Kind
