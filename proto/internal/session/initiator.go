@@ -281,6 +281,8 @@ func (tx *txOp) endData(void wire.Status) {
 	switch {
 	case void == wire.Faulted:
 		err = refusals[wire.Faulted]
+	case void == wire.Abandoned: // the peer has closed, and its goodbye is behind this frame
+		err = ErrShutdown
 	case void != wire.OK:
 		err = refusals[wire.BadKey]
 	case tx.buf.Faulted():

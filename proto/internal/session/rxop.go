@@ -1,6 +1,8 @@
 package session
 
 import (
+	"cmp"
+
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/internal/list"
 	"github.com/fabric/fabric/internal/mark"
@@ -239,6 +241,7 @@ func (rx *rxOp) sever(err *core.Error) {
 			rx.putBack(err)
 		}
 		rx.deliver(err)
+		rx.status = cmp.Or(rx.status, wire.Abandoned) // for what a later link would replay of a read
 		rx.detach()
 		rx.free()
 	}
