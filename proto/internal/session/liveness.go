@@ -273,7 +273,7 @@ func (l *liveness) tick() *core.Error {
 		s.env.Marks.Hit(mark.PeerStuck)
 		return core.Errorf(core.Unreachable, "it is there, but has made no progress for %v, the PeerTimeout", timeout)
 	}
-	return s.tick(passed)
+	return s.tick(passed, took)
 }
 
 // tickConfirmed sends a heartbeat, which tells our position, and looks at the peer's. That may be
@@ -292,8 +292,8 @@ func (l *liveness) tickConfirmed(passed time.Duration, took bool) {
 	l.given[len(l.given)-1] = s.link.Given()
 }
 
-// tick does the periodic work of the other parts of s.
-func (s *Session) tick(passed time.Duration) *core.Error {
+// tick does the periodic work of the other parts of s. With took, a payload has been coming in.
+func (s *Session) tick(passed time.Duration, took bool) *core.Error {
 	if s.nic != nil {
 		s.nic.Age(passed, s.env.PeerTimeout)
 	}
@@ -317,7 +317,7 @@ func (s *Session) tick(passed time.Duration) *core.Error {
 	if !s.window.bytes.used && !s.window.offers.used {
 		s.peer.Inbox.rest()
 	}
-	return s.window.tick(passed)
+	return s.window.tick(passed, took)
 }
 
 // stalled reports whether the session waits for something that needs no help from the peer's

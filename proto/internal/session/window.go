@@ -228,9 +228,11 @@ func (w *window) pay(c *credit) uint64 {
 }
 
 // tick moves the budget from idle peers, and from those beyond their share, to the others.
-func (w *window) tick(passed time.Duration) *core.Error {
+func (w *window) tick(passed time.Duration, took bool) *core.Error {
 	s := w.s
-	if w.reclaim == reclaimSent && s.out.confirmed > w.reclaimAt && !s.in.paused {
+	// A resumption confirms the Reclaim at once, while the Yield may be far back in the replay.
+	delayed := took || s.in.paused || s.tether.state != attached
+	if w.reclaim == reclaimSent && s.out.confirmed > w.reclaimAt && !delayed {
 		w.ignored += passed
 		if w.ignored > s.env.PeerTimeout {
 			return violation("it has not given back credit for %v, the PeerTimeout", s.env.PeerTimeout)
