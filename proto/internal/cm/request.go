@@ -36,7 +36,8 @@ type Request struct {
 	timer    timer.Timer
 	since    core.Time
 	expires  core.Time
-	screened bool // it has come in beyond MaxPending
+	due      core.Time // of the last wakeAfter
+	screened bool      // it has come in beyond MaxPending
 
 	state     requestState
 	handshake handshake
@@ -70,7 +71,25 @@ func (r *Request) enter(env *Env) {
 
 // wakeAfter has the timer fire before r expires.
 func (r *Request) wakeAfter(d time.Duration) {
-	r.env.Clock.Set(&r.timer, min(r.env.Clock.Now.Add(d), r.expires))
+	r.due = min(r.env.Clock.Now.Add(d), r.expires)
+	r.env.Clock.Set(&r.timer, r.due)
+}
+
+// readyTicks is how often in a PeerTimeout a request that has been accepted looks whether this process is running.
+const readyTicks = 10
+
+// awaitReady keeps the time in which this process has not run from counting against a dialer that may have
+// our accept, and so believes that it is connected. The timer shows that time by being late.
+func (r *Request) awaitReady() {
+	period := r.env.PeerTimeout / readyTicks
+	if late := r.env.Clock.Now.Sub(r.due); late > period/2 {
+		r.expires = r.expires.Add(late)
+	}
+	if r.env.Clock.Now >= r.expires {
+		r.fail(errExpired)
+	} else {
+		r.wakeAfter(period)
+	}
 }
 
 // pendingAfter is how long a program may take before a dialer that has heard nothing is told that the
@@ -81,6 +100,8 @@ func (r *Request) handleTimer() {
 	switch {
 	case r.transport == nil:
 		r.drop(r.err)
+	case r.state == accepting:
+		r.awaitReady()
 	case r.env.Clock.Now >= r.expires:
 		r.fail(errExpired)
 	default:
@@ -238,6 +259,7 @@ func (r *Request) accept(data []byte) {
 		return
 	}
 	r.awaitDialer()
+	r.wakeAfter(r.env.PeerTimeout / readyTicks)
 	var fields wire.Hello
 	if r.udp != nil {
 		fields = r.listener.udp.invite(r)
