@@ -21,6 +21,10 @@ const (
 	recovery = 20
 )
 
+// mostCutResumptions is the share of resumptions that random resets may cut, if each buffer's worth is
+// one segment. With more, all that an acceptor waits for can be cut by chance, which makes an outage.
+const mostCutResumptions = 0.05
+
 // An outage is a time in which two hosts could make no link.
 type outage struct {
 	from, until time.Duration
@@ -51,8 +55,13 @@ func (e episode) outage() (o outage, lasts bool) {
 // enough for a connection to be resumed.
 func (t *trial) survivable(a, b int, since time.Duration) bool {
 	var outages, resets []outage
-	if _, ok := t.Rates[sim.Reset]; ok {
-		resets = append(resets, outage{until: t.RatesFor})
+	if rate, ok := t.Rates[sim.Reset]; ok {
+		random := outage{until: t.RatesFor, reset: true}
+		if t.Buffer > 0 && rate*resumptionBytes/float64(t.Buffer) > mostCutResumptions {
+			outages = append(outages, random)
+		} else {
+			resets = append(resets, random)
+		}
 	}
 	for _, e := range t.past {
 		switch o, lasts := e.outage(); {
