@@ -174,6 +174,15 @@ func (e *End) Grant(region core.Key, memory []byte) core.Key {
 // Cut resets the link. What is in flight is lost.
 func (e *End) Cut() { e.In.reset, e.Out.reset = true, true }
 
+// CutBehindProxy is Cut through a proxy, which shows both ends only the end of their streams.
+func (e *End) CutBehindProxy() {
+	for _, p := range [...]*Pipe{e.In, e.Out} {
+		p.inFlight.Reset()
+		p.ended, p.drained = true, true
+		p.Release()
+	}
+}
+
 // Partition holds both directions, and keeps each host from answering the other's kernel.
 func (e *End) Partition() {
 	for _, p := range [...]*Pipe{e.In, e.Out} {

@@ -12,10 +12,11 @@ import (
 //
 //	no flag      I start nothing more. Finish what you have begun, and then close.
 //	Closed       I take nothing beyond this position. Tell me yours.
-//	Closed|Done  The same, but I need no answer.
+//	Closed|Done  The same, but I need not know yours.
 //
-// Whoever hears Done closes the link. Whoever has said it lingers until then, and can still be
-// resumed, so that a goodbye which a reset has swallowed makes nobody report a loss.
+// Whoever hears Done says it too, and closes the link. Whoever has said it first lingers until then,
+// and can still be resumed, so that a goodbye which a reset has swallowed makes nobody report a loss.
+// The end of the stream would not do for that answer, since a proxy turns a reset into one.
 
 // maxLingering bounds the sessions of an engine that only wait for the peer to close.
 const maxLingering = 1024
@@ -163,7 +164,6 @@ func (s *Session) handleGoodbye(f *wire.Frame) *core.Error {
 	s.stopTaking()
 	s.peer.Changed.Queue(&s.env.Due)
 	if f.Flags&wire.Done != 0 {
-		s.farewell.saidDone = true // nobody is listening
 		return errPeerClosed
 	}
 	s.Wake()
@@ -229,7 +229,13 @@ func closingFlags(done, cutShort bool) (flags wire.Flags) {
 
 // sayAbort tells the peer, if that takes no waiting, that the end of the link is no accident.
 func (s *Session) sayAbort() {
-	if !s.native() || s.farewell.saidDone || s.tether.state != attached || s.out.state != flowing || !s.link.HasRoom() {
+	if !s.native() || s.tether.state != attached || s.out.state == blocked || s.out.state == dead {
+		return
+	}
+	if s.out.state == stalled { // the link has just been resumed, and the replay comes first
+		s.link.Flush()
+	}
+	if s.farewell.saidDone || !s.link.HasRoom() {
 		return
 	}
 	cutShort := s.state < ending || s.farewell.cutShort

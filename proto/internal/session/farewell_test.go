@@ -58,6 +58,29 @@ func TestCloseWaitsUntilThePeersLibraryHasItsMessages(t *testing.T) {
 	}
 }
 
+func TestGoodbyeThatAProxyHasSwallowedIsSaidAgain(t *testing.T) {
+	for _, closer := range []string{"dialer", "acceptor"} {
+		t.Run(closer, func(t *testing.T) {
+			a, b := prototest.Pair(t, config{})
+			if closer == "acceptor" {
+				a, b = b, a
+			}
+			a.Out.Hold()
+			b.Send(hello).Succeeds()
+			a.Recv(8).Holds(hello)
+			a.Close()
+			wantVerdict(t, a, noLoss)
+			a.CutBehindProxy()
+			a.Relink()
+			b.EndsWithin(0, core.Shutdown)
+			wantVerdict(t, b, noLoss)
+			if !a.Session.Closed() || !b.Session.Closed() {
+				t.Fatal("a session lingers after both goodbyes")
+			}
+		})
+	}
+}
+
 func TestCloseSaysWhatItCouldNotDeliver(t *testing.T) {
 	t.Run("the peer never takes it", func(t *testing.T) {
 		a, _ := sendAndClose(t, config{})

@@ -64,8 +64,7 @@ func (s *Session) dropLink(err *core.Error) {
 	switch {
 	case !s.hasLink():
 		return
-	// The end of the stream is how the peer says that it has heard our Done.
-	case t.framing == nil || err.Code == core.Protocol || err.Code == core.Fault || s.farewell.saidDone && err == core.EOF && t.state != greeted:
+	case t.framing == nil || err.Code == core.Protocol || err.Code == core.Fault:
 		s.out.stop(err)
 		s.lose(err)
 		return
