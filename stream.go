@@ -111,7 +111,9 @@ func (s *Stream) failure(op string, err *core.Error) error {
 	case err.Code == core.Closed:
 		e.Err = net.ErrClosed
 	case err.Code == core.Reset && err.Errno == 0:
-		e.Err = netCause{newError(op, s.conn.String(), &core.Error{Code: core.Reset, Errno: core.ECONNRESET, Detail: err.Detail})}
+		reset := *err
+		reset.Errno = core.ECONNRESET
+		e.Err = netCause{newError(op, s.conn.String(), &reset)}
 	default:
 		e.Err = netCause{newError(op, s.conn.String(), err)}
 	}

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/fabric/fabric"
 	"github.com/fabric/fabric/sim"
 )
 
@@ -40,6 +41,13 @@ func wantErr(t judge, what string, got, want error) {
 	if !errors.Is(got, want) {
 		t.Fatalf("%s: got %v, want %v", what, got, want)
 	}
+}
+
+// wantLoss requires an error of a kind that also says that something may not have arrived.
+func wantLoss(t judge, what string, got, kind error) {
+	t.Helper()
+	wantErr(t, what, got, kind)
+	wantErr(t, what, got, fabric.ErrLost)
 }
 
 func wantBetween(t judge, what string, got, least, most time.Duration) {

@@ -191,12 +191,16 @@ func TestAStreamsLossIsToldOnce(t *testing.T) {
 	}{
 		"by a Close that waits": {story: func(s *scene, near *fabric.Stream, server *node) {
 			s.later(moment, func() { crash(server) })
-			wantErr(s, "the Close", near.Close(), fabric.ErrReset)
+			wantLoss(s, "the Close", near.Close(), fabric.ErrReset)
 		}},
 		"by a later Close": {story: func(s *scene, near *fabric.Stream, server *node) {
 			crash(server)
 			s.sleep(peerTimeout)
-			wantErr(s, "the Close", near.Close(), fabric.ErrReset)
+			wantLoss(s, "the Close", near.Close(), fabric.ErrReset)
+		}},
+		"by a Close that finds an abort": {story: func(s *scene, near *fabric.Stream, server *node) {
+			server.Abort()
+			wantLoss(s, "the Close", near.Close(), fabric.ErrReset)
 		}},
 		"by a Write": {story: func(s *scene, near *fabric.Stream, server *node) {
 			crash(server)
