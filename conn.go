@@ -53,7 +53,7 @@ func (c *Conn) weaken() func() core.Handle {
 	l, pointer := c.loop, weak.Make(c)
 	if !c.closed {
 		// The loop may be busy, and must not hold up the program's other cleanups.
-		c.cleanup = runtime.AddCleanup(c, func(conn *proto.Conn) { go abortConn(l, conn) }, c.conn)
+		c.cleanup = runtime.AddCleanup(c, func(conn *proto.Conn) { go forgetConn(l, conn) }, c.conn)
 	}
 	return func() core.Handle { return pointer.Value() }
 }
@@ -89,13 +89,12 @@ func (done doneChan) Deliver(int, core.Ops) bool {
 // for those already accepted. Then it says goodbye, and lets the peer finish the operations
 // that it has begun. The peer can still receive what was sent, and then gets [ErrShutdown].
 //
-// It fails if a message may have been lost. On any return c is closed. If ctx ends first, it
-// is aborted as by [Conn.Abort].
+// It fails with [ErrLost] if a message may have been lost. On any return c is closed. If ctx
+// ends first, it is aborted as by [Conn.Abort].
 func (c *Conn) Shutdown(ctx context.Context) error {
 	_, err := c.loop.Control(ctx, func(_ *proto.Engine, op *core.Op) { c.conn.Shutdown(op) })
 	if err != nil {
-		c.Abort()
-		return newError("shutdown", c.String(), err)
+		return newError("shutdown", c.String(), withLoss(err, c.close(c.conn.Abandon)))
 	}
 	return c.Close()
 }
@@ -108,7 +107,7 @@ func (c *Conn) Shutdown(ctx context.Context) error {
 // send or a write was cut short. When Close returns, the grants of c reach no memory. A second
 // Close does nothing.
 func (c *Conn) Close() error {
-	if err := c.close(func() {}); err != nil {
+	if err := c.close(c.conn.Close); err != nil {
 		return newError("close", c.String(), err)
 	}
 	return nil
@@ -116,20 +115,24 @@ func (c *Conn) Close() error {
 
 // Abort is [Conn.Close] that does not wait for the peer. Messages on their way may be
 // lost, and a Go peer gets [ErrReset].
-func (c *Conn) Abort() { _ = c.close(c.conn.Abort) } // after an abort no loss is told
+func (c *Conn) Abort() {
+	_ = c.close(func(op *core.Op) { // after an abort no loss is told
+		c.conn.Abort()
+		c.conn.Close(op)
+	})
+}
 
-func (c *Conn) close(first func()) *core.Error {
+func (c *Conn) close(start func(op *core.Op)) *core.Error {
 	_, err := c.loop.Control(context.Background(), func(_ *proto.Engine, op *core.Op) {
 		c.closed = true
 		c.cleanup.Stop()
-		first()
-		c.conn.Close(op)
+		start(op)
 	})
 	return err
 }
 
-func abortConn(l *loop.Loop, conn *proto.Conn) {
+func forgetConn(l *loop.Loop, conn *proto.Conn) {
 	l.Lock()
 	defer l.Unlock()
-	conn.Abort()
+	conn.Forget()
 }

@@ -279,8 +279,7 @@ func (ep *Endpoint) Shutdown(ctx context.Context) error {
 		}
 	}
 	if failure != nil {
-		ep.Abort()
-		return newError("shutdown", ep.addr.String(), failure)
+		return newError("shutdown", ep.addr.String(), withLoss(failure, ep.closeLanes((*proto.Endpoint).Abandon)))
 	}
 	return ep.Close()
 }
@@ -292,14 +291,19 @@ func (ep *Endpoint) Close() error {
 		ep.Abort()
 		return nil
 	}
+	if err := ep.closeLanes((*proto.Endpoint).Close); err != nil {
+		return newError("close", ep.addr.String(), err)
+	}
+	return nil
+}
+
+// closeLanes closes the lanes of a reliable endpoint side by side, and returns the first loss.
+func (ep *Endpoint) closeLanes(start func(*proto.Endpoint, *core.Op)) *core.Error {
 	loops := make([]*loop.Loop, len(ep.lanes))
 	for i, lane := range ep.lanes {
 		loops[i] = lane.loop
 	}
-	if err := loop.ControlAll(loops, func(i int, _ *proto.Engine, op *core.Op) { ep.lanes[i].reliable.Close(op) }); err != nil {
-		return newError("close", ep.addr.String(), err)
-	}
-	return nil
+	return loop.ControlAll(loops, func(i int, _ *proto.Engine, op *core.Op) { start(ep.lanes[i].reliable, op) })
 }
 
 // Abort is [Endpoint.Close] that does [Conn.Abort] on the connections.

@@ -165,3 +165,16 @@ func (e *Error) Unwrap() error { return e.Err }
 
 // Timeout reports whether a deadline passed.
 func (e *Error) Timeout() bool { return e.Kind == ErrTimeout } //nolint:errorlint // Kind is the sentinel itself
+
+// withLoss returns the failure of a shutdown, which also tells of the loss that its abort has found, if any.
+func withLoss(failure, loss *core.Error) *core.Error {
+	if loss == nil || failure.Lost {
+		return failure
+	}
+	both := *failure
+	both.Lost, both.Detail = true, loss.Detail
+	if failure.Detail != "" {
+		both.Detail += ": " + failure.Detail
+	}
+	return &both
+}

@@ -42,11 +42,22 @@ func (c *Conn) Abort() {
 	if len(c.closes) == 0 {
 		c.markTold()
 	}
+	c.Forget()
+}
+
+// Forget is Abort for a Conn that the program can no longer reach. A loss is left for the engine's Close to tell.
+func (c *Conn) Forget() {
 	c.abort(errClosed)
 	if c.session != nil {
 		c.session.Abort(errClosed) // it may have been delivering
 	}
 	c.discard()
+}
+
+// Abandon is Abort that completes op as Close does, and so tells of a loss.
+func (c *Conn) Abandon(op *core.Op) {
+	c.engine.await(&c.closes, op)
+	c.Abort()
 }
 
 func (c *Conn) discard() {

@@ -308,12 +308,17 @@ func (ep *Endpoint) finishShutdown() {
 }
 
 // Close ends every connection and receive, and completes op as Conn.Close does.
-func (ep *Endpoint) Close(op *core.Op) {
+func (ep *Endpoint) Close(op *core.Op) { ep.closeBy((*Conn).Close, op) }
+
+// Abandon is Close that does Conn.Abandon on the connections.
+func (ep *Endpoint) Abandon(op *core.Op) { ep.closeBy((*Conn).Abandon, op) }
+
+func (ep *Endpoint) closeBy(closeConn func(*Conn, *core.Op), op *core.Op) {
 	ep.stop(errClosed)
 	op.Err = ep.gaps.drain()
-	var conns []closable
+	var conns []closeFunc
 	for c := ep.conns.Front(); c != nil; c = c.inEndpoint.Next() {
-		conns = append(conns, c)
+		conns = append(conns, func(op *core.Op) { closeConn(c, op) })
 	}
 	ep.engine.closeAll(conns, op)
 	ep.inbox.FailReceives(nil, errClosed)

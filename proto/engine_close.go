@@ -6,11 +6,11 @@ import (
 	"github.com/fabric/fabric/internal/core"
 )
 
-// A closable ends, delivers what it can, and completes op with its loss.
-type closable interface{ Close(op *core.Op) }
+// A closeFunc ends something, and completes op with its loss.
+type closeFunc func(op *core.Op)
 
 // closeAll closes its parts side by side, and completes op with the first loss.
-func (e *Engine) closeAll(parts []closable, op *core.Op) {
+func (e *Engine) closeAll(parts []closeFunc, op *core.Op) {
 	closes, task := make([]core.Op, len(parts)), new(core.Task)
 	task.Run = func() {
 		for ; len(closes) > 0 && closes[0].Done; closes = closes[1:] {
@@ -22,7 +22,7 @@ func (e *Engine) closeAll(parts []closable, op *core.Op) {
 	}
 	for i, part := range parts {
 		closes[i].Kind, closes[i].Waker = core.Control, task
-		part.Close(&closes[i])
+		part(&closes[i])
 	}
 	task.Queue(&e.env.Due)
 }
@@ -36,13 +36,13 @@ func (e *Engine) Close(op *core.Op) {
 	}
 	e.env.Closed = true
 	runAll(&e.sockets)
-	parts := []closable{&e.streams}
+	parts := []closeFunc{e.streams.Close}
 	for ep := e.endpoints.Front(); ep != nil; ep = ep.inEngine.Next() {
-		parts = append(parts, ep)
+		parts = append(parts, ep.Close)
 	}
 	for c := range e.Conns {
 		if c.account.Watcher == nil { // a stream closes its own, after its last bytes
-			parts = append(parts, c)
+			parts = append(parts, c.Close)
 		}
 	}
 	all := &core.Op{}

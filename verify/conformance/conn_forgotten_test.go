@@ -76,6 +76,21 @@ func TestForgottenConnGivesBackItsMessagesAndItsPlace(t *testing.T) {
 	}
 }
 
+func TestForgottenConnLeavesItsLossToTheFabric(t *testing.T) {
+	ctx, f := testContext(t), newForgetful(t, fabric.Config{NoResume: true})
+	r, accepted := newRelay(t, f.listener.Addr().String()), acceptNext(t, f.listener, fabric.AcceptOptions{})
+	near := must(dial(ctx, f.client, r.addr(), fabric.DialOptions{}))
+	far := accepted()
+	check(t, near.Send(ctx, []byte(lastWords)))
+	must(far.Do(ctx, fabric.Op{Kind: fabric.Peek}))
+	r.stall()
+	check(t, far.Send(ctx, []byte("lost")))
+	r.reset()
+	<-far.Done()
+	f.awaitPlaces(0)
+	wantErr(t, f.server.Close(), fabric.ErrLost)
+}
+
 func TestForgottenConnStaysForAsLongAsItLives(t *testing.T) {
 	f := newForgetful(t, fabric.Config{})
 	key := must(f.server.Register(make([]byte, 8), fabric.RegionOptions{Access: allAccess})).Key()

@@ -3,6 +3,7 @@ package scenes
 import (
 	"bytes"
 	"context"
+	"errors"
 	"io"
 	"net"
 	"sync"
@@ -87,6 +88,45 @@ func TestShutdownLetsThePeerFinishItsRead(t *testing.T) {
 		}
 		wantErr(s, "the final event", p.near.next().Err, fabric.ErrShutdown)
 	})
+}
+
+func TestShutdownThatRunsOutOfTimeTellsOfItsLoss(t *testing.T) {
+	type shutdowner interface{ Shutdown(context.Context) error }
+	shutDown := func(s *scene, what shutdowner, lost bool) {
+		ctx, cancel := s.WithTimeout(s.ctx, moment)
+		defer cancel()
+		err := what.Shutdown(ctx)
+		wantErr(s, "the Shutdown", err, fabric.ErrTimeout)
+		if errors.Is(err, fabric.ErrLost) != lost {
+			s.Fatalf("the Shutdown has returned %v; want ErrLost to be %v", err, lost)
+		}
+	}
+	for name, lost := range map[string]bool{"all confirmed": false, "one on its way": true} {
+		t.Run("connection/"+name, func(t *testing.T) {
+			stage(t, 2, func(s *scene) {
+				p := s.tcpPair(fabric.Config{})
+				s.exchange(p.near.Conn, p.far.Conn)
+				s.sleep(peerTimeout / 5) // a heartbeat confirms that
+				defer s.Partition(p.client.Host, p.server.Host)()
+				if lost {
+					check(p.near.Send(s.ctx, nil))
+				}
+				shutDown(s, p.near.Conn, lost)
+			})
+		})
+		t.Run("endpoint/"+name, func(t *testing.T) {
+			stage(t, 2, func(s *scene) {
+				a, b := s.station("a", fabric.Config{}), s.station("b", fabric.Config{})
+				a.tell(b, "hello")
+				s.sleep(peerTimeout / 5)
+				defer s.Partition(a.host, b.host)()
+				if lost {
+					check(a.Send(s.ctx, b.address(), nil))
+				}
+				shutDown(s, a.Endpoint, lost)
+			})
+		})
+	}
 }
 
 func TestGoroutinesCloseAndAbort(t *testing.T) {
