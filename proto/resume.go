@@ -10,7 +10,7 @@ import (
 )
 
 // A dialer whose links keep breaking pauses before the next. The pause doubles from the first of
-// these shares of PeerTimeout to the second, and starts anew once a link has lasted for the third.
+// these shares of the shorter PeerTimeout to the second, and starts anew once a link has lasted for the third.
 const (
 	firstRedialShare = 1000
 	maxRedialShare   = 20
@@ -85,7 +85,7 @@ func (r *resumer) advance() {
 // dialed takes the outcome of a dial. A failure ends nothing while the old link is open.
 func (r *resumer) dialed(outcome cm.Event) {
 	env := &r.conn.engine.env
-	now, timeout := env.Clock.Now, env.PeerTimeout
+	now, timeout := env.Clock.Now, r.redial.Timeout
 	r.dial = nil
 	switch {
 	case outcome.Err == nil:
@@ -98,7 +98,7 @@ func (r *resumer) dialed(outcome cm.Event) {
 	case r.session.Detached():
 		r.session.GiveUp()
 	default:
-		r.refused = now.Add(timeout / steadyShare)
+		r.refused = now.Add(env.PeerTimeout / steadyShare)
 		r.news.Queue(&env.Due)
 	}
 }

@@ -228,3 +228,35 @@ func TestARealLossIsTold(t *testing.T) {
 		})
 	}
 }
+
+// The side with the shorter timeout would end the session, so the dialer must keep to that one's pace.
+func TestDialerWithALongTimeoutResumesInTime(t *testing.T) {
+	for name, fault := range map[string]func(s *scene, client, server *node){
+		"an outage": func(s *scene, client, server *node) {
+			defer s.Partition(client.Host, server.Host)()
+			s.sleep(longestOutage)
+		},
+		"a reset, and connects that vanish": func(s *scene, client, server *node) {
+			defer server.DropConnects()()
+			s.Reset(client.Host, server.Host)
+			s.sleep(peerTimeout / 9)
+		},
+		"resets in a row": func(s *scene, client, server *node) {
+			for range 10 {
+				s.Reset(client.Host, server.Host)
+				s.sleep(peerTimeout / 15)
+			}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			stage(t, 8, func(s *scene) {
+				client, server := s.node("client", fabric.Config{PeerTimeout: time.Hour}), s.node("server", fabric.Config{})
+				near, far := s.connect(client, server)
+				s.exchange(near.Conn, far.Conn)
+				fault(s, client, server)
+				s.sleep(peerTimeout)
+				s.exchange(near.Conn, far.Conn)
+			})
+		})
+	}
+}

@@ -53,6 +53,7 @@ type Dial struct {
 	outcome Event
 	node    list.Node[Dial]
 	timer   timer.Timer // for its next step
+	begun   core.Time
 
 	targets  []*target
 	attempts []*attempt // those that run, oldest first
@@ -68,7 +69,7 @@ type Dial struct {
 
 // StartDial starts a Dial, whose one outcome is an Event for done.
 func StartDial(env *Env, cfg DialConfig, done Handler) *Dial {
-	d := &Dial{env: env, cfg: cfg, outcome: Event{Handler: done}, lookupPause: firstLookupPause, id: env.Random() & wire.DialMask}
+	d := &Dial{env: env, cfg: cfg, outcome: Event{Handler: done}, begun: env.Clock.Now, lookupPause: firstLookupPause, id: env.Random() & wire.DialMask}
 	d.timer.Fire, d.lookup.Fire = d.step, d.resolve
 	d.setTargets(cfg.Addrs)
 	env.dials.Push(&d.node, d)

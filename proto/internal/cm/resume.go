@@ -29,6 +29,9 @@ type Redial struct {
 	session     core.Token
 	epoch       uint64 // of the last attempt
 
+	// Timeout is the shorter of the two sides' PeerTimeouts, since either can end the session.
+	Timeout time.Duration
+
 	// What our first hello has said, beyond the Fabric's own limits. The listener may never have read it.
 	credit, instance, lane, toLane uint64
 	name                           netip.AddrPort
@@ -43,6 +46,7 @@ func (a *attempt) redial(made *Established) *Redial {
 	return &Redial{
 		from: a.source(), to: made.peer, incarnation: made.Hello.Incarnation, session: made.Session,
 		credit: uint64(made.Granted), instance: ours.Instance, lane: ours.Lane, toLane: ours.ToLane, name: ours.Name,
+		Timeout: time.Duration(min(ours.Timeout, made.Hello.Timeout)),
 	}
 }
 
@@ -68,7 +72,16 @@ func Resume(env *Env, to *Redial, done Handler) *Dial {
 
 func (d *Dial) resumes() bool { return d.cfg.redial != nil }
 
-func (d *Dial) resumePause() time.Duration { return d.env.PeerTimeout / resumeShare }
+// resumePace returns the PeerTimeout that the pauses are parts of. Once a shorter one of the listener's
+// has passed we go back to our own, or a peer could keep us busy by staying away.
+func (d *Dial) resumePace() time.Duration {
+	if timeout := d.cfg.redial.Timeout; d.env.Clock.Now.Sub(d.begun) < timeout {
+		return timeout
+	}
+	return d.env.PeerTimeout
+}
+
+func (d *Dial) resumePause() time.Duration { return d.resumePace() / resumeShare }
 
 // resumeDue returns the time of the next attempt.
 func (d *Dial) resumeDue() core.Time {
@@ -104,7 +117,7 @@ func (d *Dial) handleResumeFailure(a *attempt, err *core.Error) {
 	case err.Code == core.Refused, err.Code == core.Auth, err.Code == core.Version, err.Code == core.Protocol:
 		d.end(nil, err)
 	default:
-		t.due = min(d.backOff(t), d.env.Clock.Now.Add(d.env.PeerTimeout/retryShare))
+		t.due = min(d.backOff(t), d.env.Clock.Now.Add(d.resumePace()/retryShare))
 		d.schedule()
 	}
 }
