@@ -303,7 +303,11 @@ func (ep *Endpoint) closeLanes(start func(*proto.Endpoint, *core.Op)) *core.Erro
 	for i, lane := range ep.lanes {
 		loops[i] = lane.loop
 	}
-	return loop.ControlAll(loops, func(i int, _ *proto.Engine, op *core.Op) { start(ep.lanes[i].reliable, op) })
+	loss := loop.ControlAll(loops, func(i int, _ *proto.Engine, op *core.Op) { start(ep.lanes[i].reliable, op) })
+	loops[0].Lock()
+	defer loops[0].Unlock()
+	ep.lanes[0].reliable.Unlisten()
+	return loss
 }
 
 // Abort is [Endpoint.Close] that does [Conn.Abort] on the connections.

@@ -307,7 +307,8 @@ func (ep *Endpoint) finishShutdown() {
 	ep.shutdowns = nil
 }
 
-// Close ends every connection and receive, and completes op as Conn.Close does.
+// Close ends every connection and receive, and completes op as Conn.Close does. They can still be
+// resumed meanwhile, so Unlisten must follow once every lane has completed.
 func (ep *Endpoint) Close(op *core.Op) { ep.closeBy((*Conn).Close, op) }
 
 // Abandon is Close that does Conn.Abandon on the connections.
@@ -335,12 +336,20 @@ func (ep *Endpoint) stop(err *core.Error) {
 	ep.inEngine.Remove()
 	ep.err = err
 	if ep.listener != nil {
-		ep.listener.Close(err)
+		ep.listener.Retire(err)
+	}
+}
+
+// Unlisten gives up the address of an endpoint that has been closed.
+func (ep *Endpoint) Unlisten() {
+	if ep.listener != nil {
+		ep.listener.Close(ep.err)
 	}
 }
 
 func (ep *Endpoint) end(err *core.Error) {
 	ep.stop(err)
+	ep.Unlisten()
 	for c := ep.conns.Front(); c != nil; c = c.inEndpoint.Next() {
 		c.abort(err)
 		c.Abort()

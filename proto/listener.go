@@ -41,7 +41,7 @@ func (e *Engine) Listen(cfg core.ListenConfig, events core.Sink, newHandle func(
 	if l.cm, err = cm.Listen(&e.cm, cm.ListenConfig{ListenConfig: cfg, Requested: l.requested, Ended: func(end cm.Event) { l.end(end.Err) }}); err != nil {
 		return nil, err
 	}
-	l.addr, l.closer.Run = l.cm.Addr(), l.Close
+	l.addr, l.closer.Run = l.cm.Addr(), l.retire
 	l.closer.Queue(&e.sockets)
 	return l, nil
 }
@@ -126,10 +126,15 @@ func (l *Listener) HandOver() (core.Files, *core.Error) {
 // Close drops the requests that have not been answered.
 func (l *Listener) Close() { l.end(errClosed) }
 
-func (l *Listener) end(err *core.Error) {
+func (l *Listener) end(err *core.Error) { l.endBy(l.cm.Close, err) }
+
+// retire is Close for an engine that closes, whose connections may yet need a new link to deliver.
+func (l *Listener) retire() { l.endBy(l.cm.Retire, errClosed) }
+
+func (l *Listener) endBy(stop func(*core.Error), err *core.Error) {
 	l.err = err
 	l.closer.Cancel()
-	l.cm.Close(err)
+	stop(err)
 	for l.waiters.Len() > 0 {
 		l.engine.env.Refuse(l.waiters.Pop().op, err)
 	}

@@ -27,6 +27,7 @@ type Env struct {
 
 	dials              list.List[Dial]
 	requests           list.List[Request]
+	retired            list.List[Listener]
 	unconfirmed        map[core.Token]*Request // accepted, and waiting for their dialers' ready
 	outcomes, arrivals list.List[Event]
 }
@@ -55,10 +56,13 @@ func (env *Env) Stop(err *core.Error) {
 	}
 }
 
-// Close ends every handshake. The Events of that remain to be collected.
+// Close ends every handshake, and closes the listeners that have retired. The Events of that remain to be collected.
 func (env *Env) Close(err *core.Error) {
 	for env.dials.Len() > 0 {
 		env.dials.Front().Cancel(err)
+	}
+	for env.retired.Len() > 0 {
+		env.retired.Front().Close(err)
 	}
 	env.Stop(err)
 }

@@ -38,6 +38,7 @@ type listenerState uint8
 const (
 	listening listenerState = iota
 	draining                // its sockets have been handed over, and its last handshakes go on
+	retired                 // it takes only dialers that come back to their sessions
 	closed
 )
 
@@ -53,6 +54,8 @@ type Listener struct {
 	retries map[uint64]*Request // an endpoint's parked requests, by their dials
 	unpause timer.Timer
 	end     Event
+
+	inRetired list.Node[Listener]
 
 	// Its pending handshakes, oldest first. Those that are evicted most readily come first.
 	rejected list.List[Request]
@@ -250,11 +253,30 @@ func (l *Listener) Close(err *core.Error) {
 		return
 	}
 	l.state = closed
-	l.end.node.Remove()
+	l.inRetired.Remove()
 	if l.socket != nil {
 		l.socket.Close()
 	}
 	l.env.Clock.Stop(&l.unpause)
+	l.dropPending(err)
+}
+
+// Retire is Close that still lets dialers resume their sessions, so that those can deliver their last
+// messages. Close must follow, or the Env's.
+func (l *Listener) Retire(err *core.Error) {
+	switch {
+	case l.state == retired:
+	case l.state == listening && l.resumable && l.tcp != nil:
+		l.state = retired
+		l.env.retired.Push(&l.inRetired, l)
+		l.dropPending(err)
+	default:
+		l.Close(err)
+	}
+}
+
+func (l *Listener) dropPending(err *core.Error) {
+	l.end.node.Remove()
 	l.env.Clock.Stop(&l.recheck)
 	for _, pending := range []*list.List[Request]{&l.orphans, &l.silent, &l.talking, &l.waiting, &l.probing, &l.parked, &l.screened, &l.held} {
 		for r := pending.Front(); r != nil; {

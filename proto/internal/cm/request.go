@@ -208,6 +208,8 @@ func (r *Request) proved() {
 	switch {
 	case r.handshake.epoch != 0:
 		r.resume()
+	case r.listener.state == retired:
+		r.drop(nil)
 	case r.screened:
 		r.listener.putOff(r)
 	default:
