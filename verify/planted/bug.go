@@ -19,6 +19,7 @@ var kinds = []string{
 	"double completion", "crossing as restart", "restart as crossing", "credit leak", "lost wake-up",
 	"stale key", "replayed atomic", "early completion", "false not-executed", "match order", "early disclosure",
 	"wrong replay", "lost at close", "stale link", "lost message", "false death", "wedged window",
+	"wrong name", "silent gap",
 }
 
 //go:embed bugs/*.txt
