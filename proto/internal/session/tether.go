@@ -70,7 +70,7 @@ func (s *Session) dropLink(err *core.Error) {
 		return
 	}
 	s.detach(err)
-	if !t.dialer && err.Code != core.Unreachable { // a link that has given up on an outage says nothing of the dialer
+	if !t.dialer && err.Code == core.Reset { // an outage, or a failure of our own NIC, says nothing of the dialer
 		s.live.limit(&s.live.resumeBy, s.env.PeerTimeout/acceptorsPatience)
 	}
 	s.tellNews()
