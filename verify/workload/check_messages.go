@@ -149,7 +149,7 @@ func (e *end) toldNoLoss() bool {
 // Draining would otherwise hide that.
 func (j judge) checkStarved(o *op) {
 	e := o.end
-	if o.overdue && !j.mayBreakLink(e.link) {
+	if o.overdue && !j.mayBreakLink(e.link) && !e.mayAwaitAborted(o.ended) {
 		j.violate(Timely, "%v waited for %v, though the peer had begun to send its message", o, longestWork)
 	}
 	if j.faultLevel(e.link) != Faultless || e.peer == nil || e.plain() || o.after != nil || !o.failedWith(fabric.ErrCanceled) || o.mayHaveConsumed() {

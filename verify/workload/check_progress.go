@@ -85,10 +85,16 @@ func (j judge) checkPrompt(o *op) {
 	if o.Kind == fabric.Send || o.has(fabric.WithData) || o.end.plain() {
 		free = max(free, peer.draining.at)
 	}
-	if peer.abortedAt().before(o.ended) && o.end.side == 1 {
-		return // if the abort could not be told, the acceptor waits for the dialer to come back
+	if o.end.mayAwaitAborted(o.ended) {
+		return
 	}
 	if o.ready.at > free+longestWork && j.faultLevel(o.end.link) < Interrupting {
 		j.violate(Timely, "%v had nothing to wait for from %v on, and ended at %v", o, free, o.ready.at)
 	}
+}
+
+// mayAwaitAborted reports whether e is an acceptor whose peer had aborted by some moment. If the abort
+// found no room in the socket, e has seen only a reset, and waits for the dialer to come back.
+func (e *end) mayAwaitAborted(when moment) bool {
+	return e.side == 1 && e.peer != nil && e.peer.abortedAt().before(when)
 }
