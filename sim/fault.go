@@ -142,6 +142,13 @@ func (w *World) BlockAfter(from, to *Host, n int, d time.Duration) *Trap {
 	return &Trap{w, from.machine.BlockAfter(to.machine, n, min(d, w.limit))}
 }
 
+// DelayAfter is [World.BlockAfter], but what the connection sends in that time is not lost. It takes d
+// longer, as behind a full queue, and so can arrive after its sender has given the connection up.
+func (w *World) DelayAfter(from, to *Host, n int, d time.Duration) *Trap {
+	defer w.enter()()
+	return &Trap{w, from.machine.DelayAfter(to.machine, n, min(d, w.limit))}
+}
+
 // FailCall makes the nth such call from now, counting from 1, fail with errno. An
 // error that Linux gives only for a broken connection also breaks it, and a failed
 // close still frees its descriptor.

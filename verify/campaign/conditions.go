@@ -86,7 +86,7 @@ func (t *trial) healed() time.Duration {
 }
 
 func (k FaultKind) onLink() bool {
-	return k == Partition || k == Block || k == Reset || k == ResetAfter || k == ResetEvery || k == BlockAfter || k == BlockRDMA
+	return k == Partition || k == Block || k == Reset || k == ResetAfter || k == ResetEvery || k == BlockAfter || k == DelayAfter || k == BlockRDMA
 }
 
 func (e episode) touches(a, b int) bool {
@@ -100,7 +100,7 @@ func (t *trial) harm(e episode) workload.FaultLevel {
 	switch {
 	case e.Kind == Stranger && t.Plan.Hosts[e.Host].MaxPending == 0:
 		return workload.Faultless
-	case e.Kind == Pause && e.For <= min(t.Plan.PeerTimeout/10, time.Second):
+	case e.Kind == SlowNIC, e.Kind == Pause && e.For <= min(t.Plan.PeerTimeout/10, time.Second):
 		return workload.Delaying
 	case slices.Contains([]FaultKind{Crash, PowerOff, Reopen}, e.Kind):
 		return workload.Breaking

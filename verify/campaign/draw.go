@@ -151,14 +151,15 @@ func drawSurvivable(s workload.Source, sc *Scenario, mix Mix) {
 	})
 }
 
-// drawStaleLink silences an idle connection, and then the link that is to replace it, in the middle of
-// its handshake. So the end of that handshake can arrive after a third link has taken over.
+// drawStaleLink silences an idle connection, and then holds up the link that is to replace it, in the middle
+// of its handshake. So the end of that handshake can arrive after a third link has taken over.
 func drawStaleLink(s workload.Source, sc *Scenario) {
 	link, timeout := &sc.Plan.Links[0], sc.Plan.PeerTimeout
 	side := &link.Sides[s.Below(2)]
 	side.Actors = append(side.Actors, []workload.Step{{Kind: fabric.Send, Delay: 2 * timeout}})
 	first := Fault{Kind: BlockAfter, At: link.Start + timeout/4, For: timeout, Host: link.To, Peer: link.From}
 	second := first
+	second.Kind = DelayAfter
 	second.At, second.For, second.N = first.At+hundredths(timeout, 30), hundredths(timeout, 45), resumptionBytes/3+s.Below(resumptionBytes/4)
 	sc.Faults = append(sc.Faults, first, second)
 }
@@ -193,7 +194,7 @@ func drawFault(s workload.Source, sc *Scenario, kinds []FaultKind) Fault {
 	timeout := sc.Plan.PeerTimeout
 	f.For = workload.Pick(s, time.Millisecond, 30*time.Millisecond, timeout/10, timeout/2, timeout, 2*timeout, 2*timeout)
 	switch f.Kind {
-	case ResetAfter, BlockAfter:
+	case ResetAfter, BlockAfter, DelayAfter:
 		f.N = workload.Scale(s, 8<<10)
 		if s.OneIn(3) {
 			f.At = link.Start
@@ -229,7 +230,7 @@ func aimAtOperation(s workload.Source, sc *Scenario, f *Fault) {
 	if f.PeersCue = s.OneIn(2); f.PeersCue {
 		f.Host, f.Peer = to, from
 	}
-	if f.Kind == ResetAfter || f.Kind == BlockAfter {
+	if f.Kind == ResetAfter || f.Kind == BlockAfter || f.Kind == DelayAfter {
 		f.N = workload.Scale(s, 256)
 	}
 }

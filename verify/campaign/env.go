@@ -1,7 +1,9 @@
 package campaign
 
 import (
+	"context"
 	"fmt"
+	"time"
 
 	"github.com/fabric/fabric"
 	"github.com/fabric/fabric/internal/core"
@@ -17,17 +19,28 @@ type env struct {
 	hosts []*sim.Host
 
 	unreturned [maxHosts]int // by each host's last Fabric to close
+	slow       [maxHosts]int // how many SlowNIC faults each host has now
+	dice       workload.Source
 }
 
-// An auditedHost notes what its Fabrics have not given back to their budgets.
-type auditedHost struct {
+// maxSlowCall is the most that a SlowNIC adds to a call.
+const maxSlowCall = 3 * time.Millisecond
+
+// A watchedHost notes what its Fabrics have not given back to their budgets, and can hold up their workers.
+type watchedHost struct {
 	*sim.Host
-	unreturned *int
+	env   *env
+	index int
 }
 
-func (h auditedHost) Seams() core.Host {
-	seams := h.Host.Seams()
-	seams.Audit = func(unreturned int) { *h.unreturned = unreturned }
+func (h watchedHost) Seams() core.Host {
+	seams, e := h.Host.Seams(), h.env
+	seams.Audit = func(unreturned int) { e.unreturned[h.index] = unreturned }
+	seams.SlowGate = func() {
+		if e.slow[h.index] > 0 {
+			_ = e.Sleep(context.Background(), time.Duration(e.dice.Below(int(maxSlowCall)))) // the context never ends
+		}
+	}
 	return seams
 }
 
@@ -45,7 +58,7 @@ func (*env) Leave() (enter func()) { return func() {} }
 func (e *env) NewCond() workload.Cond { return e.World.NewCond() }
 
 func (e *env) Machine(host, service int) (fabric.Host, string) {
-	return auditedHost{e.hosts[host], &e.unreturned[host]}, fmt.Sprint(e.hosts[host], ":", port+service)
+	return watchedHost{e.hosts[host], e, host}, fmt.Sprint(e.hosts[host], ":", port+service)
 }
 
 func (*env) Simulated() bool { return true }

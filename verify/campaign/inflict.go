@@ -114,6 +114,15 @@ func (t *trial) start(f Fault) (heal func()) {
 			trap.Disarm()
 			t.sleep(f.For) // it may have sprung just now
 		}
+	case DelayAfter:
+		trap := t.DelayAfter(peer, host, f.N, f.For)
+		return func() {
+			trap.Disarm()
+			t.sleep(2 * f.For) // it may have sprung just now, and its last segment is that late again
+		}
+	case SlowNIC:
+		t.slow[f.Host]++
+		return func() { t.slow[f.Host]-- }
 	case Freeze:
 		return t.freeze()
 	case Outage:

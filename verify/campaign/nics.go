@@ -59,6 +59,12 @@ func drawBrokenTransfer(s workload.Source, sc *Scenario, kinds []FaultKind) {
 		sc.Faults = nil
 	}
 	sc.Faults = append(sc.Faults, f)
+	if !s.OneIn(4) { // so that the link's successor is there before the NIC has let go
+		f.Kind, f.At, f.For = SlowNIC, 0, max(f.For, 10*time.Millisecond)
+		sc.Faults = append(sc.Faults, f)
+		f.Host, f.Peer, f.PeersCue = f.Peer, f.Host, !f.PeersCue
+		sc.Faults = append(sc.Faults, f)
+	}
 }
 
 func (sc *Scenario) nic(host int) sim.NICConfig {

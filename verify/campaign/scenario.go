@@ -57,6 +57,7 @@ const (
 	ResetAfter   FaultKind = "reset-after" // N more bytes from Peer to Host
 	ResetEvery   FaultKind = "reset-every" // N bytes from Peer to Host
 	BlockAfter   FaultKind = "block-after" // the connection that carries the Nth byte from Peer to Host
+	DelayAfter   FaultKind = "delay-after" // the same, but its segments come late
 	FailCall     FaultKind = "fail-call"   // the Nth such call
 	Outage       FaultKind = "outage"      // every such call fails
 	Descriptors  FaultKind = "descriptors" // only N more can be opened
@@ -70,13 +71,14 @@ const (
 	BlockRDMA FaultKind = "block-rdma" // from Peer to Host
 	Unplug    FaultKind = "unplug"
 	RemoveNIC FaultKind = "remove-nic"
-	Memlock   FaultKind = "memlock" // only N bytes can be registered
+	Memlock   FaultKind = "memlock"  // only N bytes can be registered
+	SlowNIC   FaultKind = "slow-nic" // calls such as a registration take milliseconds
 )
 
 // FaultKinds returns every kind.
 func FaultKinds() []FaultKind {
 	return []FaultKind{
-		Partition, Block, DropConnects, Reset, ResetAfter, ResetEvery, BlockAfter, FailCall, Outage, Descriptors, Stranger,
-		Pause, Freeze, Crash, PowerOff, Reopen, BlockRDMA, Unplug, RemoveNIC, Memlock,
+		Partition, Block, DropConnects, Reset, ResetAfter, ResetEvery, BlockAfter, DelayAfter, FailCall, Outage, Descriptors, Stranger,
+		Pause, Freeze, Crash, PowerOff, Reopen, BlockRDMA, Unplug, RemoveNIC, Memlock, SlowNIC,
 	}
 }

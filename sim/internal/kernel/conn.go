@@ -37,7 +37,9 @@ type conn struct {
 	lastArrival core.Time // of its segments, which stay in order
 	doomed      bool      // all its SYNs vanish
 	deafUntil   core.Time // segments that come to it vanish until then
-	orphan      bool      // its descriptor is closed
+	lateUntil   core.Time // those that it sends take lateBy longer until then
+	lateBy      time.Duration
+	orphan      bool // its descriptor is closed
 
 	out               pipe
 	sendBuffer        int

@@ -171,6 +171,7 @@ type Trap struct {
 	errno core.Errno
 
 	blackout time.Duration // if not zero, the byte brings so long a loss of segments, and no reset
+	late     bool          // later segments take that much longer, instead of being lost
 }
 
 func (t *Trap) spent() bool { return t.Sprung && !t.Repeats || t.Disarmed }

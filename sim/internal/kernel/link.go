@@ -77,20 +77,28 @@ func (m *Machine) BlockAfter(peer *Machine, n int, d time.Duration) *Trap {
 	return t
 }
 
+// DelayAfter is BlockAfter where what is sent in that time takes d longer.
+func (m *Machine) DelayAfter(peer *Machine, n int, d time.Duration) *Trap {
+	t := m.BlockAfter(peer, n, d)
+	t.late = true
+	return t
+}
+
 // carry is offered n new bytes of a stream. It returns how many arrive, and whether
-// a reset or a blackout follows them.
-func (l *link) carry(n int) (passed int, reset bool, blackout time.Duration) {
+// a reset follows them, or else a trap of another kind has sprung.
+func (l *link) carry(n int) (passed int, reset bool, sprung *Trap) {
 	for len(l.cuts) > 0 && l.cuts[0].spent() {
 		l.cuts = l.cuts[1:]
 	}
 	switch {
 	case len(l.cuts) > 0 && l.cuts[0].left <= n:
 		t := l.cuts[0]
-		n, reset, blackout, t.Sprung = t.left, t.blackout == 0, t.blackout, true
+		n, reset, t.Sprung = t.left, t.blackout == 0, true
 		t.left += t.every
 		if reset {
 			l.from.noteFault(Reset, l.to.name)
 		} else {
+			sprung = t
 			l.from.noteFault(Partition, l.to.name)
 		}
 	case l.suffers(Reset):
@@ -100,7 +108,7 @@ func (l *link) carry(n int) (passed int, reset bool, blackout time.Duration) {
 		l.cuts[0].left -= n
 	}
 	l.carried += n
-	return n, reset, blackout
+	return n, reset, sprung
 }
 
 // after returns the time at which d will have passed.

@@ -47,6 +47,9 @@ func (c *conn) transmit(kind packetKind, start, end int64) {
 		return
 	}
 	delay := c.latency + c.link.delay
+	if net.Clock.Now() < c.lateUntil {
+		delay += c.lateBy
+	}
 	if kind == data && c.link.suffers(Reorder) { // other connections overtake it
 		delay += c.link.luck[Reorder].Within(reorderLatencies * net.MaxLatency)
 	}

@@ -118,10 +118,16 @@ func (c *conn) gotData(n int) bool {
 		c.abort(0)
 		return false
 	}
-	n, reset, blackout := c.peer.link.carry(n)
-	c.received, c.deafUntil = c.received+int64(n), c.machine.net.after(blackout)
-	if reset {
+	n, reset, trap := c.peer.link.carry(n)
+	c.received += int64(n)
+	switch {
+	case reset:
 		c.abort(core.ECONNRESET)
+	case trap == nil:
+	case trap.late:
+		c.peer.lateBy, c.peer.lateUntil = trap.blackout, c.machine.net.after(trap.blackout)
+	default:
+		c.deafUntil = c.machine.net.after(trap.blackout)
 	}
 	return !reset
 }
