@@ -167,6 +167,14 @@ func TestPeersAreRedialledAndNothingIsReplayed(t *testing.T) {
 	})
 }
 
+func TestAGapIsToldOnceAndFlagged(t *testing.T) {
+	holds(t, campaign.Mix{Features: workload.Endpoints | workload.NoResumes | workload.LateLinks, Scripted: append(breaks, silences...)})
+}
+
+func TestRepliesReachTheRightTwin(t *testing.T) {
+	holds(t, campaign.Mix{Features: workload.Endpoints | workload.Twins | workload.Lanes, Scripted: breaks})
+}
+
 func TestDatagramsDoNotConfuseAHandshake(t *testing.T) {
 	holds(t, campaign.Mix{
 		Features: workload.UDPHandshakes | workload.Endpoints | workload.Datagrams,

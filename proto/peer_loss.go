@@ -5,6 +5,7 @@ import (
 
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/internal/list"
+	"github.com/fabric/fabric/internal/mark"
 )
 
 // maxGaps bounds the addresses for which a lane remembers a loss after their peers have ended. Beyond
@@ -126,6 +127,7 @@ func (p *peer) bequeathGap() {
 
 // inherit gives p a gap that an earlier peer at its address has left, with its loss or nil.
 func (p *peer) inherit(l *loss) {
+	p.conn.engine.env.Marks.Hit(mark.GapInherited)
 	p.conn.account.Gap = true
 	if l != nil {
 		p.refuseNextSend(l)
@@ -146,6 +148,7 @@ func (p *peer) refuseNextSend(l *loss) {
 
 // tellLoss returns the error for the one send that fails after a loss.
 func (p *peer) tellLoss() *core.Error {
+	p.conn.engine.env.Marks.Hit(mark.LossTold)
 	p.conn.refusing, p.loss.told = false, p.loss.told || !p.loss.awaited
 	return p.loss.cause
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/mark"
 	"github.com/fabric/fabric/proto/internal/cm"
 	"github.com/fabric/fabric/proto/internal/rdm"
 	"github.com/fabric/fabric/proto/internal/session"
@@ -75,6 +76,7 @@ func (ep *Endpoint) mayVerify(r *cm.Request, claimed core.Addr) bool {
 // its place under MaxPending meanwhile, which bounds these dials.
 func (ep *Endpoint) verify(r *cm.Request, claimed, marked core.Addr) {
 	e, hello := ep.engine, &r.Agreed().Hello
+	e.env.Marks.Hit(mark.ClaimVerified)
 	clock, timeout := &e.env.Clock, min(e.cfg.PeerTimeout, time.Duration(hello.Timeout))
 	cfg := ep.dialConfig(claimed, noPort)
 	cfg.Endpoint.Verify, cfg.Deadline = hello.Claim, clock.Now.Add(timeout/verifyShare)

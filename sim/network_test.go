@@ -133,6 +133,24 @@ func TestResetAfterCutsAtTheByte(t *testing.T) {
 	}
 }
 
+func TestDelayAfterLetsAGivenUpConnectionDeliver(t *testing.T) {
+	const delay = time.Second
+	w, a, b := twoHosts(sim.Config{})
+	run(t, w, func(ctx context.Context) {
+		w.DelayAfter(a, b, 1, delay)
+		client, server := barePair(ctx, a, b)
+		defer server.Close()
+		check(client.Write(ctx, []byte("a")))
+		check(w.Sleep(ctx, delay/10))
+		check(client.Write(ctx, []byte("b")))
+		check(w.Sleep(ctx, delay/10))
+		client.Abort()
+		if got, _ := readAll(ctx, server); string(got) != "ab" || w.Now() < delay {
+			t.Errorf("the connection had %q at %v", got, w.Now())
+		}
+	})
+}
+
 func TestBlockAfterHoldsUpOneConnection(t *testing.T) {
 	const passed, blackout = 3, time.Second
 	sent := noise(10)

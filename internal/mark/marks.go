@@ -92,6 +92,9 @@ const (
 	PeerRestarted
 	RestartProbed
 	DialedItself
+	ClaimVerified
+	LossTold
+	GapInherited
 
 	PollFailed
 	OutputHeld
@@ -191,6 +194,9 @@ var names = [count]string{
 	PeerRestarted:         "endpoint/peer-restarted",
 	RestartProbed:         "endpoint/restart-probed",
 	DialedItself:          "endpoint/dialed-itself",
+	ClaimVerified:         "endpoint/claim-verified",
+	LossTold:              "endpoint/loss-told",
+	GapInherited:          "endpoint/gap-inherited",
 
 	PollFailed:           "loop/poll-failed",
 	OutputHeld:           "loop/output-held",

@@ -160,12 +160,16 @@ func drawStaleLink(s workload.Source, sc *Scenario) {
 	first := Fault{Kind: BlockAfter, At: link.Start + timeout/4, For: timeout, Host: link.To, Peer: link.From}
 	second := first
 	second.Kind = DelayAfter
-	second.At, second.For, second.N = first.At+hundredths(timeout, 30), hundredths(timeout, 45), resumptionBytes/3+s.Below(resumptionBytes/4)
+	second.At, second.For, second.N = first.At+hundredths(timeout, 30), hundredths(timeout, 45), helloBytes+s.Below(workload.Pick(s, 10, 10, 10, 100))
 	sc.Faults = append(sc.Faults, first, second)
 }
 
-// resumptionBytes is more than each side says to resume a session.
-const resumptionBytes = 400
+const (
+	// resumptionBytes is more than each side says to resume a session.
+	resumptionBytes = 400
+	// helloBytes is just more than a dialer with no secret says before it waits for the accept.
+	helloBytes = 153
+)
 
 func usualRate(f sim.Fault) float64 {
 	switch f {

@@ -36,10 +36,12 @@ type watchedHost struct {
 func (h watchedHost) Seams() core.Host {
 	seams, e := h.Host.Seams(), h.env
 	seams.Audit = func(unreturned int) { e.unreturned[h.index] = unreturned }
+	gate := seams.SlowGate
 	seams.SlowGate = func() {
 		if e.slow[h.index] > 0 {
 			_ = e.Sleep(context.Background(), time.Duration(e.dice.Below(int(maxSlowCall)))) // the context never ends
 		}
+		gate()
 	}
 	return seams
 }

@@ -112,6 +112,29 @@ func (s *sample) resetBeforeTheLast() {
 	final.receipts, final.result.Err, s.FaultLevel = nil, failure(fabric.ErrReset), breaking
 }
 
+// sends returns those of host 0's endpoint.
+func (s *sample) sends() []*endpointOp {
+	return slices.DeleteFunc(slices.Clone(s.note.from.endpointOps), func(o *endpointOp) bool { return o.Kind != fabric.Send })
+}
+
+// loseNote makes the endpoint's first message vanish with its connection.
+func (s *sample) loseNote() {
+	s.receiverOf(s.note).result.Err, s.FaultLevel = failure(fabric.ErrClosed), breaking
+}
+
+// tellLoss adds a send that fails with ErrLost, between the endpoint's first two.
+func (s *sample) tellLoss() {
+	o := s.note.from.newOp(s.note.EndpointOp, 0)
+	o.began, o.ended, o.result.Err = s.note.ended, s.again.began, failure(fabric.ErrReset, fabric.ErrLost, fabric.ErrNotExecuted)
+}
+
+// leaveGap is a loss of which both sides learn, as they should.
+func (s *sample) leaveGap() {
+	s.loseNote()
+	s.tellLoss()
+	s.receiverOf(s.again).result.Flags |= fabric.Gap
+}
+
 // clinging is an Env whose NICs claim that they can still reach all memory, and whose budgets leak.
 type clinging struct{ Env }
 
@@ -251,6 +274,28 @@ func TestEachCheckCanFail(t *testing.T) {
 		{"an endpoint's message has the wrong sender", Intact, func(s *sample) { s.receiverOf(s.note).result.Addr = fabric.Addr{} }},
 		{"an endpoint's message's buffer is written late", MemoryReturns, func(s *sample) { s.note.buffer.pieces[0][0] = 0 }},
 		{"a refused message of an endpoint arrives", Honest, func(s *sample) { s.note.result.Err = failure(fabric.ErrReset, fabric.ErrNotExecuted) }},
+		{"a twin is taken for the owner of its address", Intact, func(s *sample) { s.note.from.Twin = true }},
+		{"a reply reaches another life of a twin", Intact, func(s *sample) { s.note.target = &endpoint{Endpoint: Endpoint{Twin: true}} }},
+		{"no send tells of a gap", Honest, func(s *sample) {
+			s.loseNote()
+			s.receiverOf(s.again).result.Flags |= fabric.Gap
+		}},
+		{"a gap is not flagged", Honest, func(s *sample) {
+			s.loseNote()
+			s.tellLoss()
+		}},
+		{"a gap is told twice", Honest, func(s *sample) {
+			s.leaveGap()
+			s.tellLoss()
+		}},
+		{"a gap is flagged twice", Honest, func(s *sample) {
+			s.leaveGap()
+			s.receiverOf(s.sends()[2]).result.Flags |= fabric.Gap
+		}},
+		{"no closing call tells of an endpoint's last loss", Honest, func(s *sample) {
+			sends := s.sends()
+			s.receiverOf(sends[len(sends)-1]).result.Err, s.FaultLevel = failure(fabric.ErrClosed), breaking
+		}},
 		{"a crossing is taken for a restart", Cause, func(s *sample) { s.note.result.Err = failure(fabric.ErrRestarted) }},
 		{"a restart is taken for a crossing", Restarts, func(s *sample) { s.again.from = new(*s.note.from) }},
 		{"an endpoint's message overtakes", Linearizable, func(s *sample) {
@@ -279,6 +324,15 @@ func TestALossThatIsToldPasses(t *testing.T) {
 	s.resetBeforeTheLast()
 	s.dialer.shutdownErr = failure(fabric.ErrReset)
 	if err := s.Check(s.Conditions, os.DevNull); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestAGapThatIsToldAndFlaggedPasses(t *testing.T) {
+	s := newSample(t)
+	s.leaveGap()
+	judge{s.Run, s.Conditions}.checkEndpoints()
+	if err := s.Violations(); err != nil {
 		t.Fatal(err)
 	}
 }

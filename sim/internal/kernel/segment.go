@@ -90,7 +90,7 @@ func (g *segment) dispatch() {
 	case c.state == synSent && g.kind == synAck:
 		c.gotSynAck(g)
 	case g.kind == rst:
-		if c.peer == g.from {
+		if c.peer == g.from && c.machine.net.Clock.Now() >= c.deafUntil {
 			c.gotReset()
 		}
 	case c.state == closed || c.peer != g.from:
