@@ -119,7 +119,7 @@ func (s *sample) sends() []*endpointOp {
 
 // loseNote makes the endpoint's first message vanish with its connection.
 func (s *sample) loseNote() {
-	s.receiverOf(s.note).result.Err, s.FaultLevel = failure(fabric.ErrClosed), breaking
+	s.receiverOf(s.note).ended, s.FaultLevel = moment{}, breaking
 }
 
 // tellLoss adds a send that fails with ErrLost, between the endpoint's first two.
