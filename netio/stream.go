@@ -43,12 +43,10 @@ func (s *stream) selfConnected() bool { return s.LocalAddr() == s.remote }
 // that the dialer is waiting for.
 func (s *stream) Close() {
 	if s.connecting && !s.closed && s.selfConnected() {
-		s.ResetOnClose()
+		s.tune(core.ResetOnClose, 1)
 	}
 	s.socket.Close()
 }
-
-func (s *stream) ResetOnClose() { s.tune(core.ResetOnClose, 1) }
 
 func (s *stream) Read(bufs [][]byte) (int, *core.Error) {
 	n, errno := s.driver.sys.Read(s.fd, bufs)

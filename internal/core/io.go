@@ -67,8 +67,6 @@ type Stream interface {
 	Read(bufs [][]byte) (int, *Error)
 	Write(bufs [][]byte) (int, *Error)
 	CloseWrite()
-	// ResetOnClose makes Close drop what has not been sent, and show the peer a reset instead of EOF.
-	ResetOnClose()
 	// KeepAlive makes the kernel probe an idle peer, so that Silence can tell a
 	// dead host within the timeout. It reports whether that has worked.
 	KeepAlive(timeout time.Duration) bool

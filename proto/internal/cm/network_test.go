@@ -100,7 +100,6 @@ func (s *socket) Watch(events core.Events, h core.Handler) *core.Error {
 func (s *socket) Established() (bool, *core.Error) { return s.peer != nil, nil }
 func (s *socket) LocalAddr() netip.AddrPort        { return serviceAddr }
 func (s *socket) RemoteAddr() netip.AddrPort       { return serviceAddr }
-func (s *socket) ResetOnClose()                    {}
 func (s *socket) KeepAlive(time.Duration) bool     { return true }
 func (s *socket) CloseWrite()                      { s.peer.ended = !s.mute }
 

@@ -74,9 +74,6 @@ type Link interface {
 	// Close lets go of every payload, unless its Framing keeps them. What Flush has reported as
 	// sent still goes, if it can.
 	Close()
-	// Abandon is Close for a link that another is to replace. A Go peer does not see core.EOF,
-	// which it would take for a sign that its last goodbye has been heard.
-	Abandon()
 }
 
 // Info is what a session may know of its Link.

@@ -118,7 +118,6 @@ func (s *socket) Silence() core.Silence {
 
 func (s *socket) Close()                           { s.out.ended, s.in.abandoned, s.watched = true, true, 0 }
 func (s *socket) CloseWrite()                      { s.out.ended = true }
-func (s *socket) ResetOnClose()                    { s.out.reset = true }
 func (s *socket) KeepAlive(time.Duration) bool     { return true }
 func (s *socket) Established() (bool, *core.Error) { return true, nil }
 func (s *socket) LocalAddr() netip.AddrPort        { return netip.AddrPort{} }

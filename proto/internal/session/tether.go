@@ -84,7 +84,7 @@ func (s *Session) detach(cause *core.Error) {
 		s.env.Life.Tell(core.Observation{Step: core.LinkLost, Conn: s.peer.ID, Link: s.terms.LinkID, Local: s.terms.Local, Peer: s.terms.Remote, Err: cause})
 	}
 	s.in.freeze()
-	s.link.Abandon()
+	s.link.Close()
 	s.env.Hot.Forget(s)
 	t.state, s.out.state, s.out.err, s.in.paused, s.in.hungUp = detached, stalled, nil, false, false
 	s.retireNIC()

@@ -103,7 +103,6 @@ func (s *socket) Close()                         { s.shut, s.events = true, 0 }
 func (*socket) LocalAddr() netip.AddrPort        { return netip.AddrPort{} }
 func (*socket) RemoteAddr() netip.AddrPort       { return netip.AddrPort{} }
 func (*socket) Established() (bool, *core.Error) { return true, nil }
-func (*socket) ResetOnClose()                    {}
 func (*socket) KeepAlive(time.Duration) bool     { return true }
 func (*socket) Silence() core.Silence            { return core.Silence{} }
 

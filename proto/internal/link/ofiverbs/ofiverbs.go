@@ -118,6 +118,3 @@ func (l *verbsLink) Close() {
 	l.dropBatch()
 	l.q.Close(true)
 }
-
-// Abandon is only Close, since libfabric's connections are not resumed.
-func (l *verbsLink) Abandon() { l.Close() }

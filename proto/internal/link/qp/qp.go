@@ -53,7 +53,6 @@ type Queues struct {
 	Err          *core.Error
 	Refill       func() // if set, adds the work that has been waiting for room, just before a post
 	Released     func() // is called after Close, once the NIC touches no memory any more
-	Abandoned    bool   // Close is not to look like a clean end
 
 	state         state
 	owner         Owner
@@ -287,8 +286,6 @@ func (q *Queues) destroy() {
 	case q.socket != nil:
 		if q.Err.Code == core.Unreachable {
 			_, _ = q.socket.Write([][]byte{{unanswered}}) // without it the peer sees a reset
-		} else if q.Abandoned {
-			q.socket.ResetOnClose()
 		}
 		q.socket.Close()
 	}

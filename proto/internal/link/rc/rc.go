@@ -45,8 +45,3 @@ func (l *rcLink) Close() {
 	l.Writer.Close()
 	l.pipe.q.Close(l.pipe.nic.pieces == 0 || l.peerLeft)
 }
-
-func (l *rcLink) Abandon() {
-	l.pipe.q.Abandoned = true
-	l.Close()
-}

@@ -62,8 +62,3 @@ func (l *native) Close() {
 	l.Writer.Close()
 	l.socket.Close()
 }
-
-func (l *native) Abandon() {
-	l.socket.ResetOnClose()
-	l.Close()
-}
