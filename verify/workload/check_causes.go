@@ -34,7 +34,8 @@ func (j judge) explained(o *op) bool {
 		}
 		return o.notifies(e.peer) && !e.peer.Events || j.beyondNIC(o)
 	case is(fabric.ErrAbandoned):
-		return o.abandoned()
+		shared := o.Kind == fabric.Send && e.peer != nil && e.peer.Shared
+		return o.abandoned() || shared && j.mayHaveStalled(e.link.From, e.link.To, o.began, o.ended)
 	case is(fabric.ErrFault) && !e.plain():
 		return o.metFault()
 	case is(fabric.ErrFile):
@@ -86,6 +87,13 @@ func (o *op) abandoned() bool {
 			return p.Kind == fabric.Recv && p.takes(o) && (p.canceled.came() || p.Timeout > 0)
 		}
 	})
+}
+
+// mayHaveStalled reports whether faults may have kept a send from filling a shared receive for a
+// PeerTimeout, less the tick by which that is counted. The receive then goes to another peer's message.
+func (j judge) mayHaveStalled(a, b int, began, ended moment) bool {
+	timeout := j.plan.PeerTimeout
+	return j.mayBreak(a, b, began.at) && ended.at-began.at >= timeout-timeout/10
 }
 
 // quitting returns when e began to end its connection.

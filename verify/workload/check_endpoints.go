@@ -192,6 +192,8 @@ func (j judge) endpointOpExplained(o *endpointOp) bool {
 		return true
 	case j.plan.RDMACM && errors.Is(err, fabric.ErrLimit) && !o.anyone && j.FaultLevel(host.index, o.To, 0) >= Interrupting:
 		return true // either side cannot make its queue pair
+	case errors.Is(err, fabric.ErrAbandoned) && o.Kind == fabric.Send && j.mayHaveStalled(host.index, o.To, o.began, o.ended):
+		return true
 	case errors.Is(err, fabric.ErrAbandoned): // a receive outlasts its sender's cancel
 		return o.Kind == fabric.Send && slices.ContainsFunc(j.endpointOps, func(p *endpointOp) bool {
 			return p.Kind == fabric.Recv && p.Timeout > 0 && p.mayHaveConsumed() && o.isFor(p)
