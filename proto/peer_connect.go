@@ -100,7 +100,8 @@ func (p *peer) requested(r *cm.Request) {
 		earlier.noteVerdict()
 	}
 	state := rdm.State{
-		Dialing: p.dial != nil && p.dial.Reached(), Accepting: p.accepting != nil, Closing: p.predecessor() != nil,
+		Dialing: p.dial != nil && p.dial.Reached(), Answered: p.dial != nil && p.dial.Succeeded(),
+		Accepting: p.accepting != nil, Closing: p.predecessor() != nil,
 		Connected: c.linked() && c.session.Lost() == nil && !c.session.Detached(),
 		Dialed:    p.dialed, Native: c.Terms.Dialect == wire.Native, Verbs: c.Transport() == "verbs", Instance: p.instance,
 	}

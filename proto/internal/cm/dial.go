@@ -80,8 +80,13 @@ func StartDial(env *Env, cfg DialConfig, done Handler) *Dial {
 	return d
 }
 
-// Reached reports whether the listener may have seen an attempt that still runs.
-func (d *Dial) Reached() bool { return slices.ContainsFunc(d.attempts, (*attempt).reached) }
+// Reached reports whether the listener may have seen an attempt that still runs, or has succeeded.
+func (d *Dial) Reached() bool {
+	return d.Succeeded() || slices.ContainsFunc(d.attempts, (*attempt).reached)
+}
+
+// Succeeded reports whether d has made a connection. The listener may be using that before d's Event is collected.
+func (d *Dial) Succeeded() bool { return d.outcome.Established != nil }
 
 // Shorten moves d's deadline, if the given one is earlier.
 func (d *Dial) Shorten(deadline core.Time) {

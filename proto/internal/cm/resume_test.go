@@ -365,3 +365,30 @@ func TestAResumptionCompletesTheAcceptOfALane(t *testing.T) {
 		t.Fatalf("resuming gave %+v, and the accept %+v", again, accepted)
 	}
 }
+
+// Other Events can come first, and their handlers must not take such a dial for one that is safe to drop.
+func TestDialHasSucceededBeforeItsEventIsCollected(t *testing.T) {
+	forEachFlow(t, func(t *testing.T, f flow) {
+		n := f.network(t)
+		var dialed, accepted outcome
+		n.answer = func(r *Request) { r.Accept(nil, n.into(&accepted)) }
+		dial := n.dial(f.endpoint, n.into(&dialed))
+		n.dialer.Clock.Expire()
+		for !n.dialer.HasEvent() {
+			if dial.Succeeded() {
+				t.Fatal("the dial has succeeded in the middle of its handshake")
+			}
+			if n.server.HasEvent() {
+				event := n.server.NextEvent()
+				event.Handler(event)
+			} else if !n.step() {
+				t.Fatal("the handshake has stalled")
+			}
+		}
+		if !dial.Succeeded() || !dial.Reached() {
+			t.Fatalf("with its Event due, Succeeded is %v and Reached %v", dial.Succeeded(), dial.Reached())
+		}
+		n.run(moment)
+		n.wantNothingLeft([]*Established{dialed.made}, []*Established{accepted.made})
+	})
+}

@@ -11,6 +11,7 @@ import (
 // State is what an endpoint has with one peer.
 type State struct {
 	Dialing   bool // and the peer may have seen it
+	Answered  bool // that dial has just succeeded, so the peer may already be sending
 	Accepting bool
 	Closing   bool   // a session with the same instance has ended, and is still delivering
 	Connected bool   // and not waiting to be resumed
@@ -32,7 +33,7 @@ type Request struct {
 func Accepts(s State, r Request) bool {
 	same := s.Instance == r.Instance
 	switch {
-	case s.Closing:
+	case s.Closing, s.Answered:
 		return false
 	case s.Accepting:
 		return !same
