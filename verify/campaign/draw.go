@@ -117,6 +117,9 @@ func Draw(s workload.Source, mix Mix) Scenario {
 	if s.OneIn(5) {
 		sc.ClockTick = workload.Pick(s, maxClockTick, maxClockTick, 4*time.Millisecond, 500*time.Microsecond)
 	}
+	if mix.Features&workload.Timeouts != 0 && s.OneIn(4) {
+		sc.Plan.DrawPutBacks(s)
+	}
 	return sc
 }
 

@@ -29,3 +29,23 @@ func (p *Plan) DrawWithdrawals(s Source) {
 		near.Actors = append(near.Actors, steps)
 	}
 }
+
+// DrawPutBacks adds a link whose sender cancels long messages in mid-transfer, while all the receives
+// are posted. Each that goes back to waiting must keep its turn.
+func (p *Plan) DrawPutBacks(s Source) {
+	l := Link{From: p.Links[0].From, To: p.Links[0].To}
+	if p.plain(l.From, l.To) {
+		return
+	}
+	d, sender := &drawer{Source: s}, &p.Hosts[l.From]
+	if sender.EagerLimit == 0 || sender.EagerLimit > 100 {
+		return // a long message would be dear to simulate
+	}
+	var sends, receives []Step
+	d.Repeat(4, 8, func() {
+		sends = append(sends, Step{Kind: fabric.Send, Size: 2 * sender.EagerLimit, Timeout: d.soon()}, Step{Kind: fabric.Send})
+		receives = append(receives, Step{Kind: fabric.Recv, Size: 256, Posted: true})
+	})
+	l.Sides[0].Actors, l.Sides[1].Actors = [][]Step{sends}, [][]Step{receives}
+	p.Links = append(p.Links, l)
+}
