@@ -172,7 +172,8 @@ func (v *validator) endpoint(h *workload.Host) {
 	atMost(v, &s.Writers, maxFew)
 	need(v, s.Lanes < 2 || !h.Plain && !v.Plan.Datagrams, &s.Lanes, "must be 1 for datagrams or a plain host")
 	need(v, s.Lanes == 0 || h.Secret == "" || !v.Plan.Datagrams, &h.Secret, "cannot be proved by datagrams")
-	if owner := &v.Plan.Hosts[0]; s.Twin {
+	if s.Twin {
+		owner := &v.Plan.Hosts[0]
 		need(v, h != owner && owner.Endpoint.Lanes > 0, &s.Twin, "needs a station on host 0, whose address it claims")
 		need(v, v.Plan.AllowsTwins(), &s.Twin, "cannot be had with datagrams or a plain host")
 	}
