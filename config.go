@@ -3,6 +3,7 @@ package fabric
 import (
 	"bytes"
 	"cmp"
+	"crypto/tls"
 	"io"
 	"log/slog"
 	"math"
@@ -29,6 +30,19 @@ type Config struct {
 	// cannot, such as C programs, are refused. Traffic is not encrypted. Only nil
 	// means none: an empty one, as from an unset variable, is an error.
 	Secret []byte
+
+	// AcceptSecrets are up to 16 more secrets that a dialer may prove in place of Secret. To
+	// change the secret of a running system, first add the new one here on every host, then swap
+	// the two, and then remove the old one.
+	AcceptSecrets [][]byte
+
+	// TLS, if set, puts everything that goes over TCP into TLS 1.3, from the first byte. Peers
+	// without it are refused, and so are datagrams, UDP and rdma://. A dial, a listener or an
+	// endpoint can have its own in place of this one.
+	//
+	// Unless ServerName is set, a dial verifies the host in its address. Callbacks run with no lock
+	// held, and [Fabric.Close] waits for those that are running. Session tickets are not used.
+	TLS *tls.Config
 
 	// NoResume makes a connection end with its first link. By default one between Go peers
 	// goes on unseen after a reset, or after an outage of up to 0.8 of PeerTimeout.
@@ -110,6 +124,10 @@ type RDMAConfig struct {
 	// Off keeps every connection on TCP, and never loads the RDMA libraries.
 	Off bool
 
+	// Unencrypted lets a connection with TLS move its data to RDMA, where that is in clear.
+	// TLS then only shows who the peer is. Both sides must set it.
+	Unencrypted bool
+
 	// Device names the device, such as "mlx5_0". It is then used for any address, even
 	// loopback. Port and GID narrow the choice further. With rdma:// addresses, the
 	// system's routes decide instead.
@@ -185,6 +203,7 @@ func (c Config) resolve(host core.Host) (loop.Config, *core.Error) {
 
 			MaxLibfabricSend: limit("RDMA.MaxPlainMessage", c.RDMA.MaxPlainMessage, 1<<20, 1, 1<<30),
 			AnyAddress:       c.RDMA.Device != "",
+			ClearAfterTLS:    c.RDMA.Unencrypted,
 		},
 	}
 	limit("RDMA.Port", c.RDMA.Port, 0, 1, math.MaxUint8)
@@ -199,5 +218,7 @@ func (c Config) resolve(host core.Host) (loop.Config, *core.Error) {
 	case c.Plain && len(c.Secret) > 0:
 		err = core.Errorf(core.Invalid, "Config.Secret cannot be proved with Config.Plain set")
 	}
-	return cfg, err
+	secrets, badSecrets := c.acceptSecrets()
+	cfg.Engine.AcceptSecrets = secrets
+	return cfg, cmp.Or(err, badSecrets, checkTLS(c.TLS, c.Plain))
 }

@@ -1,6 +1,8 @@
 package fabric
 
 import (
+	"crypto/tls"
+
 	"github.com/fabric/fabric/proto"
 )
 
@@ -25,6 +27,9 @@ type ConnInfo struct {
 	Fallback      error  // with TCP, why it is not verbs, if the address allowed that
 	Local, Remote Addr
 	Data          []byte // the peer's private data
+
+	// TLS has the peer's certificates, from the last handshake. It is nil without TLS.
+	TLS *tls.ConnectionState
 
 	// With verbs, these are as for [RDMAConfig].
 	Device    string
@@ -74,6 +79,7 @@ func connInfo(c *proto.Conn) ConnInfo {
 		Device: terms.Device.Device, Port: terms.Device.Port, GID: terms.Device.GID, Protocol: terms.Device.Protocol,
 		Version: c.Version, Caps: CapMessages | CapRMA, EagerLimit: terms.EagerLimit, MaxRequests: terms.Requests, Resumptions: c.Resumptions,
 	}
+	info.TLS = tlsState(c.Credentials)
 	info.Sending, info.Receiving = c.Posted()
 	info.Buffered, info.Accesses = c.Served()
 	if terms.Tags {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"crypto/tls"
 	"net/netip"
 	"slices"
 	"strings"
@@ -19,6 +20,9 @@ type DialOptions struct {
 	// Data is private data for the listener, up to [MaxPrivateData] bytes. With
 	// [Config.Secret] it is sent only once the listener has proved that.
 	Data []byte
+
+	// TLS, if set, takes the place of [Config.TLS].
+	TLS *tls.Config
 
 	// Queue, if set, gets the connection's [Closed] and [Notified] events.
 	Queue *Queue
@@ -73,12 +77,20 @@ func (f *Fabric) Dial(ctx context.Context, addr string, opts DialOptions) (*Conn
 	case opts.Timeout < 0:
 		return nil, invalid(op, addr, "DialOptions.Timeout is negative")
 	}
+	use := tlsUse{config: opts.TLS, addr: addr, udp: opts.UDP}
+	if isName(host) {
+		use.serverName = host
+	}
+	secure, cause := f.newTLS(use)
+	if cause != nil {
+		return nil, newError(op, addr, cause)
+	}
 	timeout := cmp.Or(opts.Timeout, f.config.PeerTimeout)
 	if opts.WaitForListener && opts.Timeout == 0 {
 		timeout = time.Duration(core.Never)
 	}
 	cfg := core.DialConfig{
-		Transport: transportOf(addr), From: from, Data: bytes.Clone(opts.Data),
+		Transport: transportOf(addr), From: from, Data: bytes.Clone(opts.Data), TLS: secure,
 		Deadline: f.group.Deadline(timeout), WaitForListener: opts.WaitForListener, UDP: opts.UDP,
 	}
 	lookUp := func(deadline core.Time) ([]netip.AddrPort, error) {
@@ -98,7 +110,7 @@ func (f *Fabric) Dial(ctx context.Context, addr string, opts DialOptions) (*Conn
 		}
 	}
 	var made proto.Handoff
-	_, cause := l.Control(ctx, func(e *proto.Engine, op *core.Op) { e.Dial(cfg, op, &made) })
+	_, cause = l.Control(ctx, func(e *proto.Engine, op *core.Op) { e.Dial(cfg, op, &made) })
 	if cause != nil {
 		failure := newError(op, addr, cause)
 		if name != nil {

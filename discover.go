@@ -155,6 +155,11 @@ func (f *Fabric) onDevices(offer Info, hints Hints, interfaces []core.Interface)
 	if err == nil && offer.Type == Datagram && len(f.config.Secret) > 0 {
 		err = errDatagramSecret
 	}
+	if err == nil && f.tls != nil && offer.Type == Datagram {
+		err = errDatagramTLS
+	} else if err == nil && f.tls != nil && !f.config.ClearAfterTLS {
+		err = errVerbsWithTLS
+	}
 	if err != nil && hints.Interface != "" && hints.Transport == "" {
 		return nil // no device is on that interface, and none was asked for
 	}
@@ -190,6 +195,8 @@ func (f *Fabric) unavailable(t EndpointType, interfaces int) *core.Error {
 		return core.Errorf(core.Unreachable, "no network interface is up and has an address")
 	case t == Datagram && len(f.config.Secret) > 0:
 		return errDatagramSecret
+	case t == Datagram && f.tls != nil:
+		return errDatagramTLS
 	case t == Datagram:
 		kind = core.UDP
 	}

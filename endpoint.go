@@ -3,6 +3,7 @@ package fabric
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"os"
 
@@ -45,6 +46,15 @@ type EndpointOptions struct {
 	// one until it is cancelled. A shutdown gives them one more [Config.PeerTimeout].
 	WaitForListener bool
 
+	// TLS, if set, takes the place of [Config.TLS]. An endpoint both listens and dials with it.
+	// It dials IP addresses, so certificates must name those, unless ServerName is set.
+	TLS *tls.Config
+
+	// Admit, if set, is asked about each peer that connects, and with TLS also about each that is
+	// dialled, before any message passes. An error refuses the peer with [ErrAuth]. It is called
+	// from several goroutines, with no lock held, and [Fabric.Close] waits for it.
+	Admit func(Applicant) error
+
 	// MaxPending is [ListenOptions.MaxPending].
 	MaxPending int
 
@@ -65,7 +75,8 @@ type Endpoint struct {
 }
 
 // Endpoint opens a connectionless endpoint on addr, which is host:port as for
-// [Fabric.Listen]. It accepts every peer that [Config.Secret] allows.
+// [Fabric.Listen]. It accepts every peer that [Config.Secret], TLS and
+// [EndpointOptions.Admit] allow.
 func (f *Fabric) Endpoint(ctx context.Context, addr string, opts EndpointOptions) (*Endpoint, error) {
 	const op = "open endpoint"
 	switch err := cmp.Or(f.checkQueue(opts.Queue), f.checkTransport(addr, false)); {
@@ -79,8 +90,16 @@ func (f *Fabric) Endpoint(ctx context.Context, addr string, opts EndpointOptions
 		return nil, invalid(op, addr, "there are no rdma:// datagrams with Config.Plain")
 	case opts.Datagram && len(f.config.Secret) > 0:
 		return nil, newError(op, addr, errDatagramSecret)
+	case opts.Datagram && cmp.Or(opts.TLS, f.tls) != nil:
+		return nil, newError(op, addr, errDatagramTLS)
+	case opts.Datagram && opts.Admit != nil:
+		return nil, invalid(op, addr, "a datagram endpoint has no peers for EndpointOptions.Admit to judge")
 	case opts.Datagram && opts.File != nil:
 		return nil, invalid(op, addr, "a datagram endpoint takes no EndpointOptions.File")
+	}
+	secure, cause := f.newTLS(tlsUse{config: opts.TLS, addr: addr, listens: true, admit: admitter(opts.Admit)})
+	if cause != nil {
+		return nil, newError(op, addr, cause)
 	}
 	files := core.Files{TCP: opts.File}
 	binding, err := f.binding(ctx, op, addr, files)
@@ -93,11 +112,10 @@ func (f *Fabric) Endpoint(ctx context.Context, addr string, opts EndpointOptions
 	}
 	bind.Transport, bind.Files, bind.MaxPending = transportOf(addr), files, cmp.Or(opts.MaxPending, defaultMaxPending)
 	var ep *Endpoint
-	var cause *core.Error
 	if opts.Datagram {
 		ep, cause = f.openDatagrams(ctx, bind)
 	} else {
-		ep, cause = f.openReliable(bind, opts)
+		ep, cause = f.openReliable(bind, opts, secure)
 	}
 	if cause != nil {
 		return nil, newError(op, addr, cause)
@@ -108,7 +126,7 @@ func (f *Fabric) Endpoint(ctx context.Context, addr string, opts EndpointOptions
 // SharedEndpoint returns an endpoint with no address, to be the Shared of
 // [DialOptions] and [AcceptOptions].
 func (f *Fabric) SharedEndpoint() (*Endpoint, error) {
-	ep, err := f.newLane(EndpointOptions{})
+	ep, err := f.newLane(EndpointOptions{}, nil)
 	if err != nil {
 		return nil, newError("open endpoint", "", err)
 	}
@@ -116,12 +134,12 @@ func (f *Fabric) SharedEndpoint() (*Endpoint, error) {
 	return ep, nil
 }
 
-func (f *Fabric) newLane(opts EndpointOptions) (*Endpoint, *core.Error) {
+func (f *Fabric) newLane(opts EndpointOptions, secure core.TLS) (*Endpoint, *core.Error) {
 	l := f.group.Pick()
 	engine := l.Lock()
 	defer l.Unlock()
 	reliable, err := engine.NewEndpoint(proto.EndpointConfig{
-		Events: opts.Queue.sink(l), WaitForListener: opts.WaitForListener,
+		Events: opts.Queue.sink(l), WaitForListener: opts.WaitForListener, TLS: secure, Admit: admitter(opts.Admit),
 		NewHandle: func(c *proto.Conn) core.Handle {
 			return &Conn{fabric: f, loop: l, conn: c, remote: Addr{c.Remote}}
 		},
@@ -129,11 +147,11 @@ func (f *Fabric) newLane(opts EndpointOptions) (*Endpoint, *core.Error) {
 	return &Endpoint{fabric: f, loop: l, target: reliable, reliable: reliable}, err
 }
 
-func (f *Fabric) openReliable(bind core.BindConfig, opts EndpointOptions) (*Endpoint, *core.Error) {
+func (f *Fabric) openReliable(bind core.BindConfig, opts EndpointOptions, secure core.TLS) (*Endpoint, *core.Error) {
 	lanes := make([]*Endpoint, max(opts.Lanes, 1))
 	inner := make([]*proto.Endpoint, len(lanes))
 	for i := range lanes {
-		lane, err := f.newLane(opts)
+		lane, err := f.newLane(opts, secure)
 		if err != nil {
 			return nil, err // the Fabric has closed, and the other lanes with it
 		}

@@ -17,7 +17,7 @@ var (
 	ErrReset       = errors.New("connection reset")          // the peer aborted or crashed, or the link broke
 	ErrUnreachable = errors.New("peer unreachable")          // no route, or silent for PeerTimeout
 	ErrVersion     = errors.New("protocol version mismatch") // the peers have no version in common
-	ErrAuth        = errors.New("authentication failed")     // the secrets differ, or only one side has one
+	ErrAuth        = errors.New("authentication failed")     // a secret or certificate was refused, or only one side has one
 	ErrProtocol    = errors.New("protocol violation")        // the peer sent something that it must not
 	ErrRestarted   = errors.New("peer restarted")            // its address now belongs to a new incarnation
 	ErrDeviceGone  = errors.New("RDMA device gone")          // it has failed or been removed
@@ -88,7 +88,7 @@ type Error struct {
 	Op   string // what was being done, such as "dial" or "send"
 	Peer string // the address concerned, if there is one
 	Kind error  // one of the Err variables or [errors.ErrUnsupported]
-	Err  error  // the system's or resolver's own error, if there is one
+	Err  error  // the system's, the resolver's or crypto/tls's own error, if there is one
 	Data []byte // with [ErrRejected], the listener's private data
 	Len  int    // with [ErrTruncated], the message's true length
 
@@ -98,7 +98,7 @@ type Error struct {
 }
 
 func newError(op, peer string, err *core.Error) *Error {
-	e := &Error{Op: op, Peer: peer, Kind: kinds[err.Code], Data: err.Data, detail: err.Detail, lost: err.Lost}
+	e := &Error{Op: op, Peer: peer, Kind: kinds[err.Code], Data: err.Data, Err: err.Cause, detail: err.Detail, lost: err.Lost}
 	if err.Errno != 0 {
 		e.Err = err.Errno.System()
 	}

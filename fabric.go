@@ -2,6 +2,7 @@ package fabric
 
 import (
 	"context"
+	"crypto/tls"
 
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/loop"
@@ -14,6 +15,7 @@ type Fabric struct {
 	rdma        core.RDMAStack // nil if it is off
 	runtime     core.Runtime
 	config      core.Config
+	tls         *tls.Config // nil without Config.TLS
 	incarnation uint64
 	relays      relays
 	simulated   bool
@@ -27,6 +29,7 @@ func Open(cfg Config) (*Fabric, error) {
 		return nil, newError("open", "", err)
 	}
 	f := &Fabric{sys: host.Sys, rdma: resolved.RDMA, runtime: host.Runtime, config: resolved.Engine, simulated: cfg.Host != nil}
+	f.tls = cfg.TLS.Clone()
 	f.relays, resolved.Engine.Observers = cfg.startRelays(host)
 	if f.group, err = loop.Start(host, resolved); err != nil {
 		f.relays.close()

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"crypto/tls"
 	"net/netip"
 	"os"
 
@@ -19,6 +20,9 @@ type ListenOptions struct {
 	// Queue, if set, gets each request as a [Requested] event, in place of
 	// [Listener.Next].
 	Queue *Queue
+
+	// TLS, if set, takes the place of [Config.TLS].
+	TLS *tls.Config
 
 	// UDP also takes handshakes over UDP, on the same port.
 	UDP bool
@@ -54,6 +58,10 @@ func (f *Fabric) Listen(ctx context.Context, addr string, opts ListenOptions) (*
 	if opts.MaxPending < 0 {
 		return nil, invalid(op, addr, "ListenOptions.MaxPending is negative")
 	}
+	secure, cause := f.newTLS(tlsUse{config: opts.TLS, addr: addr, listens: true, udp: opts.UDP})
+	if cause != nil {
+		return nil, newError(op, addr, cause)
+	}
 	files := core.Files{TCP: opts.File, UDP: opts.UDPFile}
 	binding, err := f.binding(ctx, op, addr, files)
 	if err != nil {
@@ -73,6 +81,7 @@ func (f *Fabric) Listen(ctx context.Context, addr string, opts ListenOptions) (*
 		Files:      files,
 		MaxPending: cmp.Or(opts.MaxPending, defaultMaxPending),
 		UDP:        opts.UDP,
+		TLS:        secure,
 	}, opts.Queue.sink(l), func(r *proto.Request) core.Handle { return &requestHandle{f, l, r} })
 	if cause != nil {
 		return nil, newError(op, addr, cause)

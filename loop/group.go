@@ -85,7 +85,7 @@ func Start(host core.Host, cfg Config) (*Group, *core.Error) {
 			return nil, &core.Error{Code: core.System, Errno: errno, Detail: "create a poller"}
 		}
 		l := &Loop{group: g, index: index, set: 1 << index, poller: poller, driver: netio.New(host.Sys, poller, engine.ChunkSize, host.Marks), observers: engine.Observers}
-		engine.Loop, engine.FileIO = index, l.offloadFileIO
+		engine.Loop, engine.FileIO, engine.Callouts = index, l.offloadFileIO, l.offloadCallout
 		engine.IO, engine.Random = l.driver, rand.NewChaCha8(host.Runtime.Seed()).Uint64
 		if cfg.RDMA != nil {
 			engine.RDMA = cfg.RDMA.Driver(l.driver, l.offload, engine.Random)

@@ -23,6 +23,7 @@ type workers struct {
 
 	mu            sync.Mutex
 	device, files pool
+	callouts      pool
 	finished      []func() // what is to follow the calls that have returned
 	reporting     bool     // a task is on its way to run those
 	tasks         int      // workers and reporters
@@ -48,6 +49,9 @@ func (l *Loop) offload(slow, then func()) {
 // offloadFileIO is a core.Background for calls of the program's files.
 func (l *Loop) offloadFileIO(slow, then func()) { l.workers.add(&l.workers.files, job{slow, then}) }
 
+// offloadCallout is a core.Background for TLS handshakes and the program's hooks.
+func (l *Loop) offloadCallout(slow, then func()) { l.workers.add(&l.workers.callouts, job{slow, then}) }
+
 func (w *workers) add(p *pool, j job) {
 	w.offloaded = true
 	w.mu.Lock()
@@ -61,7 +65,7 @@ func (l *Loop) hire() {
 	for _, p := range [...]struct {
 		*pool
 		most int
-	}{{&w.device, maxDeviceWorkers}, {&w.files, maxFileWorkers}} {
+	}{{&w.device, maxDeviceWorkers}, {&w.files, maxFileWorkers}, {&w.callouts, core.MaxCallouts}} {
 		w.mu.Lock()
 		wanted := len(p.jobs) > 0 && !p.starting && p.running < p.most
 		if wanted {
@@ -139,7 +143,7 @@ func (l *Loop) drain() {
 	for {
 		l.group.Enter()
 		w.mu.Lock()
-		busy := w.tasks+len(w.device.jobs)+len(w.files.jobs) > 0
+		busy := w.tasks+len(w.device.jobs)+len(w.files.jobs)+len(w.callouts.jobs) > 0
 		w.mu.Unlock()
 		if !busy {
 			return

@@ -17,10 +17,11 @@ import (
 type Conn struct {
 	// These describe it to the program.
 	Local, Remote core.Addr
-	Data          []byte         // the peer's private data
-	Version       int            // of the handshake
-	Terms         *session.Terms // of the last session that has started
-	Fallback      *core.Error    // why that is not over verbs, if it could have been
+	Data          []byte            // the peer's private data
+	Version       int               // of the handshake
+	Terms         *session.Terms    // of the last session that has started
+	Fallback      *core.Error       // why that is not over verbs, if it could have been
+	Credentials   *core.Credentials // of its last link; nil without TLS
 	Resumptions   int
 
 	engine   *Engine
@@ -71,7 +72,7 @@ func (e *Engine) newConn(remote core.Addr, endpoint *Endpoint, events core.Sink)
 func (c *Conn) connect(made *cm.Established) {
 	c.needSession()
 	c.startSession(c.session, made)
-	c.Version, c.Fallback = made.Version, made.Fallback
+	c.Version, c.Fallback, c.Credentials = made.Version, made.Fallback, made.Credentials
 	c.Terms = c.session.Terms()
 	if c.peer == nil {
 		c.Local.IP, c.Data = c.Terms.Local, made.Data

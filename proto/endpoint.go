@@ -42,6 +42,8 @@ type Endpoint struct {
 type EndpointConfig struct {
 	Events          core.Sink
 	WaitForListener bool
+	TLS             core.TLS                  // for its listener and its dials; may be nil
+	Admit           core.Admit                // may be nil
 	NewHandle       func(c *Conn) core.Handle // for a peer
 }
 
@@ -70,7 +72,7 @@ func (ep *Endpoint) Listen(bind core.BindConfig) (core.Identity, *core.Error) {
 	random := ep.engine.cfg.Random
 	id := core.Identity{Transport: bind.Transport, From: bind.From, Instance: random() | 1, Key: [2]uint64{random(), random()}}
 	listener, err := cm.Listen(&ep.engine.cm, cm.ListenConfig{
-		ListenConfig: core.ListenConfig{Transport: bind.Transport, Port: bind.Port, Files: bind.Files, Addr: bind.Bind, MaxPending: bind.MaxPending},
+		ListenConfig: core.ListenConfig{Transport: bind.Transport, Port: bind.Port, Files: bind.Files, Addr: bind.Bind, MaxPending: bind.MaxPending, TLS: ep.cfg.TLS},
 		Endpoint:     wire.Hello{Instance: id.Instance},
 		Requested:    ep.route,
 		Ended:        func(end cm.Event) { ep.lose(end.Err) },
@@ -240,9 +242,17 @@ func (ep *Endpoint) requested(arrival cm.Event) {
 		r.Refuse(wire.WrongKind, []byte(rxmRefusal))
 	case !ok || !dialable(from.IP):
 		r.Refuse(wire.WrongKind, []byte(msgRefusal))
+	default:
+		ep.ask(r, from, func() { ep.serve(r, from) })
+	}
+}
+
+// serve takes a request that the program has not refused.
+func (ep *Endpoint) serve(r *cm.Request, from core.Addr) {
+	switch agreed := r.Agreed(); {
 	case agreed.Hello.Verify != 0:
 		ep.vouch(r)
-	case native:
+	case agreed.Dialect == wire.Native:
 		ep.identify(r, from)
 	default:
 		ep.admit(r, from)

@@ -74,6 +74,7 @@ func New(cfg core.Config) *Engine {
 	env.Init(&e.cfg)
 	env.Fences.Run, e.streams.Agenda = e.checkFences, &env.Agenda
 	e.cm = cm.Env{Env: &env.Env, Offerers: []link.Offerer{rc.Offerer{Env: &env.Env}}, Credit: env, Resumed: e.handleResumed}
+	e.cm.Callouts.Env = &env.Env
 	return e
 }
 

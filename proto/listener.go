@@ -59,7 +59,7 @@ func (l *Listener) Addr() netip.AddrPort { return l.addr }
 
 func (l *Listener) requested(arrival cm.Event) {
 	e, inbound := l.engine, arrival.Request
-	r := &Request{engine: e, cm: inbound, Listener: l.addr, Peer: inbound.Peer(), Data: inbound.Agreed().Data}
+	r := &Request{engine: e, cm: inbound, Listener: l.addr, Peer: inbound.Peer(), Data: inbound.Agreed().Data, Credentials: inbound.Agreed().Credentials}
 	if l.events == nil {
 		inbound.Gone = func(cm.Event) { r.node.Remove() }
 		l.unseen.Push(&r.node, r)
@@ -145,6 +145,7 @@ type Request struct {
 	// These do not change, and so can be read without the lock.
 	Listener, Peer netip.AddrPort
 	Data           []byte
+	Credentials    *core.Credentials // nil without TLS
 
 	engine *Engine
 	cm     *cm.Request

@@ -29,6 +29,7 @@ func (ep *Endpoint) dialConfig(to core.Addr, port uint16) cm.DialConfig {
 		cfg.Endpoint.Bound = wire.BoundAlone
 	}
 	cfg.Transport, cfg.From, cfg.Addrs = ep.id.Transport, ep.id.From, []netip.AddrPort{to.IP}
+	cfg.TLS = ep.cfg.TLS
 	cfg.Data = wire.RDM{Version: 1, Port: port, PID: ep.pid()}.Append(nil)
 	return cfg
 }

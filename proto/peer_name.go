@@ -69,7 +69,9 @@ func (ep *Endpoint) identify(r *cm.Request, claimed core.Addr) {
 func (ep *Endpoint) mayVerify(r *cm.Request, claimed core.Addr) bool {
 	p := ep.peers[claimed]
 	named := p != nil && (p.explicit || p.addressed)
-	return named || len(ep.engine.cfg.Secret) > 0 || rdm.WithinReach(r.Peer().Addr(), claimed.IP)
+	shown := r.Agreed().Credentials
+	trusted := len(ep.engine.cfg.Secret) > 0 || shown != nil && shown.Vouched
+	return named || trusted || rdm.WithinReach(r.Peer().Addr(), claimed.IP)
 }
 
 // verify asks whoever listens at the claimed address whether r is its dial. The request keeps
@@ -80,6 +82,9 @@ func (ep *Endpoint) verify(r *cm.Request, claimed, marked core.Addr) {
 	clock, timeout := &e.env.Clock, min(e.cfg.PeerTimeout, time.Duration(hello.Timeout))
 	cfg := ep.dialConfig(claimed, noPort)
 	cfg.Endpoint.Verify, cfg.Deadline = hello.Claim, clock.Now.Add(timeout/verifyShare)
+	if shown := r.Agreed().Credentials; shown != nil && len(shown.State.PeerCertificates) > 0 {
+		cfg.Expected = shown
+	}
 	var unreached timer.Timer
 	dial := cm.StartDial(&e.cm, cfg, func(outcome cm.Event) {
 		clock.Stop(&unreached)
@@ -97,7 +102,7 @@ func (ep *Endpoint) verify(r *cm.Request, claimed, marked core.Addr) {
 	})
 	r.Gone = func(cm.Event) { dial.Cancel(errClosed) }
 	unreached.Fire = func() {
-		if !dial.Reached() {
+		if !dial.Connected() {
 			dial.Shorten(clock.Now)
 		}
 	}

@@ -138,7 +138,7 @@ func (r *resumer) resume(made *cm.Established) {
 			cause := s.Cause()
 			c.Fallback = &core.Error{Code: cause.Code, Errno: cause.Errno, Detail: "the connection has moved to TCP: " + cause.Detail}
 		}
-		c.Terms = s.Terms()
+		c.Terms, c.Credentials = s.Terms(), made.Credentials
 	}
 	c.Resumptions++
 	c.observe(core.Resumed, s.Terms().LinkID, nil)

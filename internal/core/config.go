@@ -23,6 +23,10 @@ type Config struct {
 	FileIO Background
 	Random func() uint64 // unguessable
 
+	Callouts      Background // for TLS handshakes and the program's hooks
+	ClearAfterTLS bool       // frames may leave TLS for a link that is not encrypted
+	AcceptSecrets [][]byte   // that a dialer may prove in place of Secret
+
 	Incarnation uint64
 	Secret      []byte
 	Plain       bool // speak only libfabric's protocol

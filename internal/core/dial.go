@@ -8,6 +8,7 @@ type DialConfig struct {
 	Addrs           []netip.AddrPort // in order of preference; empty if Resolve is set
 	From            netip.Addr       // if valid, the source for addresses of its family
 	Data            []byte
+	TLS             TLS // may be nil
 	Deadline        Time
 	WaitForListener bool
 	UDP             bool // carry the handshake over UDP

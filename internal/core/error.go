@@ -17,7 +17,7 @@ const (
 	Unreachable             // the peer is silent, or has no route
 	Restarted               // the peer is a new incarnation
 	Version                 // no protocol version in common
-	Auth                    // the secrets differ
+	Auth                    // the secrets differ, or a certificate is not trusted
 	Protocol                // the peer broke the protocol
 	Canceled                // by this side
 	Abandoned               // the peer cancelled its half of the transfer
@@ -59,6 +59,7 @@ type Error struct {
 	Errno  Errno
 	Detail string
 	Data   []byte // of a reject
+	Cause  error  // from crypto/tls, or from a hook of the program's
 }
 
 // Errorf returns an Error with a formatted detail.

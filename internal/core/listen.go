@@ -12,6 +12,7 @@ type ListenConfig struct {
 	Files      Files      // inherited, in place of Addr; Listen copies them
 	Addr       netip.AddrPort
 	MaxPending int
+	TLS        TLS  // may be nil
 	UDP        bool // also take handshakes over UDP
 }
 

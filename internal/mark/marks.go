@@ -96,6 +96,13 @@ const (
 	LossTold
 	GapInherited
 
+	TLSRefused
+	ResumedUnderTLS
+	CalloutWaited
+	RecordsWaited
+	RecordsBacklogged
+	RecordRefused
+
 	PollFailed
 	OutputHeld
 	ResultCrossedTimeout
@@ -197,6 +204,13 @@ var names = [count]string{
 	ClaimVerified:         "endpoint/claim-verified",
 	LossTold:              "endpoint/loss-told",
 	GapInherited:          "endpoint/gap-inherited",
+
+	TLSRefused:        "tls/handshake-refused",
+	ResumedUnderTLS:   "tls/resumed",
+	CalloutWaited:     "tls/callout-waited",
+	RecordsWaited:     "tls/records-waited",
+	RecordsBacklogged: "tls/records-backlogged",
+	RecordRefused:     "tls/record-refused",
 
 	PollFailed:           "loop/poll-failed",
 	OutputHeld:           "loop/output-held",

@@ -86,6 +86,8 @@ func Observed(at time.Duration, host string, o *core.Observation) Record {
 		parts := []string{r.Text, err.Detail, "", ""}
 		if err.Errno != 0 {
 			parts[2] = err.Errno.Name()
+		} else if err.Cause != nil {
+			parts[2] = err.Cause.Error()
 		}
 		if o.NotExecuted {
 			parts[3] = "not executed"

@@ -27,8 +27,8 @@ const childEnv = "FABRIC_TEST_CHILD"
 const childMemory = 4 << 20
 
 type childConfig struct {
-	Addr       string
-	UDP, Plain bool
+	Addr            string
+	UDP, Plain, TLS bool
 }
 
 func TestMain(m *testing.M) {
@@ -43,7 +43,7 @@ func TestMain(m *testing.M) {
 
 // runChild serves until its input ends. It answers each line of that with its Stats.
 func runChild(cfg childConfig) {
-	f := must(fabric.Open(fabric.Config{Plain: cfg.Plain, PeerTimeout: patience}))
+	f := must(fabric.Open(path{tls: cfg.TLS}.secure(fabric.Config{Plain: cfg.Plain, PeerTimeout: patience})))
 	region := must(f.Register(make([]byte, childMemory), fabric.RegionOptions{Access: allAccess}))
 	go serveEchoes(must(f.Listen(context.Background(), cfg.Addr, fabric.ListenOptions{UDP: cfg.UDP})), must(region.Key().MarshalBinary()))
 	var hoard []int
@@ -98,7 +98,7 @@ type child struct {
 func startChild(t testing.TB, addr string, cfg fabric.Config) *child {
 	t.Helper()
 	cmd := exec.Command(must(os.Executable()))
-	cmd.Env = append(os.Environ(), childEnv+"="+string(must(json.Marshal(childConfig{over.scheme + addr, over.udp, cfg.Plain}))))
+	cmd.Env = append(os.Environ(), childEnv+"="+string(must(json.Marshal(childConfig{over.scheme + addr, over.udp, cfg.Plain, over.tls}))))
 	cmd.Stderr = os.Stderr
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL} // a stopped child cannot see its input end
 	c := &child{addr: addr, cmd: cmd, input: must(cmd.StdinPipe()), answers: json.NewDecoder(must(cmd.StdoutPipe()))}

@@ -228,7 +228,7 @@ func TestEveryEdgeSize(t *testing.T) {
 		"narrowest":    {fabric.Config{EagerLimit: 1, ChunkSize: 1, Window: 1 << 10, MaxRequests: 1, MaxBuffered: 1}, 1 << 10},
 		"small window": {fabric.Config{Window: 4 << 10}, 64 << 10},
 	} {
-		if c.cfg.Plain && over.transport != "tcp" {
+		if c.cfg.Plain && !over.hasPlain() {
 			continue // as in protocols
 		}
 		t.Run(name, func(t *testing.T) {

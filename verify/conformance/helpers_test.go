@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/fabric/fabric"
+	"github.com/fabric/fabric/verify/tlstest"
 )
 
 // patience only keeps a broken test from hanging. No test depends on its value.
@@ -47,7 +48,7 @@ func wantErr(t testing.TB, err error, kinds ...error) {
 
 func open(t testing.TB, cfg fabric.Config) *fabric.Fabric {
 	t.Helper()
-	f, err := fabric.Open(cfg)
+	f, err := fabric.Open(over.secure(cfg))
 	check(t, err)
 	t.Cleanup(f.Abort) // a test may end with messages on their way
 	return f
@@ -87,13 +88,27 @@ func join(t testing.TB, client, server side) (_, _ side) {
 type path struct {
 	scheme, host string
 	udp          bool // carries the handshake
+	tls          bool
 	transport    string
 	// registered puts the buffers of a side's operations into regions.
 	registered bool
 }
 
-// over is the path in use. Only the tests in the virtual machine change it.
+// over is the path in use. Only the tests in the virtual machine, and those of TLS, change it.
 var over = path{host: "127.0.0.1", transport: "tcp"}
+
+var authority = tlstest.NewAuthority("conformance")
+
+// secure gives cfg TLS, if p has that.
+func (p path) secure(cfg fabric.Config) fabric.Config {
+	if p.tls && cfg.TLS == nil {
+		cfg.TLS = authority.Config("localhost", "127.0.0.1", "::1")
+	}
+	return cfg
+}
+
+// hasPlain reports whether libfabric's tcp protocol can take p.
+func (p path) hasPlain() bool { return p.transport == "tcp" && !p.tls }
 
 func (p path) anyPort() string { return p.scheme + p.host + ":0" }
 
@@ -109,6 +124,9 @@ func (p path) rounds(n int) int {
 func (p path) mismatch(c *fabric.Conn) error {
 	if info := c.Info(); info.Err == nil && info.Transport != p.transport {
 		return errors.Join(fmt.Errorf("the transport is %s, want %s", info.Transport, p.transport), info.Fallback)
+	}
+	if p.tls && c.Info().TLS == nil {
+		return errors.New("the connection has no TLS")
 	}
 	return nil
 }
@@ -201,7 +219,7 @@ func pattern(seed, n int) []byte {
 // On verbs libfabric has another, with tests of its own.
 func protocols(t *testing.T, test func(*testing.T, fabric.Config)) {
 	t.Run("go", func(t *testing.T) { test(t, fabric.Config{}) })
-	if over.transport == "tcp" {
+	if over.hasPlain() {
 		t.Run("plain", func(t *testing.T) { test(t, fabric.Config{Plain: true}) })
 	}
 }

@@ -92,7 +92,7 @@ func TestStreamIsANetConn(t *testing.T) {
 		})
 	}
 	protocols(t, conform)
-	if over.transport == "tcp" {
+	if over.hasPlain() {
 		t.Run("small window", func(t *testing.T) { conform(t, smallWindow) })
 	}
 }

@@ -1,4 +1,4 @@
-// Package tlstest makes the certificate for tests that run TLS over streams.
+// Package tlstest makes certificates for tests.
 package tlstest
 
 import (

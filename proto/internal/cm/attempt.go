@@ -31,6 +31,7 @@ type attempt struct {
 	rtt   time.Duration // how long the stage before took
 	held  *wire.CM      // starts the next stage, and waits for its turn
 
+	securing  bool // TLS has begun
 	handshake handshake
 	transport cmTransport
 	udp       *udpDialer     // the transport, until an accept over UDP
@@ -81,6 +82,7 @@ func (a *attempt) connect(to netip.AddrPort) {
 		a.HandleFailure(err)
 		return
 	}
+	conn = a.secure(conn)
 	a.transport, a.conn = conn, conn
 	conn.SetParty(a)
 	conn.Start()
@@ -178,7 +180,13 @@ func (a *attempt) HandleMessage(m *wire.CM) {
 }
 
 // HandleFailure implements transport.Party.
-func (a *attempt) HandleFailure(err *core.Error) { a.dial.handleFailure(a, err) }
+func (a *attempt) HandleFailure(err *core.Error) {
+	if a.refusedByTLS(err) {
+		a.dial.handleVerdict(a, err)
+	} else {
+		a.dial.handleFailure(a, err)
+	}
+}
 
 // putOff reports whether the listener has turned us away only for now. An endpoint of
 // libfabric's says so by echoing the request.

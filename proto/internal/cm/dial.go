@@ -27,6 +27,8 @@ const (
 type DialConfig struct {
 	core.DialConfig
 	Endpoint wire.Hello // its fields for connectionless endpoints
+	// Expected, if set, is who the listener must prove to be in TLS.
+	Expected *core.Credentials
 
 	// These run in the middle of a step, and must not touch the Dial.
 	// Duplicate reports whether an endpoint's instance is a peer already, by another address.

@@ -16,6 +16,8 @@ func (d *Dial) silence(a *attempt) *core.Error {
 		return errSilentLink
 	case a.reached():
 		return errUndecided
+	case a.securing:
+		return errSilentTLS
 	case d.cfg.UDP:
 		return errSilentUDP
 	}
@@ -77,5 +79,5 @@ func (d *Dial) Explain(err *core.Error) *core.Error {
 		return err
 	}
 	cause := d.cause()
-	return &core.Error{Code: err.Code, Errno: cause.Errno, Detail: cause.Detail}
+	return &core.Error{Code: err.Code, Errno: cause.Errno, Detail: cause.Detail, Cause: cause.Cause}
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/internal/list"
+	"github.com/fabric/fabric/proto/internal/callout"
 	"github.com/fabric/fabric/proto/internal/link"
 	"github.com/fabric/fabric/proto/internal/wire"
 )
@@ -21,6 +22,7 @@ type Env struct {
 	*link.Env
 	Offerers []link.Offerer // in order of preference
 	Credit   Credit
+	Callouts callout.Queue
 	// Resumed gets each link that a dialer has made for a session in Config.Sessions, as an
 	// Established with an Epoch. The session may belong to another engine, or have ended since.
 	Resumed Handler
@@ -119,6 +121,8 @@ var ErrMaxConns = &core.Error{Code: core.Limit, Detail: "there are Config.MaxCon
 type Agreed struct {
 	Dialect wire.Dialect
 	Data    []byte // the peer's private data
+
+	Credentials *core.Credentials // nil without TLS
 
 	// Only in the Native dialect.
 	Version  int

@@ -42,9 +42,12 @@ type handshake struct {
 	withheld   []byte
 	expect     wire.CMType
 	transcript hash.Hash // nil without a secret
-	introduced bool      // our hello has gone
-	met        bool      // the peer's has come
-	proven     bool      // the dialer has shown the secret, or needs none
+	secret     []byte    // that the transcript is under
+	candidates []candidate
+	needsTLS   bool
+	introduced bool // our hello has gone
+	met        bool // the peer's has come
+	proven     bool // the dialer has shown the secret, or needs none
 	udp        bool
 	bigEndian  bool // a libfabric peer's frames are
 
@@ -75,7 +78,7 @@ func newHandshake(env *Env, local wire.Hello, over core.Transport, peer netip.Ad
 		h.local.Features |= wire.FeatureResume
 	}
 	if len(env.Secret) > 0 {
-		h.local.HasSecret, h.transcript = 1, hmac.New(sha256.New, env.Secret)
+		h.local.HasSecret, h.secret, h.transcript = 1, env.Secret, hmac.New(sha256.New, env.Secret)
 	}
 	return h
 }
@@ -113,7 +116,7 @@ func (h *handshake) introduce(fields wire.Hello) []byte {
 // cannot be reflected.
 func (h *handshake) record(m *wire.CM) *wire.CM {
 	if h.transcript != nil {
-		h.transcript.Write(m.Append(nil))
+		h.absorb(m.Append(nil))
 	}
 	return m
 }
@@ -139,13 +142,13 @@ func (h *handshake) verify(m *wire.CM) bool {
 	sum := m.Extension[cut:]
 	m.Extension = m.Extension[:cut]
 	h.record(m)
-	return hmac.Equal(sum, h.transcript.Sum(nil))
+	return h.signedBy(sum)
 }
 
 // deriveSession returns the token of a session under a secret, once the accept is in the
 // transcript. The transcript's own HMAC is public, so it goes through the secret again.
 func (h *handshake) deriveSession() core.Token {
-	mac := hmac.New(sha256.New, h.env.Secret)
+	mac := hmac.New(sha256.New, h.secret)
 	mac.Write(h.transcript.Sum([]byte("session")))
 	sum := mac.Sum(nil)
 	return core.Token{binary.LittleEndian.Uint64(sum), binary.LittleEndian.Uint64(sum[8:])}

@@ -19,6 +19,8 @@ var (
 		wire.NoLane:    {Code: core.Rejected, Detail: "the endpoint has no such lane"},
 		wire.Busy:      errBusy,
 		wire.NoSession: ErrSessionGone,
+
+		wire.NotAdmitted: {Code: core.Auth, Detail: "the peer's EndpointOptions.Admit has refused this side"},
 	}
 )
 
@@ -63,7 +65,7 @@ func (h *handshake) handleFromListener(m *wire.CM) (reply *wire.CM, _ *core.Erro
 		return nil, h.rejection(m)
 	case m.Type == wire.Accept && first && h.transcript != nil:
 		return nil, errPeerNoSecret
-	case m.Type == wire.Accept && first && !m.Native:
+	case m.Type == wire.Accept && first && !m.Native && !h.needsTLS:
 		h.Data, h.bigEndian = bytes.Clone(m.Data), m.BigEndian
 		return nil, nil
 	case !m.Native || !h.expectsFromListener(m.Type):
@@ -123,11 +125,13 @@ func (h *handshake) takeAccept(data []byte, fields *wire.Hello) {
 }
 
 // rejection says why m rejects. With a secret, an unsigned reject could be anybody's, so
-// its reason is ignored unless that is the version.
+// its reason is ignored unless that is the version or TLS.
 func (h *handshake) rejection(m *wire.CM) *core.Error {
 	switch {
 	case m.Native && m.Reason == wire.NoVersion:
 		return noVersion("listener", m)
+	case m.Native && m.Reason == wire.NoTLS && h.expect == wire.Challenge:
+		return errWeNoTLS
 	case h.transcript != nil && h.expect == wire.Challenge:
 		return errPeerNoSecret
 	case !h.verify(m):

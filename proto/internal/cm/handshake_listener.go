@@ -61,6 +61,14 @@ var errNoEpoch = &core.Error{Code: core.Protocol, Detail: "a request with an ext
 
 func (h *handshake) takeRequest(request *wire.CM) (*wire.CM, *core.Error) {
 	h.Data, h.expect = bytes.Clone(request.Data), nothing
+	if h.needsTLS && h.Credentials == nil {
+		reject := h.reject(wire.NoTLS, []byte("this listener needs TLS"))
+		reject.Native = request.Native
+		return reject, errPeerNoTLS
+	}
+	if !request.Native && h.needsTLS {
+		return nil, outOfTurn(request) // only Go peers have TLS
+	}
 	if !request.Native {
 		if h.transcript != nil {
 			return h.reject(wire.NoSecret, []byte("this listener needs a secret")), errPeerNoSecret
@@ -83,7 +91,7 @@ func (h *handshake) takeRequest(request *wire.CM) (*wire.CM, *core.Error) {
 		if err != nil || fields.Epoch == 0 {
 			return nil, cmp.Or(err, errNoEpoch)
 		}
-		h.session, h.epoch = fields.Session, fields.Epoch
+		h.session, h.epoch = h.own(fields.Session), fields.Epoch
 	}
 	if h.flags&wire.WantsChallenge != 0 || h.transcript != nil || h.needsChallenge() && !h.met {
 		h.expect = wire.Proof
@@ -121,6 +129,9 @@ func (h *handshake) accept(data []byte, fields wire.Hello) *wire.CM {
 	m := h.sign(h.greeting(wire.Accept, data, fields))
 	if fresh && h.transcript != nil {
 		h.session = h.deriveSession()
+	}
+	if fresh {
+		h.session = h.own(h.session)
 	}
 	return m
 }

@@ -132,6 +132,7 @@ type mockOfferer struct {
 }
 
 func (o mockOfferer) Kind() wire.Links                     { return o.kind }
+func (o mockOfferer) InClear() bool                        { return true }
 func (o mockOfferer) NeedsDirect() bool                    { return o.direct }
 func (mockOfferer) Applies(netip.Addr) (bool, *core.Error) { return true, nil }
 func (mockOfferer) ProbeTime() time.Duration               { return 0 }

@@ -189,6 +189,7 @@ func (l *Listener) acceptUpTo(most int, events core.Events) {
 			l.evict(0)
 		}
 		r := l.newRequest(conn.Peer())
+		conn = r.secure(conn)
 		r.use(conn)
 		r.handshake.locate(conn)
 		if noRoom {

@@ -41,7 +41,7 @@ func (l *Listener) merge(r *Request) bool {
 		r.merged = &merged{id: h.dial, asked: bytes.Clone(h.Data), requests: []*Request{r}}
 		l.dials[h.dial] = r.merged
 		return false
-	case !bytes.Equal(m.asked, h.Data): // another dial has drawn the same number
+	case !bytes.Equal(m.asked, h.Data) || !sameDialer(m.requests[0], r): // another dial has drawn the same number
 		return false
 	case len(m.requests) == maxAttempts:
 		r.drop(errManyAttempts)

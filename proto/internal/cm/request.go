@@ -52,6 +52,7 @@ type Request struct {
 
 func (l *Listener) newRequest(peer netip.AddrPort) *Request {
 	r := &Request{listener: l, peer: peer, handshake: newHandshake(l.env, l.cfg.Endpoint, l.cfg.Transport, peer)}
+	r.handshake.acceptOthers()
 	r.enter(l.env)
 	r.queue(&l.silent)
 	return r
@@ -328,6 +329,12 @@ func (r *Request) Reject(reason wire.Reason, data []byte) {
 func (r *Request) Refuse(reason wire.Reason, data []byte) {
 	r.noteRefusal(refusals[reason])
 	r.Reject(reason, data)
+}
+
+// RefuseBecause is Refuse with a cause of the caller's own, which the dialer is not told.
+func (r *Request) RefuseBecause(why *core.Error, reason wire.Reason) {
+	r.noteRefusal(why)
+	r.Reject(reason, nil)
 }
 
 // refusals explain each reason to our own observer, as rejections does to the dialer.

@@ -27,7 +27,8 @@ type Redial struct {
 	to          netip.AddrPort
 	incarnation uint64 // the listener's
 	session     core.Token
-	epoch       uint64 // of the last attempt
+	epoch       uint64     // of the last attempt
+	secured     *securedBy // nil without TLS
 
 	// Timeout is the shorter of the two sides' PeerTimeouts, since either can end the session.
 	Timeout time.Duration
@@ -37,17 +38,27 @@ type Redial struct {
 	name                           netip.AddrPort
 }
 
+// securedBy is the TLS of a session's first link.
+type securedBy struct {
+	tls      core.TLS
+	listener *core.Credentials
+}
+
 // redial returns the way back to the session that a has made or resumed, or nil if there is none.
 func (a *attempt) redial(made *Established) *Redial {
 	if made.Session == (core.Token{}) || a.dial.resumes() {
 		return a.dial.cfg.redial
 	}
 	ours := &a.handshake.local
-	return &Redial{
+	r := &Redial{
 		from: a.source(), to: made.peer, incarnation: made.Hello.Incarnation, session: made.Session,
 		credit: uint64(made.Granted), instance: ours.Instance, lane: ours.Lane, toLane: ours.ToLane, name: ours.Name,
 		Timeout: time.Duration(min(ours.Timeout, made.Hello.Timeout)),
 	}
+	if made.Credentials != nil {
+		r.secured = &securedBy{a.dial.cfg.TLS, made.Credentials}
+	}
+	return r
 }
 
 // claim makes h the session's next attempt. An attempt that is accepted ends all the others
@@ -63,11 +74,15 @@ var ErrSessionGone = &core.Error{Code: core.Reset, Detail: "the peer no longer h
 // Resume dials a new link, over TCP, for a session. Each call has a higher epoch than the last.
 // It has no deadline: it goes on until it has a link, is refused, or is cancelled.
 func Resume(env *Env, to *Redial, done Handler) *Dial {
-	return StartDial(env, DialConfig{
+	cfg := DialConfig{
 		DialConfig: core.DialConfig{Transport: core.OnlyTCP, From: to.from, Addrs: []netip.AddrPort{to.to}, Deadline: core.Never},
 		Endpoint:   wire.Hello{Credit: to.credit, Instance: to.instance, Lane: to.lane, ToLane: to.toLane, Name: to.name},
 		redial:     to,
-	}, done)
+	}
+	if to.secured != nil {
+		cfg.TLS, cfg.Expected = to.secured.tls, to.secured.listener
+	}
+	return StartDial(env, cfg, done)
 }
 
 func (d *Dial) resumes() bool { return d.cfg.redial != nil }

@@ -19,6 +19,9 @@ type Offerer interface {
 	// NeedsDirect reports whether its links are only for ends that see the same addresses and
 	// ports, and so have no proxy or NAT between them.
 	NeedsDirect() bool
+	// InClear reports whether its links leave the host unencrypted. Those follow TLS only if the
+	// program has asked for that.
+	InClear() bool
 	// Applies reports whether to try with a peer. It gives a reason if one was wanted and cannot be had.
 	Applies(peer netip.Addr) (bool, *core.Error)
 	// Prepare starts to make our end, for a path from local. It calls done later.

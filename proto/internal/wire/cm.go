@@ -68,6 +68,8 @@ const (
 	Resolved // a datagram endpoint makes no connection; its queue pair is in the private data
 	Busy     // try again: the listener has no room yet
 	NoSession
+	NoTLS       // the listener needs it
+	NotAdmitted // by the hook of an endpoint
 )
 
 // RequestFlags tell a listener what it must know before it has the dialer's Hello. Unknown ones are ignored.

@@ -5,6 +5,7 @@ import (
 
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/proto/internal/link"
+	"github.com/fabric/fabric/proto/internal/link/secure"
 	"github.com/fabric/fabric/proto/internal/wire"
 )
 
@@ -145,6 +146,10 @@ func (s *stream) readMessage() bool {
 			return false
 		}
 	}
+	if err != nil && !s.native && secure.Begins(s.in[0]) {
+		s.refuseTLS()
+		return false
+	}
 	m, err := wire.ParseCM(s.in)
 	if err == nil && s.onlyGo && !m.Native {
 		err = errNotGo
@@ -208,7 +213,7 @@ func (s *stream) flush() {
 	switch {
 	case s.state == ended:
 		return
-	case len(s.out) > 0:
+	case len(s.out) > 0 || s.backlogged():
 		events |= core.Writable
 	case s.state == finishing:
 		s.state = ended

@@ -20,6 +20,9 @@ type Party interface {
 	HandleFinished()
 	// HandleFailure tells that the Conn has failed, and closed itself.
 	HandleFailure(err *core.Error)
+	// HandleMismatch tells that the two sides cannot agree on TLS. The Party must Close the Conn, or
+	// Reject with the answer, which may be nil.
+	HandleMismatch(err *core.Error, answer *wire.CM)
 }
 
 // A Conn moves the messages of one handshake, reliably and in order.

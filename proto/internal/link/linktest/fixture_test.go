@@ -23,6 +23,7 @@ const longest = 256 << 10
 var kinds = map[string]func(*pair){
 	"tcp":            overTCP(wire.Native),
 	"tcp, libfabric": overTCP(wire.LibfabricTCP),
+	"tls":            overTLS,
 	"rc":             byOffer,
 	"ofiverbs":       toLibfabricVerbs,
 }
@@ -80,6 +81,8 @@ type end struct {
 	env    *link.Env
 	socket *socket
 	nic    *queuePair
+
+	records link.Bytes // with TLS
 
 	told     core.Events
 	got      []received

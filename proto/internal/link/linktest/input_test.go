@@ -162,6 +162,9 @@ func TestAMalformedHeaderIsAProtocolError(t *testing.T) {
 			p.a.nic.sends[0].Segments[0].Buf[4+1] = 0x7f
 		case p.a.Info().Polled:
 			p.a.socket.sending = []byte{0}
+		case p.a.records != nil: // TLS lets nothing be changed, so the peer itself is wrong
+			_, err := p.a.records.Write([][]byte{bytes.Repeat([]byte{0x7f}, wire.MaxHeader)})
+			p.ok(err)
 		default:
 			p.a.socket.sending[1] = 0x7f
 		}

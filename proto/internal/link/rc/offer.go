@@ -35,6 +35,9 @@ func (Offerer) Kind() wire.Links { return wire.LinkRC }
 // NeedsDirect implements link.Offerer. The probe decides instead.
 func (Offerer) NeedsDirect() bool { return false }
 
+// InClear implements link.Offerer.
+func (Offerer) InClear() bool { return true }
+
 // Applies implements link.Offerer.
 func (o Offerer) Applies(peer netip.Addr) (bool, *core.Error) {
 	if o.Env.RDMA == nil || peer.IsLoopback() && !o.Env.AnyAddress {

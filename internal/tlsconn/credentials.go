@@ -1,0 +1,66 @@
+package tlsconn
+
+import (
+	"bytes"
+	"crypto/hmac"
+	"crypto/sha256"
+	"crypto/x509"
+	"fmt"
+	"slices"
+
+	"github.com/fabric/fabric/internal/core"
+)
+
+// bindingLabel is that of RFC 9266.
+const bindingLabel = "EXPORTER-Channel-Binding"
+
+// credentials follows a handshake that has succeeded.
+//
+// A peer is its names, if somebody has vouched for those, so it stays the same when its certificate
+// is renewed with a new key. Anybody can put names into a certificate that is not checked, or that
+// it signs itself, so such a peer is its key.
+func (c *conn) credentials() *core.Credentials {
+	peer := &core.Credentials{State: c.tls.ConnectionState()}
+	binding, _ := peer.State.ExportKeyingMaterial(bindingLabel, nil, len(peer.Binding)) // TLS 1.3 always can
+	copy(peer.Binding[:], binding)
+	if len(peer.State.PeerCertificates) == 0 {
+		peer.Identity = c.side.digest("nobody", nil)
+		return peer
+	}
+	leaf := peer.State.PeerCertificates[0]
+	peer.Vouched = len(peer.State.VerifiedChains) > 0 || c.config.VerifyConnection != nil || c.config.VerifyPeerCertificate != nil
+	peer.Key = c.side.digest("key", leaf.RawSubjectPublicKeyInfo)
+	peer.Identity = peer.Key
+	if names := namesOf(leaf); peer.Vouched && len(names) > 0 && !bytes.Equal(leaf.RawIssuer, leaf.RawSubject) {
+		peer.Identity = c.side.digest("names", fmt.Appendf(nil, "%q", names))
+	}
+	return peer
+}
+
+// namesOf returns the subject and the alternative names, in an order that a renewal does not change.
+func namesOf(leaf *x509.Certificate) (names []string) {
+	if subject := leaf.Subject.String(); subject != "" {
+		names = append(names, "subject:"+subject)
+	}
+	for _, name := range leaf.DNSNames {
+		names = append(names, "dns:"+name)
+	}
+	for _, address := range leaf.EmailAddresses {
+		names = append(names, "email:"+address)
+	}
+	for _, ip := range leaf.IPAddresses {
+		names = append(names, "ip:"+ip.String())
+	}
+	for _, uri := range leaf.URIs {
+		names = append(names, "uri:"+uri.String())
+	}
+	slices.Sort(names)
+	return names
+}
+
+func (s *side) digest(kind string, value []byte) [16]byte {
+	mac := hmac.New(sha256.New, s.salt[:])
+	mac.Write([]byte(kind))
+	mac.Write(value)
+	return [16]byte(mac.Sum(nil))
+}

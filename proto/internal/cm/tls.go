@@ -1,0 +1,136 @@
+package cm
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"slices"
+
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/mark"
+	"github.com/fabric/fabric/proto/internal/cm/transport"
+	"github.com/fabric/fabric/proto/internal/link/secure"
+	"github.com/fabric/fabric/proto/internal/wire"
+)
+
+// With TLS, its handshake comes first, and ours runs unchanged inside it.
+
+var (
+	errPeerNoTLS = &core.Error{Code: core.Auth, Detail: "this side needs TLS, and the peer has none"}
+	errWeNoTLS   = &core.Error{Code: core.Auth, Detail: "the listener needs TLS, and this side has no Config.TLS"}
+	errOtherPeer = &core.Error{Code: core.Auth, Detail: "the certificate at that address is of another identity than before"}
+	errSilentTLS = &core.Error{Code: core.Timeout, Detail: "the peer took the connection but did not finish the TLS handshake"}
+	errInClear   = &core.Error{Code: core.Unsupported, Detail: "RDMA is not encrypted, so with TLS it needs RDMAConfig.Unencrypted"}
+)
+
+// requireTLS comes before the first message. It withdraws the kinds of link that would undo TLS.
+func (h *handshake) requireTLS() {
+	h.needsTLS = true
+	for _, offerer := range h.env.Offerers {
+		if h.local.Links&offerer.Kind() != 0 && offerer.InClear() && !h.env.ClearAfterTLS {
+			h.local.Links &^= offerer.Kind()
+			h.fallback = errInClear
+		}
+	}
+}
+
+// sameDialer reports whether two requests have come from one identity, as far as TLS tells.
+func sameDialer(a, b *Request) bool {
+	first, second := a.handshake.Credentials, b.handshake.Credentials
+	return first == nil || first.Identity == second.Identity
+}
+
+// secured ties the proof of a secret to this one TLS connection. A go-between that both sides have
+// failed to detect by its certificates then cannot pass the proof on.
+func (h *handshake) secured(peer *core.Credentials) {
+	h.Credentials = peer
+	h.absorb(peer.Binding[:])
+}
+
+// own returns the name under which a listener knows the session of a token. It covers the dialer's
+// identity, so nobody else finds the session, even with the token.
+func (h *handshake) own(token core.Token) core.Token {
+	if h.Credentials == nil {
+		return token
+	}
+	b := binary.LittleEndian.AppendUint64(nil, token[0])
+	b = binary.LittleEndian.AppendUint64(b, token[1])
+	sum := sha256.Sum256(append(b, h.Credentials.Identity[:]...))
+	return core.Token{binary.LittleEndian.Uint64(sum[:]), binary.LittleEndian.Uint64(sum[8:])}
+}
+
+// secure puts TLS on an attempt's connection, if its dial has that.
+func (a *attempt) secure(conn transport.Conn) transport.Conn {
+	cfg := &a.dial.cfg
+	if cfg.TLS == nil {
+		return conn
+	}
+	a.handshake.requireTLS()
+	to := core.Addr{IP: a.target.addr, Lane: uint16(cfg.Endpoint.ToLane)}
+	return transport.WithTLS(conn, &a.dial.env.Callouts, cfg.TLS.Client(to), a)
+}
+
+// HandleProgress implements transport.TLSParty.
+func (a *attempt) HandleProgress(p secure.Progress) {
+	if p == secure.Answered || !a.securing {
+		a.securing, a.since = true, a.dial.env.Clock.Now
+		a.dial.schedule()
+	}
+}
+
+// HandleSecured implements transport.TLSParty. A session's token and an endpoint's claim are secrets,
+// so the listener's identity is checked before the request goes.
+func (a *attempt) HandleSecured(peer *core.Credentials) {
+	if expected := a.dial.cfg.Expected; expected != nil && !expected.Same(peer) {
+		a.HandleFailure(errOtherPeer)
+		return
+	}
+	a.dial.env.Marks.HitIf(a.dial.resumes(), mark.ResumedUnderTLS)
+	a.handshake.secured(peer)
+}
+
+// HandleMismatch implements transport.Party.
+func (a *attempt) HandleMismatch(err *core.Error, _ *wire.CM) { a.dial.handleVerdict(a, err) }
+
+// refusedByTLS reports whether err is a verdict of TLS, which another try would not change.
+func (a *attempt) refusedByTLS(err *core.Error) bool {
+	return a.securing && (err.Code == core.Auth || err.Code == core.Version)
+}
+
+// Connected reports whether an attempt that still runs has a connection, even if TLS is not up yet.
+func (d *Dial) Connected() bool {
+	return slices.ContainsFunc(d.attempts, func(a *attempt) bool { return a.securing || a.reached() })
+}
+
+// secure puts TLS on a request's connection, if its listener has that.
+func (r *Request) secure(conn transport.Conn) transport.Conn {
+	tls := r.listener.cfg.TLS
+	if tls == nil {
+		return conn
+	}
+	r.handshake.requireTLS()
+	return transport.WithTLS(conn, &r.env.Callouts, tls.Server(conn.LocalAddr(), r.peer), r)
+}
+
+// HandleProgress implements transport.TLSParty. A dialer is not evicted while it waits for us. One
+// that sends its records a byte at a time gains no time by that.
+func (r *Request) HandleProgress(p secure.Progress) {
+	since := r.since
+	if p == secure.Working {
+		r.queue(&r.listener.waiting)
+	} else {
+		r.queue(&r.listener.talking)
+	}
+	if p != secure.Answered {
+		r.since = since
+	}
+}
+
+// HandleSecured implements transport.TLSParty.
+func (r *Request) HandleSecured(peer *core.Credentials) { r.handshake.secured(peer) }
+
+// HandleMismatch implements transport.Party.
+func (r *Request) HandleMismatch(err *core.Error, answer *wire.CM) {
+	r.env.Marks.Hit(mark.TLSRefused)
+	r.noteRefusal(err)
+	r.sendReject(answer)
+}

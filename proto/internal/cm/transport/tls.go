@@ -1,0 +1,171 @@
+package transport
+
+import (
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/proto/internal/callout"
+	"github.com/fabric/fabric/proto/internal/link"
+	"github.com/fabric/fabric/proto/internal/link/secure"
+	"github.com/fabric/fabric/proto/internal/wire"
+)
+
+// A TLSParty is also told of the TLS handshake that comes before its own.
+type TLSParty interface {
+	Party
+	HandleProgress(p secure.Progress)
+	// HandleSecured comes before the first message. A listener that has not had it by then is
+	// hearing a dialer without TLS, and must reject that.
+	HandleSecured(peer *core.Credentials)
+}
+
+// A tlsConn is a tcpConn whose messages go in records. Until the handshake is over, its stream has the bare socket.
+type tlsConn struct {
+	tcpConn
+	env       *link.Env
+	calls     *callout.Queue
+	tls       core.TLSConn
+	owner     TLSParty
+	dialer    bool
+	records   *secure.Stream    // nil until TLS has begun
+	handshake *secure.Handshake // while it runs
+}
+
+// WithTLS returns what replaces a Conn over TCP that has not been started. Its Party must be the given one.
+func WithTLS(conn Conn, calls *callout.Queue, tls core.TLSConn, party TLSParty) Conn {
+	plain := conn.(*tcpConn)
+	c := &tlsConn{tcpConn: *plain, env: calls.Env, calls: calls, tls: tls, owner: party, dialer: plain.state == opening}
+	c.carrier = tlsCarrier{c}
+	return c
+}
+
+// Start also follows MoveTo, and then TLS is up already.
+func (c *tlsConn) Start() {
+	if c.records != nil {
+		c.tcpConn.Start()
+	} else {
+		c.HandleReady(0)
+	}
+}
+
+// HandleReady implements core.Handler, until TLS begins.
+func (c *tlsConn) HandleReady(core.Events) {
+	events, waiting := core.Readable|core.PeerClosed, false
+	if c.dialer {
+		events, waiting = events|core.Writable, !c.connect()
+	} else {
+		waiting = !c.hearFirstByte()
+	}
+	if !waiting {
+		return
+	}
+	if err := c.socket.Watch(events, c); err != nil {
+		c.fail(err)
+	}
+}
+
+// connect reports whether the socket's connect has ended.
+func (c *tlsConn) connect() bool {
+	established, err := c.socket.Established()
+	if err != nil {
+		c.fail(err)
+	} else if established {
+		c.begin(nil)
+	}
+	return established || err != nil
+}
+
+// hearFirstByte reports whether that has come, or never will. A dialer without TLS is heard out, so
+// that it can be told why it is refused.
+func (c *tlsConn) hearFirstByte() bool {
+	switch {
+	case c.readUpTo(1) == 0:
+		return c.state == ended
+	case secure.Begins(c.in[0]):
+		first := c.in
+		c.in = nil
+		c.begin(first)
+	default:
+		c.stream.HandleReady(core.Readable)
+	}
+	return true
+}
+
+func (c *tlsConn) begin(first []byte) {
+	c.records = secure.NewStream(c.env, c.socket, c.tls, first)
+	c.handshake = secure.NewHandshake(c.records, c.calls, c.dialer, (*tlsFollower)(c))
+	c.handshake.Start()
+}
+
+// A tlsFollower is a tlsConn as a secure.Follower.
+type tlsFollower tlsConn
+
+func (c *tlsFollower) HandleProgress(p secure.Progress) { c.owner.HandleProgress(p) }
+
+func (c *tlsFollower) HandleSecured(peer *core.Credentials, err *core.Error) {
+	c.handshake = nil
+	switch {
+	case err == nil:
+		c.pipe, c.state = c.records, reading
+		c.owner.HandleSecured(peer)
+		if c.dialer && c.state != ended {
+			c.owner.HandleConnected()
+		}
+		c.flush()
+	case c.dialer || err.Code == core.Reset:
+		c.fail(err)
+	default: // our alert is the last message
+		c.out = c.records.Unsent()
+		c.records.Leave()
+		c.records = nil
+		c.owner.HandleMismatch(err, nil)
+	}
+}
+
+// A tlsCarrier ends the records, if there are any, with the socket.
+type tlsCarrier struct{ *tlsConn }
+
+func (c tlsCarrier) Close() {
+	if c.handshake != nil {
+		c.handshake.Abandon()
+	}
+	if c.records != nil {
+		c.records.Close()
+	} else {
+		c.socket.Close()
+	}
+}
+
+func (c tlsCarrier) CloseWrite() {
+	if c.records != nil {
+		c.records.CloseWrite()
+	} else {
+		c.socket.CloseWrite()
+	}
+}
+
+func (c *tlsConn) Link(_ wire.Codec, offer link.Offer, _ wire.Receives) link.Opener {
+	records := c.records
+	if offer != nil {
+		return offer.Take(records.Leave())
+	}
+	records.Detach()
+	return func(env *link.Env) link.Link {
+		records.MoveTo(env)
+		return secure.New(records)
+	}
+}
+
+func (c *tlsConn) Detach()              { c.records.Detach() }
+func (c *tlsConn) MoveTo(env *link.Env) { c.records.MoveTo(env) }
+
+// backlogged reports whether the pipe has taken output that is not in the socket yet.
+func (s *stream) backlogged() bool {
+	records, ok := s.pipe.(*secure.Stream)
+	return ok && records.Backlogged()
+}
+
+var errSpeaksTLS = &core.Error{Code: core.Auth, Detail: "the peer speaks TLS, and this side has no Config.TLS"}
+
+// refuseTLS answers a first byte that begins a record. The peer takes any answer that does not for a lack of TLS.
+func (s *stream) refuseTLS() {
+	s.party.HandleMismatch(errSpeaksTLS, &wire.CM{Type: wire.Reject, Data: []byte("this listener has no TLS")})
+}

@@ -1,0 +1,162 @@
+package secure
+
+import (
+	"bytes"
+	"cmp"
+
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/proto/internal/callout"
+)
+
+const (
+	// maxHandshake bounds what a peer may send in a handshake. A long chain of certificates has a tenth of it.
+	maxHandshake = 128 << 10
+	// usualFlight has room for what most peers send at once.
+	usualFlight = 4 << 10
+)
+
+// A Progress says whose turn it is in a handshake.
+type Progress uint8
+
+// The kinds of progress.
+const (
+	Working  Progress = iota // ours: a step waits for a worker, or runs
+	Answered                 // the peer's, since we have sent something
+	Waiting                  // the peer's still: what it has sent is not enough
+)
+
+// A Follower is told how a Handshake goes.
+type Follower interface {
+	HandleProgress(p Progress)
+	// HandleSecured ends the handshake. After an error the Stream can only be closed, but it may still
+	// have an alert to send.
+	HandleSecured(peer *core.Credentials, err *core.Error)
+}
+
+// A Handshake reads the peer's records, and has a worker answer them. While the peer is silent it
+// holds no worker. Its owner bounds its time.
+type Handshake struct {
+	stream   *Stream
+	calls    *callout.Queue
+	follower Follower
+	client   bool
+	call     *callout.Call // the step under way
+	taken    int           // bytes
+	answered bool          // the last step has sent something
+}
+
+// NewHandshake returns one that has not started.
+func NewHandshake(s *Stream, calls *callout.Queue, client bool, follower Follower) *Handshake {
+	return &Handshake{stream: s, calls: calls, client: client, follower: follower}
+}
+
+// Start begins h. The client speaks first.
+func (h *Handshake) Start() {
+	if h.client {
+		h.step(0)
+	} else {
+		h.HandleReady(core.Readable)
+	}
+}
+
+// Abandon ends h, whose Follower is told nothing more.
+func (h *Handshake) Abandon() {
+	if h.call != nil {
+		h.call.Cancel()
+	}
+	h.stream.tls.Abandon()
+}
+
+func (h *Handshake) fail(err *core.Error) {
+	h.Abandon()
+	h.follower.HandleSecured(nil, err)
+}
+
+var (
+	errTooLong = &core.Error{Code: core.Protocol, Detail: "the peer's TLS handshake is longer than 128 KiB"}
+	errNoTLS   = &core.Error{Code: core.Auth, Detail: "this side needs TLS, and the peer does not speak it"}
+	errNoWord  = &core.Error{
+		Code: core.Reset, Detail: "the peer closed the connection without an answer to TLS; a C peer has no TLS, and does that",
+	}
+)
+
+// HandleReady implements core.Handler.
+func (h *Handshake) HandleReady(events core.Events) {
+	switch s := h.stream; {
+	case h.call == nil:
+		s.receive(max(usualFlight, s.records.len()), 0)
+		h.advance()
+	case !h.client && h.taken == 0 && events&(core.PeerClosed|core.Broken) != 0:
+		h.fail(core.EOF) // under load, the work for a client that has given up is better spared
+	default:
+		h.watch(0) // the peer's next records may explain why it has closed, so those come first
+	}
+}
+
+// advance starts a step if there is a whole record, and otherwise waits for one.
+func (h *Handshake) advance() {
+	s := h.stream
+	records, whole := s.records.bytes(), 0
+	size, err := recordSize(records)
+	for ; err == nil && whole+size <= len(records); size, err = recordSize(records[whole:]) {
+		whole += size
+	}
+	silent := h.taken+len(records) == 0
+	switch {
+	case h.taken == 0 && !silent && !Begins(records[0]):
+		h.fail(errNoTLS)
+	case h.taken+len(records) > maxHandshake:
+		h.fail(errTooLong)
+	case whole > 0:
+		h.step(whole)
+	case silent && s.readErr != nil && s.readErr.Code == core.Reset:
+		h.fail(errNoWord)
+	case err != nil || s.readErr != nil:
+		h.fail(cmp.Or(err, s.readErr))
+	default:
+		h.watch(core.Readable | core.PeerClosed)
+	}
+}
+
+func (h *Handshake) watch(events core.Events) {
+	if err := h.stream.Watch(events, h); err != nil {
+		h.fail(err)
+	}
+}
+
+// step gives so many bytes to a worker. That gets a copy, because it may outlast the Stream.
+func (h *Handshake) step(size int) {
+	tls, records := h.stream.tls, bytes.Clone(h.stream.records.bytes()[:size])
+	var result core.TLSStep
+	h.call = &callout.Call{
+		Slow: func() { result = tls.Handshake(records) },
+		Then: func() { h.stepped(result) },
+	}
+	h.calls.Add(h.call, h.answered)
+	h.follower.HandleProgress(Working)
+	h.watch(core.Readable | core.PeerClosed)
+}
+
+func (h *Handshake) stepped(step core.TLSStep) {
+	s := h.stream
+	h.call, h.taken, h.answered = nil, h.taken+step.Taken, len(step.Output) > 0
+	s.records.skip(s.env, step.Taken)
+	if h.answered {
+		s.reply(step.Output)
+	}
+	if step.Err != nil {
+		h.fail(step.Err)
+		return
+	}
+	if h.answered || step.Peer != nil {
+		h.follower.HandleProgress(Answered)
+	} else {
+		h.follower.HandleProgress(Waiting)
+	}
+	if step.Peer == nil {
+		h.advance()
+		return
+	}
+	s.ready = true
+	h.follower.HandleSecured(step.Peer, nil)
+}

@@ -1,0 +1,148 @@
+package secure
+
+import (
+	"encoding/binary"
+
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/mark"
+)
+
+// One read of the socket takes from the first of these to the second.
+const (
+	minRead = 32 << 10
+	maxRead = 256 << 10
+)
+
+type input struct {
+	records buffer      // that have been read and not opened; the last may be incomplete
+	text    buffer      // what is left of the last one that was opened
+	readErr *core.Error // follows the text
+	heard   bool
+	// readAhead is off until s is a link. What follows the handshake may not be records, if the
+	// frames take another link.
+	readAhead bool
+}
+
+// The types of record.
+const (
+	changeCipherSpec = 20
+	alert            = 21
+	handshake        = 22
+	applicationData  = 23
+)
+
+// Begins reports whether a connection whose first byte is given speaks TLS.
+func Begins(first byte) bool { return first == handshake || first == alert }
+
+var errNoRecord = &core.Error{Code: core.Reset, Detail: "the peer's bytes are no TLS record"}
+
+// recordSize returns the size of the record that starts b, as far as b tells.
+func recordSize(b []byte) (int, *core.Error) {
+	if len(b) < core.RecordHeader {
+		return core.RecordHeader, nil
+	}
+	size := core.RecordHeader + int(binary.BigEndian.Uint16(b[3:]))
+	if b[0] < changeCipherSpec || b[0] > applicationData || size > core.MaxRecord {
+		return 0, errNoRecord
+	}
+	return size, nil
+}
+
+// hasInput reports whether a Read would return something without the socket.
+func (s *Stream) hasInput() bool {
+	size, _ := recordSize(s.records.bytes())
+	return s.text.len() > 0 || s.readErr != nil || size <= s.records.len()
+}
+
+// Read implements link.Bytes. No byte reaches bufs before its whole record has proved genuine.
+func (s *Stream) Read(bufs [][]byte) (int, *core.Error) {
+	to := core.NewSharedVec(bufs) // some may be a region's
+	read, more := 0, true
+	for to.Len() > 0 {
+		if s.text.len() > 0 {
+			n := min(s.text.len(), to.Len())
+			to.Fill(s.text.bytes()[:n])
+			if to.Faulted() {
+				break
+			}
+			read += n
+			s.text.skip(s.env, n)
+			continue
+		}
+		if s.readErr != nil {
+			break
+		}
+		size, err := recordSize(s.records.bytes())
+		if err != nil {
+			s.readErr = err
+		} else if size <= s.records.len() {
+			s.open(size)
+		} else if n := 0; more || read == 0 {
+			n, more = s.receive(size-s.records.len(), to.Len())
+			if n == 0 {
+				break
+			}
+		} else {
+			break
+		}
+	}
+	s.notice()
+	switch {
+	case read > 0:
+		return read, nil
+	case to.Faulted():
+		return 0, core.ErrFault
+	}
+	return 0, s.readErr
+}
+
+// open turns the next record into text.
+func (s *Stream) open(size int) {
+	text := s.env.Buffers.Get(core.MaxRecordText)
+	n, reply, err := s.tls.Open(text, s.records.bytes()[:size])
+	s.text, s.readErr = buffer{memory: text[:n]}, err
+	s.text.skip(s.env, 0)
+	s.records.skip(s.env, size)
+	if len(reply) > 0 {
+		s.reply(reply)
+	}
+	if err != nil && err != core.EOF {
+		s.env.Marks.Hit(mark.RecordRefused)
+		s.ended = true // TLS takes no more output either
+	}
+}
+
+// receive reads the socket once, for a record that lacks some bytes and a caller that wants some
+// text. It reports whether the socket may have more.
+func (s *Stream) receive(lacking, wanted int) (n int, more bool) {
+	b, size := &s.records, lacking
+	if s.readAhead {
+		size = min(max(wanted+core.MaxRecord, minRead), maxRead) - b.len()
+	}
+	b.reserve(s.env, size)
+	s.vector[0] = b.memory[len(b.memory):][:size]
+	n, err := s.socket.Read(s.vector[:])
+	s.vector[0] = nil
+	b.memory = b.memory[:len(b.memory)+n]
+	b.skip(s.env, 0)
+	// The kernel tells of a reset only once, so a read that follows a failed write sees a clean end.
+	if failed := s.writeErr; err == core.EOF && failed != nil && failed.Errno != core.EPIPE && failed.Errno != 0 {
+		err = failed
+	}
+	s.readErr, s.heard = err, s.heard || n > 0
+	return n, n == size
+}
+
+// Heard reports whether any byte has come since the last call, even if no record is whole yet.
+func (s *Stream) Heard() bool {
+	heard := s.heard
+	s.heard = false
+	return heard
+}
+
+// trim keeps a peer that stops in the middle of a record from holding a large buffer.
+func (s *Stream) trim() {
+	if b := &s.records; cap(b.memory) > minRead && b.len() < core.MaxRecord {
+		b.resize(s.env, b.len())
+	}
+}

@@ -1,0 +1,139 @@
+package secure
+
+import (
+	"bytes"
+	"cmp"
+
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/mark"
+)
+
+const (
+	// A burst is the records that share a system call. Once they are sealed they cannot be taken back,
+	// so what the socket leaves is kept. The burst grows while it leaves nothing, and beyond the
+	// least it is charged to Config.Kept.
+	minBurst = 32 << 10
+	maxBurst = 256 << 10
+	// maxBacklog bounds that together with TLS's own replies, for which a peer can ask without reading them.
+	maxBacklog = 2 * maxBurst
+)
+
+type output struct {
+	backlog  buffer // records that the socket has not taken
+	burst    int
+	charged  int
+	writeErr *core.Error
+	ended    bool // nothing more can be sealed
+}
+
+// Backlogged reports whether some of what Write has taken is not yet in the socket.
+func (s *Stream) Backlogged() bool { return s.backlog.len() > 0 }
+
+// Unsent returns a copy of those records.
+func (s *Stream) Unsent() []byte { return bytes.Clone(s.backlog.bytes()) }
+
+// Write implements link.Bytes.
+func (s *Stream) Write(bufs [][]byte) (int, *core.Error) {
+	if s.Backlogged() {
+		s.flush()
+	}
+	from := core.NewSharedVec(bufs) // some may be a region's
+	written, intact := 0, true
+	for from.Len() > 0 && intact && !s.Backlogged() && s.writeErr == nil && !s.ended {
+		var n int
+		n, intact = s.seal(&from)
+		sealed := s.backlog.len()
+		s.flush()
+		if s.writeErr == nil {
+			written += n
+		}
+		if s.Backlogged() {
+			s.env.Marks.Hit(mark.RecordsBacklogged)
+			s.burst = max(s.burst/2, minBurst)
+		} else if 2*sealed > s.burst {
+			s.burst = min(2*s.burst, maxBurst)
+		}
+	}
+	switch {
+	case written > 0:
+		return written, nil
+	case !intact:
+		return 0, core.ErrFault
+	case s.ended:
+		return 0, cmp.Or(s.writeErr, s.readErr, core.EOF)
+	}
+	return 0, s.writeErr
+}
+
+// seal makes a burst of records. It returns how much text they have, and false if the next bytes fault.
+//
+// The text is copied first. So TLS never touches the program's memory, and short pieces share a record.
+func (s *Stream) seal(from *core.Vec) (n int, intact bool) {
+	records := (from.Len() + core.MaxRecordText - 1) / core.MaxRecordText
+	room := min(from.Len()+records*core.RecordOverhead, s.burst)
+	if room > minBurst && s.env.Kept.Take(room) {
+		s.charged = room
+	} else {
+		room = min(room, minBurst)
+	}
+	s.backlog.reserve(s.env, room)
+	text := s.env.Buffers.Get(min(from.Len(), core.MaxRecordText))
+	for intact = true; intact && from.Len() > 0 && room > core.RecordOverhead; {
+		part := from.Take(min(len(text), room-core.RecordOverhead))
+		piece := part.AppendTo(text[:0])
+		intact = !part.Faulted()
+		if intact {
+			s.backlog.memory = s.tls.Seal(s.backlog.memory, piece)
+			n, room = n+len(piece), room-len(piece)-core.RecordOverhead
+		}
+	}
+	s.env.Buffers.Put(text)
+	return n, intact
+}
+
+// flush gives the backlog to the socket, and has the rest follow when that has room.
+func (s *Stream) flush() {
+	if s.Backlogged() && s.writeErr == nil {
+		s.vector[0] = s.backlog.bytes()
+		n, err := s.socket.Write(s.vector[:])
+		s.vector[0], s.writeErr = nil, err
+		s.backlog.offset += n
+	}
+	if !s.Backlogged() || s.writeErr != nil {
+		s.dropBacklog()
+	}
+	if err := s.watch(); err != nil { // nobody would be told of anything now, so the next read fails
+		s.writeErr, s.readErr = cmp.Or(s.writeErr, err), cmp.Or(s.readErr, err)
+		s.dropBacklog()
+		s.notice()
+	}
+}
+
+func (s *Stream) dropBacklog() {
+	s.backlog.clear(s.env)
+	if s.charged > 0 {
+		s.env.Kept.Give(s.charged)
+		s.charged = 0
+	}
+}
+
+var errReplies = &core.Error{Code: core.Protocol, Detail: "the peer asks for new TLS keys again and again, and does not read the answers"}
+
+// reply sends records that TLS has made by itself.
+func (s *Stream) reply(records []byte) {
+	if s.backlog.len()+len(records) > maxBacklog {
+		s.readErr = cmp.Or(s.readErr, errReplies)
+		return
+	}
+	s.backlog.add(s.env, records)
+	s.flush()
+}
+
+// end makes one attempt to send the backlog, and the record that says that nothing follows.
+func (s *Stream) end() {
+	if s.ready && !s.ended && s.writeErr == nil {
+		s.backlog.add(s.env, s.tls.SealEnd(nil))
+	}
+	s.ended = true
+	s.flush()
+}

@@ -1,0 +1,169 @@
+// Package secure carries frames, and the handshake before them, in the records of TLS 1.3. The
+// cryptography is behind core.TLSConn. This package has the socket and the buffers.
+package secure
+
+import (
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/mark"
+	"github.com/fabric/fabric/proto/internal/link"
+)
+
+// A Stream is the plaintext of a TCP connection. It acts as a socket does: what Write has taken goes
+// by itself, and what has come is Readable until it has been read. It holds buffers only while
+// there are bytes in them.
+type Stream struct {
+	env    *link.Env
+	socket core.Stream
+	tls    core.TLSConn
+	vector [1][]byte // kept, so that a read or write does not allocate
+
+	input
+	output
+
+	events   core.Events
+	handler  core.Handler
+	entry    link.PollEntry // in the set while there is input of which the socket cannot tell
+	detached bool
+	ready    bool // the handshake has succeeded
+	closed   bool
+}
+
+// A buffer holds the bytes from an offset to its length, in memory from an Env's pool.
+type buffer struct {
+	memory []byte
+	offset int
+}
+
+func (b *buffer) bytes() []byte { return b.memory[b.offset:] }
+func (b *buffer) len() int      { return len(b.memory) - b.offset }
+
+// reserve makes room for n more bytes.
+func (b *buffer) reserve(env *link.Env, n int) {
+	if cap(b.memory)-len(b.memory) < n {
+		b.resize(env, b.len()+n)
+	}
+}
+
+// resize moves the bytes to memory of another size.
+func (b *buffer) resize(env *link.Env, size int) {
+	moved := append(env.Buffers.Get(size)[:0], b.bytes()...)
+	env.Buffers.Put(b.memory)
+	*b = buffer{memory: moved}
+}
+
+func (b *buffer) add(env *link.Env, more []byte) {
+	b.reserve(env, len(more))
+	b.memory = append(b.memory, more...)
+}
+
+// skip passes n bytes, and gives the memory back after the last.
+func (b *buffer) skip(env *link.Env, n int) {
+	b.offset += n
+	if b.len() == 0 {
+		b.clear(env)
+	}
+}
+
+func (b *buffer) clear(env *link.Env) {
+	env.Buffers.Put(b.memory)
+	*b = buffer{}
+}
+
+// NewStream starts on a connected socket, from which the given bytes have been read. A Handshake must follow.
+func NewStream(env *link.Env, socket core.Stream, tls core.TLSConn, first []byte) *Stream {
+	s := &Stream{env: env, socket: socket, tls: tls}
+	s.entry.Source, s.burst = (*buffered)(s), minBurst
+	s.records.add(env, first)
+	return s
+}
+
+// Watch is that of a core.Socket.
+func (s *Stream) Watch(events core.Events, h core.Handler) *core.Error {
+	s.events, s.handler, s.detached = events, h, false
+	s.notice()
+	return s.watch()
+}
+
+func (s *Stream) watch() *core.Error {
+	events := s.events
+	if s.Backlogged() && !s.detached {
+		events |= core.Writable
+	}
+	return s.socket.Watch(events, (*socketWatch)(s))
+}
+
+// notice keeps s in the poll set for as long as its handler has input to be told of.
+func (s *Stream) notice() {
+	if s.events&core.Readable != 0 && s.ready && s.hasInput() {
+		s.env.PollSet.Add(&s.entry)
+	} else {
+		s.entry.Remove()
+	}
+}
+
+// A socketWatch is a Stream as its socket's core.Handler.
+type socketWatch Stream
+
+func (w *socketWatch) HandleReady(events core.Events) {
+	s := (*Stream)(w)
+	if s.Backlogged() && events&(core.Writable|core.Broken) != 0 {
+		s.flush()
+	}
+	if s.Backlogged() {
+		events &^= core.Writable
+	}
+	events &= s.events | core.Broken
+	if events != 0 && s.events != 0 {
+		s.handler.HandleReady(events)
+	}
+}
+
+// buffered is a Stream as a link.Source.
+type buffered Stream
+
+func (b *buffered) Poll() bool {
+	b.env.Marks.Hit(mark.RecordsWaited)
+	b.handler.HandleReady(core.Readable)
+	return true
+}
+
+func (*buffered) Arm() {}
+
+// Detach takes s from its engine, and MoveTo gives it to another. It is idle until the next Watch.
+func (s *Stream) Detach() {
+	s.events, s.handler, s.detached = 0, nil, true
+	s.entry.Remove()
+	s.socket.Watch(0, nil)
+}
+
+// MoveTo follows Detach.
+func (s *Stream) MoveTo(env *link.Env) {
+	s.env = env
+	env.IO.Adopt(s.socket)
+}
+
+// CloseWrite ends the output of a Stream that is not Backlogged.
+func (s *Stream) CloseWrite() {
+	s.end()
+	s.socket.CloseWrite()
+}
+
+// Close sends what the socket still takes, and closes that.
+func (s *Stream) Close() {
+	if s.closed {
+		return
+	}
+	s.Detach()
+	s.end()
+	s.Leave().Close()
+}
+
+// Leave ends TLS without a word, and returns the unwatched socket.
+func (s *Stream) Leave() core.Stream {
+	s.Detach()
+	s.closed = true
+	s.records.clear(s.env)
+	s.text.clear(s.env)
+	s.dropBacklog()
+	return s.socket
+}
