@@ -17,6 +17,7 @@ var (
 	seeds     = flag.Uint64("seeds", defaultSeeds, "how many seeds the campaign runs")
 	failures  = flag.Int("failures", 3, "how many failing seeds end the campaign")
 	onlyNICs  = flag.Bool("nics", false, "run only the seeds whose hosts have NICs")
+	onlyTLS   = flag.Bool("tls", false, "run only the seeds with TLS")
 	narrate   = flag.Bool("events", false, "print each seed's scenario and every event")
 )
 
@@ -28,6 +29,9 @@ const (
 
 func chosenSeeds(yield func(uint64) bool) {
 	for seed := range campaign.Seeds(*firstSeed, *seeds) {
+		if *onlyTLS && !campaign.FromSeed(seed).Plan.TLS {
+			continue
+		}
 		if (!*onlyNICs || campaign.DrawMix(workload.Seeded(seed)).NICs) && !yield(seed) {
 			return
 		}
@@ -65,7 +69,7 @@ func TestCampaign(t *testing.T) {
 	t.Logf("faults: %v", total.Faults)
 	t.Logf("marks: %v", total.Marks)
 	t.Logf("on NICs: %+v", total.Verbs)
-	if !t.Failed() && *seeds >= defaultSeeds && !*onlyNICs {
+	if !t.Failed() && *seeds >= defaultSeeds && !*onlyNICs && !*onlyTLS {
 		checkReach(t, &total)
 		if *seeds >= markSeeds {
 			checkMarks(t, &total)

@@ -37,6 +37,7 @@ const (
 	ConnectTimeout Fault = "connect-timeout" // every SYN of a connect vanishes
 	NoDescriptors  Fault = "emfile"          // making a socket or poller, or an accept, gives EMFILE or ENFILE
 	WatchError     Fault = "watch-error"     // adding a socket to a poller gives ENOMEM or ENOSPC
+	Tamper         Fault = "tamper"          // a bit of an encrypted TLS record is flipped
 )
 
 // The faults that only a script causes. They are counted, and have no rate.

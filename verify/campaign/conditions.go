@@ -27,7 +27,7 @@ func (t *trial) conditions() workload.Conditions {
 
 func harmOf(f sim.Fault) workload.FaultLevel {
 	switch f {
-	case sim.Reset:
+	case sim.Reset, sim.Tamper:
 		return workload.Interrupting
 	case sim.Loss, sim.AcceptError, sim.ConnectTimeout, sim.NoDescriptors, sim.WatchError:
 		return workload.Breaking

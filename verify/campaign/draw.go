@@ -41,7 +41,7 @@ func DrawMix(s workload.Source) Mix {
 		if harm > workload.Delaying {
 			odds = 4
 		}
-		if harm <= worst && (harm != workload.Interrupting || !mix.silences()) && s.OneIn(odds) {
+		if f != sim.Tamper && harm <= worst && (harm != workload.Interrupting || !mix.silences()) && s.OneIn(odds) {
 			mix.Random = append(mix.Random, f)
 		}
 	}
@@ -120,6 +120,7 @@ func Draw(s workload.Source, mix Mix) Scenario {
 	if mix.Features&workload.Timeouts != 0 && s.OneIn(4) {
 		sc.Plan.DrawPutBacks(s)
 	}
+	drawTLS(s, &sc)
 	return sc
 }
 

@@ -99,6 +99,8 @@ func (sc *Scenario) path(a, b int) workload.Path {
 	switch one, other := sc.nic(a), sc.nic(b); {
 	case !sc.hasNICs(a, b) || one.Kind != other.Kind || sc.choked(a, b) || one.Kind == sim.IWARP && !sc.Plan.RDMACM:
 		return workload.NoPath
+	case sc.Plan.TLS && !sc.Plan.Unencrypted:
+		return workload.NoPath
 	case one.Memlock+other.Memlock > 0:
 		return workload.LowMemlockPath
 	case one.Kind == sim.IWARP:

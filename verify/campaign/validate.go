@@ -119,6 +119,7 @@ func (v *validator) numbers() {
 func (v *validator) world() {
 	p := &v.Plan
 	need(v, len(p.Hosts) > 0, &p.Hosts, "must have an entry")
+	need(v, !p.TLS || p.MayHaveTLS(), &p.TLS, "cannot be had with rdma-cm, datagrams, udp, a plain host or a foreign stream")
 	atMost(v, &p.Hosts, maxHosts)
 	atMost(v, &p.Links, maxLinks)
 	atMost(v, &p.Streams, maxLinks)

@@ -4,9 +4,12 @@ package main
 
 import (
 	"bytes"
+	"crypto/tls"
 	"fmt"
 	"strings"
 	"time"
+
+	"github.com/fabric/fabric/verify/tlstest"
 )
 
 const playCommand = "play"
@@ -17,6 +20,9 @@ const (
 	withSleepyFabric = "fabric-no-spin"
 	withNet          = "net"
 	withBareSocket   = "bare"
+
+	// overTLS follows the name of fabric or net.
+	overTLS = "+tls"
 )
 
 // A game is one side's part in a run.
@@ -25,7 +31,8 @@ type game struct {
 	count   int
 	serving bool
 	addr    string
-	buf     []byte // shared by all operations, as in the peers; filled, since untouched pages are all one page
+	tls     *tls.Config // may be nil
+	buf     []byte      // shared by all operations, as in the peers; filled, since untouched pages are all one page
 }
 
 // A round does n operations. On the client it returns once the server has seen them all.
@@ -44,6 +51,10 @@ func play(args []string) error {
 		return err
 	}
 	g.serving, g.addr, g.buf = role == "serve", "127.0.0.1:"+port, bytes.Repeat([]byte{1}, size)
+	library, secure := strings.CutSuffix(library, overTLS)
+	if secure {
+		g.tls = tlstest.NewAuthority("compare").Config("127.0.0.1")
+	}
 	run, err := g.prepare(library)
 	if err == nil {
 		err = run(warmUp(g.count))

@@ -24,7 +24,7 @@ type player struct {
 
 func (g *game) onFabric(spin bool) (run round, err error) {
 	p := &player{game: g, ctx: context.Background()}
-	var cfg fabric.Config
+	cfg := fabric.Config{TLS: g.tls}
 	if !spin {
 		cfg.Spin = -1
 	}

@@ -4,6 +4,7 @@ package main
 
 import (
 	"bytes"
+	"crypto/tls"
 	"io"
 	"net"
 
@@ -12,6 +13,9 @@ import (
 
 // opener returns a function that makes this side's next connection.
 func (g *game) opener() (func() (net.Conn, error), error) {
+	if !g.serving && g.tls != nil {
+		return func() (net.Conn, error) { return tls.Dial("tcp", g.addr, g.tls) }, nil
+	}
 	if !g.serving {
 		return func() (net.Conn, error) { return net.Dial("tcp", g.addr) }, nil
 	}
@@ -20,10 +24,20 @@ func (g *game) opener() (func() (net.Conn, error), error) {
 		return nil, err
 	}
 	ready()
-	return l.Accept, nil
+	if g.tls == nil {
+		return l.Accept, nil
+	}
+	return func() (net.Conn, error) {
+		conn, err := l.Accept()
+		if err != nil {
+			return nil, err
+		}
+		secured := tls.Server(conn, g.tls)
+		return secured, secured.Handshake()
+	}, nil
 }
 
-// onNet plays calls or crowd with a connection for each goroutine.
+// onNet plays stream, calls or crowd with a connection for each goroutine.
 func (g *game) onNet() (round, error) {
 	open, err := g.opener()
 	if err != nil {
@@ -38,6 +52,9 @@ func (g *game) onNet() (round, error) {
 			return nil, err
 		}
 	}
+	if g.work == stream {
+		return func(n int) error { return g.pour(conns[0], n) }, nil
+	}
 	talk := func(i, n int) error {
 		buf := bytes.Clone(g.buf)
 		return g.rally(n,
@@ -48,6 +65,21 @@ func (g *game) onNet() (round, error) {
 		return together(talk), nil
 	}
 	return func(n int) error { return talk(0, n) }, nil
+}
+
+// pour sends n messages to the server, which answers with a byte once it has them all.
+func (g *game) pour(conn net.Conn, n int) error {
+	move, answer := conn.Write, func(b []byte) (int, error) { return io.ReadFull(conn, b) }
+	if g.serving {
+		move, answer = answer, move
+	}
+	for range n {
+		if _, err := move(g.buf); err != nil {
+			return err
+		}
+	}
+	_, err := answer(g.buf[:1])
+	return err
 }
 
 // together shares a round's requests among a crowd. Each is two messages.

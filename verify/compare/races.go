@@ -59,6 +59,9 @@ func (t *track) races() []*race {
 		{name: "64 B blocking calls, no spinning", unit: micros, targets: targets{peer: 1.6}, entrants: []*entrant{t.sleepyFabric(calls, small), t.net(calls, small)}},
 		{name: "256 goroutines, request and reply", unit: millions, targets: targets{peer: 2}, entrants: []*entrant{t.fabric(crowd, small), t.net(crowd, small)}},
 		{name: "Connect, accept and close", unit: thousands, targets: targets{peer: 0.9}, entrants: []*entrant{t.fabric(connect, 0), t.libfabric(connect, 0)}},
+		{name: "TLS, 1 MiB bandwidth", unit: gigabytes(large), targets: targets{peer: 1.4}, entrants: t.withTLS(stream, large)},
+		{name: "TLS, 256 goroutines", unit: millions, targets: targets{peer: 3}, entrants: t.withTLS(crowd, small)},
+		{name: "TLS, 64 B blocking calls", unit: micros, targets: targets{peer: 0.7}, entrants: t.withTLS(calls, small)},
 	}
 }
 

@@ -25,11 +25,12 @@ const (
 	pingpongName  = "fi_pingpong"
 	ucxName       = "UCX"
 	netName       = "net.Conn"
+	tlsName       = "crypto/tls"
 	bareName      = "bare loop"
 	releaseName   = "first release"
 )
 
-var otherNames = []string{libfabricName, pingpongName, ucxName, netName, bareName, releaseName}
+var otherNames = []string{libfabricName, pingpongName, ucxName, netName, tlsName, bareName, releaseName}
 
 // A track has the programs that the entrants are made of.
 type track struct {
@@ -89,6 +90,13 @@ func (t *track) sleepyFabric(w work, size int) *entrant {
 
 func (t *track) net(w work, size int) *entrant {
 	return t.player(netName, peer, t.self.With(withNet), w, size)
+}
+
+// withTLS returns ours, and crypto/tls on a net.Conn.
+func (t *track) withTLS(w work, size int) []*entrant {
+	return []*entrant{
+		t.player("fabric", ours, t.self.With(withFabric+overTLS), w, size), t.player(tlsName, peer, t.self.With(withNet+overTLS), w, size),
+	}
 }
 
 func (t *track) bare(w work, size int) *entrant {

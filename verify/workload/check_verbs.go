@@ -29,6 +29,7 @@ func (j judge) path(l *link) Path {
 }
 
 func (j judge) checkTransport(e *end) {
+	j.checkIdentity(e)
 	switch path := j.path(e.link); {
 	case e.peer != nil && e.verbs() != e.peer.verbs() && !j.mayHaveMoved(e.link):
 		j.violate(Cause, "%v is on %s, and its peer is not", e, e.info.Transport)

@@ -153,7 +153,7 @@ func (n *node) config() fabric.Config {
 		Host: machine, PeerTimeout: n.run.plan.PeerTimeout, Secret: secret, Plain: n.Plain, NoResume: n.NoResume,
 		Window: n.Window, MaxBuffered: n.MaxBuffered, MaxRequests: n.MaxRequests, MaxKeys: n.MaxKeys,
 		EagerLimit: n.EagerLimit, ChunkSize: n.ChunkSize, Loops: n.Loops, Spin: n.Spin,
-		RDMA: fabric.RDMAConfig{MaxPlainMessage: plainMessage},
+		RDMA: fabric.RDMAConfig{MaxPlainMessage: plainMessage, Unencrypted: n.run.plan.Unencrypted}, TLS: n.tlsConfig(),
 	}
 }
 

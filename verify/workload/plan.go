@@ -24,6 +24,8 @@ type Plan struct {
 	Streams     []Stream
 	Datagrams   bool // the hosts' endpoints are unreliable
 	RDMACM      bool // every address is an rdma:// one
+	TLS         bool // with a certificate on each side
+	Unencrypted bool // data may leave TLS for RDMA
 }
 
 // A Host is a program with one Fabric, one listener, one queue and two regions that

@@ -45,7 +45,7 @@ type conn struct {
 	sendBuffer        int
 	acked, sent, edge int64 // edge is where the peer's window ends
 	finQueued         bool
-	spoke, encrypts   bool
+	records           records
 
 	receiveWindow     int
 	received, offered int64 // offered is the last edge that it told the peer
@@ -156,15 +156,8 @@ func (c *conn) whyNoOutput() core.Errno {
 	}
 }
 
-// tlsHandshake is the first byte of a connection with TLS.
-const tlsHandshake = 22
-
 func (c *conn) write(bufs [][]byte, n int) {
-	data := c.out.put(bufs, n)
-	if !c.spoke && n > 0 {
-		c.spoke, c.encrypts = true, data[0] == tlsHandshake
-	}
-	if !c.encrypts { // crypto/tls draws its own randomness, so only the sizes of its records repeat
+	if data := c.out.put(bufs, n); !c.inspect(data) {
 		c.machine.net.hashBytes(data)
 	}
 	c.push()

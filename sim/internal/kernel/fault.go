@@ -29,6 +29,7 @@ const (
 	ConnectTimeout
 	NoDescriptors
 	WatchError
+	Tamper
 	NumRandomFaults
 )
 
@@ -47,7 +48,7 @@ const (
 
 var faultNames = [numFaults]string{
 	"short-read", "short-write", "fragment", "eintr", "enobufs", "spurious", "poll-error", "accept-error", "stall",
-	"loss", "duplicate", "reorder", "reset", "connect-timeout", "emfile", "watch-error",
+	"loss", "duplicate", "reorder", "reset", "connect-timeout", "emfile", "watch-error", "tamper",
 	"failed-call", "partition", "pause", "crash", "power-loss", "nic-removal", "delay", "reject",
 }
 

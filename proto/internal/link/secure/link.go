@@ -17,7 +17,7 @@ type secured struct {
 func New(s *Stream) link.Link {
 	l := &secured{stream: s}
 	l.Init(s.env, s, wire.Codec{Dialect: wire.Native})
-	s.readAhead = true
+	s.readAhead, s.heard = true, false
 	return l
 }
 

@@ -1,0 +1,81 @@
+package workload
+
+import (
+	"crypto/tls"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/fabric/fabric/verify/tlstest"
+)
+
+// MayHaveTLS reports whether p does nothing that TLS rules out.
+func (p *Plan) MayHaveTLS() bool {
+	return !p.RDMACM && !p.Datagrams &&
+		!slices.ContainsFunc(p.Hosts, func(h Host) bool { return h.Plain }) &&
+		!slices.ContainsFunc(p.Links, func(l Link) bool { return l.UDP }) &&
+		!slices.ContainsFunc(p.Streams, func(s Stream) bool { return s.Flows[0].Foreign || s.Flows[1].Foreign })
+}
+
+// DrawTLS gives p TLS, unless it has something that cannot simply be taken out.
+func (p *Plan) DrawTLS(s Source) {
+	if p.RDMACM || p.Datagrams || slices.ContainsFunc(p.Hosts, func(h Host) bool { return h.Plain }) {
+		return
+	}
+	for i := range p.Links {
+		p.Links[i].UDP = false
+	}
+	for i := range p.Streams {
+		flows := &p.Streams[i].Flows
+		flows[0].Foreign, flows[1].Foreign = false, false
+	}
+	p.TLS, p.Unencrypted = true, s.OneIn(2)
+}
+
+// clusterName is in every host's certificate.
+const clusterName = "cluster"
+
+var (
+	authority    = sync.OnceValue(func() *tlstest.Authority { return tlstest.NewAuthority("workload") })
+	certificates sync.Map // two for each host, since making them takes longer than most runs
+)
+
+func hostName(host int) string { return fmt.Sprint("host", host) }
+
+// tlsConfig returns nil without TLS. A host's certificate is renewed, with another key, after each use.
+func (n *node) tlsConfig() *tls.Config {
+	if !n.run.plan.TLS {
+		return nil
+	}
+	issued, ok := certificates.Load(n.index)
+	if !ok {
+		issue := func() tls.Certificate { return authority().Issue(hostName(n.index), clusterName) }
+		issued, _ = certificates.LoadOrStore(n.index, &[2]tls.Certificate{issue(), issue()})
+	}
+	var uses int // only the simulator has TLS, and it runs one task at a time
+	next := func() (*tls.Certificate, error) {
+		uses++
+		return &issued.(*[2]tls.Certificate)[uses%2], nil
+	}
+	pool := authority().Pool()
+	return &tls.Config{
+		GetCertificate:       func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return next() },
+		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return next() },
+		RootCAs:              pool, ClientCAs: pool, ClientAuth: tls.RequireAndVerifyClientCert, ServerName: clusterName,
+		CurvePreferences: []tls.CurveID{tls.X25519}, // the quickest
+	}
+}
+
+// checkIdentity requires the end of a connection to have TLS as planned, with its true peer's certificate.
+func (j judge) checkIdentity(e *end) {
+	peer := e.link.From
+	if e.node.index == peer {
+		peer = e.link.To
+	}
+	switch state := e.info.TLS; {
+	case (state != nil) != j.plan.TLS:
+		j.violate(Cause, "%v has TLS: %t, and the plan has: %t", e, state != nil, j.plan.TLS)
+	case state != nil && state.VerifiedChains[0][0].Subject.CommonName != hostName(peer):
+		j.violate(Cause, "%v has the certificate of %s", e, state.VerifiedChains[0][0].Subject.CommonName)
+	}
+}
