@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -49,9 +50,9 @@ A message counts only once the server has received it.`,
 		Example: `  fabric bench
   fabric bench server:7471 --test bandwidth --op write --size 64k,1MiB --duration 5s --json`,
 		Args: cobra.MaximumNArgs(1),
-		PreRunE: func(*cobra.Command, []string) (err error) {
+		PreRunE: func(_ *cobra.Command, args []string) (err error) {
 			specs, err = flags.specs()
-			return err
+			return cmp.Or(err, flags.link.tls.check(len(args) == 0))
 		},
 		RunE: action(func(ctx context.Context, args []string) error { return flags.run(ctx, args, specs) }),
 	}

@@ -23,7 +23,8 @@ With no ADDR, check starts its own peer process on loopback.`,
 		Example: `  fabric check
   fabric check server:7471           # over RDMA if that works, and else over TCP
   fabric check rdma://server:7471    # through rdma_cm`,
-		Args: cobra.MaximumNArgs(1),
+		Args:    cobra.MaximumNArgs(1),
+		PreRunE: func(_ *cobra.Command, args []string) error { return link.tls.check(len(args) == 0) },
 		RunE: action(func(ctx context.Context, args []string) error {
 			return link.withRemote(ctx, args, check.MaxSize, func(remote service.Remote) error {
 				return check.Run(ctx, remote, os.Stdout)

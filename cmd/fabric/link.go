@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -27,6 +28,7 @@ type linkFlags struct {
 	secretFile  fileName
 	peerTimeout time.Duration
 	rdma        rdmaFlags
+	tls         tlsFlags
 	observe     observeFlags
 }
 
@@ -34,6 +36,7 @@ func (l *linkFlags) register(cmd *cobra.Command) {
 	cmd.Flags().Var(&l.secretFile, "secret-file", "`file` with a secret that both sides must prove (default $"+secretVariable+")")
 	registerPeerTimeout(cmd, &l.peerTimeout)
 	l.rdma.register(cmd)
+	l.tls.register(cmd)
 	l.observe.register(cmd)
 }
 
@@ -48,7 +51,11 @@ func (l *linkFlags) config(ctx context.Context) (fabric.Config, error) {
 		return cfg, errors.New("--trace would overwrite the secret file")
 	}
 	secret, err := wait.For(ctx, func() ([]byte, error) { return readSecret(string(l.secretFile)) })
-	cfg.Secret = secret
+	if err != nil {
+		return cfg, err
+	}
+	cfg.Secret, cfg.RDMA.Unencrypted = secret, l.tls.unencryptedRDMA
+	cfg.TLS, err = wait.For(ctx, func() (*tls.Config, error) { return l.tls.config(l.observe.trace) })
 	return cfg, err
 }
 
@@ -59,6 +66,9 @@ func (l *linkFlags) withRemote(ctx context.Context, args []string, maxSize size.
 	if err != nil {
 		return err
 	}
+	if len(args) == 0 {
+		expectOwn(cfg.TLS)
+	}
 	return l.observe.with(cfg, func(f *fabric.Fabric) error {
 		remote := service.Remote{Fabric: f, WantsVerbs: l.rdma.given()}
 		if len(args) > 0 {
@@ -66,7 +76,7 @@ func (l *linkFlags) withRemote(ctx context.Context, args []string, maxSize size.
 			l.rdma.warnIfIgnored(remote.Addr)
 			return work(remote)
 		}
-		addr, stop, err := child.Start(ctx, cfg, maxSize)
+		addr, stop, err := child.Start(ctx, cfg, l.tls.files, maxSize)
 		if err != nil {
 			return fmt.Errorf("starting a peer process: %w", err)
 		}

@@ -57,6 +57,9 @@ a server of their own, at rdma://host:port.`,
 			if server.MaxMemory < minMemory {
 				return fmt.Errorf("--max-memory is %v, and must be at least %v", server.MaxMemory, size.Bytes(minMemory))
 			}
+			if err := link.tls.check(true); err != nil {
+				return err
+			}
 			out = spoolOutput(cmd)
 			link.observe.spooled = out.stderr
 			return nil

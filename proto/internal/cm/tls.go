@@ -16,7 +16,7 @@ import (
 
 var (
 	errPeerNoTLS = &core.Error{Code: core.Auth, Detail: "this side needs TLS, and the peer has none"}
-	errWeNoTLS   = &core.Error{Code: core.Auth, Detail: "the listener needs TLS, and this side has no Config.TLS"}
+	errWeNoTLS   = &core.Error{Code: core.Auth, Detail: "the listener needs TLS, and this side has none"}
 	errOtherPeer = &core.Error{Code: core.Auth, Detail: "the certificate at that address is of another identity than before"}
 	errSilentTLS = &core.Error{Code: core.Timeout, Detail: "the peer took the connection but did not finish the TLS handshake"}
 	errInClear   = &core.Error{Code: core.Unsupported, Detail: "RDMA is not encrypted, so with TLS it needs RDMAConfig.Unencrypted"}

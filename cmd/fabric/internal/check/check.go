@@ -4,6 +4,7 @@ package check
 import (
 	"bytes"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -47,6 +48,9 @@ func Run(ctx context.Context, remote service.Remote, out io.Writer) error {
 	if err := first.report(ctx, remote, out); err != nil {
 		return err
 	}
+	if err := note(out, "tls", encryption(link)); err != nil {
+		return err
+	}
 	if err := note(out, "verbs", remote.Fallback(link)); err != nil {
 		return err
 	}
@@ -73,6 +77,20 @@ func note(out io.Writer, topic, remark string) (err error) {
 		_, err = fmt.Fprintf(out, "    %-10s %s\n", topic, remark)
 	}
 	return err
+}
+
+// encryption is empty without TLS.
+func encryption(link fabric.ConnInfo) string {
+	if link.TLS == nil {
+		return ""
+	}
+	leaf := link.TLS.PeerCertificates[0]
+	text := fmt.Sprintf("%s with %s; the server is %q, from %q, until %s", tls.VersionName(link.TLS.Version),
+		tls.CipherSuiteName(link.TLS.CipherSuite), leaf.Subject, leaf.Issuer, leaf.NotAfter.Format(time.DateOnly))
+	if link.Device != "" {
+		text += "; the data is not encrypted"
+	}
+	return text
 }
 
 func copies(stats fabric.Stats) string {

@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/fabric/fabric"
+	"github.com/fabric/fabric/cmd/fabric/internal/pemfile"
 	"github.com/fabric/fabric/cmd/fabric/internal/service"
 	"github.com/fabric/fabric/cmd/fabric/internal/size"
 )
@@ -31,14 +32,15 @@ const maxClients = 64
 // settings travel on a pipe, because other processes can read arguments.
 type settings struct {
 	Secret      []byte
+	TLS         pemfile.Set
 	PeerTimeout time.Duration
 	RDMA        fabric.RDMAConfig
 	MaxSize     size.Bytes
 }
 
-// Start starts a server on loopback that shares cfg's secret, timeout and device.
+// Start starts a server on loopback that shares cfg's secret, timeout and device, and the files of its TLS.
 // It runs until stop is called or ctx ends.
-func Start(ctx context.Context, cfg fabric.Config, maxSize size.Bytes) (addr string, stop func(), err error) {
+func Start(ctx context.Context, cfg fabric.Config, files pemfile.Set, maxSize size.Bytes) (addr string, stop func(), err error) {
 	self, err := os.Executable()
 	if err != nil {
 		return "", nil, err
@@ -60,7 +62,7 @@ func Start(ctx context.Context, cfg fabric.Config, maxSize size.Bytes) (addr str
 		_ = cmd.Process.Kill() // it fails only if the child has already ended
 		_ = cmd.Wait()         // it reports the kill
 	}
-	if err = json.NewEncoder(stdin).Encode(settings{cfg.Secret, cfg.PeerTimeout, cfg.RDMA, maxSize}); err == nil {
+	if err = json.NewEncoder(stdin).Encode(settings{cfg.Secret, files, cfg.PeerTimeout, cfg.RDMA, maxSize}); err == nil {
 		addr, err = bufio.NewReader(stdout).ReadString('\n')
 	}
 	if err != nil {
@@ -88,7 +90,11 @@ func Serve() error {
 
 	// The parent reports every failure itself.
 	server := service.Server{MaxSize: s.MaxSize, MaxMemory: service.DefaultMemory(s.MaxSize), MaxClients: maxClients, Log: log.New(io.Discard, "", 0)}
-	f, err := fabric.Open(fabric.Config{Secret: s.Secret, PeerTimeout: s.PeerTimeout, RDMA: s.RDMA, MaxBuffered: server.MaxBuffered()})
+	secure, err := s.TLS.Config()
+	if err != nil {
+		return err
+	}
+	f, err := fabric.Open(fabric.Config{Secret: s.Secret, TLS: secure, PeerTimeout: s.PeerTimeout, RDMA: s.RDMA, MaxBuffered: server.MaxBuffered()})
 	if err != nil {
 		return err
 	}

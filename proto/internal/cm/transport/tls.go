@@ -163,7 +163,7 @@ func (s *stream) backlogged() bool {
 	return ok && records.Backlogged()
 }
 
-var errSpeaksTLS = &core.Error{Code: core.Auth, Detail: "the peer speaks TLS, and this side has no Config.TLS"}
+var errSpeaksTLS = &core.Error{Code: core.Auth, Detail: "the peer speaks TLS, and this side has none"}
 
 // refuseTLS answers a first byte that begins a record. The peer takes any answer that does not for a lack of TLS.
 func (s *stream) refuseTLS() {
