@@ -163,7 +163,7 @@ func (d *Dial) dropSilent(t *target) {
 	}
 	d.env.Marks.Hit(mark.SilenceRedialed)
 	for i, a := range silent {
-		t.failure, t.reached = d.silence(a), a.reached()
+		t.failure, t.reached = d.silence(a), a.connected()
 		if i > 0 || !a.reached() && d.env.Clock.Now.Sub(a.since) >= d.env.PeerTimeout {
 			a.observe(core.DialFailed, t.failure)
 			d.drop(a)
@@ -273,7 +273,7 @@ func (d *Dial) handleFailure(a *attempt, err *core.Error) {
 		return
 	}
 	t := a.target
-	t.reached = a.reached() && err.Code != core.Refused // rdma_cm refuses only after the request
+	t.reached = a.connected() && err.Code != core.Refused // rdma_cm refuses only after the request
 	d.drop(a)
 	a.observe(core.DialFailed, err)
 	switch {

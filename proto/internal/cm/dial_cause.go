@@ -32,7 +32,7 @@ func (d *Dial) trouble(t *target) (err *core.Error, rank int) {
 	for _, a := range d.attemptsAt(t) {
 		// An attempt that has just begun is likely to end as the last one did.
 		if err == nil || a.stage == shown || d.env.Clock.Now.Sub(a.since) >= headStart {
-			err, reached = d.silence(a), a.reached()
+			err, reached = d.silence(a), a.connected()
 		}
 	}
 	switch {

@@ -96,10 +96,11 @@ func (a *attempt) refusedByTLS(err *core.Error) bool {
 	return a.securing && (err.Code == core.Auth || err.Code == core.Version)
 }
 
-// Connected reports whether an attempt that still runs has a connection, even if TLS is not up yet.
-func (d *Dial) Connected() bool {
-	return slices.ContainsFunc(d.attempts, func(a *attempt) bool { return a.securing || a.reached() })
-}
+// connected reports whether a has a connection, even if TLS is not up yet.
+func (a *attempt) connected() bool { return a.securing || a.reached() }
+
+// Connected reports whether an attempt that still runs has.
+func (d *Dial) Connected() bool { return slices.ContainsFunc(d.attempts, (*attempt).connected) }
 
 // secure puts TLS on a request's connection, if its listener has that.
 func (r *Request) secure(conn transport.Conn) transport.Conn {

@@ -1,0 +1,103 @@
+package scenes
+
+import (
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"testing"
+
+	"github.com/fabric/fabric"
+	"github.com/fabric/fabric/sim"
+)
+
+// certified opens an endpoint on a new host. Its certificate has the given name, one that all
+// share, and the host's address.
+func (s *scene) certified(host, name string, opts fabric.EndpointOptions) (*fabric.Endpoint, *sim.Host) {
+	h := s.AddHost(host, sim.HostConfig{})
+	f := must(fabric.Open(fabric.Config{Host: h}))
+	s.atEnd(f.Abort)
+	opts.TLS = ourCA.Config(name, "cluster", h.IPv4().String())
+	if opts.Admit != nil {
+		opts.TLS.ServerName = "cluster"
+	}
+	return must(f.Endpoint(s.ctx, fmt.Sprint(h.IPv4(), ":", port), opts)), h
+}
+
+// senderOf passes a message, and returns the address that it comes from.
+func (s *scene) senderOf(from, to *fabric.Endpoint) fabric.Addr {
+	check(from.Send(s.ctx, to.Addr(), []byte("hello")))
+	_, addr, err := to.Recv(s.ctx, make([]byte, 8))
+	check(err)
+	return addr
+}
+
+func TestAdmitTiesAnAddressToACertificate(t *testing.T) {
+	errBanned := errors.New("banned")
+	admit := func(a fabric.Applicant) error {
+		switch subjectOf(a.TLS) {
+		case "banned":
+			return errBanned
+		case "odd":
+			panic("unforeseen")
+		}
+		return a.TLS.PeerCertificates[0].VerifyHostname(a.Addr.AddrPort().Addr().String())
+	}
+	stage(t, 2, func(s *scene) {
+		hub, _ := s.certified("hub", "hub", fabric.EndpointOptions{Admit: admit, Lanes: 2})
+		honest, _ := s.certified("honest", "honest", fabric.EndpointOptions{})
+		for _, lane := range hub.Lanes() {
+			if from := s.senderOf(honest, lane); from != honest.Addr() || subjectOf(must(lane.Peer(from)).Info().TLS) != "honest" {
+				s.Fatalf("the message came from %v", from)
+			}
+		}
+		liar, _ := s.certified("liar", "liar", fabric.EndpointOptions{Advertise: honest.Addr().String()})
+		banned, _ := s.certified("banned", "banned", fabric.EndpointOptions{})
+		odd, _ := s.certified("odd", "odd", fabric.EndpointOptions{})
+		for _, refused := range []*fabric.Endpoint{liar, banned, odd} {
+			for _, lane := range hub.Lanes() {
+				wantWords(s, refused.Send(s.ctx, lane.Addr(), nil), fabric.ErrAuth, "the peer's EndpointOptions.Admit")
+			}
+		}
+		wantErr(s, "a send to a peer that is refused", hub.Send(s.ctx, banned.Addr(), nil), errBanned)
+		s.senderOf(hub, honest)
+	})
+}
+
+func TestAdmitWorksWithoutTLSAndMayWait(t *testing.T) {
+	stage(t, 2, func(s *scene) {
+		slow, quick, hub := s.node("slow", fabric.Config{}), s.node("quick", fabric.Config{Plain: true}), s.node("hub", fabric.Config{})
+		open := func(n *node, admit func(fabric.Applicant) error) *fabric.Endpoint {
+			return must(n.Endpoint(s.ctx, fmt.Sprint(n.IPv4(), ":1"), fabric.EndpointOptions{Admit: admit}))
+		}
+		ep := open(hub, func(a fabric.Applicant) error {
+			hub.Stats() // takes the lock of every loop
+			if a.TLS != nil || a.Source.AddrPort().Addr() == slow.IPv4() {
+				s.sleep(peerTimeout / 2)
+				return errors.New("no")
+			}
+			return nil
+		})
+		waiting := s.Go("slow", func() { wantErr(s, "the slow one's send", open(slow, nil).Send(s.ctx, ep.Addr(), nil), fabric.ErrAuth) })
+		s.sleep(moment)
+		s.within(moment, "another peer's message", func() { s.senderOf(open(quick, nil), ep) })
+		check(waiting.Wait(s.ctx))
+	})
+}
+
+// An endpoint that advertises its other address is dialled there, to check that.
+func TestAClaimIsCheckedOverTLSWithTheSameIdentity(t *testing.T) {
+	for listensAs, guest := range map[string]bool{"peer": false, "other": true} {
+		t.Run(listensAs, func(t *testing.T) {
+			stage(t, 2, func(s *scene) {
+				hub, _ := s.certified("hub", "hub", fabric.EndpointOptions{})
+				n := s.node("peer", fabric.Config{})
+				config, dialsAs := ourCA.Config(listensAs, n.IPv6().String()), ourCA.Issue("peer", n.IPv6().String())
+				config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &dialsAs, nil }
+				ep := must(n.Endpoint(s.ctx, ":1", fabric.EndpointOptions{TLS: config, Advertise: n.IPv6().String()}))
+				if from := s.senderOf(ep, hub); from.Guest() != guest || from.AddrPort() != ep.Addr().AddrPort() {
+					s.Fatalf("the message came from %v", from)
+				}
+			})
+		})
+	}
+}
