@@ -40,6 +40,9 @@ func NewSharedVec(bufs [][]byte) Vec {
 	return v
 }
 
+// Shared reports whether v is from NewSharedVec.
+func (v *Vec) Shared() bool { return v.shared }
+
 // Address returns where b starts, for telling whether it lies within other memory.
 func Address(b []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(b))) }
 

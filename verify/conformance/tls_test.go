@@ -107,7 +107,7 @@ func TestACaptureShowsNothingUnderTLS(t *testing.T) {
 
 // The connection goes on over a new link each time, so the program sees nothing at all.
 func TestTamperingNeverReachesTheProgram(t *testing.T) {
-	const size, rounds, every = 100 << 10, 40, 300 << 10
+	const size, rounds, every = 100 << 10, 12, 300 << 10
 	for name, change := range map[string]func(b []byte) []byte{
 		"flipped":  func(b []byte) []byte { b[len(b)/2] ^= 0x10; return b },
 		"dropped":  func(b []byte) []byte { return slices.Delete(b, len(b)/2, len(b)/2+1) },

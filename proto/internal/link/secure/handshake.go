@@ -86,10 +86,12 @@ func (h *Handshake) HandleReady(events core.Events) {
 	case h.call == nil:
 		s.receive(max(usualFlight, s.records.len()), 0)
 		h.advance()
-	case !h.client && h.taken == 0 && events&(core.PeerClosed|core.Broken) != 0:
+	case h.client || h.taken > 0:
+		h.watch(0) // the peer's next records may explain why it has closed, so those come first
+	case events&(core.PeerClosed|core.Broken) != 0:
 		h.fail(core.EOF) // under load, the work for a client that has given up is better spared
 	default:
-		h.watch(0) // the peer's next records may explain why it has closed, so those come first
+		h.watch(core.PeerClosed)
 	}
 }
 

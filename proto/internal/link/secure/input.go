@@ -18,6 +18,7 @@ type input struct {
 	text    buffer      // what is left of the last one that was opened
 	readErr *core.Error // follows the text
 	heard   bool
+	shared  bool // the memory that is read into may be a region's, which takes a slower copy
 	// readAhead is off until s is a link. What follows the handshake may not be records, if the
 	// frames take another link.
 	readAhead bool
@@ -56,7 +57,10 @@ func (s *Stream) hasInput() bool {
 
 // Read implements link.Bytes. No byte reaches bufs before its whole record has proved genuine.
 func (s *Stream) Read(bufs [][]byte) (int, *core.Error) {
-	to := core.NewSharedVec(bufs) // some may be a region's
+	to := core.NewVec(nil, bufs)
+	if s.shared {
+		to = core.NewSharedVec(bufs)
+	}
 	read, more := 0, true
 	for to.Len() > 0 {
 		if s.text.len() > 0 {
@@ -75,14 +79,17 @@ func (s *Stream) Read(bufs [][]byte) (int, *core.Error) {
 		size, err := recordSize(s.records.bytes())
 		if err != nil {
 			s.readErr = err
-		} else if size <= s.records.len() {
+			break
+		}
+		if size <= s.records.len() {
 			s.open(size)
-		} else if n := 0; more || read == 0 {
+			continue
+		}
+		n := 0
+		if more || read == 0 {
 			n, more = s.receive(size-s.records.len(), to.Len())
-			if n == 0 {
-				break
-			}
-		} else {
+		}
+		if n == 0 {
 			break
 		}
 	}

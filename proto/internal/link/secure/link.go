@@ -26,6 +26,13 @@ func (l *secured) Info() link.Info {
 	return link.Info{Dialect: wire.Native, Local: socket.LocalAddr(), Remote: socket.RemoteAddr(), DataBits: 64, Framing: &l.Framing}
 }
 
+func (l *secured) Fill(sink *core.Vec) (done bool) {
+	l.stream.shared = sink.Shared()
+	done = l.Reader.Fill(sink)
+	l.stream.shared = false
+	return done
+}
+
 // EndInput counts a part of a record as hearing the peer, since on a slow path a whole one takes long.
 func (l *secured) EndInput() (heard bool, err *core.Error) {
 	heard, err = l.Reader.EndInput()
