@@ -17,7 +17,7 @@ var kinds = []string{
 	"endless retry", "overwritten request", "partial message", "early connected", "no final event",
 	"reject loses data", "reject as refusal", "false acknowledgment", "repeated datagram", "dropped at close",
 	"double completion", "crossing as restart", "restart as crossing", "credit leak", "lost wake-up",
-	"stale key", "replayed atomic", "early completion", "false not-executed", "match order", "early disclosure",
+	"stale key", "replayed atomic", "early completion", "false not-executed", "match order", "early disclosure", "downgrade",
 	"wrong replay", "lost at close", "stale link", "lost message", "false death", "wedged window",
 	"wrong name", "silent gap",
 }
