@@ -32,3 +32,13 @@ func (ep *Endpoint) ask(r *cm.Request, claimed core.Addr, next func()) {
 	r.Gone = func(cm.Event) { call.Cancel() }
 	ep.engine.cm.Callouts.Add(call, true)
 }
+
+// otherIdentity reports whether a new connection has shown another certificate than p's last. Instances
+// are public, so one does not prove that it is the same peer. A dialer need not have been asked for one.
+func (p *peer) otherIdentity(shown *core.Credentials, dialed bool) bool {
+	last := p.conn.Credentials
+	if last == nil || dialed != p.dialed && (last.Anonymous() || shown.Anonymous()) {
+		return false
+	}
+	return !last.Same(shown)
+}

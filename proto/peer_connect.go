@@ -180,7 +180,7 @@ func (p *peer) established(made *cm.Established, dialed bool) {
 		made.Discard(&p.conn.engine.cm)
 		p.endRestartProbe(p.cause)
 		p.giveUp(errLibfabricLane)
-	case p.instance != 0 && p.instance != now:
+	case p.instance != 0 && (p.instance != now || p.otherIdentity(made.Credentials, dialed)):
 		p.replace(made, dialed)
 	default:
 		if c.linked() {

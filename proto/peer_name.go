@@ -82,7 +82,7 @@ func (ep *Endpoint) verify(r *cm.Request, claimed, marked core.Addr) {
 	clock, timeout := &e.env.Clock, min(e.cfg.PeerTimeout, time.Duration(hello.Timeout))
 	cfg := ep.dialConfig(claimed, noPort)
 	cfg.Endpoint.Verify, cfg.Deadline = hello.Claim, clock.Now.Add(timeout/verifyShare)
-	if shown := r.Agreed().Credentials; shown != nil && len(shown.State.PeerCertificates) > 0 {
+	if shown := r.Agreed().Credentials; shown != nil && !shown.Anonymous() {
 		cfg.Expected = shown
 	}
 	var unreached timer.Timer

@@ -114,7 +114,7 @@ func TestSameSeedSameRun(t *testing.T) {
 		}
 	}
 	for fault := range rates {
-		if datagramsOnly := fault == sim.Duplicate; struck[fault] == datagramsOnly {
+		if elsewhere := fault == sim.Duplicate || fault == sim.Tamper; struck[fault] == elsewhere { // on datagrams, and on TLS
 			t.Errorf("%s struck: %t", fault, struck[fault])
 		}
 	}

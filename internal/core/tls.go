@@ -63,6 +63,9 @@ type Credentials struct {
 	Vouched bool
 }
 
+// Anonymous reports whether the peer has shown no certificate.
+func (c *Credentials) Anonymous() bool { return len(c.State.PeerCertificates) == 0 }
+
 // Same reports whether two handshakes were with the same peer.
 func (c *Credentials) Same(other *Credentials) bool {
 	return c.Identity == other.Identity || c.Key == other.Key

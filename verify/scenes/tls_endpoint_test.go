@@ -101,3 +101,29 @@ func TestAClaimIsCheckedOverTLSWithTheSameIdentity(t *testing.T) {
 		})
 	}
 }
+
+func TestAPeerWithAnotherIdentityGetsAnotherConn(t *testing.T) {
+	for next, same := range map[string]bool{"peer": true, "other": false} {
+		t.Run(next, func(t *testing.T) {
+			stage(t, 2, func(s *scene) {
+				hub, hubHost := s.certified("hub", "hub", fabric.EndpointOptions{})
+				var certificate tls.Certificate
+				cfg := tlsOf("", showing(&certificate))
+				cfg.NoResume = true
+				n := s.node("peer", cfg)
+				certificate = ourCA.Issue("peer", n.IPv4().String())
+				ep := must(n.Endpoint(s.ctx, fmt.Sprint(n.IPv4(), ":1"), fabric.EndpointOptions{}))
+				first := must(hub.Peer(s.senderOf(ep, hub)))
+				s.sleep(peerTimeout / 2) // for the message to be confirmed
+				certificate = ourCA.Issue(next, n.IPv4().String())
+				s.Reset(n.Host, hubHost)
+				s.sleep(moment)
+				second := must(hub.Peer(s.senderOf(ep, hub)))
+				if (first == second) != same || subjectOf(second.Info().TLS) != next || subjectOf(first.Info().TLS) != "peer" {
+					s.Fatalf("the first Conn has %+v, and the second %+v", first.Info(), second.Info())
+				}
+				s.sleep(peerTimeout / 2)
+			})
+		})
+	}
+}

@@ -270,19 +270,23 @@ func TestStalledTLSHandshakesHoldUpNoHonestClient(t *testing.T) {
 }
 
 func TestAnEndlessTLSHandshakeIsCutOff(t *testing.T) {
-	play(t, 0, func(s *scene) {
-		server := s.node("server", tlsOf("server"))
-		socket := must(s.AddHost("client", sim.HostConfig{}).Dial(s.ctx, addrOf(server.Host)))
-		defer socket.Close()
-		err, sent := socket.Write(s.ctx, longHello), 0
-		for records := []byte(strings.Repeat("\x16\x03\x01\x00\x01\x00", 100)); err == nil && server.Stats().RefusedHandshakes == 0; sent += len(records) {
-			err = socket.Write(s.ctx, records)
-			s.sleep(time.Millisecond)
-		}
-		if sent < 128<<10 || sent > 140<<10 {
-			s.Fatalf("the listener took %d bytes", sent)
-		}
-	})
+	const record = "\x16\x03\x01\x00\x01\x00"
+	for records, most := range map[int]int{1: 64 * len(record), 600: 128 << 10} {
+		play(t, 0, func(s *scene) {
+			server := s.node("server", tlsOf("server"))
+			socket := must(s.AddHost("client", sim.HostConfig{}).Dial(s.ctx, addrOf(server.Host)))
+			defer socket.Close()
+			part := []byte(strings.Repeat(record, records))
+			err, sent := socket.Write(s.ctx, longHello), 0
+			for ; err == nil && server.Stats().RefusedHandshakes == 0; sent += len(part) {
+				err = socket.Write(s.ctx, part)
+				s.sleep(time.Millisecond)
+			}
+			if sent < most*9/10 || sent > most*11/10 {
+				s.Fatalf("in parts of %d bytes, the listener took %d", len(part), sent)
+			}
+		})
+	}
 }
 
 func TestSlowCallbacksHoldUpNobodyElse(t *testing.T) {

@@ -11,6 +11,8 @@ import (
 const (
 	// maxHandshake bounds what a peer may send in a handshake. A long chain of certificates has a tenth of it.
 	maxHandshake = 128 << 10
+	// maxSteps bounds the parts that it may come in, since each takes a worker. Most have two or three.
+	maxSteps = 64
 	// usualFlight has room for what most peers send at once.
 	usualFlight = 4 << 10
 )
@@ -42,7 +44,8 @@ type Handshake struct {
 	client   bool
 	call     *callout.Call // the step under way
 	taken    int           // bytes
-	answered bool          // the last step has sent something
+	steps    int
+	answered bool // the last step has sent something
 }
 
 // NewHandshake returns one that has not started.
@@ -73,7 +76,7 @@ func (h *Handshake) fail(err *core.Error) {
 }
 
 var (
-	errTooLong = &core.Error{Code: core.Protocol, Detail: "the peer's TLS handshake is longer than 128 KiB"}
+	errTooLong = &core.Error{Code: core.Protocol, Detail: "the peer's TLS handshake is longer than 128 KiB, or comes in more than 64 parts"}
 	errNoTLS   = &core.Error{Code: core.Auth, Detail: "this side needs TLS, and the peer does not speak it"}
 	errNoWord  = &core.Error{
 		Code: core.Reset, Detail: "the peer closed the connection without an answer to TLS; a C peer has no TLS, and does that",
@@ -107,7 +110,7 @@ func (h *Handshake) advance() {
 	switch {
 	case h.taken == 0 && !silent && !Begins(records[0]):
 		h.fail(errNoTLS)
-	case h.taken+len(records) > maxHandshake:
+	case h.taken+len(records) > maxHandshake || h.steps == maxSteps:
 		h.fail(errTooLong)
 	case whole > 0:
 		h.step(whole)
@@ -134,6 +137,7 @@ func (h *Handshake) step(size int) {
 		Slow: func() { result = tls.Handshake(records) },
 		Then: func() { h.stepped(result) },
 	}
+	h.steps++
 	h.calls.Add(h.call, h.answered)
 	h.follower.HandleProgress(Working)
 	h.watch(core.Readable | core.PeerClosed)
