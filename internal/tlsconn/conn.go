@@ -3,6 +3,7 @@ package tlsconn
 import (
 	"context"
 	"crypto/tls"
+	"errors"
 	"io"
 	"sync"
 
@@ -131,9 +132,9 @@ func (c *conn) SealEnd(records []byte) []byte {
 func (c *conn) Open(text, record []byte) (n int, reply []byte, failure *core.Error) {
 	c.memory.input = record
 	n, err := c.tls.Read(text)
-	switch err { //nolint:errorlint // a tls.Conn passes these on as they are
-	case nil, noInput{}:
-	case io.EOF:
+	switch {
+	case err == nil, errors.Is(err, noInput{}):
+	case errors.Is(err, io.EOF):
 		failure = core.EOF
 	default:
 		failure = recordFailure(err)

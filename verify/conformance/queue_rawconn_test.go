@@ -12,7 +12,7 @@ import (
 )
 
 func TestCollectingInsideRawConnRead(t *testing.T) {
-	f := must(fabric.Open(fabric.Config{})) // closed only on success, since a deadlock would hang that too
+	f := must(fabric.Open(over.secure(fabric.Config{}))) // closed only on success, since a deadlock would hang that too
 	client, server := join(t, newSide(t, fabric.Config{}), sideOn(f))
 	raw, ctx := must(server.queue.SyscallConn()), testContext(t)
 	for id := range uint64(10) {

@@ -53,14 +53,14 @@ func (n *node) tlsConfig() *tls.Config {
 		issued, _ = certificates.LoadOrStore(n.index, &[2]tls.Certificate{issue(), issue()})
 	}
 	var uses int // only the simulator has TLS, and it runs one task at a time
-	next := func() (*tls.Certificate, error) {
+	next := func() *tls.Certificate {
 		uses++
-		return &issued.(*[2]tls.Certificate)[uses%2], nil
+		return &issued.(*[2]tls.Certificate)[uses%2]
 	}
 	pool := authority().Pool()
 	return &tls.Config{
-		GetCertificate:       func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return next() },
-		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return next() },
+		GetCertificate:       func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return next(), nil },
+		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return next(), nil },
 		RootCAs:              pool, ClientCAs: pool, ClientAuth: tls.RequireAndVerifyClientCert, ServerName: clusterName,
 		CurvePreferences: []tls.CurveID{tls.X25519}, // the quickest
 	}

@@ -48,13 +48,11 @@ func (c *tlsConn) Start() {
 
 // HandleReady implements core.Handler, until TLS begins.
 func (c *tlsConn) HandleReady(core.Events) {
-	events, waiting := core.Readable|core.PeerClosed, false
+	events, step := core.Readable|core.PeerClosed, c.hearFirstByte
 	if c.dialer {
-		events, waiting = events|core.Writable, !c.connect()
-	} else {
-		waiting = !c.hearFirstByte()
+		events, step = events|core.Writable, c.connect
 	}
-	if !waiting {
+	if step() {
 		return
 	}
 	if err := c.socket.Watch(events, c); err != nil {

@@ -46,7 +46,8 @@ func (b *buffer) reserve(env *link.Env, n int) {
 
 // resize moves the bytes to memory of another size.
 func (b *buffer) resize(env *link.Env, size int) {
-	moved := append(env.Buffers.Get(size)[:0], b.bytes()...)
+	moved := env.Buffers.Get(size)[:b.len()]
+	copy(moved, b.bytes())
 	env.Buffers.Put(b.memory)
 	*b = buffer{memory: moved}
 }
