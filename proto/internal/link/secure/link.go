@@ -50,10 +50,3 @@ func (l *secured) Close() {
 	l.Writer.Close()
 	l.stream.Close()
 }
-
-func (l *secured) Abandon() {
-	l.Writer.Close()
-	socket := l.stream.Leave()
-	socket.ResetOnClose()
-	socket.Close()
-}
