@@ -180,7 +180,9 @@ func (p *peer) established(made *cm.Established, dialed bool) {
 		made.Discard(&p.conn.engine.cm)
 		p.endRestartProbe(p.cause)
 		p.giveUp(errLibfabricLane)
-	case p.instance != 0 && (p.instance != now || p.otherIdentity(made.Credentials, dialed)):
+	case p.instance == now && p.otherIdentity(made.Credentials, dialed):
+		p.replace(made, dialed)
+	case p.instance != 0 && p.instance != now:
 		p.replace(made, dialed)
 	default:
 		if c.linked() {

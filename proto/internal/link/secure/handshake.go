@@ -85,7 +85,8 @@ var (
 
 // HandleReady implements core.Handler.
 func (h *Handshake) HandleReady(events core.Events) {
-	switch s := h.stream; {
+	s := h.stream
+	switch {
 	case h.call == nil:
 		s.receive(max(usualFlight, s.records.len()), 0)
 		h.advance()
