@@ -116,13 +116,13 @@ func TestHandOverFinishesHandshakes(t *testing.T) {
 	early.send(t, request)
 	slow.send(t, request[3:])
 	must(must(old.Next(ctx)).Accept(ctx, fabric.AcceptOptions{}))
-	slow.wantCM(t, cmAccept)
+	slow.wantAccept(t)
 	wantNamed(t, errOf(old.Next(ctx)), fabric.ErrClosed, "handed over")
 
 	successor := must(f.Listen(ctx, "", fabric.ListenOptions{File: tcp}))
 	wantEqual(t, "the address", successor.Addr(), old.Addr())
 	must(must(successor.Next(ctx)).Accept(ctx, fabric.AcceptOptions{}))
-	early.wantCM(t, cmAccept)
+	early.wantAccept(t)
 }
 
 func TestHandOverKeepsTheBacklogOfStreams(t *testing.T) {

@@ -105,7 +105,7 @@ func joinMock(t testing.TB, server side, plain bool) (mock, side) {
 	m := dialMock(t, l.Addr())
 	if plain {
 		m.send(t, plainCM(cmRequest))
-		m.wantCM(t, cmAccept)
+		m.wantAccept(t)
 	} else {
 		m.greetAsGo(t)
 	}
@@ -122,7 +122,7 @@ func (m mock) greetAsGo(t testing.TB) {
 		hello = binary.LittleEndian.AppendUint64(append(hello, field, 8), value)
 	}
 	m.send(t, markedCM(cmRequest, 2, nil))
-	m.wantCM(t, cmAccept)
+	m.wantAccept(t)
 	m.send(t, markedCM(cmReady, 2, hello))
 }
 
@@ -138,8 +138,8 @@ func (m mock) read(t testing.TB, n int) []byte {
 	return b
 }
 
-// wantCM passes over the note that a slow program causes.
-func (m mock) wantCM(t testing.TB, kind byte) {
+// wantAccept passes over the note that a slow program causes.
+func (m mock) wantAccept(t testing.TB) {
 	t.Helper()
 	got := byte(cmPending)
 	for got == cmPending {
@@ -147,7 +147,7 @@ func (m mock) wantCM(t testing.TB, kind byte) {
 		m.read(t, int(binary.BigEndian.Uint16(header[2:])+binary.BigEndian.Uint16(header[16:])))
 		got = header[1]
 	}
-	wantEqual(t, "handshake message", got, kind)
+	wantEqual(t, "handshake message", got, cmAccept)
 }
 
 // awaitDrop reads until the other side closes or resets.

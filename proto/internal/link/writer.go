@@ -217,7 +217,8 @@ func (w *Writer) writePreamble() bool {
 
 // write makes one call, and reports whether another is worth making.
 func (w *Writer) write() (n int, more bool) {
-	vectors, size := w.env.vectors[:1], 0
+	var size int
+	vectors := w.env.vectors[:1]
 	if w.next == len(w.segments) { // the usual batch is all in one piece
 		vectors[0] = w.block[w.covered+w.offset:]
 		size = len(vectors[0])
