@@ -66,3 +66,8 @@ func (f *Fabric) Abort() {
 func (f *Fabric) Go(ctx context.Context, task func(context.Context)) {
 	f.runtime.Go(func() { task(ctx) })
 }
+
+// Yield does nothing on a real host. Under the simulator it waits until the seed chooses this
+// goroutine, as every other call does. A library calls it before it touches state that goroutines
+// share, such as a counter of requests, so that its runs replay.
+func (f *Fabric) Yield() { f.group.Enter() }

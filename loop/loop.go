@@ -48,6 +48,7 @@ type Loop struct {
 	set       loopSet // with only this one
 	poller    core.Poller
 	syncOps   sync.Pool
+	syncPairs sync.Pool
 	exited    core.Signal
 	simulated bool // the host has a Gate or a Kernel
 

@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/fabric/fabric"
+	"github.com/fabric/fabric/rpc"
 	"github.com/fabric/fabric/verify/cmdtest"
 )
 
@@ -50,7 +51,7 @@ func TestCommand(t *testing.T) {
 	if r := blockcache("get", addr, "42").Run(ctx); r.Err != nil || r.Stdout != "hello"+string(make([]byte, BlockSize-5)) {
 		t.Fatalf("%.200q", r)
 	}
-	if r := blockcache("get", addr, fmt.Sprint(42+slots)).Run(ctx); r.Code != 1 || !strings.Contains(r.Stderr, ErrMiss.Error()) {
+	if r := blockcache("get", addr, fmt.Sprint(42+slots)).Run(ctx); r.Code != 1 || !strings.Contains(r.Stderr, rpc.NotFound.Error()) {
 		t.Fatalf("%.200q", r)
 	}
 }
@@ -65,7 +66,7 @@ func (c *tally) String() string {
 
 // A user puts and gets versions of a block of its own, and checks every byte.
 type user struct {
-	client  *Client
+	client  Client
 	block   uint64
 	buf     [BlockSize]byte
 	timeout time.Duration
@@ -110,7 +111,7 @@ func (u *user) step(ctx context.Context, counts *tally) error {
 	switch {
 	case err == nil:
 		u.timeout = max(u.timeout*3/4, time.Microsecond)
-	case errors.Is(err, ErrMiss):
+	case errors.Is(err, rpc.NotFound):
 		counts.misses.Add(1)
 	case errors.Is(err, context.DeadlineExceeded):
 		counts.timeouts.Add(1)
@@ -153,19 +154,14 @@ func (u *user) checkHit() error {
 	return nil
 }
 
-func newClient(ctx context.Context, t *testing.T, addr string) *Client {
+func newClient(t *testing.T, addr string) Client {
 	f, err := fabric.Open(fabric.Config{})
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { f.Close() })
-	c := &Client{Fabric: f}
-	if c.Endpoint, err = f.Endpoint(ctx, "127.0.0.1:0", fabric.EndpointOptions{}); err != nil {
-		t.Fatal(err)
-	}
-	if c.Server, err = f.Resolve(ctx, addr); err != nil {
-		t.Fatal(err)
-	}
+	c := Client{rpc.NewClient(f, addr, rpc.ClientOptions{})}
+	t.Cleanup(c.Close)
 	return c
 }
 
@@ -174,7 +170,7 @@ func TestNoWrongByteThroughTimeoutsAndRestarts(t *testing.T) {
 	// Nothing else takes ports on this address, so the server can have its own back.
 	server, addr := startServer(t, "127.0.6.1:0")
 	ctx, stop := context.WithCancelCause(t.Context())
-	client := newClient(ctx, t, addr)
+	client := newClient(t, addr)
 
 	var counts atomic.Pointer[tally]
 	counts.Store(new(tally))
@@ -213,7 +209,7 @@ func TestNoWrongByteThroughTimeoutsAndRestarts(t *testing.T) {
 			t.Fatalf("the server ended by itself: %v", r)
 		}
 		counts.Store(new(tally))
-		await("no server", func(c *tally) bool { return c.failures.Load() >= some })
+		await("no server", func(c *tally) bool { return c.timeouts.Load() >= some }) // calls wait for the restart
 		counts.Store(new(tally))
 		server, _ = startServer(t, addr)
 		await("new server", func(c *tally) bool { return busy(c) && c.misses.Load() > 0 })

@@ -1,6 +1,6 @@
-// Blockcache is a cache of blocks whose server moves the data. A request carries a grant
-// for the client's buffer, and the server reads or writes that memory. A client that times
-// out takes the grant back, so nothing late can touch its buffer.
+// Blockcache is a cache of blocks whose server moves the data. A call lends the client's
+// buffer, and the server reads or writes that memory. A client that times out has its
+// buffer back, so nothing late can touch it.
 //
 //	blockcache -bind 127.0.0.1:7471 serve &
 //	echo hello | blockcache put 127.0.0.1:7471 42
@@ -21,10 +21,11 @@ import (
 	"time"
 
 	"github.com/fabric/fabric"
+	"github.com/fabric/fabric/rpc"
 )
 
 func main() {
-	bind := flag.String("bind", "127.0.0.1:0", "this program's own `address`")
+	bind := flag.String("bind", "127.0.0.1:0", "the `address` to serve on")
 	flag.Parse()
 	log.SetFlags(0)
 	if err := run(context.Background(), *bind, flag.Args()); err != nil {
@@ -38,30 +39,27 @@ func run(ctx context.Context, bind string, args []string) error {
 		return err
 	}
 	defer f.Close()
-	ep, err := f.Endpoint(ctx, bind, fabric.EndpointOptions{})
-	if err != nil {
-		return err
-	}
 	switch {
 	case len(args) == 1 && args[0] == "serve":
-		fmt.Println("serving on", ep.Addr())
-		Serve(ctx, ep)
-		return nil
-	case len(args) == 3 && (args[0] == "get" || args[0] == "put"):
-		server, err := f.Resolve(ctx, args[1])
+		listener, err := f.Listen(ctx, bind, fabric.ListenOptions{})
 		if err != nil {
 			return err
 		}
+		fmt.Println("serving on", listener.Addr())
+		return Serve(ctx, f, listener)
+	case len(args) == 3 && (args[0] == "get" || args[0] == "put"):
 		block, err := strconv.ParseUint(args[2], 10, 64)
 		if err != nil {
 			return err
 		}
-		return copyBlock(ctx, &Client{Fabric: f, Endpoint: ep, Server: server}, args[0], block)
+		client := Client{rpc.NewClient(f, args[1], rpc.ClientOptions{})}
+		defer client.Close()
+		return copyBlock(ctx, client, args[0], block)
 	}
 	return errors.New("usage: blockcache [-bind address] serve | get server block | put server block")
 }
 
-func copyBlock(ctx context.Context, c *Client, command string, block uint64) error {
+func copyBlock(ctx context.Context, c Client, command string, block uint64) error {
 	var buf [BlockSize]byte
 	call := c.Get
 	if command == "put" {

@@ -2,19 +2,18 @@ package main
 
 import (
 	"context"
-	"errors"
-	"sync"
+	"encoding/binary"
+	"fmt"
 	"sync/atomic"
-	"time"
 
 	"github.com/fabric/fabric"
+	"github.com/fabric/fabric/rpc"
 )
 
 const (
-	slots   = 4096
-	workers = 64
-	// patience bounds how long a slow client can hold a worker.
-	patience = 5 * time.Second
+	// BlockSize is the length of every block.
+	BlockSize = 16 << 10
+	slots     = 4096
 )
 
 // An entry never changes once it is in the cache, so it is sent with no lock and no copy.
@@ -26,57 +25,35 @@ type entry struct {
 // A cache has one slot for each block, which it shares with others.
 type cache [slots]atomic.Pointer[entry]
 
-// Serve answers requests until ctx ends or ep is closed.
-func Serve(ctx context.Context, ep *fabric.Endpoint) {
+// Serve answers calls until ctx ends.
+func Serve(ctx context.Context, f *fabric.Fabric, l *fabric.Listener) error {
 	var c cache
-	var group sync.WaitGroup
-	for range workers {
-		group.Go(func() { c.work(ctx, ep) })
-	}
-	group.Wait()
+	return rpc.Server{Methods: map[string]rpc.Handler{"get": onBlock(c.get), "put": onBlock(c.put)}}.Serve(ctx, f, l)
 }
 
-func (c *cache) work(ctx context.Context, ep *fabric.Endpoint) {
-	buf := make([]byte, requestSize)
-	for {
-		done, err := ep.Do(ctx, fabric.Op{Kind: fabric.Recv, Buf: buf})
-		if ctx.Err() != nil || errors.Is(err, fabric.ErrClosed) {
-			return
+// onBlock makes a handler of a method whose body is the number of a block.
+func onBlock(method func(context.Context, uint64, rpc.Bulk) error) rpc.Handler {
+	return func(ctx context.Context, r *rpc.Request) ([]byte, error) {
+		if len(r.Body) != 8 {
+			return nil, rpc.Invalid
 		}
-		// Any other failure is one client's.
-		var r request
-		if err == nil && r.UnmarshalBinary(buf[:done.N]) == nil {
-			c.answer(ctx, done.Conn, r)
-		}
+		return nil, method(ctx, binary.BigEndian.Uint64(r.Body), r.Bulk)
 	}
 }
 
-func (c *cache) answer(ctx context.Context, client *fabric.Conn, r request) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	status := c.transfer(ctx, client, r)
-	// With Expected, a client that has given up drops the reply. If it cannot be sent,
-	// there is nobody to tell.
-	const flags = fabric.Tagged | fabric.WithData | fabric.Expected
-	_, _ = client.Do(ctx, fabric.Op{Kind: fabric.Send, Flags: flags, Tag: r.tag, Data: status})
+func (c *cache) get(ctx context.Context, block uint64, to rpc.Bulk) error {
+	e := c[block%slots].Load()
+	if e == nil || e.block != block {
+		return fmt.Errorf("block %d: %w", block, rpc.NotFound)
+	}
+	return to.Write(ctx, 0, e.data)
 }
 
-// transfer moves a block from or to the client's memory.
-func (c *cache) transfer(ctx context.Context, client *fabric.Conn, r request) (status uint64) {
-	slot := &c[r.block%slots]
-	if r.verb == put {
-		e := &entry{block: r.block, data: make([]byte, BlockSize)}
-		if client.Read(ctx, r.grant, 0, e.data) != nil {
-			return statusFailed
-		}
-		slot.Store(e)
-		return statusOK
+func (c *cache) put(ctx context.Context, block uint64, from rpc.Bulk) error {
+	e := &entry{block: block, data: make([]byte, BlockSize)}
+	err := from.Read(ctx, 0, e.data)
+	if err == nil {
+		c[block%slots].Store(e)
 	}
-	switch e := slot.Load(); {
-	case e == nil || e.block != r.block:
-		return statusMiss
-	case client.Write(ctx, r.grant, 0, e.data) != nil:
-		return statusFailed
-	}
-	return statusOK
+	return err
 }

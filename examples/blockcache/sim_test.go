@@ -13,6 +13,7 @@ import (
 
 	"github.com/fabric/fabric"
 	"github.com/fabric/fabric/linearizability"
+	"github.com/fabric/fabric/rpc"
 	"github.com/fabric/fabric/sim"
 )
 
@@ -57,11 +58,11 @@ type trial struct {
 
 func (t *trial) serve(ctx context.Context, f *fabric.Fabric) error {
 	t.restarted()
-	ep, err := f.Endpoint(ctx, ":7471", fabric.EndpointOptions{})
-	if err == nil {
-		Serve(ctx, ep)
+	listener, err := f.Listen(ctx, ":7471", fabric.ListenOptions{})
+	if err != nil {
+		return err
 	}
-	return err
+	return Serve(ctx, f, listener)
 }
 
 // restarted records that the cache is empty. A put that has failed by now cannot reach the
@@ -82,7 +83,7 @@ func (t *trial) restarted() {
 }
 
 // call makes one call, and records it.
-func (t *trial) call(ctx context.Context, user int, c *Client, a access) error {
+func (t *trial) call(ctx context.Context, user int, c Client, a access) error {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
 	buf := [BlockSize]byte(bytes.Repeat([]byte{byte(a.Version)}, BlockSize))
@@ -91,7 +92,7 @@ func (t *trial) call(ctx context.Context, user int, c *Client, a access) error {
 	var err error
 	if a.Verb == "put" {
 		err = c.Put(ctx, a.Block, &buf)
-	} else if err = c.Get(ctx, a.Block, &buf); errors.Is(err, ErrMiss) {
+	} else if err = c.Get(ctx, a.Block, &buf); errors.Is(err, rpc.NotFound) {
 		outcome, err = "miss", nil
 	} else if err == nil {
 		if got = version(buf[0]); got == 0 || bytes.Count(buf[:], buf[:1]) != BlockSize {
@@ -109,24 +110,17 @@ func (t *trial) call(ctx context.Context, user int, c *Client, a access) error {
 	return err
 }
 
-func (t *trial) client(ctx context.Context, f *fabric.Fabric) *Client {
-	ep, err := f.Endpoint(ctx, ":0", fabric.EndpointOptions{WaitForListener: true})
-	if err != nil {
-		t.Fatal(err)
-	}
-	server, err := f.Resolve(ctx, "server:7471")
-	if err != nil {
-		t.Fatal(err)
-	}
-	return &Client{Fabric: f, Endpoint: ep, Server: server}
-}
-
 // run has two users on each of two hosts get and put the same blocks, and checks what they saw.
 func (t *trial) run(ctx context.Context, w *sim.World, nic sim.NICKind, midway func(server *sim.Host)) error {
 	const users, calls = 4, 8
 	host := sim.HostConfig{NIC: sim.NICConfig{Kind: nic}}
 	server := w.Start("server", host, t.serve)
-	clients := []*Client{t.client(ctx, w.AddHost("a", host).Fabric()), t.client(ctx, w.AddHost("b", host).Fabric())}
+	var clients []Client
+	for _, name := range []string{"a", "b"} {
+		client := rpc.NewClient(w.AddHost(name, host).Fabric(), "server:7471", rpc.ClientOptions{Dial: fabric.DialOptions{WaitForListener: true}})
+		defer client.Close()
+		clients = append(clients, Client{client})
+	}
 	var group sync.WaitGroup
 	for user := range users {
 		group.Go(func() {
@@ -149,12 +143,7 @@ func (t *trial) run(ctx context.Context, w *sim.World, nic sim.NICKind, midway f
 	w.Calm()
 	time.Sleep(time.Minute)
 	for _, block := range blocks {
-		last := access{Verb: "get", Block: block}
-		err := t.call(ctx, 1, clients[0], last)
-		if errors.Is(err, fabric.ErrRestarted) { // an endpoint tells that once
-			err = t.call(ctx, 1, clients[0], last)
-		}
-		if err != nil {
+		if err := t.call(ctx, 1, clients[0], access{Verb: "get", Block: block}); err != nil {
 			return err
 		}
 	}

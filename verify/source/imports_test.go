@@ -21,6 +21,7 @@ var layers = [][]string{
 	{"loop"},
 	{"."},
 	{"sim", "linearizability"},
+	{"rpc"},
 	{"verify"},
 	{"fuzz", "cmd", "examples"},
 }

@@ -1,0 +1,129 @@
+package rpc_test
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"log/slog"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/fabric/fabric"
+	"github.com/fabric/fabric/rpc"
+)
+
+func open(t *testing.T, cfg fabric.Config) *fabric.Fabric {
+	f := must(fabric.Open(cfg))
+	t.Cleanup(func() { f.Close() })
+	return f
+}
+
+// serveOn serves until the listener or the test ends.
+func serveOn(t *testing.T, f *fabric.Fabric, l *fabric.Listener, methods map[string]rpc.Handler) {
+	served := make(chan error)
+	go func() {
+		served <- rpc.Server{Methods: methods, Logger: slog.New(slog.DiscardHandler)}.Serve(t.Context(), f, l)
+	}()
+	t.Cleanup(func() {
+		if err := <-served; err != nil {
+			t.Error(err)
+		}
+	})
+}
+
+func loopback(t *testing.T, serving, calling fabric.Config, methods map[string]rpc.Handler) *rpc.Client {
+	f := open(t, serving)
+	listener := must(f.Listen(t.Context(), "127.0.0.1:0", fabric.ListenOptions{}))
+	serveOn(t, f, listener, methods)
+	client := rpc.NewClient(open(t, calling), listener.Addr().String(), rpc.ClientOptions{})
+	t.Cleanup(client.Close)
+	return client
+}
+
+// Every handler waits for all the others, so none may be kept from running by one that blocks.
+func TestHandlersThatBlockHoldUpNoOther(t *testing.T) {
+	const calls = 500
+	var arrived, group sync.WaitGroup
+	arrived.Add(calls)
+	client := loopback(t, fabric.Config{}, fabric.Config{}, map[string]rpc.Handler{"meet": func(_ context.Context, r *rpc.Request) ([]byte, error) {
+		arrived.Done()
+		arrived.Wait()
+		return r.Body, nil
+	}})
+	for i := range calls {
+		group.Go(func() {
+			body := pattern(i*200, byte(i))
+			if reply, err := client.Call(t.Context(), "meet", body); err != nil || !bytes.Equal(reply.Bytes(), body) {
+				t.Errorf("call %d has %d bytes: %v", i, len(reply.Bytes()), err)
+			}
+		})
+	}
+	group.Wait()
+}
+
+// The simulator takes that for a failed test, so this runs on real sockets.
+func TestAHandlerThatEndsItsGoroutineFailsOneCall(t *testing.T) {
+	exit := func(context.Context, *rpc.Request) ([]byte, error) {
+		runtime.Goexit()
+		return nil, nil
+	}
+	client := loopback(t, fabric.Config{}, fabric.Config{}, map[string]rpc.Handler{"echo": echo, "exit": exit})
+	for range 20 {
+		if _, err := client.Call(t.Context(), "exit", nil); !errors.Is(err, rpc.Internal) {
+			t.Fatal(err)
+		}
+		must(client.Call(t.Context(), "echo", nil))
+	}
+}
+
+func TestAHandOverUnderLoadFailsNoCall(t *testing.T) {
+	const lives, callsInEach, users = 10, 300, 16
+	var runs, replies atomic.Int64
+	enough := make(chan struct{}, 1)
+	methods := map[string]rpc.Handler{"count": func(context.Context, *rpc.Request) ([]byte, error) {
+		if n := runs.Add(1); n%callsInEach == 0 {
+			select {
+			case enough <- struct{}{}:
+			default:
+			}
+		}
+		return nil, nil
+	}}
+	f := open(t, fabric.Config{})
+	listener := must(f.Listen(t.Context(), "127.0.0.1:0", fabric.ListenOptions{}))
+	serveOn(t, f, listener, methods)
+	client := rpc.NewClient(open(t, fabric.Config{}), listener.Addr().String(), rpc.ClientOptions{})
+	defer client.Close()
+
+	var group sync.WaitGroup
+	var stop atomic.Bool
+	for range users {
+		group.Go(func() {
+			for !stop.Load() {
+				if _, err := client.Call(t.Context(), "count", nil); err != nil {
+					t.Error(err)
+				}
+				replies.Add(1)
+			}
+		})
+	}
+	defer group.Wait()
+	defer stop.Store(true)
+	for range lives {
+		<-enough
+		socket, _, err := listener.HandOver()
+		if errors.Is(err, errors.ErrUnsupported) {
+			t.Skip(err)
+		}
+		listener = must(f.Listen(t.Context(), "", fabric.ListenOptions{File: must(socket, err)}))
+		socket.Close()
+		serveOn(t, f, listener, methods)
+	}
+	stop.Store(true)
+	group.Wait()
+	if runs.Load() != replies.Load() {
+		t.Errorf("%d calls have run %d times", replies.Load(), runs.Load())
+	}
+}
