@@ -189,8 +189,8 @@ func ExampleQueue() {
 	// receive 1 got "second"
 }
 
-// A reply that is sent with Expected needs its receive to be there. So the caller posts
-// that first, and then the request.
+// A reply that is sent with Expected needs its receive to be there. SendRecv posts that
+// first, and then the request.
 func ExampleOp_expected() {
 	ctx := context.Background()
 	f, client, server := loopback(ctx)
@@ -202,21 +202,12 @@ func ExampleOp_expected() {
 		}
 	}()
 
-	q, err := f.NewQueue(fabric.QueueOptions{Depth: 2}) // the caller's own
-	if err != nil {
-		log.Panic(err)
-	}
-	defer q.Close() // which cancels a receive that is still posted
 	const tag = 7
-	reply, done := make([]byte, 4), make([]fabric.Completion, 2)
-	if _, err := q.Post(
-		fabric.Op{Kind: fabric.Recv, Flags: fabric.Tagged, Tag: tag, Conn: client, Buf: reply},
-		fabric.Op{Kind: fabric.Send, Flags: fabric.WithData, Data: tag, Conn: client},
-	); err != nil {
-		log.Panic(err)
-	}
-	_, err = q.Wait(ctx, done, len(done))
-	fmt.Println(string(reply), errors.Join(err, done[0].Err, done[1].Err))
+	reply := make([]byte, 4)
+	_, err := client.SendRecv(ctx,
+		fabric.Op{Kind: fabric.Send, Flags: fabric.WithData, Data: tag},
+		fabric.Op{Kind: fabric.Recv, Flags: fabric.Tagged, Tag: tag, Buf: reply})
+	fmt.Println(string(reply), err)
 	// Output: pong <nil>
 }
 
