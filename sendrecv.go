@@ -26,7 +26,7 @@ func (c *Conn) SendRecv(ctx context.Context, send, recv Op) (Completion, error) 
 	}
 	err := done[0].Err
 	if refusal != nil {
-		err = send.refusal(refusal)
+		err = (&Op{Kind: Send, Conn: c}).refusal(refusal)
 	} else if pair.Send.Err != nil {
 		err = opError(Send, c.String(), &pair.Send.Common)
 	}
