@@ -12,6 +12,7 @@ import (
 
 	"github.com/fabric/fabric"
 	"github.com/fabric/fabric/rpc"
+	"github.com/fabric/fabric/verify/tlstest"
 )
 
 func open(t *testing.T, cfg fabric.Config) *fabric.Fabric {
@@ -125,5 +126,21 @@ func TestAHandOverUnderLoadFailsNoCall(t *testing.T) {
 	group.Wait()
 	if runs.Load() != replies.Load() {
 		t.Errorf("%d calls have run %d times", replies.Load(), runs.Load())
+	}
+}
+
+func TestAHandlerSeesWhoCallsOverTLS(t *testing.T) {
+	authority := tlstest.NewAuthority("test")
+	serving := fabric.Config{TLS: authority.Config("127.0.0.1")}
+	methods := map[string]rpc.Handler{"who": func(ctx context.Context, r *rpc.Request) ([]byte, error) {
+		return nil, r.Bulk.Write(ctx, 0, []byte(r.Peer.TLS.VerifiedChains[0][0].DNSNames[0]))
+	}}
+	call := rpc.Call{Method: "who", Bulk: make([]byte, 5), Access: fabric.RemoteWrite}
+	if _, err := loopback(t, serving, fabric.Config{TLS: authority.Config("alice")}, methods).Do(t.Context(), call); err != nil || string(call.Bulk) != "alice" {
+		t.Errorf("the handler has seen %q: %v", call.Bulk, err)
+	}
+	_, err := loopback(t, serving, fabric.Config{TLS: tlstest.NewAuthority("other").Config("alice")}, methods).Do(t.Context(), call)
+	if !errors.Is(err, fabric.ErrAuth) || !errors.Is(err, fabric.ErrNotExecuted) {
+		t.Errorf("with another authority: %v", err)
 	}
 }
