@@ -17,8 +17,9 @@ const (
 	// pairCost what each pair of its metadata does.
 	callCost = 512
 	pairCost = 96
-	// maxRefusals bounds the refusals that a client has not taken. It is cut off beyond that.
-	maxRefusals = 1 << 16
+	// maxRefusals bounds the refusals that have not been sent. A client is cut off when it has as
+	// many as it leaves to the others.
+	maxRefusals = 1 << 18
 )
 
 var (
@@ -32,6 +33,7 @@ type peer struct {
 	info     fabric.ConnInfo
 	calls    map[uint64]*call // from their request until their reply has been sent
 	waiting  fifo[*call]      // for their turn under MaxCalls
+	running  int
 	memory   int
 	refusals int
 	leaving  bool // it gets no more answers
@@ -161,10 +163,10 @@ func (v *service) take(p *peer, raw []byte) error {
 }
 
 func (v *service) refuse(p *peer, id uint64, why error) error {
-	if p.refusals == maxRefusals {
+	if p.refusals >= maxRefusals-v.refusals {
 		return errors.New("it does not take the refusals of its calls")
 	}
-	p.refusals++
+	p.refusals, v.refusals = p.refusals+1, v.refusals+1
 	op := failureOp(p.conn, id, why)
 	op.ID, op.Data = 0, op.Data|refused
 	v.outbox = append(v.outbox, op)

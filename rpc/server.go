@@ -22,8 +22,8 @@ const (
 	maxEndpoints = 8
 	// receives is how many messages an endpoint takes in one batch.
 	receives = 64
-	// queueDepth bounds the replies and refusals that have not been sent.
-	queueDepth = 1 << 20
+	// mostCalls is the highest MaxCalls.
+	mostCalls = 1 << 20
 )
 
 // A Server says how calls are answered. The zero value of each field but Methods means its default.
@@ -35,7 +35,8 @@ type Server struct {
 	Interceptors []ServerInterceptor
 
 	// MaxCalls bounds the calls whose handler is running or whose reply is being sent. Further ones
-	// wait, and their connections take turns. The default is 1,024.
+	// wait, and their connections take turns. One connection can have eight ninths of them. The default
+	// is 1,024.
 	MaxCalls int
 
 	// MaxMemory bounds, in bytes, the requests of running and waiting calls. A client can have as
@@ -62,6 +63,9 @@ func (s Server) Serve(ctx context.Context, f *fabric.Fabric, l *fabric.Listener)
 	if err != nil {
 		return err
 	}
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	context.AfterFunc(v.life, stop) // a service that has failed takes no more dials
 	for err == nil {
 		var request *fabric.Request
 		if request, err = l.Next(ctx); err == nil {
@@ -102,6 +106,7 @@ type service struct {
 	accepting int
 	draining  bool
 	memory    int // that is left
+	refusals  int // that have not been sent
 	workers
 }
 
@@ -117,8 +122,8 @@ type receive struct {
 }
 
 func (s Server) start(ctx context.Context, f *fabric.Fabric) (*service, error) {
-	if s.MaxCalls < 0 || s.MaxMemory < 0 || s.DrainTimeout < 0 {
-		return nil, fmt.Errorf("rpc: %w: MaxCalls, MaxMemory or DrainTimeout is negative", fabric.ErrInvalid)
+	if s.MaxCalls < 0 || s.MaxCalls > mostCalls || s.MaxMemory < 0 || s.DrainTimeout < 0 {
+		return nil, fmt.Errorf("rpc: %w: MaxCalls, MaxMemory or DrainTimeout is negative, or MaxCalls is over %d", fabric.ErrInvalid, mostCalls)
 	}
 	s.MaxCalls, s.MaxMemory = cmp.Or(s.MaxCalls, defaultMaxCalls), cmp.Or(s.MaxMemory, defaultMaxMemory)
 	s.DrainTimeout, s.Logger = cmp.Or(s.DrainTimeout, defaultDrainTimeout), cmp.Or(s.Logger, slog.Default())
@@ -133,7 +138,7 @@ func (s Server) start(ctx context.Context, f *fabric.Fabric) (*service, error) {
 		v.methods[name] = method{name, intercepted(handler, s.Interceptors)}
 	}
 	var err error
-	if v.queue, err = f.NewQueue(fabric.QueueOptions{Depth: queueDepth}); err != nil {
+	if v.queue, err = f.NewQueue(fabric.QueueOptions{Depth: s.MaxCalls + maxRefusals + maxEndpoints*receives}); err != nil {
 		return nil, err
 	}
 	v.life, v.abort = context.WithCancelCause(context.WithoutCancel(ctx))

@@ -44,6 +44,20 @@ func TestMaxCallsIsSharedInTurn(t *testing.T) {
 	})
 }
 
+func TestHandlersThatNeverReturnLeaveOthersAPlace(t *testing.T) {
+	play(t, func(s *scene) {
+		const limit = 18
+		s.serve(rpc.Server{MaxCalls: limit})
+		for range limit {
+			s.goCall("nap", "1h")
+		}
+		time.Sleep(time.Second)
+		other := rpc.NewClient(s.caller.Fabric(), addr, rpc.ClientOptions{})
+		defer other.Close()
+		must(other.Call(s.ctx, "echo", nil))
+	})
+}
+
 func TestACallThatEndsWhileItWaitsIsNotRun(t *testing.T) {
 	play(t, func(s *scene) {
 		s.serve(rpc.Server{MaxCalls: 1, Methods: map[string]rpc.Handler{"never": func(context.Context, *rpc.Request) ([]byte, error) {

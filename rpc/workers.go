@@ -7,11 +7,16 @@ import (
 	"github.com/fabric/fabric"
 )
 
+// A connection can have so many running calls for each one that it leaves free. Its handlers may
+// block for ever, and others must still get a turn.
+const callsPerFree = 8
+
 // workers are the goroutines of a service. The one that has collected a batch of requests runs their
 // handlers itself, and sends their replies together, so a quick call changes goroutines nowhere. Before
 // a handler it summons another worker, which takes over the rest should that handler block.
 type workers struct {
 	turns   fifo[*peer] // that have calls waiting
+	capped  []*peer     // likewise, but they have their share of MaxCalls
 	running int         // calls under MaxCalls
 	sending map[sendKey]*call
 	outbox  []fabric.Op
@@ -35,7 +40,14 @@ func (v *service) enqueue(c *call) {
 	c.peer.waiting.push(c)
 }
 
-func (v *service) runnable() bool { return v.turns.len() > 0 && v.running < v.MaxCalls }
+// runnable reports whether dequeue has a call.
+func (v *service) runnable() bool {
+	free := v.MaxCalls - v.running
+	for free > 0 && v.turns.len() > 0 && v.turns.front().running >= callsPerFree*free {
+		v.capped = append(v.capped, v.turns.pop())
+	}
+	return free > 0 && v.turns.len() > 0
+}
 
 func (v *service) dequeue() *call {
 	p := v.turns.pop()
@@ -43,7 +55,7 @@ func (v *service) dequeue() *call {
 	if p.waiting.len() > 0 {
 		v.turns.push(p)
 	}
-	v.running++
+	v.running, p.running = v.running+1, p.running+1
 	return c
 }
 
@@ -146,26 +158,36 @@ func (v *service) handleSent(conn *fabric.Conn, id uint64, err error) {
 	key := sendKey{conn, id}
 	c := v.sending[key]
 	switch p := v.peers[conn]; {
-	case c == nil && p != nil:
-		p.refusals--
 	case c == nil:
+		v.refusals--
+		if p != nil {
+			p.refusals--
+		}
 	case errors.Is(err, fabric.ErrFault):
 		v.outbox, c = append(v.outbox, failureOp(conn, id, fmt.Errorf("%w: %w", Internal, err))), nil
 	default:
 		delete(v.sending, key)
-		delete(c.peer.calls, id)
-		c.peer.memory, v.memory, v.running = c.peer.memory-c.cost, v.memory+c.cost, v.running-1
+		v.release(c)
 	}
 	draining := v.draining
 	if draining {
 		v.checkDrained()
 	}
 	v.mu.Unlock()
-	if errors.Is(err, fabric.ErrFull) { // its caller would wait for ever
-		v.part(conn)
-	} else if draining && c != nil {
+	if draining && c != nil {
 		v.dismissIfIdle(c.peer)
 	}
+}
+
+func (v *service) release(c *call) {
+	p := c.peer
+	delete(p.calls, c.id)
+	p.memory, v.memory, p.running, v.running = p.memory-c.cost, v.memory+c.cost, p.running-1, v.running-1
+	for _, capped := range v.capped {
+		v.turns.push(capped)
+	}
+	clear(v.capped)
+	v.capped = v.capped[:0]
 }
 
 // A fifo is a queue whose memory follows its length.
@@ -175,6 +197,7 @@ type fifo[T any] struct {
 }
 
 func (q *fifo[T]) len() int    { return len(q.items) - q.head }
+func (q *fifo[T]) front() T    { return q.items[q.head] }
 func (q *fifo[T]) push(item T) { q.items = append(q.items, item) }
 
 func (q *fifo[T]) pop() T {
