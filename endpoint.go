@@ -97,7 +97,7 @@ func (f *Fabric) Endpoint(ctx context.Context, addr string, opts EndpointOptions
 	case opts.Datagram && opts.File != nil:
 		return nil, invalid(op, addr, "a datagram endpoint takes no EndpointOptions.File")
 	}
-	secure, cause := f.newTLS(tlsUse{config: opts.TLS, addr: addr, listens: true, admit: admitter(opts.Admit)})
+	secure, cause := f.newTLS(tlsUse{endpoint: true, config: opts.TLS, addr: addr, listens: true, admit: admitter(opts.Admit)})
 	if cause != nil {
 		return nil, newError(op, addr, cause)
 	}

@@ -60,6 +60,7 @@ type tlsUse struct {
 	config       *tls.Config // its own, if it has one
 	addr         string
 	listens, udp bool
+	endpoint     bool
 	serverName   string
 	admit        core.Admit
 }
@@ -86,7 +87,7 @@ func (f *Fabric) newTLS(use tlsUse) (core.TLS, *core.Error) {
 	case use.listens && len(config.Certificates) == 0 && config.GetCertificate == nil && config.GetConfigForClient == nil:
 		return nil, core.Errorf(core.Invalid, "to listen, the tls.Config needs Certificates, GetCertificate or GetConfigForClient")
 	}
-	return tlsconn.New(config, tlsconn.Options{Runtime: f.runtime, Simulated: f.simulated, ServerName: use.serverName, Admit: use.admit}), nil
+	return tlsconn.New(config, tlsconn.Options{Runtime: f.runtime, Simulated: f.simulated, ServerName: use.serverName, Admit: use.admit, Endpoint: use.endpoint}), nil
 }
 
 func checkTLS(config *tls.Config, plain bool) *core.Error {

@@ -44,8 +44,9 @@ func (p *peer) guest() bool { return p.addr.Mark != core.Mark{} }
 
 // identify decides whether a Go dialer is the owner of an address or a guest, and then admits it.
 func (ep *Endpoint) identify(r *cm.Request, claimed core.Addr) {
-	hello := &r.Agreed().Hello
-	if rdm.Evident(hello, r.Peer()) {
+	hello, shown := &r.Agreed().Hello, r.Agreed().Credentials
+	// The owner gets what the program sends to that address, so with TLS it must pass as a dial would have it.
+	if rdm.Evident(hello, r.Peer()) && (shown == nil || shown.ServesAt(claimed.IP.Addr())) {
 		ep.admit(r, claimed)
 		return
 	}

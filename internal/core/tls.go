@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"crypto/tls"
 	"net/netip"
 )
@@ -56,11 +57,19 @@ type Credentials struct {
 	// Binding is the same at both ends of this connection, and of no other.
 	Binding [32]byte
 	// Identity stands for who the peer is, and outlasts the renewal of its certificate. Key stands
-	// for its public key, and is zero if it has shown none. Only those of one TLS can be compared,
-	// and no peer can work them out.
+	// for its public key, and is zero if it has shown none. No peer can work them out.
 	Identity, Key [16]byte
 	// Vouched says that an authority, or the program, has checked the peer's certificate.
 	Vouched bool
+	// Dialable says of one that has dialled an endpoint that a dial back would trust its chain.
+	// That dial would verify ServerName, or without one the IP address.
+	Dialable   bool
+	ServerName string
+}
+
+// ServesAt reports whether the peer's certificate would pass for a server at an address.
+func (c *Credentials) ServesAt(ip netip.Addr) bool {
+	return c.Dialable && c.State.PeerCertificates[0].VerifyHostname(cmp.Or(c.ServerName, ip.WithZone("").String())) == nil
 }
 
 // Anonymous reports whether the peer has shown no certificate.

@@ -3,7 +3,6 @@
 package tlsconn
 
 import (
-	"crypto/rand"
 	"crypto/tls"
 	"net/netip"
 
@@ -18,19 +17,19 @@ type Options struct {
 	ServerName string
 	// Admit, if set, is asked about each server.
 	Admit core.Admit
+	// Endpoint says that whoever dials this side may also be dialled by it.
+	Endpoint bool
 }
 
 type side struct {
 	Options
 	config *tls.Config
-	salt   [32]byte // keeps the digests in core.Credentials from being guessed
 }
 
 // New returns a TLS with a copy of config.
 func New(config *tls.Config, opts Options) core.TLS {
 	s := &side{Options: opts}
 	s.config = s.restrict(config)
-	_, _ = rand.Read(s.salt[:]) // it is documented never to fail
 	return s
 }
 

@@ -3,6 +3,7 @@ package tlsconn
 import (
 	"bytes"
 	"crypto/hmac"
+	"crypto/rand"
 	"crypto/sha256"
 	"crypto/x509"
 	"fmt"
@@ -24,17 +25,33 @@ func (c *conn) credentials() *core.Credentials {
 	binding, _ := peer.State.ExportKeyingMaterial(bindingLabel, nil, len(peer.Binding)) // TLS 1.3 always can
 	copy(peer.Binding[:], binding)
 	if len(peer.State.PeerCertificates) == 0 {
-		peer.Identity = c.side.digest("nobody", nil)
+		peer.Identity = digest("nobody", nil)
 		return peer
 	}
 	leaf := peer.State.PeerCertificates[0]
 	peer.Vouched = len(peer.State.VerifiedChains) > 0 || c.config.VerifyConnection != nil || c.config.VerifyPeerCertificate != nil
-	peer.Key = c.side.digest("key", leaf.RawSubjectPublicKeyInfo)
+	peer.Key = digest("key", leaf.RawSubjectPublicKeyInfo)
 	peer.Identity = peer.Key
 	if names := namesOf(leaf); peer.Vouched && len(names) > 0 && !bytes.Equal(leaf.RawIssuer, leaf.RawSubject) {
-		peer.Identity = c.side.digest("names", fmt.Appendf(nil, "%q", names))
+		peer.Identity = digest("names", fmt.Appendf(nil, "%q", names))
+	}
+	if c.side.Endpoint && c.server == nil {
+		peer.Dialable, peer.ServerName = c.side.trustsAsServer(peer.State.PeerCertificates), c.side.config.ServerName
 	}
 	return peer
+}
+
+// trustsAsServer reports whether a dial of ours would accept a chain, apart from its names.
+func (s *side) trustsAsServer(chain []*x509.Certificate) bool {
+	opts := x509.VerifyOptions{Roots: s.config.RootCAs, Intermediates: x509.NewCertPool()}
+	if s.config.Time != nil {
+		opts.CurrentTime = s.config.Time()
+	}
+	for _, certificate := range chain[1:] {
+		opts.Intermediates.AddCert(certificate)
+	}
+	_, err := chain[0].Verify(opts)
+	return err == nil && !s.config.InsecureSkipVerify // only a dial can show what the program's own check says
 }
 
 // namesOf returns the subject and the alternative names, in an order that a renewal does not change.
@@ -58,8 +75,12 @@ func namesOf(leaf *x509.Certificate) (names []string) {
 	return names
 }
 
-func (s *side) digest(kind string, value []byte) [16]byte {
-	mac := hmac.New(sha256.New, s.salt[:])
+// salt keeps the digests in core.Credentials from being guessed. A listener's successor must have the
+// same, to find the sessions that it resumes.
+var salt = []byte(rand.Text())
+
+func digest(kind string, value []byte) [16]byte {
+	mac := hmac.New(sha256.New, salt)
 	mac.Write([]byte(kind))
 	mac.Write(value)
 	return [16]byte(mac.Sum(nil))

@@ -8,6 +8,7 @@ import (
 
 	"github.com/fabric/fabric"
 	"github.com/fabric/fabric/sim"
+	"github.com/fabric/fabric/verify/tlstest"
 )
 
 // certified opens an endpoint on a new host. Its certificate has the given name, one that all
@@ -126,4 +127,61 @@ func TestAPeerWithAnotherIdentityGetsAnotherConn(t *testing.T) {
 			})
 		})
 	}
+}
+
+// What a dial would refuse must not get that address's messages by dialling first.
+func TestADialerIsHeldToTheCertificateThatADialWouldNeed(t *testing.T) {
+	otherCA := tlstest.NewAuthority("other")
+	for name, c := range map[string]struct {
+		clientAuth tls.ClientAuthType
+		issue      func(ip string) tls.Certificate
+		guest      bool
+	}{
+		"right, and shown":     {tls.RequireAndVerifyClientCert, func(ip string) tls.Certificate { return ourCA.Issue(ip) }, false},
+		"right, and not asked": {tls.NoClientCert, func(ip string) tls.Certificate { return ourCA.Issue(ip) }, false},
+		"of another name":      {tls.RequireAndVerifyClientCert, func(string) tls.Certificate { return ourCA.Issue("other") }, true},
+		"untrusted, and shown": {tls.RequireAnyClientCert, func(ip string) tls.Certificate { return otherCA.Issue(ip) }, true},
+		"untrusted, not asked": {tls.NoClientCert, func(ip string) tls.Certificate { return otherCA.Issue(ip) }, true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			stage(t, 2, func(s *scene) {
+				open := func(host string, change func(config *tls.Config, ip string)) *fabric.Endpoint {
+					n := s.node(host, fabric.Config{})
+					config := ourCA.Config(n.IPv4().String())
+					change(config, n.IPv4().String())
+					ep := must(n.Endpoint(s.ctx, fmt.Sprint(n.IPv4(), ":2000"), fabric.EndpointOptions{TLS: config}))
+					s.atEnd(ep.Abort)
+					return ep
+				}
+				hub := open("hub", func(config *tls.Config, _ string) { config.ClientAuth = c.clientAuth })
+				peer := open("peer", func(config *tls.Config, ip string) {
+					config.Certificates = []tls.Certificate{c.issue(ip)}
+					config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &config.Certificates[0], nil }
+				})
+				from := s.senderOf(peer, hub)
+				if err := hub.Send(s.ctx, peer.Addr(), nil); from.Guest() != c.guest || errors.Is(err, fabric.ErrAuth) != c.guest {
+					s.Fatalf("the message came from %v, and a send to the address gave %v", from, err)
+				}
+			})
+		})
+	}
+}
+
+func TestAListenersSuccessorResumesItsTLSConnections(t *testing.T) {
+	stage(t, 2, func(s *scene) {
+		client, server := s.node("client", fabric.Config{TLS: ourCA.Config("client")}), s.node("server", fabric.Config{})
+		listen := func() *fabric.Listener {
+			return must(server.Fabric.Listen(s.ctx, ":2000", fabric.ListenOptions{TLS: ourCA.Config("server")}))
+		}
+		first := listen()
+		var far *fabric.Conn
+		accepted := s.Go("accept", func() { far = must(must(first.Next(s.ctx)).Accept(s.ctx, fabric.AcceptOptions{})) })
+		near := must(client.Fabric.Dial(s.ctx, "server:2000", fabric.DialOptions{}))
+		check(accepted.Wait(s.ctx))
+		check(first.Close())
+		listen()
+		s.Reset(client.Host, server.Host)
+		s.exchange(near, far)
+		check(near.Close())
+	})
 }
