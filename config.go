@@ -135,6 +135,30 @@ type RDMAConfig struct {
 	Port   int
 	GID    *int // an index into the port's table
 
+	// AllDevices spreads connections over every active port, whatever their addresses. By default
+	// a connection takes only a device that has its local address, since the program may have
+	// chosen that network for a reason, as with a VPN. Set it on both sides.
+	AllDevices bool
+
+	// TrafficClass, from 0 to 255, is the IP header's byte on RoCE: the DSCP times 4, plus ECN. It
+	// puts packets into the network's lossless class. The default is rdma_cm's, as cma_roce_tos sets it.
+	TrafficClass *int
+
+	// ServiceLevel, from 0 to 15, picks the virtual lane on InfiniBand, and the VLAN priority on RoCE.
+	// The default is rdma_cm's with rdma:// addresses. Otherwise it is 0 on InfiniBand, and on RoCE
+	// the top three bits of the traffic class.
+	ServiceLevel *int
+
+	// PartitionKey names an InfiniBand partition, with or without its top bit. The default is that of
+	// the local address's IPoIB interface, or else the first in which the port is a full member.
+	// With rdma:// addresses the interface always decides.
+	PartitionKey int
+
+	// RelaxedOrdering lets peers' writes to regions overtake each other on PCIe, which some hosts
+	// need for full bandwidth. A program must then learn of a write from a notification or a message,
+	// and never by watching the memory, even if the write was [Chained].
+	RelaxedOrdering bool
+
 	// MaxPlainMessage bounds each message, read and write with a C peer over verbs,
 	// which has no way to announce a length. Such a connection locks three buffers of
 	// this size in memory, or on iWARP about 16 MiB. The default is 1 MiB, and the most is 1 GiB.
@@ -142,7 +166,16 @@ type RDMAConfig struct {
 }
 
 func (c RDMAConfig) choice() core.RDMAChoice {
-	choice := core.RDMAChoice{Device: c.Device, Port: uint8(c.Port), HasGID: c.GID != nil}
+	choice := core.RDMAChoice{
+		Device: c.Device, Port: uint8(c.Port), HasGID: c.GID != nil, AllDevices: c.AllDevices,
+		PartitionKey: uint16(c.PartitionKey), RelaxedOrdering: c.RelaxedOrdering,
+	}
+	if c.TrafficClass != nil {
+		choice.TrafficClass = new(uint8(*c.TrafficClass))
+	}
+	if c.ServiceLevel != nil {
+		choice.ServiceLevel = new(uint8(*c.ServiceLevel))
+	}
 	if choice.HasGID {
 		choice.GID = *c.GID
 	}
@@ -158,6 +191,7 @@ const (
 	defaultPeerTimeout = 10 * time.Second
 	defaultSpin        = 50 * time.Microsecond
 	defaultMaxLoops    = 16
+	maxServiceLevel    = 15
 	unbounded          = int(^uint(0) >> 1)
 )
 
@@ -207,6 +241,9 @@ func (c Config) resolve(host core.Host) (loop.Config, *core.Error) {
 		},
 	}
 	limit("RDMA.Port", c.RDMA.Port, 0, 1, math.MaxUint8)
+	limit("RDMA.TrafficClass", *cmp.Or(c.RDMA.TrafficClass, new(int)), 0, 0, math.MaxUint8)
+	limit("RDMA.ServiceLevel", *cmp.Or(c.RDMA.ServiceLevel, new(int)), 0, 0, maxServiceLevel)
+	limit("RDMA.PartitionKey", c.RDMA.PartitionKey, 0, 1, math.MaxUint16)
 	if !c.RDMA.Off {
 		cfg.RDMA = verbs.New(host, c.RDMA.choice())
 	}

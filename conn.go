@@ -28,11 +28,19 @@ type Conn struct {
 	closed  bool // by the program, so it needs no cleanup
 }
 
-// adopt makes a connection from a finished handshake, on l unless shared has another loop.
+// loopFor chooses the loop of a new connection, before its link is made.
+func (f *Fabric) loopFor(shared *Endpoint) *loop.Loop {
+	if shared != nil {
+		return shared.loop
+	}
+	return f.group.Pick()
+}
+
+// adopt makes a connection from a finished handshake, on the loop that loopFor has chosen.
 func (f *Fabric) adopt(op string, l *loop.Loop, h proto.Handoff, events *Queue, shared *Endpoint) (*Conn, error) {
 	var cfg proto.ConnConfig
 	if shared != nil {
-		l, cfg.Shared = shared.loop, shared.reliable
+		cfg.Shared = shared.reliable
 	}
 	c := &Conn{fabric: f, loop: l, remote: AddrFrom(h.Peer())}
 	cfg.Handle, cfg.Events = c, events.sink(l)

@@ -96,7 +96,7 @@ func (f *Fabric) Dial(ctx context.Context, addr string, opts DialOptions) (*Conn
 	lookUp := func(deadline core.Time) ([]netip.AddrPort, error) {
 		return f.destinations(ctx, op, addr, from, deadline)
 	}
-	l := f.group.Pick()
+	l := f.loopFor(opts.Shared)
 	cfg.Stays = opts.Shared == nil || opts.Shared.loop == l
 	var name *nameFollower
 	if opts.WaitForListener && isName(host) {

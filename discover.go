@@ -73,6 +73,11 @@ type Info struct {
 	MaxMessage, MaxPrivateData, MaxBufs, MaxLanes int
 	EagerLimit, MaxRequests, Window               int
 
+	// With verbs, these are what connections from plain addresses get. See [RDMAConfig].
+	TrafficClass, ServiceLevel, PartitionKey int
+	// Notes say, for people, what holds a device back.
+	Notes []string
+
 	// Unavailable, if set, says why the transport cannot be used here. Only
 	// Transport, Type and what names a device go with it.
 	Unavailable error
@@ -168,6 +173,7 @@ func (f *Fabric) onDevices(offer Info, hints Hints, interfaces []core.Interface)
 	}
 	for _, port := range ports {
 		info := offer
+		info.TrafficClass, info.ServiceLevel, info.PartitionKey, info.Notes = port.TrafficClass, port.ServiceLevel, port.PartitionKey, port.Notes
 		if port.Err != nil {
 			info = Info{Transport: offer.Transport, Type: offer.Type, Unavailable: newError("discover", offer.Transport, port.Err)}
 		} else if offer.Type == Datagram {
@@ -177,7 +183,7 @@ func (f *Fabric) onDevices(offer Info, hints Hints, interfaces []core.Interface)
 		if i := slices.IndexFunc(interfaces, func(i core.Interface) bool { return i.Name == port.Interface }); i >= 0 {
 			info.Addrs = slices.Clone(interfaces[i].Addrs)
 		}
-		if (port.Datagrams || offer.Type != Datagram) && cmp.Or(hints.Interface, port.Interface) == port.Interface &&
+		if (port.Datagrams || port.Port == 0 || offer.Type != Datagram) && cmp.Or(hints.Interface, port.Interface) == port.Interface &&
 			(port.Err != nil || hints.MaxMessage <= info.MaxMessage) {
 			found = append(found, info)
 		}

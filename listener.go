@@ -164,12 +164,13 @@ func (r *Request) Accept(ctx context.Context, opts AcceptOptions) (*Conn, error)
 		return nil, newError(op, r.RemoteAddr().String(), err)
 	}
 	data := bytes.Clone(opts.Data)
+	l := r.fabric.loopFor(opts.Shared)
 	var made proto.Handoff
-	_, err := r.loop.Control(ctx, func(_ *proto.Engine, op *core.Op) { r.request.Accept(data, op, &made) })
+	_, err := r.loop.Control(ctx, func(_ *proto.Engine, op *core.Op) { r.request.Accept(data, l.Index(), op, &made) })
 	if err != nil {
 		return nil, newError(op, r.RemoteAddr().String(), err)
 	}
-	return r.fabric.adopt(op, r.fabric.group.Pick(), made, opts.Queue, opts.Shared)
+	return r.fabric.adopt(op, l, made, opts.Queue, opts.Shared)
 }
 
 // Reject refuses the request. The dialer gets [ErrRejected] with data, which can

@@ -59,6 +59,10 @@ type (
 		core.NIC
 		*forger
 	}
+	forgingDomain struct {
+		core.Domain
+		*forger
+	}
 	forgingQP struct {
 		core.QP
 		*forger
@@ -93,9 +97,16 @@ func (d forgingDevice) Open(name string) (core.NIC, core.Errno) {
 	return forgingNIC{nic, d.forger}, errno
 }
 
-func (n forgingNIC) NewQP(config core.QPConfig) (core.QP, core.Errno) {
-	qp, errno := n.NIC.NewQP(config)
-	return forgingQP{qp, n.forger}, errno
+func (n forgingNIC) NewDomain() (core.Domain, core.Errno) {
+	domain, errno := n.NIC.NewDomain()
+	return forgingDomain{domain, n.forger}, errno
+}
+
+// NewQP takes nothing inline, so that each message lies in a slot where a forgery can replace it.
+func (d forgingDomain) NewQP(config core.QPConfig) (core.QP, core.Errno) {
+	config.Caps.InlineBytes = 0
+	qp, errno := d.Domain.NewQP(config)
+	return forgingQP{qp, d.forger}, errno
 }
 
 func (q forgingQP) PostSend(work []core.SendWork) (int, core.Errno) {

@@ -38,6 +38,7 @@ type Config struct {
 // A Group is the loops of one Fabric, and what they share.
 type Group struct {
 	host        core.Host
+	rdma        core.RDMAStack // may be nil
 	loops       []*Loop
 	size        int // of loops, once all have started
 	picked      atomic.Uint32
@@ -66,7 +67,7 @@ var errClosed = &core.Error{Code: core.Closed}
 func Start(host core.Host, cfg Config) (*Group, *core.Error) {
 	defer hold(host.Kernel)()
 	random := rand.NewChaCha8(host.Runtime.Seed())
-	g := &Group{host: host, incarnation: random.Uint64() | 1, spin: min(max(cfg.Spin, 0), busyPoll/controlSpins), size: cfg.Loops}
+	g := &Group{host: host, rdma: cfg.RDMA, incarnation: random.Uint64() | 1, spin: min(max(cfg.Spin, 0), busyPoll/controlSpins), size: cfg.Loops}
 	g.keyIDs.init(random)
 	// Half of the processors stay free for the rest of the program.
 	g.spinners.Give(max(host.Runtime.Procs()/2, 1))
@@ -88,7 +89,10 @@ func Start(host core.Host, cfg Config) (*Group, *core.Error) {
 		engine.Loop, engine.FileIO, engine.Callouts = index, l.offloadFileIO, l.offloadCallout
 		engine.IO, engine.Random = l.driver, rand.NewChaCha8(host.Runtime.Seed()).Uint64
 		if cfg.RDMA != nil {
-			engine.RDMA = cfg.RDMA.Driver(l.driver, l.offload, engine.Random)
+			engine.RDMA = cfg.RDMA.Driver(core.RDMALoop{
+				Index: index, Sockets: l.driver, Background: l.offload, Random: engine.Random,
+				Forward: func(to int, work func()) { l.engine.Forward(to, work) },
+			})
 		}
 		l.start(proto.New(engine))
 		g.loops = append(g.loops, l)
@@ -205,6 +209,11 @@ func (g *Group) Abort() {
 		l.close()
 	}
 	g.closeMembers()
+	if g.rdma != nil {
+		g.Enter()
+		defer g.Hold()()
+		g.rdma.Close()
+	}
 }
 
 func (g *Group) refuseMembers() {

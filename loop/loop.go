@@ -91,6 +91,9 @@ func (l *Loop) start(engine *proto.Engine) {
 // Group returns the Group that l belongs to.
 func (l *Loop) Group() *Group { return l.group }
 
+// Index returns l's place in its Group.
+func (l *Loop) Index() int { return l.index }
+
 // Lock returns the engine, which the caller may use until Unlock.
 func (l *Loop) Lock() *proto.Engine {
 	l.acquire()

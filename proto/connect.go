@@ -83,7 +83,7 @@ type ConnConfig struct {
 	Shared *Endpoint // of the same engine, to receive through; may be nil
 }
 
-// Adopt turns a Handoff from any engine into a connection. It consumes the Handoff even if it fails.
+// Adopt turns the Handoff of its own dial, or of any engine's accept for it, into a connection. It consumes the Handoff even if it fails.
 func (e *Engine) Adopt(h Handoff, cfg ConnConfig) (*Conn, *core.Error) {
 	made, shared := h.made, cfg.Shared
 	if e.env.Closed || shared != nil && shared.err != nil {

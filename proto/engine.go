@@ -65,6 +65,9 @@ func (e *Engine) forward(loop int, work func(*Engine)) {
 	e.forwarded = append(e.forwarded, Forward{loop, work})
 }
 
+// Forward has work run under the lock of another loop, once the caller has let go of this one's.
+func (e *Engine) Forward(loop int, work func()) { e.forward(loop, func(*Engine) { work() }) }
+
 var errClosed = &core.Error{Code: core.Closed}
 
 // New returns an Engine.
@@ -72,6 +75,7 @@ func New(cfg core.Config) *Engine {
 	e := &Engine{cfg: cfg, resumers: map[core.Token]*resumer{}}
 	env := &e.env
 	env.Init(&e.cfg)
+	env.Forward = func(loop int, work func(*link.Env)) { e.forward(loop, func(to *Engine) { work(&to.env.Env) }) }
 	env.Fences.Run, e.streams.Agenda = e.checkFences, &env.Agenda
 	e.cm = cm.Env{Env: &env.Env, Offerers: []link.Offerer{rc.Offerer{Env: &env.Env}}, Credit: env, Resumed: e.handleResumed}
 	e.cm.Callouts.Env = &env.Env

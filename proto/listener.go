@@ -152,8 +152,9 @@ type Request struct {
 	node   list.Node[Request]
 }
 
-// Accept completes op, and has then filled in the Handoff unless it has failed.
-func (r *Request) Accept(data []byte, op *core.Op, into *Handoff) {
+// Accept completes op, and has then filled in the Handoff unless it has failed. Only the engine of the
+// given loop may adopt that.
+func (r *Request) Accept(data []byte, loop int, op *core.Op, into *Handoff) {
 	e := r.engine
 	err := r.cm.Err()
 	if err == nil {
@@ -166,6 +167,7 @@ func (r *Request) Accept(data []byte, op *core.Op, into *Handoff) {
 		return
 	}
 	op.Canceler = core.CancelFunc(func(_ *core.Op, err *core.Error) { r.cm.Abort(err) })
+	r.cm.SetAdopter(loop)
 	r.cm.Accept(data, e.handOff(op, into))
 }
 

@@ -19,11 +19,28 @@ const (
 	IWARP              // connected by rdma_cm alone, with no datagrams, immediates or atomics
 )
 
+// A NICProfile gives a NIC the limits and quirks of a Linux driver. It goes with any [NICKind].
+type NICProfile uint8
+
+// The profiles.
+const (
+	MLX5   NICProfile = iota // NVIDIA: shared receive queues, memory windows, and 256 bytes inline
+	BnxtRe                   // Broadcom: shared receive queues, windows that cannot be made, and 96 bytes inline, beyond which it sets no errno
+	IRDMA                    // Intel: windows, no shared receive queues, and 101 bytes inline
+	ERDMA                    // Alibaba: neither, completion queues that cannot grow, and 96 bytes inline
+	RXE                      // Soft-RoCE: as MLX5, but its windows do not keep to their range
+)
+
+var profiles = [...]nic.Profile{MLX5: nic.MLX5, BnxtRe: nic.BnxtRe, IRDMA: nic.IRDMA, ERDMA: nic.ERDMA, RXE: nic.RXE}
+
 // NICConfig describes a host's RDMA device, whose name is "sim0". The zero value of
 // each field means its default.
 type NICConfig struct {
 	// Kind is NoNIC by default.
 	Kind NICKind
+
+	// Profile is MLX5 by default.
+	Profile NICProfile
 
 	// MTU is that of its port: 256, 512, 1,024, 2,048 or, by default, 4,096.
 	MTU int
@@ -45,10 +62,10 @@ func (h *Host) addNIC() {
 		mtu--
 	}
 	flavour, known := flavours[cfg.Kind]
-	if !known || cfg.MTU != 0 && cfg.MTU != mtu.Bytes() || cfg.Memlock < 0 {
+	if !known || int(cfg.Profile) >= len(profiles) || cfg.MTU != 0 && cfg.MTU != mtu.Bytes() || cfg.Memlock < 0 {
 		h.world.sched.Fail(fmt.Errorf("sim: the host %s cannot have the NIC %+v", h, cfg))
 	}
-	h.adapter = h.world.rdma.AddAdapter(h.machine, flavour, mtu)
+	h.adapter = h.world.rdma.AddAdapter(h.machine, flavour, profiles[int(cfg.Profile)%len(profiles)], mtu)
 	h.adapter.SetMemlock(cfg.Memlock)
 }
 

@@ -12,6 +12,7 @@ import (
 
 // An attachment is one way onto an RDMA network: a GID of a port of a NIC.
 type attachment struct {
+	device    *device
 	nic       string
 	transport core.NICTransport
 	port      core.PortInfo
@@ -30,6 +31,8 @@ func (a attachment) protocol() string {
 	switch {
 	case a.transport == core.TransportIWARP:
 		return "iWARP"
+	case a.transport != core.TransportIB:
+		return "vendor's own"
 	case !a.isRoCE():
 		return "InfiniBand"
 	case a.gid.Type == core.GIDRoCEv2:
@@ -53,14 +56,32 @@ func attachmentsOf(name string, nic core.NIC) ([]attachment, core.Errno) {
 	if errno != 0 {
 		return nil, errno
 	}
-	all := make([]attachment, len(gids))
+	all, ports := make([]attachment, len(gids)), map[uint8]core.PortInfo{}
 	for i, gid := range gids {
-		all[i] = attachment{nic: name, transport: info.Transport, gid: gid}
-		if all[i].port, errno = nic.Port(gid.Port); errno != 0 {
-			return nil, errno
+		port, known := ports[gid.Port]
+		if !known {
+			if port, errno = nic.Port(gid.Port); errno != 0 {
+				return nil, errno
+			}
+			ports[gid.Port] = port
 		}
+		all[i] = attachment{nic: name, transport: info.Transport, port: port, gid: gid}
 	}
 	return all, 0
+}
+
+// unfit says why a cannot carry a connection, or returns nil.
+func (a attachment) unfit() *core.Error {
+	why := "its link is down"
+	switch {
+	case a.transport != core.TransportIB && a.transport != core.TransportIWARP:
+		return core.Errorf(core.Unsupported, "%s has no reliable connections: it speaks its vendor's own protocol, as EFA and usNIC do", a.nic)
+	case a.port.State == core.PortActive:
+		return nil
+	case a.port.State != core.PortDown && !a.isRoCE():
+		why = "its link is up, but no subnet manager has set it up"
+	}
+	return core.Errorf(core.Unreachable, "%s port %d is not active: %s", a.nic, a.gid.Port, why)
 }
 
 func (a attachment) suits(want core.RDMAChoice) bool {
@@ -108,41 +129,79 @@ func (a attachment) fit(local netip.Addr, netdev string) fit {
 	}
 }
 
-// choose picks the attachment for a connection whose local IP address is given. Of
-// those that want allows, it takes the best by rank, and the first of equals. One that is
-// unrelated to the address is taken only if want names it.
+// choose picks the attachment for a local IP address: the first of the best.
 func choose(all []attachment, interfaces []core.Interface, local netip.Addr, want core.RDMAChoice) (attachment, *core.Error) {
+	want.AllDevices = false
+	best, err := bestOf(all, interfaces, local, want, ownNetwork)
+	if err != nil {
+		return attachment{}, err
+	}
+	return best[0], nil
+}
+
+// railsFor returns the ports that an offered connection may take. Its program has asked for an IP
+// address, which may be that of a VPN. So its data leaves the host by another way only if that has been allowed.
+func railsFor(all []attachment, interfaces []core.Interface, request core.PairRequest, want core.RDMAChoice) ([]attachment, *core.Error) {
+	least := sameInterface
+	if request.Local.Unmap() == request.Peer.Unmap() {
+		least = ownNetwork
+	}
+	return bestOf(all, interfaces, request.Local, want, least)
+}
+
+// bestOf returns the best attachments by rank, of those that want allows, and one for each port. They
+// must fit the address at least so well, unless want names them or allows all.
+func bestOf(all []attachment, interfaces []core.Interface, local netip.Addr, want core.RDMAChoice, least fit) ([]attachment, *core.Error) {
 	if !slices.ContainsFunc(all, func(a attachment) bool { return a.suits(want) }) {
-		return attachment{}, core.Errorf(core.Unsupported, "there is no RDMA %s", describe(want))
+		return nil, core.Errorf(core.Unsupported, "there is no RDMA %s", describe(want))
 	}
 	local = local.Unmap()
 	netdev := interfaceOf(interfaces, local)
-	var best attachment
+	var best []attachment
 	var bestRank []int
+	hint := ""
 	for _, a := range all {
-		if !a.suits(want) || want == (core.RDMAChoice{}) && a.fit(local, netdev) == unrelated {
+		fit := a.fit(local, netdev)
+		if !a.suits(want) {
 			continue
 		}
-		if r := a.rank(local, netdev); slices.Compare(r, bestRank) > 0 {
-			best, bestRank = a, r
+		if fit < least && !want.Names() && !want.AllDevices {
+			if fit == ownNetwork {
+				hint = "; RDMA.AllDevices would let " + a.nic + " carry its traffic, unencrypted"
+			}
+			continue
+		}
+		if want.AllDevices { // so that the ports of one kind are equal
+			fit = min(fit, ownNetwork)
+			if a.transport != core.TransportIB || a.isRoCE() {
+				fit = unrelated
+			}
+		}
+		switch r := a.rank(local, fit); slices.Compare(r, bestRank) {
+		case 1:
+			best, bestRank = []attachment{a}, r
+		case 0:
+			if last := best[len(best)-1]; last.nic != a.nic || last.gid.Port != a.gid.Port {
+				best = append(best, a)
+			} else if a.fit(local, netdev) > last.fit(local, netdev) {
+				best[len(best)-1] = a
+			}
 		}
 	}
-	switch {
-	case bestRank == nil:
-		return attachment{}, core.Errorf(core.Unsupported, "no RDMA device has the address %v", local)
-	case best.port.State != core.PortActive:
-		return attachment{}, core.Errorf(core.Unreachable, "%v is not active", best)
+	if best == nil {
+		return nil, core.Errorf(core.Unsupported, "no RDMA device has the address %v%s", local, hint)
 	}
-	return best, nil
+	return best, best[0].unfit()
 }
 
 // rank orders attachments, by its first element and then by the next. It ignores a GID's
 // index, because in a container the table can start anywhere, with both versions mixed.
-func (a attachment) rank(local netip.Addr, netdev string) []int {
+func (a attachment) rank(local netip.Addr, fit fit) []int {
 	ip := netip.AddrFrom16(a.gid.GID).Unmap()
 	return []int{
-		oneIf(a.port.State == core.PortActive),
-		int(a.fit(local, netdev)),
+		oneIf(a.unfit() == nil),
+		int(fit),
+		oneIf(a.transport == core.TransportIB),
 		oneIf(a.gid.Type == core.GIDRoCEv2), // v1 cannot cross a router
 		oneIf(a.isRoCE() && !ip.IsLinkLocalUnicast()),
 		oneIf(a.isRoCE() && ip.Is4() == local.Is4()),

@@ -70,7 +70,7 @@ func TestChoose(t *testing.T) {
 		{"IPv6", two, "fd00::5", core.RDMAChoice{}, "b port 1 GID 1"},
 		{"a zone", two, "fe80::5%net2", core.RDMAChoice{}, "b port 1 GID 0"},
 		{"an address of no NIC", two, "10.9.0.1", core.RDMAChoice{}, "error: no RDMA device has the address 10.9.0.1"},
-		{"a port that is down", []attachment{down}, "10.1.0.5", core.RDMAChoice{}, "error: a port 1 GID 7 (RoCE v2) is not active"},
+		{"a port that is down", []attachment{down}, "10.1.0.5", core.RDMAChoice{}, "error: a port 1 is not active: its link is down"},
 		{"no NIC", nil, "10.1.0.5", core.RDMAChoice{}, "error: there is no RDMA device"},
 
 		{"a chosen GID", pod, "10.1.0.5", core.RDMAChoice{GID: 6, HasGID: true}, "a port 1 GID 6"},

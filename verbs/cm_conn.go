@@ -1,6 +1,7 @@
 package verbs
 
 import (
+	"cmp"
 	"net/netip"
 	"time"
 
@@ -145,6 +146,11 @@ func (c *cmConn) advance(event core.CMEvent) *core.Error {
 	return nil
 }
 
+var rejectReasons = map[core.RejectReason]string{
+	core.RejectTimeout: ": the peer's rdma_cm has timed out",
+	core.RejectByPeer:  ": the peer has dropped the request",
+}
+
 func rejection(event core.CMEvent) *core.Error {
 	switch {
 	case event.Reason == core.RejectNoListener || event.Errno == core.ECONNREFUSED:
@@ -152,21 +158,23 @@ func rejection(event core.CMEvent) *core.Error {
 	case len(event.Params.Data) > 0 && (event.Reason == core.RejectByPeer || event.Errno == core.ECONNRESET):
 		return &core.Error{Code: core.Rejected, Data: event.Params.Data}
 	}
-	return core.Errorf(core.Reset, "rdma_cm: rejected, with reason %d", event.Reason)
+	return core.Errorf(core.Reset, "rdma_cm: rejected, with reason %d%s", event.Reason, rejectReasons[event.Reason])
 }
 
-func (c *cmConn) NewQueuePair(done func(core.QueuePair, *core.Error)) {
+func (c *cmConn) NewQueuePair(sharing core.Sharing, done func(core.QueuePair, *core.Error)) {
 	d, local := c.strand.driver, c.local.Addr()
 	d.newQueuePair(c.strand, done, func(p *queuePair) *core.Error {
 		if c.id == nil {
 			return errPairClosed
 		}
 		name, port := c.id.NIC()
-		device, at, err := d.stack.attach(local, core.RDMAChoice{Device: name, Port: port})
+		at, err := d.stack.attach(func(all []attachment, interfaces []core.Interface) (attachment, *core.Error) {
+			return choose(all, interfaces, local, core.RDMAChoice{Device: name, Port: port})
+		})
 		if err != nil {
 			return err
 		}
-		if err := p.open(device, at, core.RC); err != nil {
+		if err := p.open(d, at, core.RC, sharing); err != nil {
 			return err
 		}
 		c.pair = p
@@ -193,6 +201,12 @@ func (c *cmConn) prepare(states ...core.QPState) *core.Error {
 		attr.AckTimeout = ackTimeout // with rdma_cm's, a dead path takes four times as long to show
 		attr.ResponderReads = min(attr.ResponderReads, c.pair.info.Addr.Reads)
 		attr.InitiatorReads = min(attr.InitiatorReads, c.pair.info.Addr.Reads)
+		if c.pair.info.SharedReceives {
+			attr.RNRTimer = sharedRNRTimer
+		}
+		want := c.pair.at.device.stack.want // rdma_cm has the system's values
+		attr.Path.TrafficClass = *cmp.Or(want.TrafficClass, &attr.Path.TrafficClass)
+		attr.Path.ServiceLevel = *cmp.Or(want.ServiceLevel, &attr.Path.ServiceLevel)
 		if err := c.pair.modify(&attr); err != nil {
 			return err
 		}

@@ -119,7 +119,7 @@ func (p *cmListener) moved() {
 	p.moving--
 	switch {
 	case p.closed:
-		p.driver.background(p.destroy, func() {})
+		p.driver.Background(p.destroy, func() {})
 	case p.handler != nil && p.Watch(core.Readable, p.handler) != nil:
 		p.handler.HandleReady(core.Broken) // it pauses, and watches again
 	}
@@ -135,7 +135,7 @@ func (p *cmListener) Close() {
 		p.closed = true
 		p.events.stop()
 		if p.moving == 0 {
-			p.driver.background(p.destroy, func() {})
+			p.driver.Background(p.destroy, func() {})
 		}
 	}
 }

@@ -1,20 +1,20 @@
 package verbs
 
 import (
+	"fmt"
 	"net/netip"
 
 	"github.com/fabric/fabric/internal/core"
 )
 
 type driver struct {
-	stack      *stack
-	sockets    core.Driver
-	background core.Background
-	random     func() uint64
+	core.RDMALoop
+	stack   *stack
+	watches map[*device]*deviceWatch
 }
 
-func (s *stack) Driver(sockets core.Driver, background core.Background, random func() uint64) core.RDMA {
-	return &driver{stack: s, sockets: sockets, background: background, random: random}
+func (s *stack) Driver(loop core.RDMALoop) core.RDMA {
+	return &driver{RDMALoop: loop, stack: s, watches: map[*device]*deviceWatch{}}
 }
 
 func (d *driver) Absent(now core.Time) *core.Error {
@@ -28,28 +28,64 @@ var errNeedsCM = &core.Error{Code: core.Unsupported, Detail: "an iWARP device ma
 
 func (d *driver) NewQueuePair(local netip.Addr, kind core.QPType, done func(core.QueuePair, *core.Error)) {
 	d.newQueuePair(&strand{driver: d}, done, func(p *queuePair) *core.Error {
-		device, at, err := d.stack.attach(local, d.stack.want)
-		switch {
-		case err != nil:
-			return err
-		case at.transport == core.TransportIWARP:
-			return errNeedsCM
-		}
-		if err := p.open(device, at, kind); err != nil {
+		at, err := d.stack.attach(func(all []attachment, interfaces []core.Interface) (attachment, *core.Error) {
+			return choose(all, interfaces, local, d.stack.want)
+		})
+		if err != nil {
 			return err
 		}
-		attr := core.QPAttr{Mask: core.RCToInit, State: core.QPInit, Port: at.gid.Port, Access: p.remoteAccess(), QKey: core.DatagramKey}
-		if kind == core.UD {
-			attr.Mask = core.UDToInit
-		}
-		return p.modify(&attr)
+		return d.initialize(p, at, kind, core.Sharing{})
 	})
+}
+
+func (d *driver) NewOfferedPair(request core.PairRequest, done func(core.QueuePair, *core.Error)) {
+	d.newQueuePair(&strand{driver: d}, done, func(p *queuePair) *core.Error {
+		at, err := d.stack.attach(func(all []attachment, interfaces []core.Interface) (attachment, *core.Error) {
+			rails, err := railsFor(all, interfaces, request, d.stack.want)
+			if err != nil {
+				return attachment{}, err
+			}
+			rail, err := d.stack.rails.pick(rails, request, d.stack.host.Runtime.Now())
+			p.info.Rail = uint8(rail)
+			return rails[rail], err
+		})
+		if err != nil {
+			return err
+		}
+		return d.initialize(p, at, core.RC, request.Sharing)
+	})
+}
+
+func (d *driver) Avoid(port core.Place, peer netip.Addr, why *core.Error) {
+	d.stack.rails.avoid(route{port.Device, port.Port, peer}, why, d.stack.host.Runtime.Now())
+}
+
+// initialize takes p to QPInit, for a peer that is found without rdma_cm.
+func (d *driver) initialize(p *queuePair, at attachment, kind core.QPType, sharing core.Sharing) (err *core.Error) {
+	p.class, err = at.classFor(d.stack.want)
+	if at.transport == core.TransportIWARP {
+		err = errNeedsCM
+	}
+	if err != nil {
+		at.device.release()
+		return err
+	}
+	if err := p.open(d, at, kind, sharing); err != nil {
+		return err
+	}
+	attr := core.QPAttr{
+		Mask: core.RCToInit, State: core.QPInit, Port: at.gid.Port, PKeyIndex: p.class.keyIndex, Access: p.remoteAccess(), QKey: core.DatagramKey,
+	}
+	if kind == core.UD {
+		attr.Mask = core.UDToInit
+	}
+	return p.modify(&attr)
 }
 
 // newQueuePair calls build in the background, and cleans up if that fails.
 func (d *driver) newQueuePair(s *strand, done func(core.QueuePair, *core.Error), build func(*queuePair) *core.Error) {
 	p := &queuePair{strand: s}
-	p.info.Addr.PSN = uint32(d.random()) & maxPSN
+	p.info.Addr.PSN = uint32(d.Random()) & maxPSN
 	var err *core.Error
 	s.run(func() {
 		if err = build(p); err != nil {
@@ -74,7 +110,7 @@ type job struct{ slow, then func() }
 
 func (s *strand) run(slow, then func()) {
 	if s.jobs = append(s.jobs, job{slow, then}); len(s.jobs) == 1 {
-		s.driver.background(slow, s.next)
+		s.driver.Background(slow, s.next)
 	}
 }
 
@@ -82,7 +118,7 @@ func (s *strand) next() {
 	then := s.jobs[0].then
 	s.jobs[0], s.jobs = (job{}), s.jobs[1:]
 	if len(s.jobs) > 0 {
-		s.driver.background(s.jobs[0].slow, s.next)
+		s.driver.Background(s.jobs[0].slow, s.next)
 	}
 	then()
 }
@@ -97,7 +133,7 @@ func (w *watch) HandleReady(core.Events) { w.ready() }
 
 func (w *watch) start(d *driver, fd core.FD, ready func()) *core.Error {
 	if w.socket == nil {
-		w.socket = d.sockets.Descriptor(fd)
+		w.socket = d.Sockets.Descriptor(fd)
 	}
 	w.ready = ready
 	err := w.socket.Watch(core.Readable, w)
@@ -114,6 +150,16 @@ func (w *watch) stop() {
 	}
 }
 
+// failure is for the slow verbs that lock memory. It blames the limit on that only if there is one.
+func (s *stack) failure(verb string, errno core.Errno) *core.Error {
+	if errno == core.ENOMEM {
+		if limit := s.lockLimit(); limit >= 0 {
+			return &core.Error{Code: core.Limit, Errno: errno, Detail: fmt.Sprintf("%s: too much locked memory; ulimit -l allows %d KiB", verb, limit>>10)}
+		}
+	}
+	return failure(verb, errno)
+}
+
 // failure says what the errno of a verb means.
 func failure(verb string, errno core.Errno) *core.Error {
 	switch errno {
@@ -122,7 +168,9 @@ func failure(verb string, errno core.Errno) *core.Error {
 	case core.EIO, core.ENODEV:
 		return &core.Error{Code: core.DeviceGone, Errno: errno, Detail: verb}
 	case core.ENOMEM:
-		return &core.Error{Code: core.Limit, Errno: errno, Detail: verb + ": too much locked memory, see ulimit -l"}
+		return &core.Error{Code: core.Limit, Errno: errno, Detail: verb + ": the device or the kernel has no room for more"}
+	case core.EACCES, core.EPERM:
+		return &core.Error{Code: core.System, Errno: errno, Detail: verb + ": this process may not use the device; a container needs /dev/infiniband"}
 	case core.EMFILE, core.ENFILE:
 		return &core.Error{Code: core.Limit, Errno: errno, Detail: verb + ": out of descriptors, see ulimit -n"}
 	case core.ECONNREFUSED: // iWARP may know at once

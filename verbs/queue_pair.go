@@ -3,14 +3,15 @@ package verbs
 import (
 	"cmp"
 	"slices"
+	"sync/atomic"
 
 	"github.com/fabric/fabric/internal/core"
 )
 
 const (
 	maxPSN = 1<<24 - 1
-	// inlineBytes is the most that we ask to have copied into a work request.
-	inlineBytes = 256
+	// inlineBytes is the most that we ask to have copied into a work request, and inlineStep how much less each time.
+	inlineBytes, inlineStep = 256, 16
 	// maxReads bounds the reads and atomics that a pair has on the wire, each way.
 	maxReads = 16
 	// ackTimeout is about half a second. With retries, a dead path shows in under four.
@@ -21,72 +22,95 @@ const (
 	// can be, since Go peers count their receives.
 	rnrRetries, rnrTimer = 7, 12
 	hopLimit             = 64
-	// maxEvents bounds what is taken from a channel in one turn.
-	maxEvents = 16
+	// sharedRNRTimer, 0.64 ms, is for a shared receive queue. That runs dry only while its loop is held up.
+	sharedRNRTimer = 12
 )
 
 // A queuePair is a core.QueuePair. The fields of its first group belong to its strand's slow
-// calls, apart from the data path of qp, cq and the event channels.
+// calls, apart from the data path of qp and completions.
 type queuePair struct {
-	at      attachment
-	kind    core.QPType
-	nic     core.NIC
-	channel core.CQChannel
-	cq      core.CQ
-	qp      core.QP
-	mrs     []core.MR
-	ahs     []core.AH
-	info    core.QueuePairInfo
+	completions // has no queue if the pair has a hub
+	at          attachment
+	kind        core.QPType
+	class       class
+	domain      core.Domain // nil once it is closed
+	hub         *hub
+	qp          core.QP
+	mrs         []core.MR
+	regions     []*regionMR
+	windows     []core.Window
+	ahs         []core.AH
+	info        core.QueuePairInfo
 
-	strand            *strand
-	completed, faults watch
-	handler           core.Handler
-	err               *core.Error
+	strand  *strand
+	watch   *deviceWatch
+	place   int // among that one's pairs
+	stopped atomic.Pointer[core.Error]
 }
 
 var errPairClosed = &core.Error{Code: core.Closed}
 
-func (p *queuePair) open(device core.Device, at attachment, kind core.QPType) *core.Error {
-	p.at, p.kind = at, kind
-	nic, errno := device.Open(at.nic)
-	if errno != 0 {
-		return failure("open "+at.nic, errno)
+func (p *queuePair) failure(verb string, errno core.Errno) *core.Error {
+	return p.at.device.stack.failure(verb, errno)
+}
+
+// open takes over the hold on at's device.
+func (p *queuePair) open(on *driver, at attachment, kind core.QPType, sharing core.Sharing) *core.Error {
+	d := at.device
+	p.at, p.kind, p.domain, p.info.Windows = at, kind, d.domain, sharing.Memory && d.windows
+	if !p.info.Windows {
+		domain, errno := d.nic.NewDomain()
+		if errno != 0 {
+			p.domain = nil
+			return p.failure("create a protection domain", errno)
+		}
+		p.domain = domain
 	}
-	p.nic = nic
-	limits, errno := nic.Query()
-	if errno != 0 {
-		return failure("query "+at.nic, errno)
+	config := core.QPConfig{Type: kind, Caps: core.QPCaps{SendDepth: core.SendDepth, RecvDepth: core.RecvDepth, SendSegments: 2, RecvSegments: 1}}
+	if sharing.Queues {
+		p.hub, p.info.SharedReceives = d.joinHub(on, sharing.Memory)
 	}
-	channel, errno := nic.NewCQChannel()
-	if errno != 0 {
-		return failure("create a completion channel", errno)
+	if p.hub != nil {
+		p.info.Shared, config.SendCQ = p.hub, p.hub.cq
+	} else {
+		if err := p.completions.open(d, on.Index, workOf(false)); err != nil {
+			return err
+		}
+		config.SendCQ = p.cq
 	}
-	p.channel = channel
-	cq, errno := nic.NewCQ(core.SendDepth+core.RecvDepth, channel)
-	if errno != 0 {
-		return failure("create a completion queue", errno)
+	config.RecvCQ = config.SendCQ
+	if p.info.SharedReceives {
+		config.SRQ, config.Caps.SendDepth, config.Caps.RecvDepth = p.hub.srq, core.DeepSendDepth, 0
 	}
-	p.cq = cq
-	config := core.QPConfig{Type: kind, SendCQ: cq, RecvCQ: cq, Caps: core.QPCaps{
-		SendDepth: core.SendDepth, RecvDepth: core.RecvDepth, SendSegments: 1, RecvSegments: 1, InlineBytes: inlineBytes,
-	}}
-	qp, errno := nic.NewQP(config)
-	for errno == core.EINVAL && config.Caps.InlineBytes > 0 { // no verb tells the most
-		config.Caps.InlineBytes /= 4
-		qp, errno = nic.NewQP(config)
-	}
+	qp, errno := d.newQP(p.domain, config)
 	if errno != 0 {
-		return failure("create a queue pair", errno)
+		return p.failure("create a queue pair", errno)
 	}
 	p.qp = qp
-	p.info = core.QueuePairInfo{
-		Where: at.place(), Inline: qp.Caps().InlineBytes, IWARP: at.transport == core.TransportIWARP, Atomics: limits.Atomics,
-		Addr: core.QueuePairAddr{
-			QP: qp.Number(), PSN: p.info.Addr.PSN, LID: at.port.LID, GID: at.gid.GID, MTU: at.port.MTU, InfiniBand: !at.isRoCE(),
-			Reads: uint8(min(limits.MaxResponderReads, limits.MaxInitiatorReads, maxReads)),
-		},
+	d.list(qp.Number(), p)
+	info := &p.info
+	info.Where, info.Inline, info.IWARP, info.Atomics = at.place(), qp.Caps().InlineBytes, at.transport == core.TransportIWARP, d.info.Atomics
+	info.LooseWindows = d.info.SoftRoCE()
+	info.Addr = core.QueuePairAddr{
+		QP: qp.Number(), PSN: info.Addr.PSN, LID: at.port.LID, GID: at.gid.GID, MTU: at.port.MTU, InfiniBand: !at.isRoCE(),
+		Reads: uint8(min(d.info.MaxResponderReads, d.info.MaxInitiatorReads, maxReads)),
 	}
 	return nil
+}
+
+// newQP finds out how much a request can hold inline, which no verb tells. Providers refuse too much
+// in different ways, and one sets no errno. The next pair starts from what has worked.
+func (d *device) newQP(domain core.Domain, config core.QPConfig) (core.QP, core.Errno) {
+	for inline := inlineBytes - int(d.inlineRefused.Load()); ; inline -= inlineStep {
+		config.Caps.InlineBytes = inline
+		qp, errno := domain.NewQP(config)
+		if errno == 0 {
+			d.inlineRefused.Store(int32(inlineBytes - inline))
+		}
+		if errno == 0 || inline == 0 {
+			return qp, errno
+		}
+	}
 }
 
 // relabel makes Info name the GID that rdma_cm has picked, which may differ from our own choice.
@@ -94,7 +118,7 @@ func (p *queuePair) relabel(index int) {
 	if index == p.at.gid.Index {
 		return
 	}
-	gids, _ := p.nic.GIDs() // without them, only its index is known
+	gids, _ := p.at.device.nic.GIDs() // without them, only its index is known
 	at := p.at
 	at.gid.Index = index
 	if i := slices.IndexFunc(gids, func(g core.GIDEntry) bool { return g.Port == at.gid.Port && g.Index == index }); i >= 0 {
@@ -117,27 +141,46 @@ func (p *queuePair) modify(attr *core.QPAttr) *core.Error {
 	return failure("connect a queue pair", p.qp.Modify(attr))
 }
 
+func (p *queuePair) flush() {
+	if p.qp != nil {
+		p.qp.Modify(&core.QPAttr{Mask: core.AttrState, State: core.QPError})
+	}
+}
+
 // destroy goes on after an error, since each step frees what it can.
 func (p *queuePair) destroy() {
+	d := p.at.device
+	if d == nil {
+		return
+	}
+	if len(p.windows) > 0 {
+		p.flush() // a bind may be under way, and some NICs keep a queue pair that has bound windows
+	}
+	for _, window := range p.windows {
+		window.Close()
+	}
 	if p.qp != nil {
+		d.list(p.qp.Number(), nil)
 		p.qp.Close()
 	}
 	for _, mr := range p.mrs {
 		mr.Close()
 	}
+	for _, r := range p.regions {
+		d.unshareRegion(r)
+	}
 	for _, ah := range p.ahs {
 		ah.Close()
 	}
-	if p.cq != nil {
-		p.cq.Close()
+	p.close()
+	if p.hub != nil {
+		p.hub.leave(p.info.SharedReceives)
 	}
-	if p.channel != nil {
-		p.channel.Close()
+	if p.domain != nil && !p.info.Windows {
+		p.domain.Close()
 	}
-	if p.nic != nil {
-		p.nic.Close()
-	}
-	p.qp, p.mrs, p.ahs, p.cq, p.channel, p.nic = nil, nil, nil, nil, nil, nil
+	p.qp, p.mrs, p.regions, p.windows, p.ahs, p.domain = nil, nil, nil, nil, nil, nil
+	d.release()
 }
 
 func (p *queuePair) Info() *core.QueuePairInfo { return &p.info }
@@ -151,6 +194,7 @@ func (p *queuePair) path(peer core.QueuePairAddr) (core.Path, *core.Error) {
 	const subnetPrefix = 8
 	return core.Path{
 		Port: p.at.gid.Port, LID: peer.LID, GID: peer.GID, SourceGID: uint8(p.at.gid.Index), HopLimit: hopLimit,
+		TrafficClass: p.class.traffic, ServiceLevel: p.class.level,
 		Global: !own.InfiniBand || p.at.port.NeedsGRH || [subnetPrefix]byte(peer.GID[:]) != [subnetPrefix]byte(own.GID[:]),
 	}, nil
 }
@@ -167,6 +211,9 @@ func (p *queuePair) connect(peer core.QueuePairAddr) (err *core.Error) {
 		MTU: min(own.MTU, peer.MTU), PeerQP: peer.QP, RecvPSN: peer.PSN, SendPSN: own.PSN,
 		ResponderReads: own.Reads, InitiatorReads: min(own.Reads, peer.Reads),
 		AckTimeout: ackTimeout, Retries: retries, RNRRetries: rnrRetries, RNRTimer: rnrTimer,
+	}
+	if p.info.SharedReceives {
+		attr.RNRTimer = sharedRNRTimer
 	}
 	if p.kind == core.RC {
 		toReceive, toSend = core.RCToReceive, core.RCToSend
@@ -186,12 +233,12 @@ func (p *queuePair) CreateAH(peer core.QueuePairAddr, done func(core.AH, *core.E
 	var ah core.AH
 	path, err := p.path(peer)
 	p.strand.run(func() {
-		if p.nic == nil {
+		if p.domain == nil {
 			err = errPairClosed
 		}
 		if err == nil {
 			var errno core.Errno
-			if ah, errno = p.nic.NewAH(path); errno == 0 {
+			if ah, errno = p.domain.NewAH(path); errno == 0 {
 				p.ahs = append(p.ahs, ah)
 			}
 			err = failure("create an address handle", errno)
@@ -208,37 +255,6 @@ func (p *queuePair) DestroyAH(ah core.AH) {
 	}, func() {})
 }
 
-func (p *queuePair) Register(memory []byte, access core.NICAccess, done func(core.MR, *core.Error)) {
-	var mr core.MR
-	err := errPairClosed
-	p.strand.run(func() {
-		if p.nic != nil {
-			var errno core.Errno
-			if mr, errno = p.nic.Register(memory, access); errno == 0 {
-				p.mrs = append(p.mrs, mr)
-			}
-			err = failure("register memory", errno)
-		}
-	}, func() { done(mr, err) })
-}
-
-func (p *queuePair) Deregister(mr core.MR, done func()) {
-	p.strand.run(func() {
-		if i := slices.Index(p.mrs, mr); i >= 0 {
-			p.mrs = slices.Delete(p.mrs, i, i+1)
-			mr.Close()
-		}
-	}, done)
-}
-
-// noteFailure records the first failure. After one, the queues are in an unknown state.
-func (p *queuePair) noteFailure(verb string, errno core.Errno) *core.Error {
-	if errno != 0 {
-		p.err = cmp.Or(p.err, failure(verb, errno))
-	}
-	return p.err
-}
-
 func (p *queuePair) PostSend(work []core.SendWork) *core.Error {
 	_, errno := p.qp.PostSend(work)
 	return p.noteFailure("post a send", errno)
@@ -249,62 +265,38 @@ func (p *queuePair) PostRecv(work []core.RecvWork) *core.Error {
 	return p.noteFailure("post a receive", errno)
 }
 
-func (p *queuePair) Poll(completions []core.WorkCompletion) (int, *core.Error) {
-	n, errno := p.cq.Poll(completions)
-	err := p.noteFailure("poll for completions", errno)
-	if n <= 0 {
-		return 0, err
-	}
-	return n, nil
-}
-
 func (p *queuePair) Watch(h core.Handler) *core.Error {
 	p.handler = h
+	if p.watch != nil {
+		p.watch.remove(p)
+	}
 	if h == nil {
-		p.completed.stop()
-		p.faults.stop()
+		p.events.stop()
 		return nil
 	}
 	d := p.strand.driver
-	return cmp.Or(p.completed.start(d, p.channel.FD(), p.handleCompleted), p.faults.start(d, p.nic.FD(), p.handleFault))
-}
-
-func (p *queuePair) Arm() { p.noteFailure("arm a completion queue", p.cq.Arm()) }
-
-func (p *queuePair) handleCompleted() {
-	for range maxEvents {
-		if errno := p.channel.NextEvent(); errno != 0 {
-			p.eventFailed(&p.completed, errno)
-			break
-		}
+	err := d.watchDevice(p)
+	p.checkStopped()
+	if err == nil && p.hub == nil {
+		err = p.events.start(d, p.channel.FD(), p.handleEvent)
 	}
-	p.handler.HandleReady(core.Readable)
+	return err
 }
 
-func (p *queuePair) handleFault() {
-	for range maxEvents {
-		event, errno := p.nic.NextEvent()
-		if errno != 0 {
-			p.eventFailed(&p.faults, errno)
-			break
-		}
-		switch event {
-		case core.NICFatal:
-			p.err = core.ErrDeviceGone
-		case core.CQOverrun, core.QPFatal, core.QPInvalidRequest, core.QPAccessError:
-			p.err = cmp.Or(p.err, core.Errorf(core.Reset, "the NIC has stopped the queue pair, with event %d", event))
-		}
-	}
-	p.handler.HandleReady(core.Readable)
+// checkStopped takes what the device's events have told. The loss of the device explains any other failure.
+func (p *queuePair) checkStopped() bool {
+	lost, stopped := p.at.device.err.Load(), p.stopped.Load()
+	p.err = cmp.Or(lost, p.err, stopped)
+	return lost != nil || stopped != nil
 }
 
-// eventFailed stops watching a channel that is broken, and so ready for ever.
-func (p *queuePair) eventFailed(w *watch, errno core.Errno) {
-	if errno != core.EAGAIN && errno != core.EINTR {
-		p.noteFailure("take an event", errno)
-		w.stop()
-	}
+func (p *queuePair) WhyStopped() *core.Error {
+	d := p.at.device
+	d.takeEventsOn(p.strand.driver, nil)
+	return cmp.Or(d.err.Load(), p.stopped.Load())
 }
+
+func (p *queuePair) Stop(done func()) { p.strand.run(p.flush, done) }
 
 func (p *queuePair) MoveTo(to core.RDMA) { p.strand.driver = to.(*driver) }
 

@@ -6,7 +6,11 @@
 package verbs
 
 import (
-	"net/netip"
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -18,16 +22,25 @@ import (
 // libraries and a device is missing. It fits core.Host.Device.
 func System() (core.Device, *core.Error) { return rdmacore.Load() }
 
-// absentFor is how long a host that was found to have no NIC is not searched again.
-const absentFor = 5 * time.Second
+// surveyLife is how long the devices that were found, or the lack of any, are relied on. No event
+// tells of a new device.
+const surveyLife = 5 * time.Second
 
 type stack struct {
 	host   core.Host
 	want   core.RDMAChoice
 	absent atomic.Pointer[absence]
+	rails  rails
+
+	// surveying is held during slow calls, and so never under a loop's lock.
+	surveying sync.Mutex
+	devices   []*device
+	unusable  []core.RDMAPort // the devices that would not open
+	expires   core.Time
+	closed    bool
 }
 
-// An absence is why the last search found no NIC.
+// An absence is why no NIC, or no route, is to be had for a while.
 type absence struct {
 	err   *core.Error
 	until core.Time
@@ -51,63 +64,195 @@ func (s *stack) device() (core.Device, []string, *core.Error) {
 			err = errNoDevice
 		}
 	}
-	s.absent.Store(&absence{err, s.host.Runtime.Now().Add(absentFor)})
+	s.absent.Store(&absence{err, s.host.Runtime.Now().Add(surveyLife)})
 	return device, names, err
 }
 
-// attachments lists the attachments of every NIC that can be opened.
-func (s *stack) attachments() (core.Device, []attachment, *core.Error) {
-	device, names, err := s.device()
-	var all []attachment
-	for _, name := range names {
-		nic, errno := device.Open(name)
-		if errno == 0 {
-			var own []attachment
-			own, errno = attachmentsOf(name, nic)
-			all = append(all, own...)
-			nic.Close()
-		}
-		if errno != 0 {
-			err = failure("open "+name, errno)
-		}
-	}
-	if len(all) > 0 {
-		err = nil
-	}
-	return device, all, err
-}
-
-// attach picks the device, port and GID for a local address.
-func (s *stack) attach(local netip.Addr, want core.RDMAChoice) (core.Device, attachment, *core.Error) {
-	device, all, err := s.attachments()
+func (s *stack) lockLimit() int64 {
+	system, err := s.host.Device()
 	if err != nil {
-		return nil, attachment{}, err
+		return -1
 	}
-	interfaces, _ := s.host.Runtime.Interfaces() // without them, only a GID's own address fits
-	at, err := choose(all, interfaces, local, want)
-	return device, at, err
+	return system.LockLimit()
 }
 
-func (s *stack) Ports() ([]core.RDMAPort, *core.Error) {
-	_, all, err := s.attachments()
-	var ports []core.RDMAPort
-	for i, at := range all {
-		if i > 0 && all[i-1].nic == at.nic && all[i-1].gid.Port == at.gid.Port {
+// survey returns the attachments of all devices. It opens only those that are new, and asks only those
+// that have had an event, unless afresh is set or its knowledge is old. It needs s.surveying.
+func (s *stack) survey(afresh bool) ([]attachment, *core.Error) {
+	if s.closed {
+		return nil, errPairClosed
+	}
+	for _, d := range slices.Clone(s.devices) {
+		d.catchUp()
+		if d.err.Load() != nil {
+			s.drop(d)
+		}
+	}
+	now := s.host.Runtime.Now()
+	if afresh || now >= s.expires {
+		if err := s.openAll(); err != nil {
+			return nil, err
+		}
+		s.expires = now.Add(surveyLife)
+	}
+	var all []attachment
+	for _, d := range slices.Clone(s.devices) {
+		if err := d.refresh(); err != nil {
+			s.unusable = append(s.unusable, core.RDMAPort{Device: d.name, Err: err})
+			s.drop(d)
 			continue
 		}
-		port := core.RDMAPort{
-			Device: at.nic, Port: int(at.gid.Port), Protocol: at.protocol(), Interface: at.gid.Netdev,
-			MTU: at.port.MTU.Bytes(), Datagrams: at.transport == core.TransportIB,
-		}
-		if at.isRoCE() {
-			port.Protocol = "RoCE" // the version belongs to each GID
-		}
-		if at.port.State != core.PortActive {
-			port.Err = core.Errorf(core.Unreachable, "%s port %d is not active", at.nic, at.gid.Port)
-		}
-		ports = append(ports, port)
+		all = append(all, d.attachments...)
 	}
-	return ports, err
+	if len(s.unusable) > 0 {
+		s.expires = now // the cause may pass
+		if len(all) == 0 {
+			return nil, s.unusable[0].Err
+		}
+	}
+	return all, nil
+}
+
+func (s *stack) openAll() *core.Error {
+	s.unusable = nil
+	system, names, err := s.device()
+	if err != nil {
+		return err
+	}
+	for _, d := range slices.Clone(s.devices) {
+		d.stale.Store(true)
+		d.inlineRefused.Store(0) // the refusal may have had another cause
+		if !slices.Contains(names, d.name) {
+			s.drop(d)
+		}
+	}
+	for _, name := range names {
+		if slices.ContainsFunc(s.devices, func(d *device) bool { return d.name == name }) {
+			continue
+		}
+		d, err := s.openDevice(system, name)
+		if err != nil {
+			s.unusable = append(s.unusable, core.RDMAPort{Device: name, Err: err})
+		} else {
+			s.devices = append(s.devices, d)
+		}
+	}
+	// Both hosts count their rails in this order.
+	slices.SortFunc(s.devices, func(a, b *device) int { return strings.Compare(a.name, b.name) })
+	return nil
+}
+
+func (d *device) refresh() *core.Error {
+	if !d.stale.Swap(false) {
+		return nil
+	}
+	var errno core.Errno
+	d.attachments, errno = attachmentsOf(d.name, d.nic)
+	for i := range d.attachments {
+		d.attachments[i].device = d
+	}
+	return failure("query "+d.name, errno)
+}
+
+// drop makes the next survey open d anew. Its pairs keep it for as long as they last. It needs s.surveying.
+func (s *stack) drop(d *device) {
+	if i := slices.Index(s.devices, d); i >= 0 {
+		s.devices, s.expires = slices.Delete(s.devices, i, i+1), 0
+		d.release()
+	}
+}
+
+// forget is slow.
+func (s *stack) forget(d *device) {
+	s.surveying.Lock()
+	defer s.surveying.Unlock()
+	s.drop(d)
+}
+
+func (s *stack) Close() {
+	s.surveying.Lock()
+	defer s.surveying.Unlock()
+	s.closed = true
+	for len(s.devices) > 0 {
+		s.drop(s.devices[0])
+	}
+}
+
+// attach returns the attachment that pick takes, with a hold on its device. It is slow.
+func (s *stack) attach(pick func([]attachment, []core.Interface) (attachment, *core.Error)) (attachment, *core.Error) {
+	interfaces, _ := s.host.Runtime.Interfaces() // without them, only a GID's own address fits
+	s.surveying.Lock()
+	defer s.surveying.Unlock()
+	for afresh := false; ; afresh = true {
+		all, err := s.survey(afresh)
+		if err != nil {
+			return attachment{}, err
+		}
+		at, err := pick(all, interfaces)
+		if err != nil {
+			return attachment{}, err
+		}
+		if afresh || at.current() {
+			at.device.hold()
+			return at, nil
+		}
+	}
+}
+
+// current reports whether a's port is as it was. No event tells of a new MTU, and a loop may not yet have taken one of a failure.
+func (a attachment) current() bool {
+	port, errno := a.device.nic.Port(a.gid.Port)
+	return errno == 0 && port.State == a.port.State && port.MTU == a.port.MTU && port.LID == a.port.LID
+}
+
+// scantLockLimit is a bound on locked memory that a few connections or one region can reach.
+const scantLockLimit = 256 << 20
+
+func (s *stack) Ports() ([]core.RDMAPort, *core.Error) {
+	s.surveying.Lock()
+	defer s.surveying.Unlock()
+	all, err := s.survey(true)
+	if err != nil {
+		return nil, err
+	}
+	var ports []core.RDMAPort
+	for i, at := range all {
+		if i == 0 || all[i-1].nic != at.nic || all[i-1].gid.Port != at.gid.Port {
+			ports = append(ports, s.describePort(at))
+		}
+	}
+	for _, d := range s.devices {
+		if len(d.attachments) == 0 {
+			ports = append(ports, core.RDMAPort{Device: d.name, Err: core.Errorf(core.Unreachable, "%s has no GID; its network interface may be down, or in another namespace", d.name)})
+		}
+	}
+	return append(ports, s.unusable...), nil
+}
+
+func (s *stack) describePort(at attachment) core.RDMAPort {
+	class, err := at.classFor(s.want)
+	port := core.RDMAPort{
+		Device: at.nic, Port: int(at.gid.Port), Protocol: at.protocol(), Interface: at.gid.Netdev,
+		MTU: at.port.MTU.Bytes(), Datagrams: at.transport != core.TransportIWARP,
+		TrafficClass: int(class.traffic), ServiceLevel: int(class.level), PartitionKey: int(class.key), Err: cmp.Or(at.unfit(), err),
+	}
+	if at.isRoCE() {
+		port.Protocol = "RoCE" // the version belongs to each GID
+	}
+	note := func(applies bool, text string) {
+		if applies && port.Err == nil {
+			port.Notes = append(port.Notes, text)
+		}
+	}
+	limit := s.lockLimit()
+	note(limit >= 0 && limit < scantLockLimit, fmt.Sprintf("ulimit -l allows only %d KiB of locked memory; past that, connections take TCP and regions are copied", limit>>10))
+	note(at.transport == core.TransportIWARP, "iWARP needs rdma:// addresses")
+	note(at.transport == core.TransportIB && at.gid.Netdev == "", "it has no IP interface, so plain addresses use it only if RDMA.AllDevices or RDMA.Device is set")
+	note(at.port.PKeys != nil && class.key&core.FullMember == 0, "it is a limited member of its partition, and reaches only full members")
+	note(!at.device.sharesReceives(), "no shared receive queue, so each connection locks buffers of its own")
+	note(!at.device.windows, "no memory windows, so each connection registers a region again")
+	note(at.device.windows && at.device.info.SoftRoCE(), "its memory windows do not keep to their range, so a part of a region is registered again")
+	return port
 }
 
 var errNoCM = &core.Error{Code: core.Unsupported, Detail: "librdmacm is not installed"}

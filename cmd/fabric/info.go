@@ -21,6 +21,7 @@ import (
 func infoCommand() *cobra.Command {
 	var hints fabric.Hints
 	var asJSON bool
+	var rdma rdmaFlags
 	cmd := &cobra.Command{
 		Use:   "info",
 		Short: "List this machine's transports",
@@ -30,7 +31,7 @@ and the interfaces or RDMA devices that it can use, or else with why it is unava
   fabric info --transport tcp --interface lo --json`,
 		Args: cobra.NoArgs,
 		RunE: action(func(context.Context, []string) error {
-			found, err := discover(hints)
+			found, err := discover(hints, rdma.RDMAConfig)
 			if err != nil {
 				return err
 			}
@@ -46,11 +47,12 @@ and the interfaces or RDMA devices that it can use, or else with why it is unava
 	set.Var(oneOf(&hints.Type, fabric.Connected, fabric.Connectionless, fabric.Datagram), "type", "only this endpoint type")
 	set.StringVar(&hints.Interface, "interface", "", "only the interface of this `name`")
 	set.BoolVar(&asJSON, "json", false, "print one JSON object a line")
+	rdma.registerClass(cmd)
 	return cmd
 }
 
-func discover(hints fabric.Hints) ([]fabric.Info, error) {
-	f, err := fabric.Open(fabric.Config{})
+func discover(hints fabric.Hints, rdma fabric.RDMAConfig) ([]fabric.Info, error) {
+	f, err := fabric.Open(fabric.Config{RDMA: rdma})
 	if err != nil {
 		return nil, err
 	}
@@ -70,7 +72,8 @@ func discover(hints fabric.Hints) ([]fabric.Info, error) {
 func describe(found []fabric.Info) string {
 	var text strings.Builder
 	line := func(name, value string) { fmt.Fprintf(&text, "  %-14s %s\n", name, value) }
-	var stated string // the limits, which a device's MTU can change
+	described := map[string]bool{} // the ports whose class and notes have been given
+	var stated string              // the limits, which a device's MTU can change
 	for i, in := range found {
 		if i == 0 || in.Transport != found[i-1].Transport || in.Type != found[i-1].Type {
 			fmt.Fprintln(&text, in.Transport, in.Type)
@@ -88,6 +91,15 @@ func describe(found []fabric.Info) string {
 			line("limits", own)
 		}
 		line(place(in))
+		if port := fmt.Sprint(in.Device, " ", in.Port); in.Device != "" && !described[port] {
+			described[port] = true
+			if in.PartitionKey != 0 {
+				line("", fmt.Sprintf("traffic class %d, service level %d, partition key %#04x", in.TrafficClass, in.ServiceLevel, in.PartitionKey))
+			}
+			for _, note := range in.Notes {
+				line("", "note: "+note)
+			}
+		}
 	}
 	return text.String()
 }
@@ -148,6 +160,10 @@ type infoLine struct {
 	Device         string              `json:"device,omitempty"`
 	Port           int                 `json:"port,omitempty"`
 	Protocol       string              `json:"protocol,omitempty"`
+	TrafficClass   int                 `json:"traffic_class,omitempty"`
+	ServiceLevel   int                 `json:"service_level,omitempty"`
+	PartitionKey   int                 `json:"partition_key,omitempty"`
+	Notes          []string            `json:"notes,omitempty"`
 	Addrs          []netip.Addr        `json:"addrs,omitempty"`
 	MTU            int                 `json:"mtu,omitempty"`
 	Caps           []string            `json:"caps,omitempty"`
@@ -166,6 +182,7 @@ func printInfoJSON(w io.Writer, found []fabric.Info) error {
 		line := infoLine{
 			Transport: in.Transport, Type: in.Type, Interface: in.Interface, Addrs: in.Addrs, MTU: in.MTU,
 			Device: in.Device, Port: in.Port, Protocol: in.Protocol,
+			TrafficClass: in.TrafficClass, ServiceLevel: in.ServiceLevel, PartitionKey: in.PartitionKey, Notes: in.Notes,
 			MaxMessage: in.MaxMessage, MaxPrivateData: in.MaxPrivateData, MaxBufs: in.MaxBufs, MaxLanes: in.MaxLanes,
 			MaxRequests: in.MaxRequests, EagerLimit: in.EagerLimit, Window: in.Window,
 		}

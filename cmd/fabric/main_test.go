@@ -98,6 +98,8 @@ func TestBadUsage(t *testing.T) {
 		"pingpong -p psm":          "tcp|net|udp|verbs",
 		"pingpong -p verbs":        "needs -e msg",
 		"check --device-port 0":    "from 1 to 255",
+		"bench --service-level 16": "from 0 to 15",
+		"info --pkey 0x10000":      "up to 0xffff",
 		"serve --gid -1":           "from 0 to 255",
 		"pingpong -p tcp":          "needs -e msg",
 		"pingpong -p udp -e msg":   "needs -e dgram",

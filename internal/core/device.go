@@ -7,8 +7,8 @@ package core
 // A method marked "slow" may sleep in the kernel or wait for firmware, for as long
 // as a second, and never runs under a loop's lock. The others never block.
 //
-// Different objects may be used at once, and so may the methods of a Device or a
-// NIC. The caller serialises the calls on any other object, except where a method
+// Different objects may be used at once, and so may the methods of a Device, a NIC
+// or a Domain. The caller serialises the calls on any other object, except where a method
 // says otherwise. An object is closed once, after all that was made from it or
 // refers to it. Its FD is non-blocking, and is closed with it.
 type Device interface {
@@ -18,9 +18,11 @@ type Device interface {
 	Open(name string) (NIC, Errno)
 	// NewCMChannel fails with ENOSYS if librdmacm is missing. Slow.
 	NewCMChannel() (CMChannel, Errno)
+	// LockLimit returns the bytes that this process may lock in memory, or -1 for no bound. Slow.
+	LockLimit() int64
 }
 
-// A NIC is an open device with one protection domain. After NICFatal its methods,
+// A NIC is an open device. After NICFatal its methods,
 // and those of its objects, may fail with EIO; everything must still be closed.
 type NIC interface {
 	// Query, Port and GIDs are slow. Ports count from 1.
@@ -32,18 +34,48 @@ type NIC interface {
 	// FD is readable while NextEvent has something.
 	FD() FD
 	// NextEvent takes and acknowledges an asynchronous event, or fails with EAGAIN.
-	NextEvent() (NICEventKind, Errno)
+	NextEvent() (NICEvent, Errno)
 
-	// Register holds memory, which is not empty, until the MR is closed. Past the
-	// memlock limit it fails with ENOMEM. Slow.
-	Register(memory []byte, access NICAccess) (MR, Errno)
-	// NewCQChannel, NewCQ, NewQP and NewAH are slow.
+	// NewDomain, NewCQChannel and NewCQ are slow.
+	NewDomain() (Domain, Errno)
 	NewCQChannel() (CQChannel, Errno)
-	// NewCQ makes a queue of at least the given depth, whose events reach channel unless that is nil.
-	NewCQ(depth int, channel CQChannel) (CQ, Errno)
+	// NewCQ makes a queue of at least the given depth, whose events reach channel unless that is
+	// nil. They come by the interrupt with the number vector, which is less than NICInfo.Vectors.
+	NewCQ(depth int, channel CQChannel, vector int) (CQ, Errno)
+	// Close is slow.
+	Close() Errno
+}
+
+// A Domain is a protection domain. The key of an MR works on every QP of its domain, and on no
+// other. All methods are slow.
+type Domain interface {
+	// Register holds memory, which is not empty, until the MR is closed. Past the
+	// memlock limit it fails with ENOMEM.
+	Register(memory []byte, access NICAccess) (MR, Errno)
 	NewQP(config QPConfig) (QP, Errno)
 	NewAH(path Path) (AH, Errno)
+	// NewSRQ makes a queue for at least so many receives, of one segment each.
+	NewSRQ(depth int) (SRQ, Errno)
+	NewWindow() (Window, Errno)
+	Close() Errno
+}
+
+// An SRQ is a shared receive queue. A message takes the oldest receive with its first packet, and
+// holds that until its last has come, or its QP fails or is closed. In the second case the receive
+// may never complete. Receives lie in MRs of the SRQ's domain, whatever that of the QP is.
+type SRQ interface {
+	// PostRecv is as for a QP.
+	PostRecv(work []RecvWork) (int, Errno)
 	// Close is slow.
+	Close() Errno
+}
+
+// A Window is a memory window of type 2. While it is bound, its key reaches a part of an MR,
+// and works only on the QP that has bound it.
+type Window interface {
+	// FirstKey returns the key that it was made with. Each VerbBind chooses the low 8 bits anew.
+	FirstKey() uint32
+	// Close also unbinds it, and returns once the NIC has stopped using the key. Slow.
 	Close() Errno
 }
 
@@ -75,6 +107,8 @@ type CQ interface {
 	// Arm asks for one event, at the next completion to be added. Those already
 	// there may cause none, so poll again after arming.
 	Arm() Errno
+	// Resize gives it at least the given depth, which not every NIC can. It may run beside the others. Slow.
+	Resize(depth int) Errno
 	// Close is slow.
 	Close() Errno
 }

@@ -1,7 +1,7 @@
 package core
 
 // NICAccess is what a NIC may do to an MR, or through a QP.
-type NICAccess uint8
+type NICAccess uint32
 
 // The rights. Local reading is always allowed. For an MR, RemoteWrite and
 // RemoteAtomic need LocalWrite, and on iWARP the buffer of a read needs RemoteWrite.
@@ -10,6 +10,11 @@ const (
 	RemoteWrite
 	RemoteRead
 	RemoteAtomic
+	BindWindows
+
+	// RelaxedOrdering lets the NIC's writes to an MR overtake each other on PCIe. A completion
+	// still follows all that went before it. A NIC that cannot do that ignores it.
+	RelaxedOrdering NICAccess = 1 << 20
 )
 
 // A QPType is a kind of service.
@@ -24,7 +29,8 @@ const (
 // A QPConfig describes a new QP.
 type QPConfig struct {
 	Type           QPType
-	SendCQ, RecvCQ CQ // may be the same
+	SendCQ, RecvCQ CQ  // may be the same
+	SRQ            SRQ // if set, the QP has no receives of its own
 	Caps           QPCaps
 }
 

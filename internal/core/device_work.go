@@ -33,7 +33,17 @@ const (
 	VerbRead
 	VerbCompareSwap
 	VerbFetchAdd
+	VerbInvalidate // unbinds the Window whose key is RemoteKey
+	VerbBind       // gives a Window the key RemoteKey, for the bytes from RemoteAddr on
 )
+
+// A WindowBinding is the rest of a VerbBind. The MR needs BindWindows, and LocalWrite for more than RemoteRead.
+type WindowBinding struct {
+	Window Window
+	MR     MR
+	Len    int
+	Access NICAccess
+}
 
 // Atomic reports whether v acts on one 64-bit word.
 func (v Verb) Atomic() bool { return v == VerbCompareSwap || v == VerbFetchAdd }
@@ -60,6 +70,7 @@ type SendWork struct {
 	RemoteKey  uint32
 	CompareAdd uint64 // what to expect, or to add
 	Swap       uint64
+	Binding    *WindowBinding
 
 	// The destination of a datagram.
 	AH     AH
@@ -73,7 +84,7 @@ type RecvWork struct {
 	Segments []Segment
 }
 
-// A WorkCompletion ends a request. Unless Status is WorkOK, only ID, QP and Status mean anything.
+// A WorkCompletion ends a request. Unless Status is WorkOK, only ID, QP, Status and VendorError mean anything.
 type WorkCompletion struct {
 	ID           uint64
 	QP           uint32
@@ -82,6 +93,7 @@ type WorkCompletion struct {
 	HasImmediate bool
 	Immediate    uint32
 	Bytes        uint32 // of a receive
+	VendorError  uint32 // the driver's own code for a failure
 }
 
 // A WorkKind says what has completed.
@@ -94,6 +106,8 @@ const (
 	DidRead         WorkKind = 2
 	DidCompareSwap  WorkKind = 3
 	DidFetchAdd     WorkKind = 4
+	DidBind         WorkKind = 5
+	DidInvalidate   WorkKind = 6
 	DidReceive      WorkKind = 128
 	DidReceiveWrite WorkKind = 129 // the immediate of a peer's write
 )
@@ -109,6 +123,7 @@ const (
 	WorkLocalOperation  WorkStatus = 2
 	WorkLocalProtection WorkStatus = 4
 	WorkFlushed         WorkStatus = 5
+	WorkBindFailed      WorkStatus = 6
 	WorkBadResponse     WorkStatus = 7
 	WorkLocalAccess     WorkStatus = 8
 	WorkRemoteInvalid   WorkStatus = 9
@@ -126,7 +141,7 @@ var workStatusNames = map[WorkStatus]string{
 	WorkLocalAccess: "local access error", WorkRemoteInvalid: "invalid request",
 	WorkRemoteAccess: "remote access error", WorkRemoteOperation: "remote operation error",
 	WorkRetriesExceeded: "retries exceeded", WorkRNRExceeded: "receiver not ready",
-	WorkFatal: "fatal error", WorkGeneral: "general error",
+	WorkBindFailed: "a memory window could not be bound", WorkFatal: "fatal error", WorkGeneral: "general error",
 }
 
 func (s WorkStatus) String() string {

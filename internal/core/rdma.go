@@ -8,7 +8,18 @@ type RDMAChoice struct {
 	Port   uint8
 	GID    int // counts only with HasGID, since 0 is an index
 	HasGID bool
+	// AllDevices lets a connection take any port, also one that does not have its address.
+	AllDevices bool
+
+	// These replace the system's values, if set.
+	TrafficClass, ServiceLevel *uint8
+	PartitionKey               uint16
+	// RelaxedOrdering is then also for memory that peers write.
+	RelaxedOrdering bool
 }
+
+// Names reports whether c narrows the choice.
+func (c RDMAChoice) Names() bool { return c.Device != "" || c.Port != 0 || c.HasGID }
 
 // Background runs slow with no lock held, and later then under the loop's.
 type Background func(slow, then func())
@@ -21,8 +32,20 @@ type RDMAStack interface {
 	// Listen starts a listener, for RDMA.Adopt. The IPv6 wildcard stands for both
 	// families, or for IPv4 where there is no IPv6. It is slow.
 	Listen(addr netip.AddrPort) (CMListener, *Error)
-	// Driver returns the RDMA of one loop, which watches its descriptors with sockets.
-	Driver(sockets Driver, background Background, random func() uint64) RDMA
+	// Driver returns the RDMA of one loop.
+	Driver(loop RDMALoop) RDMA
+	// Close closes the NICs, once every loop has ended. It is slow.
+	Close()
+}
+
+// An RDMALoop is what a loop lends to its RDMA.
+type RDMALoop struct {
+	Index      int
+	Sockets    Driver // watches its descriptors
+	Background Background
+	Random     func() uint64
+	// Forward has work run later, under the lock of the loop with the given index.
+	Forward func(loop int, work func())
 }
 
 // RDMA is to queue pairs what IO is to sockets. Nothing here blocks. A done function
@@ -30,12 +53,33 @@ type RDMAStack interface {
 type RDMA interface {
 	// Absent says why no NIC can be had, if a recent search has shown that.
 	Absent(now Time) *Error
-	// NewQueuePair makes a queue pair, in QPInit, on the NIC that serves a local address.
+	// NewQueuePair makes a queue pair that shares nothing, in QPInit, on the NIC that serves a local address.
 	NewQueuePair(local netip.Addr, kind QPType, done func(QueuePair, *Error))
+	// NewOfferedPair is NewQueuePair for a reliable connection to a Go peer that could do without.
+	NewOfferedPair(request PairRequest, done func(QueuePair, *Error))
+	// Avoid makes dialers leave a port alone for a while, on the way to one peer.
+	Avoid(port Place, peer netip.Addr, why *Error)
 	// Dial starts to resolve a route with rdma_cm.
 	Dial(from netip.Addr, to netip.AddrPort) CMConn
 	// Adopt takes over a new listener.
 	Adopt(port CMListener)
+}
+
+// Sharing says what a queue pair may have in common with others, if its NIC allows.
+type Sharing struct {
+	// Queues is set if the pair stays on its loop. It can then use that one's completion queue.
+	Queues bool
+	// Memory is set if the peer is known to be Go's, and so needs no key but a Window's. The pair can
+	// then be in the device's protection domain, and with Queues use the loop's receives.
+	Memory bool
+}
+
+// A PairRequest describes the connection that a queue pair is offered for.
+type PairRequest struct {
+	Local, Peer netip.Addr
+	Dialer      bool
+	Rail        uint8 // at the listener, that of the dialer's pair
+	Sharing
 }
 
 // A CMListener is a listener of rdma_cm.
@@ -50,13 +94,17 @@ type RDMAPort struct {
 	Device, Protocol, Interface string
 	Port, MTU                   int
 	Datagrams                   bool
-	Err                         *Error // why it cannot be used
+	TrafficClass, ServiceLevel  int
+	PartitionKey                int
+	Notes                       []string // what holds it back
+	Err                         *Error   // why it cannot be used
 }
 
-// The depths of every queue pair.
+// The depths of a queue pair. One that uses its loop's receives has DeepSendDepth.
 const (
-	SendDepth = 64
-	RecvDepth = 64
+	SendDepth     = 64
+	RecvDepth     = 64
+	DeepSendDepth = 256
 )
 
 // A QueuePairAddr is what a peer must know to reach a queue pair.
@@ -82,10 +130,38 @@ type QueuePairInfo struct {
 	Inline  int
 	IWARP   bool
 	Atomics bool
+	// Rail is its port's place among those that served equally well. Hosts are mostly cabled alike,
+	// so the same place at the peer is the nearest port.
+	Rail uint8
+
+	// Shared has its completions, unless it is nil.
+	Shared SharedQueues
+	// SharedReceives is set if Shared has its receives too.
+	SharedReceives bool
+	// Windows is set if it is in the device's protection domain. A peer then reaches memory only
+	// through a Window, and the pair can send from what Shared has registered.
+	Windows bool
+	// LooseWindows is set if a Window lets the peer reach all of its MR.
+	LooseWindows bool
 }
 
-// A QueuePair is a queue pair with a protection domain of its own, so that no other peer
-// can use the keys that are made for it.
+// SharedQueues are the completion queue and the receive queue of one loop on one NIC. They have room
+// for all the work of their pairs, and last until the last of those has been closed.
+type SharedQueues interface {
+	// Poll, Watch and Arm are as for a QueuePair.
+	Poll(completions []WorkCompletion) (int, *Error)
+	Watch(h Handler) *Error
+	Arm()
+	// Register makes memory fit for receives, and for the sends of pairs that have Windows.
+	Register(memory []byte, done func(MR, *Error))
+	// RecvDepth is at least twice the number of pairs that have SharedReceives.
+	RecvDepth() int
+	PostRecv(work []RecvWork) *Error
+	// Handler returns the last h that Watch was given, apart from nil.
+	Handler() Handler
+}
+
+// A QueuePair is a queue pair whose keys no other peer can use.
 type QueuePair interface {
 	Info() *QueuePairInfo
 	// Connect takes the pair to QPReadyToSend. A UD pair ignores peer.
@@ -93,20 +169,31 @@ type QueuePair interface {
 	// CreateAH makes the address handle for a datagram. It lasts until DestroyAH or Close.
 	CreateAH(peer QueuePairAddr, done func(AH, *Error))
 	DestroyAH(ah AH)
+	// Register, if the pair has Windows, takes no rights for the peer.
 	Register(memory []byte, access NICAccess, done func(MR, *Error))
+	// RegisterRegion is Register for a pair that has Windows. All that name the same region share
+	// one MR. It has BindWindows, and LocalWrite if the memory is writable.
+	RegisterRegion(region uint64, memory []byte, done func(mr MR, writable bool, err *Error))
 	Deregister(mr MR, done func())
+	// NewWindow makes one that lasts until CloseWindow or Close.
+	NewWindow(done func(Window, *Error))
+	CloseWindow(w Window, done func())
 
 	PostSend(work []SendWork) *Error
 	PostRecv(work []RecvWork) *Error
-	// Poll also reports that the NIC has failed.
+	// Poll also reports that the NIC has failed. With Info.Shared it does only that.
 	Poll(completions []WorkCompletion) (int, *Error)
 	// Watch tells h when the NIC fails or an Arm is answered, or with nil tells nobody.
 	Watch(h Handler) *Error
+	// WhyStopped follows a flushed completion. It returns the cause, if an event of the NIC has told it.
+	WhyStopped() *Error
 	// Arm asks for word of the next completion. Poll after it, for those that came before.
 	Arm()
 
-	// MoveTo gives an unwatched pair, with no done outstanding, to another loop.
+	// MoveTo gives an unwatched pair, with no done outstanding and no Info.Shared, to another loop.
 	MoveTo(to RDMA)
+	// Stop flushes the pair's work, and with that gives back a shared receive that it has begun to fill.
+	Stop(done func())
 	// Close calls done once the NIC touches none of the pair's memory. Only slow calls may follow.
 	Close(done func())
 }
@@ -138,7 +225,7 @@ type CMConn interface {
 	// Watch tells h when State changes, or with nil tells nobody.
 	Watch(h Handler) *Error
 	// NewQueuePair makes the pair that Connect or Accept will use. The caller closes it.
-	NewQueuePair(done func(QueuePair, *Error))
+	NewQueuePair(sharing Sharing, done func(QueuePair, *Error))
 	Connect(data []byte)
 	Accept(data []byte)
 	Reject(data []byte)

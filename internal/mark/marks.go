@@ -77,6 +77,11 @@ const (
 	RetriesExceeded
 	CloseLingers
 	MovedToFrames
+	OfferForwarded
+	SharedReceivesGrown
+	SharedReceiveCopied
+	WindowReused
+	OfferedBufferMoved
 
 	GoodbyeAnswered
 	PeerSilent
@@ -186,6 +191,11 @@ var names = [count]string{
 	RetriesExceeded:       "nic/retries-exceeded",
 	CloseLingers:          "nic/close-lingers",
 	MovedToFrames:         "nic/moved-to-frames",
+	OfferForwarded:        "nic/offer-forwarded",
+	SharedReceivesGrown:   "nic/shared-receives-grown",
+	SharedReceiveCopied:   "nic/shared-receive-copied",
+	WindowReused:          "nic/window-reused",
+	OfferedBufferMoved:    "nic/offered-buffer-moved",
 
 	GoodbyeAnswered:   "engine/goodbye-answered",
 	PeerSilent:        "engine/peer-silent",

@@ -44,10 +44,11 @@ var vocabularies = map[reflect.Type]vocabulary{
 	reflect.TypeFor[workload.Mistake](): {
 		words: strings.Fields("none unknown-key stale-key foreign-key past-the-end overflow misaligned wrong-right"),
 	},
-	reflect.TypeFor[sim.NICKind](): {words: strings.Fields("none roce infiniband iwarp")},
-	reflect.TypeFor[sim.Fault]():   {words: wordsOf(sim.RandomFaults())},
-	reflect.TypeFor[FaultKind]():   {words: wordsOf(FaultKinds())},
-	callType:                       {words: callWords()},
+	reflect.TypeFor[sim.NICKind]():    {words: strings.Fields("none roce infiniband iwarp")},
+	reflect.TypeFor[sim.NICProfile](): {words: strings.Fields("mlx5 bnxt_re irdma erdma rxe")},
+	reflect.TypeFor[sim.Fault]():      {words: wordsOf(sim.RandomFaults())},
+	reflect.TypeFor[FaultKind]():      {words: wordsOf(FaultKinds())},
+	callType:                          {words: callWords()},
 }
 
 func operationWords() []string {

@@ -26,7 +26,7 @@ func drawNICs(s workload.Source, sc *Scenario) {
 	sc.Plan.DrawVerbs(s, calls)
 	odd := !calls && s.OneIn(2)
 	for range sc.Plan.Hosts {
-		nic := sim.NICConfig{Kind: kind}
+		nic := sim.NICConfig{Kind: kind, Profile: workload.Pick(s, sim.MLX5, sim.MLX5, sim.MLX5, sim.BnxtRe, sim.IRDMA, sim.ERDMA, sim.RXE)}
 		if !sc.Plan.Datagrams {
 			nic.MTU = workload.Pick(s, 4096, 4096, 1024)
 		}
@@ -34,7 +34,7 @@ func drawNICs(s workload.Source, sc *Scenario) {
 			nic.Kind = workload.Pick(s, sim.NoNIC, sim.NoNIC, sim.RoCE, sim.InfiniBand)
 		}
 		if odd && s.OneIn(3) {
-			nic.Memlock = workload.Pick(s, 64<<10, channelBytes, channelBytes+8<<10, 3*channelBytes)
+			nic.Memlock = workload.Pick(s, 64<<10, channelBytes, channelBytes+16<<10, 2*channelBytes, 3*channelBytes)
 		}
 		sc.NICs = append(sc.NICs, nic)
 	}

@@ -16,7 +16,7 @@ func testCosts(t *testing.T, r rig) {
 		return
 	}
 	const rounds, batch, long = 32, 32, 256 << 10
-	const registration = 25 // allocations: for a pulled message, and on iWARP for each read
+	const registration = 25 // allocations: on iWARP, for each read
 	ctx := testContext(t)
 	client, server := r.connect(t, fabric.Config{PeerTimeout: 1000 * time.Hour}) // with no heartbeats to count
 	key := server.expose(t, make([]byte, long)).Key()
@@ -36,7 +36,7 @@ func testCosts(t *testing.T, r rig) {
 	}{
 		{"send 64 B", fabric.Op{Kind: fabric.Send, Buf: plain}, 1, 3, 0},
 		{"send 64 B, batched", fabric.Op{Kind: fabric.Send, Buf: plain}, batch, 0.25, 0},
-		{"send 256 KiB, pulled", fabric.Op{Kind: fabric.Send, Buf: out}, 1, 12, registration},
+		{"send 256 KiB, copied", fabric.Op{Kind: fabric.Send, Buf: out}, 1, 40, 0},
 		{"write 64 B, copied", fabric.Op{Kind: fabric.Write, Key: key, Buf: plain}, 1, 5, 0},
 		{"write 256 KiB, direct", fabric.Op{Kind: fabric.Write, Key: key, Buf: out}, 1, 4, 0},
 		{"read 256 KiB, direct", fabric.Op{Kind: fabric.Read, Key: key, Buf: out}, 1, 1.1, 0},
@@ -65,8 +65,6 @@ func testCosts(t *testing.T, r rig) {
 			doorbells := (rung() - before) / float64(rounds*c.together)
 			if r.driver == vmtest.SIW && c.op.Kind == fabric.Read {
 				c.doorbells, c.allocs = 1.1, registration
-			} else if r.driver == vmtest.SIW && c.allocs > 0 {
-				c.allocs += registration
 			}
 			t.Logf("%.2f doorbells and %.2f allocations an operation", doorbells, allocs)
 			if doorbells == 0 || doorbells > c.doorbells {

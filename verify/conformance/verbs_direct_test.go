@@ -15,7 +15,7 @@ import (
 
 // Once a receive's region is known to the NIC, that fetches long messages into it.
 func testPulledMessages(t *testing.T, r rig) {
-	client, server := r.connect(t, fabric.Config{})
+	client, server := r.connect(t, fabric.Config{ChunkSize: longSize / 16}) // up to four chunks would be copied
 	buf := server.lease(t, client.expose(t, make([]byte, 1)).Key(), longSize)
 	for _, room := range []int{longSize, longSize / 2} {
 		clear(buf)

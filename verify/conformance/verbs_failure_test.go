@@ -67,7 +67,7 @@ func testRetriesRunOut(t *testing.T, r rig) {
 	err := client.Write(testContext(t), key, 0, buf)
 	wantNamed(t, err, fabric.ErrUnreachable, "NIC does not answer")
 	wantNot(t, err, fabric.ErrNotExecuted)
-	wantErr(t, server.awaitEnd(t), fabric.ErrReset)
+	wantNamed(t, server.awaitEnd(t), fabric.ErrUnreachable, "our NIC does not answer")
 }
 
 // The near end's writes still land, and only their acknowledgments are lost.

@@ -55,7 +55,7 @@ type fallbackEnd struct {
 	writtenKey, addedKey  fabric.Key
 	landed                [rounds]uint64 // how often each write was seen
 	short, pulled, copied []byte
-	one                   []byte
+	one, sent             []byte
 
 	writes, adds [rounds]error // how its own have ended
 }
@@ -74,7 +74,8 @@ func newFallback(ctx context.Context, t *testing.T, client, server side) *fallba
 		local := make([]byte, 2*pulledSize+1)
 		register(local, fabric.RegionOptions{})
 		e.short, e.pulled, e.copied, e.one = make([]byte, 100), local[:pulledSize], local[pulledSize:][:pulledSize], local[2*pulledSize:]
-		e.one[0] = 1
+		e.one[0], e.sent = 1, make([]byte, pulledSize)
+		register(e.sent, fabric.RegionOptions{})
 	}
 	return f
 }
@@ -119,9 +120,10 @@ func (f *fallback) post(round int) {
 	word := uint64(8 * round)
 	for _, e := range f.ends {
 		clear(e.copied)
+		copy(e.sent, pattern(round, pulledSize))
 		ops := []fabric.Op{
 			sendShort:  {Kind: fabric.Send, Buf: pattern(round, len(e.short))},
-			sendPulled: {Kind: fabric.Send, Buf: pattern(round, pulledSize)},
+			sendPulled: {Kind: fabric.Send, Buf: e.sent},
 			recvShort:  {Kind: fabric.Recv, Buf: e.short},
 			recvPulled: {Kind: fabric.Recv, Buf: e.pulled},
 			readByNIC:  {Kind: fabric.Read, Key: e.peer.readKey, Buf: e.copied},

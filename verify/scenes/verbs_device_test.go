@@ -34,6 +34,10 @@ type (
 		core.NIC
 		*quirk
 	}
+	quirkyDomain struct {
+		core.Domain
+		*quirk
+	}
 	quirkyQP struct {
 		core.QP
 		*quirk
@@ -74,18 +78,23 @@ func (n quirkyNIC) GIDs() ([]core.GIDEntry, core.Errno) {
 	return append(rivals, gids...), errno
 }
 
-func (n quirkyNIC) Register(memory []byte, access core.NICAccess) (core.MR, core.Errno) {
+func (n quirkyNIC) NewDomain() (core.Domain, core.Errno) {
+	domain, errno := n.NIC.NewDomain()
+	return quirkyDomain{domain, n.quirk}, errno
+}
+
+func (n quirkyDomain) Register(memory []byte, access core.NICAccess) (core.MR, core.Errno) {
 	if access&core.RemoteWrite != 0 {
 		n.writable = append(n.writable, memory)
 	}
-	return n.NIC.Register(memory, access)
+	return n.Domain.Register(memory, access)
 }
 
-func (n quirkyNIC) NewQP(config core.QPConfig) (core.QP, core.Errno) {
+func (n quirkyDomain) NewQP(config core.QPConfig) (core.QP, core.Errno) {
 	if config.Caps.InlineBytes > n.maxInline {
 		return nil, core.EINVAL
 	}
-	qp, errno := n.NIC.NewQP(config)
+	qp, errno := n.Domain.NewQP(config)
 	return quirkyQP{qp, n.quirk}, errno
 }
 
@@ -101,11 +110,15 @@ func (qp quirkyQP) PostSend(work []core.SendWork) (int, core.Errno) {
 		if w.Verb == core.VerbRead && len(w.Segments[0].Buf) == 0 {
 			qp.emptyReads++
 		}
+		var whole []byte
+		for _, segment := range w.Segments {
+			whole = append(whole, segment.Buf...)
+		}
 		if w.Verb == core.VerbSend {
-			qp.sent = append(qp.sent, fmt.Sprintf("%x", w.Segments[0].Buf))
+			qp.sent = append(qp.sent, fmt.Sprintf("%x", whole))
 		}
 		if w.Flags&core.SendInline != 0 {
-			qp.inlined, qp.longestInline = qp.inlined+1, max(qp.longestInline, len(w.Segments[0].Buf))
+			qp.inlined, qp.longestInline = qp.inlined+1, max(qp.longestInline, len(whole))
 		}
 	}
 	return qp.QP.PostSend(work)

@@ -209,6 +209,7 @@ func TestMemoryPastTheLimitIsCopied(t *testing.T) {
 		memory, key := p.server.expose(siegeSize)
 		buf, _ := p.client.registered(siegeSize)
 		full := []*node{p.client, p.server}[s.seed%2]
+		check(p.near.Write(s.ctx, key, 0, make([]byte, siegeSize))) // so that it has buffers to copy through
 		full.SetMemlock(1)
 		check(p.near.Write(s.ctx, key, 0, buf))
 		if !bytes.Equal(memory, buf) || full.Stats().FailedRegistrations != 1 || p.client.Stats().DirectBytes != 0 {

@@ -28,14 +28,20 @@ type way struct {
 	scheme string
 }
 
-// onNICs runs a test on each kind of NIC, with each way to connect.
+// onNICs runs a test on each kind of NIC, with each way to connect. The seeds take the drivers in turn.
 func onNICs(t *testing.T, seeds uint64, story func(*scene, way)) {
 	t.Helper()
 	for name, w := range map[string]way{
 		"RoCE": {roce, ""}, "InfiniBand": {infiniBand, ""}, "RoCE by rdma_cm": {roce, byCM}, "iWARP": {iWARP, byCM},
 		"RoCE after UDP": {roce, byUDP},
 	} {
-		t.Run(name, func(t *testing.T) { stage(t, seeds, func(s *scene) { story(s, w) }) })
+		t.Run(name, func(t *testing.T) {
+			stage(t, seeds, func(s *scene) {
+				w := w
+				w.nic.Profile = sim.NICProfile(s.seed) % (sim.RXE + 1)
+				story(s, w)
+			})
+		})
 	}
 }
 

@@ -31,6 +31,9 @@ func (p *Plan) DrawVerbs(s Source, calls bool) {
 		if from, to := p.Hosts[l.From], p.Hosts[l.To]; !from.Plain && !to.Plain && s.OneIn(2) {
 			d.saturateLoan(l, min(cmp.Or(from.ChunkSize, saturateChunk), cmp.Or(to.ChunkSize, saturateChunk)))
 		}
+		if from, to := p.Hosts[l.From], p.Hosts[l.To]; !from.Plain && !to.Plain && s.OneIn(3) {
+			d.oneUseLoans(l, max(from.EagerLimit, to.EagerLimit))
+		}
 		d.keepReading(p, l)
 		for j := range l.Sides {
 			d.verbsSide(&l.Sides[j], nicAtomics)
@@ -72,6 +75,29 @@ func (d *drawer) saturateLoan(l *Link, chunk int) {
 			near.QuitCue.Nth += count(step.Kind == near.QuitCue.Kind)
 		}
 	}
+}
+
+// oneUseLoans adds one-use grants that are long enough for the NIC, if EagerLimit is small. Two operations race
+// for each, and a revoke or a deadline may come in between.
+func (d *drawer) oneUseLoans(l *Link, eager int) {
+	side := d.Below(2)
+	near, far := &l.Sides[side], &l.Sides[1-side]
+	var actors [2][]Step
+	d.Repeat(1, 3, func() {
+		loan := Loan{Size: min(eager, 1000) + 1 + d.Below(saturateChunk), Access: fabric.RemoteRead | fabric.RemoteWrite | fabric.Once, Grant: true, Revoke: d.OneIn(2)}
+		if d.OneIn(3) {
+			loan.Life = time.Duration(100+d.Below(2000)) * time.Microsecond
+		}
+		far.Loans = append(far.Loans, loan)
+		for i := range actors {
+			step := Step{Kind: Pick(d, fabric.Write, fabric.Read), Loan: len(far.Loans), Size: loan.Size, Posted: d.OneIn(4)}
+			if d.OneIn(4) {
+				step.Timeout = d.soon()
+			}
+			actors[i] = append(actors[i], step)
+		}
+	})
+	near.Actors = append(near.Actors, actors[:]...)
 }
 
 // DrawSteadyTransfers adds a link on which a NIC reads and writes a grant, with nothing to cut that

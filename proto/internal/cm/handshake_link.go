@@ -23,6 +23,8 @@ import (
 
 // offers is a handshake's state in that.
 type offers struct {
+	adopter *int // the loop that is to have the connection, if not the handshake's
+
 	untried  wire.Links   // that both sides may have
 	offerer  link.Offerer // of the kind that is being tried
 	ours     link.Offer   // nil unless one is
@@ -91,7 +93,8 @@ func (h *handshake) prepareOffer(dialer bool, next func()) {
 	if local.IsUnspecified() {
 		local = h.Hello.Seen.Addr()
 	}
-	h.ours = h.offerer.Prepare(local, dialer, h.declineOr(next))
+	path := link.Path{Local: local, Peer: h.peer.Addr(), Dialer: dialer, Theirs: h.theirs, Loop: *cmp.Or(h.adopter, &h.env.Loop)}
+	h.ours = h.offerer.Prepare(path, h.declineOr(next))
 }
 
 // connectOffer joins our end to the peer's, unless either side has declined. Then it calls next.

@@ -137,12 +137,12 @@ func (o mockOfferer) NeedsDirect() bool                    { return o.direct }
 func (mockOfferer) Applies(netip.Addr) (bool, *core.Error) { return true, nil }
 func (mockOfferer) ProbeTime() time.Duration               { return 0 }
 
-func (o mockOfferer) Prepare(_ netip.Addr, dialer bool, done func(*core.Error)) link.Offer {
+func (o mockOfferer) Prepare(path link.Path, done func(*core.Error)) link.Offer {
 	if o.fails {
 		done(errNoNIC)
 		return nil
 	}
-	if dialer {
+	if path.Dialer {
 		return mockOffer{whose: "dialer"}
 	}
 	return mockOffer{whose: "listener"}

@@ -256,6 +256,9 @@ func (r *Request) Accept(data []byte, done Handler) {
 }
 
 func (r *Request) accept(data []byte) {
+	if m := r.merged; m != nil && m.shown != nil {
+		r.handshake.adopter = m.shown.handshake.adopter
+	}
 	r.state = accepting
 	if r.transport == nil { // the dial's next attempt gets the answer
 		r.queue(&r.listener.parked)
@@ -455,3 +458,6 @@ func (r *Request) Move() func(lane *Listener) {
 		}
 	}
 }
+
+// SetAdopter comes before an Accept whose connection is for another loop.
+func (r *Request) SetAdopter(loop int) { r.handshake.adopter = &loop }

@@ -138,6 +138,8 @@ type Env struct {
 	Output core.Tasks // what has something to send; these run last, so that more shares a system call
 	Open   core.Tasks // what closes with the engine
 	Closed bool       // the engine has closed, so nothing may linger
+	// Forward has work run later on another loop. Two pieces of work may overtake each other.
+	Forward func(loop int, work func(*Env))
 
 	staging []byte
 	vectors [core.MaxVectors][]byte
@@ -149,4 +151,13 @@ type Bytes interface {
 	// Read returns core.EOF at the end.
 	Read(bufs [][]byte) (int, *core.Error)
 	Write(bufs [][]byte) (int, *core.Error)
+}
+
+// A Lender is Bytes whose input can be parsed where it has landed.
+type Lender interface {
+	// Borrow is a Read that returns the next bytes in place, at most so many. They are valid until the next Borrow,
+	// Read or Return. Without drain, it may overlook what has come since the link was last polled.
+	Borrow(most int, drain bool) ([]byte, *core.Error)
+	// Return ends a turn of input.
+	Return()
 }

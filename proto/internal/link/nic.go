@@ -11,8 +11,18 @@ import (
 // A done function is a later input to the engine. It is never called before the method returns.
 type NIC interface {
 	Atomics() bool
-	// Register calls done with nil if it has failed. With no rights, the memory is for our own Transfers.
+	// Windows reports whether the peer reaches memory through windows, and never by an MR's own key.
+	Windows() bool
+	// LooseWindows reports whether a window lets the peer reach all of its MR.
+	LooseWindows() bool
+	// Register calls done with nil if it has failed. With Windows, the rights are those that a window may be given.
 	Register(memory []byte, remote core.Access, done func(core.MR))
+	// RegisterRegion is Register for our own Transfers, and with Windows for windows too. Connections
+	// then share the MR. Unless it is writable, it serves only for bytes to be taken from.
+	RegisterRegion(region uint64, memory []byte, done func(mr core.MR, writable bool))
+	// NewWindow calls done with nil if it has failed. A window lasts until CloseWindow, or the end of the link.
+	NewWindow(done func(core.Window))
+	CloseWindow(w core.Window, done func())
 	// Deregister calls done once the NIC has let go.
 	Deregister(mr core.MR, done func())
 	// Start runs t. Once the NIC has let go of its memory, t goes into Env.Transferred.
@@ -23,7 +33,7 @@ type NIC interface {
 	Moved() bool
 }
 
-// A Transfer is a read, write or atomic that a NIC performs.
+// A Transfer is a read, write or atomic that a NIC performs, or the binding or invalidation of a window.
 type Transfer struct {
 	Verb                core.Verb
 	Local               []byte // what is not yet posted
@@ -31,6 +41,7 @@ type Transfer struct {
 	LocalKey, RemoteKey uint32
 	CompareAdd, Swap    uint64
 	Readable            bool // RemoteKey allows reads
+	Binding             *core.WindowBinding
 	Owner               Owner
 
 	// The rest is the NIC's to fill in.
@@ -45,3 +56,17 @@ type Transfer struct {
 
 // An Owner is what the engine gives a Transfer to when it collects it.
 type Owner interface{ HandleTransferred() }
+
+// Rights returns what a NIC calls the rights of a key.
+func Rights(remote core.Access) (access core.NICAccess) {
+	if remote&core.MayRead != 0 {
+		access |= core.RemoteRead
+	}
+	if remote&core.MayWrite != 0 {
+		access |= core.RemoteWrite
+	}
+	if remote&core.NICAtomic != 0 {
+		access |= core.RemoteAtomic
+	}
+	return access
+}

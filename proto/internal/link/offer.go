@@ -24,10 +24,18 @@ type Offerer interface {
 	InClear() bool
 	// Applies reports whether to try with a peer. It gives a reason if one was wanted and cannot be had.
 	Applies(peer netip.Addr) (bool, *core.Error)
-	// Prepare starts to make our end, for a path from local. It calls done later.
-	Prepare(local netip.Addr, dialer bool, done func(*core.Error)) Offer
+	// Prepare starts to make our end, of a path. It calls done later.
+	Prepare(path Path, done func(*core.Error)) Offer
 	// ProbeTime bounds how long a dialer waits for the path to prove itself.
 	ProbeTime() time.Duration
+}
+
+// A Path is what an offer is for.
+type Path struct {
+	Local, Peer netip.Addr
+	Dialer      bool
+	Theirs      []byte // at the listener, the description of the dialer's end
+	Loop        int    // that will open the link, unless it is only discarded
 }
 
 // An Offer is one end of a link that a handshake is trying. The handshake carries each end's

@@ -30,13 +30,14 @@ var readsInTurn = [...]int{Buffered: 0, Read: 8, Drain: 1 << 16}
 
 // A Reader is the input half of a Link over Bytes.
 type Reader struct {
-	env   *Env
-	from  Bytes
-	codec wire.Codec
-	err   *core.Error // why nothing more can be read
+	env    *Env
+	from   Bytes
+	lender Lender // from, if it is one
+	codec  wire.Codec
+	err    *core.Error // why nothing more can be read
 
 	input     []byte // read and not yet taken
-	staged    bool   // input is in the Env's staging buffer, which the next link overwrites
+	staged    bool   // input is borrowed, or in the Env's staging buffer, and another link will overwrite it
 	carried   []byte // room for the start of a header, while reads end in the middle of those
 	unread    uint64 // of the current frame's payload
 	size      uint64 // of all that payload
@@ -62,6 +63,9 @@ func (r *Reader) EndInput() (heard bool, err *core.Error) {
 		r.input = nil
 	} else {
 		r.keepInput()
+	}
+	if r.lender != nil {
+		r.lender.Return()
 	}
 	if r.starved {
 		err = r.err
@@ -159,6 +163,9 @@ func (r *Reader) mayRead() bool {
 // read makes one call, and reports whether it is worth looking again. The rest of a long
 // payload goes straight to sink, and all else behind the input.
 func (r *Reader) read(sink *core.Vec) bool {
+	if r.lender != nil && len(r.input) == 0 {
+		return r.borrow()
+	}
 	r.reads--
 	vectors, direct := r.env.vectors[:0], 0
 	if sink != nil && r.long() {
@@ -190,13 +197,41 @@ func (r *Reader) read(sink *core.Vec) bool {
 	if placed > 0 {
 		sink.Skip(placed)
 		r.unread -= uint64(placed)
-	} else if full && !paced {
+	} else if full && !paced && r.lender == nil {
 		r.readAhead = min(16*r.readAhead, maxReadAhead)
 	}
 	if (!full || paced) && r.mode != Drain {
 		r.reads = 0 // another call would most likely find nothing
 	}
 	r.input = r.input[:len(r.input)+n-placed]
+	return true
+}
+
+// ParseInPlace makes r borrow its input. It then copies only to join a header that comes in two pieces.
+func (r *Reader) ParseInPlace(from Lender) { r.lender = from }
+
+// borrow is read for a Lender. A long payload does not use up the turn, since no more of it can
+// have come than the link has room for.
+func (r *Reader) borrow() bool {
+	if r.unread == 0 || r.size < directLimit {
+		r.reads--
+	}
+	most, paced := r.pace(maxReadAhead)
+	if paced {
+		most += int(r.unread) // so that it ends with a frame
+	} else if r.header == 0 {
+		most = minReadAhead // until it knows how long frames are
+	}
+	input, err := r.lender.Borrow(most, r.mode == Drain)
+	if len(input) == 0 {
+		r.err, r.reads, r.starved = err, 0, true
+		return false
+	}
+	if paced && len(input) == most && r.mode != Drain {
+		r.reads = 0
+	}
+	r.input, r.staged, r.heard, r.position = input, true, true, r.position+uint64(len(input))
+	r.env.Stats.BytesReceived += uint64(len(input))
 	return true
 }
 
@@ -218,14 +253,19 @@ func (r *Reader) stage() (ahead []byte, paced bool) {
 		kept = copy(env.staging, r.input)
 	}
 	r.input, r.staged = env.staging[:kept], true
+	size, paced = r.pace(size)
+	return env.staging[kept : kept+size], paced
+}
+
+// pace cuts the size of a read to the posted receives, and reports whether it has.
+func (r *Reader) pace(size int) (int, bool) {
 	if r.receives >= minPaced && r.header > 0 && !r.long() {
 		stride := r.header + int(r.size) // the next frames are likely to be like the last
-		paced = r.receives <= size/stride
-		if paced {
-			size = r.receives * stride
+		if r.receives <= size/stride {
+			return r.receives * stride, true
 		}
 	}
-	return env.staging[kept : kept+size], paced
+	return size, false
 }
 
 // place returns the memory that the rest of the payload goes to.

@@ -305,6 +305,9 @@ func (w *Writer) copyRest(payload []segment, position, end uint64) bool {
 	return true
 }
 
+// Owns reports whether b lies in the block that is being filled. It is then no caller's memory, and cannot fault.
+func (w *Writer) Owns(b []byte) bool { return core.Within(b, w.block) }
+
 // Err returns why nothing more can be written, or nil.
 func (w *Writer) Err() *core.Error { return w.err }
 

@@ -39,11 +39,14 @@ func (t *Table) unindex(e *entry) {
 func (t *Table) Memory(key uint64) []byte { return t.entries[key].memory }
 
 // Lendable returns what a peer's NIC may do with a key, and the key's region. A NIC
-// cannot count uses, so a one-use grant has no rights here.
+// cannot count uses, so a one-use grant has no rights here, and shows only as Once.
 func (t *Table) Lendable(key uint64, to *Grantee) (memory []byte, access core.Access, region uint64) {
 	e := t.entries[key]
-	if e == nil || e.access&core.Once != 0 || e.to != nil && e.to != to {
+	if e == nil || e.to != nil && e.to != to {
 		return nil, 0, 0
+	}
+	if e.access&core.Once != 0 {
+		return e.memory, core.Once, e.parent.id
 	}
 	access = e.access & (core.MayRead | core.MayWrite)
 	if e.access&core.MayAtomic != 0 {

@@ -98,6 +98,9 @@ func (m *Machine) Handle(f *wire.Frame) *core.Error {
 		m.handleLease(f.Tag)
 	case f.Type == wire.Release && lent != nil && lent.state != registering:
 		delete(m.leases.lent, f.Tag)
+		if lent.forced {
+			m.forced--
+		}
 		lent.Close()
 	case f.Type != wire.Wrote:
 		return core.Errorf(core.Protocol, "a %v frame out of turn", f.Type)
@@ -148,7 +151,7 @@ func (ls *leases) age(passed, timeout time.Duration) {
 func (m *Machine) handleLeased(l *lease, f *wire.Frame) {
 	span := f.Spans[0]
 	l.state, l.addr, l.len, l.key, l.access = granted, span.Offset, span.Len, uint32(span.Key), core.Access(f.Value)
-	if l.access == 0 {
+	if l.access&^core.Once == 0 {
 		l.state = denied
 		m.leases.denied.Push(&l.node, l)
 	}
@@ -187,18 +190,24 @@ func (m *Machine) releaseIfDue(l *lease) {
 	}
 }
 
-// handleLease registers what a key covers, with its rights, for this peer alone.
+// handleLease exposes what a key covers, with its rights, for this peer alone.
 func (m *Machine) handleLease(key uint64) {
 	ls, regions := &m.leases, m.env.Regions
 	memory, access, region := regions.Lendable(key, m.grantee)
 	if !m.nic.Atomics() {
 		access &^= core.NICAtomic
 	}
-	if len(memory) == 0 || access == 0 {
+	if len(memory) > 0 && access == core.Once {
+		f := denial(key)
+		f.Value = uint64(access)
+		m.notify(f)
+		return
+	}
+	if len(memory) == 0 || access == 0 || m.forced > 0 {
 		m.notify(denial(key))
 		return
 	}
-	r := m.register(exportedMR, memory, access)
+	r := m.expose(exportedMR, memory, access, region)
 	r.region, r.key = region, key
 	regions.Watch(&r.use, r, key)
 	if access&core.MayWrite != 0 {
@@ -212,7 +221,7 @@ func (m *Machine) handleLease(key uint64) {
 
 // answerLease follows the registration that handleLease has begun.
 func (m *Machine) answerLease(r *Registration) {
-	if r.mr == nil {
+	if !r.ok {
 		m.deny(r)
 		r.Close()
 		return

@@ -24,7 +24,7 @@ const (
 // when the NIC has let go, however it is cancelled.
 type Op struct {
 	m        *Machine
-	op       *core.Op
+	op       *core.Op // nil if it serves the peer
 	live     list.Node[Op]
 	node     list.Node[Op] // among the waiting, or the finished
 	state    opState
@@ -36,6 +36,10 @@ type Op struct {
 	lease    *lease
 	pull     bool   // op is a receive, whose message the NIC fetches
 	exchange uint16 // of that message
+
+	export      *Registration // of its buffer, if it offers that
+	theirs      wire.Span     // the buffer that the peer has offered
+	region, key uint64        // and what the peer names
 }
 
 func (m *Machine) newOp(op *core.Op, local []byte) *Op {
@@ -78,8 +82,8 @@ func (m *Machine) begin(op *core.Op, local []byte) {
 
 // CanPull reports whether the NIC can fetch a message into memory now.
 func (m *Machine) CanPull(memory []byte) bool {
-	r := m.localMR(memory)
-	return r != nil && r.mr != nil
+	r := m.localMR(memory, true)
+	return r != nil && r.ok
 }
 
 // Pull fetches the message of an exchange into memory, for the receive op. It follows CanPull.
@@ -87,18 +91,22 @@ func (m *Machine) Pull(op *core.Op, exchange uint16, memory []byte, from wire.Sp
 	d := m.newOp(op, memory)
 	d.pull, d.exchange, d.transfer.Verb = true, exchange, core.VerbRead
 	m.pulls++
-	d.start(m.localMR(memory), from.Offset, uint32(from.Key))
+	d.start(m.localMR(memory, true), from.Offset, uint32(from.Key))
 	return d
 }
 
 // advance starts d once it has its lease and its local MR, or gives it up to frames.
 func (d *Op) advance() {
 	m, op := d.m, d.op
+	if op == nil {
+		d.advanceServed()
+		return
+	}
 	offset, size := op.Key.Base+op.Offset, uint64(region.WordSize)
 	l, need := m.lease(op.Key.ID), core.NICAtomic
 	var local *Registration
 	if !op.Kind.Atomic() {
-		local, size, need = m.localMR(d.local), uint64(len(d.local)), core.MayRead
+		local, size, need = m.localMR(d.local, op.Kind == core.Read), uint64(len(d.local)), core.MayRead
 	}
 	if op.Kind == core.Write {
 		need = core.MayWrite
@@ -106,8 +114,10 @@ func (d *Op) advance() {
 	switch {
 	case l == nil || local == nil && !op.Kind.Atomic():
 		d.decline()
-	case l.state == asked || local != nil && local.mr == nil:
+	case l.state == asked || local != nil && !local.ok:
 		m.waiting.Push(&d.node, d)
+	case d.mayOffer(l):
+		d.offer(local)
 	// A mistake goes by frames, because in the NIC it would end the connection.
 	case l.state == recalled || l.access&need == 0 || offset > l.len || size > l.len-offset || !d.describe(l.addr+offset):
 		d.decline()
@@ -173,7 +183,9 @@ func (d *Op) Cancel(_ *core.Op, err *core.Error) {
 		return
 	}
 	d.err = err
-	d.live.Remove()
+	if d.op != nil {
+		d.live.Remove()
+	}
 	if d.state == running {
 		d.m.env.Marks.Hit(mark.CancelWaitsForNIC)
 		d.m.nic.Stop(&d.transfer)
@@ -188,6 +200,10 @@ func (d *Op) needsFrame() bool { return d.op.Flags&core.WithData != 0 || d.trans
 // HandleTransferred implements link.Owner.
 func (d *Op) HandleTransferred() {
 	d.m.progressed = true
+	if d.op == nil {
+		d.live.Remove()
+		d.m.env.Fences.Queue(&d.m.env.Due)
+	}
 	if d.mr != nil {
 		d.mr.unuse()
 	}
@@ -201,8 +217,9 @@ func (d *Op) HandleTransferred() {
 type Outcome struct {
 	Op       *core.Op
 	Step     Step
-	Exchange uint16      // if Op is a receive
-	Err      *core.Error // why it was not Pulled after all
+	Exchange uint16        // if Op is a receive
+	Err      *core.Error   // why it was not Pulled after all
+	Export   *Registration // of one that was Declined, and may offer its buffer; the session must Release it
 }
 
 // A Step says how far an Outcome has come.
@@ -227,6 +244,12 @@ func (m *Machine) Collect() (Outcome, bool) {
 			err = cmp.Or(err, m.err)
 		}
 		switch {
+		case d.export != nil:
+			outcome, ok := d.collectOffer(err)
+			if ok {
+				return outcome, true
+			}
+			continue
 		case t.Declined && err == nil:
 			return d.free(Declined, nil), true
 		case !t.OK && err == nil && !m.retired:
@@ -234,7 +257,9 @@ func (m *Machine) Collect() (Outcome, bool) {
 			d.state = stranded
 			m.stranded.Push(&d.node, d)
 			continue
-		case !t.OK && err == nil && (!t.Begun || t.Verb == core.VerbRead):
+		case !t.OK && err == nil && op == nil && t.Begun && t.Verb == core.VerbRead: // a write is never applied twice
+			return d.free(Pulled, ErrNICFailed), true
+		case !t.OK && err == nil && (!t.Begun || t.Verb == core.VerbRead || op == nil):
 			m.env.Marks.Hit(mark.MovedToFrames)
 			return d.free(Declined, nil), true
 		case d.pull && t.OK:
@@ -258,7 +283,7 @@ func (m *Machine) Collect() (Outcome, bool) {
 }
 
 func (d *Op) free(step Step, err *core.Error) Outcome {
-	m, outcome := d.m, Outcome{d.op, step, d.exchange, err}
+	m, outcome := d.m, Outcome{Op: d.op, Step: step, Exchange: d.exchange, Err: err}
 	if d.pull {
 		m.pulls--
 	}

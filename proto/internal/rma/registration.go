@@ -6,6 +6,7 @@ import (
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/internal/list"
 	"github.com/fabric/fabric/internal/mark"
+	"github.com/fabric/fabric/proto/internal/link"
 	"github.com/fabric/fabric/proto/internal/region"
 	"github.com/fabric/fabric/proto/internal/wire"
 )
@@ -13,19 +14,23 @@ import (
 // maxLocalMRs bounds the regions that one connection has registered for its own transfers.
 const maxLocalMRs = 256
 
+// A message that would have to be registered is pulled only if it is longer than so many chunks.
+// Up to there, copying it costs less than the two system calls, and the pinning of its pages.
+const minRegisteredChunks = 4
+
 type purpose uint8
 
 const (
 	localMR    purpose = iota // a region that we transfer from or to
 	exportedMR                // what a key covers, leased to the peer
-	messageMR                 // a message that the peer pulls
+	messageMR                 // the buffer of one operation, which the peer's NIC moves
 )
 
 type registrationState uint8
 
 const (
 	registering registrationState = iota
-	registered                    // or that has failed, and there is no MR
+	registered                    // or that has failed
 	deregistering
 	closed
 )
@@ -38,32 +43,58 @@ type Registration struct {
 	closing bool // it is to be deregistered as soon as it can be
 	live    list.Node[Registration]
 	node    list.Node[Registration] // among the revoked, or else the exported
-	mr      core.MR
-	size    int
+	memory  []byte
 	access  core.Access
+
+	ok        bool // once it is registered
+	mr        core.MR
+	writable  bool // of a localMR
+	addr      uint64
+	remoteKey uint32
+
+	backing    *Registration   // the localMR that its window is on, unless it has an MR of its own
+	dependents []*Registration // that wait to have it as that
+	window     window
+	binding    core.WindowBinding
+	transfer   link.Transfer
 
 	use         region.Use
 	region, key uint64
-	users       int           // our transfers that use a localMR
+	users       int           // our transfers and windows that use a localMR
 	writes      core.Counter  // of an exportedMR; the last are told of after its key has ended
 	waited      time.Duration // since a recall was sent, or a localMR failed
 
 	exchange uint16   // of a messageMR
 	send     *core.Op // has its result, and completes when the NIC has let go
+	offerer  *Op      // waits for it, in place of an exchange
+	released bool     // by the session
+	forced   bool     // an exportedMR has been taken from a peer that may still use it
 }
 
-func (m *Machine) register(purpose purpose, memory []byte, remote core.Access) *Registration {
-	r := &Registration{m: m, purpose: purpose, size: len(memory), access: remote}
+func (m *Machine) newRegistration(purpose purpose, memory []byte, remote core.Access) *Registration {
+	r := m.env.registrations.Get()
+	r.m, r.purpose, r.memory, r.access = m, purpose, memory, remote
 	m.registrations.Push(&r.live, r)
 	m.registering++
-	m.nic.Register(memory, remote, r.handleRegistered)
 	return r
 }
 
-func (r *Registration) handleRegistered(mr core.MR) {
+func (r *Registration) handleRegionMR(mr core.MR, writable bool) {
+	r.mr, r.writable = mr, writable
+	for _, dependent := range r.dependents {
+		dependent.useBacking()
+	}
+	r.dependents = nil
+	r.handleRegistered(mr != nil)
+}
+
+func (r *Registration) handleRegistered(ok bool) {
 	m := r.m
 	m.registering--
-	r.mr, r.state = mr, registered
+	r.ok, r.state = ok, registered
+	if r.offerer != nil {
+		r.offerer.finish()
+	}
 	switch {
 	case r.closing:
 		m.env.Marks.Hit(mark.CloseWhileRegistering)
@@ -72,17 +103,32 @@ func (r *Registration) handleRegistered(mr core.MR) {
 		m.retryWaiting()
 	case r.purpose == exportedMR:
 		m.answerLease(r)
-	default:
+	case r.offerer == nil:
 		m.exported.Push(&r.node, r)
 		m.tell()
 	}
 }
 
-// Export begins to register the message of an exchange, so that the peer can pull it.
+// Export begins to expose the message of an exchange, so that the peer can pull it. It returns nil if
+// the message is better copied. The caller must Release the result.
 func (m *Machine) Export(exchange uint16, message []byte) *Registration {
-	r := m.register(messageMR, message, core.MayRead)
+	region := m.env.Regions.Holding(message)
+	if m.forced > 0 || !m.windowsOn(region, message) && len(message) <= minRegisteredChunks*m.env.ChunkSize {
+		return nil
+	}
+	r := m.expose(messageMR, message, core.MayRead, region)
 	r.exchange = exchange
 	return r
+}
+
+// Release is Close for the last time.
+func (r *Registration) Release() {
+	r.released = true
+	if r.state == closed {
+		r.m.env.registrations.Put(r)
+	} else {
+		r.Close()
+	}
 }
 
 // CollectExport returns an exchange whose Export has succeeded or Failed.
@@ -95,11 +141,11 @@ func (m *Machine) CollectExport() (exchange uint16, ok bool) {
 }
 
 // Failed reports whether the NIC would not take the memory.
-func (r *Registration) Failed() bool { return r.mr == nil && r.state != registering }
+func (r *Registration) Failed() bool { return !r.ok && r.state != registering }
 
 // Span returns r's memory as a peer's NIC names it.
 func (r *Registration) Span() wire.Span {
-	return wire.Span{Offset: r.mr.Addr(), Len: uint64(r.size), Key: uint64(r.mr.RemoteKey())}
+	return wire.Span{Offset: r.addr, Len: uint64(len(r.memory)), Key: uint64(r.remoteKey)}
 }
 
 // Close takes the memory from the NIC, as soon as no transfer of ours uses it.
@@ -120,14 +166,32 @@ func (r *Registration) Close() {
 			m.env.revoked.Push(&r.node, r)
 		}
 	}
-	switch {
-	case r.state != registered || r.users > 0:
-	case r.mr == nil:
-		r.handleDeregistered()
-	default:
+	if r.state == registered && r.users == 0 {
 		r.state = deregistering
-		m.nic.Deregister(r.mr, r.handleDeregistered)
+		r.dismantle()
 	}
+}
+
+// dismantle undoes the next of what r has: its window, and then its MR.
+func (r *Registration) dismantle() {
+	switch {
+	case r.window.Window != nil:
+		r.unbind()
+	case r.mr != nil:
+		r.m.nic.Deregister(r.mr, r.handleDeregistered)
+	default:
+		r.handleDeregistered()
+	}
+}
+
+// force closes a lease that the peer has not given back. A NIC reuses the keys of windows soon, so
+// until the peer has done that, it gets no new window that a late access could hit.
+func (r *Registration) force() {
+	if r.purpose == exportedMR && !r.closing && r.m.nic.Windows() {
+		r.forced = true
+		r.m.forced++
+	}
+	r.Close()
 }
 
 func (r *Registration) handleDeregistered() {
@@ -141,7 +205,13 @@ func (r *Registration) handleDeregistered() {
 		r.send = nil
 		env.Complete(op)
 	}
+	if r.backing != nil {
+		r.backing.unuse()
+	}
 	r.m.unpin()
+	if r.released {
+		env.registrations.Put(r)
+	}
 }
 
 // CompleteWhenClosed takes the send whose buffer r is, once that has its result.
@@ -164,7 +234,7 @@ func (r *Registration) unuse() {
 // under the peer's NIC would end the connection.
 func (r *Registration) Revoked() {
 	m := r.m
-	if r.purpose == exportedMR && r.mr != nil && m.err == nil {
+	if r.purpose == exportedMR && r.ok && m.err == nil {
 		m.env.revoked.Push(&r.node, r)
 		m.env.Regions.End(&r.use)
 		m.notify(keyFrame(wire.Recall, r.key))
@@ -178,13 +248,21 @@ func (r *Registration) Revoked() {
 }
 
 // localMR returns the registration of the region that holds memory, or nil if there is none
-// to be had. It has no MR while it is being registered.
-func (m *Machine) localMR(memory []byte) *Registration {
+// to be had. It may still be registering. With filled set, the NIC is to write the memory.
+func (m *Machine) localMR(memory []byte, filled bool) *Registration {
+	r := m.regionMR(m.env.Regions.Holding(memory))
+	if r != nil && r.ok && filled && !r.writable {
+		return nil
+	}
+	return r
+}
+
+func (m *Machine) regionMR(id uint64) *Registration {
 	regions := m.env.Regions
-	id := regions.Holding(memory)
 	r := m.localMRs[id]
 	if r == nil && id != 0 && len(m.localMRs) < maxLocalMRs && m.err == nil && !m.retired {
-		r = m.register(localMR, regions.Memory(id), 0)
+		r = m.newRegistration(localMR, regions.Memory(id), 0)
+		m.nic.RegisterRegion(id, r.memory, r.handleRegionMR)
 		r.region, r.key = id, id
 		regions.Watch(&r.use, r, id)
 		if m.localMRs == nil {
@@ -207,7 +285,7 @@ func (m *Machine) Age(passed, timeout time.Duration) {
 		if r.purpose == exportedMR && r.node.Linked() || r.purpose == localMR && r.Failed() {
 			r.waited += passed
 			if r.waited >= timeout {
-				r.Close()
+				r.force()
 			}
 		}
 		r = next
@@ -223,11 +301,11 @@ func (env *Env) Reachable(region, key uint64, force bool) (reachable bool) {
 		if r.region == region && (key == 0 || r.key == key) {
 			if force {
 				env.Marks.Hit(mark.RevokeForced)
-				r.Close()
+				r.force()
 			}
 			reachable = reachable || r.state != closed
 		}
 		r = next
 	}
-	return reachable
+	return reachable || env.serving(region, key)
 }

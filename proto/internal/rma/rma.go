@@ -16,8 +16,10 @@ type Env struct {
 	*agenda.Agenda
 	Regions *region.Table
 
-	ops     list.Pool[Op]
-	revoked list.List[Registration] // whose keys have ended, and which a NIC may still use
+	ops           list.Pool[Op]
+	registrations list.Pool[Registration] // only those of messages come back
+	served        list.List[Op]           // transfers for peers, whose memory the NIC has
+	revoked       list.List[Registration] // whose keys have ended, and which a NIC may still use
 }
 
 // A Machine serves one session. It queues the session's task when there is something for
@@ -38,6 +40,8 @@ type Machine struct {
 	registering             int
 	localMRs                map[uint64]*Registration // by region
 	leases                  leases
+	spareWindows            []window
+	forced                  int // leases that have been closed, and that the peer has yet to give back
 
 	progressed          bool
 	retired             bool        // its link is gone, and it only takes its memory back

@@ -26,6 +26,12 @@ func (t *target) beginAccess(f *wire.Frame) *core.Error {
 	if f.Type == wire.Atomic && f.Spans[0].Len != region.WordSize {
 		return violation("an atomic on %d bytes", f.Spans[0].Len)
 	}
+	offered := f.Flags&wire.Offered != 0 // libfabric's frames have no such flag
+	if offered {
+		if err := takeOffer(f); err != nil {
+			return err
+		}
+	}
 	rx, err := t.admit(f, price)
 	if err != nil {
 		return err
@@ -45,6 +51,8 @@ func (t *target) beginAccess(f *wire.Frame) *core.Error {
 	switch size := rx.len; {
 	case status != wire.OK:
 		rx.refuse(status, true)
+	case offered:
+		return rx.serve(f.Spans[1])
 	case rx.access.uses[0].File().Storage != nil && f.Spans[0].Len > 0 && f.Flags&wire.Direct == 0:
 		return rx.beginFile(f)
 	case f.Type == wire.Atomic:

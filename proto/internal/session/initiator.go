@@ -240,7 +240,7 @@ func (tx *txOp) handleReply(f *wire.Frame) *core.Error {
 	switch {
 	case int(f.Status) >= len(refusals):
 		return violation("a reply with the unknown status %d", f.Status)
-	case (f.Status == wire.OK || f.Status == wire.Truncated) && (tx.state != awaiting && tx.state != exported || tx.kind == core.Read):
+	case (f.Status == wire.OK || f.Status == wire.Truncated) && (tx.state != awaiting && tx.state != exported || tx.kind == core.Read && !tx.exposed):
 		return violation("a reply before the bytes that it acknowledges")
 	case f.Status == wire.Truncated && (tx.kind != core.Send || f.Value >= uint64(tx.size)):
 		return violation("a reply that %d bytes of a %v of %d were received", f.Value, tx.kind, tx.size)

@@ -8,17 +8,22 @@ import (
 )
 
 // On a link with a NIC, a long message can be pulled: the receiver's CTS asks for that, the
-// sender registers its buffer and answers with Exposed, and the receiver's NIC reads it.
+// sender exposes its buffer and answers with Exposed, and the receiver's NIC reads it.
 
 // collect takes what the session's rma.Machine has for it.
 func (s *Session) collect() {
 	for outcome, ok := s.nic.Collect(); ok; outcome, ok = s.nic.Collect() {
+		if outcome.Op == nil {
+			s.rx.find(uint64(outcome.Exchange)).endServing(outcome)
+			continue
+		}
 		if outcome.Op.Kind == core.Recv {
 			s.rx.find(uint64(outcome.Exchange)).endPull(outcome)
 			continue
 		}
 		tx := s.tx.enqueue(outcome.Op)
 		tx.placed, tx.trailing, tx.triedNIC = outcome.Step != rma.Declined, outcome.Step == rma.Sent, true
+		tx.export = outcome.Export
 	}
 	for id, ok := s.nic.CollectExport(); ok; id, ok = s.nic.CollectExport() {
 		switch tx := s.tx.ids[id]; {
@@ -59,7 +64,11 @@ func (tx *txOp) startExport() bool {
 	if !tx.s.hasNIC() || !contiguous || len(memory) == 0 || tx.triedNIC {
 		return false
 	}
-	tx.state, tx.triedNIC, tx.export = exported, true, tx.s.nic.Export(tx.id, memory)
+	tx.triedNIC, tx.export = true, tx.s.nic.Export(tx.id, memory)
+	if tx.export == nil {
+		return false
+	}
+	tx.state = exported
 	return true
 }
 

@@ -60,7 +60,7 @@ type rxOp struct {
 	origin      origin   // of that receive
 	multi       *receive
 	access      *access
-	pull        *rma.Op // has the receive while the NIC fetches the message
+	pull        *rma.Op // has the receive while the NIC fetches the message, or moves an offered buffer
 }
 
 // charge makes rx hold n more of the window.
@@ -178,6 +178,10 @@ var statusNames = [...]string{
 func (rx *rxOp) refuse(status wire.Status, notExecuted bool) {
 	if rx.pull != nil {
 		rx.pull.Cancel(nil, errAbandoned)
+		if rx.access != nil { // a revoke waits for the NIC by itself
+			rx.status, rx.buf = status, core.Vec{}
+			rx.endAccess()
+		}
 		return
 	}
 	rx.putBack(errAbandoned)

@@ -132,7 +132,7 @@ func (tx *txOp) openEager(out *outFrame, awaits bool) bool {
 // openRequest gives the first frame of a read, write or atomic.
 func (tx *txOp) openRequest(out *outFrame) bool {
 	s, op := tx.s, tx.op
-	withPayload := op.Kind == core.Write && !tx.placed && tx.size <= s.terms.Eager
+	withPayload := op.Kind == core.Write && !tx.placed && tx.size <= s.terms.Eager && !tx.mayOffer()
 	if withPayload && !tx.lend(out, tx.size) {
 		return false
 	}
@@ -151,10 +151,14 @@ func (tx *txOp) openRequest(out *outFrame) bool {
 		if tx.trailing {
 			out.Flags |= wire.Trailing
 		}
-		tx.streamRest()
 	default:
 		out.Type, out.Atomic, out.Value, out.Compare = wire.Atomic, op.Kind, op.Operand, op.Compare
 		out.Spans[0].Len, tx.size = region.WordSize, 0
+	}
+	if tx.mayOffer() {
+		tx.offerBuffer(&out.Frame)
+	} else if op.Kind == core.Write {
+		tx.streamRest()
 	}
 	return true
 }
@@ -282,7 +286,7 @@ func (tx *txOp) end(err *core.Error, notExecuted bool) {
 	tx.complete(err, notExecuted)
 	tx.node.Remove()
 	if tx.export != nil {
-		tx.export.Close()
+		tx.export.Release()
 	}
 	if tx.state >= announced {
 		s.tx.unnumber(tx)
@@ -315,7 +319,7 @@ func (tx *txOp) Cancel(_ *core.Op, err *core.Error) {
 		tx.node.Remove()
 		tx.answered()
 		// A short read, write or atomic is about to be answered anyway.
-		if s.native() && (tx.kind == core.Send || tx.size > s.terms.Eager) {
+		if s.native() && (tx.kind == core.Send || tx.size > s.terms.Eager || tx.exposed) {
 			s.env.Marks.HitIf(tx.state == streaming, mark.CancelInMidTransfer)
 			tx.queueSignal()
 		}

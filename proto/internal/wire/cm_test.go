@@ -86,8 +86,8 @@ func TestPairVector(t *testing.T) {
 func TestRCVector(t *testing.T) {
 	const pair = "03020100 06050400 0000 00000000000000000000000000000000 03 00 00 "
 	addr, receives := core.QueuePairAddr{QP: 0x010203, PSN: 0x040506, MTU: core.MTU1024}, Receives{Slots: 16, Size: 8 << 10}
-	b := unhex(t, pair+"1000 00200000")
-	if got := AppendRC(nil, addr, receives); !bytes.Equal(got, b) {
+	b := unhex(t, pair+"1000 00200000 05")
+	if got := AppendRC(nil, addr, receives, 5); !bytes.Equal(got, b) || RailOf(b) != 5 || RailOf(b[:len(b)-1]) != 0 {
 		t.Errorf("encodes to %x", got)
 	}
 	if gotAddr, got, err := ParseRC(append(b, 0xaa)); err != nil || gotAddr != addr || got != receives {

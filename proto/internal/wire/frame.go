@@ -79,6 +79,10 @@ const (
 // Gap in a Heartbeat says that messages of the sender's earlier sessions may not have arrived.
 const Gap = CutShort
 
+// Offered in a Read or a Write of a Go peer says that Spans[1] is its own buffer, as a NIC names that. No
+// payload follows, unless the target asks for it.
+const Offered = WantCount
+
 // A Status is the outcome in a Reply, or the cause of an Abort or a Void.
 type Status uint8
 

@@ -47,9 +47,18 @@ func (r Receives) Valid() bool {
 }
 
 // AppendRC appends the description of a reliable queue pair to b.
-func AppendRC(b []byte, p core.QueuePairAddr, r Receives) []byte {
+func AppendRC(b []byte, p core.QueuePairAddr, r Receives, rail uint8) []byte {
 	b = binary.LittleEndian.AppendUint16(AppendPair(b, p), uint16(r.Slots))
-	return binary.LittleEndian.AppendUint32(b, uint32(r.Size))
+	return append(binary.LittleEndian.AppendUint32(b, uint32(r.Size)), rail)
+}
+
+// RailOf returns the rail that AppendRC wrote, or 0 if there is none.
+func RailOf(b []byte) uint8 {
+	const at = pairSize + 2 + 4
+	if len(b) <= at {
+		return 0
+	}
+	return b[at]
 }
 
 // ParseRC decodes what AppendRC wrote, and ignores what a later release adds.

@@ -68,6 +68,10 @@ const (
 	VerbCMEstablish
 	VerbCMDisconnect
 	VerbCMMigrate
+	VerbNewDomain
+	VerbNewSRQ
+	VerbNewWindow
+	VerbResizeCQ
 	numCalls
 )
 
@@ -82,6 +86,7 @@ var callNames = [numCalls]string{
 	"rdma_create_event_channel", "rdma_get_cm_event", "rdma_create_id", "rdma_bind_addr", "rdma_listen",
 	"rdma_resolve_addr", "rdma_resolve_route", "rdma_init_qp_attr", "rdma_connect", "rdma_accept", "rdma_reject",
 	"rdma_establish", "rdma_disconnect", "rdma_migrate_id",
+	"ibv_alloc_pd", "ibv_create_srq", "ibv_alloc_mw", "ibv_resize_cq",
 }
 
 func (c Call) String() string { return callNames[c] }

@@ -38,11 +38,12 @@ const (
 	maxMRs          = 1 << 20
 	maxQueueDepth   = 1 << 14
 	maxCQDepth      = 1<<20 - 1
-	maxInline       = 256
+	vectors         = 4
 	maxReads        = 16
 	maxMessageBytes = 1 << 30
 
-	firstQP = 17
+	defaultPKey = 0xffff
+	firstQP     = 17
 	// firstGID is not 0, as in a container, so that nothing can count on an index.
 	firstGID = 4
 )
@@ -68,6 +69,7 @@ type Adapter struct {
 	net     *Network
 	machine *kernel.Machine
 	flavour Flavour
+	profile Profile
 	mtu     core.PathMTU
 	lid     uint16
 	gids    []core.GIDEntry
@@ -89,9 +91,9 @@ type Adapter struct {
 }
 
 // AddAdapter gives a machine its NIC.
-func (n *Network) AddAdapter(m *kernel.Machine, flavour Flavour, mtu core.PathMTU) *Adapter {
+func (n *Network) AddAdapter(m *kernel.Machine, flavour Flavour, profile Profile, mtu core.PathMTU) *Adapter {
 	a := &Adapter{
-		net: n, machine: m, flavour: flavour, mtu: mtu, lid: uint16(len(n.adapters) + 1),
+		net: n, machine: m, flavour: flavour, profile: profile, mtu: mtu, lid: uint16(len(n.adapters) + 1),
 		dice: n.kernel.Dice.Derive("nic").Derive(m.Name()), cables: map[*Adapter]*cable{},
 		qps: map[uint32]*qp{}, lastQP: firstQP - 1, ports: map[uint16]*id{},
 	}
@@ -148,7 +150,7 @@ func (a *Adapter) Unplug() (heal func()) {
 
 func (a *Adapter) announce(kind core.NICEventKind) {
 	for c := a.contexts.Front(); c != nil; c = c.inAdapter.Next() {
-		c.events.push(asyncEvent{kind: kind})
+		c.events.push(asyncEvent{NICEvent: core.NICEvent{Kind: kind}})
 	}
 }
 

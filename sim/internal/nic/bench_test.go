@@ -104,6 +104,7 @@ type side struct {
 	addr    netip.Addr
 	device  core.Device
 	nic     core.NIC
+	domain  core.Domain
 	port    core.PortInfo
 	gid     core.GIDEntry
 	poller  core.Poller
@@ -113,6 +114,7 @@ type side struct {
 	mr      core.MR
 	qp      core.QP
 	closeQP func()
+	srq     core.SRQ // of its next QP, if set
 }
 
 func (b *bench) side(i int) *side {
@@ -126,6 +128,9 @@ func (b *bench) side(i int) *side {
 	s.nic, errno = s.device.Open(b.nics[i])
 	b.ok("open", errno)
 	b.own("a NIC", s.nic)
+	s.domain, errno = s.nic.NewDomain()
+	b.ok("new domain", errno)
+	b.own("a domain", s.domain)
 	s.port, errno = s.nic.Port(1)
 	b.ok("query port", errno)
 	gids, errno := s.nic.GIDs()
@@ -147,7 +152,7 @@ func (b *bench) sides() (_, _ *side) { return b.side(0), b.side(1) }
 
 func (s *side) newCQ(entries int) core.CQ {
 	s.Helper()
-	cq, errno := s.nic.NewCQ(entries, s.channel)
+	cq, errno := s.nic.NewCQ(entries, s.channel, 0)
 	s.ok("new CQ", errno)
 	s.own("a CQ", cq)
 	return cq
@@ -155,7 +160,7 @@ func (s *side) newCQ(entries int) core.CQ {
 
 func (s *side) register(memory []byte, access core.NICAccess) (_ core.MR, deregister func()) {
 	s.Helper()
-	mr, errno := s.nic.Register(memory, access)
+	mr, errno := s.domain.Register(memory, access)
 	s.ok("register", errno)
 	return mr, s.own("an MR", mr)
 }
@@ -165,7 +170,7 @@ var caps = core.QPCaps{SendDepth: depth, RecvDepth: depth, SendSegments: 3, Recv
 func (s *side) newQP(kind core.QPType) {
 	s.Helper()
 	var errno core.Errno
-	s.qp, errno = s.nic.NewQP(core.QPConfig{Type: kind, SendCQ: s.cq, RecvCQ: s.cq, Caps: caps})
+	s.qp, errno = s.domain.NewQP(core.QPConfig{Type: kind, SendCQ: s.cq, RecvCQ: s.cq, SRQ: s.srq, Caps: caps})
 	s.ok("new QP", errno)
 	s.closeQP = s.own("a QP", s.qp)
 }
@@ -322,7 +327,7 @@ func (s *side) told(kind core.NICEventKind) {
 	for s.readable(s.nic.FD(), patience) {
 		event, errno := s.nic.NextEvent()
 		s.ok("next event", errno)
-		if event == kind {
+		if event.Kind == kind {
 			return
 		}
 		s.Logf("skipping %+v", event)

@@ -28,6 +28,13 @@ func (d *device) List() (names []string, _ core.Errno) {
 	return names, d.leave(kernel.VerbListNICs, errno)
 }
 
+func (d *device) LockLimit() int64 {
+	if d.adapter.memlock == 0 {
+		return -1
+	}
+	return int64(d.adapter.memlock)
+}
+
 func (d *device) Open(name string) (core.NIC, core.Errno) {
 	errno := d.enter(kernel.VerbOpenNIC)
 	if errno == 0 && (name != nicName || d.adapter.removed) {
@@ -58,12 +65,6 @@ type context struct {
 	inAdapter list.Node[context]
 }
 
-// child returns the object for something new, which keeps c open until it is closed.
-func (c *context) child(what string) object {
-	c.users++
-	return object{process: c.process, what: what, gone: c.gone}
-}
-
 // accepts reports whether o, which belongs to owner, may be used with c.
 func (c *context) accepts(o *object, owner *context) bool {
 	if o.closed || owner != c {
@@ -76,6 +77,13 @@ func (c *context) accepts(o *object, owner *context) bool {
 func (c *context) Query() (core.NICInfo, core.Errno) {
 	info := core.NICInfo{
 		Ports: 1, Atomics: true, MaxResponderReads: maxReads, MaxInitiatorReads: maxReads,
+		Vendor: c.adapter.profile.Vendor, Vectors: vectors, MaxQPDepth: maxQueueDepth, MaxCQDepth: maxCQDepth,
+	}
+	if c.adapter.profile.SRQs {
+		info.MaxSRQDepth = maxQueueDepth
+	}
+	if c.adapter.profile.Windows {
+		info.MaxWindows = maxMRs
 	}
 	if c.adapter.flavour == IWARP {
 		info.Transport, info.Atomics = core.TransportIWARP, false
@@ -90,6 +98,9 @@ func (c *context) Port(port uint8) (core.PortInfo, core.Errno) {
 	}
 	info := core.PortInfo{
 		State: core.PortActive, Link: core.LinkEthernet, MTU: a.mtu, NeedsGRH: a.flavour == RoCE,
+	}
+	if a.flavour != IWARP {
+		info.PKeys = []uint16{defaultPKey}
 	}
 	if a.flavour == InfiniBand {
 		info.Link, info.LID = core.LinkInfiniBand, a.lid
@@ -111,13 +122,13 @@ func (c *context) FD() core.FD { return c.events.FD() }
 
 // An asyncEvent is withdrawn if the object that it is about is closed first.
 type asyncEvent struct {
-	kind  core.NICEventKind
+	core.NICEvent
 	about *object
 }
 
-func (c *context) NextEvent() (core.NICEventKind, core.Errno) {
+func (c *context) NextEvent() (core.NICEvent, core.Errno) {
 	event, errno := c.events.next(kernel.VerbNICEvent)
-	return event.kind, errno
+	return event.NICEvent, errno
 }
 
 func (c *context) Close() core.Errno { return c.close(c.events.Close) }
@@ -138,32 +149,8 @@ func (c *context) release() {
 func (c *context) lose() {
 	*c.gone = true
 	c.release()
-	c.events.push(asyncEvent{kind: core.NICFatal})
+	c.events.push(asyncEvent{NICEvent: core.NICEvent{Kind: core.NICFatal}})
 	for ch := c.channels.Front(); ch != nil; ch = ch.inContext.Next() {
 		ch.events.update()
 	}
 }
-
-type ah struct {
-	object
-	context *context
-	cable   *cable
-	global  bool
-}
-
-func (c *context) NewAH(path core.Path) (core.AH, core.Errno) {
-	errno := c.enter(kernel.VerbNewAH)
-	if errno == 0 && c.adapter.flavour == IWARP {
-		errno = core.EOPNOTSUPP
-	}
-	var route *cable
-	if errno == 0 {
-		route, errno = c.route(path)
-	}
-	if c.leave(kernel.VerbNewAH, errno) != 0 {
-		return nil, errno
-	}
-	return &ah{object: c.child("an address handle"), context: c, cable: route, global: path.Global}, 0
-}
-
-func (h *ah) Close() core.Errno { return h.close(func() { h.context.users-- }) }

@@ -67,10 +67,10 @@ type slots struct{ posted, freed uint64 }
 
 func (s *slots) used() int { return int(s.posted - s.freed) }
 
-func (c *context) NewCQ(depth int, channel core.CQChannel) (core.CQ, core.Errno) {
+func (c *context) NewCQ(depth int, channel core.CQChannel, vector int) (core.CQ, core.Errno) {
 	errno := c.enter(kernel.VerbNewCQ)
 	ch, _ := channel.(*cqChannel)
-	if errno == 0 && (depth < 1 || depth > maxCQDepth || ch != nil && !c.accepts(&ch.object, ch.context)) {
+	if errno == 0 && (depth < 1 || depth > maxCQDepth || vector >= vectors || ch != nil && !c.accepts(&ch.object, ch.context)) {
 		errno = core.EINVAL
 	}
 	if c.leave(kernel.VerbNewCQ, errno) != 0 {
@@ -87,7 +87,7 @@ func (q *cq) add(completion core.WorkCompletion, s *slots, upTo uint64) {
 	case q.overrun:
 	case q.entries.Len() == q.depth:
 		q.overrun = true
-		q.context.events.push(asyncEvent{core.CQOverrun, &q.object})
+		q.context.events.push(asyncEvent{core.NICEvent{Kind: core.CQOverrun}, &q.object})
 		for user := q.context.qps.Front(); user != nil; user = user.inContext.Next() {
 			if user.sendCQ == q || user.recvCQ == q {
 				user.doom()
@@ -132,6 +132,20 @@ func (q *cq) Arm() core.Errno {
 	errno := q.enter(kernel.VerbArmCQ)
 	q.armed = q.armed || errno == 0
 	return q.process.LeaveVerb(kernel.VerbArmCQ, 0, errno)
+}
+
+func (q *cq) Resize(depth int) core.Errno {
+	errno := q.enter(kernel.VerbResizeCQ)
+	switch {
+	case errno != 0:
+	case q.context.adapter.profile.NoResize:
+		errno = core.EOPNOTSUPP
+	case depth < max(q.entries.Len(), 1) || depth > maxCQDepth:
+		errno = core.EINVAL
+	default:
+		q.depth = depth
+	}
+	return q.leave(kernel.VerbResizeCQ, errno)
 }
 
 func (q *cq) Close() core.Errno {

@@ -53,7 +53,7 @@ func (q *qp) sendDatagram(r *request) core.WorkStatus {
 }
 
 func (q *qp) receiveDatagram(p *packet) {
-	if q.receives.len == 0 || p.size > q.adapter.mtu.Bytes() {
+	if p.size > q.adapter.mtu.Bytes() || !q.hasReceive() {
 		return
 	}
 	if q.fill(core.GRHBytes, p.payload) != core.WorkOK || p.global && q.fill(0, routingHeader) != core.WorkOK {

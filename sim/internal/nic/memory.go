@@ -49,10 +49,10 @@ func (t *keyTable) remove(key uint32) {
 	t.free = append(t.free, key>>variantBits)
 }
 
-// find returns the MR of a context that has a key and some rights, or nil.
-func (t *keyTable) find(c *context, key uint32, rights core.NICAccess) *mr {
+// find returns the MR or window of a domain that has a key and some rights, or nil.
+func (t *keyTable) find(d *domain, key uint32, rights core.NICAccess) *mr {
 	if n := int(key >> variantBits); n >= 1 && n <= len(t.slots) {
-		if m := t.slots[n-1].mr; m != nil && m.key == key && m.context == c && m.access&rights == rights {
+		if m := t.slots[n-1].mr; m != nil && m.key == key && m.domain == d && m.access&rights == rights {
 			return m
 		}
 	}
@@ -61,20 +61,24 @@ func (t *keyTable) find(c *context, key uint32, rights core.NICAccess) *mr {
 
 type mr struct {
 	object
-	context   *context
+	domain    *domain
 	memory    []byte
 	access    core.NICAccess
 	key       uint32
 	addr      uint64
 	inContext list.Node[mr]
+
+	isWindow bool
+	on       *mr // that a window is bound to
+	boundBy  *qp
 }
 
 func addressOf(memory []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(memory))) }
 
 func lockedBytes(memory []byte) int { return (len(memory) + pageBytes - 1) / pageBytes * pageBytes }
 
-func (c *context) Register(memory []byte, access core.NICAccess) (core.MR, core.Errno) {
-	a, errno := c.adapter, c.enter(kernel.VerbRegister)
+func (d *domain) Register(memory []byte, access core.NICAccess) (core.MR, core.Errno) {
+	c, a, errno := d.context, d.adapter, d.enter(kernel.VerbRegister)
 	switch {
 	case errno != 0:
 	case len(memory) == 0:
@@ -89,11 +93,13 @@ func (c *context) Register(memory []byte, access core.NICAccess) (core.MR, core.
 	if c.leave(kernel.VerbRegister, errno) != 0 {
 		return nil, errno
 	}
-	m := &mr{object: c.child("an MR"), context: c, memory: memory, access: access}
+	m := &mr{object: d.child("an MR"), domain: d, memory: memory, access: access}
 	m.key = a.keys.add(m)
 	// The true address differs from run to run, and only atomics need any of it.
 	m.addr = uint64(m.key>>variantBits) << addrBits
-	if access&core.RemoteAtomic != 0 && len(memory) >= wordBytes {
+	// Go packs objects of less than two words, so their alignment differs too.
+	byWindow := access&core.BindWindows != 0 && (len(memory) >= 2*wordBytes || len(memory) == wordBytes)
+	if access&core.RemoteAtomic != 0 && len(memory) >= wordBytes || byWindow {
 		m.addr += uint64(addressOf(memory) % wordBytes)
 	}
 	c.device.locked += lockedBytes(memory)
@@ -108,31 +114,34 @@ func (m *mr) RemoteKey() uint32 { return m.key }
 func (m *mr) Close() core.Errno {
 	return m.close(func() {
 		m.detach()
-		m.context.users--
+		m.domain.users--
 	})
 }
 
 func (m *mr) detach() {
 	if m.inContext.Linked() {
 		m.inContext.Remove()
-		m.context.adapter.keys.remove(m.key)
-		m.context.device.locked -= lockedBytes(m.memory)
+		m.domain.adapter.keys.remove(m.key)
+		if m.isWindow {
+			m.unbind()
+		}
+		m.domain.context.device.locked -= lockedBytes(m.memory)
 	}
 }
 
 // remote returns the memory that a peer names, or false if it may not have it.
-func (c *context) remote(key uint32, addr uint64, size int, right core.NICAccess) ([]byte, bool) {
-	m := c.adapter.keys.find(c, key, right)
-	if m == nil || size > len(m.memory) || addr-m.addr > uint64(len(m.memory)-size) {
+func (q *qp) remote(key uint32, addr uint64, size int, right core.NICAccess) ([]byte, bool) {
+	m := q.adapter.keys.find(q.domain, key, right)
+	if m == nil || m.isWindow && m.boundBy != q || size > len(m.memory) || addr-m.addr > uint64(len(m.memory)-size) {
 		return nil, false
 	}
 	return m.memory[addr-m.addr:][:size], true
 }
 
 // covers reports whether a segment lies in the MR that its key names.
-func (c *context) covers(s core.Segment, rights core.NICAccess) bool {
-	m := c.adapter.keys.find(c, s.Key, rights)
-	return m != nil && len(s.Buf) <= len(m.memory) && addressOf(s.Buf)-addressOf(m.memory) <= uintptr(len(m.memory)-len(s.Buf))
+func (d *domain) covers(s core.Segment, rights core.NICAccess) bool {
+	m := d.adapter.keys.find(d, s.Key, rights)
+	return m != nil && !m.isWindow && len(s.Buf) <= len(m.memory) && addressOf(s.Buf)-addressOf(m.memory) <= uintptr(len(m.memory)-len(s.Buf))
 }
 
 // A buffer is the segments of one request. Their keys are checked at each touch.
@@ -151,10 +160,10 @@ func bufferOf(segments []core.Segment) (b buffer) {
 }
 
 // each visits the pieces of a range, and reports false at one that lacks the rights.
-func (b *buffer) each(c *context, offset, size int, rights core.NICAccess, visit func(piece []byte)) bool {
+func (b *buffer) each(d *domain, offset, size int, rights core.NICAccess, visit func(piece []byte)) bool {
 	for _, s := range b.segments[:b.count] {
 		if size > 0 && offset < len(s.Buf) {
-			if !c.covers(s, rights) {
+			if !d.covers(s, rights) {
 				return false
 			}
 			piece := s.Buf[offset:min(offset+size, len(s.Buf))]
@@ -167,14 +176,14 @@ func (b *buffer) each(c *context, offset, size int, rights core.NICAccess, visit
 }
 
 // gather appends a range of b to out.
-func (b *buffer) gather(c *context, out []byte, offset, size int) (_ []byte, ok bool) {
-	ok = b.each(c, offset, size, 0, func(piece []byte) { out = appendPinned(out, piece) })
+func (b *buffer) gather(d *domain, out []byte, offset, size int) (_ []byte, ok bool) {
+	ok = b.each(d, offset, size, 0, func(piece []byte) { out = appendPinned(out, piece) })
 	return out, ok
 }
 
 // scatter copies data into b at an offset.
-func (b *buffer) scatter(c *context, offset int, data []byte, rights core.NICAccess) bool {
-	return b.each(c, offset, len(data), rights, func(piece []byte) { data = data[storePinned(piece, data):] })
+func (b *buffer) scatter(d *domain, offset int, data []byte, rights core.NICAccess) bool {
+	return b.each(d, offset, len(data), rights, func(piece []byte) { data = data[storePinned(piece, data):] })
 }
 
 // Registering pins a page, so a NIC goes on using it when the program has lost it, as by

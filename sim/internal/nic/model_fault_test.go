@@ -220,7 +220,7 @@ func TestFailCall(t *testing.T) {
 		s := m.side(0)
 		m.ends[0].FailCall("ibv_reg_mr", 2, syscall.EFAULT)
 		s.register(s.area, 0)
-		_, errno := s.nic.Register(s.area, 0)
+		_, errno := s.domain.Register(s.area, 0)
 		m.fails("the second call", errno, core.EFAULT)
 	})
 }
@@ -250,7 +250,7 @@ func TestMisuseIsReported(t *testing.T) {
 		"an empty segment":           func(a, _ *side) { post(a, send(1, a.at(0, 0))) },
 		"4 segments":                 func(a, _ *side) { post(a, send(1, a.at(0, 1, 1, 2, 2, 3, 3, 4))) },
 		"with 33 requests":           func(a, _ *side) { a.qp.PostRecv(make([]core.RecvWork, core.MaxWork+1)) },
-		"is another open NIC's":      func(a, z *side) { a.nic.NewCQ(1, z.channel) },
+		"is another open NIC's":      func(a, z *side) { a.nic.NewCQ(1, z.channel, 0) },
 		"closing an rdma_cm channel": func(a, _ *side) { g := a.agent(); g.newID(); g.events.Close() },
 		"inline with 33 bytes": func(a, _ *side) {
 			post(a, core.SendWork{Verb: core.VerbSend, Flags: core.SendInline, Segments: a.at(0, 33)})

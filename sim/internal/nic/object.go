@@ -20,6 +20,12 @@ type object struct {
 	closed  bool
 }
 
+// child returns the object for something new, which keeps o open until it is closed.
+func (o *object) child(what string) object {
+	o.users++
+	return object{process: o.process, what: what, gone: o.gone}
+}
+
 // enter begins a verb on o, and returns the error that it is to fail with, if any.
 func (o *object) enter(c kernel.Call) core.Errno {
 	errno := o.process.EnterVerb(c)

@@ -32,6 +32,13 @@ var scripts = []struct {
 	{"refuses long datagrams", onIB, refusesLongDatagrams},
 	{"datagram overflows receive", onIB, datagramOverflowsReceive},
 
+	{"shares receives", onIB, sharesReceives},
+	{"resizes CQ", onIB, resizesCQ},
+	{"window on another QP", onIB, windowRefuses(onAnotherQP)},
+	{"beyond the window", onIB, beyondTheWindow},
+	{"window invalidated", onIB, windowRefuses(invalidated)},
+	{"window closed", onIB, windowRefuses(windowClosed)},
+
 	{"follows states", onIB, followsStates},
 	{"flushes", onAll, flushes},
 	{"wrong key", onAll, refused(wrongKey)},

@@ -16,7 +16,9 @@ const maxDoorbellDelay = 2 * time.Microsecond
 type request struct {
 	core.SendWork // without its Segments
 	buffer
-	ah *ah
+	ah      *ah
+	binding core.WindowBinding
+	ran     bool // of a bind or an invalidation
 
 	copied bool // its payload is in data, and no longer in its buffer
 	data   []byte
@@ -30,6 +32,8 @@ func isAtomic(v core.Verb) bool { return v == core.VerbCompareSwap || v == core.
 
 // fetches reports whether a verb brings data back.
 func fetches(v core.Verb) bool { return v == core.VerbRead || isAtomic(v) }
+
+func isLocal(v core.Verb) bool { return v == core.VerbBind || v == core.VerbInvalidate }
 
 func isSend(v core.Verb) bool { return v == core.VerbSend || v == core.VerbSendImmediate }
 
@@ -80,6 +84,8 @@ func (q *qp) postRecv(w *core.RecvWork) core.Errno {
 	switch errno := q.checkSegments(w.Segments, q.caps.RecvSegments, false); {
 	case errno != 0:
 		return errno
+	case q.srq != nil:
+		return q.misuse("posting a receive to a QP that has an SRQ")
 	case q.state == core.QPReset:
 		return q.misuse("posting a receive before QPInit")
 	case q.isIWARP() && len(w.Segments) == 0:
@@ -101,8 +107,8 @@ func (q *qp) checkSend(w *core.SendWork, size int) core.Errno {
 		return q.misuse("posting verb %d inline with %d bytes, where %d fit", w.Verb, size, q.caps.InlineBytes)
 	case (q.kind == core.UD) != (handle != nil):
 		return q.misuse("an address handle belongs with a datagram, and with nothing else")
-	case handle != nil && !q.context.accepts(&handle.object, handle.context),
-		w.Verb > core.VerbFetchAdd, size > maxMessageBytes,
+	case handle != nil && !q.domain.accepts(&handle.object, handle.domain),
+		w.Verb > core.VerbBind, (w.Verb == core.VerbBind) != (w.Binding != nil), size > maxMessageBytes,
 		q.kind == core.UD && !isSend(w.Verb),
 		isAtomic(w.Verb) && size != wordBytes,
 		q.isIWARP() && (isAtomic(w.Verb) || hasImmediate(w.Verb) || w.Verb == core.VerbRead && len(w.Segments) != 1):
@@ -127,7 +133,10 @@ func (q *qp) postSend(w *core.SendWork) core.Errno {
 	q.sendSlots.posted++
 	r := q.adapter.net.newRequest()
 	r.SendWork, r.buffer, r.slot = *w, b, q.sendSlots.posted
-	r.Segments = nil
+	if w.Binding != nil {
+		r.binding = *w.Binding
+	}
+	r.Segments, r.Binding = nil, nil
 	r.ah, _ = w.AH.(*ah)
 	if r.ah != nil {
 		r.ah.users++

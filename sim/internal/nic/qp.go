@@ -10,12 +10,15 @@ import (
 const (
 	psnMask = 1<<24 - 1
 	// junk fills the fields that a failed completion leaves undefined.
-	junk = 0xdeadbeef
+	junk         = 0xdeadbeef
+	vendorErrors = 0x80 // plus the status
 )
 
 type qp struct {
 	object
 	context        *context
+	domain         *domain
+	srq            *srq // may be nil
 	adapter        *Adapter
 	number         uint32
 	kind           core.QPType
@@ -33,8 +36,8 @@ type qp struct {
 	responder
 }
 
-func (c *context) NewQP(config core.QPConfig) (core.QP, core.Errno) {
-	a, errno := c.adapter, c.enter(kernel.VerbNewQP)
+func (d *domain) NewQP(config core.QPConfig) (core.QP, core.Errno) {
+	c, a, errno := d.context, d.adapter, d.enter(kernel.VerbNewQP)
 	if errno == 0 {
 		errno = c.checkConfig(config)
 	}
@@ -43,10 +46,14 @@ func (c *context) NewQP(config core.QPConfig) (core.QP, core.Errno) {
 	}
 	a.lastQP++
 	q := &qp{
-		object: c.child("a QP"), context: c, adapter: a, number: a.lastQP, kind: config.Type, caps: config.Caps,
+		object: d.child("a QP"), context: c, domain: d, adapter: a, number: a.lastQP, kind: config.Type, caps: config.Caps,
 		sendCQ: config.SendCQ.(*cq), recvCQ: config.RecvCQ.(*cq),
 	}
-	q.receives = newRing[receive](q.caps.RecvDepth)
+	q.receives = newRing[receive](max(q.caps.RecvDepth, 1))
+	if config.SRQ != nil {
+		q.srq = config.SRQ.(*srq)
+		q.srq.users++
+	}
 	q.doorbell.Fire, q.retry.Fire, q.placer.Fire = q.pump, q.timeOut, q.finishPlacing
 	q.death.Fire = func() { q.failWith(core.QPFatal) }
 	q.sendCQ.users++
@@ -69,9 +76,10 @@ func (c *context) checkConfig(config core.QPConfig) core.Errno {
 		return core.EOPNOTSUPP
 	case min(caps.SendDepth, caps.RecvDepth, caps.SendSegments, caps.RecvSegments, caps.InlineBytes) < 0,
 		max(caps.SendDepth, caps.RecvDepth) > maxQueueDepth,
-		max(caps.SendSegments, caps.RecvSegments) > core.MaxSegments,
-		caps.InlineBytes > maxInline:
+		max(caps.SendSegments, caps.RecvSegments) > core.MaxSegments:
 		return core.EINVAL
+	case caps.InlineBytes > c.adapter.profile.MaxInline:
+		return c.adapter.profile.InlineErrno
 	case len(c.adapter.qps) == maxQueuePairs:
 		return core.ENOMEM
 	}
@@ -211,7 +219,7 @@ func (q *qp) transmit(p *packet) {
 
 // failed returns a completion whose undefined fields are as misleading as can be.
 func (q *qp) failed(id uint64, status core.WorkStatus, wrongKind core.WorkKind) core.WorkCompletion {
-	return core.WorkCompletion{ID: id, QP: q.number, Status: status, Kind: wrongKind, Bytes: junk, Immediate: junk}
+	return core.WorkCompletion{ID: id, QP: q.number, Status: status, Kind: wrongKind, Bytes: junk, Immediate: junk, VendorError: vendorErrors + uint32(status)}
 }
 
 // fail moves q to the error state, and flushes its work.
@@ -219,13 +227,16 @@ func (q *qp) fail() {
 	q.state = core.QPError
 	q.stop()
 	q.flushSends()
+	if q.srq != nil && q.receives.len > 0 && q.adapter.dice.Chance(0.5) {
+		q.receives.pop() // Soft-RoCE loses the shared receive that it was filling
+	}
 	for q.receives.len > 0 {
 		q.failReceive(core.WorkFlushed)
 	}
 }
 
 func (q *qp) failWith(event core.NICEventKind) {
-	q.context.events.push(asyncEvent{event, &q.object})
+	q.context.events.push(asyncEvent{core.NICEvent{Kind: event, QP: q.number}, &q.object})
 	q.fail()
 }
 
@@ -261,7 +272,10 @@ func (q *qp) detach() {
 func (q *qp) Close() core.Errno {
 	return q.close(func() {
 		q.detach()
-		q.context.users--
+		q.domain.users--
+		if q.srq != nil {
+			q.srq.users--
+		}
 		q.sendCQ.users--
 		q.recvCQ.users--
 		q.context.events.extract(func(e asyncEvent) bool { return e.about == &q.object })

@@ -9,9 +9,9 @@ import (
 )
 
 const (
-	window  = 32 // packets in flight
-	ackUnit = 4096 * time.Nanosecond
-	forEver = 7 // as a count of retries
+	inFlight = 32 // packets in flight
+	ackUnit  = 4096 * time.Nanosecond
+	forEver  = 7 // as a count of retries
 
 	// iWARP retransmits as Linux's TCP does.
 	tcpTimeout    = 200 * time.Millisecond
@@ -40,6 +40,7 @@ var completionKinds = [...]core.WorkKind{
 	core.VerbWrite: core.DidWrite, core.VerbWriteImmediate: core.DidWrite,
 	core.VerbSend: core.DidSend, core.VerbSendImmediate: core.DidSend, core.VerbRead: core.DidRead,
 	core.VerbCompareSwap: core.DidCompareSwap, core.VerbFetchAdd: core.DidFetchAdd,
+	core.VerbBind: core.DidBind, core.VerbInvalidate: core.DidInvalidate,
 }
 
 func (s *requester) startAt(psn uint64) { s.acked, s.next, s.end = psn, psn, psn }
@@ -105,7 +106,7 @@ func (q *qp) pump() {
 		q.sendDatagrams()
 		return
 	}
-	for q.sending != nil && !q.resting && q.next-q.acked < window && q.sendPacket(q.sending) {
+	for q.sending != nil && !q.resting && q.next-q.acked < inFlight && q.sendPacket(q.sending) {
 		q.next++
 		if q.next == q.sending.end {
 			q.sending = q.sending.inRequester.Next()
@@ -126,9 +127,21 @@ func (q *qp) sendPacket(r *request) bool {
 	if r.Flags&core.SendFenced != 0 && reads > 0 || fetches(r.Verb) && reads >= int(q.attr.InitiatorReads) {
 		return false
 	}
+	verb := r.Verb
+	if isLocal(verb) {
+		// It takes effect in its turn. A write of nothing then stands for it, so that it completes in order.
+		verb = core.VerbWrite
+		if !r.ran && q.runLocally(r) != core.WorkOK {
+			if q.reporting == r {
+				q.abort(core.WorkBindFailed)
+			}
+			return false
+		}
+		r.ran = true
+	}
 	offset, size := q.part(r, q.next)
 	p := q.adapter.net.newPacket(header{
-		psn: q.next, verb: r.Verb, mtu: q.attr.MTU, offset: offset, size: size, total: r.size, immediate: r.Immediate,
+		psn: q.next, verb: verb, mtu: q.attr.MTU, offset: offset, size: size, total: r.size, immediate: r.Immediate,
 		addr: r.RemoteAddr, key: r.RemoteKey, compareAdd: r.CompareAdd, swap: r.Swap, reads: reads + 1,
 	})
 	if !fetches(r.Verb) && !q.load(p, r) {
@@ -166,7 +179,7 @@ func (q *qp) fetchesBefore(r *request) (n int) {
 // load gives p its payload. A retransmission reads the memory again, except on iWARP.
 func (q *qp) load(p *packet, r *request) (ok bool) {
 	if q.isIWARP() && !r.copied {
-		if r.data, r.copied = r.gather(q.context, r.data[:0], 0, r.size); !r.copied {
+		if r.data, r.copied = r.gather(q.domain, r.data[:0], 0, r.size); !r.copied {
 			return false
 		}
 	}
@@ -174,7 +187,7 @@ func (q *qp) load(p *packet, r *request) (ok bool) {
 		p.payload = append(p.payload, r.data[p.offset:][:p.size]...)
 		return true
 	}
-	p.payload, ok = r.gather(q.context, p.payload, p.offset, p.size)
+	p.payload, ok = r.gather(q.domain, p.payload, p.offset, p.size)
 	return ok
 }
 
@@ -230,7 +243,7 @@ func (q *qp) takeResponse(p *packet) {
 	switch offset, size := q.part(r, p.psn); {
 	case !fetches(r.Verb) || size != len(p.payload):
 		q.abort(core.WorkBadResponse)
-	case !r.scatter(q.context, offset, p.payload, rights):
+	case !r.scatter(q.domain, offset, p.payload, rights):
 		q.abort(core.WorkLocalProtection)
 	default:
 		q.advance(p.psn + 1)

@@ -29,7 +29,7 @@ type responder struct {
 	silent    bool   // it has said that it waits for expected, and ignores what is later
 
 	// What the latest atomics returned, so that a repeated one is not applied again.
-	results [window]uint64
+	results [inFlight]uint64
 
 	// The head of a write's packet, whose tail is in memory already.
 	placing packet
@@ -72,7 +72,7 @@ func (q *qp) serve(p *packet) {
 		q.serveAtomic(p)
 	case p.psn < q.expected:
 		q.answer(header{kind: kindAck, psn: p.psn})
-	case q.receives.len == 0 && (isSend(p.verb) || hasImmediate(p.verb) && p.last()):
+	case (isSend(p.verb) || hasImmediate(p.verb) && p.last()) && !q.hasReceive():
 		q.stall(p)
 	case isSend(p.verb):
 		q.serveSend(p)
@@ -106,7 +106,7 @@ func (q *qp) stall(p *packet) {
 // target returns the memory of p's part, or refuses p. Each packet is checked alone,
 // so a request that fails may have been partly applied.
 func (q *qp) target(p *packet, right core.NICAccess) ([]byte, bool) {
-	memory, ok := q.context.remote(p.key, p.addr+uint64(p.offset), p.size, right)
+	memory, ok := q.remote(p.key, p.addr+uint64(p.offset), p.size, right)
 	if q.attr.Access&right == 0 || !ok && p.total > 0 {
 		q.refuse(p, core.WorkRemoteAccess)
 		return nil, false
@@ -134,7 +134,7 @@ func (q *qp) serveRead(p *packet) {
 }
 
 func (q *qp) serveAtomic(p *packet) {
-	result := &q.results[p.psn%window]
+	result := &q.results[p.psn%inFlight]
 	if p.psn == q.expected {
 		if p.addr%wordBytes != 0 {
 			q.refuse(p, core.WorkRemoteInvalid)
@@ -175,7 +175,7 @@ func (q *qp) fill(offset int, data []byte) (status core.WorkStatus) {
 	switch r := q.receives.at(0); {
 	case offset+len(data) > r.size:
 		status = core.WorkLocalLength
-	case !r.scatter(q.context, offset, data, core.LocalWrite):
+	case !r.scatter(q.receiveDomain(), offset, data, core.LocalWrite):
 		status = core.WorkLocalProtection
 	default:
 		return core.WorkOK

@@ -28,11 +28,11 @@ func describes(b *bench) {
 
 	config := core.QPConfig{Type: core.RC, SendCQ: s.cq, RecvCQ: s.cq, Caps: caps}
 	config.Caps.InlineBytes = 4096
-	_, errno = s.nic.NewQP(config)
+	_, errno = s.domain.NewQP(config)
 	b.fails("too much inline", errno, core.EINVAL)
 	s.newQP(core.RC)
 	same(b, "what was granted", s.qp.Caps().SendDepth >= depth && s.qp.Caps().InlineBytes >= caps.InlineBytes, true)
-	_, errno = s.nic.Register(s.area, core.RemoteWrite)
+	_, errno = s.domain.Register(s.area, core.RemoteWrite)
 	b.fails("remote write without local write", errno, core.EINVAL)
 }
 
@@ -201,7 +201,7 @@ func datagrams(a, z *side) core.SendWork {
 		s.ok("to RTR", s.step(attr, core.QPReadyToReceive, core.UDToReceive))
 		s.ok("to RTS", s.step(attr, core.QPReadyToSend, core.UDToSend))
 	}
-	ah, errno := a.nic.NewAH(a.pathTo(z))
+	ah, errno := a.domain.NewAH(a.pathTo(z))
 	a.ok("new AH", errno)
 	a.own("an AH", ah)
 	work := send(1, a.at(0, 100))
@@ -212,7 +212,7 @@ func datagrams(a, z *side) core.SendWork {
 func carriesDatagrams(b *bench) {
 	a, z := b.sides()
 	if b.kind == sim.IWARP {
-		_, errno := a.nic.NewQP(core.QPConfig{Type: core.UD, SendCQ: a.cq, RecvCQ: a.cq, Caps: caps})
+		_, errno := a.domain.NewQP(core.QPConfig{Type: core.UD, SendCQ: a.cq, RecvCQ: a.cq, Caps: caps})
 		b.fails("a UD QP", errno, core.EOPNOTSUPP)
 		return
 	}

@@ -234,7 +234,7 @@ func limitsLockedMemory(b *bench) {
 	s := b.side(0)
 	memory := make([]byte, 600<<10)
 	_, deregister := s.register(memory, core.LocalWrite)
-	_, errno := s.nic.Register(memory, core.LocalWrite)
+	_, errno := s.domain.Register(memory, core.LocalWrite)
 	b.fails("the same memory again", errno, core.ENOMEM)
 	deregister()
 	s.register(memory, core.LocalWrite)

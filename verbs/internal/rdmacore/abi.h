@@ -15,6 +15,9 @@
 
 struct our_ibv_cq;
 struct our_ibv_qp;
+struct our_ibv_pd;
+struct our_ibv_mw;
+struct our_ibv_srq;
 struct our_ibv_wc;
 struct our_ibv_send_wr;
 struct our_ibv_recv_wr;
@@ -23,6 +26,9 @@ typedef int (*poll_cq_fn)(struct our_ibv_cq *, int, struct our_ibv_wc *);
 typedef int (*notify_cq_fn)(struct our_ibv_cq *, int);
 typedef int (*post_send_fn)(struct our_ibv_qp *, struct our_ibv_send_wr *, struct our_ibv_send_wr **);
 typedef int (*post_recv_fn)(struct our_ibv_qp *, struct our_ibv_recv_wr *, struct our_ibv_recv_wr **);
+typedef int (*post_srq_recv_fn)(struct our_ibv_srq *, struct our_ibv_recv_wr *, struct our_ibv_recv_wr **);
+typedef struct our_ibv_mw *(*alloc_mw_fn)(struct our_ibv_pd *, int);
+typedef int (*dealloc_mw_fn)(struct our_ibv_mw *);
 
 struct our_ibv_device {
 	void *skip[2];
@@ -34,15 +40,22 @@ struct our_ibv_device {
 
 struct our_ibv_context {
 	struct our_ibv_device *device;
-	void *skip1[11];
+	void *skip1[7];
+	alloc_mw_fn alloc_mw; // ops.alloc_mw
+	void *skip4;
+	dealloc_mw_fn dealloc_mw; // ops.dealloc_mw
+	void *skip5;
 	poll_cq_fn poll_cq; // ops.poll_cq
 	notify_cq_fn req_notify_cq; // ops.req_notify_cq
-	void *skip2[12];
+	void *skip2[7];
+	post_srq_recv_fn post_srq_recv; // ops.post_srq_recv
+	void *skip6[4];
 	post_send_fn post_send; // ops.post_send
 	post_recv_fn post_recv; // ops.post_recv
 	void *skip3[5];
 	int cmd_fd;
 	int async_fd;
+	int num_comp_vectors;
 	// and more
 };
 
@@ -51,7 +64,9 @@ struct our_ibv_device_attr {
 	uint8_t node_guid[8];
 	uint64_t skip2;
 	uint64_t max_mr_size;
-	uint32_t skip3[5];
+	uint64_t skip3;
+	uint32_t vendor_id;
+	uint32_t skip13[2];
 	int max_qp;
 	int max_qp_wr;
 	int skip4;
@@ -66,7 +81,12 @@ struct our_ibv_device_attr {
 	int max_qp_init_rd_atom;
 	int skip8;
 	int atomic_cap;
-	int skip9[14];
+	int skip9[2];
+	int max_mw;
+	int skip11[8];
+	int max_srq;
+	int max_srq_wr;
+	int skip12;
 	uint8_t skip10[3];
 	uint8_t phys_port_cnt;
 };
@@ -78,7 +98,8 @@ struct our_ibv_port_attr {
 	int gid_tbl_len;
 	uint32_t skip2;
 	uint32_t max_msg_sz;
-	uint16_t skip3[5];
+	uint16_t skip3[4];
+	uint16_t pkey_tbl_len;
 	uint16_t lid;
 	uint8_t skip4[10];
 	uint8_t link_layer;
@@ -114,6 +135,25 @@ struct our_ibv_mr {
 	uint32_t lkey;
 	uint32_t rkey;
 	// and more
+};
+
+struct our_ibv_mw {
+	struct our_ibv_context *context;
+	void *skip;
+	uint32_t rkey;
+	// and more
+};
+
+struct our_ibv_srq {
+	struct our_ibv_context *context;
+	// and more
+};
+
+struct our_ibv_srq_init_attr {
+	void *skip1;
+	uint32_t max_wr; // attr.max_wr
+	uint32_t max_sge; // attr.max_sge
+	uint32_t skip2;
 };
 
 struct our_ibv_comp_channel {
@@ -184,7 +224,7 @@ struct our_ibv_qp_init_attr {
 	void *skip1;
 	struct our_ibv_cq *send_cq;
 	struct our_ibv_cq *recv_cq;
-	void *skip2;
+	struct our_ibv_srq *srq;
 	struct our_ibv_qp_cap cap;
 	int qp_type;
 	int skip3;
@@ -249,7 +289,13 @@ struct our_ibv_send_wr {
 	unsigned send_flags;
 	uint8_t imm_data[4];
 	struct our_atomic_target wr;
-	uint64_t skip[7];
+	uint32_t skip;
+	struct our_ibv_mw *mw __attribute__((aligned(__alignof__(uint64_t)))); // bind_mw.mw
+	uint32_t mw_rkey; // bind_mw.rkey
+	struct our_ibv_mr *mw_mr __attribute__((aligned(__alignof__(uint64_t)))); // bind_mw.bind_info.mr
+	uint64_t mw_addr; // bind_mw.bind_info.addr
+	uint64_t mw_length; // bind_mw.bind_info.length
+	unsigned mw_access; // bind_mw.bind_info.mw_access_flags
 };
 
 struct our_ibv_recv_wr {
@@ -301,6 +347,7 @@ struct our_rdma_cm_event {
 enum {
 	OUR_IBV_WC_WITH_IMM = 2,
 	OUR_IBV_QPF_GRH_REQUIRED = 1,
+	OUR_IBV_MW_TYPE_2 = 2,
 	OUR_IBV_ATOMIC_NONE = 0,
 	OUR_RDMA_PS_TCP = 0x106,
 };

@@ -2,6 +2,7 @@
 
 #define _GNU_SOURCE
 #include <dlfcn.h>
+#include <errno.h>
 #include <signal.h>
 #include <string.h>
 
@@ -17,6 +18,16 @@
 VERBS_CALLS(DEFINE)
 CM_CALLS(DEFINE)
 
+#define DEFINE_OPTIONAL(version, result, name, parameters, arguments, missing) \
+	static result(*found_##name) parameters; \
+	result call_##name parameters { \
+		if (found_##name) \
+			return found_##name arguments; \
+		errno = ENOSYS; \
+		return missing; \
+	}
+OPTIONAL_CALLS(DEFINE_OPTIONAL)
+
 static char *failure(void) {
 	const char *why = dlerror();
 	return strdup(why ? why : "a symbol is null");
@@ -26,33 +37,52 @@ static char *failure(void) {
 	if (!(found_##name = (result(*) parameters)dlvsym(library, #name, version))) \
 		return failure();
 
+#define FIND_OPTIONAL(version, result, name, parameters, ...) \
+	found_##name = (result(*) parameters)dlvsym(library, #name, version);
+
 // A library is never unloaded, since its providers are not made for that.
-#define LOADER(name, calls) \
+#define LOADER(name, find) \
 	char *name(const char *file) { \
 		void *library = dlopen(file, RTLD_NOW); \
 		if (!library) \
 			return failure(); \
-		calls(FIND) return NULL; \
+		find return NULL; \
 	}
-LOADER(load_verbs, VERBS_CALLS)
-LOADER(load_cm, CM_CALLS)
+LOADER(load_verbs, VERBS_CALLS(FIND) OPTIONAL_CALLS(FIND_OPTIONAL))
+LOADER(load_cm, CM_CALLS(FIND))
 
-int poll_cq(struct our_ibv_cq *cq, int n, struct our_ibv_wc *wc) { return cq->context->poll_cq(cq, n, wc); }
+int poll_cq(uintptr_t address, int n, uintptr_t wc) {
+	struct our_ibv_cq *cq = (struct our_ibv_cq *)address;
+	return cq->context->poll_cq(cq, n, (struct our_ibv_wc *)wc);
+}
 
 int arm_cq(struct our_ibv_cq *cq) { return cq->context->req_notify_cq(cq, 0); }
 
 // A provider can fail without naming a request: Soft-RoCE and Soft-iWARP do when the
 // doorbell fails, by which time all are in the queue.
-#define POSTER(name, request) \
-	struct posted name(struct our_ibv_qp *qp, request *wr, int n) { \
-		request *refused = NULL; \
+#define POSTER(name, queue, request) \
+	struct posted name(uintptr_t address, uintptr_t first, int n) { \
+		queue *q = (queue *)address; \
+		request *wr = (request *)first, *refused = NULL; \
 		for (int i = 0; i < n; i++) \
 			wr[i].next = i + 1 < n ? &wr[i + 1] : NULL; \
-		int error = qp->context->name(qp, wr, &refused); \
+		int error = q->context->name(q, wr, &refused); \
 		return (struct posted){error && refused ? refused - wr : n, error}; \
 	}
-POSTER(post_send, struct our_ibv_send_wr)
-POSTER(post_recv, struct our_ibv_recv_wr)
+POSTER(post_send, struct our_ibv_qp, struct our_ibv_send_wr)
+POSTER(post_recv, struct our_ibv_qp, struct our_ibv_recv_wr)
+POSTER(post_srq_recv, struct our_ibv_srq, struct our_ibv_recv_wr)
+
+struct our_ibv_mw *alloc_mw(struct our_ibv_pd *pd) {
+	if (pd->context->alloc_mw)
+		return pd->context->alloc_mw(pd, OUR_IBV_MW_TYPE_2);
+	errno = EOPNOTSUPP;
+	return NULL;
+}
+
+int dealloc_mw(struct our_ibv_mw *mw) { return mw->context->dealloc_mw(mw); }
+
+uint32_t event_qp(struct our_ibv_async_event *event) { return ((struct our_ibv_qp *)event->element)->qp_num; }
 
 int next_cq_event(struct our_ibv_comp_channel *channel) {
 	struct our_ibv_cq *cq;

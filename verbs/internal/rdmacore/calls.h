@@ -45,6 +45,16 @@
 	X("IBVERBS_1.1", struct our_ibv_ah *, ibv_create_ah, (struct our_ibv_pd *pd, struct our_ibv_ah_attr *a), (pd, a)) \
 	X("IBVERBS_1.1", int, ibv_destroy_ah, (struct our_ibv_ah *ah), (ah))
 
+// We can do without these, so they fail with ENOSYS if the library lacks them. Each has a last
+// argument, which is what it then returns.
+#define OPTIONAL_CALLS(X) \
+	X("IBVERBS_1.1", int, ibv_query_pkey, \
+	  (struct our_ibv_context *c, uint8_t port, int index, uint8_t *key), (c, port, index, key), -1) \
+	X("IBVERBS_1.1", int, ibv_resize_cq, (struct our_ibv_cq *cq, int depth), (cq, depth), -1) \
+	X("IBVERBS_1.1", struct our_ibv_srq *, ibv_create_srq, \
+	  (struct our_ibv_pd *pd, struct our_ibv_srq_init_attr *a), (pd, a), NULL) \
+	X("IBVERBS_1.1", int, ibv_destroy_srq, (struct our_ibv_srq *srq), (srq), -1)
+
 #define CM_CALLS(X) \
 	X("RDMACM_1.0", struct our_rdma_event_channel *, rdma_create_event_channel, (void), ()) \
 	X("RDMACM_1.0", void, rdma_destroy_event_channel, (struct our_rdma_event_channel *ch), (ch)) \
@@ -69,8 +79,9 @@
 	X("RDMACM_1.2", int, rdma_establish, (struct our_rdma_cm_id *id), (id)) \
 	X("RDMACM_1.0", int, rdma_disconnect, (struct our_rdma_cm_id *id), (id))
 
-#define DECLARE(version, result, name, parameters, arguments) result call_##name parameters;
+#define DECLARE(version, result, name, parameters, ...) result call_##name parameters;
 VERBS_CALLS(DECLARE)
+OPTIONAL_CALLS(DECLARE)
 CM_CALLS(DECLARE)
 
 // These return NULL, or what went wrong in memory that the caller frees.
@@ -84,14 +95,21 @@ struct posted {
 };
 
 // The data path has no symbols: it goes through the table in the device's context.
-int poll_cq(struct our_ibv_cq *cq, int n, struct our_ibv_wc *wc);
+// It takes C's memory by its address, which spares each call cgo's check of pointers.
+int poll_cq(uintptr_t cq, int n, uintptr_t wc);
 int arm_cq(struct our_ibv_cq *cq);
-struct posted post_send(struct our_ibv_qp *qp, struct our_ibv_send_wr *wr, int n);
-struct posted post_recv(struct our_ibv_qp *qp, struct our_ibv_recv_wr *wr, int n);
+struct posted post_send(uintptr_t qp, uintptr_t wr, int n);
+struct posted post_recv(uintptr_t qp, uintptr_t wr, int n);
+struct posted post_srq_recv(uintptr_t srq, uintptr_t wr, int n);
+struct our_ibv_mw *alloc_mw(struct our_ibv_pd *pd);
+int dealloc_mw(struct our_ibv_mw *mw);
 
 // undisturbed calls rdma_connect or rdma_accept with signals blocked. On iWARP they wait
 // for TCP, and a signal aborts the connection before the call starts again.
 int undisturbed(int accept, struct our_rdma_cm_id *id, struct our_rdma_conn_param *params);
+
+// event_qp returns the number of the queue pair that an event is about.
+uint32_t event_qp(struct our_ibv_async_event *event);
 
 // next_cq_event takes and acknowledges an event.
 int next_cq_event(struct our_ibv_comp_channel *channel);

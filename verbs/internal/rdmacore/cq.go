@@ -2,7 +2,6 @@
 
 package rdmacore
 
-// #cgo noescape poll_cq
 // #cgo nocallback poll_cq
 // #cgo nocallback arm_cq
 // #cgo nocallback next_cq_event
@@ -11,6 +10,7 @@ import "C"
 
 import (
 	"encoding/binary"
+	"unsafe"
 
 	"github.com/fabric/fabric/internal/core"
 )
@@ -43,25 +43,32 @@ func (ch *cqChannel) Close() core.Errno {
 	return status(result, err)
 }
 
+type rawCompletions [core.MaxCompletions]C.struct_our_ibv_wc
+
 type cq struct {
 	c   *C.struct_our_ibv_cq
-	raw [core.MaxCompletions]C.struct_our_ibv_wc
+	raw *rawCompletions // in C's memory
 }
 
-func (n *nic) NewCQ(depth int, channel core.CQChannel) (core.CQ, core.Errno) {
+func (n *nic) NewCQ(depth int, channel core.CQChannel, vector int) (core.CQ, core.Errno) {
 	var events *C.struct_our_ibv_comp_channel
 	if channel != nil {
 		events = channel.(*cqChannel).c
 	}
-	c, err := C.call_ibv_create_cq(n.context, C.int(depth), nil, events, 0)
+	raw := C.calloc(1, C.size_t(unsafe.Sizeof(rawCompletions{})))
+	if raw == nil {
+		return nil, core.ENOMEM
+	}
+	c, err := C.call_ibv_create_cq(n.context, C.int(depth), nil, events, C.int(vector))
 	if c == nil {
+		C.free(raw)
 		return nil, failure(err)
 	}
-	return &cq{c: c}, 0
+	return &cq{c, (*rawCompletions)(raw)}, 0
 }
 
 func (q *cq) Poll(completions []core.WorkCompletion) (int, core.Errno) {
-	n := C.poll_cq(q.c, C.int(min(len(completions), len(q.raw))), &q.raw[0])
+	n := C.poll_cq(address(q.c), C.int(min(len(completions), len(q.raw))), address(q.raw))
 	if n < 0 {
 		return 0, core.EIO // the number means something different to each provider
 	}
@@ -75,6 +82,7 @@ func (q *cq) Poll(completions []core.WorkCompletion) (int, core.Errno) {
 			HasImmediate: raw.wc_flags&C.OUR_IBV_WC_WITH_IMM != 0,
 			Immediate:    binary.BigEndian.Uint32(bytesOf(raw.imm_data[:])),
 			Bytes:        uint32(raw.byte_len),
+			VendorError:  uint32(raw.vendor_err),
 		}
 	}
 	return int(n), 0
@@ -85,7 +93,14 @@ func (q *cq) Arm() core.Errno {
 	return status(result, err)
 }
 
+func (q *cq) Resize(depth int) core.Errno {
+	result, err := C.call_ibv_resize_cq(q.c, C.int(depth))
+	return status(result, err)
+}
+
 func (q *cq) Close() core.Errno {
 	result, err := C.call_ibv_destroy_cq(q.c)
+	C.free(unsafe.Pointer(q.raw))
+	q.raw = nil
 	return status(result, err)
 }

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"testing/fstest"
 
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/verify/cmdtest"
@@ -29,6 +30,7 @@ func TestNetdevOf(t *testing.T) {
 		{Index: 1, Name: "lo"},
 		{Index: 2, Name: "eth0", HardwareAddr: net.HardwareAddr{2, 0, 0, 0, 0, 1}},
 		{Index: 3, Name: "ib0", HardwareAddr: append(net.HardwareAddr{0x80, 0, 2, 8}, infiniBand[:]...)},
+		{Index: 4, Name: "ib0.8001", HardwareAddr: append(net.HardwareAddr{0x80, 0, 2, 9}, infiniBand[:]...)},
 	}
 	for _, c := range []struct {
 		gid   core.GID
@@ -37,13 +39,27 @@ func TestNetdevOf(t *testing.T) {
 	}{
 		{infiniBand, 2, "eth0"},
 		{infiniBand, 9, ""},
-		{infiniBand, 0, "ib0"},
+		{infiniBand, 0, "ib0 ib0.8001"},
 		{core.GID{2, 0, 0, 0, 0, 1}, 0, "eth0"},
 		{core.GID{2, 0, 0, 0, 0, 2}, 0, ""},
 	} {
-		if got := netdevOf(c.gid, c.index, interfaces); got != c.want {
+		if got := strings.Join(netdevsOf(c.gid, c.index, interfaces), " "); got != c.want {
 			t.Errorf("GID %x with index %d is on %q, want %q", c.gid, c.index, got, c.want)
 		}
+	}
+}
+
+func TestSettingsAreReadAsTheKernelWritesThem(t *testing.T) {
+	sys := fstest.MapFS{
+		"kernel/config/rdma_cm/mlx5_0/ports/1/default_roce_tos": {Data: []byte("106\n")},
+		"class/net/ib0.8001/pkey":                               {Data: []byte("0x8001\n")},
+	}
+	got := [4]int{
+		int(defaultTrafficClass(sys, "mlx5_0", 1)), int(defaultTrafficClass(sys, "mlx5_0", 2)),
+		int(partitionOf(sys, "ib0.8001")), int(partitionOf(sys, "eth0")),
+	}
+	if want := [4]int{106, 0, 0x8001, 0}; got != want {
+		t.Errorf("got %v, want %v", got, want)
 	}
 }
 

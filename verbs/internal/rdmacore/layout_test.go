@@ -124,10 +124,13 @@ var constants = map[string]map[string]int{
 		"CQ_ERR": int(core.CQOverrun), "QP_FATAL": int(core.QPFatal), "QP_REQ_ERR": int(core.QPInvalidRequest),
 		"QP_ACCESS_ERR": int(core.QPAccessError),
 		"DEVICE_FATAL":  int(core.NICFatal), "PORT_ACTIVE": int(core.PortWentUp), "PORT_ERR": int(core.PortWentDown),
+		"LID_CHANGE": int(core.LIDChanged), "PKEY_CHANGE": int(core.PKeysChanged), "SRQ_ERR": int(core.SRQFatal),
+		"CLIENT_REREGISTER": int(core.Reregistered), "GID_CHANGE": int(core.GIDsChanged),
 	},
 	"IBV_ACCESS_": {
 		"LOCAL_WRITE": int(core.LocalWrite), "REMOTE_WRITE": int(core.RemoteWrite),
 		"REMOTE_READ": int(core.RemoteRead), "REMOTE_ATOMIC": int(core.RemoteAtomic),
+		"MW_BIND": int(core.BindWindows), "RELAXED_ORDERING": int(core.RelaxedOrdering),
 	},
 	"IBV_QPT_": {
 		"RC": int(core.RC), "UD": int(core.UD),
@@ -149,6 +152,7 @@ var constants = map[string]map[string]int{
 		"RDMA_WRITE": int(core.VerbWrite), "RDMA_WRITE_WITH_IMM": int(core.VerbWriteImmediate),
 		"SEND": int(core.VerbSend), "SEND_WITH_IMM": int(core.VerbSendImmediate), "RDMA_READ": int(core.VerbRead),
 		"ATOMIC_CMP_AND_SWP": int(core.VerbCompareSwap), "ATOMIC_FETCH_AND_ADD": int(core.VerbFetchAdd),
+		"LOCAL_INV": int(core.VerbInvalidate), "BIND_MW": int(core.VerbBind),
 	},
 	"IBV_SEND_": {
 		"FENCE": int(core.SendFenced), "SIGNALED": int(core.SendSignaled), "INLINE": int(core.SendInline),
@@ -163,7 +167,8 @@ var constants = map[string]map[string]int{
 		"REM_INV_REQ_ERR": int(core.WorkRemoteInvalid), "REM_ACCESS_ERR": int(core.WorkRemoteAccess),
 		"REM_OP_ERR": int(core.WorkRemoteOperation), "RETRY_EXC_ERR": int(core.WorkRetriesExceeded),
 		"RNR_RETRY_EXC_ERR": int(core.WorkRNRExceeded), "FATAL_ERR": int(core.WorkFatal),
-		"GENERAL_ERR": int(core.WorkGeneral),
+		"GENERAL_ERR": int(core.WorkGeneral), "MW_BIND_ERR": int(core.WorkBindFailed),
+		"BIND_MW": int(core.DidBind), "LOCAL_INV": int(core.DidInvalidate),
 	},
 	"RDMA_CM_EVENT_": {
 		"ADDR_RESOLVED": int(core.CMAddrResolved), "ADDR_ERROR": int(core.CMAddrError),

@@ -28,10 +28,10 @@ type mr struct {
 
 func addressOf(memory []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(memory))) }
 
-func (n *nic) Register(memory []byte, access core.NICAccess) (core.MR, core.Errno) {
+func (d *domain) Register(memory []byte, access core.NICAccess) (core.MR, core.Errno) {
 	m := &mr{}
 	m.pinner.Pin(unsafe.SliceData(memory))
-	c, err := C.call_ibv_reg_mr(n.pd, C.uintptr_t(addressOf(memory)), C.size_t(len(memory)), C.int(access))
+	c, err := C.call_ibv_reg_mr(d.c, C.uintptr_t(addressOf(memory)), C.size_t(len(memory)), C.int(access))
 	if c == nil {
 		m.pinner.Unpin()
 		return nil, failure(err)
@@ -55,4 +55,24 @@ func (m *mr) Close() core.Errno {
 		registered.Delete(m)
 	}
 	return errno
+}
+
+type window struct {
+	c   *C.struct_our_ibv_mw
+	key uint32
+}
+
+func (d *domain) NewWindow() (core.Window, core.Errno) {
+	c, err := C.alloc_mw(d.c)
+	if c == nil {
+		return nil, failure(err)
+	}
+	return &window{c, uint32(c.rkey)}, 0
+}
+
+func (w *window) FirstKey() uint32 { return w.key }
+
+func (w *window) Close() core.Errno {
+	result, err := C.dealloc_mw(w.c)
+	return status(result, err)
 }

@@ -16,10 +16,10 @@ const (
 	guidBytes     = 8
 )
 
-// netdevOf names a GID's interface. The kernel always gives its index for RoCE.
+// netdevsOf names a GID's interfaces. The kernel always gives the index for RoCE.
 // Otherwise the hardware address tells: iWARP's GID is that address padded with
-// zeros, and on InfiniBand both end in the port's GUID.
-func netdevOf(gid core.GID, index int, interfaces []net.Interface) string {
+// zeros, and on InfiniBand both end in the port's GUID. There each partition can have one.
+func netdevsOf(gid core.GID, index int, interfaces []net.Interface) (names []string) {
 	for _, candidate := range interfaces {
 		var match bool
 		switch hardware := candidate.HardwareAddr; {
@@ -33,8 +33,8 @@ func netdevOf(gid core.GID, index int, interfaces []net.Interface) string {
 			match = bytes.HasSuffix(hardware, gid[len(gid)-guidBytes:])
 		}
 		if match {
-			return candidate.Name
+			names = append(names, candidate.Name)
 		}
 	}
-	return ""
+	return names
 }

@@ -4,6 +4,7 @@ package rdmacore
 
 // #cgo nocallback post_send
 // #cgo nocallback post_recv
+// #cgo nocallback post_srq_recv
 // #include "calls.h"
 import "C"
 
@@ -30,7 +31,7 @@ type scratch struct {
 	segments [core.MaxWork][core.MaxSegments]C.struct_our_ibv_sge
 }
 
-func (n *nic) NewQP(config core.QPConfig) (core.QP, core.Errno) {
+func (d *domain) NewQP(config core.QPConfig) (core.QP, core.Errno) {
 	s := C.calloc(1, C.size_t(unsafe.Sizeof(scratch{})))
 	if s == nil {
 		return nil, core.ENOMEM
@@ -47,7 +48,10 @@ func (n *nic) NewQP(config core.QPConfig) (core.QP, core.Errno) {
 			max_inline_data: C.uint32_t(config.Caps.InlineBytes),
 		},
 	}
-	c, err := C.call_ibv_create_qp(n.pd, &attr) //nolint:gocritic // it objects to what cgo generates
+	if config.SRQ != nil {
+		attr.srq = config.SRQ.(*srq).c
+	}
+	c, err := C.call_ibv_create_qp(d.c, &attr) //nolint:gocritic // it objects to what cgo generates
 	if c == nil {
 		C.free(s)
 		return nil, failure(err)
@@ -69,6 +73,8 @@ func (q *qp) Modify(attr *core.QPAttr) core.Errno {
 	result, err := C.call_ibv_modify_qp(q.c, &raw, C.int(attr.Mask))
 	return status(result, err)
 }
+
+func address[T any](inC *T) C.uintptr_t { return C.uintptr_t(uintptr(unsafe.Pointer(inC))) }
 
 // gather fills in the segments of the ith request.
 func (s *scratch) gather(i int, segments []core.Segment) (*C.struct_our_ibv_sge, C.int) {
@@ -100,6 +106,16 @@ func aim(target *C.struct_our_atomic_target, w *core.SendWork) {
 	}
 }
 
+func describeWindow(raw *C.struct_our_ibv_send_wr, w *core.SendWork) {
+	if w.Verb == core.VerbInvalidate { // its key takes the place of the immediate
+		binary.NativeEndian.PutUint32(bytesOf(raw.imm_data[:]), w.RemoteKey)
+		return
+	}
+	b := w.Binding
+	raw.mw, raw.mw_rkey, raw.mw_mr = b.Window.(*window).c, C.uint32_t(w.RemoteKey), b.MR.(*mr).c
+	raw.mw_addr, raw.mw_length, raw.mw_access = C.uint64_t(w.RemoteAddr), C.uint64_t(b.Len), C.unsigned(b.Access)
+}
+
 func (q *qp) PostSend(work []core.SendWork) (int, core.Errno) {
 	for i := range work {
 		w, raw := &work[i], &q.scratch.sends[i]
@@ -107,21 +123,29 @@ func (q *qp) PostSend(work []core.SendWork) (int, core.Errno) {
 		raw.sg_list, raw.num_sge = q.scratch.gather(i, w.Segments)
 		binary.BigEndian.PutUint32(bytesOf(raw.imm_data[:]), w.Immediate)
 		aim(&raw.wr, w)
+		if w.Verb >= core.VerbInvalidate {
+			describeWindow(raw, w)
+		}
 	}
 	first := &q.scratch.sends[0]
-	posted := C.post_send(q.c, first, C.int(len(work)))
+	posted := C.post_send(address(q.c), address(first), C.int(len(work)))
 	runtime.KeepAlive(work) // no MR holds inline data
 	return int(posted.count), status(posted.error, nil)
 }
 
-func (q *qp) PostRecv(work []core.RecvWork) (int, core.Errno) {
+// listReceives returns the first of the requests.
+func (s *scratch) listReceives(work []core.RecvWork) *C.struct_our_ibv_recv_wr {
 	for i := range work {
-		raw := &q.scratch.receives[i]
+		raw := &s.receives[i]
 		raw.wr_id = C.uint64_t(work[i].ID)
-		raw.sg_list, raw.num_sge = q.scratch.gather(i, work[i].Segments)
+		raw.sg_list, raw.num_sge = s.gather(i, work[i].Segments)
 	}
-	first := &q.scratch.receives[0]
-	posted := C.post_recv(q.c, first, C.int(len(work)))
+	return &s.receives[0]
+}
+
+func (q *qp) PostRecv(work []core.RecvWork) (int, core.Errno) {
+	first := q.scratch.listReceives(work)
+	posted := C.post_recv(address(q.c), address(first), C.int(len(work)))
 	return int(posted.count), status(posted.error, nil)
 }
 
@@ -132,11 +156,43 @@ func (q *qp) Close() core.Errno {
 	return status(result, err)
 }
 
+type srq struct {
+	c       *C.struct_our_ibv_srq
+	scratch *scratch
+}
+
+func (d *domain) NewSRQ(depth int) (core.SRQ, core.Errno) {
+	s := C.calloc(1, C.size_t(unsafe.Sizeof(scratch{})))
+	if s == nil {
+		return nil, core.ENOMEM
+	}
+	attr := C.struct_our_ibv_srq_init_attr{max_wr: C.uint32_t(depth), max_sge: 1}
+	c, err := C.call_ibv_create_srq(d.c, &attr) //nolint:gocritic // it objects to what cgo generates
+	if c == nil {
+		C.free(s)
+		return nil, failure(err)
+	}
+	return &srq{c, (*scratch)(s)}, 0
+}
+
+func (q *srq) PostRecv(work []core.RecvWork) (int, core.Errno) {
+	first := q.scratch.listReceives(work)
+	posted := C.post_srq_recv(address(q.c), address(first), C.int(len(work)))
+	return int(posted.count), status(posted.error, nil)
+}
+
+func (q *srq) Close() core.Errno {
+	result, err := C.call_ibv_destroy_srq(q.c)
+	C.free(unsafe.Pointer(q.scratch))
+	q.scratch = nil
+	return status(result, err)
+}
+
 type ah struct{ c *C.struct_our_ibv_ah }
 
-func (n *nic) NewAH(path core.Path) (core.AH, core.Errno) {
+func (d *domain) NewAH(path core.Path) (core.AH, core.Errno) {
 	raw := pathToC(&path)
-	c, err := C.call_ibv_create_ah(n.pd, &raw)
+	c, err := C.call_ibv_create_ah(d.c, &raw)
 	if c == nil {
 		return nil, failure(err)
 	}

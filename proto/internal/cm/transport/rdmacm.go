@@ -144,7 +144,9 @@ func (c *rdmaConn) step(next func()) func(*core.Error) {
 }
 
 func (c *rdmaConn) makeQueues(next func()) {
-	c.conn.NewQueuePair(func(pair core.QueuePair, err *core.Error) {
+	// Only the handshake on the queue pair tells which loop is to have an accepted connection.
+	sharing := core.Sharing{Queues: c.dialer || c.env.Loops == 1, Memory: c.onlyGo}
+	c.conn.NewQueuePair(sharing, func(pair core.QueuePair, err *core.Error) {
 		if err == nil && c.state == ended {
 			pair.Close(func() {})
 		} else if err == nil {

@@ -3,7 +3,6 @@ package linktest
 import (
 	"bytes"
 	"math"
-	"net/netip"
 	"testing"
 	"time"
 
@@ -44,8 +43,8 @@ func offer(p *pair, a, b wire.Receives) {
 		p.ok(err)
 		steps++
 	}
-	dialer := rc.Offerer{Env: p.a.env, Receives: a}.Prepare(netip.Addr{}, true, done)
-	listener := rc.Offerer{Env: p.b.env, Receives: b}.Prepare(netip.Addr{}, false, done)
+	dialer := rc.Offerer{Env: p.a.env, Receives: a}.Prepare(link.Path{Dialer: true}, done)
+	listener := rc.Offerer{Env: p.b.env, Receives: b}.Prepare(link.Path{}, done)
 	p.run()
 	listener.Connect(dialer.Describe(), done)
 	p.run()

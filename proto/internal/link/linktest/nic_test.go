@@ -2,7 +2,6 @@ package linktest
 
 import (
 	"encoding/binary"
-	"net/netip"
 	"slices"
 	"testing"
 
@@ -26,7 +25,8 @@ type queuePair struct {
 	handler     core.Handler
 	armed, rung bool
 	closed      bool
-	notReady    int // sends that have found no receive
+	lastPosted  []byte // the last segment of the last send
+	notReady    int    // sends that have found no receive
 }
 
 type region struct {
@@ -110,7 +110,17 @@ func (q *queuePair) poll() {
 
 func (q *queuePair) PostSend(work []core.SendWork) *core.Error {
 	for _, w := range work {
+		var inline []byte
+		for _, segment := range w.Segments {
+			q.lastPosted = segment.Buf
+			if w.Flags&core.SendInline != 0 {
+				inline = append(inline, segment.Buf...)
+			}
+		}
 		w.Segments = slices.Clone(w.Segments)
+		if inline != nil {
+			w.Segments = []core.Segment{{Buf: inline}}
+		}
 		q.sends = append(q.sends, w)
 	}
 	if len(q.sends) > core.SendDepth {
@@ -145,7 +155,7 @@ func (q *queuePair) Deregister(mr core.MR, done func()) {
 	q.later = append(q.later, func() { q.regions[mr.LocalKey()-1].memory = nil }, done)
 }
 
-func (q *queuePair) NewQueuePair(_ netip.Addr, _ core.QPType, done func(core.QueuePair, *core.Error)) {
+func (q *queuePair) NewOfferedPair(_ core.PairRequest, done func(core.QueuePair, *core.Error)) {
 	q.later = append(q.later, func() { done(q, nil) })
 }
 

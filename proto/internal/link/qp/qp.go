@@ -1,8 +1,9 @@
 // Package qp runs the send, receive and completion queues of a queue pair, for the links that
 // are made of one: rc, ofiverbs and ud.
 //
-// The completion queue is in its loop's poll set while it is busy. It also stays there while
-// its link has events to report, since no descriptor would tell of those.
+// The completion queue is in its loop's poll set while it is busy. It also stays there while a link
+// has events to report, since no descriptor would tell of those. Where it can, a queue pair shares
+// that queue, its receives and its buffers with the others of its loop: see hub.
 package qp
 
 import (
@@ -11,6 +12,7 @@ import (
 	"time"
 
 	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/list"
 	"github.com/fabric/fabric/internal/mark"
 	"github.com/fabric/fabric/proto/internal/link"
 	"github.com/fabric/fabric/proto/internal/timer"
@@ -18,6 +20,10 @@ import (
 
 // maxLinger bounds the wait for the last sends of a link that is closed.
 const maxLinger = time.Second
+
+// minKeepAlive is the least time in which the kernel gives up on the socket beside a queue pair. It
+// probes four times as often, which keeps a firewall or NAT from forgetting that silent connection.
+const minKeepAlive = 2 * time.Minute
 
 // unanswered is the only byte that goes over the socket beside a queue pair. It comes before a close
 // whose cause is that the NIC has run out of retries, so that the peer takes that for an outage.
@@ -36,7 +42,7 @@ type Owner interface {
 type state uint8
 
 const (
-	detached  state = iota // no loop looks at the completion queue, so it can move to another
+	detached  state = iota // no loop serves it, so it can move to another unless it has a hub
 	attached               // it is polled, or armed and watched
 	lingering              // it has been closed, and waits for its last sends
 	destroyed
@@ -53,6 +59,12 @@ type Queues struct {
 	Err          *core.Error
 	Refill       func() // if set, adds the work that has been waiting for room, just before a post
 	Released     func() // is called after Close, once the NIC touches no memory any more
+	Unread       func() // if set, is called when input is no longer waited for
+
+	hub             *hub // nil if it has a completion queue of its own
+	member, inReady list.Node[Queues]
+	inline          int
+	admitted        bool // to the hub's receives
 
 	state         state
 	owner         Owner
@@ -71,14 +83,19 @@ type Queues struct {
 
 // New takes over pair.
 func New(env *link.Env, pair core.QueuePair) *Queues {
-	q := &Queues{Env: env, Pair: pair, Released: func() {}}
+	q := &Queues{Env: env, Pair: pair, Released: func() {}, inline: pair.Info().Inline}
 	q.entry.Source, q.nudger.timer.Fire = q, q.nudge
 	q.flusher.Run, q.aborter.Run, q.lingerTimer.Fire = q.Flush, q.destroy, q.destroy
+	if shared := pair.Info().Shared; shared != nil {
+		q.hub = join(q, shared)
+		q.aborter.Queue(&env.Open)
+	}
 	return q
 }
 
 // Start gives q to its owner. It registers size bytes of Memory, and posts the first of them as
-// receives of slotSize each. Then it calls done, unless q has been closed.
+// receives of slotSize each. Then it calls done, unless q has been closed. With shared receives,
+// receives must be 0.
 func (q *Queues) Start(owner Owner, size, receives, slotSize int, done func(*core.Error)) {
 	q.owner = owner
 	memory, access := make([]byte, size), core.LocalWrite
@@ -97,13 +114,24 @@ func (q *Queues) Start(owner Owner, size, receives, slotSize int, done func(*cor
 			}
 			q.Post()
 		}
-		done(q.Err)
+		if q.Err != nil || !q.Pair.Info().SharedReceives {
+			done(q.Err)
+			return
+		}
+		q.admitted = true
+		q.hub.receives.admit(func(err *core.Error) {
+			if !q.Closed() {
+				q.Fail(err)
+				done(q.Err)
+			}
+		})
 	})
 }
 
 // BesideSocket makes a detached q end with an unwatched TCP socket, and close that when it ends.
 func (q *Queues) BesideSocket(socket core.Stream) {
 	q.socket, q.local, q.remote = socket, socket.LocalAddr(), socket.RemoteAddr()
+	socket.KeepAlive(max(minKeepAlive, 2*q.Env.PeerTimeout))
 }
 
 // BesideCM is BesideSocket for the connection of rdma_cm that has made the queue pair.
@@ -134,7 +162,8 @@ func (q *Queues) Fail(err *core.Error) {
 
 // Watch is that of a link.Link. From the first call on, completions are taken whatever h waits for.
 func (q *Queues) Watch(events core.Events, h core.Handler) *core.Error {
-	q.events, q.handler = events, h
+	q.await(events)
+	q.handler = h
 	if q.state == detached && events != 0 {
 		return q.attach()
 	}
@@ -144,8 +173,19 @@ func (q *Queues) Watch(events core.Events, h core.Handler) *core.Error {
 	return nil
 }
 
+func (q *Queues) await(events core.Events) {
+	q.events = events
+	if !q.Reading() && q.Unread != nil {
+		q.Unread()
+	}
+}
+
+// Reading reports whether input is waited for.
+func (q *Queues) Reading() bool { return q.events&core.Readable != 0 }
+
 func (q *Queues) attach() *core.Error {
 	q.state = attached
+	q.aborter.Cancel()
 	err := q.Pair.Watch(q)
 	switch {
 	case q.conn != nil:
@@ -158,14 +198,19 @@ func (q *Queues) attach() *core.Error {
 		return err
 	}
 	q.scheduleNudge()
-	q.wake()
+	q.HandleReady(core.Readable)
 	return nil
 }
 
 // Detach takes q off its loop, until the next Watch.
 func (q *Queues) Detach() {
-	q.state, q.events, q.handler = detached, 0, nil
+	q.state, q.handler = detached, nil
+	q.await(0)
 	q.entry.Remove()
+	if q.hub != nil {
+		q.inReady.Remove()
+		q.aborter.Queue(&q.Env.Open) // a hub must not outlast its loop
+	}
 	q.Env.Clock.Stop(&q.nudger.timer)
 	q.Pair.Watch(nil)
 	switch {
@@ -176,7 +221,7 @@ func (q *Queues) Detach() {
 	}
 }
 
-// MoveTo gives a detached q to an engine.
+// MoveTo gives a detached q to an engine. With a hub, that must be the one that it has.
 func (q *Queues) MoveTo(env *link.Env) {
 	q.Env = env
 	q.Pair.MoveTo(env.RDMA)
@@ -189,13 +234,27 @@ func (q *Queues) MoveTo(env *link.Env) {
 
 // wake has q polled.
 func (q *Queues) wake() {
-	if q.state == attached || q.state == lingering {
+	switch h := q.hub; {
+	case q.state != attached && q.state != lingering:
+	case h == nil:
 		q.Env.PollSet.Add(&q.entry)
+	case !q.inReady.Linked():
+		h.ready.Push(&q.inReady, q)
+		q.Env.PollSet.Add(&h.entry)
 	}
 }
 
 // HandleReady implements core.Handler, for the events of the device and of rdma_cm.
-func (q *Queues) HandleReady(core.Events) { q.wake() }
+func (q *Queues) HandleReady(core.Events) {
+	if q.hub != nil {
+		_, err := q.Pair.Poll(nil)
+		if err != nil {
+			q.Reap() // what has completed came first
+			q.Fail(err)
+		}
+	}
+	q.wake()
+}
 
 // A socketWatch waits for the end of the TCP socket.
 type socketWatch Queues
@@ -236,6 +295,11 @@ func (q *Queues) Arm() { q.Pair.Arm() }
 // Poll implements link.Source.
 func (q *Queues) Poll() bool {
 	news := q.Reap()
+	return q.serve() || news
+}
+
+// serve follows a Reap. It reports whether it has told of an event.
+func (q *Queues) serve() bool {
 	if q.conn != nil {
 		q.Fail(q.conn.State().Err)
 	}
@@ -243,14 +307,16 @@ func (q *Queues) Poll() bool {
 		if q.Done == q.Posted || q.Err != nil {
 			q.destroy()
 		}
-		return news
+		return false
 	}
-	q.Flush()
 	events := q.ready()
 	if events != 0 {
 		q.handler.HandleReady(events)
 	}
-	return news || events != 0
+	if !q.Closed() {
+		q.Flush()
+	}
+	return events != 0
 }
 
 // Close destroys the queue pair. With linger it first waits a while for the sends that have
@@ -268,7 +334,8 @@ func (q *Queues) Close(linger bool) {
 	}
 	q.aborter.Queue(&env.Open)
 	env.Marks.Hit(mark.CloseLingers)
-	q.state, q.events = lingering, 0
+	q.state = lingering
+	q.await(0)
 	env.Clock.Set(&q.lingerTimer, env.Clock.Now.Add(min(maxLinger, env.PeerTimeout)))
 	q.Probe()
 	q.wake()
@@ -288,6 +355,22 @@ func (q *Queues) destroy() {
 			_, _ = q.socket.Write([][]byte{{unanswered}}) // without it the peer sees a reset
 		}
 		q.socket.Close()
+	}
+	if !q.admitted {
+		q.closePair()
+		return
+	}
+	// Destroying a queue pair can take its completions out of the queue, and their receives with them.
+	q.hub.receives.users--
+	q.Pair.Stop(func() {
+		q.hub.reap()
+		q.closePair()
+	})
+}
+
+func (q *Queues) closePair() {
+	if q.hub != nil {
+		q.hub.leave(q)
 	}
 	q.Pair.Close(q.Released)
 }

@@ -1,21 +1,28 @@
 package qp
 
 import (
+	"fmt"
 	"slices"
 
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/internal/mark"
 )
 
-// receiveID marks the ids of receives. Those of sends count up from 1.
-const receiveID = 1 << 63
+// These mark the ids of receives, and of a hub's among them. Those of sends count up from 1.
+const (
+	receiveID = 1 << 63
+	sharedID  = 1 << 62
+)
+
+func slotOf(id uint64) int { return int(id &^ (receiveID | sharedID)) }
 
 // work holds the requests that wait for a post, so that they share a doorbell.
 type work struct {
-	sends                      [core.MaxWork]core.SendWork
-	receives                   [core.MaxWork]core.RecvWork
-	sendSegments, recvSegments [core.MaxWork]core.Segment
-	numSends, numReceives      int
+	sends                 [core.MaxWork]core.SendWork
+	receives              [core.MaxWork]core.RecvWork
+	sendSegments          [core.MaxWork][2]core.Segment
+	recvSegments          [core.MaxWork]core.Segment
+	numSends, numReceives int
 
 	completions [core.MaxCompletions]core.WorkCompletion
 	newest      uint64   // the highest id that has completed
@@ -37,11 +44,24 @@ func (q *Queues) Send(verb core.Verb, buf []byte, key uint32) *core.SendWork {
 	send := &w.sends[i]
 	*send = core.SendWork{ID: q.Posted, Verb: verb}
 	if len(buf) > 0 {
-		w.sendSegments[i] = core.Segment{Buf: buf, Key: key}
-		send.Segments = w.sendSegments[i : i+1]
-		if verb <= core.VerbSendImmediate && len(buf) <= q.Pair.Info().Inline {
+		w.sendSegments[i][0] = core.Segment{Buf: buf, Key: key}
+		send.Segments = w.sendSegments[i][:1]
+		if verb <= core.VerbSendImmediate && q.FitsInline(len(buf)) {
 			send.Flags = core.SendInline
 		}
+	}
+	return send
+}
+
+// FitsInline reports whether a request can hold n bytes itself.
+func (q *Queues) FitsInline(n int) bool { return n <= q.inline }
+
+// SendInline is Send for a SEND of two pieces that fit inline, of which the second may be empty. They need
+// no key, and must neither change nor fault until the Post.
+func (q *Queues) SendInline(head, rest []byte) *core.SendWork {
+	send := q.Send(core.VerbSend, head, 0)
+	if len(rest) > 0 {
+		send.Segments = append(send.Segments, core.Segment{Buf: rest})
 	}
 	return send
 }
@@ -61,6 +81,9 @@ func (q *Queues) Receive(slot int, buf []byte) {
 // Post hands the requests to the NIC. Receives go first, because a send may announce them.
 func (q *Queues) Post() {
 	w := &q.work
+	if w.numReceives|w.numSends == 0 {
+		return
+	}
 	if w.numReceives > 0 && q.Err == nil {
 		q.Env.Stats.Doorbells++
 		q.Fail(q.Pair.PostRecv(w.receives[:w.numReceives]))
@@ -100,6 +123,9 @@ func (q *Queues) Probe() {
 
 // Reap gives all completions to the owner, and reports whether there were any.
 func (q *Queues) Reap() (reaped bool) {
+	if q.hub != nil {
+		return q.state != destroyed && q.hub.reap()
+	}
 	for n := core.MaxCompletions; n == core.MaxCompletions && q.state != destroyed; {
 		var err *core.Error
 		n, err = q.Pair.Poll(q.work.completions[:])
@@ -116,19 +142,31 @@ func (q *Queues) complete(c *core.WorkCompletion) {
 	switch {
 	case c.Status == core.WorkRetriesExceeded:
 		q.Env.Marks.Hit(mark.RetriesExceeded)
-		q.Fail(core.Errorf(core.Unreachable, "its NIC does not answer"))
+		q.Fail(core.Errorf(core.Unreachable, "its NIC does not answer%s", vendorError(c)))
 	case c.Status == core.WorkFlushed && q.conn != nil && q.conn.State().Phase == core.CMConnEnded:
 		q.Fail(q.conn.State().Err)
 	case c.Status == core.WorkFlushed && q.IWARP():
 		q.Fail(core.EOF) // on iWARP a disconnect flushes the queues before rdma_cm tells of it
+	case c.Status != core.WorkOK && q.Err != nil:
 	case c.Status != core.WorkOK:
-		q.Fail(core.Errorf(core.Reset, "the queue pair has failed: %v", c.Status))
+		if c.Status == core.WorkFlushed {
+			q.Fail(q.Pair.WhyStopped())
+		}
+		q.Fail(core.Errorf(core.Reset, "the queue pair on %s has failed: %v%s", q.Pair.Info().Where.Device, c.Status, vendorError(c)))
 	case c.ID&receiveID != 0:
 		q.nudger.left = 0
-		q.owner.Received(int(c.ID&^receiveID), c)
+		q.owner.Received(slotOf(c.ID), c)
 	case q.Err == nil:
 		q.retireUpTo(c.ID)
 	}
+}
+
+// vendorError gives the code that a NIC's maker asks for.
+func vendorError(c *core.WorkCompletion) string {
+	if c.VendorError == 0 {
+		return ""
+	}
+	return fmt.Sprintf(" (vendor error %#x)", c.VendorError)
 }
 
 // retireUpTo takes a send's completion, which stands for those before it too. But it stops

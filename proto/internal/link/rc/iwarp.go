@@ -15,7 +15,7 @@ func (n *nic) confirm(t *link.Transfer, write *core.SendWork) {
 	t.Unconfirmed = !t.Readable
 	if t.Readable {
 		write.Flags &^= core.SendSignaled
-		read := n.q.Send(core.VerbRead, n.word(n.q.Posted + 1)[:1], n.q.Key)
+		read := n.q.Send(core.VerbRead, n.word(n.pieces)[:1], n.q.Key)
 		read.RemoteAddr, read.RemoteKey = t.Addr-1, t.RemoteKey
 		n.track(read, t, 0)
 	}

@@ -13,7 +13,9 @@ const (
 	wordSize = 8
 	// maxPieces bounds the work requests of transfers. The rest of the send queue is
 	// for messages and probes.
-	maxPieces = core.SendDepth - maxSlots - 2
+	maxPieces = core.SendDepth - ownSlots - 2
+	// wordsSize is the end of Memory, where each of those has a word for its result.
+	wordsSize = core.SendDepth * wordSize
 	// maxChunks bounds, in chunks, what a message or a cancel has to wait for.
 	maxChunks = 8
 )
@@ -25,41 +27,57 @@ type nic struct {
 	queued   list.List[link.Transfer] // they have pieces to post
 	inFlight list.List[link.Transfer] // they only wait for completions
 
-	posted             [core.SendDepth]piece // by the id of the work request
-	pieces, bytes      int                   // in flight
+	posted             [core.SendDepth]piece // a ring
+	first              int
+	pieces, bytes      int // in flight
 	sinks, registering int
 	moved              bool
 }
 
 type piece struct {
+	id       uint64 // of the work request
 	transfer *link.Transfer
 	bytes    int
 }
 
 func (n *nic) Atomics() bool { return n.q.Pair.Info().Atomics }
 
+func (n *nic) Windows() bool { return n.q.Pair.Info().Windows }
+
+func (n *nic) LooseWindows() bool { return n.q.Pair.Info().LooseWindows }
+
 func (n *nic) Register(memory []byte, remote core.Access, done func(core.MR)) {
-	var access core.NICAccess
-	if remote == 0 {
-		access = core.LocalWrite
+	access := link.Rights(remote)
+	if n.Windows() {
+		access = core.BindWindows
 	}
-	if remote&core.MayRead != 0 {
-		access |= core.RemoteRead
+	if remote != core.MayRead {
+		access |= core.LocalWrite
 	}
-	if remote&core.MayWrite != 0 {
-		access |= core.LocalWrite | core.RemoteWrite
-	}
-	if remote&core.NICAtomic != 0 {
-		access |= core.LocalWrite | core.RemoteAtomic
-	}
-	n.q.Pair.Register(memory, access, func(mr core.MR, err *core.Error) {
-		if err != nil {
-			n.q.Env.Stats.FailedRegistrations++
-			mr = nil
-		}
-		done(mr)
-	})
+	n.q.Pair.Register(memory, access, func(mr core.MR, err *core.Error) { done(unlessFailed(n, mr, err)) })
 }
+
+func (n *nic) RegisterRegion(region uint64, memory []byte, done func(core.MR, bool)) {
+	if n.Windows() {
+		n.q.Pair.RegisterRegion(region, memory, func(mr core.MR, writable bool, err *core.Error) { done(unlessFailed(n, mr, err), writable) })
+	} else {
+		n.Register(memory, 0, func(mr core.MR) { done(mr, true) })
+	}
+}
+
+func (n *nic) NewWindow(done func(core.Window)) {
+	n.q.Pair.NewWindow(func(w core.Window, err *core.Error) { done(unlessFailed(n, w, err)) })
+}
+
+func unlessFailed[T comparable](n *nic, made T, err *core.Error) (none T) {
+	if err != nil {
+		n.q.Env.Stats.FailedRegistrations++
+		return none
+	}
+	return made
+}
+
+func (n *nic) CloseWindow(w core.Window, done func()) { n.q.Pair.CloseWindow(w, done) }
 
 func (n *nic) Deregister(mr core.MR, done func()) { n.q.Pair.Deregister(mr, done) }
 
@@ -105,10 +123,11 @@ func (n *nic) postPiece(t *link.Transfer) {
 	size := min(len(t.Local), n.q.Env.ChunkSize)
 	buf, key := t.Local[:size], t.LocalKey
 	if t.Verb.Atomic() {
-		buf, key = n.word(n.q.Posted+1), n.q.Key
+		buf, key = n.word(n.pieces), n.q.Key
 	}
 	work := n.q.Send(t.Verb, buf, key)
 	work.RemoteAddr, work.RemoteKey, work.CompareAdd, work.Swap = t.Addr, t.RemoteKey, t.CompareAdd, t.Swap
+	work.Binding = t.Binding
 	n.track(work, t, size)
 	t.Local, t.Addr, t.Begun = t.Local[size:], t.Addr+uint64(size), true
 	if len(t.Local) > 0 {
@@ -124,22 +143,32 @@ func (n *nic) postPiece(t *link.Transfer) {
 
 func (n *nic) track(work *core.SendWork, t *link.Transfer, size int) {
 	work.Flags |= core.SendSignaled
-	n.posted[work.ID%core.SendDepth] = piece{t, size}
+	n.posted[(n.first+n.pieces)%len(n.posted)] = piece{work.ID, t, size}
 	n.pieces++
 	n.bytes += size
 	t.Pieces++
 }
 
-// word returns where the atomic with the given id leaves its result.
-func (n *nic) word(id uint64) []byte {
-	words := n.q.Memory[len(n.q.Memory)-core.SendDepth*wordSize:] // they follow the Pipe's slots
-	return words[id%core.SendDepth*wordSize:][:wordSize]
+// word returns where a piece leaves its result, given how many are ahead of it.
+func (n *nic) word(ahead int) []byte {
+	words := n.q.Memory[len(n.q.Memory)-wordsSize:]
+	return words[(n.first+ahead)%len(n.posted)*wordSize:][:wordSize]
+}
+
+// hasMemory reports whether a read, write or atomic is in flight.
+func (n *nic) hasMemory() bool {
+	for i := range n.pieces {
+		if n.posted[(n.first+i)%len(n.posted)].transfer.Verb < core.VerbInvalidate {
+			return true
+		}
+	}
+	return false
 }
 
 func (n *nic) retired(id uint64) {
-	p := &n.posted[id%core.SendDepth]
+	p := &n.posted[n.first]
 	t := p.transfer
-	if t == nil {
+	if p.id != id {
 		return
 	}
 	n.moved = true
@@ -148,8 +177,9 @@ func (n *nic) retired(id uint64) {
 	n.q.Env.Stats.DirectBytes += uint64(p.bytes)
 	*p = piece{}
 	if t.Verb.Atomic() {
-		t.Value = binary.NativeEndian.Uint64(n.word(id))
+		t.Value = binary.NativeEndian.Uint64(n.word(0))
 	}
+	n.first = (n.first + 1) % len(n.posted)
 	t.Pieces--
 	if t.Pieces == 0 && (t.Whole || t.Stopped) {
 		t.OK = t.Whole

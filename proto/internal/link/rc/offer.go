@@ -13,9 +13,9 @@ import (
 )
 
 const (
-	// probeSize fills a packet of the largest MTU, because a path that loses those can
+	// A probe and its header fill a packet of the largest MTU, because a path that loses those can
 	// still pass empty ones.
-	probeSize = 4096
+	probeSize = pageSize - slotHeader
 	// A probe may take this long, or this share of PeerTimeout if that is less.
 	maxProbeTime = 2 * time.Second
 	probeShare   = 4
@@ -26,7 +26,7 @@ var errProbe = &core.Error{Code: core.Unreachable, Detail: "a probe on the queue
 // An Offerer is the link.Offerer of queue pairs.
 type Offerer struct {
 	Env      *link.Env
-	Receives wire.Receives // if not DefaultReceives
+	Receives wire.Receives // if not the default
 }
 
 // Kind implements link.Offerer.
@@ -51,44 +51,69 @@ func (o Offerer) Applies(peer netip.Addr) (bool, *core.Error) {
 func (o Offerer) ProbeTime() time.Duration { return min(maxProbeTime, o.Env.PeerTimeout/probeShare) }
 
 // Prepare implements link.Offerer.
-func (o Offerer) Prepare(local netip.Addr, dialer bool, done func(*core.Error)) link.Offer {
-	o.Receives = cmp.Or(o.Receives, DefaultReceives)
-	f := &offer{Offerer: o, dialer: dialer, done: done}
+func (o Offerer) Prepare(path link.Path, done func(*core.Error)) link.Offer {
+	f := &offer{receives: o.Receives, probeTime: o.ProbeTime(), path: path}
+	if path.Loop != o.Env.Loop {
+		return prepareElsewhere(o.Env, f, done)
+	}
+	f.prepare(o.Env, done)
+	return f
+}
+
+// An offer is a queue pair on trial. The dialer sends a probe on it, and the listener answers with another.
+type offer struct {
+	receives  wire.Receives
+	probeTime time.Duration
+	path      link.Path
+
+	env    *link.Env
+	done   func(*core.Error) // of the step under way; nil between steps, and after Close
+	pipe   *Pipe
+	probed int // bytes that have come
+	timer  timer.Timer
+}
+
+func (f *offer) prepare(env *link.Env, done func(*core.Error)) {
+	f.env, f.done = env, done
 	f.timer.Fire = func() { f.report(errProbe) }
-	o.Env.RDMA.NewQueuePair(local, core.RC, func(pair core.QueuePair, err *core.Error) {
+	request := core.PairRequest{
+		Local: f.path.Local, Peer: f.path.Peer, Dialer: f.path.Dialer, Rail: wire.RailOf(f.path.Theirs),
+		Sharing: core.Sharing{Queues: true, Memory: true},
+	}
+	env.RDMA.NewOfferedPair(request, func(pair core.QueuePair, err *core.Error) {
 		switch {
 		case err != nil:
 			f.report(err)
 		case f.done == nil:
 			pair.Close(func() {})
 		default:
-			f.pipe = NewPipe(qp.New(o.Env, pair), o.Receives, f.report)
+			if pair.Info().SharedReceives {
+				f.receives = cmp.Or(f.receives, sharedReceives)
+			}
+			f.receives = cmp.Or(f.receives, DefaultReceives)
+			f.pipe = NewPipe(qp.New(env, pair), f.receives, f.report)
 		}
 	})
-	return f
-}
-
-// An offer is a queue pair on trial. The dialer sends a probe on it, and the listener echoes that.
-type offer struct {
-	Offerer
-	dialer bool
-	done   func(*core.Error) // of the step under way; nil between steps, and after Close
-	pipe   *Pipe
-	probe  []byte // what has come of it
-	timer  timer.Timer
 }
 
 // report ends the step under way.
 func (f *offer) report(err *core.Error) {
 	done := f.done
 	f.done = nil
-	f.Env.Clock.Stop(&f.timer)
-	if done != nil {
-		done(err)
+	f.env.Clock.Stop(&f.timer)
+	if done == nil {
+		return
 	}
+	if err != nil && err.Code == core.Unreachable && f.path.Dialer && f.pipe != nil {
+		f.env.RDMA.Avoid(f.pipe.q.Pair.Info().Where, f.path.Peer, err)
+	}
+	done(err)
 }
 
-func (f *offer) Describe() []byte { return wire.AppendRC(nil, f.pipe.q.Pair.Info().Addr, f.Receives) }
+func (f *offer) Describe() []byte {
+	info := f.pipe.q.Pair.Info()
+	return wire.AppendRC(nil, info.Addr, f.receives, info.Rail)
+}
 
 func (f *offer) Connect(peer []byte, done func(*core.Error)) {
 	addr, theirs, err := wire.ParseRC(peer)
@@ -105,27 +130,29 @@ func (f *offer) connected(err *core.Error) {
 	if err == nil && f.done != nil {
 		err = f.pipe.Watch(core.Readable, f)
 	}
-	if err != nil || f.done == nil || !f.dialer {
+	if err != nil || f.done == nil || !f.path.Dialer {
 		f.report(err)
 		return
 	}
-	f.Env.Clock.Set(&f.timer, f.Env.Clock.Now.Add(f.ProbeTime()))
-	f.pipe.Write([][]byte{make([]byte, probeSize)}) // a new Pipe has room, and a failure shows when it is read
+	f.env.Clock.Set(&f.timer, f.env.Clock.Now.Add(f.probeTime))
+	f.pipe.sendProbe() // a failure shows when the Pipe is read
 }
 
 // HandleReady implements core.Handler, for the probe.
 func (f *offer) HandleReady(core.Events) {
-	rest := make([]byte, probeSize-len(f.probe))
-	n, err := f.pipe.Read([][]byte{rest})
-	f.probe = append(f.probe, rest[:n]...)
-	if err == nil && len(f.probe) < probeSize {
+	n, err := f.pipe.Read([][]byte{make([]byte, probeSize-f.probed)})
+	f.probed += n
+	if err == nil && f.probed < probeSize {
 		return
 	}
 	f.pipe.Watch(0, nil)
-	if f.dialer {
+	switch {
+	case f.path.Dialer:
 		f.report(err)
-	} else {
-		f.pipe.Write([][]byte{f.probe}) // after a failure, the missing echo makes the dialer decline
+	case f.pipe.sent > 0: // it has had to return credit
+		f.pipe.q.Fail(core.Errorf(core.Protocol, "a probe in many pieces"))
+	case err == nil: // after a failure, the missing answer makes the dialer decline
+		f.pipe.sendProbe()
 	}
 }
 
@@ -137,7 +164,7 @@ func (f *offer) Take(socket core.Stream) link.Opener {
 
 func (f *offer) Close() {
 	f.done = nil
-	f.Env.Clock.Stop(&f.timer)
+	f.env.Clock.Stop(&f.timer)
 	if f.pipe != nil {
 		f.pipe.q.Close(false)
 	}

@@ -20,6 +20,8 @@ func (p *Pipe) Open(env *link.Env) link.Link {
 	p.q.MoveTo(env)
 	l := &rcLink{pipe: p, info: p.q.Describe()}
 	l.Init(env, p, wire.Codec{Dialect: wire.Native})
+	l.ParseInPlace(p)
+	p.journal = &l.Writer
 	l.info.Dialect, l.info.Framing, l.info.NIC, l.info.DataBits = wire.Native, &l.Framing, &p.nic, 64
 	return l
 }
@@ -43,5 +45,5 @@ func (l *rcLink) Silence() core.Silence { return core.Silence{} }
 // a peer that has left, because that waits for our answer to its Goodbye.
 func (l *rcLink) Close() {
 	l.Writer.Close()
-	l.pipe.q.Close(l.pipe.nic.pieces == 0 || l.peerLeft)
+	l.pipe.q.Close(!l.pipe.nic.hasMemory() || l.peerLeft)
 }
