@@ -123,7 +123,7 @@ var outside = map[string][]string{
 	},
 	"needs pages that no NIC has pinned":    {"TestProtectedHeapPageFailsOneReceive", "TestMappingShrinksUnderReads", "TestSlowPageDoesNotHoldUpTheCollector"},
 	"is too large for an emulated machine":  {"huge_test.go", "endpoint_scale_test.go", "file_stall_test.go", "fanout_test.go", "TestEndpointOutlastsItsCounters"},
-	"is about verbs, or has a twin that is": {"verbs_test.go", "verbs_removal_test.go", "verbs_fallback_test.go", "TestOperationsAllocateNothing"},
+	"is about verbs, or has a twin that is": {"verbs_test.go", "verbs_standin_test.go", "verbs_removal_test.go", "verbs_fallback_test.go", "TestOperationsAllocateNothing"},
 }
 
 // A new test joins the suite, or says why not.

@@ -28,7 +28,7 @@ var layers = [][]string{
 
 // fixtures set up processes, machines and certificates. They import nothing of the module
 // but each other, so the tests of any layer may use them.
-var fixtures = []string{"verify/cmdtest", "verify/netns", "verify/tlstest", "verify/vmtest"}
+var fixtures = []string{"verify/cmdtest", "verify/netns", "verify/standin", "verify/tlstest", "verify/vmtest"}
 
 func folderOf(pkg string) string {
 	folder, _, _ := strings.Cut(pkg, "/")
