@@ -197,11 +197,13 @@ func (env *Env) provide(op *core.Op, size uint64) {
 }
 
 // takeWhole is take for a message that has all arrived. If the buffer faults, the message
-// is left for another receive, unless a part of a Multi buffer has been carved out for it.
+// is left for another receive, unless a part of a Multi buffer has been carved out for it. One that
+// finds the receive posted, and whose sender waits, fails on both sides, as if it had come in one piece.
 func (rx *rxOp) takeWhole(op *core.Op) bool {
 	var err *core.Error
 	if !op.Buf.Copy(rx.stored) {
-		if rx.multi == nil {
+		awaited := rx.s.native() && rx.flags&wire.WantAck != 0 && !rx.match.Waiting()
+		if rx.multi == nil && !awaited {
 			rx.s.env.Refuse(op, core.ErrFault)
 			return false
 		}
