@@ -66,7 +66,10 @@ func (p *queuePair) open(on *driver, at attachment, kind core.QPType, sharing co
 		}
 		p.domain = domain
 	}
-	config := core.QPConfig{Type: kind, Caps: core.QPCaps{SendDepth: core.SendDepth, RecvDepth: core.RecvDepth, SendSegments: 2, RecvSegments: 1}}
+	p.info.Gathers = d.info.MaxSegments > 1
+	config := core.QPConfig{Type: kind, Caps: core.QPCaps{
+		SendDepth: core.SendDepth, RecvDepth: core.RecvDepth, SendSegments: 1 + oneIf(p.info.Gathers), RecvSegments: 1,
+	}}
 	if sharing.Queues {
 		p.hub, p.info.SharedReceives = d.joinHub(on, sharing.Memory)
 	}

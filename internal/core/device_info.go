@@ -13,6 +13,7 @@ type NICInfo struct {
 	MaxInitiatorReads int    // max_qp_init_rd_atom
 	Vendor            uint32 // its maker's OUI
 	Vectors           int    // interrupts for CQs
+	MaxSegments       int    // of a send
 	MaxQPDepth        int
 	MaxCQDepth        int
 	MaxSRQDepth       int // 0 if it has no SRQs

@@ -128,6 +128,7 @@ type QueuePairInfo struct {
 	Addr    QueuePairAddr
 	Where   Place
 	Inline  int
+	Gathers bool // a send can have two segments
 	IWARP   bool
 	Atomics bool
 	// Rail is its port's place among those that served equally well. Hosts are mostly cabled alike,

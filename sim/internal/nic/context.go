@@ -77,7 +77,7 @@ func (c *context) accepts(o *object, owner *context) bool {
 func (c *context) Query() (core.NICInfo, core.Errno) {
 	info := core.NICInfo{
 		Ports: 1, Atomics: true, MaxResponderReads: maxReads, MaxInitiatorReads: maxReads,
-		Vendor: c.adapter.profile.Vendor, Vectors: vectors, MaxQPDepth: maxQueueDepth, MaxCQDepth: maxCQDepth,
+		Vendor: c.adapter.profile.Vendor, Vectors: vectors, MaxSegments: core.MaxSegments, MaxQPDepth: maxQueueDepth, MaxCQDepth: maxCQDepth,
 	}
 	if c.adapter.profile.SRQs {
 		info.MaxSRQDepth = maxQueueDepth

@@ -56,6 +56,7 @@ func (n *nic) Query() (core.NICInfo, core.Errno) {
 		MaxInitiatorReads: int(a.max_qp_init_rd_atom),
 		Vendor:            uint32(a.vendor_id),
 		Vectors:           int(n.context.num_comp_vectors),
+		MaxSegments:       int(a.max_sge),
 		MaxQPDepth:        int(a.max_qp_wr),
 		MaxCQDepth:        int(a.max_cqe),
 		MaxSRQDepth:       int(min(a.max_srq, 1) * a.max_srq_wr),

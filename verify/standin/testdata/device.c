@@ -94,7 +94,7 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr) 
 	const struct profile *p = settings.profile;
 	*attr = (struct ibv_device_attr){
 		.vendor_id = p->vendor, .phys_port_cnt = 1, .max_qp_rd_atom = 16, .max_qp_init_rd_atom = 16, .atomic_cap = IBV_ATOMIC_HCA,
-		.max_qp_wr = MAX_DEPTH, .max_cqe = MAX_CQ_DEPTH, .max_mw = p->claims_windows ? MAX_KEYS : 0,
+		.max_sge = MAX_SEGMENTS, .max_qp_wr = MAX_DEPTH, .max_cqe = MAX_CQ_DEPTH, .max_mw = p->claims_windows ? MAX_KEYS : 0,
 		.max_srq = p->srqs ? MAX_QPS : 0, .max_srq_wr = MAX_DEPTH,
 	};
 	return 0;

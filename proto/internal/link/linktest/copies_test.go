@@ -13,7 +13,7 @@ import (
 // One copy takes a short message into the journal, and the session makes the other.
 func TestAShortMessageOnAQueuePairIsCopiedTwice(t *testing.T) {
 	p := newPair(t, func(p *pair) {
-		p.a.nic.info.Inline = 96
+		p.a.nic.info.Inline, p.a.nic.info.Gathers = 96, true
 		byOffer(p)
 	}, false)
 	p.a.Info().Framing.Keep()

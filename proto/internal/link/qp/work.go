@@ -56,8 +56,8 @@ func (q *Queues) Send(verb core.Verb, buf []byte, key uint32) *core.SendWork {
 // FitsInline reports whether a request can hold n bytes itself.
 func (q *Queues) FitsInline(n int) bool { return n <= q.inline }
 
-// SendInline is Send for a SEND of two pieces that fit inline, of which the second may be empty. They need
-// no key, and must neither change nor fault until the Post.
+// SendInline is Send for a SEND of two pieces that fit inline, of which the second is empty unless the pair
+// Gathers. They need no key, and must neither change nor fault until the Post.
 func (q *Queues) SendInline(head, rest []byte) *core.SendWork {
 	send := q.Send(core.VerbSend, head, 0)
 	if len(rest) > 0 {

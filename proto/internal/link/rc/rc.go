@@ -21,7 +21,9 @@ func (p *Pipe) Open(env *link.Env) link.Link {
 	l := &rcLink{pipe: p, info: p.q.Describe()}
 	l.Init(env, p, wire.Codec{Dialect: wire.Native})
 	l.ParseInPlace(p)
-	p.journal = &l.Writer
+	if p.q.Pair.Info().Gathers {
+		p.journal = &l.Writer
+	}
 	l.info.Dialect, l.info.Framing, l.info.NIC, l.info.DataBits = wire.Native, &l.Framing, &p.nic, 64
 	return l
 }

@@ -38,7 +38,7 @@ type sender struct {
 	base, own, ownSize int
 	ownFirst, ownUsed  int
 
-	journal *link.Writer // nil during the handshake
+	journal *link.Writer // set once a batch can be posted from there, behind its header
 }
 
 func (p *Pipe) flight(n uint64) *flight { return &p.flights[n&uint64(len(p.flights)-1)] }
