@@ -31,7 +31,7 @@ func (p *Plan) DrawVerbs(s Source, calls bool) {
 		if from, to := p.Hosts[l.From], p.Hosts[l.To]; !from.Plain && !to.Plain && s.OneIn(2) {
 			d.saturateLoan(l, min(cmp.Or(from.ChunkSize, saturateChunk), cmp.Or(to.ChunkSize, saturateChunk)))
 		}
-		if from, to := p.Hosts[l.From], p.Hosts[l.To]; !from.Plain && !to.Plain && s.OneIn(3) {
+		if from, to := p.Hosts[l.From], p.Hosts[l.To]; !from.Plain && !to.Plain && s.OneIn(2) {
 			d.oneUseLoans(l, max(from.EagerLimit, to.EagerLimit))
 		}
 		d.keepReading(p, l)
@@ -77,27 +77,29 @@ func (d *drawer) saturateLoan(l *Link, chunk int) {
 	}
 }
 
-// oneUseLoans adds one-use grants that are long enough for the NIC, if EagerLimit is small. Two operations race
-// for each, and a revoke or a deadline may come in between.
+// oneUseLoans adds one-use grants that are long enough for the NIC, if EagerLimit is small. One or two operations
+// race for each, all at once, and the revokes are spread over the round trips that those take.
 func (d *drawer) oneUseLoans(l *Link, eager int) {
 	side := d.Below(2)
 	near, far := &l.Sides[side], &l.Sides[1-side]
-	var actors [2][]Step
-	d.Repeat(1, 3, func() {
-		loan := Loan{Size: min(eager, 1000) + 1 + d.Below(saturateChunk), Access: fabric.RemoteRead | fabric.RemoteWrite | fabric.Once, Grant: true, Revoke: d.OneIn(2)}
-		if d.OneIn(3) {
-			loan.Life = time.Duration(100+d.Below(2000)) * time.Microsecond
+	var steps []Step
+	life, gap := time.Duration(0), Pick(d, 40, 120, 500)
+	d.Repeat(2, 8, func() {
+		life += time.Duration(gap+d.Below(gap)) * time.Microsecond
+		loan := Loan{Size: min(eager, 1000) + 1 + d.Below(saturateChunk), Access: fabric.RemoteRead | fabric.RemoteWrite | fabric.Once, Grant: true}
+		if !d.OneIn(4) {
+			loan.Revoke, loan.Life = true, life
 		}
 		far.Loans = append(far.Loans, loan)
-		for i := range actors {
-			step := Step{Kind: Pick(d, fabric.Write, fabric.Read), Loan: len(far.Loans), Size: loan.Size, Posted: d.OneIn(4)}
-			if d.OneIn(4) {
+		d.Repeat(1, 2, func() {
+			step := Step{Kind: Pick(d, fabric.Write, fabric.Read), Loan: len(far.Loans), Size: loan.Size, Posted: true}
+			if d.OneIn(8) {
 				step.Timeout = d.soon()
 			}
-			actors[i] = append(actors[i], step)
-		}
+			steps = append(steps, step)
+		})
 	})
-	near.Actors = append(near.Actors, actors[:]...)
+	near.Actors = append(near.Actors, steps)
 }
 
 // DrawSteadyTransfers adds a link on which a NIC reads and writes a grant, with nothing to cut that
