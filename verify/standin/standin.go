@@ -31,7 +31,7 @@ const (
 	OtherAddr = "198.51.100.1"
 )
 
-// A Profile is the limits and quirks of a driver, as its source has them.
+// A Profile is the limits and quirks of a driver.
 type Profile string
 
 // The profiles. All but EFA are RoCE, unless Config.InfiniBand is set.
@@ -162,7 +162,7 @@ var build = sync.OnceValues(func() ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer os.RemoveAll(dir)
+	defer func() { _ = os.RemoveAll(dir) }()
 	if err := os.CopyFS(dir, source); err != nil {
 		return nil, err
 	}

@@ -100,7 +100,7 @@ const maxReaps = 1 << 10
 
 // reap gives each completion to its queue pair, and reports whether there were any.
 func (h *hub) reap() (reaped bool) {
-	for polls := 0; polls < maxReaps; polls++ {
+	for range maxReaps {
 		n, err := h.queues.Poll(h.completions[:])
 		for i := range n {
 			h.complete(&h.completions[i])
