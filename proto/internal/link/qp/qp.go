@@ -23,7 +23,7 @@ const maxLinger = time.Second
 
 // minKeepAlive is the least time in which the kernel gives up on the socket beside a queue pair. It
 // probes four times as often, which keeps a firewall or NAT from forgetting that silent connection.
-const minKeepAlive = 2 * time.Minute
+const minKeepAlive = 120 * time.Second
 
 // unanswered is the only byte that goes over the socket beside a queue pair. It comes before a close
 // whose cause is that the NIC has run out of retries, so that the peer takes that for an outage.
