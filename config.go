@@ -161,7 +161,7 @@ type RDMAConfig struct {
 
 	// MaxPlainMessage bounds each message, read and write with a C peer over verbs,
 	// which has no way to announce a length. Such a connection locks three buffers of
-	// this size in memory, or on iWARP about 16 MiB. The default is 1 MiB, and the most is 1 GiB.
+	// this size in memory, and up to 16 MiB more if its peer sends in bursts or is on iWARP. The default is 1 MiB, and the most is 1 GiB.
 	MaxPlainMessage int
 }
 

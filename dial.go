@@ -56,7 +56,7 @@ type DialOptions struct {
 // Dial connects to the listener at addr, which is host:port. With no scheme, data
 // moves over RDMA if a probe proves the path, and otherwise over TCP. tcp://host:port
 // forces TCP, and rdma://host:port reaches a listener on an rdma:// address through
-// rdma_cm.
+// rdma_cm. dapl://host:qualifier reaches a DAPL program through its socket CM provider.
 //
 // It tries the host's next address as soon as one has failed, or beside one that has
 // been silent for 250 ms, and retries a few times if the handshake is reset. It fails
@@ -66,6 +66,9 @@ func (f *Fabric) Dial(ctx context.Context, addr string, opts DialOptions) (*Conn
 	const op = "dial"
 	from, badSource := parseSource(opts.LocalAddr)
 	if err := cmp.Or(badSource, checkData(opts.Data), f.checkQueue(opts.Queue), f.checkShared(opts.Shared), f.checkTransport(addr, opts.UDP)); err != nil {
+		return nil, newError(op, addr, err)
+	}
+	if err := f.checkDAPL(addr, opts.UDP, opts.Data); err != nil {
 		return nil, newError(op, addr, err)
 	}
 	host, port, err := splitAddr(op, addr)

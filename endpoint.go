@@ -82,6 +82,8 @@ func (f *Fabric) Endpoint(ctx context.Context, addr string, opts EndpointOptions
 	switch err := cmp.Or(f.checkQueue(opts.Queue), f.checkTransport(addr, false)); {
 	case err != nil:
 		return nil, newError(op, addr, err)
+	case transportOf(addr) == core.DAPL:
+		return nil, newError(op, addr, errDAPLEndpoint)
 	case opts.Lanes < 0 || opts.Lanes > MaxLanes || opts.MaxPending < 0:
 		return nil, invalid(op, addr, "EndpointOptions.Lanes is outside 0 to MaxLanes, %d, or MaxPending is negative", MaxLanes)
 	case (opts.Datagram || f.config.Plain) && opts.Lanes > 1:

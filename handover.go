@@ -49,6 +49,7 @@ func (f *Fabric) binding(ctx context.Context, op, addr string, files core.Files)
 	}
 	binding, err := f.inspect(files)
 	agrees := func(a netip.AddrPort) bool {
+		a = transportOf(addr).Socket(a)
 		return (a.Port() == 0 || a.Port() == binding.Addr.Port()) && (a.Addr().IsUnspecified() || a.Addr() == binding.Addr.Addr())
 	}
 	switch {

@@ -29,7 +29,24 @@ func RawKey(addr, key uint64) Key {
 // unknownLen also keeps RawKey(0, 0), which is a valid key, apart from the zero Key.
 const unknownLen = 1<<64 - 1
 
-// Raw returns the address and key that a C program passes to fi_read and fi_write.
+// hardwareKey returns the key of a grant that a NIC serves to a C peer. Such a peer has no use for an
+// incarnation, so that field names the grant: hardware keys recur, and ids do not.
+func hardwareKey(grant uint64, nic core.Key, n uint64) Key {
+	nic.Incarnation = grant
+	return Key{key: nic, len: n}
+}
+
+// grantOf returns the id that k has in f, and false if it cannot be one of f's.
+func (k Key) grantOf(f *Fabric) (id uint64, ok bool) {
+	if k.key.Base != 0 && k.len != unknownLen { // of the keys that a Fabric makes, only a hardwareKey has an address
+		return k.key.Incarnation, true
+	}
+	return k.key.ID, k.key.Incarnation == f.incarnation
+}
+
+// Raw returns the address and key that a C program passes to fi_read and fi_write, or puts into a
+// DAT_RMR_TRIPLET. On verbs only those of a [Region.Grant] to that program work: they are a virtual
+// address and a hardware key of 32 bits.
 func (k Key) Raw() (addr, key uint64) { return k.key.Base, k.key.ID }
 
 // Len returns how many bytes k covers. It reports false for a raw key.

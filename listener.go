@@ -52,7 +52,7 @@ type Listener struct {
 func (f *Fabric) Listen(ctx context.Context, addr string, opts ListenOptions) (*Listener, error) {
 	const op = "listen"
 	opts.UDP = opts.UDP || opts.UDPFile != nil
-	if err := cmp.Or(f.checkQueue(opts.Queue), f.checkTransport(addr, opts.UDP)); err != nil {
+	if err := cmp.Or(f.checkQueue(opts.Queue), f.checkTransport(addr, opts.UDP), f.checkDAPL(addr, opts.UDP, nil)); err != nil {
 		return nil, newError(op, addr, err)
 	}
 	if opts.MaxPending < 0 {
@@ -91,6 +91,9 @@ func (f *Fabric) Listen(ctx context.Context, addr string, opts ListenOptions) (*
 
 // cmListener starts a listener of rdma_cm, if the transport needs one.
 func (f *Fabric) cmListener(transport core.Transport, addr netip.AddrPort) (core.CMListener, *core.Error) {
+	if transport == core.DAPL {
+		return nil, f.checkDAPLDevice()
+	}
 	if transport != core.OnlyRDMA {
 		return nil, nil
 	}
@@ -99,6 +102,7 @@ func (f *Fabric) cmListener(transport core.Transport, addr netip.AddrPort) (core
 }
 
 // Addr returns the address that l is bound to. This machine can dial it, also if it is a wildcard.
+// With dapl:// its port is the connection qualifier.
 func (l *Listener) Addr() Addr { return AddrFrom(l.listener.Addr()) }
 
 // Next waits for a request. Answer it with [Request.Accept] or [Request.Reject];

@@ -107,7 +107,7 @@ func (a ownAddr) forGuests() bool {
 func (f *Fabric) thisMachine(wildcard netip.Addr, transport core.Transport) []netip.Addr {
 	interfaces, _ := f.runtime.Interfaces() // without them, IPv4's loopback is still there
 	own := ownAddrs(interfaces, core.Binding{Addr: netip.AddrPortFrom(wildcard, 0)})
-	if transport == core.OnlyRDMA && f.rdma != nil {
+	if transport.OnlyVerbs() && f.rdma != nil {
 		if onNICs := f.onRDMAPorts(own); len(onNICs) > 0 {
 			return ipsOf(onNICs)
 		}

@@ -113,6 +113,10 @@ func (r *Region) Key() Key { return r.key(r.region.ID(), r.size()) }
 // is a slice of r's memory. Its offsets count from the start of part, and its
 // access does not depend on r's. It lasts until it is revoked or used up, or r or
 // the connection ends.
+//
+// A grant is the only way for a C peer on verbs to reach r: send it what [Key.Raw] returns. Grant then
+// registers part with the device, which locks it in memory and can fail with [ErrLimit]. Such a
+// grant cannot have [Once], and [Region.Writes] does not count its writes.
 func (r *Region) Grant(to *Conn, part []byte, access Access) (Key, error) {
 	switch {
 	case len(part) == 0:
@@ -142,9 +146,12 @@ func (r *Region) GrantRange(to *Conn, offset, n uint64, access Access) (Key, err
 	} else {
 		part.File = r.file.Slice(int64(offset), int64(n))
 	}
-	id, err := r.region.Grant(to.loop, to.conn, part)
+	id, hardware, err := r.region.Grant(to.loop, to.conn, part)
 	if err != nil {
 		return Key{}, newError(op, to.String(), err)
+	}
+	if hardware != nil {
+		return hardwareKey(id, *hardware, n), nil
 	}
 	return r.key(id, n), nil
 }
@@ -155,9 +162,10 @@ func (r *Region) GrantRange(to *Conn, offset, n uint64, access Access) (Key, err
 // ReadAt and WriteAt that have begun.
 //
 // On verbs it waits for the peer to give its hardware key back. If ctx ends first, the
-// key is taken away, which ends the connection should the peer still be using it.
+// key is taken away, which ends the connection should the peer still be using it. A C peer
+// cannot be asked, so its key is always taken away at once.
 func (r *Region) Revoke(ctx context.Context, grant Key) error {
-	if grant.key.Incarnation != r.fabric.incarnation || !r.region.Revoke(ctx, grant.key.ID) {
+	if id, ours := grant.grantOf(r.fabric); !ours || !r.region.Revoke(ctx, id) {
 		return invalid("revoke", "", "the key is not a grant of this region")
 	}
 	return nil

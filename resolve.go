@@ -35,7 +35,8 @@ var loopbacks = []netip.Addr{loopback4, netip.IPv6Loopback()}
 
 // The last two are how libfabric prints an address.
 var schemes = map[string]core.Transport{
-	"tcp": core.OnlyTCP, "rdma": core.OnlyRDMA, "fi_sockaddr_in": core.AnyTransport, "fi_sockaddr_in6": core.AnyTransport,
+	"tcp": core.OnlyTCP, "rdma": core.OnlyRDMA, "dapl": core.DAPL,
+	"fi_sockaddr_in": core.AnyTransport, "fi_sockaddr_in6": core.AnyTransport,
 }
 
 // cutScheme returns addr's scheme in lower case, if it has one, and the rest.
@@ -58,7 +59,7 @@ var errRDMAOff = &core.Error{Code: core.Unsupported, Detail: "Config.RDMA.Off is
 // checkTransport finds what f, or a handshake over UDP, rules out.
 func (f *Fabric) checkTransport(addr string, udp bool) *core.Error {
 	switch rdma := transportOf(addr) == core.OnlyRDMA; {
-	case rdma && f.rdma == nil:
+	case transportOf(addr).OnlyVerbs() && f.rdma == nil:
 		return errRDMAOff
 	case udp && (rdma || f.config.Plain):
 		return core.Errorf(core.Invalid, "the handshake over UDP cannot be had with rdma:// or Config.Plain")
@@ -70,13 +71,16 @@ func (f *Fabric) checkTransport(addr string, udp bool) *core.Error {
 func splitAddr(op, addr string) (host string, port uint16, _ error) {
 	scheme, rest := cutScheme(addr)
 	if _, known := schemes[scheme]; !known && scheme != "" {
-		return "", 0, invalid(op, addr, "the scheme %q is not known; use tcp://, rdma:// or none", scheme)
+		return "", 0, invalid(op, addr, "the scheme %q is not known; use tcp://, rdma://, dapl:// or none", scheme)
 	}
 	host, service, err := net.SplitHostPort(rest)
 	if bad, ok := errors.AsType[*net.AddrError](err); ok {
 		return "", 0, invalid(op, addr, "%s; want host:port, such as 127.0.0.1:7471 or [::1]:7471", bad.Err)
 	}
 	n, err := strconv.ParseUint(service, 10, 16)
+	if schemes[scheme] == core.DAPL && (err != nil || n > core.MaxQualifier) {
+		return "", 0, invalid(op, addr, "the connection qualifier %q is not a number from 0 to %d", service, core.MaxQualifier)
+	}
 	if err != nil {
 		return "", 0, invalid(op, addr, "the port %q is not a number from 0 to 65535", service)
 	}
@@ -87,8 +91,8 @@ func splitAddr(op, addr string) (host string, port uint16, _ error) {
 // dials, and then a wildcard stands for this machine.
 func (f *Fabric) resolve(ctx context.Context, op, addr string, deadline core.Time, empty ...netip.Addr) ([]netip.AddrPort, error) {
 	dials, transport := len(empty) > 0 && empty[0].IsLoopback(), transportOf(addr)
-	if dials && transport == core.OnlyRDMA {
-		empty = []netip.Addr{netip.IPv6Unspecified()} // rdma_cm does not reach loopback
+	if dials && transport.OnlyVerbs() {
+		empty = []netip.Addr{netip.IPv6Unspecified()} // loopback has no RDMA device
 	}
 	addrs, err := f.addrsOf(ctx, op, addr, deadline, empty)
 	if err == nil && dials && addrs[0].Addr().IsUnspecified() {

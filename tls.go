@@ -84,6 +84,8 @@ func (f *Fabric) newTLS(use tlsUse) (core.TLS, *core.Error) {
 		return nil, errUDPWithTLS
 	case transportOf(use.addr) == core.OnlyRDMA:
 		return nil, errCMWithTLS
+	case transportOf(use.addr) == core.DAPL:
+		return nil, errDAPLWithTLS
 	case use.listens && len(config.Certificates) == 0 && config.GetCertificate == nil && config.GetConfigForClient == nil:
 		return nil, core.Errorf(core.Invalid, "to listen, the tls.Config needs Certificates, GetCertificate or GetConfigForClient")
 	}

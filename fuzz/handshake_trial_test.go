@@ -37,6 +37,7 @@ type dialect struct {
 	config fabric.Config
 	udp    bool
 	nic    sim.NICKind
+	scheme string
 }
 
 // must returns a value, or panics, which fails the simulated run.
@@ -91,8 +92,11 @@ func runTrial(t testing.TB, what string, seed uint64, d dialect, story func(*tri
 	err := w.Run(func(ctx context.Context) {
 		r.ctx = ctx
 		r.dialer, r.served = open(r.client, d.config), open(r.server, d.config)
-		listener := must(r.served.Listen(ctx, fmt.Sprint(":", servicePort), fabric.ListenOptions{UDP: d.udp}))
+		listener := must(r.served.Listen(ctx, fmt.Sprint(d.scheme, ":", servicePort), fabric.ListenOptions{UDP: d.udp}))
 		r.server.Go("serve", func() { r.serve(listener) })
+		if d.scheme != "" { // a Fabric keeps its device open from the first use on
+			check(must(r.dialer.Listen(ctx, d.scheme+":0", fabric.ListenOptions{})).Close())
+		}
 		r.idle = r.descriptors()
 
 		story(r)
@@ -166,7 +170,7 @@ func (r *trial) answer(request *fabric.Request) {
 // dial checks that the dial is in time, and that any answer has its private data.
 func (r *trial) dial() (*fabric.Conn, error) {
 	start := r.Now()
-	conn, err := r.dialer.Dial(r.ctx, fmt.Sprint(r.server.IPv4(), ":", servicePort), fabric.DialOptions{Data: dialData, UDP: r.udp})
+	conn, err := r.dialer.Dial(r.ctx, fmt.Sprint(r.scheme, r.server.IPv4(), ":", servicePort), fabric.DialOptions{Data: dialData, UDP: r.udp})
 	ensure(r.Now()-start <= peerTimeout+lull, "the dial took %v", r.Now()-start)
 	var failure *fabric.Error
 	switch {

@@ -104,6 +104,10 @@ func TestMemoryComesBackFromANIC(t *testing.T) {
 	})
 }
 
+func TestCPeersOnVerbsMoveIntactBytesAndGiveMemoryBack(t *testing.T) {
+	holds(t, campaign.Mix{NICs: true, Visit: true, Random: append(pieces, hiccups...)})
+}
+
 func TestFailuresAreHonest(t *testing.T) {
 	holds(t, campaign.Mix{Features: workload.Transfers | workload.Atomics | workload.Mistakes | workload.Timeouts, Scripted: breaks})
 }

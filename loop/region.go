@@ -53,13 +53,23 @@ func (g *Group) Register(whole core.Exposure, raw *uint64) (*Region, *core.Error
 // ID returns the key to all of r.
 func (r *Region) ID() uint64 { return r.id }
 
-// Grant exposes part of r to a connection on l, and returns the key.
-func (r *Region) Grant(l *Loop, to *proto.Conn, part core.Exposure) (uint64, *core.Error) {
+// Grant exposes part of r to a connection on l, and returns the grant's id. For a C peer on verbs it waits for
+// the NIC, and also returns the address and key by which that knows the memory.
+func (r *Region) Grant(l *Loop, to *proto.Conn, part core.Exposure) (uint64, *core.Key, *core.Error) {
 	r.group.Enter()
-	part.ID, part.Writes, part.Region = r.group.keyIDs.next(l.index), r, r.id
-	engine := l.Lock()
-	defer l.Unlock()
-	return part.ID, engine.Expose(part, to)
+	id := r.group.keyIDs.next(l.index)
+	part.ID, part.Writes, part.Region = id, r, r.id
+	needsNIC, err := l.Lock().Grant(part, to)
+	l.Unlock()
+	if err != nil || !needsNIC {
+		return id, nil, err
+	}
+	hardware := new(core.Key)
+	_, err = l.control(context.Background(), func(e *proto.Engine, op *core.Op) { e.RegisterGrant(id, to, op, hardware) })
+	if err != nil {
+		r.Revoke(context.Background(), id)
+	}
+	return id, hardware, err
 }
 
 // Revoke ends a grant. It reports false if the key cannot be one of r's.

@@ -156,7 +156,7 @@ type Request struct {
 // given loop may adopt that.
 func (r *Request) Accept(data []byte, loop int, op *core.Op, into *Handoff) {
 	e := r.engine
-	err := r.cm.Err()
+	err := r.cm.CheckAnswer(data)
 	if err == nil {
 		if err = e.reserve(); err != nil {
 			r.cm.Refuse(wire.AtLimit, nil)
@@ -173,7 +173,7 @@ func (r *Request) Accept(data []byte, loop int, op *core.Op, into *Handoff) {
 
 // Reject refuses the request, or returns why it is too late for that.
 func (r *Request) Reject(data []byte) *core.Error {
-	err := r.cm.Err()
+	err := r.cm.CheckAnswer(data)
 	if err == nil {
 		r.cm.Reject(wire.ByProgram, data)
 	}

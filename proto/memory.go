@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/proto/internal/bare"
 )
 
 // Expose adds a region, or a further key to one. With to set, that is a grant, which ends with the connection.
@@ -18,6 +19,27 @@ func (e *Engine) Expose(x core.Exposure, to *Conn) *core.Error {
 		return to.err
 	}
 	return e.env.Regions.Add(x, &to.account.Grantee)
+}
+
+// Grant is Expose for a grant. It reports whether the peer is a C program on verbs, to which the key means
+// nothing. RegisterGrant must then follow.
+func (e *Engine) Grant(x core.Exposure, to *Conn) (needsNIC bool, _ *core.Error) {
+	if to.linked() && to.session.BareMemory() != nil {
+		if err := bare.CheckGrant(&x); err != nil {
+			return false, err
+		}
+		needsNIC = len(x.Memory) > 0 // a NIC checks no key for an access of no bytes
+	}
+	return needsNIC, e.Expose(x, to)
+}
+
+// RegisterGrant completes op, and has then put the grant's address and hardware key into a Key unless it has failed.
+func (e *Engine) RegisterGrant(grant uint64, to *Conn, op *core.Op, into *core.Key) {
+	if to.err != nil {
+		e.env.Refuse(op, to.err)
+	} else {
+		to.session.BareMemory().Grant(grant, op, into)
+	}
 }
 
 // Withdraw ends a region's key and its grants. The engine does not touch the memory through them once it returns.

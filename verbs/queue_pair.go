@@ -18,9 +18,9 @@ const (
 	ackTimeout = 17
 	// retries is not 7, which Soft-RoCE takes as for ever.
 	retries = 6
-	// A receiver that is not ready is tried for ever, every 0.64 ms. Only libfabric
+	// A receiver that is not ready is tried for ever, every 0.01 ms. Only a C peer
 	// can be, since Go peers count their receives.
-	rnrRetries, rnrTimer = 7, 12
+	rnrRetries, rnrTimer = 7, 1
 	hopLimit             = 64
 	// sharedRNRTimer, 0.64 ms, is for a shared receive queue. That runs dry only while its loop is held up.
 	sharedRNRTimer = 12

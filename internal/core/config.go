@@ -67,4 +67,5 @@ const (
 	AnyTransport Transport = iota // the handshake over IP, and data over verbs if a probe proves the path
 	OnlyTCP
 	OnlyRDMA // through rdma_cm
+	DAPL     // through DAPL's socket CM
 )

@@ -59,6 +59,8 @@ type RDMA interface {
 	NewOfferedPair(request PairRequest, done func(QueuePair, *Error))
 	// Avoid makes dialers leave a port alone for a while, on the way to one peer.
 	Avoid(port Place, peer netip.Addr, why *Error)
+	// NewDAPLPair is NewQueuePair for a reliable connection by DAPL's conventions: the port's first GID, and a fixed PSN.
+	NewDAPLPair(local netip.Addr, psn uint32, sharing Sharing, done func(QueuePair, *Error))
 	// Dial starts to resolve a route with rdma_cm.
 	Dial(from netip.Addr, to netip.AddrPort) CMConn
 	// Adopt takes over a new listener.

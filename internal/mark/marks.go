@@ -76,6 +76,11 @@ const (
 	RevokeForced
 	RetriesExceeded
 	CloseLingers
+	DAPLConnected
+	GrantedToC
+	CancelWaitsForC
+	PipelineFull
+	ReceivesGrown
 	MovedToFrames
 	OfferForwarded
 	SharedReceivesGrown
@@ -190,6 +195,11 @@ var names = [count]string{
 	RevokeForced:          "nic/revoke-forced",
 	RetriesExceeded:       "nic/retries-exceeded",
 	CloseLingers:          "nic/close-lingers",
+	DAPLConnected:         "nic/dapl-connected",
+	GrantedToC:            "nic/granted-to-c",
+	CancelWaitsForC:       "nic/cancel-waits-for-c",
+	PipelineFull:          "nic/pipeline-full",
+	ReceivesGrown:         "nic/receives-grown",
 	MovedToFrames:         "nic/moved-to-frames",
 	OfferForwarded:        "nic/offer-forwarded",
 	SharedReceivesGrown:   "nic/shared-receives-grown",

@@ -19,6 +19,8 @@ type Mix struct {
 	// Survivable keeps the scripted faults to those that a connection must outlive: many resets,
 	// or outages that are short enough and far apart.
 	Survivable bool
+	// Visit, with NICs and without TLS, makes sure of a connection in a C peer's protocol on verbs.
+	Visit bool
 }
 
 // FromSeed returns the scenario of a seed. It changes when the generator does.
@@ -121,6 +123,9 @@ func Draw(s workload.Source, mix Mix) Scenario {
 		sc.Plan.DrawPutBacks(s)
 	}
 	drawTLS(s, &sc)
+	if !sc.Plan.TLS && (mix.Visit || mix.NICs && s.OneIn(2)) { // tampering would reach DAPL's socket too
+		sc.Plan.DrawVisit(s, sc.nic(0).Kind == sim.IWARP)
+	}
 	return sc
 }
 

@@ -120,7 +120,7 @@ func nameFields(names map[reflect.Type][]string, t reflect.Type) map[reflect.Typ
 	return names
 }
 
-var namePart = regexp.MustCompile(`NICs?|RDMA|CM|MTU|UDP|TCP|TLS|[A-Z][a-z0-9]*`)
+var namePart = regexp.MustCompile(`NICs?|RDMA|DAPL|CM|MTU|UDP|TCP|TLS|[A-Z][a-z0-9]*`)
 
 func kebab(name string) string {
 	return strings.ToLower(strings.Join(namePart.FindAllString(name, -1), "-"))

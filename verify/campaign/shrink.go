@@ -197,7 +197,7 @@ func (s *shrinker) tryDraft(other Scenario) {
 
 func (s *shrinker) dropNICs() {
 	if other := s.draft; len(other.NICs) > 0 {
-		other.NICs, other.Chokes, other.Plan.RDMACM = nil, nil, false
+		other.NICs, other.Chokes, other.Plan.Visits, other.Plan.RDMACM = nil, nil, nil, false
 		s.tryDraft(other)
 	}
 }

@@ -8,7 +8,7 @@ import (
 // A Size counts the parts of a scenario.
 type Size struct{ Hosts, Links, Operations, Faults int }
 
-// Size counts a stream as a link, and each kind of random fault as one.
+// Size counts a stream or a visit as a link, and each kind of random fault as one.
 func (sc Scenario) Size() Size {
 	s := Size{Hosts: len(sc.Plan.Hosts), Links: len(sc.Plan.Links), Faults: len(sc.Faults) + len(sc.Rates)}
 	for _, h := range sc.Plan.Hosts {
@@ -18,6 +18,10 @@ func (sc Scenario) Size() Size {
 		for _, side := range l.Sides {
 			s.Operations += len(slices.Concat(side.Actors...))
 		}
+	}
+	for _, visit := range sc.Plan.Visits {
+		s.Links++
+		s.Operations += len(visit.Transfers)
 	}
 	for _, stream := range sc.Plan.Streams {
 		s.Links++

@@ -61,7 +61,7 @@ type validator struct {
 func (sc *Scenario) flaw() *flaw {
 	v := &validator{Scenario: sc}
 	// Each stage relies on those before it.
-	for _, stage := range []func(){v.numbers, v.world, v.hosts, v.links, v.streams, v.faults} {
+	for _, stage := range []func(){v.numbers, v.world, v.hosts, v.links, v.streams, v.visits, v.faults} {
 		stage()
 		if v.first != nil {
 			break
@@ -123,6 +123,7 @@ func (v *validator) world() {
 	atMost(v, &p.Hosts, maxHosts)
 	atMost(v, &p.Links, maxLinks)
 	atMost(v, &p.Streams, maxLinks)
+	atMost(v, &p.Visits, maxLinks)
 	atMost(v, &v.Faults, maxFaults)
 	atMost(v, &v.Chokes, maxFaults)
 	atMost(v, &v.NICs, len(p.Hosts))
@@ -273,6 +274,21 @@ func (v *validator) streams() {
 				within(v, &f.Writes[k], 0, maxNumber-total)
 				total += f.Writes[k]
 			}
+		}
+	}
+}
+
+func (v *validator) visits() {
+	for i := range v.Plan.Visits {
+		visit := &v.Plan.Visits[i]
+		v.host(&visit.From)
+		v.host(&visit.To)
+		need(v, visit.From != visit.To, &visit.To, "must be another host")
+		atMost(v, &visit.Transfers, workload.MaxTransfers)
+		for j := range visit.Transfers {
+			t := &visit.Transfers[j]
+			need(v, t.Kind == fabric.Send || t.Kind == fabric.Read || t.Kind == fabric.Write, &t.Kind, "must be send, read or write")
+			within(v, &t.Size, 0, workload.MaxTransferSize)
 		}
 	}
 }

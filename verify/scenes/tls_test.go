@@ -170,6 +170,8 @@ func TestWhatTLSCannotCoverIsRefused(t *testing.T) {
 			"over UDP cannot be encrypted":  errOf(f.Dial(s.ctx, "host:1", fabric.DialOptions{UDP: true})),
 			"leave UDP off":                 errOf(f.Listen(s.ctx, ":1", fabric.ListenOptions{UDP: true})),
 			"rdma:// cannot be encrypted":   errOf(f.Dial(s.ctx, "rdma://host:1", fabric.DialOptions{})),
+			"dapl:// cannot be encrypted":   errOf(f.Dial(s.ctx, "dapl://host:1", fabric.DialOptions{})),
+			"use a Fabric without":          errOf(f.Listen(s.ctx, "dapl://:1", fabric.ListenOptions{})),
 			"leave the scheme out":          errOf(f.Endpoint(s.ctx, "rdma://host:1", fabric.EndpointOptions{})),
 		} {
 			wantWords(s, err, errors.ErrUnsupported, words)

@@ -81,6 +81,9 @@ func (r *Run) Check(c Conditions, html string) error {
 	for _, s := range r.streams {
 		j.checkStream(s)
 	}
+	for _, v := range r.visits {
+		j.checkVisit(v)
+	}
 	j.checkEndpoints()
 	if len(r.violations) == 0 {
 		j.checkHistories(html)

@@ -151,3 +151,29 @@ func (d *drawer) verbsSide(s *Side, nicAtomics bool) {
 
 // nicKinds are the atomics that a NIC has.
 var nicKinds = []fabric.Kind{fabric.FetchAdd, fabric.CompareSwap, fabric.Load}
+
+// DrawVisit adds a [Visit] between the hosts of a link, where the faults are aimed. DAPL cannot be had on iWARP.
+func (p *Plan) DrawVisit(s Source, iwarp bool) {
+	l := Pick(s, p.Links...)
+	if l.From == l.To {
+		return
+	}
+	v := Visit{From: l.From, To: l.To, Start: l.Start, DAPL: !iwarp && !s.OneIn(3), Rejected: s.OneIn(3)}
+	draw := func() Transfer {
+		size := Pick(s, Scale(s, MaxTransferSize), s.Below(MaxTransferSize+1))
+		return Transfer{Kind: Pick(s, fabric.Send, fabric.Write, fabric.Read), Size: size, Registered: s.OneIn(2)}
+	}
+	s.Repeat(1, Pick(s, 8, 24, 70), func() { v.Transfers = append(v.Transfers, draw()) })
+	if s.OneIn(2) { // enough to fill the memory that payloads are copied through
+		for range 19 {
+			v.Transfers = append(v.Transfers, Transfer{Kind: draw().Kind, Size: MaxTransferSize - s.Below(256)})
+		}
+	}
+	if s.OneIn(3) {
+		v.CancelAfter = 1 + Scale(s, 500*time.Microsecond)
+	}
+	if s.OneIn(4) {
+		v.RevokeAfter = 1 + time.Duration(s.Below(int(2*time.Millisecond)))
+	}
+	p.Visits = append(p.Visits, v)
+}

@@ -43,7 +43,7 @@ type Inspector interface {
 const (
 	listenerService = iota
 	endpointService
-	streamServices // one for each stream
+	streamServices // one for each stream, and then for each visit
 )
 
 // Nowhere is the host of a task that no pause or crash stops.

@@ -22,6 +22,7 @@ type Plan struct {
 	Hosts       []Host
 	Links       []Link
 	Streams     []Stream
+	Visits      []Visit
 	Datagrams   bool // the hosts' endpoints are unreliable
 	RDMACM      bool // every address is an rdma:// one
 	TLS         bool // with a certificate on each side

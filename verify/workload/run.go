@@ -27,6 +27,7 @@ type Run struct {
 	ops         []*op // by ID, from 1
 	areas       []*area
 	streams     []*stream
+	visits      []*visit
 	endpoints   []*endpoint
 	endpointOps []*endpointOp // by ID, from 1
 	violations  []error
@@ -113,6 +114,9 @@ func Start(env Env, plan Plan) *Run {
 	for _, s := range plan.Streams {
 		r.scheduleStream(s)
 	}
+	for _, v := range plan.Visits {
+		r.scheduleVisit(v)
+	}
 	return r
 }
 
@@ -183,7 +187,8 @@ func (r *Run) AwaitIdle() {
 	await(r.changed, func() bool {
 		return !slices.ContainsFunc(r.current, func(n *node) bool { return !n.listening.came() }) &&
 			!slices.ContainsFunc(r.links, (*link).busy) && !slices.ContainsFunc(r.ends, (*end).busy) &&
-			!slices.ContainsFunc(r.endpoints, (*endpoint).busy) && !slices.ContainsFunc(r.streams, (*stream).busy)
+			!slices.ContainsFunc(r.endpoints, (*endpoint).busy) && !slices.ContainsFunc(r.streams, (*stream).busy) &&
+			!slices.ContainsFunc(r.visits, (*visit).busy)
 	})
 }
 

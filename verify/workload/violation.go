@@ -52,6 +52,8 @@ func (r *Run) violation(promise Promise, format string, args ...any) *Violation 
 			place(a.From, 0, a.ended, a.began)
 		case *stream:
 			place(a.From, 0, a.dialled, a.began)
+		case *visit:
+			place(a.From, 0, a.left, a.began)
 		case *streamEnd:
 			place(a.stream.nodes[a.side].index, 0, a.readEnded)
 		case *area:

@@ -74,8 +74,11 @@ func (a *attempt) source() netip.Addr {
 
 func (a *attempt) connect(to netip.AddrPort) {
 	dial := transport.DialTCP
-	if a.dial.cfg.Transport == core.OnlyRDMA {
+	switch a.dial.cfg.Transport {
+	case core.OnlyRDMA:
 		dial = transport.DialRDMA
+	case core.DAPL:
+		dial = transport.DialDAPL
 	}
 	conn, err := dial(a.dial.env.Env, a.source(), to)
 	if err != nil {

@@ -1,8 +1,8 @@
 // Package cm makes connections: it finds the peer, authenticates it, and agrees on a link.
 //
 // A handshake is the conversation, as messages in and messages out. A transport moves those
-// over TCP, UDP or rdma_cm. A Dial makes attempts, which may overlap, until it has one
-// outcome, and a Listener keeps its pending handshakes few and short. What they have to tell
+// over TCP, UDP, rdma_cm or DAPL's socket CM. A Dial makes attempts, which may overlap, until it has
+// one outcome, and a Listener keeps its pending handshakes few and short. What they have to tell
 // their owners waits in the Env, as Events, until the engine collects it.
 package cm
 

@@ -71,6 +71,8 @@ func newHandshake(env *Env, local wire.Hello, over core.Transport, peer netip.Ad
 	switch over {
 	case core.OnlyRDMA:
 		h.Dialect, h.local.Receives = wire.LibfabricVerbs, transport.Receives
+	case core.DAPL:
+		h.Dialect = wire.DAPL
 	case core.AnyTransport:
 		h.findLinks()
 	}

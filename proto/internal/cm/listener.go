@@ -112,7 +112,7 @@ func (l *Listener) bind() (err *core.Error) {
 	if file := l.cfg.Files.TCP; file != nil {
 		l.tcp, err = l.env.IO.InheritListener(file)
 	} else {
-		l.tcp, err = l.env.IO.Listen(l.cfg.Addr)
+		l.tcp, err = l.env.IO.Listen(l.cfg.Transport.Socket(l.cfg.Addr))
 	}
 	l.socket = l.tcp
 	if err != nil || !l.cfg.UDP {
@@ -125,7 +125,7 @@ func (l *Listener) bind() (err *core.Error) {
 }
 
 // Addr returns the address that l is bound to.
-func (l *Listener) Addr() netip.AddrPort { return l.socket.LocalAddr() }
+func (l *Listener) Addr() netip.AddrPort { return l.cfg.Transport.Address(l.socket.LocalAddr()) }
 
 // SetName tells dialers the address that an endpoint goes by.
 func (l *Listener) SetName(name netip.AddrPort) { l.cfg.Endpoint.Name = name }
@@ -205,6 +205,9 @@ func (l *Listener) acceptUpTo(most int, events core.Events) {
 func (l *Listener) accept() (transport.Conn, *core.Error) {
 	if port := l.cfg.Port; port != nil {
 		return transport.AcceptRDMA(l.env.Env, port)
+	}
+	if l.cfg.Transport == core.DAPL {
+		return transport.AcceptDAPL(l.env.Env, l.tcp)
 	}
 	return transport.AcceptTCP(l.tcp)
 }

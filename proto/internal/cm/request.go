@@ -150,6 +150,14 @@ func (r *Request) Err() *core.Error {
 	return errAnswered
 }
 
+// CheckAnswer is Err for an answer with the given private data. If only that is wrong, r can still be answered.
+func (r *Request) CheckAnswer(data []byte) *core.Error {
+	if r.state == undecided && r.handshake.Dialect == wire.DAPL && len(data) > core.MaxDAPLData {
+		return core.ErrLongDAPLData
+	}
+	return r.Err()
+}
+
 // use makes conn r's transport.
 func (r *Request) use(conn transport.Conn) {
 	r.transport, r.conn, r.udp = conn, conn, nil

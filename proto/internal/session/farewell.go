@@ -65,7 +65,7 @@ func (s *Session) Close(err *core.Error) {
 	case s.err != nil:
 	case s.state == unlinked || s.state == closed:
 		s.endOperations(err)
-	case !s.native() && (s.state != open || s.out.state != flowing || !s.tx.unconfirmed || s.terms.Polled):
+	case !s.native() && (!s.undelivered() || s.out.state == dead) && (s.state != open || s.out.state != flowing || !s.tx.unconfirmed || s.terms.Polled):
 		s.Abort(err)
 	default: // libfabric's input must be drained too, or closing would reset what it has yet to read
 		s.farewell.cutShort = s.state < ending && s.tx.sending()
@@ -100,6 +100,9 @@ func (s *Session) endOperations(err *core.Error) {
 	if s.nic != nil {
 		s.nic.Fail(err)
 	}
+	if s.bare != nil {
+		s.bare.Close(err)
+	}
 }
 
 // unconfirmed reports whether a send has succeeded that the peer is not known to have.
@@ -121,7 +124,7 @@ func (s *Session) settle(cause *core.Error) {
 	s.tellWatcher()
 	s.peer.Changed.Queue(&s.env.Due)
 	s.passOnGap()
-	if s.unconfirmed() && (s.native() || s.lost != nil && s.lost != ErrShutdown) {
+	if s.unconfirmed() && (s.native() || s.lost != nil && s.lost != ErrShutdown || s.undelivered()) {
 		detail := "messages that were sent may not have arrived"
 		if cause.Detail != "" {
 			detail += ": " + cause.Detail
@@ -180,7 +183,7 @@ func (s *Session) followGoodbyes() {
 		s.stopTaking()
 	case !s.native() && s.state >= leaving && s.saidGoodbye() && s.in.paused && s.in.hungUp:
 		s.lose(ErrShutdown)
-	case s.err != nil && !f.settled && (f.peerClosed || !s.unconfirmed() || !s.native()):
+	case s.err != nil && !f.settled && (f.peerClosed || !s.unconfirmed() || !s.native() && !s.undelivered()):
 		s.settle(errPeerClosed)
 		s.linger()
 	}

@@ -307,6 +307,9 @@ func (s *Session) tick(passed time.Duration, took bool) *core.Error {
 		if s.in.mustPause() {
 			s.rx.retryHeld()
 		}
+		if s.bare != nil {
+			return s.bare.Age(passed, s.env.PeerTimeout)
+		}
 		return nil
 	}
 	if framing := s.terms.Framing; framing != nil {

@@ -36,6 +36,7 @@ type Terms struct {
 	Requests   int // reads, writes and atomics in flight
 	Rendezvous int // messages that have begun with an RTS; libfabric gets one only for a long tagged message
 	Tags       bool
+	Abilities  link.Abilities // of a Bare link
 
 	EagerLimit int // beyond which we send an RTS, or 0 if we never do
 }
@@ -49,6 +50,8 @@ func newTerms(cfg *core.Config, info link.Info, with Agreement) *Terms {
 		t.Requests = int(min(uint64(cfg.MaxRequests), hello.Requests))
 		t.Incarnation, t.Rendezvous, t.Tags = hello.Incarnation, maxAwaited, true
 		t.EagerLimit = t.Eager
+	case wire.LibfabricVerbs, wire.DAPL:
+		t.Abilities = info.Bare.Abilities()
 	case wire.LibfabricTCP:
 		t.Tags = with.Connectionless
 		if with.Rendezvous {
@@ -62,14 +65,15 @@ func newTerms(cfg *core.Config, info link.Info, with Agreement) *Terms {
 var NoTerms = new(Terms)
 
 // forgetLink keeps t, which a connection goes on showing, from holding a link that has ended.
-func (t *Terms) forgetLink() { t.Framing, t.NIC = nil, nil }
+func (t *Terms) forgetLink() { t.Framing, t.NIC, t.Bare = nil, nil, nil }
 
 // ErrNoTags refuses a tagged operation that could crash the peer, or never match.
-var ErrNoTags = &core.Error{Code: core.Unsupported, Detail: "a libfabric peer takes tagged messages only on a connectionless endpoint"}
+var ErrNoTags = &core.Error{Code: core.Unsupported, Detail: "a C peer takes tagged messages only on a connectionless endpoint of libfabric's"}
 
 var (
-	errNoAtomics  = &core.Error{Code: core.Unsupported, Detail: "a libfabric peer has no atomics"}
-	errNoExpected = &core.Error{Code: core.Unsupported, Detail: "a libfabric peer does not know the flag Expected"}
+	errNoAtomics  = &core.Error{Code: core.Unsupported, Detail: "a C peer has no atomics"}
+	errNoExpected = &core.Error{Code: core.Unsupported, Detail: "a C peer does not know the flag Expected"}
+	errNoReads    = &core.Error{Code: core.Unsupported, Detail: "the peer serves no reads, since its max_rdma_read_in is 0"}
 	errStaleKey   = &core.Error{Code: core.StaleKey}
 	errRange      = &core.Error{Code: core.Range}
 )
@@ -83,12 +87,14 @@ func (t *Terms) check(op *core.Op) *core.Error {
 		return errNoAtomics
 	case op.Flags&core.Expected != 0 && t.Dialect != wire.Native:
 		return errNoExpected
+	case op.Kind == core.Read && t.Bare != nil && !t.Abilities.Reads:
+		return errNoReads
 	case op.Flags&core.WithData != 0 && t.DataBits == 0:
 		return core.Errorf(core.Unsupported, "iWARP cannot carry Op.Data to a libfabric peer")
 	case t.MaxTransfer > 0 && op.Buf.Len() > t.MaxTransfer:
 		return core.Errorf(core.Limit, "%d bytes are more than Config.RDMA.MaxPlainMessage, %d", op.Buf.Len(), t.MaxTransfer)
 	case op.Data>>t.DataBits != 0:
-		return core.Errorf(core.Limit, "a libfabric peer on verbs takes only %d bits of Op.Data", t.DataBits)
+		return core.Errorf(core.Limit, "a C peer on verbs takes only %d bits of Op.Data", t.DataBits)
 	case op.Kind == core.Send:
 		return nil
 	case op.Key.Incarnation != t.Incarnation && op.Key.Incarnation != 0 && t.Incarnation != 0:

@@ -4,6 +4,7 @@ import (
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/internal/list"
 	"github.com/fabric/fabric/internal/mark"
+	"github.com/fabric/fabric/proto/internal/bare"
 	"github.com/fabric/fabric/proto/internal/region"
 	"github.com/fabric/fabric/proto/internal/rma"
 	"github.com/fabric/fabric/proto/internal/wire"
@@ -49,6 +50,7 @@ type txOp struct {
 	unread int      // bytes of a Read that are still to come
 
 	export *rma.Registration // through which the peer may pull it
+	hold   *bare.Hold        // of its buffer, if that is not copied for a C peer
 	copy   []byte            // of a send to libfabric that was cancelled after its RTS
 }
 
@@ -119,7 +121,9 @@ func (tx *txOp) openOffer(f *wire.Frame) {
 }
 
 func (tx *txOp) openEager(out *outFrame, awaits bool) bool {
-	if !tx.lend(out, tx.size) {
+	if tx.s.tx.awaited < maxAwaited && tx.holdBuffer(out) {
+		awaits, out.Flags = true, out.Flags|wire.WantAck
+	} else if !tx.lend(out, tx.size) {
 		return false
 	}
 	out.Type, tx.state = wire.Message, sending
@@ -133,7 +137,7 @@ func (tx *txOp) openEager(out *outFrame, awaits bool) bool {
 func (tx *txOp) openRequest(out *outFrame) bool {
 	s, op := tx.s, tx.op
 	withPayload := op.Kind == core.Write && !tx.placed && tx.size <= s.terms.Eager && !tx.mayOffer()
-	if withPayload && !tx.lend(out, tx.size) {
+	if !tx.holdBuffer(out) && withPayload && !tx.lend(out, tx.size) {
 		return false
 	}
 	s.tx.number(tx, &out.Frame)
@@ -273,9 +277,12 @@ func (tx *txOp) complete(err *core.Error, notExecuted bool) {
 		op.N, op.Len = op.Buf.Len(), op.Buf.Len()
 	}
 	op.Err, op.NotExecuted = err, notExecuted && !tx.placed
-	if tx.export != nil {
+	switch {
+	case tx.export != nil:
 		tx.export.CompleteWhenClosed(op)
-	} else {
+	case tx.hold != nil:
+		tx.hold.Complete(op)
+	default:
 		tx.s.env.Complete(op)
 	}
 }

@@ -12,4 +12,6 @@ const (
 	LibfabricVerbs
 	// Native is spoken between Go peers, on any link.
 	Native
+	// DAPL is that of DAPL's socket CM provider. It differs from LibfabricVerbs in the byte order of immediates.
+	DAPL
 )

@@ -39,9 +39,12 @@ func FuzzWire(f *testing.F) {
 		f.Add(m.Append(nil))
 		f.Add((&Datagram{Step: 1, Attempt: 2, Cookie: Cookie{Expires: 3}, Message: m.Append(nil)}).Append(nil))
 	}
+	for op := DAPLRequest; op <= DAPLReady; op++ {
+		f.Add((&DAPLMessage{Op: op, Data: []byte("hi"), Pair: core.QueuePairAddr{QP: 1, LID: 2, MTU: core.MTU1024}}).Append(nil))
+	}
 	f.Fuzz(func(t *testing.T, input []byte) {
 		b := slices.Clip(bytes.Clone(input)) // so that a slice past its end panics
-		for _, check := range []func(*testing.T, []byte){checkCM, checkHello, checkDatagram, checkPair, checkRDM} {
+		for _, check := range []func(*testing.T, []byte){checkCM, checkHello, checkDatagram, checkPair, checkRDM, checkDAPL} {
 			check(t, b)
 		}
 		for _, c := range []Codec{plain, bigEndian, extended} {
@@ -80,6 +83,21 @@ func checkCM(t *testing.T, b []byte) {
 		t.Fatalf("%+v became %+v (%v)", m, again, err)
 	}
 	checkHello(t, m.Extension)
+}
+
+func checkDAPL(t *testing.T, b []byte) {
+	m, err := ParseDAPL(b)
+	if err != nil {
+		return
+	}
+	for n := range b {
+		if early, err := DAPLSize(b[:n]); err != nil || early > len(b) {
+			t.Fatalf("after %d bytes of %d the size is %d (%v)", n, len(b), early, err)
+		}
+	}
+	if again, err := ParseDAPL(m.Append(nil)); err != nil || len(m.Data) > core.MaxDAPLData || !reflect.DeepEqual(again, m) {
+		t.Fatalf("%+v became %+v (%v)", m, again, err)
+	}
 }
 
 func checkHello(t *testing.T, b []byte) {

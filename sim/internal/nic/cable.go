@@ -64,6 +64,8 @@ func (c *context) route(path core.Path) (*cable, core.Errno) {
 	switch peer := a.net.kernel.Owner(to); {
 	case from.Is4() != to.Is4():
 		return nil, core.EINVAL
+	case from.IsLinkLocalUnicast() && to.IsLinkLocalUnicast() && a.net.byLinkLocal(path.GID) != nil:
+		return a.cableTo(a.net.byLinkLocal(path.GID)), 0
 	case peer == nil:
 		c.process.Spend(neighbourTimeout)
 		return nil, core.ETIMEDOUT
@@ -169,4 +171,12 @@ func (p *packet) land() {
 	case a.flavour == IWARP && p.kind == kindRequest && (q == nil || q.state == core.QPError):
 		a.net.launch(a.cableTo(p.cable.from), a.net.newPacket(header{kind: kindReset, toQP: p.fromQP}), 0)
 	}
+}
+
+// byLinkLocal returns the adapter whose first GID is gid, or nil. Those all reach each other, as DAPL expects.
+func (n *Network) byLinkLocal(gid core.GID) *Adapter {
+	if i := slices.IndexFunc(n.adapters, func(a *Adapter) bool { return a.gids[0].GID == gid }); i >= 0 {
+		return n.adapters[i]
+	}
+	return nil
 }

@@ -199,10 +199,16 @@ func (c *rdmaConn) handleAccept(request *wire.CM, delivered bool) {
 		var pipe *rc.Pipe
 		pipe = rc.NewPipe(c.queues, Receives, c.step(func() { c.startStream(pipe, request) }))
 	case delivered:
-		c.open = ofiverbs.New(c.queues, c.step(func() { c.party.HandleMessage(&wire.CM{Type: wire.Accept, Data: data}) }))
+		c.toLibfabric(c.step(func() { c.party.HandleMessage(&wire.CM{Type: wire.Accept, Data: data}) }))
 	default:
 		c.fail(errLongData)
 	}
+}
+
+// toLibfabric makes the link, and calls done when its receives are posted.
+func (c *rdmaConn) toLibfabric(done func(*core.Error)) {
+	open := ofiverbs.New(c.queues, done)
+	c.open = func(env *link.Env) link.Link { return open(env, ofiverbs.Peer{Dialect: wire.LibfabricVerbs}) }
 }
 
 func (c *rdmaConn) Reject(m *wire.CM) {
@@ -229,7 +235,7 @@ func (c *rdmaConn) Finish(last *wire.CM) {
 	default:
 		data := packData(last.Data, false)
 		c.makeQueues(func() {
-			c.open = ofiverbs.New(c.queues, c.step(func() {
+			c.toLibfabric(c.step(func() {
 				c.conn.Accept(data)
 				c.await(core.CMConnEstablished, finished)
 			}))

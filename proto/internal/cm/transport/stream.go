@@ -30,6 +30,21 @@ type carrier interface {
 	CloseWrite()
 }
 
+// A format is how a stream's messages look as bytes.
+type format interface {
+	// size returns that of the message that starts b, as far as b tells.
+	size(b []byte) (int, *core.Error)
+	parse(b []byte) (*wire.CM, *core.Error)
+	append(b []byte, m *wire.CM) []byte
+}
+
+// libfabricFormat is also that of Go peers.
+type libfabricFormat struct{}
+
+func (libfabricFormat) size(b []byte) (int, *core.Error)       { return wire.CMSize(b) }
+func (libfabricFormat) parse(b []byte) (*wire.CM, *core.Error) { return wire.ParseCM(b) }
+func (libfabricFormat) append(b []byte, m *wire.CM) []byte     { return m.Append(b) }
+
 type state uint8
 
 const (
@@ -47,6 +62,7 @@ type stream struct {
 	pipe    pipe
 	party   Party
 	carrier carrier
+	foreign format      // nil for libfabricFormat
 	hangUps core.Events // PeerClosed, if it is watched for all along because the stream will pause
 	onlyGo  bool        // the pipe can carry nothing but the Native dialect
 
@@ -72,13 +88,20 @@ func (s *stream) Commit(m *wire.CM) {
 	s.Send(m)
 }
 
+func (s *stream) format() format {
+	if s.foreign != nil {
+		return s.foreign
+	}
+	return libfabricFormat{}
+}
+
 // Reject reads on, because closing with unread input would reset the connection, which could destroy m.
 func (s *stream) Reject(m *wire.CM)    { s.sendAnd(m, rejecting) }
 func (s *stream) Finish(last *wire.CM) { s.sendAnd(last, finishing) }
 
 func (s *stream) sendAnd(m *wire.CM, next state) {
 	if m != nil {
-		s.out = m.Append(s.out)
+		s.out = s.format().append(s.out, m)
 	}
 	if s.state != ended {
 		s.state = next
@@ -140,17 +163,18 @@ var errNotGo = &core.Error{Code: core.Protocol, Detail: "a handshake message wit
 
 // readMessage reports whether it has delivered one.
 func (s *stream) readMessage() bool {
-	size, err := wire.CMSize(s.in)
-	for ; err == nil && size > len(s.in); size, err = wire.CMSize(s.in) {
+	format := s.format()
+	size, err := format.size(s.in)
+	for ; err == nil && size > len(s.in); size, err = format.size(s.in) {
 		if s.readUpTo(size) == 0 {
 			return false
 		}
 	}
-	if err != nil && !s.native && secure.Begins(s.in[0]) {
+	if err != nil && !s.native && s.foreign == nil && secure.Begins(s.in[0]) {
 		s.refuseTLS()
 		return false
 	}
-	m, err := wire.ParseCM(s.in)
+	m, err := format.parse(s.in)
 	if err == nil && s.onlyGo && !m.Native {
 		err = errNotGo
 	}

@@ -1,5 +1,5 @@
-// Package transport carries the messages of a handshake over TCP or rdma_cm, and then makes a
-// link of the connection.
+// Package transport carries the messages of a handshake over TCP, rdma_cm or DAPL's socket CM, and then
+// makes a link of the connection.
 package transport
 
 import (

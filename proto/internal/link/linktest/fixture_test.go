@@ -62,7 +62,7 @@ func toLibfabricVerbs(p *pair) {
 		q.BesideSocket(e.socket)
 		open := ofiverbs.New(q, p.ok)
 		p.run()
-		e.Link = open(e.env)
+		e.Link = open(e.env, ofiverbs.Peer{Dialect: wire.LibfabricVerbs})
 	}
 }
 

@@ -1,6 +1,8 @@
 package ofiverbs
 
 import (
+	"slices"
+
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/proto/internal/link"
 	"github.com/fabric/fabric/proto/internal/wire"
@@ -13,13 +15,17 @@ type arrival struct {
 	kind     wire.Type
 	flags    wire.Flags
 	id, data uint64
+	size     uint64 // of the payload, or of what the NIC has placed
 	payload  []byte
-	slot     int // that it holds
+	slot     int      // that it holds
+	read     *request // whose staging it holds
 }
 
 // input is the receiving half of a link.
 type input struct {
+	receives
 	arrivals []arrival
+	next     int     // of the arrivals
 	current  arrival // the last that Next has returned
 
 	// Of the current turn.
@@ -29,16 +35,20 @@ type input struct {
 
 // Received implements qp.Owner.
 func (l *verbsLink) Received(slot int, c *core.WorkCompletion) {
-	a := arrival{kind: wire.Message, slot: slot}
+	a := arrival{kind: wire.Message, slot: slot, size: uint64(c.Bytes)}
 	if c.HasImmediate {
-		a.flags, a.data = wire.WithData, uint64(c.Immediate)
+		a.flags, a.data = wire.WithData, uint64(l.reorder(c.Immediate))
 	}
 	if c.Kind == core.DidReceiveWrite {
-		a.kind = wire.Write // of no ranges, since the NIC has placed the bytes
+		a.kind, a.flags = wire.Write, a.flags|wire.Direct // of no ranges, since the NIC has placed the bytes
 	} else {
-		a.payload = l.slot(slot)[:c.Bytes]
+		a.payload = l.slots[slot].memory[:c.Bytes]
 	}
 	l.arrivals, l.spoke = append(l.arrivals, a), true
+	l.posted--
+	if l.posted == 0 {
+		l.grow()
+	}
 }
 
 func (l *verbsLink) BeginInput(mode link.InputMode, _ int) {
@@ -48,9 +58,9 @@ func (l *verbsLink) BeginInput(mode link.InputMode, _ int) {
 	}
 }
 
-// left reports whether all that came before our Goodbye has completed. libfabric has no
+// left reports whether all that came before our Goodbye has completed. A C peer has no
 // answer to a goodbye, so that counts as one.
-func (l *verbsLink) left() bool { return l.leaving && l.working == 0 }
+func (l *verbsLink) left() bool { return l.leaving && l.retired == l.made }
 
 func (l *verbsLink) Next(f *wire.Frame) (payload []byte, ok bool) {
 	l.freeSlot()
@@ -61,13 +71,21 @@ func (l *verbsLink) Next(f *wire.Frame) (payload []byte, ok bool) {
 		*f, l.starved = wire.Frame{Type: wire.Goodbye}, true
 		return nil, l.left() || l.q.Err == core.EOF
 	}
-	a := l.arrivals[0]
-	l.current, l.arrivals, l.heard = a, l.arrivals[1:], true
+	a := l.arrivals[l.next]
+	l.current, l.heard = a, true
+	l.next++
+	if l.next > len(l.arrivals)/2 {
+		l.arrivals, l.next = slices.Delete(l.arrivals, 0, l.next), 0
+	}
 	l.q.Env.Stats.BytesReceived += uint64(len(a.payload))
-	*f = wire.Frame{Type: a.kind, Flags: a.flags, ID: a.id, Data: a.data, Size: uint64(len(a.payload))}
+	*f = wire.Frame{Type: a.kind, Flags: a.flags, ID: a.id, Data: a.data, Size: a.size}
+	if a.kind == wire.Write {
+		f.Size, f.Len = 0, a.size
+	}
 	return a.payload, true
 }
 
+// Fill has nothing to move for a direct read.
 func (l *verbsLink) Fill(sink *core.Vec) (done bool) {
 	sink.Fill(l.current.payload)
 	l.freeSlot()
@@ -77,12 +95,13 @@ func (l *verbsLink) Fill(sink *core.Vec) (done bool) {
 func (*verbsLink) Taken(bool) (position, rest uint64) { return 0, 0 }
 
 func (l *verbsLink) freeSlot() {
-	switch slot := l.current.slot; slot {
-	case noSlot:
-	case l.slots:
-		l.working = 0
-	default:
-		l.q.Receive(slot, l.slot(slot))
+	switch a := &l.current; {
+	case a.slot != noSlot:
+		l.postSlot(a.slot)
+		l.posted++
+	case a.read != nil:
+		a.read.untaken = false
+		l.freeRequests()
 	}
 	l.current = arrival{slot: noSlot}
 }

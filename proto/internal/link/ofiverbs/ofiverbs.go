@@ -1,10 +1,11 @@
-// Package ofiverbs talks to libfabric's verbs provider. There a message is a SEND with no
-// header, and reads and writes are the NIC's own, so frames become work requests and
-// completions become frames.
+// Package ofiverbs talks to C programs on verbs: to libfabric's verbs provider, and to DAPL. There a
+// message is a SEND with no header, and reads and writes are the NIC's own, so frames become work
+// requests and completions become frames.
 package ofiverbs
 
 import (
 	"math"
+	"math/bits"
 
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/proto/internal/link"
@@ -12,19 +13,12 @@ import (
 	"github.com/fabric/fabric/proto/internal/wire"
 )
 
-// A libfabric peer has no credits. Its NIC retries while no receive is posted, so a few
-// will do, except that iWARP cannot retry and gets as many as fit in iwarpBytes.
-const (
-	minSlots   = 2
-	iwarpBytes = 16 << 20
-)
-
-// A verbsLink has one work request out at a time, through a buffer of the longest message.
+// A verbsLink keeps many work requests out at a time.
 type verbsLink struct {
-	q     *qp.Queues
-	info  link.Info
-	size  int // of a slot
-	slots int // for receiving; the one after them is the send buffer
+	q    *qp.Queues
+	peer Peer
+	info link.Info
+	size int // of the longest message
 
 	output
 	input
@@ -35,29 +29,67 @@ type verbsLink struct {
 	skipped bool      // the call before made no probe for that reason
 }
 
-// New makes a link on q, and calls done when its receives are posted or it has failed. The
-// link can be opened once rdma_cm has connected q.
-func New(q *qp.Queues, done func(*core.Error)) link.Opener {
-	l := &verbsLink{q: q, size: q.Env.MaxLibfabricSend, slots: minSlots}
-	l.current.slot = noSlot
+// A Peer is what the handshake knows of the other side.
+type Peer struct {
+	Dialect wire.Dialect
+	NoReads bool // it serves none
+}
+
+// New makes a link on q, and calls done when its receives are posted or it has failed. The link
+// can be opened once q is connected, and peer must be right by then.
+func New(q *qp.Queues, done func(*core.Error)) func(env *link.Env, peer Peer) link.Link {
+	l := &verbsLink{q: q, size: q.Env.MaxLibfabricSend}
+	l.current.slot, q.Released = noSlot, l.released
+	slots, staging := firstSlots, max(l.size, minStaging)
 	if q.IWARP() {
-		l.slots = min(max(iwarpBytes/l.size, minSlots), core.RecvDepth)
+		slots = l.mostSlots()
 	}
-	q.Start(l, (l.slots+1)*l.size, l.slots, l.size, done)
+	q.Start(l, slots*l.size+staging, slots, l.size, func(err *core.Error) {
+		if err == nil {
+			l.addSlots(q.Memory[:slots*l.size], q.Key)
+			l.staging.memory = q.Memory[slots*l.size:][:staging]
+		}
+		done(err)
+	})
 	return l.open
 }
 
-func (l *verbsLink) open(env *link.Env) link.Link {
+func (l *verbsLink) open(env *link.Env, peer Peer) link.Link {
 	l.q.MoveTo(env)
-	l.info = l.q.Describe()
-	l.info.Dialect, l.info.MaxTransfer = wire.LibfabricVerbs, l.size
+	l.peer, l.info = peer, l.q.Describe()
+	l.info.Dialect, l.info.MaxTransfer, l.info.Bare = peer.Dialect, l.size, l
 	if !l.q.IWARP() {
 		l.info.DataBits = 32 // an immediate, which iWARP lacks
 	}
 	return l
 }
 
-func (l *verbsLink) slot(i int) []byte { return l.q.Memory[i*l.size:][:l.size] }
+// reorder turns Op.Data into an immediate, and back. DAPL leaves those in the host's order, which we
+// take to be little-endian.
+func (l *verbsLink) reorder(data uint32) uint32 {
+	if l.peer.Dialect == wire.DAPL {
+		return bits.ReverseBytes32(data)
+	}
+	return data
+}
+
+// Register implements link.Bare.
+func (l *verbsLink) Register(memory []byte, access core.NICAccess, done func(core.MR, *core.Error)) {
+	l.q.Pair.Register(memory, access, func(mr core.MR, err *core.Error) {
+		if err != nil && !l.q.Closed() {
+			l.q.Env.Stats.FailedRegistrations++
+		}
+		done(mr, err)
+	})
+}
+
+// Deregister implements link.Bare.
+func (l *verbsLink) Deregister(mr core.MR, done func()) { l.q.Pair.Deregister(mr, done) }
+
+// Abilities implements link.Bare. iWARP reads by having the peer write, with a key that would show it all of a region.
+func (l *verbsLink) Abilities() link.Abilities {
+	return link.Abilities{Reads: !l.peer.NoReads, DirectReads: !l.q.IWARP(), Atomics: l.q.Pair.Info().Atomics}
+}
 
 func (l *verbsLink) Info() link.Info { return l.info }
 
@@ -70,7 +102,7 @@ func (l *verbsLink) Ready() (events core.Events) {
 	if len(l.arrivals) > 0 || l.left() {
 		events = core.Readable
 	}
-	if l.working == 0 {
+	if !l.holding || l.fits() {
 		events |= core.Writable
 	}
 	return events
@@ -114,7 +146,8 @@ func (l *verbsLink) probeIWARP(now core.Time) {
 	}
 }
 
+// Close does not wait behind work that has the program's memory.
 func (l *verbsLink) Close() {
-	l.dropBatch()
-	l.q.Close(true)
+	l.dropHeld()
+	l.q.Close(l.direct == 0)
 }

@@ -4,38 +4,71 @@ import (
 	"math"
 
 	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/mark"
 	"github.com/fabric/fabric/proto/internal/link"
 	"github.com/fabric/fabric/proto/internal/wire"
 )
 
-// output is the sending half of a link. A batch is one frame.
-type output struct {
-	frame       wire.Frame // of the batch
-	payload     link.Payload
-	taken, sent uint64
+const (
+	// maxRequests bounds the frames in flight.
+	maxRequests = core.SendDepth
+	// maxWork bounds their work requests. The rest of the send queue is for the probes of liveness, of
+	// iWARP's nudges and of lingering.
+	maxWork = core.SendDepth - 3
+)
 
-	request wire.Frame // that has the send buffer
-	working uint64     // the id of its work request, or 0 if the buffer is free
-	leaving bool       // our Goodbye has been sent
+// A request is a frame that has become a work request.
+type request struct {
+	work     uint64 // the id of its last work request
+	id       uint64 // of the frame
+	kind     wire.Type
+	wantsAck bool
+	untaken  bool // it is a read whose data the session has yet to take
+
+	staged []byte
+	end    uint64 // the head of the staging behind it
+	direct *link.Transfer
 }
 
-func (l *verbsLink) HasRoom() bool { return l.taken == l.sent }
+// output is the sending half of a link. A frame becomes a work request as soon as it is given, and a
+// Flush rings the doorbell for all of them. One that does not fit yet is held, and ends the batch.
+type output struct {
+	staging              staging
+	requests             [maxRequests]request
+	freed, retired, made uint64 // requests
+	direct               int    // requests in flight that have the program's memory
+	undelivered          int    // messages in flight whose sends succeed without an answer
+
+	holding bool
+	frame   wire.Frame // that is held
+	payload link.Payload
+
+	taken, sent uint64 // frames
+	bytes       int    // since the last Flush
+	spoiled     bool
+	leaving     bool // our Goodbye has been sent
+}
+
+func (l *verbsLink) HasRoom() bool { return !l.holding }
 
 func (l *verbsLink) Send(f *wire.Frame, p *link.Payload) (borrowed bool) {
-	l.frame, l.payload = *f, *p
+	l.frame, l.payload, l.holding = *f, *p, true
 	l.taken++
-	return p.Buffer == nil
+	if !p.Fragile {
+		l.advance()
+	}
+	return l.holding && p.Buffer == nil && p.Direct == nil
 }
 
-// Given counts nothing, since libfabric confirms nothing.
+// Given counts nothing, since a C peer confirms nothing.
 func (*verbsLink) Given() uint64 { return 0 }
 
-// SendCopy takes nothing, since Flush copies every payload anyway.
+// SendCopy takes nothing, since Send copies at once anyway.
 func (*verbsLink) SendCopy([]byte, bool, uint64) bool { return false }
 
 func (l *verbsLink) Reclaim(frame uint64, _ wire.Status) bool {
 	p := &l.payload
-	if frame != l.taken || p.Buffer != nil {
+	if frame != l.taken || !l.holding || p.Buffer != nil {
 		return true
 	}
 	own := make([]byte, p.Bytes.Len())
@@ -45,24 +78,27 @@ func (l *verbsLink) Reclaim(frame uint64, _ wire.Status) bool {
 	return intact || p.Fragile
 }
 
+// Undelivered implements link.Bare.
+func (l *verbsLink) Undelivered() bool { return l.undelivered > 0 }
+
 var errPeerClosed = &core.Error{Code: core.Reset, Errno: core.EPIPE}
 
 func (l *verbsLink) Flush() (p link.Progress) {
-	if l.working != 0 {
-		l.q.Reap()
+	q := l.q
+	if l.holding {
+		q.Reap()
+		l.advance()
 	}
-	switch {
-	case l.HasRoom() || l.q.Err != nil:
-	case l.frame.Type == wire.Goodbye:
-		l.leaving, l.sent = true, l.taken
-	case l.working == 0:
-		p.Bytes, p.Spoiled = int(l.frame.Size), !l.post()
+	q.Flush()
+	if given := l.given(); q.Err == nil && l.sent < given {
+		l.sent = given
+		q.Env.Stats.Flushes++
 	}
-	l.q.Flush()
-	p.Sent, p.Err = l.sent, l.q.Err
-	p.Blocked = !l.HasRoom() && p.Err == nil
-	if !p.Blocked {
-		l.dropBatch()
+	p = link.Progress{Sent: l.sent, Bytes: l.bytes, Spoiled: l.spoiled, Err: q.Err, Blocked: l.holding && q.Err == nil}
+	l.bytes, l.spoiled = 0, false
+	q.Env.Marks.HitIf(p.Blocked, mark.PipelineFull)
+	if p.Err != nil {
+		l.dropHeld() // which makes room, although nothing is sent
 	}
 	if p.Err == core.EOF {
 		p.Err = errPeerClosed
@@ -70,63 +106,155 @@ func (l *verbsLink) Flush() (p link.Progress) {
 	return p
 }
 
-// dropBatch lets go of the payload. After a failure it makes room, although nothing is sent.
-func (l *verbsLink) dropBatch() {
-	l.q.Env.Buffers.Put(l.payload.Buffer)
-	l.payload, l.taken = link.Payload{}, l.sent
+// given counts the frames that are not held.
+func (l *verbsLink) given() uint64 {
+	if l.holding {
+		return l.taken - 1
+	}
+	return l.taken
 }
 
-// post makes a work request of the batch. It reports false if it has sent zeros for a Fragile payload.
-func (l *verbsLink) post() (intact bool) {
-	q, f := l.q, &l.frame
-	buf := l.slot(l.slots)[:f.Size]
-	l.payload.Bytes.AppendTo(buf[:0])
-	intact = !l.payload.Bytes.Faulted()
-	if !intact && !l.payload.Fragile {
-		q.Fail(core.ErrFault)
-		return true
-	} else if !intact {
-		clear(buf)
+// dropHeld lets go of the payload that is held, if there is one.
+func (l *verbsLink) dropHeld() {
+	l.q.Env.Buffers.Put(l.payload.Buffer)
+	l.handBack(l.payload.Direct)
+	l.payload, l.holding = link.Payload{}, false
+}
+
+func (l *verbsLink) handBack(t *link.Transfer) {
+	if t != nil {
+		l.q.Env.Transferred.Push(&t.Node, t)
 	}
-	verb, immediate := core.VerbSend, f.Flags&wire.WithData != 0
+}
+
+// needs returns how much staging the held frame takes.
+func (l *verbsLink) needs() int {
 	switch {
-	case f.Type == wire.Read:
-		verb, buf = core.VerbRead, buf[:f.Spans[0].Len]
-	case f.Type == wire.Write && immediate:
-		verb = core.VerbWriteImmediate
-	case f.Type == wire.Write:
-		verb = core.VerbWrite
-	case immediate:
-		verb = core.VerbSendImmediate
+	case l.payload.Direct != nil:
+		return 0
+	case l.frame.Type == wire.Read:
+		return int(l.frame.Spans[0].Len)
 	}
-	work := q.Send(verb, buf, q.Key)
-	work.Flags |= core.SendSignaled
-	work.Immediate, work.RemoteAddr = uint32(f.Data), f.Spans[0].Offset
-	work.RemoteKey = uint32(min(f.Spans[0].Key, math.MaxUint32))
-	l.request, l.working = *f, work.ID
-	if f.Type == wire.Write && q.IWARP() {
-		l.working = q.Confirm()
+	return int(l.frame.Size)
+}
+
+// fits reports whether the held frame can go now. It leaves a place for the read that confirms a write on iWARP.
+func (l *verbsLink) fits() bool {
+	_, room := l.staging.place(l.needs())
+	return l.frame.Type == wire.Goodbye || room && l.made-l.freed < maxRequests && l.q.Posted-l.q.Done < maxWork-1
+}
+
+// advance makes a work request of the held frame, if it can.
+func (l *verbsLink) advance() {
+	q, f, p := l.q, &l.frame, &l.payload
+	if q.Err != nil || !l.fits() {
+		return
 	}
-	q.Post()
-	if q.Err == nil {
-		l.sent++
-		q.Env.Stats.Flushes++
+	if f.Type == wire.Goodbye {
+		l.leaving, l.holding = true, false
+		return
+	}
+	r := request{id: f.ID, kind: f.Type, wantsAck: f.Flags&wire.WantAck != 0, direct: p.Direct, staged: l.staging.take(l.needs())}
+	r.end = l.staging.head
+	p.Bytes.AppendTo(r.staged[:0])
+	switch faulted := p.Bytes.Faulted(); {
+	case faulted && !p.Fragile:
+		q.Post() // the frames before it are sound
+		q.Fail(core.ErrFault)
+		return
+	case faulted:
+		clear(r.staged)
+		l.spoiled = true
+	}
+	l.post(&r)
+	l.requests[l.made%maxRequests] = r
+	l.made++
+	p.Direct = nil // the request has it now
+	l.dropHeld()
+}
+
+// post adds the work for r, which is the held frame.
+func (l *verbsLink) post(r *request) {
+	q, f := l.q, &l.frame
+	buf, key := r.staged, q.Key
+	if r.direct != nil {
+		buf, key = r.direct.Local, r.direct.LocalKey
+		l.direct++
+	} else {
 		q.Env.Stats.BytesSent += f.Size
 	}
-	return intact
+	work := q.Send(verbFor(f), buf, key)
+	work.Flags |= core.SendSignaled
+	if r.direct != nil {
+		work.Flags &^= core.SendInline // the program's memory can fault, unless the NIC reads it
+	}
+	work.Immediate, work.RemoteAddr = l.reorder(uint32(f.Data)), f.Spans[0].Offset
+	work.RemoteKey = uint32(min(f.Spans[0].Key, math.MaxUint32))
+	r.work = work.ID
+	l.bytes += int(f.Size)
+	switch {
+	case f.Type == wire.Write && q.IWARP():
+		r.work = q.Confirm()
+	case f.Type == wire.Message && !r.wantsAck:
+		l.undelivered++
+	}
+}
+
+func verbFor(f *wire.Frame) core.Verb {
+	switch immediate := f.Flags&wire.WithData != 0; {
+	case f.Type == wire.Read:
+		return core.VerbRead
+	case f.Type == wire.Write && immediate:
+		return core.VerbWriteImmediate
+	case f.Type == wire.Write:
+		return core.VerbWrite
+	case immediate:
+		return core.VerbSendImmediate
+	}
+	return core.VerbSend
 }
 
 // Retired implements qp.Owner. A completion takes the place of the peer's answer.
 func (l *verbsLink) Retired(id uint64) {
-	f := &l.request
+	r := &l.requests[l.retired%maxRequests]
+	if l.retired == l.made || r.work != id { // it was a probe, or a write that is still to be confirmed
+		return
+	}
+	l.retired++
+	answer := arrival{kind: wire.Reply, id: r.id, slot: noSlot}
 	switch {
-	case id != l.working:
-	case f.Type == wire.Read: // the buffer is free once the session has taken the data
-		l.arrivals = append(l.arrivals, arrival{kind: wire.Data, id: f.ID, payload: l.slot(l.slots)[:f.Spans[0].Len], slot: l.slots})
-	case f.Flags&wire.WantAck != 0:
-		l.arrivals = append(l.arrivals, arrival{kind: wire.Reply, id: f.ID, slot: noSlot})
-		l.working = 0
-	default:
-		l.working = 0
+	case r.kind == wire.Read && r.direct != nil:
+		answer.kind, answer.size = wire.Data, uint64(len(r.direct.Local))
+	case r.kind == wire.Read:
+		answer.kind, answer.size, answer.payload, answer.read = wire.Data, uint64(len(r.staged)), r.staged, r
+		r.untaken = true
+	}
+	if r.kind == wire.Read || r.wantsAck {
+		l.arrivals = append(l.arrivals, answer)
+	} else {
+		l.undelivered--
+	}
+	if r.direct != nil {
+		l.q.Env.Stats.DirectBytes += uint64(len(r.direct.Local))
+		l.handBack(r.direct)
+		r.direct = nil
+		l.direct--
+	}
+	l.freeRequests()
+}
+
+// freeRequests gives back the staging that is no longer needed.
+func (l *verbsLink) freeRequests() {
+	for ; l.freed < l.retired && !l.requests[l.freed%maxRequests].untaken; l.freed++ {
+		l.staging.freeUpTo(l.requests[l.freed%maxRequests].end)
+	}
+}
+
+// released hands back the program's memory, once the queue pair has been destroyed.
+func (l *verbsLink) released() {
+	for i := l.retired; i < l.made; i++ {
+		r := &l.requests[i%maxRequests]
+		l.handBack(r.direct)
+		r.direct = nil
 	}
 }

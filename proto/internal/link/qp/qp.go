@@ -70,6 +70,7 @@ type Queues struct {
 	owner         Owner
 	socket        core.Stream
 	conn          core.CMConn
+	disconnect    string // what goes over the socket at the end, if the peer is DAPL
 	local, remote netip.AddrPort
 	work          work
 	nudger        nudger
@@ -132,6 +133,12 @@ func (q *Queues) Start(owner Owner, size, receives, slotSize int, done func(*cor
 func (q *Queues) BesideSocket(socket core.Stream) {
 	q.socket, q.local, q.remote = socket, socket.LocalAddr(), socket.RemoteAddr()
 	socket.KeepAlive(max(minKeepAlive, 2*q.Env.PeerTimeout))
+}
+
+// BesideDAPL is BesideSocket for a socket on which each end sends a last word, and any byte is the peer's.
+func (q *Queues) BesideDAPL(socket core.Stream, local, remote netip.AddrPort, disconnect string) {
+	q.BesideSocket(socket)
+	q.local, q.remote, q.disconnect = local, remote, disconnect
 }
 
 // BesideCM is BesideSocket for the connection of rdma_cm that has made the queue pair.
@@ -265,6 +272,8 @@ func (w *socketWatch) HandleReady(core.Events) {
 	n, err := q.socket.Read([][]byte{word})
 	switch {
 	case n == 0:
+	case q.disconnect != "":
+		err = core.EOF
 	case word[0] == unanswered:
 		err = core.Errorf(core.Unreachable, "our NIC does not answer the peer's")
 	default:
@@ -351,7 +360,9 @@ func (q *Queues) destroy() {
 	case q.conn != nil:
 		q.conn.Close()
 	case q.socket != nil:
-		if q.Err.Code == core.Unreachable {
+		if q.disconnect != "" {
+			_, _ = q.socket.Write([][]byte{[]byte(q.disconnect)}) // the close says the same
+		} else if q.Err.Code == core.Unreachable {
 			_, _ = q.socket.Write([][]byte{{unanswered}}) // without it the peer sees a reset
 		}
 		q.socket.Close()

@@ -67,14 +67,17 @@ func (q *Queues) SendInline(head, rest []byte) *core.SendWork {
 }
 
 // Receive adds a receive into a part of Memory, for the next Post.
-func (q *Queues) Receive(slot int, buf []byte) {
+func (q *Queues) Receive(slot int, buf []byte) { q.ReceiveInto(slot, buf, q.Key) }
+
+// ReceiveInto is Receive for memory that is registered under another key.
+func (q *Queues) ReceiveInto(slot int, buf []byte, key uint32) {
 	w := &q.work
 	if w.numReceives == core.MaxWork {
 		q.Post()
 	}
 	i := w.numReceives
 	w.numReceives++
-	w.recvSegments[i] = core.Segment{Buf: buf, Key: q.Key}
+	w.recvSegments[i] = core.Segment{Buf: buf, Key: key}
 	w.receives[i] = core.RecvWork{ID: receiveID | uint64(slot), Segments: w.recvSegments[i : i+1]}
 }
 

@@ -1,0 +1,35 @@
+package workload
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/fabric/fabric"
+)
+
+// iwarpReceives is how many messages a peer on iWARP can send at once, since its NIC cannot wait for a receive.
+const iwarpReceives = 60
+
+func (j judge) checkVisit(v *visit) {
+	sends := 0
+	for i, t := range v.Transfers {
+		sends += count(t.Kind == fabric.Send)
+		if errors.Is(v.outcomes[i], fabric.ErrNotExecuted) && slices.Contains(v.received, i) {
+			j.violate(Honest, "%v: message %d was not executed, and has arrived", v, i)
+		}
+	}
+	path := j.Path(v.From, v.To)
+	sound := path == AtomicPath || path == VerbsPath && !v.DAPL && sends <= iwarpReceives
+	if !sound || v.revoked.came() || j.FaultLevel(v.From, v.To, v.began.at) >= Interrupting ||
+		slices.ContainsFunc(v.nodes[:], func(n *node) bool { return n.leaving() && !n.tidy }) {
+		return
+	}
+	if len(v.errs) > 0 || v.rejected != v.Rejected || v.delivered == v.Rejected {
+		j.violate(Cause, "%v: rejected: %t; closed: %t; the errors are %v", v, v.rejected, v.delivered, v.errs)
+	}
+	for i, t := range v.Transfers {
+		if err, ended := v.outcomes[i]; ended && err == nil && t.Kind == fabric.Send && !slices.Contains(v.received, i) {
+			j.violate(Intact, "%v: message %d was sent, and is lost although Close has succeeded", v, i)
+		}
+	}
+}
