@@ -132,7 +132,7 @@ func (p *pair) weAnswer(n int) {
 	reply := random(n)
 	p.answer(random(n), reply, "refused", func(req *fabric.Request) error { return req.Reject(reply) })
 	p.answer(random(n), reply, "connected", func(req *fabric.Request) (err error) {
-		p.conn, err = req.Accept(p.ctx, fabric.AcceptOptions{Data: reply})
+		p.conn, err = req.Accept(p.ctx, fabric.AcceptOptions{Data: reply, Queue: p.events})
 		return err
 	})
 	p.stillWorks()

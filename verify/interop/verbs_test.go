@@ -65,9 +65,13 @@ func overVerbs(t *testing.T, r Release, driver vmtest.Driver, end vmtest.End) {
 			t.Fatalf("want verbs on %s: %+v", end.NIC, info)
 		}
 		key := p.rawKeyWorks()
+		p.pipelines(key)
+		grant, region := p.grantWorks()
 		if driver != vmtest.SIW { // iWARP has no immediates
 			p.immediatesWork(key)
+			p.cNotifies(grant)
 		}
+		must(t, region.Revoke(p.ctx, grant))
 		must(t, p.conn.Shutdown(p.ctx))
 		p.c.event("shutdown")
 		p.serveEchoes()
@@ -104,6 +108,53 @@ func (p *pair) rawKeyWorks() fabric.Key {
 		wantBytes(p.T, "a read", got, want[1:][:n])
 	}
 	return key
+}
+
+// pipelines posts many writes and then many reads at once, from a region.
+func (p *pair) pipelines(key fabric.Key) {
+	const n, size = 100, 2000
+	memory, _ := p.expose(2*n*size, fabric.RegionOptions{})
+	for half, kind := range []fabric.Kind{fabric.Write, fabric.Read} {
+		ops := make([]fabric.Op, n)
+		for i := range ops {
+			ops[i] = fabric.Op{Kind: kind, Conn: p.conn, Key: key, Offset: uint64(i * size), Buf: memory[(half*n+i)*size:][:size]}
+		}
+		_, err := p.events.Post(ops...)
+		must(p.T, err)
+		for range ops {
+			must(p.T, p.event(kind).Err)
+		}
+	}
+	wantBytes(p.T, "what was written and read back", memory[n*size:], memory[:n*size])
+}
+
+// grantWorks has C write and read our memory.
+func (p *pair) grantWorks() (fabric.Key, *fabric.Region) {
+	const size = 100_000
+	memory, region := p.expose(size+2*someOffset, fabric.RegionOptions{})
+	want := slices.Clone(memory)
+	grant, err := region.Grant(p.conn, memory[someOffset:], readWrite)
+	must(p.T, err)
+	for _, n := range []int{1, size} {
+		data, buf := random(n), p.c.room(n)
+		copy(want[2*someOffset:], data)
+		p.c.rma("write", p.c.put(data), 0, 0, partOf(grant, someOffset, n))
+		p.c.completes("write")
+		p.c.rma("read", buf, 0, 0, partOf(grant, 1, n)) // it cannot overtake the write
+		p.c.completes("read")
+		wantBytes(p.T, "the region after a write", memory, want)
+		wantBytes(p.T, "a read", p.c.get(buf), want[someOffset+1:][:n])
+	}
+	return grant, region
+}
+
+func (p *pair) cNotifies(grant fabric.Key) {
+	const size = 100
+	p.c.rma("write", p.c.put(random(size)), withData, immediate, partOf(grant, 0, size))
+	p.c.completes("write")
+	if got := p.event(fabric.Notified); got.Data != immediate || got.N != size {
+		p.Fatalf("got %+v; want the data %#x and %d bytes", got, immediate, size)
+	}
 }
 
 func (p *pair) immediatesWork(key fabric.Key) {
