@@ -99,6 +99,17 @@ type Config struct {
 	// those bytes a meaning.
 	Plain bool
 
+	// Transports limits what may carry data, to some of "tcp", "shm", "verbs" and "udp". The
+	// last is for datagram endpoints, and "tcp" includes it. Handshakes run over IP
+	// regardless, but without "tcp" a connection that can take nothing else fails. The
+	// default is the environment's FABRIC_TRANSPORTS, such as "tcp,verbs", or else all.
+	Transports []string
+
+	// MaxSharedMemory bounds, in bytes, the memory that is shared with peers on this host.
+	// A connection takes 1 MiB of the default of 256 MiB, and less as that fills, so that
+	// about 1,200 fit. Further ones stay on TCP.
+	MaxSharedMemory int
+
 	// RDMA configures the use of InfiniBand, RoCE and iWARP.
 	RDMA RDMAConfig
 
@@ -121,7 +132,7 @@ type Config struct {
 // RDMAConfig is the part of a [Config] that concerns RDMA. Without it, the device, port
 // and GID follow from a connection's local address.
 type RDMAConfig struct {
-	// Off keeps every connection on TCP, and never loads the RDMA libraries.
+	// Off keeps every connection off verbs, and never loads the RDMA libraries.
 	Off bool
 
 	// Unencrypted lets a connection with TLS move its data to RDMA, where that is in clear.
@@ -165,11 +176,11 @@ func (c Config) host() core.Host {
 	if c.Host != nil {
 		return c.Host.Seams()
 	}
-	return core.Host{Sys: netio.System(), Runtime: netio.Runtime(), Device: verbs.System}
+	return core.Host{Sys: netio.System(), Shared: netio.SharedSystem(), Runtime: netio.Runtime(), Device: verbs.System}
 }
 
 // resolve checks c and fills in its defaults.
-func (c Config) resolve(host core.Host) (loop.Config, *core.Error) {
+func (c Config) resolve(host core.Host, out leftOut) (loop.Config, *core.Error) {
 	var err *core.Error
 	limit := func(name string, value, fallback, least, most int) int {
 		switch {
@@ -201,13 +212,20 @@ func (c Config) resolve(host core.Host) (loop.Config, *core.Error) {
 			ChunkSize:       limit("ChunkSize", c.ChunkSize, 256<<10, 1, core.MaxPayload),
 			FastChunkSize:   cmp.Or(c.ChunkSize, core.MaxPayload),
 
+			MaxShared: limit("MaxSharedMemory", c.MaxSharedMemory, 256<<20, 1, unbounded),
+			NoShared:  c.whyNoSharedMemory(host, out),
+			NoTCP:     out["tcp"],
+
 			MaxLibfabricSend: limit("RDMA.MaxPlainMessage", c.RDMA.MaxPlainMessage, 1<<20, 1, 1<<30),
 			AnyAddress:       c.RDMA.Device != "",
 			ClearAfterTLS:    c.RDMA.Unencrypted,
 		},
 	}
 	limit("RDMA.Port", c.RDMA.Port, 0, 1, math.MaxUint8)
-	if !c.RDMA.Off {
+	if cfg.Engine.NoShared == nil {
+		cfg.Engine.Shared = host.Shared
+	}
+	if out["verbs"] == nil {
 		cfg.RDMA = verbs.New(host, c.RDMA.choice())
 	}
 	switch {

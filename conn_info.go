@@ -23,8 +23,8 @@ type ConnInfo struct {
 	ID    uint64 // names it in its Fabric's log and trace
 	State ConnState
 
-	Transport     string // "tcp" or "verbs"
-	Fallback      error  // with TCP, why it is not verbs, if the address allowed that
+	Transport     string // "tcp", "shm" or "verbs"
+	Fallback      error  // with TCP, why it is not shm or verbs, if the address allowed that
 	Local, Remote Addr
 	Data          []byte // the peer's private data
 
@@ -89,7 +89,7 @@ func connInfo(c *proto.Conn) ConnInfo {
 		info.Caps |= CapAtomics
 	}
 	if c.Fallback != nil {
-		info.Fallback = newError("verbs to", peer, c.Fallback)
+		info.Fallback = newError(c.Wanted+" to", peer, c.Fallback)
 	}
 	if c.Lost() != nil {
 		info.Lost = newError(Send.String(), peer, c.Lost())

@@ -53,8 +53,9 @@ type DialOptions struct {
 	Timeout time.Duration
 }
 
-// Dial connects to the listener at addr, which is host:port. With no scheme, data
-// moves over RDMA if a probe proves the path, and otherwise over TCP. tcp://host:port
+// Dial connects to the listener at addr, which is host:port. With no scheme, data moves
+// through shared memory within a host, over RDMA if a probe proves the path, and otherwise over TCP.
+// tcp://host:port
 // forces TCP, and rdma://host:port reaches a listener on an rdma:// address through
 // rdma_cm.
 //

@@ -9,6 +9,7 @@ import (
 
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/netio"
+	"github.com/fabric/fabric/proto"
 )
 
 // An EndpointType is a way to communicate.
@@ -50,7 +51,7 @@ func (c Caps) String() string {
 
 // Hints narrow what [Fabric.Discover] returns. A field that is not set allows anything.
 type Hints struct {
-	Transport  string // "tcp", "udp" or "verbs"
+	Transport  string // "tcp", "udp", "shm" or "verbs"
 	Interface  string
 	Type       EndpointType
 	Caps       Caps // all of these
@@ -62,7 +63,7 @@ type Hints struct {
 type Info struct {
 	Transport string
 	Type      EndpointType
-	Interface string
+	Interface string // none with shm
 	Device    string // with verbs, as for [RDMAConfig]
 	Port      int
 	Protocol  string // with verbs, "InfiniBand", "RoCE" or "iWARP"
@@ -87,7 +88,7 @@ func (f *Fabric) Discover(hints Hints) ([]Info, error) {
 	offers := f.offers()
 	switch {
 	case hints.Transport != "" && !slices.ContainsFunc(offers, func(o Info) bool { return o.Transport == hints.Transport }):
-		return nil, newError(op, "", core.Errorf(core.Unsupported, "this release has no transport %q; it has tcp, udp and verbs", hints.Transport))
+		return nil, newError(op, "", core.Errorf(core.Unsupported, "this release has no transport %q; it has tcp, udp, shm and verbs", hints.Transport))
 	case hints.Type != "" && !slices.ContainsFunc(offers, func(o Info) bool { return o.Type == hints.Type }):
 		return nil, invalid(op, "", "%q is not an endpoint type", hints.Type)
 	}
@@ -106,9 +107,15 @@ func (f *Fabric) Discover(hints Hints) ([]Info, error) {
 			found = append(found, f.onDevices(offer, hints, interfaces)...)
 			continue
 		}
-		if why := f.unavailable(offer.Type, len(interfaces)); why != nil {
-			if hints.Interface == "" || slices.ContainsFunc(interfaces, func(i core.Interface) bool { return i.Name == hints.Interface }) {
+		if why := f.unavailable(offer, len(interfaces)); why != nil {
+			if hints.Interface == "" || offer.Transport != "shm" && slices.ContainsFunc(interfaces, func(i core.Interface) bool { return i.Name == hints.Interface }) {
 				found = append(found, Info{Transport: offer.Transport, Type: offer.Type, Unavailable: newError(op, offer.Transport, why)})
+			}
+			continue
+		}
+		if offer.Transport == "shm" { // it serves every address of this host, and is on no interface
+			if hints.Interface == "" {
+				found = append(found, offer)
 			}
 			continue
 		}
@@ -143,12 +150,16 @@ func (f *Fabric) offers() []Info {
 		offer.Transport = "verbs"
 		offers = append(offers, offer)
 	}
+	for _, offer := range []Info{connected, connectionless} {
+		offer.Transport = "shm"
+		offers = append(offers, offer)
+	}
 	return offers
 }
 
 // onDevices returns an offer for each port of each RDMA device that fits.
 func (f *Fabric) onDevices(offer Info, hints Hints, interfaces []core.Interface) (found []Info) {
-	ports, err := []core.RDMAPort(nil), errRDMAOff
+	ports, err := []core.RDMAPort(nil), f.leftOut["verbs"]
 	if f.rdma != nil {
 		ports, err = f.rdma.Ports()
 	}
@@ -187,10 +198,16 @@ func (f *Fabric) onDevices(offer Info, hints Hints, interfaces []core.Interface)
 
 var errDatagramSecret = &core.Error{Code: core.Unsupported, Detail: "datagrams cannot prove Config.Secret; open another Fabric without one"}
 
-// unavailable says why endpoints of a type cannot be opened, or returns nil.
-func (f *Fabric) unavailable(t EndpointType, interfaces int) *core.Error {
-	kind := core.TCP
+// unavailable says why an offer cannot be had, or returns nil.
+func (f *Fabric) unavailable(offer Info, interfaces int) *core.Error {
+	t, kind := offer.Type, core.TCP
 	switch {
+	case f.leftOut[offer.Transport] != nil:
+		return f.leftOut[offer.Transport]
+	case offer.Transport == "shm" && f.config.Shared == nil:
+		return f.config.NoShared
+	case offer.Transport == "shm" && interfaces > 0:
+		return proto.SharedMemoryAbsent(f.config.Shared)
 	case interfaces == 0:
 		return core.Errorf(core.Unreachable, "no network interface is up and has an address")
 	case t == Datagram && len(f.config.Secret) > 0:

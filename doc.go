@@ -1,5 +1,5 @@
 // Package fabric moves messages, tagged messages, remote memory and atomics between
-// programs, over TCP, UDP and RDMA verbs, and talks to C libfabric on the wire.
+// programs, over TCP, UDP, shared memory and RDMA verbs, and talks to C libfabric on the wire.
 //
 // A program gets one [Fabric] from [Open], and then listens or dials:
 //

@@ -94,6 +94,8 @@ func (f *Fabric) Endpoint(ctx context.Context, addr string, opts EndpointOptions
 		return nil, newError(op, addr, errDatagramTLS)
 	case opts.Datagram && opts.Admit != nil:
 		return nil, invalid(op, addr, "a datagram endpoint has no peers for EndpointOptions.Admit to judge")
+	case opts.Datagram && transportOf(addr) != core.OnlyRDMA && f.leftOut["udp"] != nil:
+		return nil, newError(op, addr, f.leftOut["udp"])
 	case opts.Datagram && opts.File != nil:
 		return nil, invalid(op, addr, "a datagram endpoint takes no EndpointOptions.File")
 	}

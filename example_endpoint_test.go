@@ -68,7 +68,7 @@ func ExampleEndpoint_datagram() {
 // The handshake can go over UDP. Data then flows over the link that the accept offers.
 func ExampleFabric_Dial_udp() {
 	ctx := context.Background()
-	f, err := fabric.Open(fabric.Config{})
+	f, err := fabric.Open(fabric.Config{Transports: []string{"tcp"}}) // within a host it would take shared memory
 	if err != nil {
 		log.Panic(err)
 	}

@@ -132,11 +132,11 @@ func ExampleFabric() {
 	f, _, _ := loopback(context.Background())
 	defer f.Close()
 	for _, c := range f.Conns() {
-		fmt.Println(c.State, c.Transport)
+		fmt.Println(c.State, c.Version)
 	}
 	fmt.Println(f.Stats().Conns)
 	// Output:
-	// open tcp
-	// open tcp
+	// open 2
+	// open 2
 	// 2
 }

@@ -13,6 +13,7 @@ type Fabric struct {
 	group       *loop.Group
 	sys         core.Sys
 	rdma        core.RDMAStack // nil if it is off
+	leftOut     leftOut
 	runtime     core.Runtime
 	config      core.Config
 	tls         *tls.Config // nil without Config.TLS
@@ -24,11 +25,15 @@ type Fabric struct {
 // Open starts a Fabric. The zero Config works.
 func Open(cfg Config) (*Fabric, error) {
 	host := cfg.host()
-	resolved, err := cfg.resolve(host)
+	out, err := cfg.leftOut()
 	if err != nil {
 		return nil, newError("open", "", err)
 	}
-	f := &Fabric{sys: host.Sys, rdma: resolved.RDMA, runtime: host.Runtime, config: resolved.Engine, simulated: cfg.Host != nil}
+	resolved, err := cfg.resolve(host, out)
+	if err != nil {
+		return nil, newError("open", "", err)
+	}
+	f := &Fabric{sys: host.Sys, leftOut: out, rdma: resolved.RDMA, runtime: host.Runtime, config: resolved.Engine, simulated: cfg.Host != nil}
 	f.tls = cfg.TLS.Clone()
 	f.relays, resolved.Engine.Observers = cfg.startRelays(host)
 	if f.group, err = loop.Start(host, resolved); err != nil {

@@ -53,13 +53,13 @@ func transportOf(addr string) core.Transport {
 	return schemes[scheme]
 }
 
-var errRDMAOff = &core.Error{Code: core.Unsupported, Detail: "Config.RDMA.Off is set"}
-
 // checkTransport finds what f, or a handshake over UDP, rules out.
 func (f *Fabric) checkTransport(addr string, udp bool) *core.Error {
 	switch rdma := transportOf(addr) == core.OnlyRDMA; {
 	case rdma && f.rdma == nil:
-		return errRDMAOff
+		return f.leftOut["verbs"]
+	case transportOf(addr) == core.OnlyTCP && f.leftOut["tcp"] != nil:
+		return f.leftOut["tcp"]
 	case udp && (rdma || f.config.Plain):
 		return core.Errorf(core.Invalid, "the handshake over UDP cannot be had with rdma:// or Config.Plain")
 	}

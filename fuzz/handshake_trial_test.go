@@ -37,6 +37,9 @@ type dialect struct {
 	config fabric.Config
 	udp    bool
 	nic    sim.NICKind
+
+	machine string                      // of both hosts
+	wrap    func(*sim.Host) fabric.Host // if set, stands between the server and its host
 }
 
 // must returns a value, or panics, which fails the simulated run.
@@ -86,11 +89,15 @@ type trial struct {
 func runTrial(t testing.TB, what string, seed uint64, d dialect, story func(*trial)) {
 	t.Helper()
 	w := sim.New(sim.Config{Seed: seed, MaxLatency: 20 * time.Microsecond})
-	host := sim.HostConfig{NIC: sim.NICConfig{Kind: d.nic}}
+	host := sim.HostConfig{NIC: sim.NICConfig{Kind: d.nic}, Machine: d.machine}
 	r := &trial{World: w, dialect: d, client: w.AddHost("client", host), server: w.AddHost("server", host)}
 	err := w.Run(func(ctx context.Context) {
 		r.ctx = ctx
-		r.dialer, r.served = open(r.client, d.config), open(r.server, d.config)
+		var server fabric.Host = r.server
+		if d.wrap != nil {
+			server = d.wrap(r.server)
+		}
+		r.dialer, r.served = open(r.client, d.config), open(server, d.config)
 		listener := must(r.served.Listen(ctx, fmt.Sprint(":", servicePort), fabric.ListenOptions{UDP: d.udp}))
 		r.server.Go("serve", func() { r.serve(listener) })
 		r.idle = r.descriptors()

@@ -18,6 +18,7 @@ var (
 	failures  = flag.Int("failures", 3, "how many failing seeds end the campaign")
 	onlyNICs  = flag.Bool("nics", false, "run only the seeds whose hosts have NICs")
 	onlyTLS   = flag.Bool("tls", false, "run only the seeds with TLS")
+	onlySHM   = flag.Bool("shm", false, "run only the seeds whose hosts can share memory")
 	narrate   = flag.Bool("events", false, "print each seed's scenario and every event")
 )
 
@@ -29,7 +30,7 @@ const (
 
 func chosenSeeds(yield func(uint64) bool) {
 	for seed := range campaign.Seeds(*firstSeed, *seeds) {
-		if *onlyTLS && !campaign.FromSeed(seed).Plan.TLS {
+		if *onlyTLS && !campaign.FromSeed(seed).Plan.TLS || *onlySHM && !campaign.FromSeed(seed).OneMachine {
 			continue
 		}
 		if (!*onlyNICs || campaign.DrawMix(workload.Seeded(seed)).NICs) && !yield(seed) {
@@ -69,7 +70,7 @@ func TestCampaign(t *testing.T) {
 	t.Logf("faults: %v", total.Faults)
 	t.Logf("marks: %v", total.Marks)
 	t.Logf("on NICs: %+v", total.Verbs)
-	if !t.Failed() && *seeds >= defaultSeeds && !*onlyNICs && !*onlyTLS {
+	if !t.Failed() && *seeds >= defaultSeeds && !*onlyNICs && !*onlyTLS && !*onlySHM {
 		checkReach(t, &total)
 		if *seeds >= markSeeds {
 			checkMarks(t, &total)

@@ -104,6 +104,10 @@ func TestMemoryComesBackFromANIC(t *testing.T) {
 	})
 }
 
+func TestNoDoorbellIsLost(t *testing.T) {
+	holds(t, campaign.Mix{Features: workload.Messages | workload.Transfers | workload.Posts, Random: hiccups, SharedMemory: true})
+}
+
 func TestFailuresAreHonest(t *testing.T) {
 	holds(t, campaign.Mix{Features: workload.Transfers | workload.Atomics | workload.Mistakes | workload.Timeouts, Scripted: breaks})
 }

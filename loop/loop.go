@@ -22,6 +22,8 @@ const (
 	// probeEvery spaces a spinning caller's turns. Each takes the socket's lock, and
 	// would slow the very delivery that it waits for.
 	probeEvery = time.Microsecond
+	// looksInTurn at shared memory take about as long, and replace that pause.
+	looksInTurn = 128
 	// probeInFlood replaces it while short messages stream in one way.
 	probeInFlood = 20 * time.Microsecond
 	// readingTime is about how long it takes to read the clock. Counting readings ends a pause if that stands still.
@@ -307,10 +309,11 @@ func (l *Loop) poll() {
 	l.engine.Expire()
 }
 
-// drive lets a caller look for work once, and returns the time, and whether the engine is Flooded.
-func (l *Loop) drive() (now core.Time, flooded bool) {
+// drive lets a caller look for work once. If there is none, it takes up to so many looks at the links in
+// shared memory, until the goal is reached. It returns the time, and how long to pause before the next turn.
+func (l *Loop) drive(looks int, w goal) (now core.Time, pause time.Duration) {
 	l.Lock()
-	now = l.now
+	now, pause = l.now, probeEvery
 	if !l.closed {
 		l.driven = now.Add(standby)
 		if l.armed.Load() {
@@ -318,15 +321,34 @@ func (l *Loop) drive() (now core.Time, flooded bool) {
 		}
 		var probed, input bool
 		if !l.armed.Load() { // while it is, every socket must stay in the poller
+			if l.dwell(looks, w) {
+				pause = 0
+			}
 			probed, input = l.engine.Probe()
 		}
 		if since := l.watch.elapsed - l.polled; !probed || since >= pollEvery && !input || since >= pollAtLeast {
 			l.poll()
 		}
 	}
-	flooded = l.engine.Flooded()
+	if pause > 0 && l.engine.Flooded() {
+		pause = probeInFlood
+	}
 	l.release(false)
-	return now, flooded
+	return now, pause
+}
+
+// dwell watches shared memory in place of the pause between two turns, so that a message is seen as
+// soon as it lands. It gives way to whoever wants the lock, and reports whether there was any to watch.
+func (l *Loop) dwell(looks int, w goal) (watched bool) {
+	for looks > 0 && l.engine.Polling() {
+		seen, news := l.engine.Look()
+		watched = seen > 0
+		if !watched || news || l.contenders.Load() > 0 || w.reached() {
+			break
+		}
+		looks -= seen
+	}
+	return watched
 }
 
 // release is unlock for the data path, where a task might never sleep.

@@ -107,7 +107,7 @@ func (q *Queue) Wait(ctx context.Context, least, most int) (first *core.Op, err 
 	case enough.reached():
 	case least == 0:
 		for l := range q.group.each(loopSet(q.loops.Load())) {
-			l.drive()
+			l.drive(0, enough)
 		}
 	default:
 		q.group.trySpin(ctx, enough, loopSet(q.loops.Load()), q.spin)

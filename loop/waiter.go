@@ -126,12 +126,18 @@ func (g *Group) spinOn(ctx context.Context, w goal, loops loopSet, spin time.Dur
 
 func (g *Group) spinUntil(ctx context.Context, w goal, loops loopSet, spin time.Duration) (expired bool) {
 	var watch stopwatch
+	looks := looksInTurn
+	if loops&(loops-1) != 0 {
+		looks = 1 // to dwell on one would keep the others waiting
+	}
 	for started := false; !w.reached() && ctx.Err() == nil; {
 		var now core.Time
-		var flooded bool
+		pause := probeInFlood
 		for rest := loops; rest != 0; rest &= rest - 1 {
 			l := g.first(rest)
-			now, flooded = l.drive()
+			var wanted time.Duration
+			now, wanted = l.drive(looks, w)
+			pause = min(pause, wanted)
 			if w.reached() {
 				return false
 			}
@@ -150,11 +156,7 @@ func (g *Group) spinUntil(ctx context.Context, w goal, loops loopSet, spin time.
 				l.poller.Yield()
 			}
 		}
-		if flooded {
-			g.pause(w, now, probeInFlood)
-		} else {
-			g.pause(w, now, probeEvery)
-		}
+		g.pause(w, now, pause)
 	}
 	return false
 }

@@ -9,3 +9,6 @@ import (
 
 // System returns the kernel that the process runs on, as package net shows it.
 func System() core.Sys { return portable.New(wallTime) }
+
+// SharedSystem returns nil, since package net has no way to share memory.
+func SharedSystem() core.SharedSys { return nil }

@@ -20,7 +20,8 @@ type Conn struct {
 	Data          []byte            // the peer's private data
 	Version       int               // of the handshake
 	Terms         *session.Terms    // of the last session that has started
-	Fallback      *core.Error       // why that is not over verbs, if it could have been
+	Fallback      *core.Error       // why that is on TCP, if it could have been on another transport
+	Wanted        string            // that transport
 	Credentials   *core.Credentials // of its last link; nil without TLS
 	Resumptions   int
 
@@ -72,7 +73,10 @@ func (e *Engine) newConn(remote core.Addr, endpoint *Endpoint, events core.Sink)
 func (c *Conn) connect(made *cm.Established) {
 	c.needSession()
 	c.startSession(c.session, made)
-	c.Version, c.Fallback, c.Credentials = made.Version, made.Fallback, made.Credentials
+	c.Version, c.Fallback, c.Credentials, c.Wanted = made.Version, made.Fallback, made.Credentials, "verbs"
+	if made.Wanted == wire.LinkSHM {
+		c.Wanted = "shm"
+	}
 	c.Terms = c.session.Terms()
 	if c.peer == nil {
 		c.Local.IP, c.Data = c.Terms.Local, made.Data

@@ -16,6 +16,9 @@ func (c *Conn) Transport() string {
 	if c.Terms.Device.Device != "" || c.peer != nil && c.endpoint.id.Transport == core.OnlyRDMA {
 		return "verbs"
 	}
+	if c.Terms.SharedMemory {
+		return "shm"
+	}
 	return "tcp"
 }
 

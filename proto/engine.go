@@ -28,6 +28,7 @@ import (
 	"github.com/fabric/fabric/proto/internal/cm"
 	"github.com/fabric/fabric/proto/internal/link"
 	"github.com/fabric/fabric/proto/internal/link/rc"
+	"github.com/fabric/fabric/proto/internal/link/shm"
 	"github.com/fabric/fabric/proto/internal/session"
 )
 
@@ -73,10 +74,22 @@ func New(cfg core.Config) *Engine {
 	env := &e.env
 	env.Init(&e.cfg)
 	env.Fences.Run, e.streams.Agenda = e.checkFences, &env.Agenda
-	e.cm = cm.Env{Env: &env.Env, Offerers: []link.Offerer{rc.Offerer{Env: &env.Env}}, Credit: env, Resumed: e.handleResumed}
+	e.cm = cm.Env{Env: &env.Env, Offerers: offerers(&env.Env), Credit: env, Resumed: e.handleResumed}
 	e.cm.Callouts.Env = &env.Env
 	return e
 }
+
+// offerers returns the kinds of link in order of preference. An RDMA device that the program has
+// named comes first.
+func offerers(env *link.Env) []link.Offerer {
+	if env.AnyAddress {
+		return []link.Offerer{rc.Offerer{Env: env}, shm.Offerer{Env: env}}
+	}
+	return []link.Offerer{shm.Offerer{Env: env}, rc.Offerer{Env: env}}
+}
+
+// SharedMemoryAbsent says why a kernel does not let this process share memory, or returns nil.
+func SharedMemoryAbsent(sys core.SharedSys) *core.Error { return shm.Absent(sys) }
 
 // SetTime begins a turn.
 func (e *Engine) SetTime(now core.Time) {
@@ -152,6 +165,10 @@ func (e *Engine) Probe() (exists, input bool) {
 	}
 	return exists, input
 }
+
+// Look looks once at the links in shared memory that are not armed. It returns how many it has seen, and
+// whether one has news for Probe.
+func (e *Engine) Look() (seen int, news bool) { return e.env.PollSet.Look() }
 
 // Flooded reports whether short messages are streaming in, so that a caller gains by probing less often.
 func (e *Engine) Flooded() bool { return e.env.Flood.On(e.env.Clock.Now) }

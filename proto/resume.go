@@ -127,7 +127,7 @@ func (r *resumer) resume(made *cm.Established) {
 	c, s := r.conn, r.session
 	env := &c.engine.env
 	next := made.Open(&env.Env)
-	if s.Closed() {
+	if !s.Resumable() {
 		next.Close()
 		return
 	}

@@ -20,3 +20,13 @@ type carrier struct{ *Conn }
 func (c carrier) Watch(task *core.Task)      { c.account.Watcher = task }
 func (c carrier) Delivery() session.Delivery { return c.session.Delivery() }
 func (c carrier) FollowDelivery()            { c.session.FollowDelivery() }
+func (c carrier) CopiesLong() bool           { return c.Terms.SharedMemory }
+
+func (c carrier) SendAtOnce(op *core.Op) bool {
+	op.Conn = &c.account.Account
+	sent := c.account.State == core.ConnLive && c.session.SendAtOnce(op)
+	if sent {
+		c.account.Active++
+	}
+	return sent
+}

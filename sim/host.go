@@ -37,6 +37,11 @@ type HostConfig struct {
 	// NIC gives the host an RDMA device. The default is none.
 	NIC NICConfig
 
+	// Machine, if set, makes the host one of the processes of the computer of that name. Their
+	// connections, also one to itself, then move to shared memory. Each keeps its own address,
+	// and faults of the network strike only their handshakes. By default all stay on TCP.
+	Machine string
+
 	// Fabric configures the Fabric of [World.Start] and [Host.Fabric].
 	Fabric fabric.Config
 }
@@ -77,6 +82,12 @@ func (w *World) AddHost(name string, cfg HostConfig) *Host {
 	cfg.Descriptors = cmp.Or(cfg.Descriptors, defaultDescriptors)
 	h := &Host{world: w, name: name, config: cfg}
 	h.machine = w.net.AddMachine(name, cmp.Or(cfg.Backlog, defaultBacklog), !cfg.NoIPv6)
+	if cfg.Machine != "" {
+		if w.computers[cfg.Machine] == nil {
+			w.computers[cfg.Machine] = kernel.NewComputer()
+		}
+		h.machine.Join(w.computers[cfg.Machine])
+	}
 	h.addNIC()
 	h.boot()
 	w.names[name], w.hosts = h, append(w.hosts, h)

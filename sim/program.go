@@ -60,6 +60,9 @@ func (h *Host) boot() {
 func (p *program) Seams() core.Host {
 	h := p.host
 	seams := core.Host{Name: h.name, Sys: p.process, Runtime: p, Device: p.device, Gate: p.gate, Observer: h.observer(), Marks: &h.world.marks}
+	if h.config.Machine != "" {
+		seams.Shared = p.process
+	}
 	if h.world.driver == nil {
 		seams.SlowGate = p.slowGate
 	} else {

@@ -105,6 +105,7 @@ type World struct {
 	net        *kernel.Network
 	rdma       *nic.Network
 	names      map[string]*Host
+	computers  map[string]*kernel.Computer // by HostConfig.Machine
 	hosts      []*Host
 	files      uint64        // that have been made
 	exits      sched.Cond    // of mains
@@ -120,6 +121,7 @@ type World struct {
 // New returns a world with no hosts.
 func New(cfg Config) *World {
 	w := &World{seed: cfg.Seed, dice: dice.New(cfg.Seed), limit: cmp.Or(cfg.TimeLimit, defaultTimeLimit), names: map[string]*Host{}}
+	w.computers = map[string]*kernel.Computer{}
 	w.sched = sched.New(&w.clock, w.dice.Derive("scheduler"))
 	most := cmp.Or(cfg.MaxBuffer, max(defaultMaxBuffer, cfg.MinBuffer))
 	least := cmp.Or(cfg.MinBuffer, min(defaultMinBuffer, most))

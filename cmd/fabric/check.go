@@ -21,7 +21,7 @@ whose history must be linearizable. Then measure latency and bandwidth.
 
 With no ADDR, check starts its own peer process on loopback.`,
 		Example: `  fabric check
-  fabric check server:7471           # over RDMA if that works, and else over TCP
+  fabric check server:7471           # over shared memory or RDMA if that works, and else over TCP
   fabric check rdma://server:7471    # through rdma_cm`,
 		Args:    cobra.MaximumNArgs(1),
 		PreRunE: func(_ *cobra.Command, args []string) error { return link.tls.check(len(args) == 0) },

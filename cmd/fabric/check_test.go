@@ -16,7 +16,7 @@ import (
 )
 
 func TestCheckAlone(t *testing.T) {
-	run(t, command(t, "check"), 0,
+	run(t, command(t, "check").WithEnv("FABRIC_TRANSPORTS=tcp"), 0, "shm        fell back to TCP", "FABRIC_TRANSPORTS leaves out shm",
 		"ok  accept", "over tcp", "ok  reject", "ok  messages", "ok  tags", "ok  memory", "are linearizable", "µs", "MB/s", "PASS")
 }
 

@@ -42,7 +42,7 @@ and the interfaces or RDMA devices that it can use, or else with why it is unava
 		}),
 	}
 	set := cmd.Flags()
-	set.Var(oneOf(&hints.Transport, "tcp", "udp", "verbs"), "transport", "only this transport")
+	set.Var(oneOf(&hints.Transport, "tcp", "udp", "shm", "verbs"), "transport", "only this transport")
 	set.Var(oneOf(&hints.Type, fabric.Connected, fabric.Connectionless, fabric.Datagram), "type", "only this endpoint type")
 	set.StringVar(&hints.Interface, "interface", "", "only the interface of this `name`")
 	set.BoolVar(&asJSON, "json", false, "print one JSON object a line")
@@ -99,6 +99,9 @@ func reason(in fabric.Info) string {
 }
 
 func place(in fabric.Info) (kind, text string) {
+	if in.Transport == "shm" {
+		return "reaches", "this user's processes on this machine"
+	}
 	kind, text = "interface", in.Interface
 	if in.Device != "" {
 		kind, text = "device", fmt.Sprintf("%s port %d (%s)", in.Device, in.Port, in.Protocol)

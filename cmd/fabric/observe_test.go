@@ -17,7 +17,7 @@ import (
 
 func TestServePrintsItsConnections(t *testing.T) {
 	server, addr := cmdtest.Serve(t, command(t, ""), "--log", "info")
-	f, err := fabric.Open(fabric.Config{})
+	f, err := fabric.Open(fabric.Config{Transports: []string{"tcp"}})
 	must(t, err)
 	defer f.Close()
 	conn, err := f.Dial(cmdtest.Context(t), "fi_sockaddr_in://"+addr, fabric.DialOptions{Data: []byte("unlisted")})

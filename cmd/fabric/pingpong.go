@@ -30,16 +30,23 @@ func pingpongCommand() *cobra.Command {
 		Long: `Be a client of the fi_pingpong at HOST, or with no HOST its server. The far end may
 be libfabric's or this one. Like libfabric's, this one busy-polls.
 
-Nothing is negotiated: give both sides the same -e, -m, -S, -I and -c.`,
+Nothing is negotiated: give both sides the same -e, -m, -S, -I and -c. With -p shm both
+ends must be this command, and -e defaults to rdm.`,
 		Example: `  fi_pingpong -p tcp -e msg -c -S all               # on one machine,
   fabric pingpong -p tcp -e msg -c -S all server    # and then from another
-  fabric pingpong -p verbs -e msg -d mlx5_0 -c server`,
-		Args:    cobra.MaximumNArgs(1),
-		PreRunE: func(_ *cobra.Command, args []string) error { return flags.resolve(args) },
-		RunE:    action(func(ctx context.Context, _ []string) error { return pingpong.Run(ctx, flags.Options, os.Stdout) }),
+  fabric pingpong -p verbs -e msg -d mlx5_0 -c server
+  fabric pingpong -p shm -I 100000 localhost`,
+		Args: cobra.MaximumNArgs(1),
+		PreRunE: func(cmd *cobra.Command, args []string) error {
+			if flags.provider == "shm" && !cmd.Flags().Changed("endpoint") {
+				flags.Endpoint = pingpong.RDM
+			}
+			return flags.resolve(args)
+		},
+		RunE: action(func(ctx context.Context, _ []string) error { return pingpong.Run(ctx, flags.Options, os.Stdout) }),
 	}
 	set := cmd.Flags()
-	set.VarP(oneOf(&flags.provider, "tcp", "net", "udp", "verbs"), "provider", "p", "libfabric's name for the transport (default the one that suits -e)")
+	set.VarP(oneOf(&flags.provider, "tcp", "net", "udp", "verbs", "shm"), "provider", "p", "libfabric's name for the transport (default the one that suits -e)")
 	set.VarP(oneOf(&flags.Endpoint, pingpong.Msg, pingpong.RDM, pingpong.Dgram), "endpoint", "e", "the kind of endpoint")
 	set.VarP(oneOf(&flags.mode, "msg", "tagged"), "mode", "m", "the kind of message")
 	set.StringVarP(&flags.size, "size", "S", "", "one `size`, or 'all' (default six from 64 to 1MiB)")
@@ -61,7 +68,7 @@ func (p *pingpongFlags) resolve(args []string) (err error) {
 			return errors.New("HOST is empty")
 		}
 	}
-	p.Tagged, p.Verbs = p.mode == "tagged", p.provider == "verbs"
+	p.Tagged, p.Verbs, p.SharedMemory = p.mode == "tagged", p.provider == "verbs", p.provider == "shm"
 	p.Log = log.New(io.Discard, "", 0)
 	if p.verbose {
 		p.Log = log.Default()

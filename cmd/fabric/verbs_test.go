@@ -187,6 +187,7 @@ func (c cable) pingpong(t *testing.T) {
 
 // These hold with or without a device.
 func TestVerbsOnAbsentDevice(t *testing.T) {
+	t.Setenv("FABRIC_TRANSPORTS", "tcp,verbs")
 	benchOnTCP(t, "--device absent0", "fell back to TCP")
 	run(t, command(t, "pingpong -p verbs -e msg -d absent0"), exitFailure)
 	run(t, command(t, "pingpong -p verbs -e msg -S 1.5g"), exitUsage, "at most 1073741824")

@@ -47,6 +47,12 @@ type Config struct {
 	// AnyAddress has verbs tried also on loopback, because the device has been named.
 	AnyAddress bool
 
+	Shared       SharedSys // nil if there is no shared memory
+	NoShared     *Error    // why not
+	MaxShared    int
+	SharedBudget Budget // bytes of shared memory, of which there are MaxShared
+	NoTCP        *Error // why no frames may go over TCP, or nil if they may
+
 	MaxBuffered int
 	Buffered    Budget // bytes of credit, of which there are MaxBuffered
 	Idle        Budget // the part of those that peers have unasked, which is half at most
@@ -64,7 +70,7 @@ type Transport uint8
 
 // The transports.
 const (
-	AnyTransport Transport = iota // the handshake over IP, and data over verbs if a probe proves the path
+	AnyTransport Transport = iota // the handshake over IP, and data through shared memory, or over verbs if a probe proves the path
 	OnlyTCP
 	OnlyRDMA // through rdma_cm
 )

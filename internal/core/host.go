@@ -13,6 +13,7 @@ import (
 type Host struct {
 	Name    string // of a simulated one
 	Sys     Sys
+	Shared  SharedSys // nil if it has no shared memory
 	Runtime Runtime
 	// Device returns the RDMA devices or says what is missing. It is slow the first
 	// time, so a Fabric that needs no RDMA does not call it.

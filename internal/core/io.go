@@ -22,6 +22,8 @@ type IO interface {
 	Export(tcp Acceptor, udp PacketSocket) (Files, *Error)
 	// Adopt takes over an unwatched socket from another loop's IO.
 	Adopt(s Stream)
+	// Descriptor returns a way to watch fd. It must not be closed.
+	Descriptor(fd FD) Socket
 }
 
 // A Driver is an IO that tells handlers when their sockets are ready.
@@ -30,8 +32,6 @@ type Driver interface {
 	// Poll calls the handler of each ready socket, and returns how many there
 	// were. After an error the caller waits a while before it tries again.
 	Poll() (int, *Error)
-	// Descriptor returns a way to watch fd. It must not be closed.
-	Descriptor(fd FD) Socket
 }
 
 // A Handler is told that a socket may be ready. The news can be stale.

@@ -78,6 +78,10 @@ const (
 // Pooled makes a receive take a buffer that fits its message.
 const Pooled Flags = 1 << 15
 
+// Taking makes a peek a receive if its message is whole, not empty, and fits its Buf. It is then
+// Consumed. Its owner may change Buf while it waits, since it never holds a part of a message.
+const Taking Flags = 1 << 14
+
 // An Addr names a listener, or one lane of an endpoint.
 type Addr struct {
 	IP   netip.AddrPort

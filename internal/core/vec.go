@@ -129,18 +129,18 @@ func (v *Vec) Faulted() bool { return v.faulted }
 // Copy is Fill that leaves the cursor where it is. It reports false on a fault.
 func (v *Vec) Copy(src []byte) bool {
 	if len(src) <= min(len(v.head), v.left) {
-		return v.move(v.head, src)
+		return v.copyOut(v.head, src)
 	}
 	fork := *v
 	fork.Fill(src)
 	return !fork.faulted
 }
 
-// Fill copies src to the cursor, and drops what does not fit.
+// Fill copies src, which is the library's own memory, to the cursor, and drops what does not fit.
 func (v *Vec) Fill(src []byte) {
 	for len(src) > 0 && v.left > 0 {
 		dst := v.Next(len(src))
-		if !v.move(dst, src) {
+		if !v.copyOut(dst, src) {
 			v.Fault()
 		}
 		src = src[len(dst):]
@@ -153,18 +153,25 @@ func (v *Vec) AppendTo(dst []byte) []byte {
 	for v.left > 0 {
 		src, start := v.Next(v.left), len(dst)
 		dst = dst[:start+len(src)]
-		if !v.move(dst[start:], src) {
+		if !v.copyIn(dst[start:], src) {
 			v.Fault()
 		}
 	}
 	return dst
 }
 
-func (v *Vec) move(dst, src []byte) bool {
+func (v *Vec) copyIn(dst, src []byte) bool {
 	if v.shared {
-		return usermem.CopyShared(dst, src)
+		return usermem.CopyInShared(dst, src)
 	}
-	return usermem.Copy(dst, src)
+	return usermem.CopyIn(dst, src)
+}
+
+func (v *Vec) copyOut(dst, src []byte) bool {
+	if v.shared {
+		return usermem.CopyOutShared(dst, src)
+	}
+	return usermem.CopyOut(dst, src)
 }
 
 // ErrFault fails an operation whose own buffer cannot be accessed.

@@ -94,3 +94,13 @@ func (l *List[T]) Pop() *T {
 	n.Remove()
 	return n.value
 }
+
+// Rotate makes the oldest value the newest, and returns it, or nil.
+func (l *List[T]) Rotate() *T {
+	n := l.first
+	if n == nil {
+		return nil
+	}
+	l.first = n.next
+	return n.value
+}

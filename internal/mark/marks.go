@@ -60,6 +60,7 @@ const (
 	MatchedReceiveCanceled
 	MessageOutlivesLink
 	MultiTooShort
+	PeekTook
 	MessageHeld
 	AckHeld
 	CanceledSendCopied
@@ -102,6 +103,15 @@ const (
 	RecordsWaited
 	RecordsBacklogged
 	RecordRefused
+
+	RingFull
+	RingSkipped
+	HeaderInTwoRecords
+	RangForRoom
+	DoorbellRetried
+	DoorbellUnwatched
+	SharedMemoryUsedUp
+	WriteSentAtOnce
 
 	PollFailed
 	OutputHeld
@@ -168,6 +178,7 @@ var names = [count]string{
 	RevokeInLastFrame:      "session/revoke-in-last-frame",
 	MatchedReceiveCanceled: "session/matched-receive-canceled",
 	MessageOutlivesLink:    "session/message-outlives-link",
+	PeekTook:               "session/peek-took",
 	MultiTooShort:          "session/multi-too-short",
 	MessageHeld:            "session/message-held",
 	AckHeld:                "session/ack-held",
@@ -211,6 +222,15 @@ var names = [count]string{
 	RecordsWaited:     "tls/records-waited",
 	RecordsBacklogged: "tls/records-backlogged",
 	RecordRefused:     "tls/record-refused",
+
+	RingFull:           "shm/ring-full",
+	RingSkipped:        "shm/ring-skipped",
+	HeaderInTwoRecords: "shm/header-in-two-records",
+	RangForRoom:        "shm/rang-for-room",
+	DoorbellRetried:    "shm/doorbell-retried",
+	DoorbellUnwatched:  "shm/doorbell-unwatched",
+	WriteSentAtOnce:    "shm/write-sent-at-once",
+	SharedMemoryUsedUp: "shm/memory-used-up",
 
 	PollFailed:           "loop/poll-failed",
 	OutputHeld:           "loop/output-held",

@@ -35,8 +35,14 @@ func OnHeap(b []byte) bool {
 // Copy is the built-in copy. It reports false if either side faults, and then some of
 // the bytes may have been copied.
 func Copy(dst, src []byte) (ok bool) {
-	if !OnHeap(dst) || !OnHeap(src) {
-		awaitPages(dst, src)
+	awaitPages(src, len(dst), false)
+	return CopyOut(dst, src)
+}
+
+// CopyOut is Copy from the library's own memory. That never lies in a file, even if it is not on the heap.
+func CopyOut(dst, src []byte) (ok bool) {
+	if !OnHeap(dst) {
+		awaitPages(dst, len(src), true)
 	}
 	before := debug.SetPanicOnFault(true)
 	defer func() {
@@ -49,28 +55,53 @@ func Copy(dst, src []byte) (ok bool) {
 	return true
 }
 
-// CopyShared is Copy for a region's memory, which peers on other loops may read and write
-// at the same time. It stores each byte once, whereas copy can store some twice, and so
-// undo a write that came between. Like the kernel's copies, it is hidden from the race
-// detector.
-func CopyShared(dst, src []byte) (ok bool) {
-	if !OnHeap(dst) || !OnHeap(src) {
-		awaitPages(dst, src)
+// CopyIn is Copy to the library's own memory.
+func CopyIn(dst, src []byte) (ok bool) {
+	if !OnHeap(src) {
+		awaitPages(src, len(dst), false)
 	}
+	before := debug.SetPanicOnFault(true)
+	defer func() {
+		debug.SetPanicOnFault(before)
+		if !ok {
+			requireFault(recover())
+		}
+	}()
+	copy(dst, src)
+	return true
+}
+
+// CopyInShared is CopyIn from a region's memory, which peers on other loops may write at the same
+// time. Like the kernel's copies, it is hidden from the race detector.
+//
+//go:norace
+func CopyInShared(dst, src []byte) (ok bool) {
+	awaitPages(src, len(dst), false)
+	defer catchFault(debug.SetPanicOnFault(true))
+	copy(dst, src)
+	return true
+}
+
+// CopyOutShared is CopyOut to a region's memory, which peers on other loops may read and write
+// at the same time. It stores each byte once, whereas copy can store some twice, and so
+// undo a write that came between. It too is hidden from the race detector.
+func CopyOutShared(dst, src []byte) (ok bool) {
+	awaitPages(dst, len(src), true)
 	defer catchFault(debug.SetPanicOnFault(true))
 	storeOnce(dst, src)
 	return true
 }
 
+const block, word = 64, 8
+
 //go:norace
 func storeOnce(dst, src []byte) {
-	const block, word = 64, 8
 	n := min(len(dst), len(src))
-	dst, src = dst[:n], src[:n]
-	for ; len(src) >= block; dst, src = dst[block:], src[block:] {
-		part := *(*[block]byte)(src)
-		*(*[block]byte)(dst) = part
+	blocks := n / block * block
+	if blocks > 0 {
+		storeBlocks(&dst[0], &src[0], blocks)
 	}
+	dst, src = dst[blocks:n], src[blocks:n]
 	for ; len(src) >= word; dst, src = dst[word:], src[word:] {
 		*(*[word]byte)(dst) = *(*[word]byte)(src)
 	}
@@ -79,13 +110,10 @@ func storeOnce(dst, src []byte) {
 	}
 }
 
-func awaitPages(dst, src []byte) {
-	n := min(len(dst), len(src))
-	if !OnHeap(src[:n]) {
-		pageIn(src[:n], false)
-	}
-	if !OnHeap(dst[:n]) {
-		pageIn(dst[:n], true)
+// awaitPages waits for the first n bytes of b.
+func awaitPages(b []byte, n int, write bool) {
+	if b = b[:min(n, len(b))]; !OnHeap(b) {
+		pageIn(b, write)
 	}
 }
 

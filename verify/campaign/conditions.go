@@ -12,7 +12,7 @@ import (
 const aftermath = 250 * time.Millisecond
 
 func (t *trial) conditions() workload.Conditions {
-	c := workload.Conditions{FaultLevel: t.faultLevel, Path: t.path, Awake: t.awake}
+	c := workload.Conditions{FaultLevel: t.faultLevel, Path: t.path, Awake: t.awake, OneMachine: t.OneMachine}
 	for _, e := range t.past {
 		for host := range t.hosts {
 			for peer := range t.hosts {
@@ -121,6 +121,9 @@ func (t *trial) silence(e episode, host, peer int) (workload.Silence, bool) {
 	lossy = lossy || also(func(other episode) bool {
 		return (other.Kind.onLink() || other.Kind == Unplug) && other.touches(host, peer)
 	})
+	if t.OneMachine && e.Kind.onLink() { // shared memory needs no network
+		return s, false
+	}
 	switch e.Kind {
 	case Partition:
 		return s, !paused && host != peer && e.touches(host, peer)

@@ -15,6 +15,8 @@ type Mix struct {
 	Random   []sim.Fault
 	Scripted []FaultKind
 	NICs     bool
+	// SharedMemory makes sure that the hosts are on one machine. Without NICs they sometimes are anyway.
+	SharedMemory bool
 
 	// Survivable keeps the scripted faults to those that a connection must outlive: many resets,
 	// or outages that are short enough and far apart.
@@ -121,6 +123,7 @@ func Draw(s workload.Source, mix Mix) Scenario {
 		sc.Plan.DrawPutBacks(s)
 	}
 	drawTLS(s, &sc)
+	drawOneMachine(s, &sc, mix)
 	return sc
 }
 

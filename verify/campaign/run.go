@@ -73,7 +73,7 @@ func (sc Scenario) Run(opts Options) (result Result, err error) {
 		}
 	}()
 	for i := range sc.Plan.Hosts {
-		cfg := sim.HostConfig{Procs: sc.Procs, Backlog: sc.Backlog, ClockTick: sc.ClockTick, NIC: sc.nic(i)}
+		cfg := sim.HostConfig{Procs: sc.Procs, Backlog: sc.Backlog, ClockTick: sc.ClockTick, NIC: sc.nic(i), Machine: sc.machine()}
 		t.hosts = append(t.hosts, t.AddHost(fmt.Sprint("host", i), cfg))
 	}
 	t.stranger = t.AddHost("stranger", sim.HostConfig{})

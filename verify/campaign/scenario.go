@@ -22,6 +22,8 @@ type Scenario struct {
 
 	ClockTick time.Duration // of every host; zero for a fine clock
 
+	OneMachine bool // the hosts can share memory
+
 	NICs   []sim.NICConfig // by host
 	Chokes []Choke
 

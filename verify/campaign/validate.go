@@ -130,6 +130,7 @@ func (v *validator) world() {
 	within(v, &v.Latency, 0, maxLatency)
 	within(v, &v.ClockTick, 0, maxClockTick)
 	within(v, &v.Procs, 0, maxFew)
+	need(v, !v.OneMachine || len(v.NICs) == 0, &v.OneMachine, "cannot be had with nics")
 	for _, rate := range v.Rates {
 		need(v, rate >= 0 && rate <= 1, &v.Rates, "must be chances, from 0 to 1")
 	}

@@ -1,7 +1,7 @@
 //go:build linux
 
 // Command compare races fabric against libfabric, UCX, package net, a bare socket loop
-// and its own first release, over loopback.
+// and its own first release, over loopback and through shared memory.
 //
 // It runs in a network namespace of its own. Each entrant plays against itself, with its
 // server and its client pinned to a core each. The entrants of a race take turns, so
@@ -101,7 +101,7 @@ func compare(o options) error {
 	if err != nil {
 		return err
 	}
-	races := t.choose(t.races())
+	races := t.choose(append(t.races(), t.sharedRaces()...))
 	if len(races) == 0 {
 		return fmt.Errorf("no race matches -only %q and has one of -entrants %q", o.only, o.entrants)
 	}

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/fabric/fabric"
 	"github.com/fabric/fabric/verify/tlstest"
 )
 
@@ -18,6 +19,9 @@ const playCommand = "play"
 const (
 	withFabric       = "fabric"
 	withSleepyFabric = "fabric-no-spin"
+	withSharedFabric = "fabric-shm"
+	withUnix         = "unix"
+	withBareRing     = "ring"
 	withNet          = "net"
 	withBareSocket   = "bare"
 
@@ -30,6 +34,7 @@ type game struct {
 	work    work
 	count   int
 	serving bool
+	network string // of package net
 	addr    string
 	tls     *tls.Config // may be nil
 	buf     []byte      // shared by all operations, as in the peers; filled, since untouched pages are all one page
@@ -74,13 +79,23 @@ func play(args []string) error {
 }
 
 func (g *game) prepare(library string) (round, error) {
+	g.network = "tcp"
 	switch library {
+	case withUnix:
+		g.network, g.addr = "unix", "@fabric-compare-"+g.addr
+		return g.onNet()
+	case withBareRing:
+		return g.onBareRing()
+	case withSharedFabric:
+		return g.onFabric(fabric.Config{Transports: []string{"shm"}})
+	case withSleepyFabric:
+		return g.onFabric(fabric.Config{Transports: []string{"tcp"}, Spin: -1})
 	case withNet:
 		return g.onNet()
 	case withBareSocket:
 		return g.onBareSocket()
 	default:
-		return g.onFabric(library == withFabric)
+		return g.onFabric(fabric.Config{Transports: []string{"tcp"}})
 	}
 }
 

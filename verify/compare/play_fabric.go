@@ -22,14 +22,14 @@ type player struct {
 	done     [window]fabric.Completion
 }
 
-func (g *game) onFabric(spin bool) (run round, err error) {
+func (g *game) onFabric(cfg fabric.Config) (run round, err error) {
 	p := &player{game: g, ctx: context.Background()}
-	cfg := fabric.Config{TLS: g.tls}
-	if !spin {
-		cfg.Spin = -1
-	}
+	cfg.TLS = g.tls
 	if p.fabric, err = fabric.Open(cfg); err != nil {
 		return nil, err
+	}
+	if g.work == bytesOneWay {
+		return p.onStream()
 	}
 	if p.queue, err = p.fabric.NewQueue(fabric.QueueOptions{BusyPoll: true}); err != nil {
 		return nil, err
@@ -56,6 +56,20 @@ func (g *game) onFabric(spin bool) (run round, err error) {
 	default:
 		return p.flood, nil
 	}
+}
+
+func (p *player) onStream() (round, error) {
+	if !p.serving {
+		conn, err := p.fabric.DialStream(p.ctx, p.addr, fabric.DialOptions{})
+		return func(n int) error { return p.pour(conn, n) }, err
+	}
+	l, err := p.fabric.ListenStream(p.ctx, p.addr, fabric.ListenOptions{})
+	if err != nil {
+		return nil, err
+	}
+	ready()
+	conn, err := l.Accept()
+	return func(n int) error { return p.pour(conn, n) }, err
 }
 
 func (p *player) connect(data []byte) (*fabric.Conn, error) {

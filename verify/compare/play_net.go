@@ -17,9 +17,9 @@ func (g *game) opener() (func() (net.Conn, error), error) {
 		return func() (net.Conn, error) { return tls.Dial("tcp", g.addr, g.tls) }, nil
 	}
 	if !g.serving {
-		return func() (net.Conn, error) { return net.Dial("tcp", g.addr) }, nil
+		return func() (net.Conn, error) { return net.Dial(g.network, g.addr) }, nil
 	}
-	l, err := net.Listen("tcp", g.addr)
+	l, err := net.Listen(g.network, g.addr)
 	if err != nil {
 		return nil, err
 	}
@@ -37,7 +37,7 @@ func (g *game) opener() (func() (net.Conn, error), error) {
 	}, nil
 }
 
-// onNet plays stream, calls or crowd with a connection for each goroutine.
+// onNet plays stream, bytesOneWay, calls or crowd with a connection for each goroutine.
 func (g *game) onNet() (round, error) {
 	open, err := g.opener()
 	if err != nil {
@@ -52,7 +52,7 @@ func (g *game) onNet() (round, error) {
 			return nil, err
 		}
 	}
-	if g.work == stream {
+	if g.work == stream || g.work == bytesOneWay {
 		return func(n int) error { return g.pour(conns[0], n) }, nil
 	}
 	talk := func(i, n int) error {

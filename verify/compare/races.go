@@ -13,6 +13,8 @@ const (
 	connect  work = "connect"
 	calls    work = "calls" // a blocking ping-pong
 	crowd    work = "crowd" // requests and replies from many goroutines
+
+	bytesOneWay work = "bytes" // writes to a net.Conn
 )
 
 const (
@@ -23,6 +25,8 @@ const (
 	page   = 4 << 10
 	medium = 16 << 10
 	large  = 1 << 20
+
+	streamWrite = 64 << 10
 )
 
 // filledMemory has glibc fill what it allocates, because tag_bw never writes to its send

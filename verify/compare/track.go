@@ -27,10 +27,12 @@ const (
 	netName       = "net.Conn"
 	tlsName       = "crypto/tls"
 	bareName      = "bare loop"
+	ringName      = "bare ring"
+	unixName      = "Unix socket"
 	releaseName   = "first release"
 )
 
-var otherNames = []string{libfabricName, pingpongName, ucxName, netName, tlsName, bareName, releaseName}
+var otherNames = []string{libfabricName, pingpongName, ucxName, netName, tlsName, bareName, ringName, unixName, releaseName}
 
 // A track has the programs that the entrants are made of.
 type track struct {

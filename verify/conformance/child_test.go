@@ -24,6 +24,8 @@ import (
 // process. It holds a childConfig.
 const childEnv = "FABRIC_TEST_CHILD"
 
+const transportsVariable = "FABRIC_TRANSPORTS"
+
 const childMemory = 4 << 20
 
 type childConfig struct {
@@ -38,6 +40,7 @@ func TestMain(m *testing.M) {
 		runChild(cfg)
 		return
 	}
+	must(0, os.Setenv(transportsVariable, "tcp,verbs")) // only the tests of shared memory allow that
 	m.Run()
 }
 

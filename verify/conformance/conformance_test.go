@@ -20,7 +20,7 @@ import (
 type suite []func(*testing.T)
 
 // The conformance suite is every test that holds on any transport. Each runs on TCP by
-// itself, and TestConformanceOnVerbs runs them again on each RDMA carrier.
+// itself. TestConformanceOnSharedMemory runs them again, and so does TestConformanceOnVerbs on each RDMA carrier.
 var (
 	connectionSuite = suite{
 		TestMessagesArriveInOrder, TestBatchIsCoalescedAndMatchesInPostingOrder, TestMessageWithData,
@@ -82,6 +82,8 @@ var (
 		TestEndpointShutdownDeliversWhatWasPosted, TestEndpointInsertsLooksUpAndRemoves, TestEndpointRedials,
 		TestEndpointStartsBeforeItsPeer, TestEndpointsDialEachOther, TestEndpointPeerRestarts, TestEndpointRefusesTheWrongPeer,
 	}
+	// These need pages that no NIC has pinned.
+	unpinnedSuite = suite{TestProtectedHeapPageFailsOneReceive, TestMappingShrinksUnderReads, TestSlowPageDoesNotHoldUpTheCollector}
 	// iWARP has no datagrams.
 	datagramSuite = suite{
 		TestDatagramTruncationIsReported, TestDatagramReceiveIsCancelled, TestDatagramEndpointRefusesWhatItCannotDo,
@@ -121,9 +123,9 @@ var outside = map[string][]string{
 		"TestNoLostWakeUp", "TestMaxRequestsMakesTheRestWait", "TestShortOperationsPassBetweenChunks",
 		"TestSharedContextOutlastsAStalledSender",
 	},
-	"needs pages that no NIC has pinned":    {"TestProtectedHeapPageFailsOneReceive", "TestMappingShrinksUnderReads", "TestSlowPageDoesNotHoldUpTheCollector"},
+	"is about shared memory":                {"shm_test.go", "shm_fallback_test.go", "shm_process_test.go", "transports_test.go"},
 	"is too large for an emulated machine":  {"huge_test.go", "endpoint_scale_test.go", "file_stall_test.go", "fanout_test.go", "TestEndpointOutlastsItsCounters"},
-	"is about verbs, or has a twin that is": {"verbs_test.go", "verbs_removal_test.go", "verbs_fallback_test.go", "TestOperationsAllocateNothing"},
+	"is about verbs, or has a twin that is": {"verbs_test.go", "verbs_removal_test.go", "verbs_fallback_test.go"},
 }
 
 // A new test joins the suite, or says why not.

@@ -143,6 +143,8 @@ func TestConnInfoTellsTheProtocol(t *testing.T) {
 			for _, ends := range [][2]side{{client, server}, {server, client}} {
 				want.ID, want.State, want.Transport, want.MaxRequests = ends[0].Info().ID, fabric.StateOpen, "tcp", 256
 				want.Local, want.Remote = ends[1].RemoteAddr(), ends[1].Info().Local
+				want.Fallback = ends[0].Info().Fallback
+				wantNamed(t, want.Fallback, errors.ErrUnsupported, "leaves out shm")
 				wantEqual(t, "Info", fmt.Sprintf("%+v", ends[0].Info()), fmt.Sprintf("%+v", want))
 			}
 		})

@@ -4,9 +4,11 @@ package conformance
 
 import (
 	"fmt"
+	"math"
 	"os"
 	"runtime"
 	"runtime/debug"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -22,15 +24,16 @@ const (
 	peersPerFabric   = 250  // too few to be a crowd, so they behave as lone peers do
 )
 
-// A hub is one endpoint, with the default Config, whose peers are in child processes.
+// A hub is one endpoint, whose peers are in child processes.
 type hub struct {
 	station
-	children int
-	active   fabric.Addr // a peer that echoes
+	transports string
+	children   int
+	active     fabric.Addr // a peer that echoes
 }
 
-func newHub(t testing.TB) *hub {
-	h := &hub{station: newStation(t, fabric.Config{})}
+func newHub(t testing.TB, cfg fabric.Config) *hub {
+	h := &hub{station: newStation(t, cfg), transports: strings.Join(cfg.Transports, ",")}
 	h.ctx = t.Context()
 	h.active = h.addPeers(1)
 	return h
@@ -42,7 +45,7 @@ func (h *hub) addPeers(n int) (last fabric.Addr) {
 		h.children++
 		count := min(n, peersPerChild)
 		home := fmt.Sprintf("127.0.5.%d:0", h.children) // one address has too few ports
-		child := rerun("TestIdlePeersAreSmall", h.Addr().String(), home, strconv.Itoa(count)).Start(h.ctx)
+		child := rerun("TestIdlePeersAreSmall", h.Addr().String(), home, strconv.Itoa(count), h.transports).Start(h.ctx)
 		h.t.Cleanup(func() { child.Wait() })
 		ctx := testContext(h.t)
 		for range count {
@@ -57,13 +60,13 @@ func (h *hub) addPeers(n int) (last fabric.Addr) {
 }
 
 // playPeers opens endpoints that each greet the hub. The last echoes until the hub has gone.
-func playPeers(t *testing.T, hubAddr, home string, count int) {
+func playPeers(t *testing.T, hubAddr, home string, count int, transports string) {
 	ctx, buf := t.Context(), make([]byte, 64)
 	var f *fabric.Fabric
 	var conn *fabric.Conn
 	for i := range count {
 		if i%peersPerFabric == 0 {
-			f = open(t, fabric.Config{Loops: 1})
+			f = open(t, fabric.Config{Loops: 1, Transports: strings.Split(transports, ",")})
 		}
 		conn = must(must(f.Endpoint(ctx, home, fabric.EndpointOptions{})).Peer(must(f.Resolve(ctx, hubAddr))))
 		check(t, conn.Send(ctx, buf))
@@ -99,13 +102,13 @@ func TestIdlePeersAreSmall(t *testing.T) {
 	case 1:
 		playHub(t)
 	default:
-		playPeers(t, part[0], part[1], must(strconv.Atoi(part[2])))
+		playPeers(t, part[0], part[1], must(strconv.Atoi(part[2])), part[3])
 	}
 }
 
 func playHub(t *testing.T) {
 	const peers = 400
-	h := newHub(t)
+	h := newHub(t, fabric.Config{Transports: []string{"tcp"}})
 	before, _ := footprint()
 	h.addPeers(peers)
 	after, _ := footprint()
@@ -126,10 +129,22 @@ func processorTime(t testing.TB) time.Duration {
 // BenchmarkIdlePeers reports what idle peers cost one endpoint: memory for each, the share
 // of a core while nothing is sent, and the round trip of 64 bytes to one active peer.
 func BenchmarkIdlePeers(b *testing.B) {
+	benchIdlePeers(b, fabric.Config{Transports: []string{"tcp"}}, 0, 100, 1000, 10_000)
+}
+
+// BenchmarkLocalPeers is the same with shared memory, under its default budget and one that fits all.
+func BenchmarkLocalPeers(b *testing.B) {
+	cfg := fabric.Config{Transports: []string{"tcp", "shm"}}
+	b.Run("default", func(b *testing.B) { benchIdlePeers(b, cfg, 0, 100, 1000, 10_000) })
+	cfg.MaxSharedMemory = math.MaxInt32
+	b.Run("2GiB", func(b *testing.B) { benchIdlePeers(b, cfg, 10_000) })
+}
+
+func benchIdlePeers(b *testing.B, cfg fabric.Config, counts ...int) {
 	const idle = 20 * time.Second // whole rounds of heartbeats, at either pace
-	for _, peers := range []int{0, 1000, 10_000} {
+	for _, peers := range counts {
 		b.Run(fmt.Sprint("peers=", peers), func(b *testing.B) {
-			h := newHub(b)
+			h := newHub(b, cfg)
 			liveBefore, residentBefore := footprint()
 			h.addPeers(peers)
 			time.Sleep(idle / 4) // until the pace has settled
@@ -138,10 +153,17 @@ func BenchmarkIdlePeers(b *testing.B) {
 			time.Sleep(idle)
 			share := float64(processorTime(b)-used) / float64(time.Since(began))
 
+			var took []time.Duration
 			for buf := make([]byte, 64); b.Loop(); {
+				began := time.Now()
 				must(h.Do(h.ctx, fabric.Op{Kind: fabric.Send, Addr: h.active, Buf: buf}))
 				must(h.Do(h.ctx, fabric.Op{Kind: fabric.Recv, Buf: buf}))
+				took = append(took, time.Since(began))
 			}
+			slices.Sort(took)
+			b.ReportMetric(float64(took[len(took)/2]), "p50-ns")
+			shared := slices.DeleteFunc(h.fabric.Conns(), func(c fabric.ConnInfo) bool { return c.Transport != "shm" })
+			b.ReportMetric(float64(len(shared)), "in-shm")
 			h.wantPeers(1 + peers)
 			b.ReportMetric(100*share, "%core-idle")
 			if peers > 0 {

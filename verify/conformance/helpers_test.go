@@ -94,7 +94,7 @@ type path struct {
 	registered bool
 }
 
-// over is the path in use. Only the tests in the virtual machine, and those of TLS, change it.
+// over is the path in use. Only the tests in the virtual machine, and those of TLS and of shared memory, change it.
 var over = path{host: "127.0.0.1", transport: "tcp"}
 
 var authority = tlstest.NewAuthority("conformance")
@@ -114,7 +114,7 @@ func (p path) anyPort() string { return p.scheme + p.host + ":0" }
 
 // rounds cuts the repeats of a test for the emulated processor that verbs run on.
 func (p path) rounds(n int) int {
-	if p.transport == "tcp" {
+	if p.transport != "verbs" {
 		return n
 	}
 	return max(n/8, 1)

@@ -37,7 +37,7 @@ func at(end vmtest.End, port uint16) string {
 }
 
 // use makes the helpers take p for the rest of a test.
-func use(t *testing.T, p path) {
+func use(t testing.TB, p path) {
 	was := over
 	over = p
 	t.Cleanup(func() { over = was })

@@ -1,5 +1,5 @@
 // Command instructions counts the user-space instructions that a 64-byte message costs
-// over TCP. Unlike a time, the count does not depend on what else the machine is doing.
+// over TCP and in shared memory. Unlike a time, the count does not depend on what else the machine is doing.
 //
 // It needs no hardware counters. It starts itself again as the subject, acts as the
 // subject's peer over loopback, and single-steps the subject's main thread with ptrace.

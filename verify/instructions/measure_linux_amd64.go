@@ -42,7 +42,7 @@ func measure(p path) ([]trace, error) {
 	defer runtime.UnlockOSThread()
 	ctx, cancel := context.WithTimeout(context.Background(), hangTimeout)
 	defer cancel()
-	f, err := fabric.Open(fabric.Config{PeerTimeout: time.Hour})
+	f, err := fabric.Open(fabric.Config{PeerTimeout: time.Hour, Transports: []string{"tcp"}})
 	if err != nil {
 		return nil, err
 	}

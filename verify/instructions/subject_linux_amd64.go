@@ -28,11 +28,11 @@ type path struct {
 	serve         func(*subject) error // replies until the process is killed
 }
 
-var paths = []path{
+var paths = append([]path{
 	{name: "answer/queue", meaning: "from recv to the answering send, on a queue that polls", replies: 1, samples: 5, serve: (*subject).answerOnQueue},
 	{name: "answer/calls", meaning: "from recv to the answering send, in blocking calls", replies: 1, samples: 5, serve: (*subject).answerInCalls},
 	{name: "batch", meaning: "to post, flush and collect each send of a batch of 64", replies: batchSize, samples: 3, marked: true, serve: (*subject).sendBatches},
-}
+}, sharedPaths...)
 
 // A subject is the process whose instructions are counted. It uses only the public API.
 type subject struct {
@@ -53,8 +53,7 @@ func actAsSubject() error {
 	// A context that can end costs more than one that cannot, and is what programs pass.
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
-	// The long spin keeps the work on this thread, however late the peer is.
-	f, err := fabric.Open(fabric.Config{PeerTimeout: time.Hour, Spin: time.Hour})
+	f, err := fabric.Open(patient("tcp"))
 	if err != nil {
 		return err
 	}
@@ -64,6 +63,11 @@ func actAsSubject() error {
 		return err
 	}
 	return paths[i].serve(&subject{ctx: ctx, fabric: f, conn: conn})
+}
+
+// patient has so long a spin that the work stays on this thread, however late the peer is.
+func patient(transport string) fabric.Config {
+	return fabric.Config{PeerTimeout: time.Hour, Spin: time.Hour, Transports: []string{transport}}
 }
 
 func (s *subject) message(kind fabric.Kind) fabric.Op {

@@ -123,7 +123,7 @@ func eachReleaseAlone(t *testing.T, test func(*testing.T, Release)) {
 
 func open(t *testing.T) *fabric.Fabric {
 	t.Helper()
-	f, err := fabric.Open(fabric.Config{})
+	f, err := fabric.Open(fabric.Config{Transports: []string{"tcp"}})
 	must(t, err)
 	t.Cleanup(func() { f.Close() })
 	return f

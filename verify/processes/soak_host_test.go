@@ -151,7 +151,7 @@ func (h *soakHost) listen(o order) {
 	ctx := context.Background()
 	h.peers = slices.DeleteFunc(o.IPs, func(ip netip.Addr) bool { return ip == h.ip })
 	logger := slog.New(slog.NewTextHandler(h, &slog.HandlerOptions{Level: slog.LevelDebug}))
-	h.fabric = must(fabric.Open(fabric.Config{PeerTimeout: o.PeerTimeout, Logger: logger}))
+	h.fabric = must(fabric.Open(fabric.Config{PeerTimeout: o.PeerTimeout, Logger: logger, Transports: []string{"tcp"}}))
 	h.listener = must(h.fabric.Listen(ctx, at(h.ip, connPort).String(), fabric.ListenOptions{}))
 	h.streams = must(h.fabric.ListenStream(ctx, at(h.ip, streamPort).String(), fabric.ListenOptions{}))
 	h.endpoint = must(h.fabric.Endpoint(ctx, at(h.ip, endpointPort).String(), fabric.EndpointOptions{}))

@@ -63,6 +63,10 @@ func run(t *testing.T, name string, driver Driver, small bool, body func(t *test
 	t.Run(name, func(t *testing.T) {
 		switch inside := Driver(os.Getenv("RDMA_VM_DRIVER")); {
 		case inside == driver:
+			// Both ends are on one host, and would otherwise share memory.
+			if err := os.Setenv("FABRIC_TRANSPORTS", "tcp,verbs"); err != nil { //nolint:usetesting // t.Setenv would forbid parallel subtests
+				t.Fatal(err)
+			}
 			body(t, [2]End{end("RDMA_VM_"), end("RDMA_VM_PEER_")})
 		case inside != "":
 			t.Skipf("this machine has %s", inside)

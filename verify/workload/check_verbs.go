@@ -31,6 +31,8 @@ func (j judge) path(l *link) Path {
 func (j judge) checkTransport(e *end) {
 	j.checkIdentity(e)
 	switch path := j.path(e.link); {
+	case j.OneMachine:
+		j.checkSharedMemory(e)
 	case e.peer != nil && e.verbs() != e.peer.verbs() && !j.mayHaveMoved(e.link):
 		j.violate(Cause, "%v is on %s, and its peer is not", e, e.info.Transport)
 	case e.verbs() && (path == NoPath || e.plain()):

@@ -76,6 +76,9 @@ type Conditions struct {
 	// Path is that between the NICs of two hosts. If it is nil there are none.
 	Path func(a, b int) Path
 
+	// OneMachine says that the hosts can share memory.
+	OneMachine bool
+
 	// Awake reports whether a host's program could run and poll for all of a time. If
 	// it is nil, a host counts as awake only while its level is Faultless.
 	Awake func(host int, from, until time.Duration) bool

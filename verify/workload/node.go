@@ -152,7 +152,7 @@ func (n *node) config() fabric.Config {
 	return fabric.Config{
 		Host: machine, PeerTimeout: n.run.plan.PeerTimeout, Secret: secret, Plain: n.Plain, NoResume: n.NoResume,
 		Window: n.Window, MaxBuffered: n.MaxBuffered, MaxRequests: n.MaxRequests, MaxKeys: n.MaxKeys,
-		EagerLimit: n.EagerLimit, ChunkSize: n.ChunkSize, Loops: n.Loops, Spin: n.Spin,
+		EagerLimit: n.EagerLimit, ChunkSize: n.ChunkSize, Loops: n.Loops, Spin: n.Spin, MaxSharedMemory: n.MaxSharedMemory,
 		RDMA: fabric.RDMAConfig{MaxPlainMessage: plainMessage, Unencrypted: n.run.plan.Unencrypted}, TLS: n.tlsConfig(),
 	}
 }

@@ -33,6 +33,8 @@ type Plan struct {
 type Host struct {
 	Window, MaxBuffered, MaxRequests, EagerLimit, ChunkSize, Loops, MaxKeys int
 
+	MaxSharedMemory int
+
 	Spin   time.Duration
 	Secret string
 	Plain  bool

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/fabric/fabric"
+	"github.com/fabric/fabric/netio"
 	"github.com/fabric/fabric/verify/cmdtest"
 )
 
@@ -35,14 +36,31 @@ func onLoopback(t *testing.T, plan Plan, disturb func(*Run)) *Run {
 }
 
 func TestPlansOnRealSockets(t *testing.T) {
+	t.Setenv("FABRIC_TRANSPORTS", "tcp")
+	runPlans(t, false)
+}
+
+func TestPlansInRealSharedMemory(t *testing.T) {
+	if netio.SharedSystem() == nil {
+		t.Skip("this back end has no shared memory")
+	}
+	t.Setenv("FABRIC_TRANSPORTS", "")
+	runPlans(t, true)
+}
+
+func runPlans(t *testing.T, shared bool) {
 	// These features wait for whole PeerTimeouts, or dial where nobody listens.
 	const slow = Idling | LateLinks | Refusals
 	for seed := range uint64(40) {
 		source := Seeded(seed)
 		plan := Draw(source, DrawFeatures(source)&^slow, 300<<10)
 		plan.PeerTimeout = 20 * time.Second
+		for i := range plan.Hosts {
+			plan.Hosts[i].MaxSharedMemory = Pick(source, 0, 0, 128<<10)
+		}
 		r := onLoopback(t, plan, func(*Run) {})
 		conditions := Conditions{FaultLevel: func(int, int, time.Duration) FaultLevel { return Delaying }} // a real machine can be late
+		conditions.OneMachine = shared
 		if err := r.Check(conditions, filepath.Join(t.ArtifactDir(), "history.html")); err != nil {
 			t.Errorf("plan %d: %v", seed, err)
 		}

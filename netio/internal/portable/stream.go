@@ -150,7 +150,7 @@ func (s *sys) Read(fd core.FD, bufs [][]byte) (n int, _ core.Errno) {
 	defer k.mu.Unlock()
 	t, faulted := k.stream, false
 	for _, buf := range bufs {
-		if !usermem.CopyShared(buf, t.input) { // it may be a region's
+		if !usermem.CopyOutShared(buf, t.input) { // it may be a region's
 			faulted = true
 			break
 		}
@@ -183,7 +183,7 @@ func (s *sys) Write(fd core.FD, bufs [][]byte) (n int, _ core.Errno) {
 		part := min(len(buf), maxBuffered-t.output.Len())
 		t.output.Grow(part)
 		room := t.output.AvailableBuffer()[:part]
-		if !usermem.CopyShared(room, buf) {
+		if !usermem.CopyInShared(room, buf) {
 			break
 		}
 		t.output.Write(room)

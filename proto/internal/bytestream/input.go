@@ -7,7 +7,8 @@ var (
 	errCutShort    = &core.Error{Code: core.Reset, Detail: "the peer shut the connection down before the end of the stream"}
 )
 
-// An input waits for each message with a peek, so that an idle stream holds no buffer.
+// An input waits for each message with a peek, so that an idle stream holds no buffer. A
+// read lends its own to that peek, which takes a message that is whole and fits, in one copy.
 type input struct {
 	half
 	receive internalOp
@@ -24,13 +25,26 @@ func (s *Stream) Read(op *core.Op) {
 func (s *Stream) serveReads() {
 	for in := &s.in; in.calls.First != nil; {
 		op, err := in.calls.First, s.barred(&in.half)
-		if err == nil && op.Buf.Len() > 0 {
+		if in.took() || err == nil && op.Buf.Len() > 0 {
 			err = s.fill(op)
 			if op.N == 0 && err == nil {
 				return
 			}
 		}
+		in.lend(nil)
 		in.finish(s.env, err)
+	}
+}
+
+// took reports whether the peek has put a message into the oldest read's buffer, which has yet to count it.
+func (in *input) took() bool {
+	return in.receive.posted && in.receive.Kind == core.Peek && in.receive.Consumed
+}
+
+// lend changes the buffer of the peek, if one waits.
+func (in *input) lend(buf []byte) {
+	if r := &in.receive; r.running() && r.Kind == core.Peek {
+		r.Buf.SetOne(buf[:min(len(buf), maxPiece)])
 	}
 }
 
@@ -38,7 +52,12 @@ func (s *Stream) serveReads() {
 // why none will come. Bytes that op's buffer cannot take stay for the next read.
 func (s *Stream) fill(op *core.Op) *core.Error {
 	in := &s.in
-	for op.Buf.Len() > 0 && s.fetch() {
+	for op.Buf.Len() > 0 && s.fetch(op.Buf.First()) {
+		if in.took() {
+			op.Buf.Skip(in.receive.N)
+			op.N, in.receive.posted = op.N+in.receive.N, false
+			continue
+		}
 		n := min(op.Buf.Len(), len(in.unread))
 		op.Buf.Fill(in.unread[:n])
 		if op.Buf.Faulted() {
@@ -55,15 +74,16 @@ func (s *Stream) fill(op *core.Op) *core.Error {
 	return in.err
 }
 
-// fetch works towards the next bytes, and reports whether there are any.
-func (s *Stream) fetch() bool {
+// fetch works towards the next bytes, and reports whether there are any: unread, or in buf if the input took them.
+func (s *Stream) fetch(buf []byte) bool {
 	in := &s.in
-	for r := &in.receive; len(in.unread) == 0; {
+	for r := &in.receive; len(in.unread) == 0 && !in.took(); {
 		switch {
 		case in.err != nil || r.running():
+			in.lend(buf)
 			return false
 		case !r.posted:
-			s.post(r, core.Peek, nil)
+			s.post(r, core.Peek, buf[:min(len(buf), maxPiece)])
 		case r.Err != nil && r.Err.Code == core.Shutdown:
 			in.err = errCutShort // with libfabric's protocol, a crash looks like this too
 		case r.Err != nil:
@@ -84,7 +104,7 @@ func (s *Stream) fetch() bool {
 
 // discard drops the input that has come, and waits for more.
 func (s *Stream) discard() {
-	for in := &s.in; s.fetch(); {
+	for in := &s.in; s.fetch(nil); {
 		in.unread = nil
 		s.recycle(&in.buf)
 	}

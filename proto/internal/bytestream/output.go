@@ -4,6 +4,7 @@ import (
 	"cmp"
 
 	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/mark"
 	"github.com/fabric/fabric/internal/usermem"
 	"github.com/fabric/fabric/proto/internal/session"
 )
@@ -13,6 +14,9 @@ var (
 	errPeerClosed  = &core.Error{Code: core.Reset, Errno: core.EPIPE, Detail: "the peer has closed the stream"}
 )
 
+// minDirect is the shortest write that is worth a message of its own, to save a copy.
+const minDirect = 4 << 10
+
 // An output fills one piece while it sends another. With one send at a time, no
 // message can pass an earlier one.
 type output struct {
@@ -20,6 +24,7 @@ type output struct {
 	piece            int
 	send             internalOp
 	sending, filling []byte
+	direct           bool      // the send has been copied straight from a write
 	moved            core.Time // when a send last began or ended, or the peer confirmed bytes
 
 	closing  bool   // the program writes no more
@@ -37,7 +42,7 @@ func (out *output) delivered(d session.Delivery) bool {
 	if out.ended {
 		return d.Confirmed >= out.length
 	}
-	return !out.dropped && len(out.sending)+len(out.filling) == 0 && d.Confirmed == d.Given
+	return !out.dropped && !out.direct && len(out.sending)+len(out.filling) == 0 && d.Confirmed == d.Given
 }
 
 // Write completes op once all of op.Buf is buffered. After an error too, op.N bytes are.
@@ -49,7 +54,7 @@ func (s *Stream) Write(op *core.Op) {
 // TryWrite buffers all of b and reports true, if Write would do so without waiting.
 func (s *Stream) TryWrite(b []byte) bool {
 	out := &s.out
-	if out.calls.First != nil || len(out.filling)+len(b) > out.piece || s.unwritable() != nil || !s.buffer(b) {
+	if out.calls.First != nil || len(out.filling)+len(b) > out.piece || s.mayGoDirect(len(b)) || s.unwritable() != nil || !s.buffer(b) {
 		return false
 	}
 	s.wake()
@@ -92,10 +97,34 @@ func (s *Stream) buffer(b []byte) bool {
 	return true
 }
 
+// mayGoDirect reports whether a write of n bytes is to try for the link without being buffered.
+func (s *Stream) mayGoDirect(n int) bool {
+	out := &s.out
+	return n >= minDirect && len(out.filling) == 0 && (!out.send.posted || out.direct) && s.conn.CopiesLong()
+}
+
+// sendDirect sends the next piece of a write, and reports whether it could.
+func (s *Stream) sendDirect(op *core.Op) bool {
+	out, b := &s.out, op.Buf.First()
+	b = b[:min(len(b), out.piece)]
+	s.prepare(&out.send, core.Send, b)
+	out.direct = s.conn.SendAtOnce(&out.send.Op)
+	out.send.posted, out.send.Buf = out.direct, core.Vec{}
+	if out.direct {
+		s.env.Marks.Hit(mark.WriteSentAtOnce)
+		op.Buf.Skip(len(b))
+		op.N, out.moved = op.N+len(b), s.env.Clock.Now
+	}
+	return out.direct
+}
+
 func (s *Stream) serveWrites() {
 	for out := &s.out; ; {
 		for out.calls.First != nil {
 			op, err := out.calls.First, s.unwritable()
+			if err == nil && s.mayGoDirect(op.Buf.Len()) && (out.direct || s.sendDirect(op)) && op.Buf.Len() > 0 {
+				break // that send ends at the next flush
+			}
 			if err == nil {
 				b := op.Buf.Next(out.piece - len(out.filling))
 				if !s.buffer(b) {
@@ -124,7 +153,8 @@ func (s *Stream) advance() bool {
 	case out.err != nil || out.send.running():
 		return false
 	case out.send.posted:
-		out.send.posted, out.err, out.dropped = false, out.send.Err, out.send.Err != nil && len(out.sending) > 0
+		out.send.posted, out.err, out.dropped = false, out.send.Err, out.send.Err != nil && (out.direct || len(out.sending) > 0)
+		out.direct = false
 		s.recycle(&out.sending)
 	case len(out.filling) > 0:
 		out.sending, out.filling = out.filling, nil

@@ -28,6 +28,11 @@ type Conn interface {
 	Abort()
 	Err() *core.Error
 
+	// CopiesLong reports whether SendAtOnce can take a whole piece.
+	CopiesLong() bool
+	// SendAtOnce is Post for a send whose buffer is free on return. If that cannot be, it does nothing, and reports false.
+	SendAtOnce(op *core.Op) bool
+
 	// Watch sets the Watcher of the session's Peer. The other two are the session's.
 	Watch(task *core.Task)
 	Delivery() session.Delivery
@@ -45,8 +50,8 @@ type Env struct {
 // A Stream is a byte stream. Its methods only take note, and leave the work to the engine's next
 // flush. After Close they fail with Closed.
 //
-// The program's calls copy to and from the stream's own buffers. So a deadline never has to
-// cancel a message, which might be lost by that.
+// The program's calls copy whole messages at once, or else to and from the stream's own buffers. So a
+// deadline never has to cancel a message, which might be lost by that.
 type Stream struct {
 	env   *Env
 	conn  Conn
@@ -120,10 +125,17 @@ func (s *Stream) barred(h *half) *core.Error {
 
 // post starts an internalOp. A refusal looks like any other failure.
 func (s *Stream) post(e *internalOp, kind core.Kind, buf []byte) {
-	*e = internalOp{posted: true}
-	e.Kind, e.Buf, e.Waker = kind, core.NewVec(buf, nil), &s.task
+	s.prepare(e, kind, buf)
 	if err := s.conn.Post(&e.Op); err != nil {
 		e.Done, e.Err = true, err
+	}
+}
+
+func (s *Stream) prepare(e *internalOp, kind core.Kind, buf []byte) {
+	*e = internalOp{posted: true}
+	e.Kind, e.Buf, e.Waker = kind, core.NewVec(buf, nil), &s.task
+	if kind == core.Peek {
+		e.Flags = core.Taking
 	}
 }
 

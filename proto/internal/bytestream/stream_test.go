@@ -29,6 +29,8 @@ type carrier struct{ *prototest.End }
 
 func (c carrier) Close(*core.Op)             { c.End.Close() }
 func (c carrier) Delivery() session.Delivery { return c.Session.Delivery() }
+func (carrier) CopiesLong() bool             { return false }
+func (carrier) SendAtOnce(*core.Op) bool     { return false }
 func (c carrier) FollowDelivery()            { c.Session.FollowDelivery() }
 
 func over(conn *prototest.End) side {
@@ -162,4 +164,22 @@ func TestMessageLongerThanAPieceIsAViolation(t *testing.T) {
 	peer, conn := prototest.Pair(t, prototest.Config{})
 	peer.Send(make([]byte, piece+1))
 	over(conn).read(8).Fails(core.Protocol)
+}
+
+// A read lends its buffer to the stream's peek.
+func TestAReadThatHasEndedIsNotWrittenTo(t *testing.T) {
+	a, b := pair(t, prototest.Config{})
+	buf := make([]byte, 16)
+	early := b.conn.Track(prototest.Spec{Kind: core.Control}, buf)
+	b.deadlineIn(time.Second)
+	b.Read(&early.Op)
+	b.conn.Sleep(time.Second)
+	early.Fails(core.Timeout)
+	clear(buf)
+	b.deadlineIn(time.Hour)
+	a.write(hello)
+	b.read(16).Holds(hello)
+	if buf[0] != 0 {
+		t.Errorf("the message went into the buffer of a read that had timed out: %q", buf)
+	}
 }

@@ -95,7 +95,7 @@ func (a *attempt) HandleConnected() {
 		return
 	}
 	a.dial.choose(a)
-	if a.handshake.session == (core.Token{}) {
+	if a.handshake.session == (core.Token{}) || a.handshake.courier() != nil { // it could not come back
 		a.conn.Send(a.handshake.ready())
 	} else {
 		a.conn.Commit(a.handshake.ready()) // the listener may have made the session, which a new attempt would orphan
@@ -181,9 +181,13 @@ func (a *attempt) HandleMessage(m *wire.CM) {
 
 // HandleFailure implements transport.Party.
 func (a *attempt) HandleFailure(err *core.Error) {
-	if a.refusedByTLS(err) {
+	h := &a.handshake
+	switch err = h.collect(err, wire.Linked, h.handleFromListener); {
+	case err == nil:
+		a.HandleFinished()
+	case a.refusedByTLS(err):
 		a.dial.handleVerdict(a, err)
-	} else {
+	default:
 		a.dial.handleFailure(a, err)
 	}
 }
@@ -231,10 +235,13 @@ func (a *attempt) unlessDeclined(next func()) func() {
 
 // ready tells the listener that the link has been chosen.
 func (a *attempt) ready() {
-	if a.dial.cfg.UDP {
+	switch err := a.handshake.checkChoice(); {
+	case err != nil:
+		a.dial.handleVerdict(a, err)
+	case a.dial.cfg.UDP:
 		a.leaveUDP()
-	} else {
-		a.conn.Finish(a.handshake.ready())
+	default:
+		a.handshake.finish(a.conn, a, a.handshake.ready())
 	}
 }
 

@@ -74,7 +74,9 @@ func newHandshake(env *Env, local wire.Hello, over core.Transport, peer netip.Ad
 	case core.AnyTransport:
 		h.findLinks()
 	}
-	if env.Resume && over != core.OnlyRDMA {
+	if env.NoTCP != nil && over != core.OnlyRDMA {
+		h.local.Features |= wire.FeatureNoTCP
+	} else if env.Resume && over != core.OnlyRDMA {
 		h.local.Features |= wire.FeatureResume
 	}
 	if len(env.Secret) > 0 {
@@ -197,7 +199,7 @@ func (h *handshake) close() {
 
 // established ends a handshake whose last message has passed on conn.
 func (h *handshake) established(conn transport.Conn) *Established {
-	made := &Established{Agreed: h.Agreed, Fallback: h.whyTCP(), peer: conn.Peer(), Granted: h.granted, Session: h.session, Epoch: h.epoch}
+	made := &Established{Agreed: h.Agreed, Fallback: h.whyTCP(), Wanted: h.wantedLink(), peer: conn.Peer(), Granted: h.granted, Session: h.session, Epoch: h.epoch}
 	made.Open = conn.Link(wire.Codec{Dialect: h.Dialect, BigEndian: h.bigEndian}, h.ours, h.Hello.Receives)
 	h.ours, h.granted = nil, 0
 	return made

@@ -152,7 +152,7 @@ func (h *handshake) ready() *wire.CM {
 	if h.Dialect != wire.Native {
 		return nil
 	}
-	fields, excuse := wire.Hello{Credit: h.grant(), Token: h.Hello.Token}, h.excuse
+	fields, excuse := wire.Hello{Credit: h.grant(), Token: h.Hello.Token}, h.verdict
 	if h.ours != nil {
 		fields.Offered, excuse = h.offerer.Kind(), nil
 	}

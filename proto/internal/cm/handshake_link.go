@@ -28,7 +28,10 @@ type offers struct {
 	ours     link.Offer   // nil unless one is
 	theirs   []byte       // describes the peer's end of it, or a datagram endpoint's port
 	fallback *core.Error  // why the frames stay on TCP, if an offer was wanted
-	excuse   []byte       // the same, if the peer is to be told
+	wanted   wire.Links   // the first kind that we would take
+	excuse   []byte       // why we have declined the last kind, for an answer
+	given    bool         // some kind has been given up, and fallback is about the first
+	verdict  []byte       // the excuse for that one, if it was ours, for ready
 }
 
 // findLinks notes the kinds that may reach the peer.
@@ -38,7 +41,9 @@ func (h *handshake) findLinks() {
 		if applies {
 			h.local.Links |= offerer.Kind()
 		}
-		h.fallback = cmp.Or(h.fallback, why)
+		if applies && h.local.Links == offerer.Kind() || why != nil && h.wanted == 0 {
+			h.wanted, h.fallback = offerer.Kind(), why
+		}
 	}
 }
 
@@ -53,7 +58,8 @@ func (h *handshake) locate(t cmTransport) {
 // direct reports whether both ends see the same addresses and ports.
 func (h *handshake) direct() bool {
 	same := func(ours, theirs netip.AddrPort) bool {
-		return ours.Addr().WithZone("") == theirs.Addr() && ours.Port() == theirs.Port()
+		unknown := h.udp && (ours.Addr().IsUnspecified() || theirs.Addr().IsUnspecified())
+		return (unknown || ours.Addr().WithZone("") == theirs.Addr()) && ours.Port() == theirs.Port()
 	}
 	return same(h.local.Self, h.Hello.Seen) && same(h.local.Seen, h.Hello.Self)
 }
@@ -116,14 +122,21 @@ func (h *handshake) declineOr(next func()) func(*core.Error) {
 // decline gives up the kind that is being tried. Our next answer, or our ready, says why.
 func (h *handshake) decline(err *core.Error) {
 	text := cmp.Or(err.Detail, "the RDMA device has failed")
-	h.fallback, h.excuse = err, []byte(text[:min(len(text), core.MaxPrivateData)])
+	h.excuse = []byte(text[:min(len(text), core.MaxPrivateData)])
+	h.giveUp(err, h.excuse)
+}
+
+// giveUp keeps the reason of the first kind, since that is the one that the dialer prefers.
+func (h *handshake) giveUp(why *core.Error, verdict []byte) {
+	if !h.given {
+		h.given, h.fallback, h.verdict = true, why, verdict
+	}
 	h.closeOffer()
 }
 
 // declined follows the peer's excuse.
 func (h *handshake) declined(excuse []byte) {
-	h.fallback = core.Errorf(core.Unsupported, "the peer says: %q", excuse)
-	h.closeOffer()
+	h.giveUp(core.Errorf(core.Unsupported, "the peer says: %q", excuse), nil)
 }
 
 func (h *handshake) closeOffer() {
@@ -174,11 +187,31 @@ func (h *handshake) takeChoice(excuse []byte, taken wire.Links) *core.Error {
 		return errWrongChoice
 	case taken != 0:
 	case len(excuse) > 0 && h.offering():
+		h.given = false
 		h.declined(excuse)
 	default:
 		h.closeOffer()
 	}
-	return nil
+	return h.checkChoice()
+}
+
+// checkChoice fails if the frames would take TCP, and either side rules that out.
+func (h *handshake) checkChoice() *core.Error {
+	var why string
+	switch {
+	case h.ours != nil:
+		return nil
+	case h.local.Features&wire.FeatureNoTCP != 0:
+		why = h.env.NoTCP.Detail
+	case h.Hello.Features&wire.FeatureNoTCP != 0:
+		why = "the peer's transports leave out tcp"
+	default:
+		return nil
+	}
+	if fallback := h.whyTCP(); fallback != nil {
+		return core.Errorf(core.Unsupported, "%s, and no other transport can be had: %s", why, fallback.Detail)
+	}
+	return core.Errorf(core.Unsupported, "%s, and no other transport can be had", why)
 }
 
 // whyTCP returns why no offered link has been taken, if one was wanted.
@@ -187,9 +220,19 @@ func (h *handshake) whyTCP() *core.Error {
 	case h.ours != nil:
 		return nil
 	case h.local.Links != 0 && h.local.Links&h.Hello.Links == 0:
-		return core.Errorf(core.Unsupported, "the peer does not offer %v", h.local.Links)
+		return core.Errorf(core.Unsupported, "the peer does not offer %v", h.wanted)
 	}
 	return h.fallback
+}
+
+// wantedLink returns the kind that whyTCP is about.
+func (h *handshake) wantedLink() wire.Links {
+	for _, offerer := range h.env.Offerers {
+		if kind := offerer.Kind(); kind&h.local.Links&h.Hello.Links != 0 {
+			return kind
+		}
+	}
+	return h.wanted
 }
 
 // probeTime bounds how long a dialer waits for all the kinds of link to prove their paths.

@@ -188,7 +188,7 @@ func (r *Request) HandleMessage(m *wire.CM) {
 	case r.conn == nil:
 		r.fail(outOfTurn(m)) // ready must come over TCP
 	default:
-		r.conn.Finish(r.handshake.linked())
+		r.handshake.finish(r.conn, r, r.handshake.linked())
 	}
 }
 
@@ -231,6 +231,9 @@ func (r *Request) admit() {
 	switch {
 	case h.Dialect == wire.Native && otherKind:
 		r.Refuse(wire.WrongKind, nil)
+	case h.Dialect == wire.LibfabricTCP && r.env.NoTCP != nil:
+		r.noteRefusal(r.env.NoTCP)
+		r.Reject(wire.ByProgram, []byte("this listener takes no data over TCP"))
 	case !l.merge(r):
 		r.show()
 	}
@@ -366,9 +369,12 @@ func (r *Request) sendReject(m *wire.CM) {
 
 // HandleFailure implements transport.Party.
 func (r *Request) HandleFailure(err *core.Error) {
-	if r.expectsReturn(err) {
+	switch err = r.handshake.collect(err, wire.Ready, r.handshake.handleFromDialer); {
+	case err == nil:
+		r.HandleFinished()
+	case r.expectsReturn(err):
 		r.park(err)
-	} else {
+	default:
 		r.fail(err)
 	}
 }

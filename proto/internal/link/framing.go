@@ -20,8 +20,7 @@ type Framing struct {
 // Init prepares f, which must not be copied afterwards.
 func (f *Framing) Init(env *Env, bytes Bytes, codec wire.Codec) {
 	f.Reader = Reader{env: env, from: bytes, codec: codec, readAhead: minReadAhead}
-	f.Writer = Writer{journal: journal{env: env}, to: bytes, codec: codec}
-	f.openBatch()
+	f.Writer.Init(env, bytes, codec)
 }
 
 // Keep makes f keep its output until the peer has confirmed it. It comes before the first frame.

@@ -195,7 +195,7 @@ func (j *journal) makeVoid(payload []segment, position uint64, cause wire.Status
 // makeOwn replaces s by a copy, and reports whether that is a true one.
 func (s *segment) makeOwn() bool {
 	own := make([]byte, s.size)
-	intact := usermem.CopyShared(own, s.bytes)
+	intact := usermem.CopyInShared(own, s.bytes)
 	s.bytes, s.frame, s.fragile = own, 0, false
 	return intact
 }

@@ -87,6 +87,8 @@ type Info struct {
 	MaxTransfer int      // the most that one operation may move, or 0 for no bound
 	DataBits    int      // how many bits of Op.Data a frame can carry
 	Polled      bool     // it is in the Env's PollSet while it is busy, so a read is no quicker than a poll
+	// SharedMemory carries it. The peer may then get what SendCopy has taken before the Flush.
+	SharedMemory bool
 }
 
 // A Payload is what follows a frame's header.
@@ -148,5 +150,10 @@ type Env struct {
 type Bytes interface {
 	// Read returns core.EOF at the end.
 	Read(bufs [][]byte) (int, *core.Error)
+	BytesWriter
+}
+
+// A BytesWriter is the output half of Bytes.
+type BytesWriter interface {
 	Write(bufs [][]byte) (int, *core.Error)
 }

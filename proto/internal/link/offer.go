@@ -38,8 +38,16 @@ type Offer interface {
 	// Connect joins the end that the peer has described. It calls done at the listener when the
 	// dialer may send, and at the dialer when the path has been seen to work.
 	Connect(peer []byte, done func(*core.Error))
-	// Take ends the offer in a link, which keeps the handshake's unwatched socket beside it.
+	// Take ends the offer in a link, which takes over the handshake's unwatched socket.
 	Take(socket core.Stream) Opener
 	// Close gives the offer up. No done function is called afterwards.
 	Close()
+}
+
+// A Courier is an Offer that carries a handshake's last message itself, where no reset can lose it.
+type Courier interface {
+	// Deposit leaves that message, after Connect. It reports false if the peer has stopped waiting for one.
+	Deposit(message []byte) bool
+	// Collect returns the message, or nil if there is none, and then no Deposit succeeds.
+	Collect() []byte
 }

@@ -15,9 +15,17 @@ type Source interface {
 	Arm()
 }
 
+// A Memory is a Source that is so cheap to look at that a spinning caller need not pause between looks.
+type Memory interface {
+	// Ready reports whether Poll would have news.
+	Ready() bool
+}
+
 // A PollEntry is a Source's place in a PollSet.
 type PollEntry struct {
 	Source Source
+	Memory Memory // the same, if it is one
+	Quiet  bool   // it expects no news, and is armed at its next poll
 	node   list.Node[PollEntry]
 	idle   int
 }
@@ -49,22 +57,32 @@ func (s *PollSet) Poll() bool { return s.visit(maxIdlePolls) }
 // that. Only those that had some stay in the set.
 func (s *PollSet) Rest() { s.visit(0) }
 
+// Look looks once at each Memory. It returns how many it has seen, and whether one has news.
+func (s *PollSet) Look() (seen int, news bool) {
+	for e := s.entries.Front(); e != nil && !news; e = e.node.Next() {
+		if e.Memory != nil {
+			seen, news = seen+1, e.Memory.Ready()
+		}
+	}
+	return seen, news
+}
+
 // visit goes round the set, which a source may change as it is polled.
 func (s *PollSet) visit(patience int) (news bool) {
 	for range s.entries.Len() {
-		e := s.entries.Pop()
+		e := s.entries.Rotate()
 		if e == nil {
 			break
 		}
-		s.entries.Push(&e.node, e)
 		e.idle++
-		if e.idle > patience {
+		armed := e.idle > patience || e.Quiet
+		if armed {
 			e.Source.Arm()
 		}
 		switch {
 		case e.Source.Poll():
 			e.idle, news = 0, true
-		case e.idle > patience:
+		case armed && e.idle > 0: // unless the poll has added it again
 			e.Remove()
 		}
 	}

@@ -31,7 +31,7 @@ const (
 // has not been written.
 type Writer struct {
 	journal
-	to    Bytes
+	to    BytesWriter
 	codec wire.Codec
 	err   *core.Error
 
@@ -51,6 +51,25 @@ type Writer struct {
 
 // A frameEnd says that the frames up to one are sent once a position has been written.
 type frameEnd struct{ frame, position uint64 }
+
+// Init prepares w.
+func (w *Writer) Init(env *Env, to BytesWriter, codec wire.Codec) {
+	*w = Writer{journal: journal{env: env}, to: to, codec: codec}
+	w.openBatch()
+}
+
+// Empty reports whether all frames have been sent, and more can be.
+func (w *Writer) Empty() bool { return w.sent == w.taken && w.err == nil }
+
+// Bypass counts a frame of n bytes that has been sent past an Empty w, which keeps nothing.
+func (w *Writer) Bypass(n int) {
+	w.taken++
+	w.tail += uint64(n)
+	w.sent, w.start, w.written = w.taken, w.tail, w.tail
+}
+
+// Idle is Flush for an Empty w, into a zero Progress.
+func (w *Writer) Idle(p *Progress) { p.Sent, p.Written, p.FastUntil = w.sent, w.written, w.fastUntil }
 
 // HasRoom implements Link.
 func (w *Writer) HasRoom() bool { return w.room > 0 }
@@ -89,7 +108,7 @@ func (w *Writer) SendCopy(payload []byte, tagged bool, tag uint64) bool {
 	}
 	header := wire.EncodeShort((*[wire.ShortHeader]byte)(w.block[used:used+wire.ShortHeader]), len(payload), tagged, tag, w.taken)
 	end := used + header + len(payload)
-	if !usermem.Copy(w.block[used+header:end], payload) {
+	if !usermem.CopyIn(w.block[used+header:end], payload) {
 		return false
 	}
 	w.taken, w.room = w.taken+1, w.room+len(w.block)-end

@@ -108,7 +108,7 @@ func (x *Inbox) post(op *core.Op, o origin) {
 			x.inviteOffers(o.from)
 		}
 	case op.Kind == core.Peek:
-		found.Value.show(op)
+		found.Value.showOrGive(op)
 	default:
 		if o.turn == 0 {
 			o.turn = x.recvs.NextTurn()

@@ -130,7 +130,7 @@ func (l *liveness) spoken(partOfBatch bool) {
 }
 
 func (l *liveness) heat() {
-	if s := l.s; s.env.Hot.Prober != s && !s.terms.Polled {
+	if s := l.s; !s.terms.Polled && s.env.Hot.Prober != s {
 		s.env.Hot.Heat(s)
 	}
 }

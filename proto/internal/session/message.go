@@ -30,13 +30,15 @@ func (t *target) deliverAtOnce(f *wire.Frame, payload []byte) bool {
 		return false
 	}
 	op := s.peer.Inbox.claim(s.peer.envelope(f))
-	if op == nil {
-		return false
-	}
-	if op.Flags&core.Pooled != 0 {
+	if op != nil && op.Flags&core.Pooled != 0 {
 		s.env.provide(op, uint64(len(payload)))
 	}
-	if !op.Buf.Copy(payload) {
+	if op == nil {
+		op = s.peer.Inbox.fillPeek(s.peer.envelope(f), payload)
+		if op == nil {
+			return false
+		}
+	} else if !op.Buf.Copy(payload) {
 		s.env.Refuse(op, core.ErrFault) // the message is still whole, for the next receive
 		return false
 	}

@@ -96,6 +96,9 @@ func (s *Session) WantsLink() bool {
 	return t.framing != nil && t.dialer && s.state != closed && (t.state == detached || s.live.doubtful)
 }
 
+// Resumable reports whether s can go on over another link. One that started in shared memory has kept nothing for that.
+func (s *Session) Resumable() bool { return s.tether.framing != nil && s.state != closed }
+
 // Detached reports whether s is between two links.
 func (s *Session) Detached() bool { return s.state != closed && s.tether.state == detached }
 

@@ -19,12 +19,21 @@ const FeatureResume Features = 1
 // Links is a set of the kinds of link that frames can move to after a handshake.
 type Links uint64
 
-// LinkRC is a reliable queue pair.
-const LinkRC Links = 1
+// The kinds of link.
+const (
+	LinkRC  Links = 1 << iota // a reliable queue pair
+	LinkSHM                   // rings in shared memory
+)
+
+// FeatureNoTCP says that frames may take only an offered link. It holds if either hello has it.
+const FeatureNoTCP Features = 1 << 2
 
 func (l Links) String() string {
-	if l == LinkRC {
+	switch l {
+	case LinkRC:
 		return "RDMA"
+	case LinkSHM:
+		return "shared memory"
 	}
 	return fmt.Sprintf("links of kind %#x", uint64(l))
 }

@@ -114,6 +114,11 @@ var (
 
 	injections = [numCalls][]injection{
 		callSocket:       {noDescriptors},
+		callUnixSocket:   {noDescriptors},
+		callUnixAccept:   {noDescriptors},
+		callNewMemory:    {noDescriptors},
+		callUnixSend:     {interrupted, noBuffers},
+		callUnixReceive:  {interrupted, noBuffers},
 		callNewPoller:    {noDescriptors},
 		VerbOpenNIC:      {noDescriptors},
 		VerbNewCQChannel: {noDescriptors},

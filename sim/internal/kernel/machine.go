@@ -27,6 +27,7 @@ type Machine struct {
 	dice       *dice.Dice
 	luck       luck
 	traps      []*Trap
+	computer   *Computer // nil unless it can share memory
 
 	off       bool
 	deaf      int // reasons to drop SYNs

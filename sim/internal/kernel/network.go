@@ -55,6 +55,7 @@ type Network struct {
 	alarm    alarm
 	machines []*Machine
 	owners   map[netip.Addr]*Machine
+	stores   uint64     // in shared memory, so far
 	spare    []*segment // never more than were once in flight together
 }
 
@@ -64,10 +65,13 @@ func New(cfg Config) *Network { return &Network{Config: cfg, owners: map[netip.A
 // SetRates replaces the rates of the random faults.
 func (n *Network) SetRates(rates Rates) { n.rates = rates }
 
-// CheckLeaks fails if a live process holds a descriptor.
+// CheckLeaks fails if a live process holds a descriptor, or shared memory.
 func (n *Network) CheckLeaks() error {
 	for _, m := range n.machines {
 		for _, p := range m.processes {
+			if p.mappings > 0 && p.open == 0 {
+				return fmt.Errorf("%w: %s still has %d mappings of shared memory", ErrLeak, m.name, p.mappings)
+			}
 			for fd, f := range p.files {
 				if f != nil {
 					return fmt.Errorf("%w: %s still holds %d, the first being %d: %v", ErrLeak, m.name, p.open, fd+firstFD, f)

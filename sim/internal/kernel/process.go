@@ -50,6 +50,9 @@ type Process struct {
 	tick core.Time // the step in which its clock moves; 0 if that is fine
 	busy core.Time // by the world's clock, when its work so far is done
 
+	mappings int
+	synced   uint64 // it sees the stores in shared memory up to this one
+
 	progress int // counts the calls that achieved something
 }
 

@@ -8,7 +8,7 @@ import (
 	"github.com/fabric/fabric/sim/internal/dice"
 )
 
-// A Call is a method of core.Sys, core.Poller or core.Device that can fail.
+// A Call is a method of core.Sys, core.SharedSys, core.Poller or core.Device that can fail.
 type Call uint8
 
 const (
@@ -68,6 +68,29 @@ const (
 	VerbCMEstablish
 	VerbCMDisconnect
 	VerbCMMigrate
+	firstShared
+)
+
+// The calls of core.SharedSys, and a store in its memory.
+const (
+	callHasAddr = firstShared + iota
+	callUnixSocket
+	callUnixBind
+	callUnixListen
+	callUnixConnect
+	callUnixAccept
+	callPeerUser
+	callSendFD
+	callReceiveFD
+	callUnixSend
+	callUnixReceive
+	callNewMemory
+	callResize
+	callSeals
+	callStat
+	callMap
+	callUnmap
+	callStore
 	numCalls
 )
 
@@ -82,6 +105,9 @@ var callNames = [numCalls]string{
 	"rdma_create_event_channel", "rdma_get_cm_event", "rdma_create_id", "rdma_bind_addr", "rdma_listen",
 	"rdma_resolve_addr", "rdma_resolve_route", "rdma_init_qp_attr", "rdma_connect", "rdma_accept", "rdma_reject",
 	"rdma_establish", "rdma_disconnect", "rdma_migrate_id",
+
+	"has_addr", "unix_socket", "unix_bind", "unix_listen", "unix_connect", "unix_accept", "so_peercred", "send_fd", "receive_fd",
+	"unix_send", "unix_receive", "memfd_create", "ftruncate", "fcntl", "fstat", "mmap", "munmap", "store",
 }
 
 func (c Call) String() string { return callNames[c] }

@@ -7,7 +7,7 @@ import (
 	"github.com/fabric/fabric/internal/core"
 )
 
-// A socket is the file behind a socket's descriptor. At most one of its four roles is set, and
+// A socket is the file behind a socket's descriptor. At most one of its roles is set, and
 // a TCP socket starts with none.
 type socket struct {
 	machine *Machine
@@ -22,6 +22,8 @@ type socket struct {
 	conn     *conn
 	inbox    *inbox
 	notifier *Notifier // not a socket at all, but a poller watches it as one
+	unix     *unixEnd
+	memory   *memoryFile // no socket either
 }
 
 // options are what an accepted socket inherits.
@@ -46,6 +48,10 @@ func (s *socket) String() string {
 	switch {
 	case s.notifier != nil:
 		return s.notifier.what
+	case s.unix != nil:
+		return "a Unix socket"
+	case s.memory != nil:
+		return "a file of shared memory"
 	case s.listener != nil:
 		return fmt.Sprintf("a listener on %v", s.local)
 	case s.conn != nil:
@@ -68,6 +74,8 @@ func (s *socket) events() core.Events {
 		return s.inbox.events()
 	case s.notifier != nil:
 		return when(s.notifier.readable, core.Readable)
+	case s.unix != nil:
+		return s.unix.events()
 	default:
 		return core.Writable | core.Broken
 	}
@@ -99,6 +107,8 @@ func (s *socket) release() {
 		s.listener.close()
 	case s.notifier != nil:
 		s.notifier.released()
+	case s.unix != nil:
+		s.unix.close()
 	}
 }
 

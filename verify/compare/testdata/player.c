@@ -1,7 +1,8 @@
 // The libfabric player of command compare: player WORK SIZE COUNT serve|ask PORT.
 //
 // It asks for what is fastest in the tcp provider: one thread, manual progress, polling,
-// injected sends where they fit, and completions read in batches.
+// injected sends where they fit, and completions read in batches. With PLAYER_PROVIDER=shm it
+// also uses virtual addresses, which lets that provider read and write with no help from the target.
 #define _GNU_SOURCE
 #include <arpa/inet.h>
 #include <rdma/fi_cm.h>
@@ -12,12 +13,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <time.h>
 
 enum { WINDOW = 64, KEY = 1, DATA = 0, CONTROL = 1 };
 
 static const char *work;
-static bool serving;
+static bool serving, shared;
+static uint64_t base; // of the server's region
 static size_t size;
 static char *buf, *other;
 static struct sockaddr_in server;
@@ -118,9 +121,9 @@ static void access_memory(long n)
 		while (due == WINDOW)
 			progress();
 		if (*work == 'w')
-			INSIST(fi_write(ep, buf, size, NULL, peer, 0, KEY, NULL));
+			INSIST(fi_write(ep, buf, size, NULL, peer, base, KEY, NULL));
 		else
-			INSIST(fi_read(ep, buf, size, NULL, peer, 0, KEY, NULL));
+			INSIST(fi_read(ep, buf, size, NULL, peer, base, KEY, NULL));
 	}
 	finish();
 	if (!serving)
@@ -170,11 +173,12 @@ static void open_domain(const char *port, bool connected)
 	struct fi_cq_attr cq_attr = {.format = FI_CQ_FORMAT_CONTEXT, .wait_obj = FI_WAIT_NONE};
 
 	hints->caps = connected ? FI_MSG : FI_TAGGED | FI_RMA;
-	hints->addr_format = FI_SOCKADDR_IN;
+	hints->addr_format = shared ? FI_ADDR_STR : FI_SOCKADDR_IN;
+	hints->domain_attr->mr_mode = shared ? FI_MR_VIRT_ADDR : 0;
 	hints->ep_attr->type = connected ? FI_EP_MSG : FI_EP_RDM;
 	hints->domain_attr->threading = FI_THREAD_DOMAIN;
 	hints->domain_attr->control_progress = hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
-	hints->fabric_attr->prov_name = strdup("tcp");
+	hints->fabric_attr->prov_name = strdup(shared ? "shm" : "tcp");
 	MUST(fi_getinfo(FI_VERSION(FI_MAJOR_VERSION, FI_MINOR_VERSION), "127.0.0.1", port, serving ? FI_SOURCE : 0, hints, &info));
 	MUST(fi_fabric(info->fabric_attr, &fabric, NULL));
 	MUST(fi_domain(fabric, info, &domain, NULL));
@@ -201,11 +205,11 @@ static void open_listener(void)
 	}
 }
 
-// The client's first message is its address.
+// The client's first message is its address, and the server's that of its region.
 static void meet(void)
 {
 	struct fi_av_attr av_attr = {.type = FI_AV_TABLE};
-	struct sockaddr_in name;
+	char name[256], theirs[sizeof name];
 	size_t length = sizeof name;
 	struct fid_av *av;
 	struct fid_mr *region;
@@ -216,16 +220,22 @@ static void meet(void)
 	MUST(fi_ep_bind(ep, &cq->fid, FI_SEND | FI_RECV));
 	MUST(fi_enable(ep));
 	MUST(fi_mr_reg(domain, buf, size, FI_REMOTE_READ | FI_REMOTE_WRITE, 0, KEY, 0, &region, NULL));
+	MUST(fi_getname(&ep->fid, name, &length));
 	if (serving) {
 		ready();
-		post_recv(&name, length, CONTROL);
+		post_recv(theirs, sizeof theirs, CONTROL);
 		finish();
-		MUST(fi_av_insert(av, &name, 1, &peer, 0, NULL));
+		MUST(fi_av_insert(av, theirs, 1, &peer, 0, NULL));
+		base = shared ? (uintptr_t)buf : 0;
+		post_send(&base, sizeof base, CONTROL);
 	} else {
-		MUST(fi_av_insert(av, &server, 1, &peer, 0, NULL));
-		MUST(fi_getname(&ep->fid, &name, &length));
-		post_send(&name, length, CONTROL);
+		MUST(fi_av_insert(av, shared ? info->dest_addr : (void *)&server, 1, &peer, 0, NULL));
+		post_send(name, length, CONTROL);
+		post_recv(&base, sizeof base, CONTROL);
 	}
+	finish();
+	if (shared) // the peer has mapped it by now, and neither side lives to close it
+		shm_unlink(strstr(name, "://") + 3);
 }
 
 static double now(void)
@@ -245,6 +255,7 @@ int main(int argc, char **argv)
 	work = argv[1];
 	size = (size_t)atol(argv[2]);
 	serving = strcmp(argv[4], "serve") == 0;
+	shared = strcmp(getenv("PLAYER_PROVIDER") ?: "tcp", "shm") == 0;
 	server = (struct sockaddr_in){AF_INET, htons((uint16_t)atoi(argv[5])), {htonl(INADDR_LOOPBACK)}, {0}};
 	buf = memset(malloc(size + 1), 1, size);
 	other = memset(malloc(size + 1), 1, size);

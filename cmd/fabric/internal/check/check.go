@@ -51,7 +51,7 @@ func Run(ctx context.Context, remote service.Remote, out io.Writer) error {
 	if err := note(out, "tls", encryption(link)); err != nil {
 		return err
 	}
-	if err := note(out, "verbs", remote.Fallback(link)); err != nil {
+	if err := note(out, service.Wanted(link), remote.Fallback(link)); err != nil {
 		return err
 	}
 	for _, s := range steps {
@@ -162,7 +162,7 @@ func reject(ctx context.Context, remote service.Remote) (string, error) {
 
 func latency(ctx context.Context, remote service.Remote) (string, error) {
 	r, err := bench.Run(ctx, remote, bench.Spec{Test: bench.Latency, Op: bench.Send, Size: 64, Duration: measureFor})
-	return fmt.Sprintf("%.1f µs one way for %v, and %.1f µs at p99", r.P50, r.Size, r.P99), err
+	return fmt.Sprintf("%.2f µs one way for %v, and %.2f µs at p99", r.P50, r.Size, r.P99), err
 }
 
 func bandwidth(ctx context.Context, remote service.Remote) (string, error) {

@@ -62,12 +62,13 @@ type Options struct {
 	IPv6       bool   // for the control connection
 	Domain     string // the interface or RDMA device for data; empty for that of the control connection
 
-	Verbs      bool // only with Msg
-	Endpoint   Endpoint
-	Tagged     bool
-	Sizes      []int // at least one
-	Iterations int
-	Verify     bool
+	Verbs        bool // only with Msg
+	SharedMemory bool // not with Dgram
+	Endpoint     Endpoint
+	Tagged       bool
+	Sizes        []int // at least one
+	Iterations   int
+	Verify       bool
 
 	PeerTimeout time.Duration
 	Log         *log.Logger // gets each step
@@ -81,10 +82,14 @@ func (o *Options) client() bool { return o.Host != "" }
 func Run(ctx context.Context, o Options, out io.Writer) error {
 	// One connection needs one loop.
 	cfg := fabric.Config{PeerTimeout: o.PeerTimeout, Loops: 1}
-	// The provider is the user's choice, so -p tcp never moves to verbs.
-	cfg.RDMA.Off = !o.Verbs
-	if o.Verbs {
-		cfg.RDMA.MaxPlainMessage = o.longest()
+	// The provider is the user's choice, so the data takes that transport or none.
+	switch {
+	case o.Verbs:
+		cfg.Transports, cfg.RDMA.MaxPlainMessage = []string{"verbs"}, o.longest()
+	case o.SharedMemory:
+		cfg.Transports = []string{"shm"}
+	default:
+		cfg.Transports = []string{"tcp"}
 	}
 	f, err := fabric.Open(cfg)
 	if err != nil {

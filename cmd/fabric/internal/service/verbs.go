@@ -1,6 +1,7 @@
 package service
 
 import (
+	"errors"
 	"slices"
 	"strings"
 
@@ -44,13 +45,21 @@ func WithBuffer(f *fabric.Fabric, conn *fabric.Conn, n int, work func([]byte) er
 	return work(buf)
 }
 
-// Fallback says in words why a connection is not on verbs. It is empty unless the
-// user had reason to expect that.
+// Fallback says in words why a connection is on TCP. It is empty unless the
+// user had reason to expect another transport.
 func (r Remote) Fallback(info fabric.ConnInfo) string {
-	if info.Fallback == nil || !r.WantsVerbs && len(Devices(r.Fabric)) == 0 {
+	if info.Fallback == nil || Wanted(info) == "verbs" && !r.WantsVerbs && len(Devices(r.Fabric)) == 0 {
 		return ""
 	}
 	return "fell back to TCP: " + strings.TrimPrefix(info.Fallback.Error(), "fabric: ")
+}
+
+// Wanted names the transport that a connection's Fallback is about.
+func Wanted(info fabric.ConnInfo) string {
+	if why, ok := errors.AsType[*fabric.Error](info.Fallback); ok && strings.HasPrefix(why.Op, "shm") {
+		return "shm"
+	}
+	return "verbs"
 }
 
 // Settle returns r with its later connections held to the transport of an earlier

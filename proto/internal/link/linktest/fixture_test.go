@@ -25,6 +25,7 @@ var kinds = map[string]func(*pair){
 	"tcp, libfabric": overTCP(wire.LibfabricTCP),
 	"tls":            overTLS,
 	"rc":             byOffer,
+	"shm":            inSharedMemory,
 	"ofiverbs":       toLibfabricVerbs,
 }
 

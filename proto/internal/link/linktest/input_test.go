@@ -137,6 +137,10 @@ func TestAResetEndsBothDirectionsAfterTheInput(t *testing.T) {
 	conform(t, func(p *pair) {
 		p.arrive(10)
 		p.b.socket.reset = true
+		errReset := errReset
+		if p.b.Info().SharedMemory {
+			errReset = core.EOF // a Unix socket is reset by any close that leaves a doorbell unread
+		}
 		if p.b.poll()&core.Broken == 0 {
 			p.Fatal("Broken was not told")
 		}
@@ -158,6 +162,8 @@ func TestAMalformedHeaderIsAProtocolError(t *testing.T) {
 		p.flush()
 		// Spoil the frame on its way. Beside a queue pair with no headers, any byte is wrong.
 		switch {
+		case p.a.Info().SharedMemory:
+			p.firstRecord()[1] = 0x7f
 		case p.a.Info().NIC != nil:
 			p.a.nic.sends[0].Segments[0].Buf[4+1] = 0x7f
 		case p.a.Info().Polled:

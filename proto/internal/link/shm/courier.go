@@ -1,0 +1,25 @@
+package shm
+
+import "bytes"
+
+// Each side stores before it loads, so a deposit that has succeeded is always collected.
+
+// Deposit implements link.Courier.
+func (f *offer) Deposit(message []byte) bool {
+	n := copy(f.memory.Bytes[depositAt:controlSize], message)
+	f.memory.Store(depositSizeAt, uint64(n))
+	return f.memory.Load(withdrawnAt) == 0
+}
+
+// Collect implements link.Courier.
+func (f *offer) Collect() []byte {
+	if f.memory.Bytes == nil {
+		return nil
+	}
+	f.memory.Store(withdrawnAt, 1)
+	n := f.memory.Load(depositSizeAt)
+	if n == 0 {
+		return nil
+	}
+	return bytes.Clone(f.memory.Bytes[depositAt:][:min(n, controlSize-depositAt)])
+}

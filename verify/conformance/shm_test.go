@@ -1,0 +1,46 @@
+//go:build linux && !fabric_portable
+
+package conformance
+
+import (
+	"os"
+	"slices"
+	"strings"
+	"testing"
+)
+
+var inMemory = path{host: "127.0.0.1", transport: "shm"}
+
+// useSharedMemory gives the Fabrics of a test, and of its children, the default transports.
+func useSharedMemory(t testing.TB, p path) {
+	use(t, p)
+	was := os.Getenv(transportsVariable)
+	check(t, os.Unsetenv(transportsVariable))
+	t.Cleanup(func() { check(t, os.Setenv(transportsVariable, was)) }) //nolint:usetesting // t.Setenv would forbid parallel subtests
+}
+
+// sharedMappings counts those of this process.
+func sharedMappings() int {
+	return strings.Count(string(must(os.ReadFile("/proc/self/maps"))), "/memfd:fabric")
+}
+
+func TestConformanceOnSharedMemory(t *testing.T) {
+	afterUDP := inMemory
+	afterUDP.udp = true
+	for _, c := range []struct {
+		name  string
+		path  path
+		suite suite
+	}{
+		{"tcp", inMemory, slices.Concat(connectionSuite, memorySuite, hangUpSuite, endpointSuite, unpinnedSuite)},
+		{"udp", afterUDP, memorySuite},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			useSharedMemory(t, c.path)
+			t.Cleanup(func() { wantEqual(t, "mappings that are left", sharedMappings(), 0) })
+			for _, test := range c.suite {
+				t.Run(nameOf(test), test)
+			}
+		})
+	}
+}
