@@ -3,10 +3,10 @@ package campaign
 import "github.com/fabric/fabric/verify/workload"
 
 // drawOneMachine sometimes makes the hosts processes of one machine, so that their connections move to
-// shared memory. It does so seldom in a mix whose faults are all the network's.
+// shared memory. It does so seldom in a mix whose faults are all the network's, or with TLS, whose records need TCP.
 func drawOneMachine(s workload.Source, sc *Scenario, mix Mix) {
 	odds := 3
-	if mix.Survivable {
+	if mix.Survivable || sc.Plan.TLS {
 		odds = 12
 	}
 	sc.OneMachine = mix.SharedMemory || !mix.NICs && s.OneIn(odds)

@@ -12,7 +12,7 @@ const (
 	tlsBytes = 800
 )
 
-// drawTLS comes last, so that it changes no scenario that stays without TLS.
+// drawTLS comes late, so that it changes no scenario that stays without TLS.
 func drawTLS(s workload.Source, sc *Scenario) {
 	if !s.OneIn(tlsOdds) {
 		return

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/fabric/fabric"
 )
 
 var inMemory = path{host: "127.0.0.1", transport: "shm"}
@@ -42,5 +44,21 @@ func TestConformanceOnSharedMemory(t *testing.T) {
 				t.Run(nameOf(test), test)
 			}
 		})
+	}
+}
+
+func TestSharedMemoryFollowsTLS(t *testing.T) {
+	secured := inMemory
+	secured.tls = true
+	useSharedMemory(t, secured)
+	client, server := connect(t, fabric.Config{})
+	for _, s := range []side{client, server} {
+		if state := s.Info().TLS; state == nil || len(state.PeerCertificates) == 0 {
+			t.Errorf("the connection does not show its peer's certificate: %+v", s.Info())
+		}
+	}
+	wantWorking(t, client.Conn, server.Conn)
+	for _, test := range (suite{TestEndpointMessages, TestEndpointLanesMatchApart, TestStreamHalfClose}) {
+		t.Run(nameOf(test), test)
 	}
 }

@@ -32,6 +32,7 @@ func TestMain(m *testing.M) {
 		playSoakHost()
 		return
 	}
+	must(0, os.Setenv("FABRIC_TRANSPORTS", "tcp")) // the faults are the network's, also between a host and itself
 	m.Run()
 }
 

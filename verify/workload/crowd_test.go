@@ -32,8 +32,9 @@ func drawCrowd(s Source) Plan {
 func TestACrowdCancelsAndCloses(t *testing.T) {
 	const victim = 0
 	var canceled, closed int
-	for seed := range uint64(2) {
-		r := onLoopback(t, drawCrowd(Seeded(seed)), func(r *Run) {
+	for seed, transports := range []string{"tcp", "tcp", "tcp,shm"} {
+		t.Setenv("FABRIC_TRANSPORTS", transports)
+		r := onLoopback(t, drawCrowd(Seeded(uint64(seed))), func(r *Run) {
 			await(r.changed, func() bool { return !slices.ContainsFunc(r.links, (*link).busy) })
 			r.Stop(victim)
 			r.Boot(victim)

@@ -28,7 +28,9 @@ func (h *handshake) requireTLS() {
 	for _, offerer := range h.env.Offerers {
 		if h.local.Links&offerer.Kind() != 0 && offerer.InClear() && !h.env.ClearAfterTLS {
 			h.local.Links &^= offerer.Kind()
-			h.fallback = errInClear
+			if h.wanted == offerer.Kind() {
+				h.fallback = errInClear
+			}
 		}
 	}
 }
