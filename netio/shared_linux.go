@@ -2,6 +2,9 @@ package netio
 
 import (
 	"net/netip"
+	"os"
+	"strings"
+	"sync"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -23,6 +26,15 @@ func (l *linux) HasAddr(ip netip.Addr) core.Errno {
 }
 
 func (*linux) User() uint32 { return uint32(unix.Geteuid()) }
+
+var strictOvercommit = sync.OnceValue(func() bool {
+	mode, _ := os.ReadFile("/proc/sys/vm/overcommit_memory") // without /proc, the default is the best guess
+	return strings.TrimSpace(string(mode)) == "2"
+})
+
+func (*linux) StrictOvercommit() bool { return strictOvercommit() }
+
+func (*linux) RefuseFDs(fd core.FD) { setOption(fd, unix.SOL_SOCKET, unix.SO_PASSRIGHTS, int32(0)) }
 
 func (*linux) UnixSocket() (core.FD, core.Errno) {
 	fd, _, errno := unix.RawSyscall(unix.SYS_SOCKET, unix.AF_UNIX, unix.SOCK_STREAM|newSocket, 0)
@@ -78,8 +90,9 @@ func (*linux) UnixSend(fd core.FD, data []byte) (int, core.Errno) {
 	return count(n, errno)
 }
 
+// UnixReceive tells the runtime of the call, which blocks if it has to drop a socket that lingers.
 func (*linux) UnixReceive(fd core.FD, data []byte) (int, core.Errno) {
-	n, _, errno := unix.RawSyscall6(unix.SYS_RECVFROM, uintptr(fd), uintptr(unsafe.Pointer(&data[0])), uintptr(len(data)), 0, 0, 0)
+	n, _, errno := unix.Syscall6(unix.SYS_RECVFROM, uintptr(fd), uintptr(unsafe.Pointer(&data[0])), uintptr(len(data)), 0, 0, 0)
 	return count(n, errno)
 }
 

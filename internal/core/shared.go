@@ -16,6 +16,8 @@ type SharedSys interface {
 	HasAddr(ip netip.Addr) Errno
 	// User returns the effective user id.
 	User() uint32
+	// StrictOvercommit reports whether vm.overcommit_memory was 2 when it was first asked.
+	StrictOvercommit() bool
 
 	UnixSocket() (FD, Errno)
 	UnixBind(fd FD, name string) Errno
@@ -29,6 +31,8 @@ type SharedSys interface {
 	SendFD(fd FD, data []byte, passed FD) (int, Errno)
 	// ReceiveFD takes at most one descriptor, and returns NoFD if none came.
 	ReceiveFD(fd FD, data []byte) (n int, passed FD, _ Errno)
+	// RefuseFDs turns SO_PASSRIGHTS off, which Linux has from 6.16 on. Releasing a descriptor can block.
+	RefuseFDs(fd FD)
 	// UnixSend and UnixReceive move bytes of the Go heap. The kernel drops any descriptor that comes.
 	UnixSend(fd FD, data []byte) (int, Errno)
 	UnixReceive(fd FD, data []byte) (int, Errno)

@@ -4,7 +4,6 @@ package conformance
 
 import (
 	"fmt"
-	"math"
 	"os"
 	"runtime"
 	"runtime/debug"
@@ -20,7 +19,7 @@ import (
 
 const (
 	maxIdlePeerBytes = 16 << 10
-	peersPerChild    = 2500 // each takes two descriptors
+	peersPerChild    = 2500 // each takes up to three descriptors
 	peersPerFabric   = 250  // too few to be a crowd, so they behave as lone peers do
 )
 
@@ -132,12 +131,9 @@ func BenchmarkIdlePeers(b *testing.B) {
 	benchIdlePeers(b, fabric.Config{Transports: []string{"tcp"}}, 0, 100, 1000, 10_000)
 }
 
-// BenchmarkLocalPeers is the same with shared memory, under its default budget and one that fits all.
+// BenchmarkLocalPeers is the same with shared memory, for as many as its budget allows.
 func BenchmarkLocalPeers(b *testing.B) {
-	cfg := fabric.Config{Transports: []string{"tcp", "shm"}}
-	b.Run("default", func(b *testing.B) { benchIdlePeers(b, cfg, 0, 100, 1000, 10_000) })
-	cfg.MaxSharedMemory = math.MaxInt32
-	b.Run("2GiB", func(b *testing.B) { benchIdlePeers(b, cfg, 10_000) })
+	benchIdlePeers(b, fabric.Config{Transports: []string{"tcp", "shm"}}, 0, 100, 1000, 10_000)
 }
 
 func benchIdlePeers(b *testing.B, cfg fabric.Config, counts ...int) {

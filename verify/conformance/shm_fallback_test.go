@@ -4,8 +4,11 @@ package conformance
 
 import (
 	"errors"
+	"fmt"
 	"math/rand/v2"
+	"net/netip"
 	"os"
+	"regexp"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -94,8 +97,9 @@ func TestBeyondItsBudgetSharedMemoryIsNotTaken(t *testing.T) {
 type crookedHost struct {
 	core.SharedSys
 	// pass is given the honest token and file, and returns those to send. Without a token it sends nothing.
-	pass   func(token []byte, size int64) ([]byte, *os.File)
-	mapped func(file core.FD, size int)
+	pass           func(token []byte, size int64) ([]byte, *os.File)
+	mapped         func(file core.FD, size int)
+	nobody, strict bool
 }
 
 func (h *crookedHost) config() fabric.Config {
@@ -122,6 +126,17 @@ func (h *crookedHost) SendFD(socket core.FD, token []byte, honest core.FD) (int,
 		return h.SharedSys.SendFD(socket, sent, core.FD(file.Fd()))
 	}
 }
+
+func (h *crookedHost) StrictOvercommit() bool { return h.strict }
+
+func (h *crookedHost) User() uint32 {
+	if h.nobody {
+		return 65534
+	}
+	return h.SharedSys.User()
+}
+
+func (h *crookedHost) PeerUser(core.FD) (uint32, core.Errno) { return h.User(), 0 }
 
 func (h *crookedHost) Map(file core.FD, size int) (core.Mapping, core.Errno) {
 	if h.mapped != nil {
@@ -211,4 +226,25 @@ func TestAScribblerHarmsOnlyItsOwnConnection(t *testing.T) {
 		target.Abort()
 		attacker.fabric.Abort()
 	}
+}
+
+func TestSharedMemoryIsDeclinedWhereItCannotBeSafe(t *testing.T) {
+	useSharedMemory(t, onTCP)
+	for why, host := range map[string]*crookedHost{"the user 65534": {nobody: true}, "vm.overcommit_memory=2": {strict: true}} {
+		client, _ := join(t, newSide(t, fabric.Config{}), newSide(t, host.config()))
+		wantFallback(t, client.Conn, why)
+	}
+}
+
+// The kernel gives no other dial the addresses of a connection that is established.
+func TestAConnectionInSharedMemoryKeepsItsAddresses(t *testing.T) {
+	useSharedMemory(t, inMemory)
+	client, server := connect(t, fabric.Config{})
+	wantWorking(t, client.Conn, server.Conn)
+	near, far := netip.MustParseAddrPort(client.Info().Local.String()), netip.MustParseAddrPort(server.Info().Local.String())
+	established := regexp.MustCompile(fmt.Sprintf(`:%04X \w+:%04X 01 `, near.Port(), far.Port()))
+	held := func() bool { return established.Match(must(os.ReadFile("/proc/self/net/tcp"))) }
+	eventually(t, "the table, which others change while it is read, shows the connection", held)
+	check(t, errors.Join(client.Close(), server.Close()))
+	eventually(t, "the addresses are let go of", func() bool { return !held() })
 }

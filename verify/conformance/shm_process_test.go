@@ -18,7 +18,7 @@ import (
 	"github.com/fabric/fabric/verify/cmdtest"
 )
 
-const nobody = 65534
+const otherUser = 4321
 
 // leftovers counts what shared memory could leave in this process. It has no name that could outlive both ends.
 func leftovers() string {
@@ -67,8 +67,8 @@ func TestAStoppedPeerHoldsNoSharedMemoryForEver(t *testing.T) {
 // playConfined is a process that dials and waits, or that echoes on the listener that it has inherited.
 func playConfined(t *testing.T, part []string) {
 	useSharedMemory(t, inMemory)
-	if part[0] == "nobody" {
-		check(t, syscall.Setuid(nobody))
+	if part[0] == "other" {
+		check(t, syscall.Setuid(otherUser))
 	}
 	f := open(t, fabric.Config{PeerTimeout: 1000 * patience})
 	if part[0] == "dial" {
@@ -81,7 +81,7 @@ func playConfined(t *testing.T, part []string) {
 		buf := make([]byte, 100)
 		must(0, conn.Send(t.Context(), buf[:must(conn.Recv(t.Context(), buf))]))
 	}()
-	if part[0] == "nobody" { // with its like it needs no privilege
+	if part[0] == "other" { // with its like it needs no privilege
 		client, server := join(t, sideOn(f), sideOn(f))
 		wantWorking(t, client.Conn, server.Conn)
 	}
@@ -99,17 +99,17 @@ func TestSharedMemoryAcrossNamespaces(t *testing.T) {
 		cmdtest.Skip(t, errors.New("it needs root, to become other users"))
 	}
 	userNamespace := func(outside int) syscall.SysProcAttr {
-		ids := []syscall.SysProcIDMap{{ContainerID: 0, HostID: 0, Size: 1}, {ContainerID: nobody, HostID: outside, Size: 1}}
+		ids := []syscall.SysProcIDMap{{ContainerID: 0, HostID: 0, Size: 1}, {ContainerID: otherUser, HostID: outside, Size: 1}}
 		return syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWUSER, UidMappings: ids, GidMappings: ids}
 	}
 	for name, c := range map[string]struct {
 		part, why string // it is to stay on TCP, if there is a why
 		confine   syscall.SysProcAttr
 	}{
-		"another user":                {part: "nobody", why: "different users"},
+		"another user":                {part: "other", why: "different users"},
 		"PID, IPC and mount":          {part: "serve", confine: syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWPID | syscall.CLONE_NEWIPC | syscall.CLONE_NEWNS}},
 		"user, mapped to ours":        {part: "serve", confine: userNamespace(1234)},
-		"user, mapped to another":     {part: "nobody", why: "different users", confine: userNamespace(1234)},
+		"user, mapped to another":     {part: "other", why: "different users", confine: userNamespace(1234)},
 		"network, on a passed socket": {part: "serve", why: "different network namespaces", confine: syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNET}},
 	} {
 		t.Run(name, func(t *testing.T) {

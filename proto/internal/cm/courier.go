@@ -9,8 +9,8 @@ import (
 
 // The side that sends a handshake's last message has its session from then on. If a reset swallows that
 // message, the dialer usually comes back to the session, but one in shared memory has kept nothing to
-// replay. So there the link itself carries the message, and the other side collects it when the TCP
-// connection ends, however that happens. It is the dialer's ready, or after UDP the listener's linked.
+// replay. So there the link also carries a copy of the message, which the other side collects if the TCP
+// connection fails first. It is the dialer's ready, or after UDP the listener's linked.
 
 // courier returns nil unless the offer that is being tried is one.
 func (h *handshake) courier() link.Courier {
@@ -26,7 +26,8 @@ func (h *handshake) finish(conn transport.Conn, party transport.Party, last *wir
 	case courier == nil || last == nil:
 		conn.Finish(last)
 	case courier.Deposit(last.Append(nil)):
-		conn.Finish(nil)
+		h.deposited = true
+		conn.Finish(last)
 	default:
 		conn.Close()
 		party.HandleFailure(errWithdrawn)
@@ -36,6 +37,9 @@ func (h *handshake) finish(conn transport.Conn, party transport.Party, last *wir
 // collect follows the failure of the connection with err, and returns nil if the handshake has succeeded
 // nonetheless. The peer may have left a message of type t, which handle then takes.
 func (h *handshake) collect(err *core.Error, t wire.CMType, handle func(*wire.CM) (*wire.CM, *core.Error)) *core.Error {
+	if h.deposited { // the peer will collect that
+		return nil
+	}
 	if h.courier() == nil || h.expect != t || h.udp != (t == wire.Linked) {
 		return err
 	}

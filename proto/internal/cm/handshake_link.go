@@ -23,15 +23,16 @@ import (
 
 // offers is a handshake's state in that.
 type offers struct {
-	untried  wire.Links   // that both sides may have
-	offerer  link.Offerer // of the kind that is being tried
-	ours     link.Offer   // nil unless one is
-	theirs   []byte       // describes the peer's end of it, or a datagram endpoint's port
-	fallback *core.Error  // why the frames stay on TCP, if an offer was wanted
-	wanted   wire.Links   // the first kind that we would take
-	excuse   []byte       // why we have declined the last kind, for an answer
-	given    bool         // some kind has been given up, and fallback is about the first
-	verdict  []byte       // the excuse for that one, if it was ours, for ready
+	deposited bool         // our last message lies in the offer
+	untried   wire.Links   // that both sides may have
+	offerer   link.Offerer // of the kind that is being tried
+	ours      link.Offer   // nil unless one is
+	theirs    []byte       // describes the peer's end of it, or a datagram endpoint's port
+	fallback  *core.Error  // why the frames stay on TCP, if an offer was wanted
+	wanted    wire.Links   // the first kind that we would take
+	excuse    []byte       // why we have declined the last kind, for an answer
+	given     bool         // some kind has been given up, and fallback is about the first
+	verdict   []byte       // the excuse for that one, if it was ours, for ready
 }
 
 // findLinks notes the kinds that may reach the peer.

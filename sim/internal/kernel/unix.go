@@ -80,6 +80,12 @@ func (p *Process) HasAddr(ip netip.Addr) core.Errno {
 // User implements core.SharedSys. There is only one.
 func (*Process) User() uint32 { return 0 }
 
+// StrictOvercommit implements core.SharedSys.
+func (*Process) StrictOvercommit() bool { return false }
+
+// RefuseFDs implements core.SharedSys, as a kernel without that option does.
+func (*Process) RefuseFDs(core.FD) {}
+
 // PeerUser implements core.SharedSys.
 func (p *Process) PeerUser(fd core.FD) (uint32, core.Errno) {
 	_, errno := p.beginUnix(callPeerUser, fd)

@@ -28,6 +28,8 @@ type sharedSys struct {
 	file   *sharedFile
 }
 
+func (sharedSys) StrictOvercommit() bool                   { return false }
+func (sharedSys) RefuseFDs(core.FD)                        {}
 func (sharedSys) User() uint32                             { return 0 }
 func (s sharedSys) UnixSocket() (core.FD, core.Errno)      { return s.first, 0 }
 func (sharedSys) UnixBind(core.FD, string) core.Errno      { return 0 }

@@ -52,6 +52,9 @@ func (o Offerer) Applies(peer netip.Addr) (bool, *core.Error) {
 
 // Absent says why no offer can work, as in a sandbox that forbids one of the calls, or returns nil.
 func Absent(sys core.SharedSys) *core.Error {
+	if sys.StrictOvercommit() {
+		return errStrict
+	}
 	socket, errno := sys.UnixSocket()
 	if errno != 0 {
 		return failure(makeSocket, errno)
@@ -87,7 +90,12 @@ type offer struct {
 
 var errBudget = &core.Error{Code: core.Limit, Detail: "Config.MaxSharedMemory is used up"}
 
+var errStrict = &core.Error{Code: core.Unsupported, Detail: "with vm.overcommit_memory=2, the first use of a shared page could fault"}
+
 func (f *offer) prepare() *core.Error {
+	if f.sys.StrictOvercommit() {
+		return errStrict
+	}
 	f.ours.Ring = reserve(f.env.SharedBudget, f.env.MaxShared)
 	if f.ours.Ring == 0 {
 		f.env.Marks.Hit(mark.SharedMemoryUsedUp)
@@ -189,14 +197,25 @@ func (f *offer) sendMemory(theirs *wire.SHM) *core.Error {
 	return failure("pass the shared memory to the dialer", errno)
 }
 
-var errOtherUser = &core.Error{Code: core.Unsupported, Detail: "the two ends run as different users"}
+// overflowUser is what every user looks like that has no id in our user namespace.
+const overflowUser = 65534
+
+var (
+	errOtherUser = &core.Error{Code: core.Unsupported, Detail: "the two ends run as different users"}
+	errNobody    = &core.Error{Code: core.Unsupported, Detail: "the user 65534 cannot be told from those that a user namespace does not map"}
+)
 
 func (f *offer) checkUser(socket core.FD) *core.Error {
 	user, errno := f.sys.PeerUser(socket)
-	if errno == 0 && user != f.sys.User() {
+	switch {
+	case errno != 0:
+		return failure("tell which user the peer is", errno)
+	case user != f.sys.User():
 		return errOtherUser
+	case user == overflowUser:
+		return errNobody
 	}
-	return failure("tell which user the peer is", errno)
+	return nil
 }
 
 func (f *offer) mapMemory(file core.FD) *core.Error {
@@ -287,13 +306,13 @@ func (f *offer) safe(file core.FD) bool {
 	return errno == 0 && size == int64(memorySize(f.ours.Ring))
 }
 
-// Take closes the handshake's socket, so that a connection holds one descriptor, as it does on TCP.
+// Take keeps the handshake's socket open, so that no other connection gets the same addresses.
 func (f *offer) Take(socket core.Stream) link.Opener {
-	local, remote := socket.LocalAddr(), socket.RemoteAddr()
-	socket.Close()
+	f.sys.RefuseFDs(f.socket)
 	return func(env *link.Env) link.Link {
+		env.IO.Adopt(socket)
 		l := newLink(env, f.memory, f.ours.Ring, f.socket, f.dialer)
-		l.local, l.remote = local, remote
+		l.tcp, l.local, l.remote = socket, socket.LocalAddr(), socket.RemoteAddr()
 		return l
 	}
 }

@@ -32,6 +32,7 @@ type shmLink struct {
 	bell         bell
 	retry        timer.Timer
 
+	tcp           core.Stream // of the handshake; it only holds the addresses
 	local, remote netip.AddrPort
 }
 
@@ -115,6 +116,7 @@ func (l *shmLink) Close() {
 	env.Clock.Stop(&l.retry)
 	l.bell.socket.Watch(0, nil)
 	env.Shared.Close(l.bell.fd)
+	l.tcp.Close()
 	env.Shared.Unmap(l.memory)
 	env.SharedBudget.Give(memorySize(ring))
 	l.memory, l.events, l.err = core.Mapping{}, 0, errClosed
