@@ -243,7 +243,8 @@ func TestAConnectionInSharedMemoryKeepsItsAddresses(t *testing.T) {
 	wantWorking(t, client.Conn, server.Conn)
 	near, far := netip.MustParseAddrPort(client.Info().Local.String()), netip.MustParseAddrPort(server.Info().Local.String())
 	established := regexp.MustCompile(fmt.Sprintf(`:%04X \w+:%04X 01 `, near.Port(), far.Port()))
-	held := func() bool { return established.Match(must(os.ReadFile("/proc/self/net/tcp"))) }
+	// Another test may have left the main thread in a network namespace.
+	held := func() bool { return established.Match(must(os.ReadFile("/proc/thread-self/net/tcp"))) }
 	eventually(t, "the table, which others change while it is read, shows the connection", held)
 	check(t, errors.Join(client.Close(), server.Close()))
 	eventually(t, "the addresses are let go of", func() bool { return !held() })

@@ -10,7 +10,7 @@ import (
 )
 
 func serveRPC(ctx context.Context, config *tls.Config, reply []byte) error {
-	f, err := fabric.Open(fabric.Config{TLS: config})
+	f, err := fabric.Open(fabric.Config{TLS: config, Transports: []string{"tcp"}})
 	if err != nil {
 		return err
 	}
@@ -24,7 +24,7 @@ func serveRPC(ctx context.Context, config *tls.Config, reply []byte) error {
 }
 
 func dialRPC(config *tls.Config, addr string) (caller, error) {
-	f, err := fabric.Open(fabric.Config{TLS: config})
+	f, err := fabric.Open(fabric.Config{TLS: config, Transports: []string{"tcp"}})
 	if err != nil {
 		return nil, err
 	}
