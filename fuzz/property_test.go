@@ -108,6 +108,10 @@ func TestCPeersOnVerbsMoveIntactBytesAndGiveMemoryBack(t *testing.T) {
 	holds(t, campaign.Mix{NICs: true, Visit: true, Random: append(pieces, hiccups...)})
 }
 
+func TestNoDoorbellIsLost(t *testing.T) {
+	holds(t, campaign.Mix{Features: workload.Messages | workload.Transfers | workload.Posts, Random: hiccups, SharedMemory: true})
+}
+
 func TestFailuresAreHonest(t *testing.T) {
 	holds(t, campaign.Mix{Features: workload.Transfers | workload.Atomics | workload.Mistakes | workload.Timeouts, Scripted: breaks})
 }

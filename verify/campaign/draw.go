@@ -15,6 +15,8 @@ type Mix struct {
 	Random   []sim.Fault
 	Scripted []FaultKind
 	NICs     bool
+	// SharedMemory makes sure that the hosts are on one machine. Without NICs they sometimes are anyway.
+	SharedMemory bool
 
 	// Survivable keeps the scripted faults to those that a connection must outlive: many resets,
 	// or outages that are short enough and far apart.
@@ -123,7 +125,8 @@ func Draw(s workload.Source, mix Mix) Scenario {
 		sc.Plan.DrawPutBacks(s)
 	}
 	drawTLS(s, &sc)
-	if !sc.Plan.TLS && (mix.Visit || mix.NICs && s.OneIn(2)) { // tampering would reach DAPL's socket too
+	drawOneMachine(s, &sc, mix)
+	if !sc.Plan.TLS && !sc.OneMachine && (mix.Visit || mix.NICs && s.OneIn(2)) { // tampering would reach DAPL's socket too
 		sc.Plan.DrawVisit(s, sc.nic(0).Kind == sim.IWARP)
 	}
 	return sc
