@@ -21,7 +21,7 @@ var layers = [][]string{
 	{"loop"},
 	{"."},
 	{"sim", "linearizability"},
-	{"rpc"},
+	{"rpc", "group"},
 	{"verify"},
 	{"fuzz", "cmd", "examples"},
 }
