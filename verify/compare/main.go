@@ -1,6 +1,6 @@
 //go:build linux
 
-// Command compare races fabric against libfabric, UCX, package net, a bare socket loop
+// Command compare races fabric against libfabric, UCX, MPICH, package net, a bare socket loop
 // and its own first release, over loopback.
 //
 // It runs in a network namespace of its own. Each entrant plays against itself, with its
@@ -43,6 +43,9 @@ func main() {
 func run() error {
 	if len(os.Args) > 1 && os.Args[1] == playCommand {
 		return play(os.Args[2:])
+	}
+	if len(os.Args) > 1 && os.Args[1] == rankCommand {
+		return playRank(os.Args[2:])
 	}
 	o, err := parseFlags()
 	if err != nil {
@@ -101,7 +104,7 @@ func compare(o options) error {
 	if err != nil {
 		return err
 	}
-	races := t.choose(t.races())
+	races := t.choose(append(t.races(), t.collectiveRaces()...))
 	if len(races) == 0 {
 		return fmt.Errorf("no race matches -only %q and has one of -entrants %q", o.only, o.entrants)
 	}

@@ -30,12 +30,13 @@ const (
 	releaseName   = "first release"
 )
 
-var otherNames = []string{libfabricName, pingpongName, ucxName, netName, tlsName, bareName, releaseName}
+var otherNames = []string{libfabricName, pingpongName, ucxName, netName, tlsName, bareName, releaseName, mpichName}
 
 // A track has the programs that the entrants are made of.
 type track struct {
 	options
 	self, cPlayer, cPingpong cmdtest.Command
+	mpiRank                  cmdtest.Command
 	releaseProgram           string // empty if the checkout lacks its commit
 }
 
@@ -45,6 +46,9 @@ func newTrack(ctx context.Context, o options, dir string) (*track, error) {
 		return nil, err
 	}
 	t := &track{options: o, self: command(self, playCommand), releaseProgram: os.Getenv(releaseVariable)}
+	if err := t.buildMPIRank(ctx, dir); err != nil {
+		return nil, err
+	}
 	if !o.enters(libfabricName) && !o.enters(pingpongName) {
 		return t, nil
 	}
