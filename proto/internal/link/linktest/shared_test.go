@@ -1,9 +1,8 @@
 package linktest
 
 import (
-	"net/netip"
-
 	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/proto/internal/link"
 	"github.com/fabric/fabric/proto/internal/link/shm"
 )
 
@@ -109,8 +108,8 @@ func inSharedMemory(p *pair) {
 		e.env.IO, e.env.Shared = sharedKernel{socket: e.socket}, sharedSys{socket: e.socket, first: listeningFD + core.FD(i), file: file}
 		e.env.MaxShared, e.env.SharedBudget, e.env.Random = sharedBudget, ample{}, func() uint64 { return 1 }
 	}
-	dialer := shm.Offerer{Env: p.a.env}.Prepare(netip.Addr{}, true, p.ok)
-	listener := shm.Offerer{Env: p.b.env}.Prepare(netip.Addr{}, false, p.ok)
+	dialer := shm.Offerer{Env: p.a.env}.Prepare(link.Path{Dialer: true}, p.ok)
+	listener := shm.Offerer{Env: p.b.env}.Prepare(link.Path{}, p.ok)
 	p.run()
 	listener.Connect(dialer.Describe(), p.ok)
 	dialer.Connect(listener.Describe(), p.ok)

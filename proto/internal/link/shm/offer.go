@@ -68,8 +68,8 @@ func Absent(sys core.SharedSys) *core.Error {
 }
 
 // Prepare implements link.Offerer.
-func (o Offerer) Prepare(_ netip.Addr, dialer bool, done func(*core.Error)) link.Offer {
-	f := &offer{env: o.Env, sys: o.Env.Shared, dialer: dialer, socket: core.NoFD}
+func (o Offerer) Prepare(path link.Path, done func(*core.Error)) link.Offer {
+	f := &offer{env: o.Env, sys: o.Env.Shared, dialer: path.Dialer, socket: core.NoFD}
 	err := f.prepare()
 	f.prepared.Run = func() { done(err) }
 	f.prepared.Queue(&o.Env.Output)
