@@ -118,15 +118,16 @@ func (s *links) connect(ctx context.Context) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if err == nil {
+	switch {
+	case err == nil:
 		s.current = &link{conn: conn}
 		s.open = append(s.open, s.current)
 		if !s.opts.WaitForListener {
 			s.opts.WaitForListener, s.opts.Timeout = true, cmp.Or(s.opts.Timeout, redialTimeout)
 		}
-	} else if s.closed {
+	case s.closed:
 		s.dial.err = errClientClosed
-	} else {
+	default:
 		s.dial.err = fmt.Errorf("%w: %w", Unavailable, err) // even if it has timed out, the call's deadline has not passed
 	}
 	close(s.dial.done)

@@ -141,6 +141,7 @@ func Command(t testing.TB, cfg Config, args ...string) cmdtest.Command {
 	return cmdtest.Command{
 		Args: append([]string{"unshare", "--map-root-user", "--net", "sh", "-c", setUp, "sh"}, args...),
 		Env: []string{
+			"FABRIC_TRANSPORTS=tcp,verbs", // shared memory would come first
 			"LD_LIBRARY_PATH=" + dir, countsVariable + "=" + counts,
 			fmt.Sprint("STANDIN_PROFILE=", cmp.Or(cfg.Profile, MLX5)), fmt.Sprint("STANDIN_DEVICES=", cmp.Or(cfg.Devices, 1)),
 			fmt.Sprint("STANDIN_INFINIBAND=", cfg.InfiniBand), fmt.Sprint("STANDIN_NO_MANAGER=", cfg.NoManager),
