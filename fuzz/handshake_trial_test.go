@@ -101,8 +101,10 @@ func runTrial(t testing.TB, what string, seed uint64, d dialect, story func(*tri
 		r.dialer, r.served = open(r.client, d.config), open(server, d.config)
 		listener := must(r.served.Listen(ctx, fmt.Sprint(d.scheme, ":", servicePort), fabric.ListenOptions{UDP: d.udp}))
 		r.server.Go("serve", func() { r.serve(listener) })
-		if d.scheme != "" { // a Fabric keeps its device open from the first use on
-			check(must(r.dialer.Listen(ctx, d.scheme+":0", fabric.ListenOptions{})).Close())
+		if d.nic != sim.NoNIC { // a Fabric keeps its device and its queues from the first connection on
+			check(must(r.dial()).Close())
+			r.sleep(lull)
+			r.requests, r.accepted = nil, 0
 		}
 		r.idle = r.descriptors()
 
