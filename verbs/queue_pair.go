@@ -93,7 +93,6 @@ func (p *queuePair) open(on *driver, at attachment, kind core.QPType, sharing co
 	d.list(qp.Number(), p)
 	info := &p.info
 	info.Where, info.Inline, info.IWARP, info.Atomics = at.place(), qp.Caps().InlineBytes, at.transport == core.TransportIWARP, d.info.Atomics
-	info.LooseWindows = d.info.SoftRoCE()
 	info.Addr = core.QueuePairAddr{
 		QP: qp.Number(), PSN: info.Addr.PSN, LID: at.port.LID, GID: at.gid.GID, MTU: at.port.MTU, InfiniBand: !at.isRoCE(),
 		Reads: uint8(min(d.info.MaxResponderReads, d.info.MaxInitiatorReads, maxReads)),

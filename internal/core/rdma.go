@@ -144,8 +144,6 @@ type QueuePairInfo struct {
 	// Windows is set if it is in the device's protection domain. A peer then reaches memory only
 	// through a Window, and the pair can send from what Shared has registered.
 	Windows bool
-	// LooseWindows is set if a Window lets the peer reach all of its MR.
-	LooseWindows bool
 }
 
 // SharedQueues are the completion queue and the receive queue of one loop on one NIC. They have room

@@ -113,7 +113,7 @@ func (r *Registration) handleRegistered(ok bool) {
 // the message is better copied. The caller must Release the result.
 func (m *Machine) Export(exchange uint16, message []byte) *Registration {
 	region := m.env.Regions.Holding(message)
-	if m.forced > 0 || !m.windowsOn(region, message) && len(message) <= minRegisteredChunks*m.env.ChunkSize {
+	if m.forced > 0 || (region == 0 || !m.nic.Windows()) && len(message) <= minRegisteredChunks*m.env.ChunkSize {
 		return nil
 	}
 	r := m.expose(messageMR, message, core.MayRead, region)

@@ -19,15 +19,10 @@ type window struct {
 	key uint32
 }
 
-// windowsOn reports whether a window on a region's MR would confine the peer to memory.
-func (m *Machine) windowsOn(region uint64, memory []byte) bool {
-	return region != 0 && m.nic.Windows() && (!m.nic.LooseWindows() || len(memory) == len(m.env.Regions.Memory(region)))
-}
-
 // expose gives the peer rights to memory, which lies in the given region unless that is 0.
 func (m *Machine) expose(purpose purpose, memory []byte, remote core.Access, region uint64) *Registration {
 	r := m.newRegistration(purpose, memory, remote)
-	if m.windowsOn(region, memory) {
+	if region != 0 && m.nic.Windows() {
 		r.backing = m.regionMR(region)
 	}
 	switch b := r.backing; {

@@ -44,8 +44,6 @@ func (n *nic) Atomics() bool { return n.q.Pair.Info().Atomics }
 
 func (n *nic) Windows() bool { return n.q.Pair.Info().Windows }
 
-func (n *nic) LooseWindows() bool { return n.q.Pair.Info().LooseWindows }
-
 func (n *nic) Register(memory []byte, remote core.Access, done func(core.MR)) {
 	access := link.Rights(remote)
 	if n.Windows() {
