@@ -73,9 +73,10 @@ func AllReduce[T Number](ctx context.Context, g *Group, op Op, data []T) error {
 		return err
 	}
 	buf := bytesOf(data)
-	// Different processors may round a complex product differently, or make different NaNs. There each
-	// result is computed only once, as for long data.
-	if len(buf) <= maxShortReduce && len(buf)*(g.size-1) <= maxShortReduce && !g.mixed {
+	// Two builds may round a complex product differently, and two kinds of processor make different NaNs.
+	// There each result is computed only once, as for long data.
+	repeatable := !g.mixed && (op != Product || kind < reflect.Complex64)
+	if len(buf) <= maxShortReduce && len(buf)*(g.size-1) <= maxShortReduce && repeatable {
 		return g.end(g.gatherAndReduce(ctx, op, combiners[kind], buf))
 	}
 	shares := divide(buf, int(unsafe.Sizeof(T(0))), g.size, 0)

@@ -27,7 +27,11 @@ func TestResultsAtEverySize(t *testing.T) {
 	cfg.Faults = sim.Rates{sim.ShortRead: 0.02, sim.ShortWrite: 0.02, sim.Stall: 0.01, sim.Reorder: 0.02, sim.Loss: 0.002}
 	sim.Run(t, cfg, func(ctx context.Context, w *sim.World) {
 		j := job{size: 1 + int(w.Seed()%13), body: func(ctx context.Context, g *group.Group, _ *fabric.Fabric) error {
-			return errors.Join(exercise(ctx, g, w.Seed(), 10, long), greetNeighbour(ctx, g))
+			// The rest lets the greeting be confirmed. If its receiver exited at once and its goodbye were lost,
+			// Close would rightly say that it may not have arrived.
+			err := greetNeighbour(ctx, g)
+			sleep(ctx, 3*time.Second)
+			return errors.Join(err, exercise(ctx, g, w.Seed(), 10, long))
 		}}
 		j.start(w).mustSucceed(ctx, t)
 	})
@@ -51,7 +55,7 @@ func TestResetsGoUnseen(t *testing.T) {
 func expectTransport(f *fabric.Fabric, want string) error {
 	for _, c := range f.Conns() {
 		if c.State == fabric.StateOpen && c.Transport != want {
-			return fmt.Errorf("a connection is on %s, not %s: %v", c.Transport, want, c.Fallback)
+			return fmt.Errorf("a connection is on %s, not %s: %w", c.Transport, want, c.Fallback)
 		}
 	}
 	return nil
@@ -205,6 +209,11 @@ func TestShortCallsAreLogarithmicAndLongOnesSendTheLeast(t *testing.T) {
 					if ops, _, err := cost(ctx, f, call); err != nil || ops != 2*rounds {
 						return fmt.Errorf("short call %d took %d sends and receives, want %d: %w", i, ops, 2*rounds, err)
 					}
+				}
+				// A complex product is computed once for all, so it takes more than a gather.
+				ops, _, err := cost(ctx, f, func() error { return group.AllReduce(ctx, g, group.Product, make([]complex64, size)) })
+				if err != nil || ops != 3*2*rounds {
+					return fmt.Errorf("a complex product took %d sends and receives: %w", ops, err)
 				}
 				for i, c := range []struct {
 					most float64

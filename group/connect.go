@@ -86,6 +86,8 @@ func (g *Group) connect(ctx context.Context, m *member) {
 		r.ahead, r.behind = carrier[(g.rank+r.skip)%g.size], carrier[(g.rank-r.skip+g.size)%g.size]
 	}
 
+	c.mendAfter(g.rounds[0])
+
 	for _, l := range dialled {
 		c.spawn(func() { c.dial(l) })
 	}

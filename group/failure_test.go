@@ -301,6 +301,31 @@ func TestRanksThatLeaveDoNotHarmOneThatIsStillInTheLastCall(t *testing.T) {
 	})
 }
 
+// Of eight ranks, 0 and 3 are no neighbours. The others leave together, or one after another.
+func TestDeathIsKnownAfterAllNeighboursHaveLeft(t *testing.T) {
+	sim.Run(t, sim.Config{Seeds: 4}, func(ctx context.Context, w *sim.World) {
+		j := job{size: 8, body: func(ctx context.Context, g *group.Group, _ *fabric.Fabric) error {
+			if g.Rank() == 0 || g.Rank() == 3 {
+				<-g.Done()
+			}
+			sleep(ctx, time.Duration(w.Seed()/2%2)*time.Duration(g.Rank()*5%8)*time.Second)
+			return g.Err()
+		}}
+		j.start(w)
+		sleep(ctx, 10*time.Second)
+		if w.Seed()%2 == 0 {
+			j.hosts[3].PowerOff()
+		} else {
+			j.hosts[3].Crash()
+		}
+		died := time.Now()
+		j.mustBlame(ctx, t, 3, group.ErrDead, 1, 2, 3, 4, 5, 6, 7)
+		if took := j.endedAt[0].Sub(died); took > peerTimeout+travel {
+			t.Errorf("it took %v", took)
+		}
+	})
+}
+
 // Whatever happens, no rank hangs, and no call succeeds with a wrong result.
 func TestChaos(t *testing.T) {
 	cfg := roomy(15)

@@ -16,6 +16,8 @@ type link struct {
 	ended   chan struct{} // closed when this side is done with it
 	loss    error         // from closing it
 
+	onDeparture func() // if set, is called when the neighbour has left
+
 	conn    *fabric.Conn
 	notices *fabric.Queue // has the receive into inbox
 	inbox   [maxNotice]byte
@@ -54,6 +56,9 @@ func (g *Group) watch(l *link) {
 	switch verdict := g.judge(l); {
 	case verdict == nil:
 	case verdict.isDepartureOf(l.rank): // that harms only the calls that it has not made, which find out themselves
+		if l.onDeparture != nil {
+			l.onDeparture()
+		}
 	case errors.Is(verdict.Err, fabric.ErrClosed): // the Fabric delivers what was sent, unless this aborts it
 		g.finish(errClosed)
 		return

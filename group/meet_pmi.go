@@ -40,6 +40,9 @@ func (m *member) meetThroughPMI(ctx context.Context) error {
 	if err := client.Init(ctx); err != nil {
 		return err
 	}
+	if m.host != "" { // the launcher was needed only for the rank and the size
+		return m.meetAtRankZero(ctx)
+	}
 	return m.tradeCards(ctx, client)
 }
 

@@ -54,7 +54,7 @@ var launchers = []launcher{
 	{"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
 	{"PMI_RANK", "PMI_RANK", "PMI_SIZE"},
 	{"PMI_ID", "", ""},
-	{"WORLD_SIZE", "RANK", "WORLD_SIZE"},
+	{"RANK", "RANK", "WORLD_SIZE"},
 	{"SLURM_PROCID", "SLURM_PROCID", "SLURM_NTASKS"},
 	{"JOB_COMPLETION_INDEX", "JOB_COMPLETION_INDEX", "FABRIC_SIZE"},
 }
@@ -78,7 +78,8 @@ func (env environment) number(name string) (int, error) {
 
 func (env environment) launcher() (launcher, error) {
 	for _, l := range launchers {
-		if env.text(l.marker) != "" {
+		// Scripts set RANK or WORLD_SIZE for their own ends, so only both together count.
+		if env.text(l.marker) != "" && (l.marker != "RANK" || env.text(l.size) != "") {
 			return l, nil
 		}
 	}
@@ -92,6 +93,7 @@ func (o Options) place(env environment) (placement, error) {
 		return p, invalid("the address to advertise, %q, has a port; each rank picks its own", p.advertise)
 	}
 	from := launcher{rank: "Options.Rank", size: "Options.Size"}
+	meet := cmp.Or(strings.TrimSpace(o.Meet), env.text("FABRIC_MEET"))
 	if o.Size == 0 {
 		var err error
 		if o.Rank != 0 {
@@ -102,7 +104,10 @@ func (o Options) place(env environment) (placement, error) {
 		}
 		if from.marker == "PMI_ID" {
 			p.pmiPort, p.pmiID = env.text("PMI_PORT"), env.text("PMI_ID")
-			return p, nil
+			if meet != "" {
+				err = p.meetAt(meet)
+			}
+			return p, err
 		}
 		if p.rank, err = env.number(from.rank); err != nil {
 			return p, err
@@ -114,7 +119,7 @@ func (o Options) place(env environment) (placement, error) {
 	if err := p.checkRank(from); err != nil {
 		return p, err
 	}
-	err := p.chooseMeeting(cmp.Or(strings.TrimSpace(o.Meet), env.text("FABRIC_MEET")), from, env)
+	err := p.chooseMeeting(meet, from, env)
 	return p, err
 }
 

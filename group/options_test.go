@@ -40,6 +40,8 @@ func TestPlacement(t *testing.T) {
 		{env: "PMI_RANK=1;PMI_SIZE=4;PMI_FD=6;MPI_LOCALNRANKS=4", want: "1 of 4 meets at descriptor 6 and listens on 127.0.0.1:0"},
 		{env: "PMI_RANK=1;PMI_SIZE=4;PMI_FD=6;MPI_LOCALNRANKS=4;FABRIC_ADVERTISE=eth1", want: "1 of 4 meets at descriptor 6 and listens on :0"},
 		{env: "PMI_RANK=1;PMI_SIZE=4;PMI_FD=6;FABRIC_MEET=RDMA://a:1/", want: "1 of 4 meets at rdma://a:1 and listens on rdma://:0"},
+		{env: srun + "WORLD_SIZE=4;FABRIC_MEET=a:1", want: "2 of 4 meets at a:1 and listens on :0"},
+		{env: srun + "RANK=0;FABRIC_MEET=a:1", want: "2 of 4 meets at a:1 and listens on :0"},
 		{env: "PMI_PORT=a:1;PMI_ID=3", want: "0 of 0 meets at a:1 as 3 and listens on :0"},
 		{env: srun + "PMI_RANK=2;PMI_SIZE=4;PMI_FD=9;MASTER_ADDR=a", want: "2 of 4 meets at descriptor 9 and listens on :0"},
 		{env: srun + "PMI_RANK=2;PMI_SIZE=4;PMI_FD=9;SLURM_STEP_NUM_NODES=1", want: "2 of 4 meets at descriptor 9 and listens on 127.0.0.1:0"},

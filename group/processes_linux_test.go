@@ -104,6 +104,7 @@ func TestUnderHydra(t *testing.T) {
 		{"on an inherited socket", "work", "-n 5 RANK", false, "of 5 is done at 127.0.0.1", 5},
 		{"polling", "poll", "-n 2 RANK", false, "of 2 is done", 2},
 		{"on a port", "work", "-pmi-port -n 3 RANK", false, "of 3 is done", 3},
+		{"on a port, with a meeting address", "work", "-pmi-port -genv FABRIC_MEET 127.0.0.9:7470 -n 3 RANK", false, "of 3 is done at 127.0.0.9", 3},
 		{"as if on two nodes", "work", "-launcher fork -iface lo -hosts 127.0.0.1,127.0.0.2 -n 4 RANK", false, "of 4 is done at " + host.IP.String(), 4},
 		{"the example", "example", "-n 1 RANK : -n 1 RANK two more", false, "the average is 2\n", 2},
 		{"a rank never joins", "impatient", "-n 1 RANK : -n 1 true", true, "deadline exceeded", 1},

@@ -24,7 +24,7 @@ func exerciseEncrypted(ctx context.Context, g *group.Group, f *fabric.Fabric) er
 }
 
 func TestTLSWithCertificatesForAddresses(t *testing.T) {
-	cfg := fabric.Config{TLS: tlstest.NewAuthority("cluster").Config("127.0.0.1")}
+	cfg := fabric.Config{TLS: tlstest.NewAuthority("cluster").Config("127.0.0.1"), Transports: []string{"tcp"}}
 	onLoopback(t, 3, cfg, exerciseEncrypted)
 }
 

@@ -157,10 +157,10 @@ func (v *service) handleSent(conn *fabric.Conn, id uint64, err error) {
 	v.mu.Lock()
 	key := sendKey{conn, id}
 	c := v.sending[key]
-	switch p := v.peers[conn]; {
+	switch {
 	case c == nil:
 		v.refusals--
-		if p != nil {
+		if p := v.peers[conn]; p != nil {
 			p.refusals--
 		}
 	case errors.Is(err, fabric.ErrFault):

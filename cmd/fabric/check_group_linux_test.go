@@ -21,10 +21,15 @@ func underHydra(t *testing.T, ranks int, c cmdtest.Command) cmdtest.Command {
 }
 
 func TestCheckGroupUnderHydra(t *testing.T) {
-	r := run(t, underHydra(t, 4, command(t, "check --group")), 0, "latency µs", "\n2 3 ", "within a host (6)", "\nPASS: 6 of 6 links between 4 ranks work")
+	r := run(t, underHydra(t, 4, command(t, "check --group")), 0, "latency µs", "\n2 3 ", "shm within a host (6)", "\nPASS: 6 of 6 links between 4 ranks work")
 	if strings.Count(r.Stdout, "PASS") != 1 || r.Stderr != "" {
 		t.Error(r)
 	}
+}
+
+func TestCheckGroupTellsOfAFallback(t *testing.T) {
+	c := command(t, "check --group").WithEnv("FABRIC_TRANSPORTS=tcp")
+	run(t, underHydra(t, 2, c), 0, "FABRIC_TRANSPORTS leaves out shm", "PASS: 1 of 1 links between 2 ranks work; 1 fell back to TCP")
 }
 
 func TestCheckGroupOverTLS(t *testing.T) {

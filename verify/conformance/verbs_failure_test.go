@@ -73,8 +73,9 @@ func testRetriesRunOut(t *testing.T, r rig) {
 // The near end's writes still land, and only their acknowledgments are lost.
 func testMoveToTCP(t *testing.T, r rig) {
 	use(t, r.probed(false))
-	client := newSide(t, fabric.Config{PeerTimeout: patience, RDMA: fabric.RDMAConfig{Device: r.far.NIC}})
-	server := newSide(t, fabric.Config{PeerTimeout: patience})
+	const chunk = pulledSize / 5 // with no memory windows, a message of up to four chunks is copied
+	client := newSide(t, fabric.Config{PeerTimeout: patience, ChunkSize: chunk, RDMA: fabric.RDMAConfig{Device: r.far.NIC}})
+	server := newSide(t, fabric.Config{PeerTimeout: patience, ChunkSize: chunk})
 	l := listen(t, server.fabric, fabric.ListenOptions{}) // it stays open, for the dialer to come back to
 	accepted := acceptNext(t, l, fabric.AcceptOptions{})
 	client.Conn = must(dial(testContext(t), client.fabric, l.Addr().String(), fabric.DialOptions{}))

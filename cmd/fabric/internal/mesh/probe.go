@@ -208,7 +208,7 @@ func (p probe) bandwidth(ctx context.Context, f *fabric.Fabric, kind fabric.Kind
 			return 0, err
 		}
 	}
-	for ended := 0; ended < posted; ended++ { //nolint:intrange // posted grows meanwhile
+	for ended := 0; ended != posted; ended++ { // posted grows meanwhile
 		if _, err = queue.Wait(ctx, done, 1); err == nil {
 			err = done[0].Err
 		}
