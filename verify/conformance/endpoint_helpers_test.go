@@ -91,7 +91,7 @@ func (s station) tell(to station, text string) *fabric.Conn {
 // quietPort is any port of an address on which no other test takes ports, so that one
 // which is given up can be bound again.
 func quietPort() string {
-	if over.transport != "verbs" && !over.tls { // the certificate names only the usual address
+	if over.transport != "verbs" {
 		return "127.0.4.1:0"
 	}
 	return over.anyPort() // the virtual machine is ours alone

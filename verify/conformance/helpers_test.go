@@ -102,7 +102,7 @@ var authority = tlstest.NewAuthority("conformance")
 // secure gives cfg TLS, if p has that.
 func (p path) secure(cfg fabric.Config) fabric.Config {
 	if p.tls && cfg.TLS == nil {
-		cfg.TLS = authority.Config("localhost", "127.0.0.1", "::1")
+		cfg.TLS = authority.Config("localhost", "127.0.0.1", "127.0.4.1", "::1")
 	}
 	return cfg
 }

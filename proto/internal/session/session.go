@@ -72,6 +72,7 @@ type Session struct {
 	link     link.Link
 	state    state
 	observed bool // its frames are
+	gap      gap
 	terms    *Terms
 
 	tx        initiator
@@ -84,7 +85,6 @@ type Session struct {
 	live      liveness
 	tether    tether
 	farewell  farewell
-	gap       gap
 	nic       *rma.Machine // nil if the link has no NIC
 	bare      *bare.Memory // nil unless the peer is a C program on verbs
 
