@@ -217,6 +217,8 @@ func TestCanceledHandshakesLeaveNothing(t *testing.T) {
 	audited(t, func(t *testing.T, _ *audit, cfg fabric.Config) {
 		ctx, f, server := testContext(t), open(t, cfg), open(t, cfg)
 		l := listen(t, server, fabric.ListenOptions{})
+		must(f.Discover(fabric.Hints{})) // a Fabric keeps each RDMA device open from its first use on
+		must(server.Discover(fabric.Hints{}))
 		descriptors := countDescriptors()
 		andClose := func(conn *fabric.Conn, err error) error {
 			if err != nil {
