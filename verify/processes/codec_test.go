@@ -159,7 +159,7 @@ var sentinels = []error{
 	fabric.ErrAbandoned, fabric.ErrTruncated, fabric.ErrNoMessage, fabric.ErrUnexpected, fabric.ErrChain, fabric.ErrBadKey,
 	fabric.ErrStaleKey, fabric.ErrRange, fabric.ErrAccess, fabric.ErrAlignment, fabric.ErrFull, fabric.ErrLimit,
 	fabric.ErrInvalid, fabric.ErrDeviceGone, fabric.ErrSystem, fabric.ErrFault, fabric.ErrFile,
-	fabric.ErrNotExecuted, fabric.ErrConsumed,
+	fabric.ErrNotExecuted, fabric.ErrConsumed, fabric.ErrLost,
 	errors.ErrUnsupported, io.EOF, net.ErrClosed, os.ErrDeadlineExceeded, context.Canceled, context.DeadlineExceeded,
 }
 
