@@ -110,7 +110,7 @@ var outside = map[string][]string{
 	"runs on a host of its own making, which has no RDMA": {
 		"coarse_clock_test.go",
 	},
-	"is about TLS": {"tls_suite_test.go", "tls_test.go"},
+	"is about TLS": {"tls_suite_test.go", "tls_test.go", "tls_idle_test.go"},
 	"is about libfabric's tcp protocol": {
 		"TestConnInfoTellsTheProtocol", "TestSecretKeepsPlainPeersOut", "TestMaxPendingHoldsRealClientsBack", "TestStatsCountTraffic",
 		"TestPlainRefusesWhatLibfabricLacks", "TestRefusedAccessEndsAPlainConnection", "TestEndpointOfLibfabricHasOnlyLaneZero",

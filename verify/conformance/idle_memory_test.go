@@ -1,4 +1,4 @@
-//go:build linux && !race
+//go:build linux && !race && !fabric_portable
 
 package conformance
 

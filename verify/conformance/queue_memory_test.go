@@ -18,9 +18,9 @@ type swing struct {
 	out            [64]fabric.Completion
 }
 
-func newSwing(t *testing.T, depth int) *swing {
+func newSwing(t *testing.T, cfg fabric.Config, depth int) *swing {
 	s := &swing{t: t}
-	s.client, s.server = connect(t, fabric.Config{})
+	s.client, s.server = connect(t, cfg)
 	s.client.queue = must(s.client.fabric.NewQueue(fabric.QueueOptions{Depth: depth}))
 	s.server.queue = must(s.server.fabric.NewQueue(fabric.QueueOptions{Depth: depth}))
 	s.server.queue.Cancel(0) // from now on it hashes its operations
@@ -43,8 +43,8 @@ func (s *swing) run(n int) {
 
 func TestQueueGivesBackItsPeakMemory(t *testing.T) {
 	const burst = 50_000
-	s := newSwing(t, burst+1)
-	s.server.post(t, taggedRecv(burst, 1, 0, nil)) // it outlasts the burst
+	s := newSwing(t, fabric.Config{NoResume: true}, burst+1) // output that is kept for a resumption is not the queue's
+	s.server.post(t, taggedRecv(burst, 1, 0, nil))           // it outlasts the burst
 	s.run(100)
 	before := liveHeap()
 	s.run(burst)
@@ -59,7 +59,7 @@ func TestQueueThatSwingsBetweenEmptyAndFullAllocatesNothing(t *testing.T) {
 	}
 	for _, depth := range []int{100, 1024, 3000} {
 		t.Run(fmt.Sprint(depth), func(t *testing.T) {
-			s := newSwing(t, depth)
+			s := newSwing(t, fabric.Config{}, depth)
 			wantNoAllocs(t, func() { s.run(depth) })
 		})
 	}

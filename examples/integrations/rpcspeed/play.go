@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -39,7 +40,9 @@ func play(ctx context.Context, args []string) error {
 	}
 	var clientTLS, serverTLS *tls.Config
 	if args[1] == withTLS {
-		clientTLS, serverTLS = tlstest.Configs("server")
+		authority := tlstest.NewAuthority("rpcspeed")
+		clientTLS = &tls.Config{RootCAs: authority.Pool()}
+		serverTLS = &tls.Config{Certificates: []tls.Certificate{authority.Issue("127.0.0.1")}}
 	}
 	size, err := strconv.Atoi(args[2])
 	if err != nil {
@@ -79,5 +82,5 @@ func measure(ctx context.Context, call caller, callers, size int, length time.Du
 		})
 	}
 	group.Wait()
-	return float64(calls.Load()) / time.Since(start).Seconds(), errors.Join(errs...)
+	return float64(calls.Load()) / time.Since(start).Seconds(), cmp.Or(errs...)
 }

@@ -82,7 +82,10 @@ func run(ctx context.Context, out io.Writer) error {
 		return err
 	}
 	for _, span := range spans.Ended() {
-		fmt.Fprintf(out, "span %v of %v: %v %s %q\n", span.SpanContext().SpanID(), span.Parent().SpanID(), span.SpanKind(), span.Name(), span.Status().Description)
+		id, parent := span.SpanContext().SpanID(), span.Parent().SpanID()
+		if _, err := fmt.Fprintf(out, "span %v of %v: %v %s %q\n", id, parent, span.SpanKind(), span.Name(), span.Status().Description); err != nil {
+			return err
+		}
 	}
 	families, err := registry.Gather()
 	for i := 0; i < len(families) && err == nil; i++ {
