@@ -100,7 +100,9 @@ func (l *ledger) note(number uint32, err error) {
 
 // run has four users on two hosts make their calls, and returns their errors.
 func (l *ledger) run(ctx context.Context, w *sim.World, host sim.HostConfig, impatient bool) error {
+	l.mu.Lock()
 	l.runs, l.denied = map[uint32]int{}, map[uint32]error{}
+	l.mu.Unlock()
 	var clients []*rpc.Client
 	for _, name := range []string{"a", "b"} {
 		client := rpc.NewClient(w.AddHost(name, host).Fabric(), addr, rpc.ClientOptions{Dial: fabric.DialOptions{WaitForListener: true}})
@@ -113,11 +115,13 @@ func (l *ledger) run(ctx context.Context, w *sim.World, host sim.HostConfig, imp
 		group.Go(func() { errs[user] = l.use(ctx, w, clients[user%len(clients)], user, impatient) })
 	}
 	group.Wait()
+	l.mu.Lock()
 	for number, runs := range l.runs {
 		if runs > 1 || l.denied[number] != nil {
 			l.Errorf("call %d has run %d times, and its caller was told: %v", number, runs, l.denied[number])
 		}
 	}
+	l.mu.Unlock()
 	w.Calm()
 	time.Sleep(time.Minute)
 	if _, err := clients[0].Call(ctx, "absent", nil); !errors.Is(err, rpc.NoMethod) {
