@@ -50,6 +50,7 @@ func FuzzDAPL(f *testing.F) {
 		f.Add(true, uint8(i), input)
 		f.Add(false, uint8(i), input)
 	}
+	f.Add(false, uint8(thenStay), []byte{})
 	f.Fuzz(func(t *testing.T, toListener bool, how uint8, input []byte) {
 		runTrial(t, "bytes on DAPL's socket", fuzzingSeed, dapl, func(r *trial) {
 			var heard [][]byte
@@ -77,8 +78,9 @@ func dialMockDAPL(r *trial, how manner, input []byte) []byte {
 		door.Close()
 		speak(r.ctx, r.World, s, how, input)
 	})
+	start := r.Now()
 	conn, err := r.dialer.Dial(r.ctx, fmt.Sprint(dapl.scheme, mock.IPv4(), ":", servicePort), fabric.DialOptions{Data: dialData})
-	ensure(r.Now() <= peerTimeout+lull, "the dial took %v", r.Now())
+	ensure(r.Now()-start <= peerTimeout+lull, "the dial took %v", r.Now()-start)
 	r.sleep(lull)
 	if failure, failed := errors.AsType[*fabric.Error](err); failed {
 		ensure(isOneOf(err, fabric.ErrRejected, fabric.ErrRefused, fabric.ErrReset, fabric.ErrTimeout, fabric.ErrUnreachable,
