@@ -48,7 +48,8 @@ func TestQueueGivesBackItsPeakMemory(t *testing.T) {
 	s.run(100)
 	before := liveHeap()
 	s.run(burst)
-	wantHeapWithin(t, before, 1<<20)
+	// The connection frees its own lists of sends at its next tick.
+	eventually(t, "the heap has grown by 1 MiB at most", func() bool { return liveHeap()-before <= 1<<20 })
 	s.server.queue.Cancel(burst)
 	wantErr(t, s.server.next(t).Err, fabric.ErrCanceled)
 }
