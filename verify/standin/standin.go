@@ -18,7 +18,6 @@ import (
 	"path/filepath"
 	"regexp"
 	"strconv"
-	"strings"
 	"sync"
 	"testing"
 
@@ -91,10 +90,10 @@ func Inside(t testing.TB, cfg Config) bool {
 	if os.Getenv(countsVariable) != "" {
 		return true
 	}
-	selection := []string{"-test.v", "-test.run=" + pattern(t.Name(), flag.Lookup("test.run").Value.String())}
+	selection := []string{"-test.v", "-test.run=" + cmdtest.RunPattern(t.Name(), flag.Lookup("test.run").Value.String())}
 	b, benchmark := t.(*testing.B)
 	if benchmark {
-		selection = []string{"-test.run=^$", "-test.bench=" + pattern(t.Name(), "")}
+		selection = []string{"-test.run=^$", "-test.bench=" + cmdtest.RunPattern(t.Name(), "")}
 	}
 	for _, name := range []string{"test.short", "test.timeout", "test.benchtime"} {
 		selection = append(selection, "-"+name+"="+flag.Lookup(name).Value.String())
@@ -174,18 +173,6 @@ var build = sync.OnceValues(func() ([]byte, error) {
 	}
 	return os.ReadFile(filepath.Join(compile.Dir, "library"))
 })
-
-// pattern selects exactly the named test, and below it whatever the user asked for.
-func pattern(name, asked string) string {
-	levels := strings.Split(name, "/")
-	for i, level := range levels {
-		levels[i] = "^" + regexp.QuoteMeta(level) + "$"
-	}
-	if deeper := strings.Split(asked, "/"); len(deeper) > len(levels) {
-		levels = append(levels, deeper[len(levels):]...)
-	}
-	return strings.Join(levels, "/")
-}
 
 var metric = regexp.MustCompile(`\t *([\d.]+) (\S+/op)`)
 

@@ -11,7 +11,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"strconv"
 	"strings"
 	"testing"
@@ -111,7 +110,7 @@ func boot(t *testing.T, driver Driver, env ...string) {
 		limit = max(min(limit, time.Until(deadline)-time.Second), 2*margin)
 	}
 	cmd := exec.CommandContext(t.Context(), script, "--driver", string(driver), "--timeout", strconv.Itoa(int(limit.Seconds())), "--",
-		self, "-test.v", "-test.run="+pattern(t.Name(), flag.Lookup("test.run").Value.String()),
+		self, "-test.v", "-test.run="+cmdtest.RunPattern(t.Name(), flag.Lookup("test.run").Value.String()),
 		"-test.timeout="+(limit-margin).String(), "-test.short="+strconv.FormatBool(testing.Short()))
 	cmd.Env = append(os.Environ(), env...)
 	out, err := cmd.CombinedOutput()
@@ -125,18 +124,6 @@ func boot(t *testing.T, driver Driver, env ...string) {
 	case !bytes.Contains(out, []byte("--- PASS: "+t.Name()+" (")):
 		t.Fatal("the test did not run there")
 	}
-}
-
-// pattern selects exactly the named test, and below it whatever the user asked for.
-func pattern(name, asked string) string {
-	levels := strings.Split(name, "/")
-	for i, level := range levels {
-		levels[i] = "^" + regexp.QuoteMeta(level) + "$"
-	}
-	if deeper := strings.Split(asked, "/"); len(deeper) > len(levels) {
-		levels = append(levels, deeper[len(levels):]...)
-	}
-	return strings.Join(levels, "/")
 }
 
 // findScript looks upwards from the package under test.
