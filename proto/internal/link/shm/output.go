@@ -10,12 +10,8 @@ import (
 	"github.com/fabric/fabric/proto/internal/wire"
 )
 
-// writeAhead is how far ahead of a batch its cache lines are taken back from the reader's processor. Otherwise
-// each message's stores wait for that, and soon hold up all the stores behind them.
-const writeAhead = 8 * lineSize
-
-// output is the writer of a ring. Messages that fit a record are encoded in place. Other frames, and all that
-// find the ring full, wait in a journal until Flush copies them there.
+// output is the writer of a ring. The first message of a batch, and the long ones that follow it, are encoded in place. Other
+// frames, and all that find the ring full, wait in a journal until Flush copies them there.
 type output struct {
 	ring   []byte
 	record []byte // the bytes of the record at tail, which is not published yet, and its room
@@ -41,6 +37,10 @@ func (l *shmLink) Send(f *wire.Frame, p *link.Payload) (borrowed bool) {
 
 func (l *shmLink) SendCopy(payload []byte, tagged bool, tag uint64) bool {
 	o := &l.out
+	// Short messages reach the ring faster in one copy. One by one, each waits for its cache line to come back from the reader.
+	if o.direct > 0 && o.journal.SendCopy(payload, tagged, tag) {
+		return true
+	}
 	most := wire.ShortHeader + len(payload)
 	if !o.journal.Empty() || l.err != nil || most > cap(o.record)-len(o.record) && !l.nextRecord(most) {
 		return o.journal.SendCopy(payload, tagged, tag)
@@ -56,8 +56,6 @@ func (l *shmLink) SendCopy(payload []byte, tagged bool, tag uint64) bool {
 	o.record = o.record[:used+size]
 	if o.direct == 0 { // it may be the batch's only message, and then the peer can start on it during our bookkeeping
 		l.publish()
-	} else {
-		l.memory.PrefetchForWrite(l.ours.ring + l.ours.offset(o.tail+uint64(used)+writeAhead))
 	}
 	o.direct += size
 	o.journal.Bypass(size)
