@@ -53,7 +53,7 @@ type ConnInfo struct {
 	// that a NIC served alone. For a peer of an [Endpoint] it starts anew after a loss.
 	Accesses uint64
 
-	// Resumptions counts the times that the connection has gone on over a new link.
+	// Resumptions counts the times that the connection has gone on over a new link, after a fault.
 	Resumptions int
 
 	// Lost says why messages whose sends succeeded may not have arrived. A peer of an

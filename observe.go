@@ -73,7 +73,7 @@ type Stats struct {
 	PollErrors        uint64 // failed polls
 	CreditStalls      uint64 // times that sending waited for a peer to receive
 	DroppedMessages   uint64 // Expected messages that found no receive, and notifications that found no queue
-	Resumptions       uint64 // times that a connection has gone on over a new link
+	Resumptions       uint64 // times that a connection has gone on over a new link, after a fault
 
 	Doorbells           uint64 // posts to an RDMA device
 	DirectBytes         uint64 // bytes that a device moved for this side, with no copy

@@ -8,6 +8,7 @@
 package loop
 
 import (
+	"cmp"
 	"context"
 	"math/rand/v2"
 	"reflect"
@@ -78,7 +79,7 @@ func Start(host core.Host, cfg Config) (*Group, *core.Error) {
 	engine.Buffered, engine.Idle, engine.Kept = g.newBudget(engine.MaxBuffered), g.newBudget(engine.MaxBuffered/2), g.newBudget(engine.MaxBuffered)
 	engine.Conns, engine.SharedBudget = g.newBudget(cfg.MaxConns), g.newBudget(engine.MaxShared)
 	engine.Life, engine.Traffic = engine.Life.And(host.Observer).And(host.Life), engine.Traffic.And(host.Observer)
-	engine.Loops, engine.Marks = cfg.Loops, host.Marks
+	engine.Loops, engine.Marks, engine.KeyLife = cfg.Loops, host.Marks, cmp.Or(host.KeyLife, core.DefaultKeyLife)
 	for index := range cfg.Loops {
 		poller, errno := host.Sys.NewPoller()
 		if errno != 0 {

@@ -139,7 +139,6 @@ func (r *resumer) resume(made *cm.Established) {
 		return
 	}
 	s.Resume(next)
-	env.Stats.Resumptions++
 	if c.session == s {
 		if c.Terms.Transport != s.Terms().Transport {
 			cause := s.Cause()
@@ -151,6 +150,9 @@ func (r *resumer) resume(made *cm.Established) {
 		}
 		c.Terms, c.Credentials = s.Terms(), made.Credentials
 	}
-	c.Resumptions++
+	if !s.Renewing() {
+		env.Stats.Resumptions++
+		c.Resumptions++
+	}
 	c.observe(core.Resumed, s.Terms().LinkID, nil)
 }

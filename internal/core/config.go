@@ -60,6 +60,8 @@ type Config struct {
 	Conns       Budget
 	Keys        Budget // grants
 
+	KeyLife int64 // see DefaultKeyLife
+
 	Loop, Loops int // this engine's index and the number of engines, so that the ids of connections differ
 	Observers
 	Marks *mark.Counts

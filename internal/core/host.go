@@ -41,6 +41,8 @@ type Host struct {
 	// NewSpares, if set, makes what replaces a sync.Pool. The runtime holds on to a sync.Pool for two
 	// collections, and in the simulator that would keep each finished world.
 	NewSpares func() Spares
+	// KeyLife, if set, replaces DefaultKeyLife, so that a test can wear out the keys of TLS.
+	KeyLife int64
 	// Observer and Marks, if set, are the simulator's view of a Fabric.
 	// Life is like Observer, but is not told of traffic, which so keeps to its short paths.
 	Observer, Life Observer

@@ -43,6 +43,10 @@ type TLSConn interface {
 	Open(text, record []byte) (n int, reply []byte, err *Error)
 }
 
+// DefaultKeyLife is how many bytes a link with TLS carries, in both directions together, before another is made to replace
+// it. AES-GCM keeps its full safety margin for about three times as much (RFC 8446, section 5.5), and crypto/tls never updates keys.
+const DefaultKeyLife int64 = 128 << 30
+
 // A TLSStep is what a call of Handshake has achieved.
 type TLSStep struct {
 	Taken  int          // bytes of the records

@@ -53,6 +53,8 @@ type Reader struct {
 
 	// InRecord is set by a link whose last turn has ended within a record of TLS that is long enough for a payload.
 	InRecord bool
+	// Worn is set by a link each time that its keys have carried Config.KeyLife. The session clears it if it gets no other link.
+	Worn bool
 }
 
 // BeginInput implements Link.

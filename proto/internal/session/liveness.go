@@ -359,6 +359,7 @@ func (s *Session) tick(passed time.Duration, took bool) *core.Error {
 	if framing := s.terms.Framing; framing != nil {
 		framing.Rest()
 	}
+	s.tickWear()
 	s.allowance.invited = 0 // the peer's budget may have room by now
 	s.Wake()
 	if !s.window.bytes.used && !s.window.rts.used {

@@ -28,6 +28,8 @@ type linkState struct {
 	// missedFirst says that the dialer's first link broke before the handshake was over on this side. What the
 	// dialer has sent on it comes in the replay.
 	missedFirst bool
+	renewing    bool  // the last link was worn when it ended, so its end was no fault
+	wornTicks   uint8 // for how long the link has been worn
 
 	framing *link.Framing // nil unless the session can be resumed
 	news    *core.Task
@@ -83,8 +85,8 @@ func (s *Session) dropLink(err *core.Error) {
 // detach closes the link, and keeps what the next one needs.
 func (s *Session) detach(cause *core.Error) {
 	t := &s.linkState
-	t.cause = cause
-	if t.state == attached && s.state < ending {
+	t.cause, t.renewing, t.wornTicks = cause, t.framing.Worn, 0
+	if t.state == attached && s.state < ending && !t.renewing {
 		s.env.Life.Tell(core.Observation{Step: core.LinkLost, Conn: s.peer.ID, Link: s.terms.LinkID, Local: s.terms.Local, Peer: s.terms.Remote, Err: cause})
 	}
 	s.in.freeze()
@@ -97,10 +99,27 @@ func (s *Session) detach(cause *core.Error) {
 	s.retireNIC()
 }
 
-// WantsLink reports whether s is the dialer of a link that has ended or fallen silent.
+// tickWear has the dialer replace a worn link. If no other is to be had for a PeerTimeout, as when the listener
+// has closed, the link is used until it is worn again.
+func (s *Session) tickWear() {
+	t := &s.linkState
+	if t.framing == nil || !t.framing.Worn {
+		return
+	}
+	t.wornTicks++
+	if t.wornTicks > ticks {
+		t.framing.Worn, t.wornTicks = false, 0
+	}
+	s.tellNews()
+}
+
+// Renewing reports whether the last link of s has only made way for one with fresh keys.
+func (s *Session) Renewing() bool { return s.linkState.renewing }
+
+// WantsLink reports whether s is the dialer of a link that has ended, fallen silent or worn out.
 func (s *Session) WantsLink() bool {
 	t := &s.linkState
-	return t.framing != nil && t.dialer && s.state != closed && (t.state == detached || s.live.doubtful)
+	return t.framing != nil && t.dialer && s.state != closed && (t.state == detached || s.live.doubtful || t.framing.Worn)
 }
 
 // Unanswered reports whether s has told the peer its position on a new link, and has not had the peer's.

@@ -135,6 +135,7 @@ func (s *Records) receive(lacking, wanted int) (n int, more bool) {
 	s.vector[0] = nil
 	b.memory = b.memory[:len(b.memory)+n]
 	b.skip(s.env, 0)
+	s.wear += int64(n)
 	// The kernel reports a reset only once, so a read that follows a failed write sees a clean end.
 	if failed := s.writeErr; err == core.EOF && failed != nil && failed.Errno != core.EPIPE && failed.Errno != 0 {
 		err = failed

@@ -38,6 +38,9 @@ func (l *secured) EndInput() (heard bool, err *core.Error) {
 	heard, err = l.Reader.EndInput()
 	l.stream.trim()
 	l.InRecord = l.stream.inLongRecord()
+	if l.stream.wear >= l.stream.env.KeyLife {
+		l.Worn, l.stream.wear = true, 0
+	}
 	return l.stream.Heard() || heard, err
 }
 

@@ -98,6 +98,7 @@ func (s *Records) flush() (wrote bool) {
 		n, err := s.socket.Write(s.vector[:])
 		s.vector[0], s.writeErr = nil, err
 		s.backlog.offset += n
+		s.wear += int64(n)
 	}
 	wrote = s.writeErr == nil
 	if !s.Backlogged() || !wrote {

@@ -15,6 +15,7 @@ type Records struct {
 	env    *link.Env
 	socket core.TCPSocket
 	tls    core.TLSConn
+	wear   int64     // bytes that have crossed the socket since the link was last reported as worn
 	vector [1][]byte // kept, so that a read or write does not allocate
 
 	input

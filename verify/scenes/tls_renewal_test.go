@@ -1,0 +1,106 @@
+package scenes
+
+import (
+	"bytes"
+	"log/slog"
+	"math/rand/v2"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/sim"
+)
+
+// keyLife is what wearingTraffic moves in about three seconds.
+const keyLife = 1 << 20
+
+// A wearingHost's keys last for keyLife.
+type wearingHost struct{ *sim.Host }
+
+func (h wearingHost) Seams() core.Host {
+	seams := h.Host.Seams()
+	seams.KeyLife = keyLife
+	return seams
+}
+
+// wearingTraffic starts mixed traffic over TLS between two such hosts. Both log to one buffer.
+func (s *scene) wearingTraffic(log *bytes.Buffer) *mixedTraffic {
+	logger := slog.New(slog.NewTextHandler(log, &slog.HandlerOptions{Level: slog.LevelDebug}))
+	open := func(name string) *node {
+		n := &node{Host: s.AddHost(name, sim.HostConfig{}), scene: s, config: tlsOf(name)}
+		n.config.Host, n.config.Logger = wearingHost{n.Host}, logger
+		n.open()
+		s.atEnd(func() { check(n.Close()) })
+		return n
+	}
+	m := &mixedTraffic{scene: s, pair: pair{client: open("client"), server: open("server")}}
+	m.near, m.far = s.connect(m.client, m.server)
+	m.eachWay(m.near, m.far, m.server, 100*time.Millisecond)
+	m.eachWay(m.far, m.near, m.client, 100*time.Millisecond)
+	return m
+}
+
+// keyLives returns how many times keyLife the client has moved.
+func (m *mixedTraffic) keyLives() int {
+	stats := m.client.Fabric.Stats()
+	return int((stats.BytesSent + stats.BytesReceived) / keyLife)
+}
+
+func TestWornKeysAreRenewedUnseen(t *testing.T) {
+	stage(t, 4, func(s *scene) {
+		var log bytes.Buffer
+		m := s.wearingTraffic(&log)
+		s.sleep(3 * peerTimeout)
+		m.stop()
+		s.sleep(peerTimeout)
+		// A link goes on until the next tick, so it carries somewhat more than keyLife.
+		if renewals, lives := strings.Count(log.String(), "connection resumed")/2, m.keyLives(); renewals < max(lives/2, 3) || renewals > lives {
+			s.Fatalf("%d renewals in %d lives of a key", renewals, lives)
+		}
+		if m.near.Info().Resumptions+m.far.Info().Resumptions > 0 || strings.Contains(log.String(), "level=WARN") {
+			s.Fatalf("a renewal was taken for a fault:\n%s", &log)
+		}
+	})
+}
+
+// Each fault comes within a round trip or two of a renewal's first packet.
+func TestAFaultInARenewalGoesUnseen(t *testing.T) {
+	stage(t, 12, func(s *scene) {
+		m, random := s.wearingTraffic(new(bytes.Buffer)), rand.New(rand.NewPCG(s.seed, 0))
+		for range 3 {
+			dialing := false
+			s.onEvent = func(e sim.Event) { dialing = dialing || e.Packet == "syn" }
+			for began := s.Now(); !dialing; s.sleep(200 * time.Microsecond) {
+				wantBetween(s, "the wait for a renewal", s.Now()-began, 0, peerTimeout)
+			}
+			s.sleep(time.Duration(random.Int64N(int64(time.Millisecond))))
+			if random.IntN(2) == 0 {
+				s.Reset(m.client.Host, m.server.Host)
+			} else {
+				heal := s.Partition(m.client.Host, m.server.Host)
+				s.sleep(peerTimeout / 8)
+				heal()
+			}
+			s.sleep(time.Second)
+		}
+		m.stop()
+	})
+}
+
+func TestAWornLinkGoesOnIfItsListenerHasClosed(t *testing.T) {
+	stage(t, 2, func(s *scene) {
+		var log bytes.Buffer
+		m := s.wearingTraffic(&log)
+		check(m.server.listener.Close())
+		s.sleep(peerTimeout)
+		m.stop()
+		s.sleep(2 * peerTimeout)
+		attempts := strings.Count(log.String(), "dial attempt failed")
+		s.sleep(2 * peerTimeout)
+		if later := strings.Count(log.String(), "dial attempt failed"); attempts == 0 || later != attempts {
+			s.Fatalf("%d attempts at a renewal, and %d more on an idle link", attempts, later-attempts)
+		}
+		s.exchange(m.near.Conn, m.far.Conn)
+	})
+}
