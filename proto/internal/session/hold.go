@@ -54,21 +54,27 @@ var errHeldReceive = &core.Error{Code: core.Unreachable, Detail: "it has stalled
 // evict gives rx's receive to another message. A message of libfabric's cannot be refused, so
 // the rest of it goes into memory of ours, or else its connection ends.
 func (rx *rxOp) evict() {
-	s, op := rx.s, rx.op
-	if s.native() {
+	switch {
+	case rx.s.native():
 		rx.refuse(wire.Abandoned, false)
-		return
+	case rx.divert():
+		rx.returnReceive()
+	default:
+		rx.putBack(errHeldReceive)
+		rx.s.abort(errHeldReceive)
 	}
-	filled := op.Buf
-	filled = filled.Take(op.Buf.Len() - rx.buf.Len())
-	if rx.kind == wire.Message && rx.multi == nil && !rx.peeked && rx.len <= uint64(op.Buf.Len()) && rx.store() {
-		rx.buf.Skip(len(filled.AppendTo(rx.stored[:0])))
-		rx.matched = false
-		if !filled.Faulted() {
-			rx.returnReceive()
-			return
-		}
+}
+
+// divert moves a libfabric peer's message, which is still arriving, from its receive to memory of ours. It reports
+// whether the message is safe there, to be matched again once it is whole.
+func (rx *rxOp) divert() bool {
+	filled := rx.op.Buf
+	fits := rx.len <= uint64(filled.Len())
+	filled = filled.Take(filled.Len() - rx.buf.Len())
+	if rx.kind != wire.Message || rx.multi != nil || rx.peeked || !fits || rx.buf.Faulted() || !rx.store() {
+		return false
 	}
-	rx.putBack(errHeldReceive)
-	s.abort(errHeldReceive)
+	rx.buf.Skip(len(filled.AppendTo(rx.stored[:0])))
+	rx.matched = filled.Faulted()
+	return !rx.matched
 }

@@ -34,6 +34,21 @@ func TestTaggedMessageIsAcknowledgedOnArrival(t *testing.T) {
 	wantCount(t, "acks", b.Out.Count(wire.Reply), 1, 1)
 }
 
+func TestCancelledReceiveLeavesAHalfArrivedMessageForTheNext(t *testing.T) {
+	const size = 100 << 10
+	a, b := prototest.Pair(t, config{Libfabric: true})
+	first := b.Recv(size)
+	a.Out.Hold()
+	a.Send(noise(size))
+	a.Send(hello)
+	a.Out.Pass(size / 2)
+	first.Waits().Cancel().IsRefused(core.Canceled)
+	copy(first.Bytes, poisoned(size))
+	a.Out.Release()
+	b.Recv(size).Holds(noise(size))
+	b.Recv(size).Holds(hello)
+}
+
 func TestCancelledOfferStillGoesFromACopy(t *testing.T) {
 	const size = 100 << 10
 	wholeAndInPieces(t, config{Libfabric: true}, func(_ *testing.T, a, b *prototest.End) {

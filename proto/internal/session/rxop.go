@@ -299,6 +299,12 @@ func (rx *rxOp) Cancel(op *core.Op, err *core.Error) {
 		return
 	}
 	rx.s.env.Marks.Hit(mark.MatchedReceiveCanceled)
+	// libfabric reports a send as done once it has left, so nobody could tell its sender that the message was dropped.
+	if !rx.s.native() && !op.Event && rx.divert() {
+		rx.op = nil
+		rx.s.env.Refuse(op, err)
+		return
+	}
 	rx.abandon(wire.Abandoned, err)
 }
 
