@@ -236,17 +236,21 @@ func (ep *Endpoint) Lookup(addr Addr) (*Conn, bool) {
 	return c, c != nil
 }
 
-// Remove closes the connection to addr and forgets the peer, as [Conn.Close] does. It reports
-// whether there was such a peer. It does not keep the peer from connecting again. A loss is left
-// for the next send to that address, or for [Endpoint.Close].
+// Remove closes the connection to addr and forgets the peer, as [Conn.Close] does. It drops the unreceived messages
+// from addr, also those of peers that have gone, and reports whether there was a peer or a message. It does not keep
+// the peer from connecting again. A loss is left for the next send to that address, or for [Endpoint.Close].
 func (ep *Endpoint) Remove(addr Addr) bool {
-	c, ok := ep.Lookup(addr)
-	if ok && errors.Is(c.Close(), ErrLost) {
-		ep.loop.Lock()
-		c.conn.KeepLoss()
-		ep.loop.Unlock()
+	if ep.reliable == nil {
+		return false
 	}
-	return ok
+	c, ok := ep.Lookup(addr)
+	lost := ok && errors.Is(c.Close(), ErrLost)
+	ep.loop.Lock()
+	defer ep.loop.Unlock()
+	if lost {
+		c.conn.KeepLoss()
+	}
+	return ep.reliable.DiscardFormer(addr.addr) || ok
 }
 
 func (ep *Endpoint) peer(addr Addr, insert bool) (*Conn, *core.Error) {

@@ -198,6 +198,19 @@ func (ep *Endpoint) forget(p *peer) {
 	}
 }
 
+// DiscardFormer drops the unreceived messages of the peers at addr that have ended, and reports whether there were any.
+func (ep *Endpoint) DiscardFormer(addr core.Addr) (found bool) {
+	if former := ep.former[addr]; former != nil {
+		for p := former.Front(); p != nil; p = p.inFormer.Next() {
+			if p.conn.account.Unexpected() > 0 {
+				p.conn.discard()
+				found = true
+			}
+		}
+	}
+	return found
+}
+
 // route takes a request to its lane.
 func (ep *Endpoint) route(arrival cm.Event) {
 	r := arrival.Request

@@ -229,3 +229,17 @@ func TestEndedUDPHandshakesLockNobodyOut(t *testing.T) {
 		s.within(moment, "the next dial", func() { check(dial("hello")) })
 	})
 }
+
+func TestRemoveDropsTheMessagesOfAPeerThatIsLongGone(t *testing.T) {
+	stageProtocols(t, 2, func(s *scene, cfg fabric.Config) {
+		hub, visitor := s.station("hub", cfg), s.station("visitor", cfg)
+		check(visitor.Send(s.ctx, hub.address(), []byte("stray")))
+		check(visitor.Shutdown(s.ctx))
+		s.sleep(2 * peerTimeout)
+		held := hub.fabric.Stats().BufferedBytes
+		first, second := hub.Remove(visitor.address()), hub.Remove(visitor.address())
+		if left := hub.fabric.Stats().BufferedBytes; held == 0 || left != 0 || !first || second {
+			s.Fatalf("of %d bytes %d are left, and Remove has reported %v and then %v", held, left, first, second)
+		}
+	})
+}
