@@ -100,7 +100,8 @@ func (c *Conn) Write(ctx context.Context, key Key, offset uint64, buf []byte) er
 }
 
 // WriteNotify is [Conn.Write], after which the peer gets a [Notified] event with data. A peer that has given the
-// connection no Queue refuses the write with [errors.ErrUnsupported]. On a plain connection it cannot refuse, and drops the event.
+// connection no Queue refuses the write with [errors.ErrUnsupported]. If the writer is a C program, or either side sets
+// [Config.Plain], the write is applied and the event is dropped.
 func (c *Conn) WriteNotify(ctx context.Context, key Key, offset uint64, buf []byte, data uint64) error {
 	var done [1]Completion
 	return c.do(ctx, &Op{Kind: Write, Flags: WithData, Key: key, Offset: offset, Buf: buf, Data: data}, &done)

@@ -106,9 +106,9 @@ func (c *Conn) Shutdown(ctx context.Context) error {
 	return c.Close()
 }
 
-// Close ends c's operations with [ErrClosed], and waits until the peer's library has every message whose send
-// has succeeded. That needs nothing of the peer's program, and takes at most [Config.PeerTimeout]. If some may
-// not have arrived, also because c ended earlier, it fails with [ErrLost].
+// Close ends c's operations with [ErrClosed], and drops the messages that have not been received. It waits until the
+// peer's library has every message whose send has succeeded. That needs nothing of the peer's program, and takes at most
+// [Config.PeerTimeout]. If some may not have arrived, also because c ended earlier, it fails with [ErrLost].
 //
 // A Go peer can still receive those messages, and then gets [ErrShutdown], or [ErrReset] if a send or a write was
 // cut short. When Close returns, the grants of c reach no memory. A second Close does nothing.

@@ -14,6 +14,8 @@
 //
 // # Promises
 //
+// These hold between Go peers, with the default settings.
+//
 //  1. One ending. Every accepted operation has exactly one final completion, and
 //     every connection one final event.
 //  2. Your memory comes back. After an operation ends, nothing touches its buffer.
@@ -28,7 +30,7 @@
 //  5. No endless wait. A dead peer is noticed within [Config.PeerTimeout], also on
 //     an idle link. A message whose receive is posted gets past 16,000 unreceived ones.
 //  6. Bounded and isolated. Memory stays within stated budgets whatever peers do, and
-//     none can keep another from its fair share.
+//     no connection can keep another from its fair share.
 //  7. No polling duty. Connects, remote memory access and acknowledgments progress
 //     while the target's program makes no calls.
 //  8. A broken link is not a broken connection. A reset, or an outage shorter than

@@ -69,9 +69,11 @@ func (s *Stream) CloseWrite() error { return s.failure("close", s.stream.CloseWr
 //
 // It waits until the peer's library has what was written, so after a nil result the program may exit. If the peer
 // stalls it returns early, with an error that matches [ErrTimeout] and [ErrLost]: after half a second if its program
-// does not read, and by default after 2.5 s if the network is silent. The rest then goes in the background, unless the
-// peer takes none of it for six times [Config.PeerTimeout], or breaks the protocol. [Fabric.Close] waits for that, and
-// reports a loss. Under sim.Run with plain go test, Close never waits, and all that is left goes in the background.
+// does not read, and by default after 2.5 s if the network is silent. A peer that takes a trickle can hold it for six times
+// [Config.PeerTimeout].
+//
+// The rest then goes in the background, unless the peer takes none of it for as long, or breaks the protocol. [Fabric.Close]
+// gives it one PeerTimeout, and reports a loss. Under sim.Run with plain go test, Close never waits.
 func (s *Stream) Close() error { return s.failure("close", s.stream.Close()) }
 
 // SetDeadline sets both deadlines, as [net.Conn] describes.

@@ -63,7 +63,7 @@ func AllGather[T Number](ctx context.Context, g *Group, own, all []T) error {
 // AllReduce replaces each element of data by the result of op over that element of all ranks.
 //
 // Every rank gets the same bits, also with floating-point numbers. The order in which those are
-// combined follows from the size of the group and the length of data, and never from timing.
+// combined follows from the size of the group, the length of data and the kinds of processor, and never from timing.
 func AllReduce[T Number](ctx context.Context, g *Group, op Op, data []T) error {
 	kind, mistake := kindOf[T](), checkCount(len(data))
 	if op < Sum || op > Max || op > Product && kind >= reflect.Complex64 {
