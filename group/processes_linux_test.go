@@ -67,7 +67,7 @@ func playRank(ctx context.Context, role string) error {
 }
 
 func rankProcess(role string) cmdtest.Command {
-	return cmdtest.Command{Args: os.Args[:1], Env: []string{roleVariable + "=" + role, "GORACE=halt_on_error=1 atexit_sleep_ms=0"}}
+	return cmdtest.Self().WithEnv(roleVariable + "=" + role)
 }
 
 // The ranks have the variables of a Kubernetes indexed job, and rank 0 starts last.

@@ -10,10 +10,7 @@ import (
 )
 
 func onStandIn(t *testing.T, devices standin.Config, line string) cmdtest.Command {
-	plain := command(t, line)
-	c := standin.Command(t, devices, plain.Args...)
-	c.Env = append(c.Env, plain.Env...)
-	return c
+	return standin.Command(t, devices, command(t, line))
 }
 
 func TestInfoTellsWhatHoldsADeviceBack(t *testing.T) {

@@ -31,7 +31,7 @@ func TestMain(m *testing.M) {
 
 func TestAcrossNamespaces(t *testing.T) {
 	hosts := netns.Bridge(t, ranks)
-	alltoall := cmdtest.Command{Args: os.Args[:1], Env: []string{asProgram + "=1", "GORACE=halt_on_error=1 atexit_sleep_ms=0"}}
+	alltoall := cmdtest.Self().WithEnv(asProgram + "=1")
 	var addrs []string
 	for _, h := range hosts {
 		addrs = append(addrs, h.IP.String()+":7471")

@@ -32,7 +32,7 @@ func TestMain(m *testing.M) {
 }
 
 func blockcache(args ...string) cmdtest.Command {
-	return cmdtest.Command{Args: os.Args[:1], Env: []string{asProgram + "=1", "GORACE=halt_on_error=1 atexit_sleep_ms=0"}}.With(args...)
+	return cmdtest.Self(args...).WithEnv(asProgram + "=1")
 }
 
 func startServer(t *testing.T, bind string) (_ *cmdtest.Process, addr string) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"os"
 	"path/filepath"
 	"runtime/debug"
 	"slices"
@@ -12,11 +13,29 @@ import (
 
 const fabricPackage = "github.com/fabric/fabric/cmd/fabric"
 
+// childRace makes a child end at its first data race, and spares it the detector's pause at exit.
+const childRace = "GORACE=halt_on_error=1 atexit_sleep_ms=0"
+
+// Race reports whether this program has the race detector.
+func Race() bool {
+	info, ok := debug.ReadBuildInfo()
+	return ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+}
+
+// Self returns the command that starts this program again.
+func Self(args ...string) Command {
+	self, err := os.Executable()
+	if err != nil {
+		self = os.Args[0]
+	}
+	return Command{Args: []string{self}, Env: []string{childRace}}.With(args...)
+}
+
 // buildFabric builds the fabric command into dir, with the race detector if this
 // program has it.
 func buildFabric(ctx context.Context, dir string) (Command, error) {
 	build := Command{Args: []string{"go", "build", "-buildvcs=false", "-o", fabricIn(dir).Args[0]}}
-	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+	if Race() {
 		build = build.With("-race")
 	}
 	if r := build.With(fabricPackage).Run(ctx); r.Err != nil {
@@ -29,5 +48,5 @@ func buildFabric(ctx context.Context, dir string) (Command, error) {
 }
 
 func fabricIn(dir string) Command {
-	return Command{Args: []string{filepath.Join(dir, "fabric")}, Env: []string{"GORACE=halt_on_error=1 atexit_sleep_ms=0"}}
+	return Command{Args: []string{filepath.Join(dir, "fabric")}, Env: []string{childRace}}
 }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/fabric/fabric"
+	"github.com/fabric/fabric/verify/cmdtest"
 )
 
 const (
@@ -26,8 +27,14 @@ var (
 	// enough for a busy machine to send a heartbeat.
 	shortTimeout = time.Second
 	// slowdown divides the counts of the longest tests.
-	slowdown = raceSlowdown
+	slowdown = 1
 )
+
+func init() {
+	if cmdtest.Race() {
+		slowdown = 20
+	}
+}
 
 // An audit makes the checks that follow every failure: each operation and connection
 // ended once, no buffer was touched after its operation ended, an unrelated pair

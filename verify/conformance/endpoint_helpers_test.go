@@ -100,10 +100,7 @@ const partVariable = "FABRIC_TEST_PART"
 
 // rerun returns the command that runs a test again in a child, to play a part there.
 func rerun(test string, part ...string) cmdtest.Command {
-	return cmdtest.Command{
-		Args: []string{must(os.Executable()), "-test.run=" + cmdtest.RunPattern(test, "")},
-		Env:  []string{partVariable + "=" + strings.Join(part, " "), "GORACE=halt_on_error=1 atexit_sleep_ms=0"},
-	}
+	return cmdtest.Self("-test.run=" + cmdtest.RunPattern(test, "")).WithEnv(partVariable + "=" + strings.Join(part, " "))
 }
 
 // childPart returns what rerun was given, and nothing in the parent.

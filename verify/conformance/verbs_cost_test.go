@@ -70,7 +70,7 @@ func testCosts(t *testing.T, r rig) {
 			if doorbells == 0 || doorbells > c.doorbells {
 				t.Errorf("want up to %v doorbells", c.doorbells)
 			}
-			if allocs > 0 && raceSlowdown == 1 { // the race detector makes pools drop items
+			if allocs > 0 && !cmdtest.Race() { // the race detector makes pools drop items
 				t.Error("want no allocations")
 			}
 		})

@@ -5,7 +5,6 @@ package hardware
 import (
 	"os"
 	"path/filepath"
-	"runtime/debug"
 	"slices"
 	"syscall"
 	"testing"
@@ -151,13 +150,8 @@ func TestLongMessagesFromARegionRegisterNothing(t *testing.T) {
 	})
 }
 
-func raceDetected() bool {
-	info, _ := debug.ReadBuildInfo()
-	return slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
-}
-
 func TestOperationsAllocateNothing(t *testing.T) {
-	if raceDetected() {
+	if cmdtest.Race() {
 		t.Skip("the race detector makes pools drop items")
 	}
 	onProfiles(t, func(t *testing.T, _ standin.Profile) {

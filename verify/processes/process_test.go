@@ -41,7 +41,7 @@ func launch(ctx context.Context, on *netns.Host, m *memory, lost func(error)) *p
 	pair := must(unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0))
 	far := os.NewFile(uintptr(pair[1]), "calls")
 	defer far.Close()
-	self := cmdtest.Command{Args: []string{must(os.Executable())}, Env: []string{hostVariable + "=1", "GORACE=halt_on_error=1 atexit_sleep_ms=0"}}
+	self := cmdtest.Self().WithEnv(hostVariable + "=1")
 	p := &process{
 		cmd: on.Command(self).Cmd(ctx), wire: newWire(os.NewFile(uintptr(pair[0]), "calls")), codec: newCodec(m),
 		ended: make(chan struct{}), buried: make(chan struct{}),

@@ -89,7 +89,7 @@ func newSoak(t *testing.T, timeout time.Duration) *soak {
 }
 
 func launchSoakHost(t *testing.T, on *netns.Host) *soakProcess {
-	self := cmdtest.Command{Args: []string{must(os.Executable())}, Env: []string{soakVariable + "=" + on.IP.String(), "GORACE=halt_on_error=1"}}
+	self := cmdtest.Self().WithEnv(soakVariable + "=" + on.IP.String())
 	cmd := on.Command(self).Cmd(t.Context())
 	cmd.Stderr = os.Stderr
 	p := &soakProcess{Host: on, orders: json.NewEncoder(must(cmd.StdinPipe())), reports: json.NewDecoder(must(cmd.StdoutPipe()))}

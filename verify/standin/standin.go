@@ -60,7 +60,6 @@ type Counts struct {
 	Locked           int64 // bytes that are registered now, in whole pages
 	CompletionQueues int64 // that exist now
 	Events           int64 // of those, each of which is an interrupt
-	Sends            int64
 	Vectors          int64 // a bit for each that a completion queue has had
 
 	// Of the last queue pair.
@@ -98,11 +97,7 @@ func Inside(t testing.TB, cfg Config) bool {
 	for _, name := range []string{"test.short", "test.timeout", "test.benchtime"} {
 		selection = append(selection, "-"+name+"="+flag.Lookup(name).Value.String())
 	}
-	self, err := os.Executable()
-	if err != nil {
-		t.Fatal(err)
-	}
-	out, err := Command(t, cfg, self).With(selection...).Cmd(t.Context()).CombinedOutput()
+	out, err := Command(t, cfg, cmdtest.Self(selection...)).Cmd(t.Context()).CombinedOutput()
 	// The prefix keeps tools that read our output from taking the child's for it.
 	quoted := bytes.ReplaceAll(bytes.TrimSpace(out), []byte("\n"), []byte("\n| "))
 	switch {
@@ -118,9 +113,9 @@ func Inside(t testing.TB, cfg Config) bool {
 	return false
 }
 
-// Command returns a command as it runs on the stand-in. It skips the test if this machine lacks
+// Command returns c as it runs on the stand-in. It skips the test if this machine lacks
 // a compiler, the headers of libibverbs, or namespaces.
-func Command(t testing.TB, cfg Config, args ...string) cmdtest.Command {
+func Command(t testing.TB, cfg Config, c cmdtest.Command) cmdtest.Command {
 	t.Helper()
 	library, err := build()
 	if errors.Is(err, errors.ErrUnsupported) {
@@ -135,7 +130,7 @@ func Command(t testing.TB, cfg Config, args ...string) cmdtest.Command {
 	}
 	const setUp = "ip link set lo up && ip address add " + Addr + " dev lo && ip address add " + OtherAddr + ` dev lo && exec "$@"`
 	return cmdtest.Command{
-		Args: append([]string{"unshare", "--map-root-user", "--net", "sh", "-c", setUp, "sh"}, args...),
+		Args: []string{"unshare", "--map-root-user", "--net", "sh", "-c", setUp, "sh"},
 		Env: []string{
 			"FABRIC_TRANSPORTS=tcp,verbs", // shared memory would come first
 			"LD_LIBRARY_PATH=" + dir, countsVariable + "=" + counts,
@@ -143,7 +138,7 @@ func Command(t testing.TB, cfg Config, args ...string) cmdtest.Command {
 			fmt.Sprint("STANDIN_INFINIBAND=", cfg.InfiniBand), fmt.Sprint("STANDIN_NO_MANAGER=", cfg.NoManager),
 			fmt.Sprint("STANDIN_DEAF=", cfg.Deaf), fmt.Sprint("STANDIN_MEMLOCK=", cfg.Memlock),
 		},
-	}
+	}.With(c.Args...).WithEnv(c.Env...)
 }
 
 //go:embed testdata

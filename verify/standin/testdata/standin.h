@@ -44,7 +44,7 @@ struct profile {
 
 // The counts are shared with the test through a file. Their order is that of standin.Counts.
 struct counts {
-	int64_t opens, registrations, relaxed, locked, completion_queues, events, sends, vectors;
+	int64_t opens, registrations, relaxed, locked, completion_queues, events, vectors;
 	int64_t traffic_class, service_level, partition_index;
 };
 

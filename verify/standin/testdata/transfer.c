@@ -44,7 +44,6 @@ static int run_send(struct qp *peer, const struct ibv_send_wr *wr) {
 		wc.status = IBV_WC_LOC_PROT_ERR;
 	else
 		gather((char *)(uintptr_t)r.buffer.addr, wr);
-	COUNT(sends, 1);
 	complete(peer->ibv.recv_cq, wc);
 	return wc.status ? IBV_WC_REM_OP_ERR : IBV_WC_SUCCESS;
 }

@@ -1,5 +1,0 @@
-//go:build linux && !race
-
-package conformance
-
-const raceSlowdown = 1
