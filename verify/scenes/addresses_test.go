@@ -69,10 +69,7 @@ func TestDatagramsAnswerFromTheDialledAddress(t *testing.T) {
 
 func TestAWildcardListenerWorksWithoutIPv6(t *testing.T) {
 	play(t, 0, func(s *scene) {
-		server := &node{Host: s.AddHost("server", sim.HostConfig{NoIPv6: true}), scene: s}
-		server.config.Host = server.Host
-		server.open()
-		defer server.Close()
+		server := s.nodeOn(s.AddHost("server", sim.HostConfig{NoIPv6: true}), fabric.Config{}, "")
 		if addr := server.listener.Addr().AddrPort().Addr(); !addr.Is4() {
 			s.Fatalf("it listens on %v", addr)
 		}

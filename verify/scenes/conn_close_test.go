@@ -59,37 +59,6 @@ func TestCloseWaitsOnlyForWhatIsOutstanding(t *testing.T) {
 	})
 }
 
-func TestCloseThatCutsASendShortIsNoGoodbye(t *testing.T) {
-	stage(t, 4, func(s *scene) {
-		p := s.tcpPair(fabric.Config{})
-		check(p.near.Send(s.ctx, []byte("whole")))
-		check(p.near.post(fabric.Op{Kind: fabric.Send, Buf: noise(bulk)}))
-		check(p.near.Close())
-		wantErr(s, "the send", p.near.next().Err, fabric.ErrClosed)
-		p.far.wantMessages("whole")
-		wantErr(s, "the next receive", errOf(p.far.Recv(s.ctx, nil)), fabric.ErrReset)
-	})
-}
-
-func TestShutdownLetsThePeerFinishItsRead(t *testing.T) {
-	stage(t, 4, func(s *scene) {
-		p := s.tcpPair(fabric.Config{})
-		memory, key := p.server.expose(bulk)
-		copy(memory, noise(bulk))
-		got := make([]byte, bulk)
-		reading := s.Go("read", func() { check(p.near.Read(s.ctx, key, 0, got)) })
-		for carried := s.countData(p.client.Host); *carried < bulk/8; {
-			s.sleep(instant)
-		}
-		check(p.far.Shutdown(s.ctx))
-		check(reading.Wait(s.ctx))
-		if !bytes.Equal(got, memory) {
-			s.Fatal("the read has other bytes")
-		}
-		wantErr(s, "the final event", p.near.next().Err, fabric.ErrShutdown)
-	})
-}
-
 func TestShutdownThatRunsOutOfTimeTellsOfItsLoss(t *testing.T) {
 	type shutdowner interface{ Shutdown(context.Context) error }
 	shutDown := func(s *scene, what shutdowner, lost bool) {

@@ -2,7 +2,6 @@ package scenes
 
 import (
 	"bytes"
-	"fmt"
 	"testing"
 
 	"github.com/fabric/fabric"
@@ -65,8 +64,7 @@ func TestAConnectionIsResumedAtAFullListener(t *testing.T) {
 	const maxPending, dials = 2, 100
 	stage(t, 4, func(s *scene) {
 		server, client, crowd := s.node("server", fabric.Config{}), s.node("client", fabric.Config{}), s.node("crowd", fabric.Config{})
-		check(server.listener.Close())
-		server.listener = must(server.Fabric.Listen(s.ctx, fmt.Sprint(":", port), fabric.ListenOptions{MaxPending: maxPending}))
+		server.relisten(fabric.ListenOptions{MaxPending: maxPending})
 		near, far := s.connect(client, server)
 		var dialing []*sim.Task
 		for range dials {

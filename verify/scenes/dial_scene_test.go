@@ -133,7 +133,7 @@ func (v *service) stop() (start func()) {
 	}
 	check(v.listener.Close())
 	return func() {
-		v.listener = must(v.Fabric.Listen(v.scene.ctx, fmt.Sprint(v.scheme, ":", port), fabric.ListenOptions{UDP: v.udp}))
+		v.listen(fabric.ListenOptions{UDP: v.udp})
 		v.serve()
 	}
 }

@@ -63,8 +63,7 @@ func (s *scene) overUDP(cfg fabric.Config) *udpScene {
 		nic = roce
 	}
 	u := &udpScene{scene: s, client: s.nodeWith("client", cfg, nic, ""), server: s.nodeWith("server", cfg, nic, ""), copies: func(int) int { return 1 }}
-	check(u.server.listener.Close())
-	u.server.listener = must(u.server.Fabric.Listen(s.ctx, fmt.Sprint(":", port), fabric.ListenOptions{UDP: true}))
+	u.server.relisten(fabric.ListenOptions{UDP: true})
 	f := must(fabric.Open(fabric.Config{Host: u.server.Host}))
 	s.atEnd(func() { check(f.Close()) })
 	u.relay = must(f.Endpoint(s.ctx, ":0", fabric.EndpointOptions{Datagram: true}))
@@ -337,10 +336,7 @@ func TestUDPDialBacksOffAndTimesOut(t *testing.T) {
 
 func TestUDPDialWithNoRouteFailsAtOnce(t *testing.T) {
 	stage(t, 1, func(s *scene) {
-		client := &node{Host: s.AddHost("client", sim.HostConfig{NoIPv6: true}), scene: s}
-		client.config.Host = client.Host
-		client.open()
-		defer client.Close()
+		client := s.nodeOn(s.AddHost("client", sim.HostConfig{NoIPv6: true}), fabric.Config{}, "")
 		_, err := client.Fabric.Dial(s.ctx, "[fd00::9]:7471", fabric.DialOptions{UDP: true})
 		wantErr(s, "dial", err, fabric.ErrUnreachable)
 		wantBetween(s, "the dial", s.Now(), 0, moment)

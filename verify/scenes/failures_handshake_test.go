@@ -3,7 +3,6 @@ package scenes
 import (
 	"context"
 	"errors"
-	"fmt"
 	"testing"
 	"time"
 
@@ -64,8 +63,7 @@ func TestStrangersStay(t *testing.T) {
 	const maxPending = 16
 	stage(t, 8, func(s *scene) {
 		server, client := s.node("server", fabric.Config{}), s.node("client", fabric.Config{})
-		check(server.listener.Close())
-		server.listener = must(server.Fabric.Listen(s.ctx, fmt.Sprint(":", port), fabric.ListenOptions{MaxPending: maxPending}))
+		server.relisten(fabric.ListenOptions{MaxPending: maxPending})
 		s.bystander(server)
 		before := server.Descriptors()
 		var strangers []*sim.Task

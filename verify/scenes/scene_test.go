@@ -148,7 +148,17 @@ func (s *scene) nodeOn(host *sim.Host, cfg fabric.Config, scheme string) *node {
 
 func (n *node) open() {
 	n.Fabric, n.down = must(fabric.Open(n.config)), false
-	n.listener = must(n.Fabric.Listen(n.scene.ctx, fmt.Sprint(n.scheme, ":", port), fabric.ListenOptions{UDP: n.udp}))
+	n.listen(fabric.ListenOptions{UDP: n.udp})
+}
+
+func (n *node) listen(opts fabric.ListenOptions) {
+	n.listener = must(n.Fabric.Listen(n.scene.ctx, fmt.Sprint(n.scheme, ":", port), opts))
+}
+
+// relisten replaces n's listener, and so drops the requests that it holds.
+func (n *node) relisten(opts fabric.ListenOptions) {
+	check(n.listener.Close())
+	n.listen(opts)
 }
 
 // deaths are the ways to kill a host, and what a peer makes of each.

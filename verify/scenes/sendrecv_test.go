@@ -12,14 +12,10 @@ import (
 func sendOf(buf []byte) fabric.Op { return fabric.Op{Kind: fabric.Send, Buf: buf} }
 func recvOf(buf []byte) fabric.Op { return fabric.Op{Kind: fabric.Recv, Buf: buf} }
 
-func (s *scene) twoEnds() (near, far *end) {
-	return s.connect(s.node("client", fabric.Config{}), s.node("server", fabric.Config{}))
-}
-
 // Two plain sends of that length would wait for each other.
 func TestSendRecvSwapsLongMessages(t *testing.T) {
 	stage(t, 4, func(s *scene) {
-		near, far := s.twoEnds()
+		p := s.tcpPair(fabric.Config{})
 		swap := func(e *end, ours, theirs byte) {
 			got := make([]byte, 300_000)
 			done := must(e.SendRecv(s.ctx, sendOf(bytes.Repeat([]byte{ours}, len(got))), recvOf(got)))
@@ -27,15 +23,15 @@ func TestSendRecvSwapsLongMessages(t *testing.T) {
 				s.Errorf("%d bytes have come, or wrong ones", done.N)
 			}
 		}
-		other := s.Go("far", func() { swap(far, 2, 1) })
-		swap(near, 1, 2)
+		other := s.Go("far", func() { swap(p.far, 2, 1) })
+		swap(p.near, 1, 2)
 		check(other.Wait(s.ctx))
 	})
 }
 
 func TestSendRecvLeavesNoReceiveBehind(t *testing.T) {
 	stage(t, 4, func(s *scene) {
-		near, far := s.twoEnds()
+		p := s.tcpPair(fabric.Config{})
 		for _, c := range []struct {
 			send        fabric.Op
 			want        error
@@ -48,19 +44,19 @@ func TestSendRecvLeavesNoReceiveBehind(t *testing.T) {
 			{sendOf(nil), fabric.ErrTimeout, false},
 		} {
 			ctx, cancel := s.WithTimeout(s.ctx, 2*time.Second)
-			done, err := near.SendRecv(ctx, c.send, recvOf(nil))
+			done, err := p.near.SendRecv(ctx, c.send, recvOf(nil))
 			cancel()
 			if !errors.Is(err, c.want) || c.notExecuted && !errors.Is(err, fabric.ErrNotExecuted) || done.Err == nil {
 				s.Fatalf("%v and %v, want %v", err, done.Err, c.want)
 			}
-			if info := near.Info(); info.Receiving+info.Sending != 0 {
+			if info := p.near.Info(); info.Receiving+info.Sending != 0 {
 				s.Fatalf("after %v: %+v", err, info)
 			}
 		}
-		check(far.Send(s.ctx, []byte("kept")))
-		check(far.Close())
+		check(p.far.Send(s.ctx, []byte("kept")))
+		check(p.far.Close())
 		s.sleep(time.Second)
-		if done, err := near.SendRecv(s.ctx, sendOf(nil), recvOf(make([]byte, 4))); done.N != 4 || done.Err != nil || !errors.Is(err, fabric.ErrNotExecuted) {
+		if done, err := p.near.SendRecv(s.ctx, sendOf(nil), recvOf(make([]byte, 4))); done.N != 4 || done.Err != nil || !errors.Is(err, fabric.ErrNotExecuted) {
 			s.Fatalf("on a connection that has ended with a message: %+v, %v", done, err)
 		}
 	})

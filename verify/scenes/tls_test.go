@@ -246,8 +246,7 @@ func TestStalledTLSHandshakesHoldUpNoHonestClient(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			stage(t, 2, func(s *scene) {
 				client, server, crowd := s.node("client", tlsOf("client")), s.node("server", tlsOf("server")), s.AddHost("crowd", sim.HostConfig{})
-				check(server.listener.Close())
-				server.listener = must(server.Fabric.Listen(s.ctx, fmt.Sprint(":", port), fabric.ListenOptions{MaxPending: maxPending}))
+				server.relisten(fabric.ListenOptions{MaxPending: maxPending})
 				var stalled []*sim.Task
 				for range maxPending {
 					socket := must(crowd.Dial(s.ctx, addrOf(server.Host)))

@@ -236,8 +236,7 @@ func TestAListenerThatGivesUpDoesNotDiscreditThePath(t *testing.T) {
 		if _, err := client.Fabric.Dial(patient, fmt.Sprint(server.Host, ":", port), fabric.DialOptions{UDP: true}); err == nil {
 			s.Fatal("a dial has succeeded with no accept")
 		}
-		server.listener.Close() // with any request that the dialer has repeated
-		server.listener = must(server.Fabric.Listen(s.ctx, fmt.Sprint(":", port), fabric.ListenOptions{UDP: true}))
+		server.relisten(fabric.ListenOptions{UDP: true}) // the dialer may have repeated its request
 		s.wantVerbs(s.connect(client, server))
 	})
 }

@@ -13,8 +13,7 @@ import (
 // narrowListener returns hosts with NICs, and a way to dial a listener of few places.
 func (s *scene) narrowListener(maxPending int) (p pair, dial func(udp bool) error) {
 	p.client, p.server = s.nodeWith("client", fabric.Config{}, roce, ""), s.nodeWith("server", fabric.Config{}, roce, "")
-	check(p.server.listener.Close())
-	p.server.listener = must(p.server.Fabric.Listen(s.ctx, fmt.Sprint(":", port), fabric.ListenOptions{UDP: true, MaxPending: maxPending}))
+	p.server.relisten(fabric.ListenOptions{UDP: true, MaxPending: maxPending})
 	return p, func(udp bool) error {
 		_, err := p.client.Fabric.Dial(s.ctx, fmt.Sprint(p.server.Host, ":", port), fabric.DialOptions{UDP: udp})
 		return err
