@@ -113,7 +113,6 @@ type ledger struct {
 	side    side
 	entries []*entry // by ID
 	closed  *fabric.Completion
-	notices []fabric.Completion
 }
 
 // An entry is an operation, and its completion once it has ended.
@@ -169,8 +168,7 @@ func (l *ledger) record(c fabric.Completion) {
 		l.t.Fatalf("got %+v after the final event", c)
 	case c.Kind == fabric.Closed:
 		l.closed = &c
-	case c.Kind == fabric.Notified:
-		l.notices = append(l.notices, c)
+	case c.Kind == fabric.Notified: // it belongs to no operation of this side
 	case l.entries[c.ID].ended:
 		l.t.Fatalf("an operation has ended twice: %+v, then %+v", l.entries[c.ID].Completion, c)
 	default:

@@ -19,6 +19,15 @@ import (
 
 type suite []func(*testing.T)
 
+// run makes each test a subtest of t, apart from those that are named.
+func (s suite) run(t *testing.T, except ...string) {
+	for _, test := range s {
+		if name := nameOf(test); !slices.Contains(except, name) {
+			t.Run(name, test)
+		}
+	}
+}
+
 // The conformance suite is every test that holds on any transport. Each runs on TCP by
 // itself. TestConformanceOnSharedMemory runs them again, and so does TestConformanceOnVerbs on each RDMA carrier.
 var (
@@ -130,7 +139,7 @@ var outside = map[string][]string{
 		"TestNoLostWakeUp", "TestMaxRequestsMakesTheRestWait", "TestShortOperationsPassBetweenChunks",
 	},
 	"is about shared memory":                {"shm_test.go", "shm_fallback_test.go", "shm_process_test.go", "transports_test.go"},
-	"is too large for an emulated machine":  {"huge_test.go", "endpoint_scale_test.go", "file_stall_test.go", "fanout_test.go", "TestEndpointOutlastsItsCounters"},
+	"is too large for an emulated machine":  {"huge_test.go", "endpoint_scale_test.go", "file_stall_test.go", "TestPostToManyConnectionsTakesFewBatches", "TestEndpointOutlastsItsCounters"},
 	"is about verbs, or has a twin that is": {"verbs_test.go", "verbs_standin_test.go", "verbs_removal_test.go", "verbs_fallback_test.go"},
 }
 

@@ -40,9 +40,7 @@ func TestConformanceOnSharedMemory(t *testing.T) {
 		t.Run(c.name, func(t *testing.T) {
 			useSharedMemory(t, c.path)
 			t.Cleanup(func() { wantEqual(t, "mappings that are left", sharedMappings(), 0) })
-			for _, test := range c.suite {
-				t.Run(nameOf(test), test)
-			}
+			c.suite.run(t)
 		})
 	}
 }
@@ -58,7 +56,5 @@ func TestSharedMemoryFollowsTLS(t *testing.T) {
 		}
 	}
 	wantWorking(t, client.Conn, server.Conn)
-	for _, test := range (suite{TestEndpointMessages, TestEndpointLanesMatchApart, TestStreamHalfClose}) {
-		t.Run(nameOf(test), test)
-	}
+	suite{TestEndpointMessages, TestEndpointLanesMatchApart, TestStreamHalfClose}.run(t)
 }

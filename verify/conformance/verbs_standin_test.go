@@ -23,11 +23,7 @@ func TestConformanceOnTheStandIn(t *testing.T) {
 			play := func(name string, registered bool, tests suite) {
 				t.Run(name, func(t *testing.T) {
 					use(t, path{host: standin.Addr, transport: "verbs", registered: registered})
-					for _, test := range tests {
-						if !slices.Contains(needAnotherProcess, nameOf(test)) {
-							t.Run(nameOf(test), test)
-						}
-					}
+					tests.run(t, needAnotherProcess...)
 					if registered {
 						wantSomeDirect(t)
 					}
