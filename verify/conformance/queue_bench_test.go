@@ -5,7 +5,6 @@ package conformance
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 	"testing"
 
@@ -32,24 +31,6 @@ func BenchmarkCancelAmongPosted(b *testing.B) {
 					b.Fatalf("cancelling %d ended %+v", id, done[:n])
 				}
 				post(id)
-			}
-		})
-	}
-}
-
-// BenchmarkBatchOfSmallMessages is the data path at its tightest, with slots from each part of the pool.
-func BenchmarkBatchOfSmallMessages(b *testing.B) {
-	for _, n := range []int{64, 1024} {
-		b.Run(fmt.Sprint(n), func(b *testing.B) {
-			client, server := connect(b, fabric.Config{})
-			sends := slices.Repeat([]fabric.Op{{Kind: fabric.Send, Conn: client.Conn}}, n)
-			recvs := slices.Repeat([]fabric.Op{{Kind: fabric.Recv, Conn: server.Conn}}, n)
-			out := make([]fabric.Completion, n)
-			for b.Loop() {
-				must(server.queue.Post(recvs...))
-				must(client.queue.Post(sends...))
-				must(server.queue.Wait(b.Context(), out, n))
-				must(client.queue.Wait(b.Context(), out, n))
 			}
 		})
 	}

@@ -5,27 +5,6 @@ import (
 	"testing"
 )
 
-// BenchmarkInOrder pairs a message with a receive, whichever comes first, with nothing else waiting.
-func BenchmarkInOrder(b *testing.B) {
-	e := Envelope{Source: 1}
-	b.Run("posted", func(b *testing.B) {
-		var posted Posted[int]
-		r := &Receive[int]{Pattern: Pattern{Envelope: e}}
-		for b.Loop() {
-			posted.Add(r)
-			posted.Remove(posted.Find(e))
-		}
-	})
-	b.Run("unexpected", func(b *testing.B) {
-		var unexpected Unexpected[int]
-		m := &Message[int]{Envelope: e}
-		for b.Loop() {
-			unexpected.Add(m)
-			unexpected.Remove(unexpected.Find(Pattern{Envelope: e}))
-		}
-	})
-}
-
 // BenchmarkBacklog receives a message through each of 8 masks in turn, and keeps it again.
 func BenchmarkBacklog(b *testing.B) {
 	for _, n := range []uint64{1000, 196_000} {
