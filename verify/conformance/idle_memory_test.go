@@ -12,6 +12,9 @@ import (
 
 // It counts what closing the connections frees, so that the loops' spare buffers stay out of the figure.
 func TestIdlePeerTakesUnder4KiB(t *testing.T) {
+	if ranAlone(t) {
+		return
+	}
 	const pairs, most = 200, 4 << 10
 	for name, traffic := range map[string]bool{"new": false, "after traffic": true} {
 		t.Run(name, func(t *testing.T) {
