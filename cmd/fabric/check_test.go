@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -127,7 +128,11 @@ func TestCtrlCWaitsForNoSilentPeer(t *testing.T) {
 	want(t, server.Stop(os.Interrupt), 0)
 }
 
+// Each case spends a PeerTimeout in waiting, so they all run at once, however few cores there are.
 func TestSilentLink(t *testing.T) {
+	t.Parallel()
+	var cases sync.WaitGroup
+	defer cases.Wait()
 	const peerTimeout = 3 * time.Second // which is also the time that a busy machine has to end the process
 	_, addr := cmdtest.Serve(t, command(t, ""))
 	for _, tc := range []struct {
@@ -140,8 +145,7 @@ func TestSilentLink(t *testing.T) {
 		{"bench --duration 1h --test latency", 10_000, "peer unreachable"},
 		{"bench --duration 1h --test bandwidth --op read", 4 << 20, "peer unreachable"},
 	} {
-		t.Run(tc.args, func(t *testing.T) {
-			t.Parallel()
+		test := func(t *testing.T) {
 			var since atomic.Pointer[time.Time]
 			link := proxy(t, addr, func(at int64, _ []byte) fate {
 				if at < tc.after {
@@ -158,7 +162,8 @@ func TestSilentLink(t *testing.T) {
 			if waited := time.Since(*since.Load()); waited >= 2*peerTimeout {
 				t.Errorf("it exited %v after the link went silent", waited)
 			}
-		})
+		}
+		cases.Go(func() { t.Run(tc.args, test) })
 	}
 }
 

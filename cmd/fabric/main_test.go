@@ -1,7 +1,6 @@
 package main
 
 import (
-	"os"
 	"path/filepath"
 	"runtime"
 	"strings"
@@ -124,11 +123,7 @@ func TestNobodyListens(t *testing.T) {
 }
 
 func TestSecret(t *testing.T) {
-	file := func(content string) string {
-		path := filepath.Join(t.TempDir(), "secret")
-		must(t, os.WriteFile(path, []byte(content), 0o600))
-		return path
-	}
+	file := func(content string) string { return fileWith(t, "secret", content) }
 	_, addr := cmdtest.Serve(t, command(t, ""), "--secret-file", file("open sesame\n"))
 	bench := command(t, "bench --test latency --duration 1ms "+addr)
 

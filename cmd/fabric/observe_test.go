@@ -22,12 +22,10 @@ func TestServePrintsItsConnections(t *testing.T) {
 	defer f.Close()
 	conn, err := f.Dial(cmdtest.Context(t), "fi_sockaddr_in://"+addr, fabric.DialOptions{Data: []byte("unlisted")})
 	must(t, err)
-	_, err = server.Await("msg=connected")
-	must(t, err)
+	cmdtest.Await(t, server, "msg=connected")
 	server.Signal(syscall.SIGUSR1)
-	_, err = server.Await(`id +state +transport +local +remote +buffered +resumed +waiting for\n\d+ +open +tcp +` +
-		regexp.QuoteMeta(addr) + " +" + regexp.QuoteMeta(conn.Info().Local.String()) + " +0 +0 ")
-	must(t, err)
+	cmdtest.Await(t, server, `id +state +transport +local +remote +buffered +resumed +waiting for\n\d+ +open +tcp +`+
+		regexp.QuoteMeta(addr)+" +"+regexp.QuoteMeta(conn.Info().Local.String())+" +0 +0 ")
 	want(t, server.Stop(os.Interrupt), 0)
 }
 
@@ -39,10 +37,9 @@ func TestTracesOfARealLinkOpenInTheViewer(t *testing.T) {
 	run(t, bench.With("--trace", near), 0)
 	want(t, server.Stop(os.Interrupt), 0)
 	run(t, command(t, "view --html").With(page, near, far), 0, "records")
-	html, err := os.ReadFile(page)
-	must(t, err)
+	html := string(contents(t, page))
 	for _, word := range []string{"frame-sent", "frame-received", "goodbye", addr} {
-		if !regexp.MustCompile(regexp.QuoteMeta(word)).Match(html) {
+		if !strings.Contains(html, word) {
 			t.Errorf("the page lacks %q", word)
 		}
 	}

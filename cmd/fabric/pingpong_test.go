@@ -28,11 +28,17 @@ func TestPingpongWithItself(t *testing.T) {
 			}
 			l.Close()
 			pingpong := command(t, "pingpong "+tc.flags)
-			served, asked := cmdtest.Pingpong(cmdtest.Context(t), pingpong, pingpong, tc.host)
-			if served.Err != nil || asked.Err != nil || len(served.Rows()) != tc.rows || len(asked.Rows()) != tc.rows {
-				t.Errorf("want %d rows from both:\n%v\n%v", tc.rows, served, asked)
-			}
+			wantRows(t, pingpong, pingpong, tc.host, tc.rows)
 		})
+	}
+}
+
+// wantRows plays a pingpong to its end, and counts the rows of each side's table.
+func wantRows(t *testing.T, server, client cmdtest.Command, host string, rows int) {
+	t.Helper()
+	served, asked := cmdtest.Pingpong(cmdtest.Context(t), server, client, host)
+	if served.Err != nil || asked.Err != nil || len(served.Rows()) != rows || len(asked.Rows()) != rows {
+		t.Errorf("want %d rows from both:\n%v\n%v", rows, served, asked)
 	}
 }
 

@@ -63,6 +63,7 @@ func TestServeStaysNearItsMemory(t *testing.T) {
 }
 
 func TestServeNeedsNoReader(t *testing.T) {
+	t.Parallel() // most of its time is the server's patience with its output
 	reader, unread, err := os.Pipe()
 	must(t, err)
 	defer reader.Close()

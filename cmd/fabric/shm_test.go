@@ -4,8 +4,6 @@ package main
 
 import (
 	"testing"
-
-	"github.com/fabric/fabric/verify/cmdtest"
 )
 
 func TestCheckTakesSharedMemory(t *testing.T) {
@@ -22,10 +20,7 @@ func TestInfoListsSharedMemory(t *testing.T) {
 func TestPingpongInSharedMemory(t *testing.T) {
 	for flags, rows := range map[string]int{"-p shm -c": 6, "-p shm -e msg -m tagged -c -S all -I 2": 46} {
 		pingpong := command(t, "pingpong "+flags)
-		served, asked := cmdtest.Pingpong(cmdtest.Context(t), pingpong, pingpong, "127.0.0.1")
-		if served.Err != nil || asked.Err != nil || len(served.Rows()) != rows || len(asked.Rows()) != rows {
-			t.Errorf("want %d rows from both:\n%v\n%v", rows, served, asked)
-		}
+		wantRows(t, pingpong, pingpong, "127.0.0.1", rows)
 	}
 }
 

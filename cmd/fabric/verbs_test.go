@@ -178,10 +178,7 @@ func (c cable) plainOnIWARP(t *testing.T) {
 
 func (c cable) pingpong(t *testing.T) {
 	pingpong := patient(t, "pingpong -p verbs -e msg -m tagged -c -I 2")
-	served, asked := cmdtest.Pingpong(cmdtest.Context(t), pingpong.With("-d", c.far.NIC), pingpong, "127.0.0.1")
-	if served.Err != nil || asked.Err != nil || len(served.Rows()) != 6 || len(asked.Rows()) != 6 {
-		t.Errorf("want 6 rows from both:\n%v\n%v", served, asked)
-	}
+	wantRows(t, pingpong.With("-d", c.far.NIC), pingpong, "127.0.0.1", 6)
 	run(t, pingpong.With("-d", "absent0"), exitFailure, "no such RDMA device")
 }
 
