@@ -10,6 +10,8 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+
+	"github.com/fabric/fabric/verify/cmdtest"
 )
 
 const (
@@ -39,8 +41,8 @@ func offerRelease(ctx context.Context) error {
 	return os.Setenv(releaseVariable, program)
 }
 
-// buildRelease builds this command as it was at a commit, and returns the program. It
-// builds every time, so that both versions have the same compiler. Go's cache makes that quick.
+// buildRelease builds this command as it was at a commit, and returns the program. It builds every time,
+// so that both versions have the same compiler, and always in the same folder, so that Go's cache makes that quick.
 func buildRelease(ctx context.Context, commit, cache string) (string, error) {
 	found := command("git", "rev-parse", "--show-toplevel", "--verify", commit+"^{commit}").Run(ctx)
 	if found.Err != nil {
@@ -48,40 +50,18 @@ func buildRelease(ctx context.Context, commit, cache string) (string, error) {
 	}
 	checkout, _, _ := strings.Cut(found.Stdout, "\n")
 	source := filepath.Join(cache, commit)
-	_, err := os.Stat(source)
-	if err != nil {
-		err = extract(ctx, checkout, commit, source)
-	}
-	if err != nil {
+	if err := os.MkdirAll(source, 0o777); err != nil {
 		return "", err
 	}
-	program := filepath.Join(source, "compare")
-	built := command("go", "build", "-C", source, "-buildvcs=false", "-o", program, "./internal/compare").WithEnv("GOWORK=off").Run(ctx)
-	if built.Err != nil {
-		return "", fmt.Errorf("%v", built)
+	archive, program := source+".tar", filepath.Join(source, "compare")
+	for _, step := range []cmdtest.Command{
+		command("git", "-C", checkout, "archive", "-o", archive, commit),
+		command("tar", "-xf", archive, "-C", source),
+		command("go", "build", "-C", source, "-buildvcs=false", "-o", program, "./internal/compare").WithEnv("GOWORK=off"),
+	} {
+		if r := step.Run(ctx); r.Err != nil {
+			return "", errors.New(r.String())
+		}
 	}
 	return program, nil
-}
-
-// extract puts a commit's files in dir, which appears only once it is complete.
-func extract(ctx context.Context, checkout, commit, dir string) error {
-	err := os.MkdirAll(filepath.Dir(dir), 0o777)
-	if err != nil {
-		return err
-	}
-	partial, err := os.MkdirTemp(filepath.Dir(dir), "partial-")
-	if err != nil {
-		return err
-	}
-	defer func() { _ = os.RemoveAll(partial) }()
-	archive := filepath.Join(partial, "source.tar")
-	archived := command("git", "-C", checkout, "archive", "--prefix=source/", "-o", archive, commit).Run(ctx)
-	if archived.Err != nil {
-		return fmt.Errorf("%v", archived)
-	}
-	extracted := command("tar", "-xf", archive, "-C", partial).Run(ctx)
-	if extracted.Err != nil {
-		return fmt.Errorf("%v", extracted)
-	}
-	return os.Rename(filepath.Join(partial, "source"), dir)
 }
