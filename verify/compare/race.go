@@ -71,8 +71,12 @@ func (r *race) run(ctx context.Context, rounds int, runFor time.Duration) error 
 	for round := range trials + rounds {
 		for i := range r.entrants {
 			e := r.entrants[(round+i)%len(r.entrants)]
+			least := max(e.least, trialCount)
+			if round == trials-1 && e.count <= least {
+				continue // the first trial was long enough, and this one would repeat it
+			}
 			ctx, cancel := context.WithTimeout(ctx, runTimeout)
-			rate, err := e.run(ctx, max(e.count, e.least, trialCount))
+			rate, err := e.run(ctx, max(e.count, least))
 			cancel()
 			switch {
 			case err != nil:

@@ -31,8 +31,8 @@ type Client struct {
 	store string
 }
 
-// New returns a client that has said nothing yet.
-func New(conn net.Conn) *Client {
+// newClient returns a client that has said nothing yet.
+func newClient(conn net.Conn) *Client {
 	return &Client{conn: conn, lines: bufio.NewReaderSize(conn, maxLine)}
 }
 
@@ -56,7 +56,7 @@ func Inherit(fd int) (*Client, error) {
 	if err != nil {
 		return nil, fmt.Errorf("PMI_FD is %d, but this process has not inherited that socket: %w", fd, err)
 	}
-	return New(conn), nil
+	return newClient(conn), nil
 }
 
 // Dial returns a client of the launcher at PMI_PORT, which must then [Client.Identify] itself.
@@ -68,7 +68,7 @@ func Dial(ctx context.Context, addr string) (*Client, error) {
 	if err != nil {
 		return nil, fmt.Errorf("PMI_PORT is %q: %w", addr, err)
 	}
-	return New(conn), nil
+	return newClient(conn), nil
 }
 
 // Identify trades PMI_ID for the rank and the size.

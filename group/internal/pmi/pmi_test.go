@@ -34,7 +34,7 @@ func launch(t *testing.T, script ...string) *Client {
 			}
 		}
 	}()
-	return New(ours)
+	return newClient(ours)
 }
 
 // Launchers differ in the order of their words, and in whether they give a code.

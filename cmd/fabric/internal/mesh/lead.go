@@ -31,7 +31,7 @@ func (r *Rank) lead(ctx context.Context, publish func(*Report) error) error {
 		return err
 	}
 	err := publish(l.report)
-	pass := err == nil && l.report.Pass()
+	pass := err == nil && l.report.passes()
 	l.eachRank(func(rank int) {
 		if conn := l.conns[rank]; conn != nil {
 			_ = send(ctx, conn, order{Pass: &pass}) // a rank that misses this fails by itself

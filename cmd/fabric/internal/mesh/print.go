@@ -26,7 +26,7 @@ type tally struct {
 }
 
 func (r *Report) tally() tally {
-	t := tally{Pass: r.Pass(), Ranks: len(r.Ranks), Links: len(r.Links)}
+	t := tally{Pass: r.passes(), Ranks: len(r.Ranks), Links: len(r.Links)}
 	for _, l := range r.Links {
 		switch l.Status {
 		case Broken:

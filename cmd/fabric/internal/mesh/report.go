@@ -92,8 +92,8 @@ func (r *Report) link(x, y int) *Link {
 	return &r.Links[a*(2*len(r.Ranks)-a-1)/2+b-a-1]
 }
 
-// Pass reports whether every link works, however slowly.
-func (r *Report) Pass() bool {
+// passes reports whether every link works, however slowly.
+func (r *Report) passes() bool {
 	return !slices.ContainsFunc(r.Links, func(l Link) bool { return !l.works() })
 }
 

@@ -89,7 +89,7 @@ func TestThePageHoldsItsRecordsAsJSON(t *testing.T) {
 		x.Add(r)
 	}
 	var html bytes.Buffer
-	if err := x.HTML(&html, "{{data}}"); err != nil {
+	if err := x.writeHTML(&html, "{{data}}"); err != nil {
 		t.Fatal(err)
 	}
 	_, script, _ := strings.Cut(html.String(), `type="application/json">`)

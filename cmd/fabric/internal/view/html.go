@@ -26,9 +26,9 @@ var (
 	pageJS string
 )
 
-// HTML writes one page, which needs no other file, with a timeline for each host. It
+// writeHTML writes one page, which needs no other file, with a timeline for each host. It
 // opens at the first violation.
-func (x *Excerpt) HTML(w io.Writer, title string) error {
+func (x *Excerpt) writeHTML(w io.Writer, title string) error {
 	out := bufio.NewWriter(w) // Flush repeats its first error
 	fill := strings.NewReplacer("{{title}}", html.EscapeString(title), "{{css}}", pageCSS, "{{js}}", pageJS)
 	head, tail, _ := strings.Cut(pageHTML, "{{data}}")
@@ -46,7 +46,7 @@ func (x *Excerpt) Save(path, title string) error {
 	if err != nil {
 		return err
 	}
-	err = x.HTML(file, title)
+	err = x.writeHTML(file, title)
 	return cmp.Or(err, file.Close())
 }
 

@@ -108,7 +108,7 @@ func TestPageInABrowser(t *testing.T) {
 		t.Skip("this needs chromium")
 	}
 	var page strings.Builder
-	if err := excerptOf(staleRead(t)).HTML(&page, markup); err != nil {
+	if err := excerptOf(staleRead(t)).writeHTML(&page, markup); err != nil {
 		t.Fatal(err)
 	}
 	path := filepath.Join(t.ArtifactDir(), "page.html")
