@@ -43,7 +43,7 @@ func (s *scene) wearingTraffic(log *bytes.Buffer) *mixedTraffic {
 
 // keyLives returns how many times keyLife the client has moved.
 func (m *mixedTraffic) keyLives() int {
-	stats := m.client.Fabric.Stats()
+	stats := m.client.Stats()
 	return int((stats.BytesSent + stats.BytesReceived) / keyLife)
 }
 
