@@ -39,9 +39,9 @@ and saved.
 	flags.Lookup("duration").DefValue = "0"
 	flags.IntVar(&opts.Failures, "failures", 1, "stop after this many failing seeds; 0 never does")
 	flags.StringVar(&opts.Save, "save", ".", "the `directory` for failing scenarios")
-	flags.StringVar(&opts.Replay, "replay", "", "run the scenario in this `file`, and no seeds")
-	flags.StringVar(&opts.Trace, "trace", "", "write a run's events to this `file`, as JSON lines")
-	flags.StringVar(&opts.HTML, "html", "", "write a run's timeline to this `file`, as a page")
+	flags.Var((*fileName)(&opts.Replay), "replay", "run the scenario in this `file`, and no seeds")
+	flags.Var((*fileName)(&opts.Trace), "trace", "write a run's events to this `file`, as JSON lines")
+	flags.Var((*fileName)(&opts.HTML), "html", "write a run's timeline to this `file`, as a page")
 	return cmd
 }
 
@@ -50,11 +50,6 @@ func settleSim(opts *simulate.Options, given func(flag string) bool) error {
 	for _, flag := range []string{"seed", "seeds", "duration", "failures", "save"} {
 		if given("replay") && given(flag) {
 			return errors.New("--replay runs one file, so it cannot have --" + flag)
-		}
-	}
-	for flag, name := range map[string]string{"save": opts.Save, "replay": opts.Replay, "trace": opts.Trace, "html": opts.HTML} {
-		if given(flag) && name == "" {
-			return errors.New("--" + flag + " needs a name")
 		}
 	}
 	switch {
@@ -71,6 +66,8 @@ func settleSim(opts *simulate.Options, given func(flag string) bool) error {
 		return errors.New("--seeds must be at least 1")
 	case opts.Seeds-1 > math.MaxUint64-opts.Seed:
 		return errors.New("--seeds goes past the last seed, 2^64-1")
+	case opts.Save == "":
+		return errors.New("--save needs the name of a directory")
 	case opts.Failures < 0:
 		return errors.New("--failures must be 0 or more")
 	}

@@ -97,7 +97,8 @@ func TestSimStopsAtItsDuration(t *testing.T) {
 func TestSimBadUsage(t *testing.T) {
 	for args, cause := range map[string]string{
 		"--seeds 0": "at least 1", "--seed -1": "--seed", "--failures -1": "0 or more", "--duration 5": "such as",
-		"--seed 18446744073709551615 --seeds 2": "last seed", "--replay x --seed 1": "cannot have --seed", "--trace=": "needs a name",
+		"--seed 18446744073709551615 --seeds 2": "last seed", "--replay x --seed 1": "cannot have --seed",
+		"--trace=": "name of a file", "--save=": "name of a directory",
 	} {
 		run(t, command(t, "sim "+args), exitUsage, cause)
 	}

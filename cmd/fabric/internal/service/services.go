@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/fabric/fabric"
@@ -74,10 +75,7 @@ func (s *Server) sink(ctx context.Context, c *client, receive fabric.Op) error {
 	defer queue.Close()
 
 	// Nothing reads the messages, so all receives can share one buffer.
-	receives := make([]fabric.Op, Window)
-	for i := range receives {
-		receives[i] = receive
-	}
+	receives := slices.Repeat([]fabric.Op{receive}, Window)
 	done := make([]fabric.Completion, Window)
 	var received, awaited uint64
 	asked := false
