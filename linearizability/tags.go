@@ -6,6 +6,8 @@ import (
 	"iter"
 	"slices"
 
+	"github.com/anishathalye/porcupine"
+
 	"github.com/fabric/fabric"
 )
 
@@ -54,10 +56,11 @@ type matchCall = Call[Match, []uint64]
 func (tags) parts(calls []matchCall) iter.Seq[part] {
 	return func(yield func(part) bool) {
 		for receiver, group := range groups(calls, func(m Match) int { return m.Receiver }) {
+			all := steps(group)
 			p := part{name: fmt.Sprint("matching at receiver ", receiver), model: matchModel()}
-			for _, s := range steps(group) {
-				p.ops = append(p.ops, operation(s.call.client, s, s.call.began, s.latest))
-				p.origins = append(p.origins, s.call.origin)
+			p.ops, p.origins = make([]porcupine.Operation, len(all)), make([]origin, len(all))
+			for i, s := range all {
+				p.ops[i], p.origins[i] = operation(s.call.client, s, s.call.began, s.latest), s.call.origin
 			}
 			if !yield(p) {
 				return
