@@ -16,16 +16,19 @@ import (
 
 // A replay builds a history after the run has ended. Only then is it known by which moment an
 // operation with an unknown outcome can no longer have taken effect.
-type replay[In, Out any] struct {
-	history linearizability.History[In, Out]
-	marks   []mark
-}
+type replay[In, Out any] struct{ entries []entry[In, Out] }
 
+// A mark is the beginning, the settling or the end of one entry.
 type mark struct {
 	moment
-	ends fmt.Stringer // the operation, if this is where its result is known
-	do   func()
+	entry, stage int
 }
+
+const (
+	stageBegin = iota
+	stageSettle
+	stageEnd
+)
 
 // An entry is one call of a history. Moments that never came are left out.
 type entry[In, Out any] struct {
@@ -37,49 +40,69 @@ type entry[In, Out any] struct {
 	began, settled, ended moment
 }
 
-func (r *replay[In, Out]) add(e entry[In, Out]) {
-	var call *linearizability.Call[In, Out]
-	r.marks = append(r.marks, mark{e.began, nil, func() { call = r.history.Begin(e.client, e.in) }})
-	if e.settled.came() {
-		r.marks = append(r.marks, mark{moment{max(e.settled.seq, e.began.seq), e.settled.at}, nil, func() { call.Settle() }})
+func (r *replay[In, Out]) add(e entry[In, Out]) { r.entries = append(r.entries, e) }
+
+// marks returns those of all entries, in the order in which they came.
+func (r *replay[In, Out]) marks() []mark {
+	marks := make([]mark, 0, 3*len(r.entries))
+	for i := range r.entries {
+		e := &r.entries[i]
+		marks = append(marks, mark{e.began, i, stageBegin})
+		if e.settled.came() {
+			marks = append(marks, mark{moment{max(e.settled.seq, e.began.seq), e.settled.at}, i, stageSettle})
+		}
+		if e.ended.came() {
+			marks = append(marks, mark{e.ended, i, stageEnd})
+		}
 	}
-	if e.ended.came() {
-		r.marks = append(r.marks, mark{e.ended, e.of, func() { call.End(e.out, e.err) }})
-	}
+	slices.SortFunc(marks, func(a, b mark) int { return cmp.Or(int(a.seq-b.seq), a.entry-b.entry, a.stage-b.stage) })
+	return marks
 }
 
 // blameTimeout bounds the check of a history's beginning, whose open calls make it slower.
 const blameTimeout = 2 * time.Second
 
-// A breach says why a history failed its check, and gives the first mark from which no order
-// of the operations explains it.
+// A breach says why a history failed its check, and from when no order of the operations explains it.
 type breach struct {
-	err error
-	mark
+	err  error
+	at   time.Duration
+	ends fmt.Stringer // the operation whose result became known then, if any
 }
 
 func (r *replay[In, Out]) check(model linearizability.Model[In, Out], html string) *breach {
-	if len(r.marks) == 0 {
+	if len(r.entries) == 0 {
 		return nil
 	}
-	slices.SortStableFunc(r.marks, func(a, b mark) int { return cmp.Compare(a.seq, b.seq) })
-	err := r.checkUpTo(len(r.marks), model, linearizability.Options{HTML: html})
+	marks := r.marks()
+	err := r.history(marks).Check(model, linearizability.Options{HTML: html})
 	if err == nil {
 		return nil
 	}
-	first := sort.Search(len(r.marks)-1, func(i int) bool {
+	first := marks[sort.Search(len(marks)-1, func(i int) bool {
 		return errors.Is(err, linearizability.ErrViolation) &&
-			errors.Is(r.checkUpTo(i+1, model, linearizability.Options{HTML: os.DevNull, Timeout: blameTimeout}), linearizability.ErrViolation)
-	})
-	return &breach{err, r.marks[first]}
+			errors.Is(r.history(marks[:i+1]).Check(model, linearizability.Options{HTML: os.DevNull, Timeout: blameTimeout}), linearizability.ErrViolation)
+	})]
+	b := &breach{err: err, at: first.at}
+	if first.stage == stageEnd {
+		b.ends = r.entries[first.entry].of
+	}
+	return b
 }
 
-func (r *replay[In, Out]) checkUpTo(n int, model linearizability.Model[In, Out], opts linearizability.Options) error {
-	r.history = linearizability.History[In, Out]{}
-	for _, m := range r.marks[:n] {
-		m.do()
+func (r *replay[In, Out]) history(marks []mark) *linearizability.History[In, Out] {
+	history, calls := new(linearizability.History[In, Out]), make([]*linearizability.Call[In, Out], len(r.entries))
+	for _, m := range marks {
+		e := &r.entries[m.entry]
+		switch m.stage {
+		case stageBegin:
+			calls[m.entry] = history.Begin(e.client, e.in)
+		case stageSettle:
+			calls[m.entry].Settle()
+		case stageEnd:
+			calls[m.entry].End(e.out, e.err)
+		}
 	}
-	return r.history.Check(model, opts)
+	return history
 }
 
 // checkHistories checks each history for linearizability. It stops at the first violation, so
@@ -213,6 +236,7 @@ func checkMatches(e *end, html string) *breach {
 		return nil
 	}
 	var r replay[linearizability.Match, []uint64]
+	r.entries = slices.Grow(r.entries, max(len(e.ops), len(e.peer.ops)))
 	for _, o := range e.ops {
 		if isReceive(o.Kind) && o.executed() {
 			r.add(o.match())
