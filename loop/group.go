@@ -167,8 +167,9 @@ func (g *Group) Stats() (sum core.Stats) {
 	for _, l := range g.loops {
 		one := reflect.ValueOf(*l.Lock().Stats())
 		l.Unlock()
-		for field, total := range reflect.ValueOf(&sum).Elem().Fields() {
-			if figure := one.FieldByIndex(field.Index); figure.CanInt() {
+		for i := range one.NumField() {
+			figure, total := one.Field(i), reflect.ValueOf(&sum).Elem().Field(i)
+			if figure.CanInt() {
 				total.SetInt(total.Int() + figure.Int())
 			} else {
 				total.SetUint(total.Uint() + figure.Uint())
