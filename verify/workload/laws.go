@@ -183,22 +183,38 @@ func truth(b bool) int64 { return int64(count(b)) }
 
 // combine returns x op y. Each operator has its own closure, which spares the audits a call for each.
 func combine(x number, op token.Token, y number) number {
-	return map[token.Token]number{
-		token.ADD:  func(a *audit) int64 { return x(a) + y(a) },
-		token.SUB:  func(a *audit) int64 { return x(a) - y(a) },
-		token.MUL:  func(a *audit) int64 { return x(a) * y(a) },
-		token.QUO:  func(a *audit) int64 { return x(a) / y(a) },
-		token.REM:  func(a *audit) int64 { return x(a) % y(a) },
-		token.SHL:  func(a *audit) int64 { return x(a) << y(a) },
-		token.EQL:  func(a *audit) int64 { return truth(x(a) == y(a)) },
-		token.NEQ:  func(a *audit) int64 { return truth(x(a) != y(a)) },
-		token.LSS:  func(a *audit) int64 { return truth(x(a) < y(a)) },
-		token.LEQ:  func(a *audit) int64 { return truth(x(a) <= y(a)) },
-		token.GTR:  func(a *audit) int64 { return truth(x(a) > y(a)) },
-		token.GEQ:  func(a *audit) int64 { return truth(x(a) >= y(a)) },
-		token.LAND: func(a *audit) int64 { return truth(x(a) != 0 && y(a) != 0) },
-		token.LOR:  func(a *audit) int64 { return truth(x(a) != 0 || y(a) != 0) },
-	}[op]
+	switch op {
+	case token.ADD:
+		return func(a *audit) int64 { return x(a) + y(a) }
+	case token.SUB:
+		return func(a *audit) int64 { return x(a) - y(a) }
+	case token.MUL:
+		return func(a *audit) int64 { return x(a) * y(a) }
+	case token.QUO:
+		return func(a *audit) int64 { return x(a) / y(a) }
+	case token.REM:
+		return func(a *audit) int64 { return x(a) % y(a) }
+	case token.SHL:
+		return func(a *audit) int64 { return x(a) << y(a) }
+	case token.EQL:
+		return func(a *audit) int64 { return truth(x(a) == y(a)) }
+	case token.NEQ:
+		return func(a *audit) int64 { return truth(x(a) != y(a)) }
+	case token.LSS:
+		return func(a *audit) int64 { return truth(x(a) < y(a)) }
+	case token.LEQ:
+		return func(a *audit) int64 { return truth(x(a) <= y(a)) }
+	case token.GTR:
+		return func(a *audit) int64 { return truth(x(a) > y(a)) }
+	case token.GEQ:
+		return func(a *audit) int64 { return truth(x(a) >= y(a)) }
+	case token.LAND:
+		return func(a *audit) int64 { return truth(x(a) != 0 && y(a) != 0) }
+	case token.LOR:
+		return func(a *audit) int64 { return truth(x(a) != 0 || y(a) != 0) }
+	default:
+		panic(fmt.Sprintf("laws.txt: there is no operator %v", op))
+	}
 }
 
 func (c lawCompiler) number(e ast.Expr) number {

@@ -115,19 +115,24 @@ var measuredBy = map[string]string{
 	"atomic.Bool": "v", "atomic.Int32": "v", "atomic.Int64": "v", "atomic.Uint32": "v",
 }
 
+// measureAs reads a T. Most paths are short, and their closures hold the offsets themselves, which spares two misses of the cache.
 func measureAs[T int | int32 | int64 | uint8 | uint16 | uint32](p path) number {
-	if p.start == nil && len(p.offsets) == 1 { // as in most laws
-		depth, offset := p.depth, p.offsets[0]
-		return func(a *audit) int64 {
-			if at := a.scope[depth]; at != nil {
-				return int64(*(*T)(unsafe.Add(at, offset)))
-			}
+	read := func(base unsafe.Pointer, offset uintptr) int64 {
+		if base == nil {
 			return 0
 		}
+		return int64(*(*T)(unsafe.Add(base, offset)))
+	}
+	if p.start != nil || len(p.offsets) == 0 || len(p.offsets) > 2 {
+		return func(a *audit) int64 { return read(p.find(a), 0) }
+	}
+	depth, first, last := p.depth, p.offsets[0], p.offsets[len(p.offsets)-1]
+	if len(p.offsets) == 1 {
+		return func(a *audit) int64 { return read(a.scope[depth], first) }
 	}
 	return func(a *audit) int64 {
-		if at := p.find(a); at != nil {
-			return int64(*(*T)(at))
+		if at := a.scope[depth]; at != nil {
+			return read(*(*unsafe.Pointer)(unsafe.Add(at, first)), last)
 		}
 		return 0
 	}
