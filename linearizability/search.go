@@ -1,9 +1,7 @@
 package linearizability
 
 import (
-	"cmp"
 	"context"
-	"slices"
 	"syscall"
 	"time"
 
@@ -61,32 +59,5 @@ func (s *search) limit(model porcupine.Model) porcupine.Model {
 
 // legal reports whether some order explains ops. False proves nothing if s has expired.
 func (s *search) legal(model porcupine.Model, ops []porcupine.Operation) bool {
-	model = s.limit(model)
-	return s.greedy(model, ops) || porcupine.CheckOperations(model, ops)
-}
-
-// greedy reports whether ops are legal in the order that always takes the oldest one which the
-// model accepts. That order explains most histories, and costs far less to try than a search that can go back.
-func (s *search) greedy(model porcupine.Model, ops []porcupine.Operation) bool {
-	left := make([]*porcupine.Operation, len(ops))
-	for i := range ops {
-		left[i] = &ops[i]
-	}
-	slices.SortStableFunc(left, func(a, b *porcupine.Operation) int { return cmp.Compare(a.Call, b.Call) })
-	state, deadline := model.Init(), int64(never)
-	for i := 0; i < len(left); {
-		op := left[i]
-		deadline = min(deadline, op.Return) // what began later cannot pass one that has been refused
-		if op.Call > deadline {
-			return false
-		}
-		accepted, next := model.StepContext(s, state, op.Input, op.Output)
-		if !accepted {
-			i++
-			continue
-		}
-		copy(left[1:], left[:i])
-		left, state, deadline, i = left[1:], next, never, 0
-	}
-	return len(left) == 0
+	return porcupine.CheckOperations(s.limit(model), ops)
 }

@@ -22,7 +22,7 @@ func TestAnAdditionThatLandsLateAmongManyUnknownOnes(t *testing.T) {
 
 func TestPorcupineAgreesWithEveryObviousOrder(t *testing.T) {
 	spec := Spec[uint64, uint64, uint64]{Apply: func(old, in uint64) (uint64, uint64) { return (2*old + in) % 3, old }}
-	found := map[string]int{}
+	found := 0
 	for seed := range uint64(5000) {
 		var h History[uint64, uint64]
 		r, begun := rand.New(rand.NewPCG(seed, 0)), []*Call[uint64, uint64]{h.Begin(0, 1)}
@@ -37,22 +37,14 @@ func TestPorcupineAgreesWithEveryObviousOrder(t *testing.T) {
 				c.End(r.Uint64N(3), nil)
 			}
 		}
-		calls := h.executed()
-		if spec.inTurn(calls) {
-			continue
-		}
-		p := spec.part("", calls)
-		for name, legal := range map[string]bool{"obvious": spec.obvious(calls), "greedy": newSearch(defaultTimeout).greedy(p.model, p.ops)} {
-			if !legal {
-				continue
-			}
-			found[name]++
-			if !porcupine.CheckOperations(p.model, p.ops) {
-				t.Fatalf("seed %d has no legal order, yet the %s search has found one", seed, name)
+		if calls := h.executed(); !spec.inTurn(calls) && spec.obvious(calls) {
+			found++
+			if p := spec.part("", calls); !porcupine.CheckOperations(p.model, p.ops) {
+				t.Fatalf("seed %d has no legal order", seed)
 			}
 		}
 	}
-	if found["obvious"] < 100 || found["greedy"] < 100 {
-		t.Fatalf("too few histories needed the searches: %v", found)
+	if found < 100 {
+		t.Fatalf("only %d histories needed the search", found)
 	}
 }

@@ -1,11 +1,7 @@
 // Package clock is virtual time: a reading, and the timers that move it.
 package clock
 
-import (
-	"math/bits"
-
-	"github.com/fabric/fabric/internal/core"
-)
+import "github.com/fabric/fabric/internal/core"
 
 // A Clock fires timers in order of time, and ties in the order they were set. The
 // zero Clock reads zero.
@@ -22,12 +18,8 @@ type entry struct {
 	timer *Timer
 }
 
-// ahead returns 1 if e fires before other, and otherwise 0. It subtracts the keys, because the
-// processor would often guess a branch wrong.
-func (e *entry) ahead(other *entry) int {
-	_, borrow := bits.Sub64(e.order, other.order, 0)
-	_, borrow = bits.Sub64(uint64(e.at), uint64(other.at), borrow)
-	return int(borrow)
+func (e *entry) before(other *entry) bool {
+	return e.at < other.at || e.at == other.at && e.order < other.order
 }
 
 // A Timer calls Fire when it is due. Fire never blocks.
@@ -120,15 +112,15 @@ func (c *Clock) Skip(to core.Time) bool {
 
 // sift moves the hole at i to where e belongs, and fills it.
 func (c *Clock) sift(i int, e entry) {
-	for parent := (i - 1) / 2; i > 0 && e.ahead(&c.heap[parent]) == 1; parent = (i - 1) / 2 {
+	for parent := (i - 1) / 2; i > 0 && e.before(&c.heap[parent]); parent = (i - 1) / 2 {
 		c.put(i, c.heap[parent])
 		i = parent
 	}
 	for child := 2*i + 1; child < len(c.heap); child = 2*i + 1 {
-		if child+1 < len(c.heap) {
-			child += c.heap[child+1].ahead(&c.heap[child])
+		if child+1 < len(c.heap) && c.heap[child+1].before(&c.heap[child]) {
+			child++
 		}
-		if c.heap[child].ahead(&e) == 0 {
+		if !c.heap[child].before(&e) {
 			break
 		}
 		c.put(i, c.heap[child])
