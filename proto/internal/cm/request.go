@@ -415,6 +415,7 @@ func (r *Request) Move() func(lane *Listener) {
 		case resumes && !to.Closed:
 			moved.resume()
 		case room && !resumes:
+			moved.queue(&lane.waiting) // it keeps its place while a hook or a claim is checked
 			moved.show()
 			conn.Start()
 		default:
