@@ -124,7 +124,9 @@ func (j judge) checkStall(e *end) {
 			return o.takes(m) && m.began.before(seen) && (seen.before(m.ended) || m.failed() && seen.at-m.ended.at < quiet)
 		})
 		// A send whose receive had begun may have ended just then, before its caller could wake.
-		sending += count(!isReceive(o.Kind) && (o.receiver == nil || seen.before(o.receiver.began)))
+		// A receive that fails with it does not count as its receiver.
+		justFailed := o.Kind == fabric.Send && o.failed() && o.ready.at-seen.at < slack
+		sending += count(!isReceive(o.Kind) && (o.receiver == nil && !justFailed || o.receiver != nil && seen.before(o.receiver.began)))
 		receiving += count(isReceive(o.Kind) && o.after == nil && o.failedWith(fabric.ErrCanceled) && !mayHaveMatched && !e.plain())
 		unreceived = unreceived || o.Kind == fabric.Send && o.Size > info.EagerLimit && o.after == nil && !e.plain() &&
 			o.receiver != nil && seen.before(o.receiver.began)
