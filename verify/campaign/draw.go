@@ -23,7 +23,7 @@ type Mix struct {
 	Survivable bool
 	// Visit, with NICs and without TLS, makes sure of a connection in a C peer's protocol on verbs.
 	Visit bool
-	// Twists allows what drawTwist and drawQuirks add.
+	// Twists allows what drawTwist, drawQuirks and drawDrill add.
 	Twists bool
 }
 
@@ -142,6 +142,7 @@ func Draw(s workload.Source, mix Mix) Scenario {
 	if mix.Twists {
 		drawTwist(s, &sc, mix)
 		drawQuirks(s, &sc)
+		drawDrill(s, &sc)
 	}
 	return sc
 }

@@ -50,6 +50,7 @@ func (h watchedHost) Seams() core.Host {
 	seams.Audit = func(unreturned int) { e.unreturned[h.index] = unreturned }
 	log := e.newLog(h.index)
 	seams.Life, seams.Sys = log.observe, loggingSys{seams.Sys, log}
+	e.inspectSettings(&seams, h.index)
 	if e.spy != nil {
 		seams.Sys = &tappedSys{Sys: seams.Sys, spy: e.spy, calls: map[core.FD]*recording{}}
 	}

@@ -49,6 +49,7 @@ var vocabularies = map[reflect.Type]vocabulary{
 	reflect.TypeFor[sim.Fault]():      {words: wordsOf(sim.RandomFaults())},
 	reflect.TypeFor[FaultKind]():      {words: wordsOf(FaultKinds())},
 	reflect.TypeFor[QuirkKind]():      {words: wordsOf(quirkKinds())},
+	reflect.TypeFor[Drill]():          {words: wordsOf(drillNames())},
 	reflect.TypeFor[sim.Call]():       {words: failingCalls()},
 	callType:                          {words: callWords()},
 }

@@ -30,6 +30,7 @@ type request struct {
 const (
 	incarnationField, timeoutField, creditField, eagerField, requestsField = 4, 5, 6, 7, 8
 	laneField, toLaneField, sessionField, epochField                       = 10, 11, 18, 20
+	offeredField, lastField                                                = 21, 26
 	addressField, unknownField                                             = 0x40, 0x7f
 )
 
@@ -43,7 +44,7 @@ func resumption() request {
 }
 
 func (r *request) extension() (b []byte) {
-	for field := range byte(epochField + 1) {
+	for field := range byte(lastField + 1) {
 		if value := r.hello[field]; value != 0 {
 			b = binary.LittleEndian.AppendUint64(append(b, field, 8), value)
 		}

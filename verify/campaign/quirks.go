@@ -132,12 +132,15 @@ func (t *trial) Launch(host int) *workload.Library {
 	return &lib
 }
 
-func (t *trial) peerTimeout(host int) time.Duration {
-	if t.has(Hasty, host) {
+func (sc *Scenario) peerTimeout(host int) time.Duration {
+	if sc.has(Hasty, host) {
 		return minPeerTimeout
 	}
-	return t.Plan.PeerTimeout
+	return sc.Plan.PeerTimeout
 }
+
+// A host with a NamedDevice has this class of traffic, and every other one also this service level.
+const namedClass, namedLevel = 106, 5
 
 func (t *trial) configure(host int, cfg fabric.Config) fabric.Config {
 	cfg.PeerTimeout = t.peerTimeout(host)
@@ -148,7 +151,10 @@ func (t *trial) configure(host int, cfg fabric.Config) fabric.Config {
 	rdma.AllDevices = t.has(AllDevices, host)
 	if t.has(NamedDevice, host) {
 		rdma.Device, rdma.Port, rdma.RelaxedOrdering = "sim0", t.nic(host).DeadPorts+1, true
-		rdma.TrafficClass, rdma.PartitionKey = new(106), 0xffff
+		rdma.TrafficClass, rdma.PartitionKey = new(namedClass), 0xffff
+		if host%2 == 1 {
+			rdma.ServiceLevel = new(namedLevel)
+		}
 	}
 	return cfg
 }

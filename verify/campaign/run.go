@@ -158,6 +158,9 @@ func (t *trial) main(ctx context.Context) {
 	// A fault's last effects, such as a back-off, outlast it a little.
 	t.sleep(aftermath)
 	t.run.Finish()
+	if t.Drill != "" {
+		t.drill(ctx)
+	}
 }
 
 func (t *trial) sleep(d time.Duration) {

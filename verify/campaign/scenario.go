@@ -33,7 +33,8 @@ type Scenario struct {
 	RatesFor time.Duration
 	Faults   []Fault
 
-	Plan workload.Plan
+	Plan  workload.Plan
+	Drill Drill // if set, follows the plan
 }
 
 // A Fault is trouble at a set time.

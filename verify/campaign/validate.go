@@ -134,6 +134,7 @@ func (v *validator) world() {
 	within(v, &v.ClockTick, 0, maxClockTick)
 	within(v, &v.Procs, 0, maxFew)
 	need(v, !v.OneMachine || len(v.NICs) == 0, &v.OneMachine, "cannot be had with nics")
+	need(v, v.Drill == "" || v.Buffer >= leastDrillBuffer && v.Latency > 0 && v.Latency <= mostDrillLatency, &v.Drill, "needs a buffer of 16 or more, and a latency of up to 300us")
 	for _, rate := range v.Rates {
 		need(v, rate >= 0 && rate <= 1, &v.Rates, "must be chances, from 0 to 1")
 	}

@@ -3,20 +3,25 @@ package tap
 
 import "github.com/fabric/fabric/internal/core"
 
+// Domains returns a Device that is d, except that each of its protection domains is what wrap makes of it.
+func Domains(d core.Device, wrap func(core.Domain) core.Domain) core.Device { return device{d, wrap} }
+
 // A QPMaker stands in for a Domain's NewQP.
 type QPMaker func(core.Domain, core.QPConfig) (core.QP, core.Errno)
 
 // QueuePairs returns a Device that is d, except that newQP makes its queue pairs.
-func QueuePairs(d core.Device, newQP QPMaker) core.Device { return device{d, newQP} }
+func QueuePairs(d core.Device, newQP QPMaker) core.Device {
+	return Domains(d, func(inner core.Domain) core.Domain { return domain{inner, newQP} })
+}
 
 type (
 	device struct {
 		core.Device
-		newQP QPMaker
+		wrap func(core.Domain) core.Domain
 	}
 	nic struct {
 		core.NIC
-		newQP QPMaker
+		wrap func(core.Domain) core.Domain
 	}
 	domain struct {
 		core.Domain
@@ -26,12 +31,12 @@ type (
 
 func (d device) Open(name string) (core.NIC, core.Errno) {
 	inner, errno := d.Device.Open(name)
-	return nic{inner, d.newQP}, errno
+	return nic{inner, d.wrap}, errno
 }
 
 func (n nic) NewDomain() (core.Domain, core.Errno) {
 	inner, errno := n.NIC.NewDomain()
-	return domain{inner, n.newQP}, errno
+	return n.wrap(inner), errno
 }
 
 func (d domain) NewQP(config core.QPConfig) (core.QP, core.Errno) { return d.newQP(d.Domain, config) }

@@ -29,6 +29,7 @@ const (
 	Bounded       Promise = "bounded memory"
 	Restarts      Promise = "a restart is told apart"
 	Lawful        Promise = "consistent state"
+	Documented    Promise = "the documented outcome"
 	Observed      Promise = "a true log"
 )
 

@@ -16,6 +16,12 @@ var inaccessible = sync.OnceValue(func() []byte {
 	return memory
 })
 
+// Noise returns n bytes that depend on id. They must not be changed.
+func Noise(id uint64, n int) []byte { return noise(id, n) }
+
+// Inaccessible returns n bytes that fault at any access.
+func Inaccessible(n int) []byte { return inaccessible()[:n] }
+
 // spoilBuffer makes the last piece of a Faulty step's buffer inaccessible. The checks go on
 // looking at the piece that it replaces, so bytes that are said to have passed through it
 // show up as wrong.
@@ -26,7 +32,7 @@ func (o *op) spoilBuffer() {
 	}
 	o.Faulty = o.Faulty && len(*last) > 0 && o.end.node.run.env.Simulated()
 	if o.Faulty {
-		*last = inaccessible()[:len(*last)]
+		*last = Inaccessible(len(*last))
 	}
 }
 

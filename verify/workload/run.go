@@ -254,3 +254,11 @@ func probe(from, to int) Link {
 	}
 	return l
 }
+
+// OpenAudited opens a simulated Fabric that is no part of the plan, and holds it to the laws.
+func (r *Run) OpenAudited(cfg fabric.Config) (*fabric.Fabric, error) {
+	w := r.current[0].watch(&cfg)
+	f, err := fabric.Open(cfg)
+	include(w, f)
+	return f, err
+}

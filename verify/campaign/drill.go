@@ -1,0 +1,276 @@
+package campaign
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/fabric/fabric"
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/sim"
+	"github.com/fabric/fabric/verify/workload"
+)
+
+// A Drill follows a plan. It takes Fabrics on two new hosts where no plan goes: to a limit, a mistake of the program's or a
+// peer that breaks the rules. There are no faults but its own, so it can require one exact outcome. It has the scenario's
+// timing, buffers, loops and NICs, and its Fabrics are audited as the plan's are.
+type Drill string
+
+// A setting says what a drill's hosts have.
+type setting uint8
+
+const (
+	anyTransport setting = iota // what the scenario has
+	onlyTCP
+	offTCP   // its NICs, or else shared memory
+	withNICs // RoCE, unless the scenario has InfiniBand
+)
+
+var drills = map[Drill]struct {
+	setting
+	run func(*drill)
+}{
+	"misuse":        {anyTransport, (*drill).misuse},
+	"max-conns":     {anyTransport, (*drill).maxConns},
+	"max-keys":      {anyTransport, (*drill).maxKeys},
+	"max-masks":     {onlyTCP, (*drill).maxMasks},
+	"waits":         {anyTransport, (*drill).waits},
+	"faults":        {anyTransport, (*drill).faults},
+	"linger":        {anyTransport, (*drill).linger},
+	"bulk":          {offTCP, (*drill).bulk},
+	"shares":        {offTCP, (*drill).shares},
+	"mismatches":    {onlyTCP, (*drill).mismatches},
+	"answers":       {onlyTCP, (*drill).answers},
+	"errnos":        {onlyTCP, (*drill).errnos},
+	"silences":      {onlyTCP, (*drill).silences},
+	"screening":     {onlyTCP, (*drill).screening},
+	"departures":    {anyTransport, (*drill).departures},
+	"aliases":       {onlyTCP, (*drill).aliases},
+	"claims":        {onlyTCP, (*drill).claims},
+	"datagrams":     {withNICs, (*drill).datagrams},
+	"go-frames":     {onlyTCP, (*drill).goFrames},
+	"c-frames":      {onlyTCP, (*drill).cFrames},
+	"stuck-peer":    {onlyTCP, (*drill).stuckPeer},
+	"hog":           {onlyTCP, (*drill).hog},
+	"devices":       {withNICs, (*drill).devices},
+	"detours":       {withNICs, (*drill).detours},
+	"broken-pair":   {withNICs, (*drill).brokenPair},
+	"leases":        {withNICs, (*drill).leases},
+	"c-verbs":       {withNICs, (*drill).cVerbs},
+	"dapl-messages": {withNICs, (*drill).daplMessages},
+}
+
+func drillNames() []Drill { return slices.Sorted(maps.Keys(drills)) }
+
+// drillOdds has each drill come up about once in 200 seeds.
+const drillOdds = 7
+
+func drawDrill(s workload.Source, sc *Scenario) {
+	if s.OneIn(drillOdds) {
+		sc.Drill = workload.Pick(s, drillNames()...)
+	}
+}
+
+const (
+	// drillTimeout is the PeerTimeout of a drill's Fabrics.
+	drillTimeout = time.Second
+
+	// moment is more than a handshake or an exchange takes, through the smallest buffers and at the longest latency.
+	moment = drillTimeout / 10
+
+	// These keep that true.
+	leastDrillBuffer, mostDrillLatency = 16, 300 * time.Microsecond
+)
+
+// A drill is a Drill under way. Host 0 dials, and host 1 listens.
+type drill struct {
+	*trial
+	ctx     context.Context
+	nic     sim.NICConfig
+	hosts   [2]*sim.Host
+	fabrics []*fabric.Fabric
+	tasks   []*sim.Task
+}
+
+func (t *trial) drill(ctx context.Context) {
+	plan, d := drills[t.Drill], &drill{trial: t, ctx: ctx}
+	cfg := sim.HostConfig{Procs: t.Procs}
+	if plan.setting != onlyTCP && t.nic(0).Kind != sim.IWARP {
+		cfg.NIC = t.nic(0)
+	}
+	if plan.setting == anyTransport {
+		cfg.Machine = t.machine()
+	}
+	if plan.setting == offTCP && cfg.NIC.Kind == sim.NoNIC {
+		cfg.Machine = "machine"
+	}
+	if plan.setting == withNICs {
+		cfg.NIC.Kind = cmp.Or(cfg.NIC.Kind, sim.RoCE)
+	}
+	cfg.NIC.Memlock, cfg.NIC.MaxWindow, cfg.NIC.MTU = 0, 0, 0
+	d.nic, d.hosts = cfg.NIC, [2]*sim.Host{t.AddHost("near", cfg), t.AddHost("far", cfg)}
+	d.beside(func() {
+		plan.run(d)
+		d.closeAll()
+	})
+	for ; len(d.tasks) > 0; d.tasks = d.tasks[1:] { // one may start others
+		_ = d.tasks[0].Wait(ctx) // the context never ends
+	}
+}
+
+// A surprise unwinds a task of a drill.
+type surprise string
+
+func require(ok bool, format string, args ...any) {
+	if ok {
+		return
+	}
+	var places []string
+	for depth := 1; ; depth++ {
+		_, file, line, found := runtime.Caller(depth)
+		if !found {
+			panic(surprise(fmt.Sprintf(format, args...) + ", at " + strings.Join(places, " ")))
+		}
+		if name := filepath.Base(file); strings.HasPrefix(name, "drill_") {
+			places = append(places, fmt.Sprint(name, ":", line))
+		}
+	}
+}
+
+func succeeds(err error) { require(err == nil, "a call has failed: %v", err) }
+
+func must[T any](v T, err error) T {
+	succeeds(err)
+	return v
+}
+
+func errOf[T any](_ T, err error) error { return err }
+
+// fails requires an error of a kind, whose text has each of the words. A kind of nil requires success.
+func fails(err, kind error, words ...string) {
+	lacks := func(word string) bool { return !strings.Contains(fmt.Sprint(err), word) }
+	require(errors.Is(err, kind) && !slices.ContainsFunc(words, lacks), "a call should end with %v %q, and has ended with: %v", kind, words, err)
+}
+
+// beside starts a task, and returns what waits for it.
+func (d *drill) beside(run func()) (wait func()) {
+	task := d.World.Go("drill", func() {
+		defer func() {
+			switch r := recover().(type) {
+			case nil:
+			case surprise:
+				d.Fail(fmt.Errorf("%w: in the drill %s, %s", workload.Documented, d.Drill, r))
+			default:
+				panic(r)
+			}
+		}()
+		run()
+	})
+	d.tasks = append(d.tasks, task)
+	return func() { _ = task.Wait(d.ctx) } // the context never ends
+}
+
+// takes requires that run takes from least to a moment more.
+func (d *drill) takes(least time.Duration, run func()) { d.takesUpTo(least, least+moment, run) }
+
+func (d *drill) takesUpTo(least, most time.Duration, run func()) {
+	began := d.Now()
+	run()
+	took := d.Now() - began
+	require(least-time.Millisecond <= took && took <= most, "a call has taken %v, and should take from %v to %v", took, least, most)
+}
+
+// within returns a context that ends by itself.
+func (d *drill) within(limit time.Duration) context.Context {
+	ctx, _ := d.WithTimeout(d.ctx, limit)
+	return ctx
+}
+
+// A tappedHost is a host whose seams a drill has changed.
+type tappedHost struct {
+	fabric.Host
+	change func(*core.Host)
+}
+
+func (h tappedHost) Seams() core.Host {
+	seams := h.Host.Seams()
+	h.change(&seams)
+	return seams
+}
+
+// open opens a Fabric on one of the hosts, or on cfg.Host if that is set.
+func (d *drill) open(host int, cfg fabric.Config) *fabric.Fabric {
+	like := d.Plan.Hosts[host%len(d.Plan.Hosts)]
+	cfg.PeerTimeout, cfg.Loops, cfg.Spin = drillTimeout, cmp.Or(cfg.Loops, like.Loops, 1), like.Spin
+	cfg.Host = tappedHost{cmp.Or[fabric.Host](cfg.Host, d.hosts[host]), func(seams *core.Host) {
+		seams.Audit = func(unreturned int) {
+			require(unreturned == 0, "a Fabric has closed with its budgets off by %d", unreturned)
+		}
+	}}
+	f := must(d.run.OpenAudited(cfg))
+	d.fabrics = append(d.fabrics, f)
+	return f
+}
+
+func (d *drill) closeAll() {
+	for _, f := range d.fabrics {
+		_ = f.Close() // a drill that cares has closed it already
+	}
+	d.fabrics = nil
+}
+
+// at returns the address of a host's port.
+func (d *drill) at(host, port int) string { return fmt.Sprint(d.hosts[host].IPv4(), ":", port) }
+
+func (d *drill) listen(f *fabric.Fabric, opts fabric.ListenOptions) *fabric.Listener {
+	return must(f.Listen(d.ctx, d.at(1, 0), opts))
+}
+
+func (d *drill) dial(f *fabric.Fabric, l *fabric.Listener, opts fabric.DialOptions) error {
+	return errOf(f.Dial(d.ctx, l.Addr().String(), opts))
+}
+
+// accept takes the listener's next request.
+func (d *drill) accept(l *fabric.Listener, opts fabric.AcceptOptions) (*fabric.Conn, error) {
+	return must(l.Next(d.ctx)).Accept(d.ctx, opts)
+}
+
+// connect dials a listener, with a scheme unless that is empty.
+func (d *drill) connect(f *fabric.Fabric, scheme string, l *fabric.Listener, opts fabric.AcceptOptions) (near, far *fabric.Conn) {
+	wait := d.beside(func() { far = must(d.accept(l, opts)) })
+	near = must(f.Dial(d.ctx, scheme+l.Addr().String(), fabric.DialOptions{}))
+	wait()
+	return near, far
+}
+
+// pair connects two new Fabrics.
+func (d *drill) pair(dialer, listener fabric.Config) (a, b *fabric.Fabric, near, far *fabric.Conn) {
+	a, b = d.open(0, dialer), d.open(1, listener)
+	near, far = d.connect(a, "", d.listen(b, fabric.ListenOptions{}), fabric.AcceptOptions{})
+	return a, b, near, far
+}
+
+func newQueue(f *fabric.Fabric) *fabric.Queue {
+	return must(f.NewQueue(fabric.QueueOptions{Depth: 2048}))
+}
+
+// next returns a queue's next completion, which must come within a moment.
+func (d *drill) next(q *fabric.Queue) fabric.Completion {
+	var out [1]fabric.Completion
+	must(q.Wait(d.within(moment), out[:], 1))
+	return out[0]
+}
+
+// exchange requires that a connection works.
+func (d *drill) exchange(from, to *fabric.Conn) {
+	buf := make([]byte, 8)
+	succeeds(from.Send(d.within(moment), []byte("hello")))
+	require(string(buf[:must(to.Recv(d.within(moment), buf))]) == "hello", "a message has arrived as %q", buf)
+}

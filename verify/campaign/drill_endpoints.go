@@ -1,0 +1,197 @@
+package campaign
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+
+	"github.com/fabric/fabric"
+	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/verify/workload"
+)
+
+func (d *drill) endpoint(f *fabric.Fabric, addr string, opts fabric.EndpointOptions) *fabric.Endpoint {
+	return must(f.Endpoint(d.ctx, addr, opts))
+}
+
+// receives requires a message, from one peer unless from is zero. It returns the sender.
+func (d *drill) receives(ep *fabric.Endpoint, from fabric.Addr, text string) fabric.Addr {
+	buf := make([]byte, 16)
+	c := must(ep.Do(d.within(5*moment), fabric.Op{Kind: fabric.Recv, Addr: from, Buf: buf}))
+	require(string(buf[:c.N]) == text, "%q has arrived in place of %q", buf[:c.N], text)
+	return c.Addr
+}
+
+// departures follows the peers of an endpoint as they leave and come back: their slots, their messages and what waits for them.
+func (d *drill) departures() {
+	a, b := d.open(0, fabric.Config{}), d.open(1, fabric.Config{MaxConns: 1})
+	events := newQueue(b)
+	ep := d.endpoint(b, d.at(1, 0), fabric.EndpointOptions{Queue: events, WaitForListener: true})
+	var peers [3]*fabric.Endpoint
+	for i := range peers {
+		peers[i] = d.endpoint(a, d.at(0, port+i), fabric.EndpointOptions{})
+	}
+	send := func(from int, text string) error { return peers[from].Send(d.ctx, ep.Addr(), []byte(text)) }
+	closed := func(peer int, kind error) {
+		c := d.next(events)
+		require(c.Kind == fabric.Closed && c.Conn.RemoteAddr() == peers[peer].Addr(), "the queue has a %v of %v", c.Kind, c.Conn)
+		fails(c.Err, kind)
+	}
+
+	// A peer has its slot until its final event has been collected.
+	succeeds(send(0, "first"))
+	d.receives(ep, fabric.Addr{}, "first")
+	fails(errOf(ep.Peer(peers[1].Addr())), fabric.ErrLimit, "MaxConns")
+	succeeds(peers[0].Close())
+	d.sleep(moment)
+	fails(send(1, "refused"), fabric.ErrLimit, "MaxConns")
+	closed(0, fabric.ErrShutdown)
+
+	// One that has left messages has none. It stays in the table for a PeerTimeout, and its messages for good.
+	succeeds(errors.Join(send(1, "early"), send(1, "late"), peers[1].Close()))
+	d.sleep(moment)
+	succeeds(send(2, "other"))
+	d.receives(ep, peers[2].Addr(), "other")
+	fails(errOf(ep.Peer(peers[1].Addr())), fabric.ErrLimit, "MaxConns")
+	d.receives(ep, peers[1].Addr(), "early")
+	d.sleep(drillTimeout - 4*moment)
+	_, before := ep.Lookup(peers[1].Addr())
+	d.sleep(4 * moment)
+	_, after := ep.Lookup(peers[1].Addr())
+	require(before && !after, "a peer that has left was in the table: %t, and then: %t", before, after)
+	closed(1, fabric.ErrShutdown)
+	d.receives(ep, peers[1].Addr(), "late")
+
+	// What waits for an address goes to its next life, and what waits for a Conn does not.
+	addr := peers[2].Addr()
+	handle := must(ep.Peer(addr))
+	succeeds(peers[2].Close())
+	d.sleep(moment)
+	require(handle.Info().State == fabric.StateIdle, "a peer with nothing to do is %s", handle.Info().State)
+	stale := d.beside(func() { fails(errOf(handle.Recv(d.ctx, nil)), fabric.ErrRestarted) })
+	moved := d.beside(func() { d.receives(ep, addr, "again") })
+	sent := d.beside(func() { succeeds(ep.Send(d.ctx, addr, []byte("welcome"))) })
+	d.sleep(moment / 10)
+	require(handle.Info().State == fabric.StateConnecting, "a peer that is being dialled is %s", handle.Info().State)
+	peers[2] = d.endpoint(a, addr.String(), fabric.EndpointOptions{})
+	succeeds(send(2, "again"))
+	d.receives(peers[2], fabric.Addr{}, "welcome")
+	stale()
+	moved()
+	sent()
+	closed(2, fabric.ErrRestarted)
+}
+
+// aliases has an endpoint meet one peer under two names.
+func (d *drill) aliases() {
+	natted := tappedHost{d.hosts[1], func(seams *core.Host) { seams.Sys = natSys{seams.Sys, map[core.FD]uint16{}} }}
+	a, b := d.open(0, fabric.Config{}), d.open(1, fabric.Config{Host: natted})
+	wildcard := fmt.Sprint(":", endpointPort)
+	near := d.endpoint(a, wildcard, fabric.EndpointOptions{Advertise: d.at(0, endpointPort)})
+	far := d.endpoint(b, wildcard, fabric.EndpointOptions{Advertise: d.at(1, endpointPort)})
+
+	// An owner that cannot be reached in an eighth of PeerTimeout is taken for a guest. A later dial sets that right.
+	heal := d.hosts[0].DropConnects()
+	d.takes(drillTimeout/8, func() { succeeds(near.Send(d.ctx, far.Addr(), []byte("as a guest"))) })
+	succeeds(near.Send(d.ctx, far.Addr(), []byte("taken over")))
+	require(d.receives(far, fabric.Addr{}, "as a guest").Guest(), "a claim that could not be checked has been believed")
+	heal()
+	d.receives(far, near.Addr(), "taken over")
+	succeeds(near.Send(d.ctx, far.Addr(), []byte("as the owner")))
+	require(d.receives(far, fabric.Addr{}, "as the owner") == near.Addr(), "an owner is still a guest")
+
+	for _, host := range d.hosts {
+		alias := fabric.AddrFrom(netip.AddrPortFrom(host.IPv6(), endpointPort))
+		d.takesUpTo(0, 2*moment, func() { fails(near.Send(d.ctx, alias, nil), fabric.ErrInvalid, "another address") })
+	}
+}
+
+// datagrams covers, over UDP or on a NIC, what the endpoint refuses, and how it finds a peer that has moved.
+func (d *drill) datagrams() {
+	a, b := d.open(0, fabric.Config{}), d.open(1, fabric.Config{})
+	scheme, opts := workload.Pick(d.dice, "", "rdma://"), fabric.EndpointOptions{Datagram: true}
+	if scheme != "" {
+		if abandoned, err := a.Endpoint(d.within(workload.Scale(d.dice, moment/200)), scheme+d.at(0, port), opts); err == nil {
+			succeeds(abandoned.Close())
+		} else {
+			fails(err, fabric.ErrTimeout)
+		}
+		d.sleep(moment)
+	}
+	near, far := d.endpoint(a, scheme+d.at(0, port), opts), d.endpoint(b, scheme+d.at(1, port), opts)
+	to, two := far.Addr(), [][]byte{{1}, {2}}
+	for _, op := range []fabric.Op{
+		{Kind: fabric.Send, Addr: to, Flags: fabric.Tagged}, {Kind: fabric.Send, Addr: to, Bufs: two}, {Kind: fabric.Peek}, {Kind: fabric.Recv, Addr: to},
+	} {
+		fails(errOf(near.Do(d.ctx, op)), errors.ErrUnsupported, "a datagram endpoint")
+	}
+	fails(near.Send(d.ctx, to.WithLane(1), nil), fabric.ErrInvalid)
+	fails(near.Send(d.ctx, to, make([]byte, fabric.MaxDatagram+1)), fabric.ErrLimit, "MaxDatagram")
+	fails(near.Send(d.ctx, to, workload.Inaccessible(8)), fabric.ErrFault)
+
+	// A buffer that faults costs only its own datagram, also in the middle of a batch.
+	q, bufs := newQueue(b), [][]byte{make([]byte, 1), workload.Inaccessible(1), make([]byte, 1)}
+	var receives []fabric.Op
+	for _, buf := range bufs {
+		receives = append(receives, fabric.Op{Kind: fabric.Recv, Endpoint: far, Buf: buf})
+	}
+	if scheme == "" && d.Buffer <= 1<<10 { // the socket cannot hold them all
+		receives = receives[must(q.Post(receives...)):]
+	}
+	for i := range bufs {
+		succeeds(near.Send(d.ctx, to, []byte{byte(i)}))
+		d.sleep(moment / 10)
+	}
+	must(q.Post(receives...))
+	succeeds(d.next(q).Err)
+	fails(d.next(q).Err, fabric.ErrConsumed)
+	require(d.next(q).Addr == near.Addr() && bufs[2][0] == 2, "datagram %d has come third", bufs[2][0])
+
+	succeeds(far.Close())
+	d.sleep(drillTimeout + moment)
+	far = d.endpoint(b, scheme+d.at(1, port), opts)
+	succeeds(near.Send(d.ctx, to, []byte("moved")))
+	d.receives(far, fabric.Addr{}, "moved")
+
+	// An endpoint on a wildcard answers each peer from the address that the peer has used.
+	both := d.endpoint(b, fmt.Sprint(":", endpointPort), fabric.EndpointOptions{Datagram: true, Advertise: d.at(1, endpointPort)})
+	asker := d.endpoint(a, fmt.Sprint(":", endpointPort), fabric.EndpointOptions{Datagram: true, Advertise: d.at(0, endpointPort)})
+	for _, ip := range []netip.Addr{d.hosts[1].IPv6(), d.hosts[1].IPv4()} {
+		asked := fabric.AddrFrom(netip.AddrPortFrom(ip, endpointPort))
+		succeeds(asker.Send(d.ctx, asked, []byte("who?")))
+		succeeds(both.Send(d.ctx, d.receives(both, fabric.Addr{}, "who?"), []byte("me")))
+		require(d.receives(asker, fabric.Addr{}, "me") == asked, "the answer has not come from %v", asked)
+	}
+}
+
+// claims requires that a dialer cannot aim an endpoint's dials at an address which it could not reach by itself, unless it is trusted.
+func (d *drill) claims() {
+	var secret []byte
+	if d.dice.OneIn(4) {
+		secret = []byte("sesame")
+	}
+	dials := 0
+	watched := tappedHost{d.hosts[1], func(seams *core.Host) {
+		seams.Life = func(o core.Observation) {
+			if o.Step == core.Dialing {
+				dials++
+			}
+		}
+	}}
+	a := d.open(0, fabric.Config{Secret: secret})
+	far := d.endpoint(d.open(1, fabric.Config{Host: watched, Secret: secret}), d.at(1, 0), fabric.EndpointOptions{})
+	const inserted = "192.168.0.2:7472"
+	must(far.Peer(fabric.AddrFrom(netip.MustParseAddrPort(inserted))))
+	for _, claim := range []struct {
+		addr    string
+		checked bool
+	}{
+		{d.at(0, 1024), true}, {d.at(0, 1023), false}, {"10.99.0.1:7472", true}, {"[fd99::1]:7472", true}, {inserted, true},
+		{"192.168.0.1:7472", false}, {"203.0.113.1:7472", false}, {"[2001:db8::1]:7472", false},
+	} {
+		dials = 0
+		succeeds(d.endpoint(a, d.at(0, 0), fabric.EndpointOptions{Advertise: claim.addr}).Send(d.ctx, far.Addr(), []byte("hello")))
+		from := d.receives(far, fabric.Addr{}, "hello")
+		require(from.Guest() && (dials > 0) == (claim.checked || secret != nil), "a claim to %s has led to %d dials, and the name %v", claim.addr, dials, from)
+	}
+}
