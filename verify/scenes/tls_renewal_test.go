@@ -15,6 +15,9 @@ import (
 // keyLife is what wearingTraffic moves in about three seconds.
 const keyLife = 1 << 20
 
+// renewalPackets is more than a renewal takes, with the traffic beside it.
+const renewalPackets = 24
+
 // A wearingHost's keys last for keyLife.
 type wearingHost struct{ *sim.Host }
 
@@ -64,17 +67,31 @@ func TestWornKeysAreRenewedUnseen(t *testing.T) {
 	})
 }
 
-// Each fault comes within a round trip or two of a renewal's first packet.
+// awaitRenewal returns at some point in the next renewal's handshake, or just after it.
+func (s *scene) awaitRenewal(random *rand.Rand) {
+	ctx, reached := s.WithCancel(s.ctx)
+	began, packets := false, random.IntN(renewalPackets)
+	s.onEvent = func(e sim.Event) {
+		if e.Packet == "syn" {
+			began = true
+		}
+		if began && e.Packet != "" {
+			packets--
+		}
+		if packets < 0 {
+			reached()
+		}
+	}
+	if s.Sleep(ctx, peerTimeout) == nil {
+		s.Fatal("no renewal has begun")
+	}
+}
+
 func TestAFaultInARenewalGoesUnseen(t *testing.T) {
 	stage(t, 12, func(s *scene) {
 		m, random := s.wearingTraffic(new(bytes.Buffer)), rand.New(rand.NewPCG(s.seed, 0))
 		for range 3 {
-			dialing := false
-			s.onEvent = func(e sim.Event) { dialing = dialing || e.Packet == "syn" }
-			for began := s.Now(); !dialing; s.sleep(200 * time.Microsecond) {
-				wantBetween(s, "the wait for a renewal", s.Now()-began, 0, peerTimeout)
-			}
-			s.sleep(time.Duration(random.Int64N(int64(time.Millisecond))))
+			s.awaitRenewal(random)
 			if random.IntN(2) == 0 {
 				s.Reset(m.client.Host, m.server.Host)
 			} else {
@@ -102,5 +119,15 @@ func TestAWornLinkGoesOnIfItsListenerHasClosed(t *testing.T) {
 			s.Fatalf("%d attempts at a renewal, and %d more on an idle link", attempts, later-attempts)
 		}
 		s.exchange(m.near.Conn, m.far.Conn)
+	})
+}
+
+func TestAListenerThatClosesInARenewalBreaksNothing(t *testing.T) {
+	stage(t, 24, func(s *scene) {
+		m := s.wearingTraffic(new(bytes.Buffer))
+		s.awaitRenewal(rand.New(rand.NewPCG(s.seed, 0)))
+		check(m.server.listener.Close())
+		s.sleep(time.Second)
+		m.stop()
 	})
 }
