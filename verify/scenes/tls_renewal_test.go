@@ -3,7 +3,6 @@ package scenes
 import (
 	"bytes"
 	"log/slog"
-	"math/rand/v2"
 	"strings"
 	"testing"
 	"time"
@@ -57,7 +56,7 @@ func TestWornKeysAreRenewedUnseen(t *testing.T) {
 		s.sleep(3 * peerTimeout)
 		m.stop()
 		s.sleep(peerTimeout)
-		// A link goes on until the next tick, so it carries somewhat more than keyLife.
+		// A worn link goes on for a tick or two, so it carries more than keyLife.
 		if renewals, lives := strings.Count(log.String(), "connection resumed")/2, m.keyLives(); renewals < max(lives/2, 3) || renewals > lives {
 			s.Fatalf("%d renewals in %d lives of a key", renewals, lives)
 		}
@@ -67,10 +66,10 @@ func TestWornKeysAreRenewedUnseen(t *testing.T) {
 	})
 }
 
-// awaitRenewal returns at some point in the next renewal's handshake, or just after it.
-func (s *scene) awaitRenewal(random *rand.Rand) {
+// awaitRenewal returns when so many packets have followed the first of the next renewal.
+func (s *scene) awaitRenewal(packets int) {
 	ctx, reached := s.WithCancel(s.ctx)
-	began, packets := false, random.IntN(renewalPackets)
+	began := false
 	s.onEvent = func(e sim.Event) {
 		if e.Packet == "syn" {
 			began = true
@@ -88,21 +87,24 @@ func (s *scene) awaitRenewal(random *rand.Rand) {
 }
 
 func TestAFaultInARenewalGoesUnseen(t *testing.T) {
-	stage(t, 12, func(s *scene) {
-		m, random := s.wearingTraffic(new(bytes.Buffer)), rand.New(rand.NewPCG(s.seed, 0))
-		for range 3 {
-			s.awaitRenewal(random)
-			if random.IntN(2) == 0 {
-				s.Reset(m.client.Host, m.server.Host)
-			} else {
-				heal := s.Partition(m.client.Host, m.server.Host)
-				s.sleep(peerTimeout / 8)
-				heal()
-			}
-			s.sleep(time.Second)
-		}
-		m.stop()
-	})
+	for name, strike := range map[string]func(s *scene, m *mixedTraffic){
+		"a reset":           func(s *scene, m *mixedTraffic) { s.Reset(m.client.Host, m.server.Host) },
+		"a closed listener": func(_ *scene, m *mixedTraffic) { check(m.server.listener.Close()) },
+		"an outage": func(s *scene, m *mixedTraffic) {
+			heal := s.Partition(m.client.Host, m.server.Host)
+			s.sleep(longestOutage)
+			heal()
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			stage(t, renewalPackets, func(s *scene) {
+				m := s.wearingTraffic(new(bytes.Buffer))
+				s.awaitRenewal(int(s.seed))
+				strike(s, m)
+				m.stop()
+			})
+		})
+	}
 }
 
 func TestAWornLinkGoesOnIfItsListenerHasClosed(t *testing.T) {
@@ -119,15 +121,5 @@ func TestAWornLinkGoesOnIfItsListenerHasClosed(t *testing.T) {
 			s.Fatalf("%d attempts at a renewal, and %d more on an idle link", attempts, later-attempts)
 		}
 		s.exchange(m.near.Conn, m.far.Conn)
-	})
-}
-
-func TestAListenerThatClosesInARenewalBreaksNothing(t *testing.T) {
-	stage(t, 24, func(s *scene) {
-		m := s.wearingTraffic(new(bytes.Buffer))
-		s.awaitRenewal(rand.New(rand.NewPCG(s.seed, 0)))
-		check(m.server.listener.Close())
-		s.sleep(time.Second)
-		m.stop()
 	})
 }

@@ -11,6 +11,10 @@ import (
 // link has ended. A dialer that lives has seen that end too, and is back within a few round trips.
 const acceptorsPatience = 5
 
+// The dialer tries to replace a worn link between these ticks. They lie well within the time for which the accepting
+// side also counts the link as worn, so that it does not take the link's end for a reset.
+const firstRenewalTick, lastRenewalTick = 2, 6
+
 type linkPhase uint8
 
 const (
@@ -76,7 +80,7 @@ func (s *Session) dropLink(err *core.Error) {
 		return
 	}
 	s.detach(err)
-	if !t.dialer && err.Code == core.Reset { // an outage, or a failure of our own NIC, says nothing of the dialer
+	if !t.dialer && err.Code == core.Reset && !t.renewing { // an outage, a renewal or a failure of our own NIC says nothing of the dialer
 		s.live.limit(&s.live.resumeBy, s.env.PeerTimeout/acceptorsPatience)
 	}
 	s.tellNews()
@@ -99,8 +103,8 @@ func (s *Session) detach(cause *core.Error) {
 	s.retireNIC()
 }
 
-// tickWear has the dialer replace a worn link. If no other is to be had for a PeerTimeout, as when the listener
-// has closed, the link is used until it is worn again.
+// tickWear has the dialer replace a worn link. If no other is to be had, as when the listener has
+// closed, the link is used until it is worn again.
 func (s *Session) tickWear() {
 	t := &s.linkState
 	if t.framing == nil || !t.framing.Worn {
@@ -119,7 +123,8 @@ func (s *Session) Renewing() bool { return s.linkState.renewing }
 // WantsLink reports whether s is the dialer of a link that has ended, fallen silent or worn out.
 func (s *Session) WantsLink() bool {
 	t := &s.linkState
-	return t.framing != nil && t.dialer && s.state != closed && (t.state == detached || s.live.doubtful || t.framing.Worn)
+	worn := firstRenewalTick <= t.wornTicks && t.wornTicks <= lastRenewalTick
+	return t.framing != nil && t.dialer && s.state != closed && (t.state == detached || s.live.doubtful || worn)
 }
 
 // Unanswered reports whether s has told the peer its position on a new link, and has not had the peer's.
