@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -54,6 +55,26 @@ func completeChoices(root *cobra.Command) {
 			if takes, _ := pflag.UnquoteUsage(flag); takes != "file" && takes != "directory" && takes != "" {
 				// It fails only for a flag that is missing, or has a completion.
 				_ = cmd.RegisterFlagCompletionFunc(flag.Name, cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp))
+			}
+		})
+	}
+}
+
+// decimal is an integer flag that does not take a leading zero for octal, as package pflag would.
+type decimal struct{ pflag.Value }
+
+var leadingZeros = regexp.MustCompile(`^0+(\d)`)
+
+func (d decimal) Set(text string) error {
+	return d.Value.Set(leadingZeros.ReplaceAllString(strings.TrimSpace(text), "$1"))
+}
+
+// readIntegersAsDecimal wraps the integer flags of every subcommand.
+func readIntegersAsDecimal(root *cobra.Command) {
+	for _, cmd := range root.Commands() {
+		cmd.Flags().VisitAll(func(flag *pflag.Flag) {
+			if kind := flag.Value.Type(); kind == "int" || kind == "uint64" {
+				flag.Value = decimal{flag.Value}
 			}
 		})
 	}

@@ -91,6 +91,7 @@ The exit status is 0 on success, 1 on failure and 2 on bad usage.`,
 	})
 	root.SetVersionTemplate("fabric {{.Version}}\n")
 	completeChoices(root)
+	readIntegersAsDecimal(root)
 	root.InitDefaultCompletionCmd()
 	if shells, _, err := root.Find([]string{"completion"}); err == nil {
 		shells.RunE = func(*cobra.Command, []string) error {

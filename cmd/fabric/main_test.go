@@ -130,6 +130,7 @@ func TestSecret(t *testing.T) {
 	run(t, bench.With("--secret-file", file("open sesame")), 0)
 	run(t, bench.With("--secret-file", file("open sesame\r\n")), 0)
 	run(t, bench.With("--secret-file", file("\ufeffopen sesame \r\n  \n")), 0)
+	run(t, bench.With("--secret-file", file("\xff\xfe"+strings.Join(strings.Split("open sesame\r\n", ""), "\x00")+"\x00")), 0) // UTF-16
 	run(t, bench.WithEnv("FABRIC_SECRET=open sesame\n"), 0)
 	run(t, bench.WithEnv("FABRIC_SECRET=wrong").With("--secret-file", file("open sesame")), 0)
 	run(t, command(t, "bench --test latency --duration 1ms --secret-file").With(file("own\x00peer")), 0)

@@ -6,6 +6,10 @@ import (
 	"io"
 	"os"
 
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
 	"github.com/fabric/fabric/cmd/fabric/internal/size"
 )
 
@@ -34,7 +38,8 @@ func readSecret(path string) ([]byte, error) {
 		return nil, nil
 	}
 	// Editors add a byte order mark and line ends without showing them.
-	secret := bytes.TrimRight(bytes.TrimPrefix(content, []byte("\ufeff")), " \t\r\n")
+	secret, _, _ := transform.Bytes(unicode.BOMOverride(encoding.Nop.NewDecoder()), content) // bad UTF-16 is replaced, and is no error
+	secret = bytes.TrimRight(secret, " \t\r\n")
 	switch {
 	case len(content) > maxSecretFile:
 		return nil, fmt.Errorf("%s is longer than %v", source, size.Bytes(maxSecretFile))

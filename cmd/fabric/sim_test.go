@@ -38,6 +38,12 @@ func contents(t *testing.T, path string) []byte {
 
 var eventsAndHash = regexp.MustCompile(`events  (\d+),.*hash (\w+)`)
 
+func TestALeadingZeroIsNotOctal(t *testing.T) {
+	if out := run(t, command(t, "sim --seed 010 --seeds 02"), 0).Stdout; !strings.Contains(out, "2 from 10,") {
+		t.Errorf("it printed\n%s", out)
+	}
+}
+
 func TestSimIsTheSameInAnyProcess(t *testing.T) {
 	seed := uint64(0)
 	for mix := (campaign.Mix{}); !mix.NICs || len(mix.Scripted) == 0 || len(mix.Random) == 0; {
