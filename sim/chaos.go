@@ -45,10 +45,7 @@ func (o outage) end() time.Duration { return o.fault.At + o.fault.For }
 // newChaos returns chaos that has not started. It has the faults in text, unless that is empty.
 func (w *World) newChaos(text string) *chaos {
 	c := &chaos{world: w, wake: w.sched.NewCond()}
-	c.timer.Fire = func() {
-		c.due = true
-		c.wake.Broadcast()
-	}
+	c.timer.Fire = c.handleTimer
 	if text == "" {
 		c.planner = newPlanner(w)
 		return c
@@ -151,10 +148,23 @@ func (c *chaos) add(faults ...faultlist.Fault) {
 	}
 }
 
+// handleTimer wakes the director. If no step has come to choose the next fault, it chooses one that begins at once,
+// since a replay's timer fires only when a fault begins or ends.
+func (c *chaos) handleTimer() {
+	if now := c.now(); c.planner != nil && core.Time(now) >= c.planner.overdue() {
+		c.add(c.planner.choose(now - time.Microsecond)...)
+	}
+	c.due = true
+	c.wake.Broadcast()
+}
+
 func (c *chaos) setTimer() {
 	at := core.Never
+	if c.planner != nil {
+		at = c.planner.overdue()
+	}
 	if c.next < len(c.list) {
-		at = core.Time(c.list[c.next].At)
+		at = min(at, core.Time(c.list[c.next].At))
 	}
 	if len(c.active) > 0 {
 		at = min(at, core.Time(c.active[0].end()))

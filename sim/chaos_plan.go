@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/sim/internal/dice"
 	"github.com/fabric/fabric/sim/internal/faultlist"
 )
@@ -17,7 +18,8 @@ const (
 
 	minPace, maxFirstPace = 16, 512 // steps of the programs between two faults
 	maxPace               = 1 << 30
-	paceGrowth            = 4 // from one bout to the next
+	paceGrowth            = 4           // from one bout to the next
+	maxStepWait           = time.Second // for a step, once a fault is due
 
 	minRest, maxRest = time.Second, 6 * time.Second // a seed's longest rest lies between these
 
@@ -108,6 +110,15 @@ func (p *planner) ready(now time.Duration) bool {
 	}
 	p.steps--
 	return p.steps <= 0 || now >= p.latest
+}
+
+// overdue returns when the next fault begins if the programs make no more steps.
+func (p *planner) overdue() core.Time {
+	at := justAfter(p.latest + maxStepWait)
+	if at >= p.end {
+		return core.Never
+	}
+	return core.Time(at)
 }
 
 // choose returns the faults that begin just after now.

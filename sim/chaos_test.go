@@ -94,6 +94,29 @@ func TestChaosCoversTheWholeRun(t *testing.T) {
 	}
 }
 
+// A server that waits on a timer of its own makes no call that chaos could count.
+func TestChaosStrikesProgramsThatMakeNoCalls(t *testing.T) {
+	crashes := 0
+	for seed := range uint64(10) {
+		var list string
+		var hashes []uint64
+		for range 2 {
+			sim.Run(t, sim.Config{Seed: seed, Seeds: 1, Chaos: true, Unrepeatable: true, FaultList: list}, func(_ context.Context, w *sim.World) {
+				w.Start("sleeper", sim.HostConfig{}, func(ctx context.Context, _ *fabric.Fabric) error { <-ctx.Done(); return nil })
+				time.Sleep(time.Minute)
+				crashes += int(w.Stats().Faults[sim.Crash])
+				list, hashes = sim.ChosenFaults(w), append(hashes, w.Stats().Hash)
+			})
+		}
+		if hashes[0] != hashes[1] {
+			t.Errorf("seed %d goes another way with %s", seed, list)
+		}
+	}
+	if crashes < 20 {
+		t.Errorf("there were only %d crashes", crashes)
+	}
+}
+
 func TestChaosKeepsToItsSpells(t *testing.T) {
 	var spells [2]int
 	for seed := range uint64(10) {
@@ -208,6 +231,7 @@ func TestFailureShrinksAndItsListReplays(t *testing.T) {
 	if isChild() {
 		sim.Run(t, sim.Config{Seeds: 1}, func(context.Context, *sim.World) {})
 		sim.Run(t, sim.Config{Chaos: true, Seeds: 100}, func(ctx context.Context, w *sim.World) {
+			defer func() { t.Log("a summary, which is not the failure") }()
 			star(w)
 			check(w.Sleep(ctx, 10*time.Second))
 			if faults := w.Stats().Faults; faults[sim.Crash] > 0 && faults[sim.Pause] > 0 {

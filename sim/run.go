@@ -127,13 +127,13 @@ func (c Config) seeds() (first uint64, count int, err error) {
 	if c.Ungated || c.Trace != nil {
 		count = cmp.Or(c.Seeds, 1)
 	}
-	if text := os.Getenv(seedVariable); text != "" {
+	if text := strings.TrimSpace(os.Getenv(seedVariable)); text != "" {
 		if first, err = strconv.ParseUint(text, 10, 64); err != nil {
 			return 0, 0, fmt.Errorf("sim: %s is %q, and must be a whole number", seedVariable, text)
 		}
 		count = 1
 	}
-	if text := os.Getenv(seedsVariable); text != "" {
+	if text := strings.TrimSpace(os.Getenv(seedsVariable)); text != "" {
 		if count, err = strconv.Atoi(text); err != nil || count < 1 {
 			return 0, 0, fmt.Errorf("sim: %s is %q, and must be a positive number", seedsVariable, text)
 		}

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -84,8 +85,8 @@ func trialArgs(test string, args []string) []string {
 	return kept
 }
 
-// logLine matches the first line of what a test has logged, and captures its place.
-var logLine = regexp.MustCompile(`(?m)^ +(\S+\.go:\d+): .*$`)
+// logLine matches the first line of what a test has logged, and captures its file and line.
+var logLine = regexp.MustCompile(`(?m)^ +(\S+\.go):(\d+): .*$`)
 
 func (ts *trials) run(list faultlist.List) (verdict, error) {
 	errExpired := fmt.Errorf("one run takes longer than %s allows", shrinkVariable)
@@ -114,12 +115,23 @@ func (ts *trials) run(list faultlist.List) (verdict, error) {
 	if err := json.Unmarshal(text, &v); err != nil {
 		return verdict{}, err
 	}
-	// Package testing keeps a test's messages to itself, but the last is nearly always the failure.
-	if logged := logLine.FindAllSubmatch(output, -1); v.Symptom == testFailure && logged != nil {
+	// Package testing does not mark the message that failed a test. It is nearly always the last that is no mere log.
+	logged := slices.DeleteFunc(logLine.FindAllStringSubmatch(string(output), -1), func(m []string) bool { return onlyLogs(m[1], m[2]) })
+	if v.Symptom == testFailure && len(logged) > 0 {
 		last := logged[len(logged)-1]
-		v.Symptom, v.Message = string(last[1]), strings.TrimSpace(string(last[0]))
+		v.Symptom, v.Message = last[1]+":"+last[2], strings.TrimSpace(last[0])
 	}
 	return v, nil
+}
+
+var logCall = regexp.MustCompile(`\.Logf?\(`)
+
+// onlyLogs reports whether a line of the test's package calls Log or Logf.
+func onlyLogs(file, line string) bool {
+	source, _ := os.ReadFile(filepath.Join(firstDirectory, file)) // a file of another package has no lines here
+	lines := strings.Split(string(source), "\n")
+	n, _ := strconv.Atoi(line)
+	return 0 < n && n <= len(lines) && logCall.MatchString(lines[n-1])
 }
 
 // testFailure is the symptom of a run that the test has failed, and not the simulator.
