@@ -12,22 +12,35 @@ type Mark uint8
 
 // Counts belong to one simulated world. A nil *Counts counts nothing.
 type Counts struct {
-	hits [count]atomic.Int64
+	hits     [count]atomic.Int64
+	distinct atomic.Int64
 }
 
 // Hit notes that m's branch is being taken.
 func (c *Counts) Hit(m Mark) {
 	if c != nil {
-		c.hits[m].Add(1)
+		c.add(m)
 	}
 }
 
 // HitIf is Hit for a rare case that has no branch of its own.
 func (c *Counts) HitIf(rare bool, m Mark) {
 	if c != nil && rare {
-		c.hits[m].Add(1)
+		c.add(m)
 	}
 }
+
+// add stays out of line, so that a mark adds little to the code around it.
+//
+//go:noinline
+func (c *Counts) add(m Mark) {
+	if c.hits[m].Add(1) == 1 {
+		c.distinct.Add(1)
+	}
+}
+
+// Distinct returns how many marks have been hit.
+func (c *Counts) Distinct() int { return int(c.distinct.Load()) }
 
 // Hits returns the counts that are not zero, by name.
 func (c *Counts) Hits() map[string]int {

@@ -272,6 +272,8 @@ func (c lawCompiler) call(function string, args []ast.Expr) number {
 	case "cap":
 		slice := c.path(args[0])
 		return func(a *audit) int64 { return int64(cap(sliceAt(slice.find(a)))) }
+	case "as":
+		return c.within(args)
 	case "same":
 		x, y := c.path(args[0]), c.path(args[1])
 		return func(a *audit) int64 { return truth(x.find(a) == y.find(a)) }
@@ -295,5 +297,28 @@ func (c lawCompiler) call(function string, args []ast.Expr) number {
 			return truth(a.totals[depth] == 0)
 		}
 		return a.totals[depth]
+	}
+}
+
+// within compiles "as". What an interface holds is known only during an audit, so each type is compiled when it is first met.
+func (c lawCompiler) within(args []ast.Expr) number {
+	boxed, depth, law := c.path(args[0]), len(c.scope), args[len(args)-1]
+	var compiled sync.Map // by the first word of the interface, which stands for its type
+	return func(a *audit) int64 {
+		words := (*[2]unsafe.Pointer)(boxed.find(a))
+		if words == nil || words[0] == nil {
+			return 1
+		}
+		holds, known := compiled.Load(words[0])
+		if !known {
+			holds = func(*audit) int64 { return 1 }
+			t := reflect.NewAt(boxed.of, boxed.find(a)).Elem().Elem().Type()
+			if t.Kind() == reflect.Pointer && (len(args) == 2 || types.ExprString(args[1]) == strconv.Quote(typeName(t.Elem()))) {
+				holds = lawCompiler{append(slices.Clip(c.scope), path{of: t.Elem(), pointer: true}), c.names}.number(law)
+			}
+			compiled.Store(words[0], holds)
+		}
+		a.scope[depth] = words[1]
+		return holds.(number)(a)
 	}
 }

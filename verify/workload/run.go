@@ -24,6 +24,7 @@ type Run struct {
 
 	watches        []*watch
 	turns, audited int // of their loops: so far, and at the last audit
+	cued           cues
 	auditor        audit
 	frames         map[frame]int // that have been sent and not received
 

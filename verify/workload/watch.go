@@ -11,7 +11,7 @@ import (
 
 // An audit takes as long as some dozens of turns of a loop. So audits are auditGap turns apart, and further as a run gets
 // long, since its late turns are mostly heartbeats.
-const auditGap, auditSlowdown = 300, 3
+const auditGap, auditSlowdown = 400, 2
 
 // A watch is what the workload sees of one simulated Fabric from the inside: its state between turns, and what it observes.
 type watch struct {
@@ -35,18 +35,20 @@ func (n *node) watch(cfg *fabric.Config) *watch {
 func (w *watch) Seams() core.Host {
 	seams, r := w.Host.Seams(), w.node.run
 	gate := seams.Gate
-	seams.Life = seams.Life.And(w.observeLife)
+	seams.Life = seams.Life.And(w.observeLife).And(w.noteStep)
 	w.traced = seams.Observer != nil
 	if w.traced {
 		seams.Observer = seams.Observer.And(w.observeTraffic)
 	}
 	seams.Gate = func() {
 		r.turns++
+		r.auditCued(seams.Marks.Distinct())
 		if r.turns >= r.audited+auditGap+r.audited/auditSlowdown && len(r.violations) == 0 {
 			r.audited = r.turns
 			r.audit()
 		}
 		gate()
+		r.cued.last = w
 	}
 	return seams
 }
@@ -75,7 +77,7 @@ func (r *Run) audit() {
 func (r *Run) reportLaws(subject any) {
 	slices.Sort(r.auditor.broken) // maps are visited in any order
 	for _, law := range slices.Compact(r.auditor.broken) {
-		r.violate(Lawful, "%v breaks a law of %s", subject, law)
+		r.violate(Lawful, "%v breaks a law of %s, at %v", subject, law, r.env.Now())
 	}
 	r.auditor.broken = nil
 }
