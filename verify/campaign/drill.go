@@ -29,7 +29,8 @@ type setting uint8
 const (
 	anyTransport setting = iota // what the scenario has
 	onlyTCP
-	offTCP   // its NICs, or else shared memory
+	offTCP // its NICs, or else shared memory
+	oneMachine
 	withNICs // RoCE, unless the scenario has InfiniBand
 )
 
@@ -38,14 +39,16 @@ var drills = map[Drill]struct {
 	run func(*drill)
 }{
 	"misuse":        {anyTransport, (*drill).misuse},
-	"max-conns":     {anyTransport, (*drill).maxConns},
+	"max-conns":     {anyTransport, inTurn(2, (*drill).maxConns)},
 	"max-keys":      {anyTransport, (*drill).maxKeys},
 	"max-masks":     {onlyTCP, (*drill).maxMasks},
 	"waits":         {anyTransport, (*drill).waits},
 	"faults":        {anyTransport, (*drill).faults},
-	"linger":        {anyTransport, (*drill).linger},
+	"linger":        {anyTransport, inTurn(3, (*drill).linger)},
 	"bulk":          {offTCP, (*drill).bulk},
 	"shares":        {offTCP, (*drill).shares},
+	"sharing":       {oneMachine, (*drill).sharing},
+	"files":         {onlyTCP, (*drill).files},
 	"mismatches":    {onlyTCP, (*drill).mismatches},
 	"answers":       {onlyTCP, (*drill).answers},
 	"errnos":        {onlyTCP, (*drill).errnos},
@@ -57,14 +60,25 @@ var drills = map[Drill]struct {
 	"datagrams":     {withNICs, (*drill).datagrams},
 	"go-frames":     {onlyTCP, (*drill).goFrames},
 	"c-frames":      {onlyTCP, (*drill).cFrames},
-	"stuck-peer":    {onlyTCP, (*drill).stuckPeer},
-	"hog":           {onlyTCP, (*drill).hog},
+	"stuck-peer":    {onlyTCP, inTurn(6, (*drill).stuckPeer)},
+	"hog":           {onlyTCP, inTurn(4, (*drill).hog)},
 	"devices":       {withNICs, (*drill).devices},
-	"detours":       {withNICs, (*drill).detours},
+	"tables":        {withNICs, (*drill).tables},
+	"detours":       {withNICs, inTurn(2, (*drill).detours)},
 	"broken-pair":   {withNICs, (*drill).brokenPair},
 	"leases":        {withNICs, (*drill).leases},
 	"c-verbs":       {withNICs, (*drill).cVerbs},
 	"dapl-messages": {withNICs, (*drill).daplMessages},
+}
+
+// inTurn runs each of a drill's cases with new Fabrics. If the dice chose one, a mistake would show only in many more seeds.
+func inTurn(cases int, run func(*drill, int)) func(*drill) {
+	return func(d *drill) {
+		for i := range cases {
+			run(d, i)
+			d.closeAll()
+		}
+	}
 }
 
 func drillNames() []Drill { return slices.Sorted(maps.Keys(drills)) }
@@ -102,13 +116,13 @@ type drill struct {
 func (t *trial) drill(ctx context.Context) {
 	plan, d := drills[t.Drill], &drill{trial: t, ctx: ctx}
 	cfg := sim.HostConfig{Procs: t.Procs}
-	if plan.setting != onlyTCP && t.nic(0).Kind != sim.IWARP {
+	if plan.setting != onlyTCP && plan.setting != oneMachine && t.nic(0).Kind != sim.IWARP {
 		cfg.NIC = t.nic(0)
 	}
 	if plan.setting == anyTransport {
 		cfg.Machine = t.machine()
 	}
-	if plan.setting == offTCP && cfg.NIC.Kind == sim.NoNIC {
+	if plan.setting == oneMachine || plan.setting == offTCP && cfg.NIC.Kind == sim.NoNIC {
 		cfg.Machine = "machine"
 	}
 	if plan.setting == withNICs {

@@ -58,16 +58,41 @@ func (d *drill) misuse() {
 	succeeds(near.Send(d.ctx, []byte("first")))
 	require(string(buf[:d.next(polled).N]) == "first", "a call that was refused has sent %q", buf)
 
+	d.descriptor(events, func() {
+		must(events.Post(fabric.Op{Kind: fabric.Send, Conn: far}))
+		d.sleep(moment)
+	})
+
 	succeeds(b.Close())
 	fails(errOf(b.Endpoint(d.ctx, d.at(1, 0), fabric.EndpointOptions{Datagram: d.dice.OneIn(2)})), fabric.ErrClosed)
 	fails(errOf(b.Listen(d.ctx, d.at(1, 0), fabric.ListenOptions{})), fabric.ErrClosed)
 	succeeds(b.Close())
 }
 
+// descriptor requires that a queue's descriptor is readable just while the queue has completions, and closes with it.
+func (d *drill) descriptor(q *fabric.Queue, complete func()) {
+	complete()
+	raw, err := q.SyscallConn()
+	require(err == nil || readable == nil, "a queue has no descriptor: %v", err)
+	shows := func(want bool) {
+		if raw != nil { // the calls go on without one, so that a seed has the same trace on any system
+			succeeds(raw.Control(func(fd uintptr) { require(readable(fd) == want, "a queue's descriptor should be readable: %t", want) }))
+		}
+	}
+	for range 2 {
+		shows(true)
+		d.next(q)
+		shows(false)
+		complete()
+	}
+	succeeds(q.Close())
+	require(raw == nil || raw.Control(func(uintptr) {}) != nil, "a queue's descriptor has outlived it")
+}
+
 // maxConns takes either side to its limit, and back from there.
-func (d *drill) maxConns() {
+func (d *drill) maxConns(side int) {
 	var limits [2]fabric.Config
-	side, most := d.dice.Below(2), 1+d.dice.Below(2)
+	most := 1 + d.dice.Below(2)
 	limits[side].MaxConns = most
 	a, b := d.open(0, limits[0]), d.open(1, limits[1])
 	l := d.listen(b, fabric.ListenOptions{})
@@ -225,14 +250,14 @@ func (d *drill) streams(a, b *fabric.Fabric) (near, far net.Conn) {
 }
 
 // linger closes a stream whose peer does not read. The rest goes on for six PeerTimeouts, or one once the Fabric closes.
-func (d *drill) linger() {
+func (d *drill) linger(ending int) {
 	const readerStall, lingerTimeouts = 500 * time.Millisecond, 6
 	a, b := d.open(0, fabric.Config{EagerLimit: 16}), d.open(1, fabric.Config{})
 	near, far := d.streams(a, b)
 	text := bytes.Repeat([]byte("long"), 8)
 	must(near.Write(text))
 	d.takes(readerStall, func() { fails(near.Close(), fabric.ErrLost, "goes on in the background") })
-	switch d.dice.Below(3) {
+	switch ending {
 	case 0:
 		d.sleep(lingerTimeouts*drillTimeout - readerStall - moment)
 		require(bytes.Equal(must(io.ReadAll(far)), text), "a stream that lingered has lost bytes")

@@ -1,10 +1,12 @@
 package campaign
 
 import (
+	"bytes"
 	"crypto/tls"
 	"errors"
 	"fmt"
 	"net/netip"
+	"strings"
 	"sync"
 	"syscall"
 
@@ -68,6 +70,19 @@ func (d *drill) mismatches() {
 		fails(ours.Lanes()[1].Send(d.ctx, inC.Addr(), nil), errors.ErrUnsupported, "lane 0")
 	})
 	require(b.Stats().RefusedHandshakes == 5, "the endpoint's Fabric has %+v", b.Stats())
+
+	// libfabric's ofi_rxm is known by its private data, and is told what to use instead.
+	var refusal *fabric.Error
+	rxm := append([]byte{1, 1, 4, 3}, make([]byte, 20)...)
+	err := errOf(c.Dial(d.ctx, theirs.Addr().String(), fabric.DialOptions{Data: rxm}))
+	require(errors.As(err, &refusal) && bytes.Contains(refusal.Data, []byte("not ofi_rxm")), "ofi_rxm has been answered with: %v", err)
+	l = d.listen(d.open(1, plain), fabric.ListenOptions{})
+	for _, data := range [][]byte{{1, 0}, {2, 0}, {1}} {
+		d.beside(func() { succeeds(must(l.Next(d.ctx)).Reject(data)) })
+		err = inC.Send(d.ctx, l.Addr(), nil)
+		fails(err, fabric.ErrRejected)
+		require(strings.Contains(err.Error(), "ofi_rxm") == bytes.Equal(data, []byte{1, 0}), "a reject with %v has been taken for: %v", data, err)
+	}
 }
 
 // errnos requires that each failure of a system call gets the kind that docs/limits.md gives it, and keeps its errno.

@@ -286,8 +286,11 @@ func (d *drill) cFrames() {
 }
 
 // stuckPeer has a peer that lives, and fails to do one thing. Each must be noticed neither early nor late.
-func (d *drill) stuckPeer() {
-	const tick = drillTimeout / 10
+func (d *drill) stuckPeer(failing int) {
+	const tick, beatSize = drillTimeout / 10, 24
+	if failing == 0 && d.Buffer < beatSize { // each piece of a frame that the peer takes is progress, so a heartbeat must fit a socket
+		return
+	}
 	f, l := d.victim(fabric.Config{})
 	q := newQueue(f)
 	endsAfter := func(r *rogue, confirms bool, limit time.Duration, kind error, words string) {
@@ -303,7 +306,7 @@ func (d *drill) stuckPeer() {
 		fails(r.victim.Info().Err, kind, words)
 	}
 	r := d.rogue(l, true, false, nil)
-	switch d.dice.Below(6) {
+	switch failing {
 	case 0:
 		op := *postedRead
 		op.Conn = r.victim
@@ -325,14 +328,14 @@ func (d *drill) stuckPeer() {
 		d.takes(drillTimeout, func() { fails(r.victim.Close(), fabric.ErrLost, "did not answer") })
 		closed = true
 	case 4: // it has so many peers that it sets the pace, and each of its heartbeats is answered
-		const crowded, beats, size = 0x1000, 8, 24
+		const crowded, beats = 0x1000, 8
 		r.send(frameOf(opBeat, 0).flagged(crowded))
 		before := r.taken
 		for range beats {
 			d.sleep(tick)
 			r.send(frameOf(opBeat, r.taken).flagged(crowded))
 		}
-		require(r.taken-before == beats*size, "%d heartbeats were answered with %d bytes", beats, r.taken-before)
+		require(r.taken-before == beats*beatSize, "%d heartbeats were answered with %d bytes", beats, r.taken-before)
 		endsAfter(r, false, 2*drillTimeout+tick, fabric.ErrUnreachable, "no progress")
 	default:
 		d.takes(drillTimeout, func() { fails(errOf(r.victim.Recv(d.ctx, nil)), fabric.ErrUnreachable, "nothing heard") })
@@ -347,10 +350,10 @@ func (d *drill) stuckPeer() {
 
 // hog has a peer trickle a long message into a shared receive, for which another's message waits. It keeps the receive only if it sends
 // 4 KiB in each PeerTimeout. If a C peer loses it, its message still arrives.
-func (d *drill) hog() {
+func (d *drill) hog(n int) {
 	const tick, ticks, enough = drillTimeout / 10, 14, 4 << 10 / 8
 	f, l := d.victim(fabric.Config{})
-	native, pace := d.dice.OneIn(2), workload.Pick(d.dice, 1, enough*2/3, enough)
+	native, pace := n%2 == 0, [...]int{workload.Pick(d.dice, 1, enough*2/3), enough}[n/2]
 	shared, q, size := must(f.SharedEndpoint()), newQueue(f), ticks*pace+victimEager
 	near, _ := d.connect(d.open(0, fabric.Config{}), "", l, fabric.AcceptOptions{Shared: shared})
 	r, buf, text := d.rogue(l, native, false, shared), make([]byte, size), workload.Noise(d.Jitter, size)

@@ -24,6 +24,7 @@ type disguise struct {
 	gid  func(*core.GIDEntry)
 	port func(*core.PortInfo)
 	twin bool
+	news *[]core.NICEvent // come before the NIC's own
 }
 
 func (g disguise) List() ([]string, core.Errno) {
@@ -55,6 +56,15 @@ func (n disguisedNIC) GIDs() ([]core.GIDEntry, core.Errno) {
 		n.as.gid(&gids[i])
 	}
 	return gids, errno
+}
+
+func (n disguisedNIC) NextEvent() (core.NICEvent, core.Errno) {
+	if news := n.as.news; news != nil && len(*news) > 0 {
+		event := (*news)[0]
+		*news = (*news)[1:]
+		return event, 0
+	}
+	return n.NIC.NextEvent()
 }
 
 func (n disguisedNIC) Port(number uint8) (core.PortInfo, core.Errno) {
@@ -126,6 +136,27 @@ func (d *drill) devices() {
 	d.discover()
 }
 
+// tables changes a NIC's addresses. The next dial must know, whichever event has told of that.
+func (d *drill) tables() {
+	var news []core.NICEvent
+	moved := false
+	a := d.open(0, fabric.Config{Host: d.disguised(0, disguise{news: &news, gid: func(e *core.GIDEntry) {
+		if moved {
+			onAnotherNetwork(e)
+		}
+	}})})
+	l := d.listen(d.open(1, fabric.Config{}), fabric.ListenOptions{})
+	for _, kind := range []core.NICEventKind{core.PortWentUp, core.PortWentUp, core.PortWentDown, core.LIDChanged, core.PKeysChanged, core.Reregistered, core.GIDsChanged} {
+		news = append(news, core.NICEvent{Kind: kind})
+		near, far := d.connect(a, "", l, fabric.AcceptOptions{})
+		info := near.Info()
+		require((info.Transport == "tcp") == moved, "when %v, a connection is on %s, for: %v", kind, info.Transport, info.Fallback)
+		succeeds(errors.Join(near.Close(), far.Close()))
+		d.sleep(moment)
+		moved = !moved
+	}
+}
+
 // discover requires that Discover tells of each port's state and class, and of what holds the device back.
 func (d *drill) discover() {
 	keys, wanted := workload.Pick(d.dice, []uint16{0, 0x0002, 0x8003, 0x8002}, []uint16{0x8000, 0x0002}), workload.Pick(d.dice, 0, 2)
@@ -175,7 +206,7 @@ func (d *drill) discover() {
 }
 
 // detours requires that a path which has failed, and a device that was absent, are tried again at the documented times, and no sooner.
-func (d *drill) detours() {
+func (d *drill) detours(cause int) {
 	const avoidedFor, absentFor = 30 * time.Second, 5 * time.Second
 	a, l := d.open(0, fabric.Config{}), d.listen(d.open(1, fabric.Config{}), fabric.ListenOptions{})
 	dial := func(wait time.Duration, why string) {
@@ -186,7 +217,7 @@ func (d *drill) detours() {
 		succeeds(errors.Join(near.Close(), far.Close()))
 	}
 	heal, lasts, why := d.BlockRDMA(d.hosts[0], d.hosts[1]), avoidedFor, "on an earlier dial"
-	if d.dice.OneIn(2) {
+	if cause == 0 {
 		for range max(d.nic.Ports, 1) {
 			dial(drillTimeout/4, "probe")
 		}
@@ -352,7 +383,7 @@ func (d *drill) daplMessages() {
 	data := func(n int) func([]byte) []byte {
 		return func(b []byte) []byte { return append(word(16, uint16(n))(b), make([]byte, n)...) }
 	}
-	const version, op, mtu, qp, kind = 0, 2, 31, 40, 62
+	const version, op, mtu, qp, kind, sockaddr = 0, 2, 31, 40, 62, 64
 	valid := []func([]byte) []byte{word(mtu, 1), word(mtu, 5), word(qp, 0xff), data(mostData)}
 	for i, change := range append(valid, word(mtu, 0), word(mtu, 6), word(qp, 0x100), data(mostData+1), word(kind, 4),
 		word(version, 8), word(version, 10), word(op, 0), word(op, 2), word(op, 3), word(op, 4), word(op, 6)) {
@@ -364,6 +395,8 @@ func (d *drill) daplMessages() {
 		}
 		n, err := socket.Read(d.within(moment), request)
 		require((n > 0) == (i < len(valid)) && !errors.Is(err, context.DeadlineExceeded), "request %d was answered with %d bytes and %v", i, n, err)
+		from := binary.BigEndian.AppendUint16([]byte{syscall.AF_INET, 0}, core.DAPL.Socket(l.Addr().AddrPort()).Port())
+		require(n < header || bytes.HasPrefix(request[sockaddr:], append(from, d.hosts[1].IPv4().AsSlice()...)), "a reject names its sender as %x", request[sockaddr:][:8])
 		socket.Close()
 	}
 }
