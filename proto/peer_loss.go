@@ -20,6 +20,7 @@ type loss struct {
 	instance uint64 // of the peer that the sends were for
 	told     bool   // a call has returned it to the program
 	awaited  bool   // a close or a shutdown waits to return it, even if a send does so first
+	refused  bool   // a send has failed for it
 }
 
 // untold returns the loss's error, or nil if l is nil or has been reported to the program.
@@ -159,13 +160,14 @@ func (c *Conn) refuses(op *core.Op) bool { return c.refusing && session.TellsLos
 // tellLoss returns the error for the one send that fails after a loss.
 func (p *peer) tellLoss() *core.Error {
 	p.conn.engine.env.Marks.Hit(mark.LossTold)
-	p.conn.refusing, p.loss.told = false, p.loss.told || !p.loss.awaited
+	p.conn.refusing, p.loss.refused, p.loss.told = false, true, p.loss.told || !p.loss.awaited
 	return p.loss.cause
 }
 
-// KeepLoss is called after a Close whose error the program has not seen, so that a later close returns the loss.
+// KeepLoss is called after a Close whose error the program has not seen, so that a later close returns the loss, unless a send does.
 func (c *Conn) KeepLoss() {
 	if c.peer != nil && c.peer.loss != nil {
-		c.peer.loss.told, c.told = false, false
+		loss := c.peer.loss
+		loss.told, loss.awaited, c.told = loss.refused, false, false
 	}
 }
