@@ -55,6 +55,7 @@ var drills = map[Drill]struct {
 	"silences":      {onlyTCP, (*drill).silences},
 	"screening":     {onlyTCP, (*drill).screening},
 	"departures":    {anyTransport, (*drill).departures},
+	"removals":      {onlyTCP, (*drill).removals},
 	"aliases":       {onlyTCP, (*drill).aliases},
 	"claims":        {onlyTCP, (*drill).claims},
 	"datagrams":     {withNICs, (*drill).datagrams},

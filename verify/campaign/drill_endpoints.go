@@ -1,6 +1,7 @@
 package campaign
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -80,6 +81,68 @@ func (d *drill) departures() {
 	moved()
 	sent()
 	closed(2, fabric.ErrRestarted)
+}
+
+// removals takes peers from an endpoint at awkward moments: with messages in doubt or unreceived, and in mid-handshake.
+func (d *drill) removals() {
+	a, b := d.open(0, fabric.Config{}), d.open(1, fabric.Config{})
+	near, far := d.endpoint(a, d.at(0, port), fabric.EndpointOptions{WaitForListener: true}), d.endpoint(b, d.at(1, port), fabric.EndpointOptions{})
+	if d.Buffer >= 64 { // a socket must take a message beside a heartbeat, with no acknowledgment
+		d.loseByRemoval(newQueue(a), near, far)
+	}
+
+	// Remove discards the messages of a peer that has left, also once that is out of the table.
+	succeeds(errors.Join(near.Send(d.ctx, far.Addr(), nil), near.Close()))
+	d.sleep(drillTimeout + moment)
+	require(b.Stats().BufferedBytes > 0 && far.Remove(near.Addr()), "a peer's message has gone with the peer")
+	require(b.Stats().BufferedBytes == 0 && !far.Remove(near.Addr()), "a peer's message has outlived Remove")
+
+	// An abort ends the accept that is under way.
+	near = d.endpoint(a, d.at(0, port+1), fabric.EndpointOptions{})
+	handle := must(far.Peer(near.Addr()))
+	heal := d.Delay(d.hosts[1], d.hosts[0], moment/10)
+	sent := d.beside(func() { _ = near.Send(d.within(5*moment), far.Addr(), nil) }) // it may be dialled again
+	for began := d.Now(); handle.Info().State != fabric.StateConnecting; d.sleep(moment / 30) {
+		require(d.Now()-began < 5*moment, "a peer that is being accepted is %s", handle.Info().State)
+	}
+	handle.Abort()
+	require(b.Stats().PendingHandshakes == 0, "an accept has outlived its peer")
+	heal()
+	sent()
+
+	// A libfabric peer that says that it is behind a firewall is never dialled.
+	const firewall = 1
+	hidden := fabric.AddrFrom(netip.AddrPortFrom(d.hosts[0].IPv4(), port+2))
+	handle = must(far.Peer(hidden))
+	data := append(binary.BigEndian.AppendUint16([]byte{1, firewall}, port+2), 0, 0, 0, 9)
+	must(d.open(0, fabric.Config{Plain: true}).Dial(d.ctx, far.Addr().String(), fabric.DialOptions{Data: data})).Abort()
+	d.sleep(moment)
+	d.takes(0, func() { fails(handle.Send(d.ctx, nil), fabric.ErrUnreachable, "firewall") })
+}
+
+// loseByRemoval requires that sends wait until the fate of earlier ones is known. Then the first that can tell of the loss does so, and no other.
+func (d *drill) loseByRemoval(q *fabric.Queue, near, far *fabric.Endpoint) {
+	succeeds(near.Send(d.ctx, far.Addr(), []byte("first")))
+	d.receives(far, near.Addr(), "first")
+	d.sleep(moment / 4)
+	heal := d.Partition(d.hosts[0], d.hosts[1])
+	succeeds(near.Send(d.ctx, far.Addr(), nil))
+	removed := d.beside(func() { near.Remove(far.Addr()) })
+	d.sleep(drillTimeout / 2)
+	send := func(id uint64, flags fabric.Flags, text string) fabric.Op {
+		return fabric.Op{Kind: fabric.Send, ID: id, Endpoint: near, Addr: far.Addr(), Flags: flags, Buf: []byte(text)}
+	}
+	if d.dice.OneIn(3) { // they come afterwards
+		removed()
+	}
+	must(q.Post(send(0, fabric.Expected, "reply"), send(1, 0, "refused"), send(2, 0, "next")))
+	removed()
+	c := d.next(q)
+	require(c.ID == 1 && errors.Is(c.Err, fabric.ErrLost) && errors.Is(c.Err, fabric.ErrNotExecuted), "after a loss, send %d has ended with: %v", c.ID, c.Err)
+	heal()
+	c = must(far.Do(d.within(2*drillTimeout), fabric.Op{Kind: fabric.Recv, Buf: make([]byte, 8)}))
+	require(c.N == len("reply") && c.Flags == fabric.Gap, "after a loss, %d bytes have come with the flags %v", c.N, c.Flags)
+	d.receives(far, near.Addr(), "next")
 }
 
 // aliases has an endpoint meet one peer under two names.

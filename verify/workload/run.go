@@ -25,6 +25,7 @@ type Run struct {
 	watches        []*watch
 	turns, audited int // of their loops: so far, and at the last audit
 	cued           cues
+	afterPlan      bool // Fabrics that are not the plan's have been opened
 	auditor        audit
 	frames         map[frame]int // that have been sent and not received
 
@@ -258,6 +259,7 @@ func probe(from, to int) Link {
 
 // OpenAudited opens a simulated Fabric that is no part of the plan, and holds it to the laws.
 func (r *Run) OpenAudited(cfg fabric.Config) (*fabric.Fabric, error) {
+	r.afterPlan = true
 	w := r.current[0].watch(&cfg)
 	f, err := fabric.Open(cfg)
 	include(w, f)

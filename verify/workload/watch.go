@@ -9,9 +9,15 @@ import (
 	"github.com/fabric/fabric/internal/core"
 )
 
-// An audit takes as long as some dozens of turns of a loop. So audits are auditGap turns apart, and further as a run gets
-// long, since its late turns are mostly heartbeats.
-const auditGap, auditSlowdown = 400, 2
+// auditGap returns the turns between two audits, each of which takes as long as some dozens of them. The gap widens as a plan
+// gets long, since its late turns are mostly heartbeats. What follows a plan is short, and full of rare states.
+func (r *Run) auditGap() int {
+	const first, slowdown, afterPlan = 400, 2, 37
+	if r.afterPlan {
+		return afterPlan
+	}
+	return first + r.audited/slowdown
+}
 
 // A watch is what the workload sees of one simulated Fabric from the inside: its state between turns, and what it observes.
 type watch struct {
@@ -43,7 +49,7 @@ func (w *watch) Seams() core.Host {
 	seams.Gate = func() {
 		r.turns++
 		r.auditCued(seams.Marks.Distinct())
-		if r.turns >= r.audited+auditGap+r.audited/auditSlowdown && len(r.violations) == 0 {
+		if r.turns >= r.audited+r.auditGap() && len(r.violations) == 0 {
 			r.audited = r.turns
 			r.audit()
 		}
