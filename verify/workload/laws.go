@@ -39,6 +39,8 @@ var lawSections = sync.OnceValue(func() map[string][]string {
 type audit struct {
 	scope    [maxScope]unsafe.Pointer // a session's far end, the object, and the elements that count and sum have reached
 	totals   [maxScope]int64
+	defined  [maxNames]int64 // the values of the object's definitions, as far as they have been needed
+	known    uint32          // has a bit for each of those
 	sessions []object
 	broken   []string
 }
@@ -47,6 +49,7 @@ const (
 	farScope = iota
 	selfScope
 	maxScope = 5
+	maxNames = 32
 )
 
 type object struct {
@@ -72,7 +75,7 @@ func lawsOf(t reflect.Type) *laws {
 		return known.(*laws)
 	}
 	name, sections, l := typeName(t), lawSections(), new(laws)
-	c := lawCompiler{[]path{{of: t}, {of: t}}, map[string]ast.Expr{}}
+	c := lawCompiler{[]path{{of: t}, {of: t}}, map[string]definition{}}
 	l.own, l.paired = c.laws(name, slices.Concat(sections["constants"], sections[name])), c.laws(name, sections[name+" and far"])
 	for i, text := range []string{"terms.LinkID", "env.Incarnation", "terms.Incarnation"}[:len(l.names)*min(len(l.paired), 1)] {
 		l.names[i] = c.number(parseLaw(text))
@@ -85,10 +88,12 @@ func (a *audit) visit(o object) {
 	if o.laws.paired != nil {
 		a.sessions = append(a.sessions, o)
 	}
+	a.known = 0
 	for _, law := range o.laws.own {
 		a.scope[selfScope] = o.at
 		law(a)
 	}
+	a.known = 0 // the object that has led here goes on
 }
 
 // visitor returns what visits a value of a type. An interface must hold a pointer.
@@ -116,7 +121,7 @@ func (a *audit) pairSessions() {
 			for _, law := range s.laws.paired {
 				law(a)
 			}
-			slices.Reverse(a.scope[:selfScope+1])
+			a.turnRound()
 		}
 	}
 }
@@ -124,7 +129,12 @@ func (a *audit) pairSessions() {
 // A lawCompiler knows what is in an audit's scope, and the names that have been defined.
 type lawCompiler struct {
 	scope []path
-	names map[string]ast.Expr
+	names map[string]definition
+}
+
+type definition struct {
+	ast.Expr
+	index int
 }
 
 type number = func(*audit) int64
@@ -143,7 +153,7 @@ func parseLaw(text string) ast.Expr {
 func (c lawCompiler) laws(name string, lines []string) (all []func(*audit)) {
 	for _, line := range lines {
 		if defined, text, ok := strings.Cut(line, " := "); ok {
-			c.names[defined] = parseLaw(text)
+			c.names[defined] = definition{parseLaw(text), len(c.names)}
 		} else {
 			all = append(all, c.law(name+": "+line, line))
 		}
@@ -234,18 +244,39 @@ func (c lawCompiler) number(e ast.Expr) number {
 	}
 	name, far := strings.CutPrefix(types.ExprString(e), "far.")
 	defined := c.names[name]
-	if defined == nil {
+	if defined.Expr == nil {
 		return c.path(e).measure()
 	}
-	value := c.number(defined)
-	if !far {
+	value := c.number(defined.Expr)
+	if _, literal := defined.Expr.(*ast.BasicLit); literal || !far && len(c.scope) > selfScope+1 { // it may be about an element
 		return value
 	}
+	if !far {
+		return remember(value, defined.index)
+	}
 	return func(a *audit) int64 {
-		slices.Reverse(a.scope[:selfScope+1])
-		defer slices.Reverse(a.scope[:selfScope+1])
+		a.turnRound()
+		defer a.turnRound()
 		return value(a)
 	}
+}
+
+// remember works out a definition once for each object, since dozens of laws can begin with it.
+func remember(value number, index int) number {
+	bit := uint32(1) << index
+	return func(a *audit) int64 {
+		if a.known&bit == 0 {
+			a.defined[index] = value(a)
+			a.known |= bit
+		}
+		return a.defined[index]
+	}
+}
+
+// turnRound lets a session and its far end change places.
+func (a *audit) turnRound() {
+	slices.Reverse(a.scope[:selfScope+1])
+	a.known = 0
 }
 
 func (c lawCompiler) binary(e *ast.BinaryExpr) number {

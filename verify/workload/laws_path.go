@@ -123,29 +123,39 @@ func measureAs[T int | int32 | int64 | uint8 | uint16 | uint32](p path) number {
 		}
 		return int64(*(*T)(unsafe.Add(base, offset)))
 	}
-	if p.start != nil || len(p.offsets) == 0 || len(p.offsets) > 2 {
+	if p.start != nil || len(p.offsets) == 0 || len(p.offsets) > 3 {
 		return func(a *audit) int64 { return read(p.find(a), 0) }
 	}
 	depth, first, last := p.depth, p.offsets[0], p.offsets[len(p.offsets)-1]
 	if len(p.offsets) == 1 {
 		return func(a *audit) int64 { return read(a.scope[depth], first) }
 	}
-	return func(a *audit) int64 {
-		if at := a.scope[depth]; at != nil {
-			return read(*(*unsafe.Pointer)(unsafe.Add(at, first)), last)
-		}
-		return 0
+	if len(p.offsets) == 2 {
+		return func(a *audit) int64 { return read(follow(a.scope[depth], first), last) }
 	}
+	middle := p.offsets[1]
+	return func(a *audit) int64 { return read(follow(follow(a.scope[depth], first), middle), last) }
+}
+
+func follow(base unsafe.Pointer, offset uintptr) unsafe.Pointer {
+	if base == nil {
+		return nil
+	}
+	return *(*unsafe.Pointer)(unsafe.Add(base, offset))
 }
 
 func (p path) measure() number {
 	switch kind := p.of.Kind(); {
+	case p.pointer && p.start == nil && len(p.offsets) > 1: // its last step only follows it
+		p.offsets = p.offsets[:len(p.offsets)-1]
+		word := measureAs[int](p)
+		return func(a *audit) int64 { return truth(word(a) != 0) }
 	case p.pointer:
 		return func(a *audit) int64 { return truth(p.find(a) != nil) }
 	case kind == reflect.Struct:
 		return p.field(measuredBy[typeName(p.of)]).measure()
 	case kind == reflect.Slice:
-		return func(a *audit) int64 { return int64(len(sliceAt(p.find(a)))) }
+		return measureAs[int](p.into(reflect.TypeFor[int](), unsafe.Sizeof(uintptr(0)))) // its length is its second word
 	case kind == reflect.Map: // all maps keep their length in one place
 		return func(a *audit) int64 {
 			if at := p.find(a); at != nil {
