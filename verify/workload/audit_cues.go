@@ -22,7 +22,7 @@ const (
 )
 
 // Cues are so common that only some of them lead to an audit. With primes, those are not the same steps of each handshake.
-const stepsPerAudit, endsPerAudit, marksPerAudit = 19, 13, 3
+const stepsPerAudit, endsPerAudit, marksPerAudit = 37, 23, 6
 
 // noteStep is told of each step in the life of w's dials and connections.
 func (w *watch) noteStep(o core.Observation) {

@@ -12,7 +12,7 @@ import (
 // auditGap returns the turns between two audits, each of which takes as long as some dozens of them. The gap widens as a plan
 // gets long, since its late turns are mostly heartbeats. What follows a plan is short, and full of rare states.
 func (r *Run) auditGap() int {
-	const first, slowdown, afterPlan = 500, 2, 61
+	const first, slowdown, afterPlan = 900, 2, 97
 	if r.afterPlan {
 		return afterPlan
 	}
