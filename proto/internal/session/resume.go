@@ -90,7 +90,7 @@ func (s *Session) dropLink(err *core.Error) {
 func (s *Session) detach(cause *core.Error) {
 	t := &s.linkState
 	t.cause, t.renewing, t.wornTicks = cause, t.framing.Worn, 0
-	if t.state == attached && s.state < ending && !t.renewing {
+	if s.state < ending && !t.renewing {
 		s.env.Life.Tell(core.Observation{Step: core.LinkLost, Conn: s.peer.ID, Link: s.terms.LinkID, Local: s.terms.Local, Peer: s.terms.Remote, Err: cause})
 	}
 	s.in.freeze()
