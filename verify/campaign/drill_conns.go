@@ -134,14 +134,16 @@ func (d *drill) maxMasks() {
 	const mostMasks, messages, indexed = 1024, 96, 32
 	_, b, near, far := d.pair(fabric.Config{}, fabric.Config{})
 	receive := func(tag, ignore uint64) fabric.Op {
-		return fabric.Op{Kind: fabric.Recv, Conn: far, Flags: fabric.Tagged, Tag: tag, Ignore: ignore}
+		return fabric.Op{Kind: fabric.Recv, Conn: far, Flags: fabric.Tagged, ID: ignore, Tag: tag, Ignore: ignore}
 	}
 	q := newQueue(b)
 	for mask := range uint64(mostMasks + 1) {
 		must(q.Post(receive(1<<63, mask)))
 	}
 	must(q.Post(receive(1<<63, 0)))
-	fails(d.next(q).Err, fabric.ErrLimit, "masks")
+	refused := d.next(q)
+	fails(refused.Err, fabric.ErrLimit, "masks")
+	require(refused.ID == mostMasks, "the receive that has failed is not the one with a mask too many")
 	require(must(q.Wait(d.ctx, make([]fabric.Completion, 1), 0)) == 0, "a receive has failed whose mask was within the limit")
 	succeeds(q.Close())
 
