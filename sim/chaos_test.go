@@ -104,7 +104,7 @@ func TestChaosStrikesProgramsThatMakeNoCalls(t *testing.T) {
 			sim.Run(t, sim.Config{Seed: seed, Seeds: 1, Chaos: true, Unrepeatable: true, FaultList: list}, func(_ context.Context, w *sim.World) {
 				w.Start("sleeper", sim.HostConfig{}, func(ctx context.Context, _ *fabric.Fabric) error { <-ctx.Done(); return nil })
 				time.Sleep(time.Minute)
-				crashes += int(w.Stats().Faults[sim.Crash])
+				crashes += w.Stats().Faults[sim.Crash]
 				list, hashes = sim.ChosenFaults(w), append(hashes, w.Stats().Hash)
 			})
 		}
