@@ -235,7 +235,13 @@ func (d *drill) faults() {
 		fails(near.Write(d.ctx, key, 0, make([]byte, size)), fabric.ErrFault, "the peer's memory")
 	}
 	fails(errOf(near.FetchAdd(d.ctx, key, 0, 1)), fabric.ErrFault, "the peer's memory")
+	d.takes(0, func() { // the send's failure must end the receive
+		fails(errOf(near.SendRecv(d.ctx, fabric.Op{Kind: fabric.Send, Buf: workload.Inaccessible(8)}, fabric.Op{Kind: fabric.Recv})), fabric.ErrFault)
+	})
 	d.exchange(near, far)
+	if len(sizes) > 2 {
+		d.faultInFirstChunk(long)
+	}
 
 	writer, reader := d.streams(a, b)
 	fails(errOf(writer.Write(workload.Inaccessible(8))), fabric.ErrFault)
@@ -244,6 +250,17 @@ func (d *drill) faults() {
 	succeeds(writer.Close())
 	got := must(io.ReadAll(reader))
 	require(string(got) == "intact", "a stream has delivered %q", got)
+}
+
+// faultInFirstChunk sends a message whose first chunk goes as zeros. The sound chunk behind it must not complete the message.
+func (d *drill) faultInFirstChunk(chunk int) {
+	cfg := fabric.Config{EagerLimit: chunk / 2, ChunkSize: chunk}
+	_, b, near, far := d.pair(cfg, cfg)
+	q := newQueue(b)
+	must(q.Post(fabric.Op{Kind: fabric.Recv, Conn: far, Buf: make([]byte, chunk+1)}))
+	fails(errOf(near.Do(d.ctx, fabric.Op{Kind: fabric.Send, Bufs: [][]byte{workload.Inaccessible(chunk), {1}}})), fabric.ErrFault)
+	succeeds(q.Close())
+	require(d.next(q).Err != nil, "a message whose buffer has faulted was received")
 }
 
 func (d *drill) streams(a, b *fabric.Fabric) (near, far net.Conn) {
