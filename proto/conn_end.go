@@ -127,7 +127,7 @@ func (c *Conn) windDown() {
 	// Unreceived messages that are charged to MaxBuffered hold no MaxConns slot. An uncollected final
 	// event holds one, except for an endpoint's peer that still has such messages.
 	unseen := a.Events != nil && a.State < core.ConnSeen && (c.peer == nil || !a.Holds())
-	c.setPlaced(a.Unsettled > 0 || a.Unbudgeted() || unseen)
+	c.setPlaced(c.needsPlace() || unseen)
 	if a.State == core.ConnSeen && !c.placed && !a.Holds() {
 		a.State = core.ConnReleased
 		if c.untoldLoss() {
@@ -145,6 +145,9 @@ func (c *Conn) windDown() {
 		a.Events = nil // a closed queue may hold the final event, and so the handle
 	}
 }
+
+// needsPlace reports whether c, though it has no live session, still holds memory that only MaxConns bounds.
+func (c *Conn) needsPlace() bool { return c.account.Unsettled > 0 || c.account.Unbudgeted() }
 
 // setPlaced gives back c's MaxConns slot, or takes one even if that exceeds the limit.
 func (c *Conn) setPlaced(placed bool) {

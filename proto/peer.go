@@ -135,7 +135,7 @@ func (p *peer) advance() {
 		}
 		c.end(p.cause)
 	default: // the program may yet insert it, and receive from it
-		c.setPlaced(c.placed && (c.account.Unsettled > 0 || c.account.Unbudgeted()))
+		c.setPlaced(c.placed && c.needsPlace())
 		if !p.stay.Running() {
 			p.stay.Fire = p.endStay
 			c.engine.env.Clock.Set(&p.stay, p.timeout())
