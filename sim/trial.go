@@ -115,11 +115,16 @@ func (ts *trials) run(list faultlist.List) (verdict, error) {
 	if err := json.Unmarshal(text, &v); err != nil {
 		return verdict{}, err
 	}
+	if v.Symptom != testFailure {
+		return v, nil
+	}
 	// Package testing does not mark the message that failed a test. It is nearly always the last that is no mere log.
-	logged := slices.DeleteFunc(logLine.FindAllStringSubmatch(string(output), -1), func(m []string) bool { return onlyLogs(m[1], m[2]) })
-	if v.Symptom == testFailure && len(logged) > 0 {
-		last := logged[len(logged)-1]
-		v.Symptom, v.Message = last[1]+":"+last[2], strings.TrimSpace(last[0])
+	for _, logged := range slices.Backward(logLine.FindAllStringSubmatch(string(output), -1)) {
+		message, file, line := logged[0], logged[1], logged[2]
+		if !onlyLogs(file, line) {
+			v.Symptom, v.Message = file+":"+line, strings.TrimSpace(message)
+			break
+		}
 	}
 	return v, nil
 }
