@@ -94,23 +94,32 @@ func TestChaosCoversTheWholeRun(t *testing.T) {
 	}
 }
 
+// runAndReplay runs a seed, and then the list of the faults that it has chosen, which must make the same run.
+func runAndReplay(t *testing.T, cfg sim.Config, body func(context.Context, *sim.World)) (list string) {
+	t.Helper()
+	var hashes []uint64
+	for range 2 {
+		cfg.Seeds, cfg.Unrepeatable, cfg.FaultList = 1, true, list
+		sim.Run(t, cfg, func(ctx context.Context, w *sim.World) {
+			body(ctx, w)
+			list, hashes = sim.ChosenFaults(w), append(hashes, w.Stats().Hash)
+		})
+	}
+	if hashes[0] != hashes[1] {
+		t.Errorf("seed %d goes another way with %s", cfg.Seed, list)
+	}
+	return list
+}
+
 // A server that waits on a timer of its own makes no call that chaos could count.
 func TestChaosStrikesProgramsThatMakeNoCalls(t *testing.T) {
 	crashes := 0
 	for seed := range uint64(10) {
-		var list string
-		var hashes []uint64
-		for range 2 {
-			sim.Run(t, sim.Config{Seed: seed, Seeds: 1, Chaos: true, Unrepeatable: true, FaultList: list}, func(_ context.Context, w *sim.World) {
-				w.Start("sleeper", sim.HostConfig{}, func(ctx context.Context, _ *fabric.Fabric) error { <-ctx.Done(); return nil })
-				time.Sleep(time.Minute)
-				crashes += w.Stats().Faults[sim.Crash]
-				list, hashes = sim.ChosenFaults(w), append(hashes, w.Stats().Hash)
-			})
-		}
-		if hashes[0] != hashes[1] {
-			t.Errorf("seed %d goes another way with %s", seed, list)
-		}
+		runAndReplay(t, sim.Config{Seed: seed, Chaos: true}, func(_ context.Context, w *sim.World) {
+			w.Start("sleeper", sim.HostConfig{}, func(ctx context.Context, _ *fabric.Fabric) error { <-ctx.Done(); return nil })
+			time.Sleep(time.Minute)
+			crashes += w.Stats().Faults[sim.Crash]
+		})
 	}
 	if crashes < 20 {
 		t.Errorf("there were only %d crashes", crashes)
@@ -201,23 +210,15 @@ func TestFaultListThatCannotApplyFailsTheRun(t *testing.T) {
 func TestChosenFaultsReplayExactly(t *testing.T) {
 	faults := 0
 	for seed := range uint64(8) {
-		var list string
-		var hashes []uint64
-		for range 2 {
-			sim.Run(t, sim.Config{Seed: seed, Seeds: 1, Unrepeatable: true, FaultList: list}, func(ctx context.Context, w *sim.World) {
-				host := onNIC([]sim.NICKind{sim.NoNIC, sim.NoNIC, sim.RoCE}[seed%3])
-				w.Start("server", host, echo{}.serve)
-				for _, name := range []string{"a", "b"} {
-					w.StartChaos()
-					check(w.Start(name, host, echo{}.insist).Wait(ctx))
-					w.Calm()
-				}
-				list, hashes = sim.ChosenFaults(w), append(hashes, w.Stats().Hash)
-			})
-		}
-		if hashes[0] != hashes[1] {
-			t.Errorf("seed %d goes another way with %s", seed, list)
-		}
+		list := runAndReplay(t, sim.Config{Seed: seed}, func(ctx context.Context, w *sim.World) {
+			host := onNIC([]sim.NICKind{sim.NoNIC, sim.NoNIC, sim.RoCE}[seed%3])
+			w.Start("server", host, echo{}.serve)
+			for _, name := range []string{"a", "b"} {
+				w.StartChaos()
+				check(w.Start(name, host, echo{}.insist).Wait(ctx))
+				w.Calm()
+			}
+		})
 		faults += len(must(faultlist.Parse(list)).Faults)
 	}
 	if faults < 40 {
