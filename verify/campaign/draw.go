@@ -23,14 +23,18 @@ type Mix struct {
 	Survivable bool
 	// Visit, with NICs and without TLS, makes sure of a connection in a C peer's protocol on verbs.
 	Visit bool
-	// Twists allows what drawTwist, drawQuirks and drawDrill add.
+	// Twists allows what drawTwist and drawQuirks add.
 	Twists bool
 }
 
 // FromSeed returns the scenario of a seed. It changes when the generator does.
 func FromSeed(seed uint64) Scenario {
 	s := workload.Seeded(seed)
-	return Draw(s, DrawMix(s))
+	sc := Draw(s, DrawMix(s))
+	if seed%seedsPerDrill == seedsPerDrill-1 {
+		return sc.asDrill(seed / seedsPerDrill)
+	}
+	return sc
 }
 
 // DrawMix turns a random subset of features and faults off. Some mixes have no
@@ -142,7 +146,6 @@ func Draw(s workload.Source, mix Mix) Scenario {
 	if mix.Twists {
 		drawTwist(s, &sc, mix)
 		drawQuirks(s, &sc)
-		drawDrill(s, &sc)
 	}
 	return sc
 }

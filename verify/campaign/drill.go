@@ -18,7 +18,7 @@ import (
 	"github.com/fabric/fabric/verify/workload"
 )
 
-// A Drill follows a plan. It takes Fabrics on two new hosts where no plan goes: to a limit, a mistake of the program's or a
+// A Drill is a script that takes Fabrics on two new hosts where no plan goes: to a limit, a mistake of the program's or a
 // peer that breaks the rules. There are no faults but its own, so it can require one exact outcome. It has the scenario's
 // timing, buffers, loops and NICs, and its Fabrics are audited as the plan's are.
 type Drill string
@@ -34,42 +34,17 @@ const (
 	withNICs // RoCE, unless the scenario has InfiniBand
 )
 
-var drills = map[Drill]struct {
+type drillTable map[Drill]struct {
 	setting
 	run func(*drill)
-}{
-	"misuse":        {anyTransport, (*drill).misuse},
-	"max-conns":     {anyTransport, inTurn(2, (*drill).maxConns)},
-	"max-keys":      {anyTransport, (*drill).maxKeys},
-	"max-masks":     {onlyTCP, (*drill).maxMasks},
-	"waits":         {anyTransport, (*drill).waits},
-	"faults":        {anyTransport, (*drill).faults},
-	"linger":        {anyTransport, inTurn(3, (*drill).linger)},
-	"bulk":          {offTCP, (*drill).bulk},
-	"shares":        {offTCP, (*drill).shares},
-	"sharing":       {oneMachine, (*drill).sharing},
-	"files":         {onlyTCP, (*drill).files},
-	"mismatches":    {onlyTCP, (*drill).mismatches},
-	"answers":       {onlyTCP, (*drill).answers},
-	"errnos":        {onlyTCP, (*drill).errnos},
-	"silences":      {onlyTCP, (*drill).silences},
-	"screening":     {onlyTCP, (*drill).screening},
-	"departures":    {anyTransport, (*drill).departures},
-	"removals":      {onlyTCP, (*drill).removals},
-	"aliases":       {onlyTCP, (*drill).aliases},
-	"claims":        {onlyTCP, (*drill).claims},
-	"datagrams":     {withNICs, (*drill).datagrams},
-	"go-frames":     {onlyTCP, (*drill).goFrames},
-	"c-frames":      {onlyTCP, (*drill).cFrames},
-	"stuck-peer":    {onlyTCP, inTurn(6, (*drill).stuckPeer)},
-	"hog":           {onlyTCP, inTurn(4, (*drill).hog)},
-	"devices":       {withNICs, (*drill).devices},
-	"tables":        {withNICs, (*drill).tables},
-	"detours":       {withNICs, inTurn(2, (*drill).detours)},
-	"broken-pair":   {withNICs, (*drill).brokenPair},
-	"leases":        {withNICs, (*drill).leases},
-	"c-verbs":       {withNICs, (*drill).cVerbs},
-	"dapl-messages": {withNICs, (*drill).daplMessages},
+}
+
+// drills has the tables with which the files of drills begin.
+var drills = drillTable{}
+
+func addDrills(table drillTable) drillTable {
+	maps.Copy(drills, table)
+	return table
 }
 
 // inTurn runs each of a drill's cases with new Fabrics. If the dice chose one, a mistake would show only in many more seeds.
@@ -84,12 +59,18 @@ func inTurn(cases int, run func(*drill, int)) func(*drill) {
 
 func drillNames() []Drill { return slices.Sorted(maps.Keys(drills)) }
 
-// drillOdds has each drill come up about once in 200 seeds.
-const drillOdds = 7
+// seedsPerDrill says which seeds are drills. They take turns, so that a few hundred seeds have them all.
+const seedsPerDrill = 3
 
-func drawDrill(s workload.Source, sc *Scenario) {
-	if s.OneIn(drillOdds) {
-		sc.Drill = workload.Pick(s, drillNames()...)
+// asDrill returns the nth drill, in the world of sc. Of the plan it keeps only how the hosts' loops wait.
+func (sc Scenario) asDrill(n uint64) Scenario {
+	names, hosts := drillNames(), make([]workload.Host, 2)
+	for i, like := range sc.Plan.Hosts[:len(hosts)] {
+		hosts[i] = workload.Host{Loops: like.Loops, Spin: like.Spin, Depth: like.Depth, Threshold: like.Threshold, Memory: like.Memory}
+	}
+	return Scenario{
+		Jitter: sc.Jitter, Latency: sc.Latency, Buffer: sc.Buffer, Procs: sc.Procs, OneMachine: sc.OneMachine, NICs: sc.NICs[:min(len(sc.NICs), 1)],
+		Rates: sim.Rates{}, Plan: workload.Plan{PeerTimeout: 10 * drillTimeout, Hosts: hosts}, Drill: names[n%uint64(len(names))],
 	}
 }
 

@@ -14,6 +14,18 @@ import (
 	"github.com/fabric/fabric/verify/workload"
 )
 
+var _ = addDrills(drillTable{
+	"misuse":    {anyTransport, (*drill).misuse},
+	"max-conns": {anyTransport, inTurn(2, (*drill).maxConns)},
+	"max-keys":  {anyTransport, (*drill).maxKeys},
+	"max-masks": {onlyTCP, (*drill).maxMasks},
+	"waits":     {anyTransport, (*drill).waits},
+	"faults":    {anyTransport, (*drill).faults},
+	"linger":    {anyTransport, inTurn(3, (*drill).linger)},
+	"bulk":      {offTCP, (*drill).bulk},
+	"shares":    {offTCP, (*drill).shares},
+})
+
 const readWrite = fabric.RemoteRead | fabric.RemoteWrite
 
 // misuse makes calls that must be refused, and do no harm.

@@ -17,6 +17,14 @@ import (
 	"github.com/fabric/fabric/verify/workload"
 )
 
+var _ = addDrills(drillTable{
+	"mismatches": {onlyTCP, (*drill).mismatches},
+	"answers":    {onlyTCP, (*drill).answers},
+	"errnos":     {onlyTCP, (*drill).errnos},
+	"silences":   {onlyTCP, (*drill).silences},
+	"screening":  {onlyTCP, (*drill).screening},
+})
+
 // drillTLS is for both sides. No drill gets as far as checking a certificate.
 var drillTLS = sync.OnceValue(func() *tls.Config {
 	cfg := tlstest.NewAuthority("drill").Config("drill")

@@ -11,6 +11,14 @@ import (
 	"github.com/fabric/fabric/verify/workload"
 )
 
+var _ = addDrills(drillTable{
+	"departures": {anyTransport, (*drill).departures},
+	"removals":   {onlyTCP, (*drill).removals},
+	"aliases":    {onlyTCP, (*drill).aliases},
+	"claims":     {onlyTCP, (*drill).claims},
+	"datagrams":  {withNICs, (*drill).datagrams},
+})
+
 func (d *drill) endpoint(f *fabric.Fabric, addr string, opts fabric.EndpointOptions) *fabric.Endpoint {
 	return must(f.Endpoint(d.ctx, addr, opts))
 }

@@ -13,6 +13,13 @@ import (
 	"github.com/fabric/fabric/verify/workload"
 )
 
+var _ = addDrills(drillTable{
+	"go-frames":  {onlyTCP, (*drill).goFrames},
+	"c-frames":   {onlyTCP, (*drill).cFrames},
+	"stuck-peer": {onlyTCP, inTurn(6, (*drill).stuckPeer)},
+	"hog":        {onlyTCP, inTurn(4, (*drill).hog)},
+})
+
 // The operation codes and flags of frames, as docs/wire-protocol.md has them.
 const (
 	opMsg, opTagged, opRead, opData, opWrite, opRTS, opCTS, opChunk    = 0, 1, 2, 3, 4, 5, 6, 7

@@ -11,6 +11,11 @@ import (
 	"github.com/fabric/fabric/verify/workload"
 )
 
+var _ = addDrills(drillTable{
+	"sharing": {oneMachine, (*drill).sharing},
+	"files":   {onlyTCP, (*drill).files},
+})
+
 // An oddKernel differs from the simulator's in one way that bears on shared memory.
 type oddKernel struct {
 	core.SharedSys

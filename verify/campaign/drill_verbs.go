@@ -18,6 +18,16 @@ import (
 	"github.com/fabric/fabric/verify/workload"
 )
 
+var _ = addDrills(drillTable{
+	"devices":       {withNICs, (*drill).devices},
+	"tables":        {withNICs, (*drill).tables},
+	"detours":       {withNICs, inTurn(2, (*drill).detours)},
+	"broken-pair":   {withNICs, (*drill).brokenPair},
+	"leases":        {withNICs, (*drill).leases},
+	"c-verbs":       {withNICs, (*drill).cVerbs},
+	"dapl-messages": {withNICs, (*drill).daplMessages},
+})
+
 // A disguise makes a host's NIC show other tables than it has. With a twin, it is also listed under a name that sorts first.
 type disguise struct {
 	core.Device

@@ -39,7 +39,8 @@ var (
 	mutants = flag.Int("mutants", 200, "how many it has")
 	seeds   = flag.Int("seeds", 5000, "how many seeds the campaign has")
 	most    = flag.Int("most", 1000, "how many of those that reach a mutant it has to survive")
-	only    = flag.String("only", "", "judge only the sample's mutants whose lines match this expression")
+	study   = flag.Bool("study", false, "judge no sample, but the half of the mutants that is in none")
+	only    = flag.String("only", "", "judge only the mutants whose lines match this expression")
 )
 
 // A run is one seed's.
@@ -127,7 +128,11 @@ func measure() error {
 	if err != nil {
 		return err
 	}
-	sites := slices.DeleteFunc(draw(all, *sample, max(*mutants, 1)), func(s site) bool { return !wanted.MatchString(s.String()) })
+	sites := half(all, *study)
+	if !*study {
+		sites = draw(sites, *sample, max(*mutants, 1))
+	}
+	sites = slices.DeleteFunc(sites, func(s site) bool { return !wanted.MatchString(s.String()) })
 	dir, err := os.MkdirTemp("", "fabric-mutate")
 	if err != nil {
 		return err

@@ -232,6 +232,14 @@ func (f *finder) statements(list []ast.Stmt) {
 	}
 }
 
+// half returns the sites that may be studied in bulk, or else the others, from which samples are drawn. No check
+// has been written with one of those in sight, apart from the survivors of earlier samples.
+func half(sites []site, studied bool) []site {
+	return slices.DeleteFunc(slices.Clone(sites), func(s site) bool {
+		return sha256.Sum256(fmt.Appendln(nil, s.file, s.function, s.change))[0]%2 == 0 != studied
+	})
+}
+
 // draw returns n sites, each with the same chance. It goes by a hash of what they change, so a sample stays
 // much the same while the library is edited.
 func draw(sites []site, sample uint64, n int) []site {

@@ -68,7 +68,7 @@ func TestTheLawsNameWhatExists(t *testing.T) {
 	names := declared(t, "proto", "loop", "verbs", "internal")
 	for heading := range lawSections() {
 		if name := strings.TrimSuffix(heading, " and far"); !names[name] && name != "constants" && !strings.HasPrefix(name, "fabric.") {
-			t.Errorf("laws.txt has the heading %s, which the library does not have", heading)
+			t.Errorf("the laws have the heading %s, which the library does not have", heading)
 		}
 	}
 }

@@ -1,12 +1,13 @@
 package workload
 
 import (
-	_ "embed"
+	"embed"
 	"fmt"
 	"go/ast"
 	"go/parser"
 	"go/token"
 	"go/types"
+	"io/fs"
 	"reflect"
 	"slices"
 	"strconv"
@@ -15,16 +16,22 @@ import (
 	"unsafe"
 )
 
-// lawText has the laws of the library's state, and says how they are written. They are text, compiled by
+// lawFiles have the laws of the library's state, and all.txt says how they are written. They are text, compiled by
 // reflection, so that they can name unexported fields and the library carries no code for them.
 //
-//go:embed laws.txt
-var lawText string
+//go:embed laws
+var lawFiles embed.FS
 
-// lawSections has the lines under each heading of lawText.
+// lawSections has the lines under each heading of lawFiles.
 var lawSections = sync.OnceValue(func() map[string][]string {
+	var lawText []byte
+	names, _ := fs.Glob(lawFiles, "laws/*.txt") // the pattern is well formed
+	for _, name := range names {
+		text, _ := lawFiles.ReadFile(name) // it has just been listed
+		lawText = append(lawText, text...)
+	}
 	sections, heading := map[string][]string{}, ""
-	for line := range strings.Lines(lawText) {
+	for line := range strings.Lines(string(lawText)) {
 		line, _, _ = strings.Cut(line, "//")
 		if text := strings.TrimSpace(line); text != "" && line[0] == '\t' {
 			sections[heading] = append(sections[heading], text)
@@ -145,7 +152,7 @@ func parseLaw(text string) ast.Expr {
 	}
 	e, err := parser.ParseExpr(text)
 	if err != nil {
-		panic(fmt.Sprintf("laws.txt: %s: %v", text, err))
+		panic(fmt.Sprintf("laws: %s: %v", text, err))
 	}
 	return e
 }
@@ -223,7 +230,7 @@ func combine(x number, op token.Token, y number) number {
 	case token.LOR:
 		return func(a *audit) int64 { return truth(x(a) != 0 || y(a) != 0) }
 	default:
-		panic(fmt.Sprintf("laws.txt: there is no operator %v", op))
+		panic(fmt.Sprintf("laws: there is no operator %v", op))
 	}
 }
 
@@ -285,7 +292,7 @@ func (c lawCompiler) binary(e *ast.BinaryExpr) number {
 		t := c.path(e.X).of
 		n := int64(slices.Index(strings.Fields(strings.Join(lawSections()[typeName(t)], " ")), strings.Trim(word.Value, `"`)))
 		if n < 0 {
-			panic(fmt.Sprintf("laws.txt: %v has no value %s", t, word.Value))
+			panic(fmt.Sprintf("laws: %v has no value %s", t, word.Value))
 		}
 		y = func(*audit) int64 { return n }
 	}

@@ -62,7 +62,7 @@ func (p path) has(name string) bool {
 
 func (p path) field(name string) path {
 	if !p.has(name) {
-		panic(fmt.Sprintf("laws.txt: %v has no field %s", p.of, name))
+		panic(fmt.Sprintf("laws: %v has no field %s", p.of, name))
 	}
 	promoted, _ := p.of.FieldByName(name)
 	for _, i := range promoted.Index {

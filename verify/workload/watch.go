@@ -66,7 +66,7 @@ func include[T any](w *watch, p *T) {
 	}
 }
 
-// audit applies laws.txt to every Fabric whose host lives, and to both ends of each session between them.
+// audit applies the laws to every Fabric whose host lives, and to both ends of each session between them.
 func (r *Run) audit() {
 	a := &r.auditor
 	a.sessions = a.sessions[:0]
