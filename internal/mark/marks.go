@@ -20,6 +20,7 @@ const (
 	DatagramTooLate
 	RequestMoved
 	RequestParked
+	DialWithdrawn
 	AcceptResumed
 
 	DrainAfterFailedWrite
@@ -153,6 +154,7 @@ var names = [count]string{
 	DatagramTooLate:        "cm/datagram-too-late",
 	RequestMoved:           "cm/request-moved",
 	RequestParked:          "cm/request-parked",
+	DialWithdrawn:          "cm/dial-withdrawn",
 	AcceptResumed:          "cm/accept-resumed",
 
 	DrainAfterFailedWrite: "session/drain-after-failed-write",

@@ -2,7 +2,9 @@ package scenes
 
 import (
 	"bytes"
+	"fmt"
 	"testing"
+	"time"
 
 	"github.com/fabric/fabric"
 	"github.com/fabric/fabric/sim"
@@ -80,4 +82,28 @@ func TestAConnectionIsResumedAtAFullListener(t *testing.T) {
 			check(task.Wait(s.ctx))
 		}
 	})
+}
+
+// A listener waits for an accepted dialer whose connection has broken. It must not wait for one that has given up.
+func TestAnAcceptDoesNotWaitForADialerThatHasGivenUp(t *testing.T) {
+	withdrawn := 0
+	stage(t, 100, func(s *scene) {
+		s.SetFaults(sim.Rates{sim.ShortRead: 0.2, sim.Fragment: 0.2}) // a dialer whose socket is full cannot say that it gives up
+		cfg := fabric.Config{Secret: []byte("a secret of sixteen bytes or more")}
+		client, server := s.node("client", cfg), s.node("server", cfg)
+		ctx, cancel := s.WithCancel(s.ctx)
+		var dialErr error
+		dialing := s.Go("dial", func() { dialErr = errOf(client.Fabric.Dial(ctx, fmt.Sprint(server.Host, ":", port), fabric.DialOptions{})) })
+		request := must(server.listener.Next(s.ctx))
+		canceling := s.Go("cancel", func() { s.sleep(time.Duration(s.seed) * time.Microsecond); cancel() })
+		s.within(moment, "the accept", func() { _, _ = request.Accept(s.ctx, fabric.AcceptOptions{}) }) // it may be in time
+		check(canceling.Wait(s.ctx))
+		check(dialing.Wait(s.ctx))
+		if dialErr != nil {
+			withdrawn++
+		}
+	})
+	if withdrawn < 50 {
+		t.Fatalf("only %d dials have given up", withdrawn)
+	}
 }

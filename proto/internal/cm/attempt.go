@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/internal/mark"
 	"github.com/fabric/fabric/proto/internal/cm/transport"
 	"github.com/fabric/fabric/proto/internal/wire"
 )
@@ -277,6 +278,17 @@ func (a *attempt) HandleFinished() {
 	made := a.handshake.established(a.conn)
 	made.Redial = a.redial(made)
 	a.dial.end(made, nil)
+}
+
+// withdraw tells a Go listener, which may have accepted a, not to wait for its dialer to come back. A close alone could be a proxy's.
+// The message is not signed, since whoever can forge it can also garble the handshake.
+func (a *attempt) withdraw() {
+	h := &a.handshake
+	asked := a.held == nil && h.Dialect == wire.Native && h.expect != wire.Confirm && h.expect != wire.Linked
+	if asked && a.conn != nil && h.Features&wire.FeatureResume != 0 && h.epoch == 0 {
+		a.dial.env.Marks.Hit(mark.DialWithdrawn)
+		a.conn.Hint(h.message(wire.Withdraw, nil, nil))
+	}
 }
 
 func (a *attempt) close() {

@@ -332,6 +332,9 @@ func (d *Dial) Cancel(err *core.Error) {
 
 func (d *Dial) end(made *Established, err *core.Error) {
 	for len(d.attempts) > 0 {
+		if made == nil {
+			d.attempts[0].withdraw()
+		}
 		d.drop(d.attempts[0])
 	}
 	d.state = dialEnded

@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 
 	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/proto/internal/cm/transport"
 	"github.com/fabric/fabric/proto/internal/wire"
 )
 
@@ -23,6 +24,8 @@ func (h *handshake) handleFromDialer(m *wire.CM) (reply *wire.CM, _ *core.Error)
 	switch {
 	case m.Type == wire.Request && h.expect == wire.Request:
 		return h.takeRequest(m)
+	case m.Type == wire.Withdraw && m.Native && h.proven:
+		return nil, transport.ErrHungUp
 	case !m.Native || !h.expectsFromDialer(m.Type):
 		return nil, outOfTurn(m)
 	}

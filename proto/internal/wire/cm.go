@@ -39,11 +39,13 @@ const (
 	Confirm    CMType = 0x86 // the listener's proof of the secret
 	Disclose   CMType = 0x87 // the private data that the request has withheld
 	Pending    CMType = 0x88 // the listener's program has the request, and has not answered yet
+	Withdraw   CMType = 0x89 // the dialer has given up, and will not come back
 )
 
 var cmNames = map[CMType]string{
 	Request: "request", Accept: "accept", Reject: "reject", Challenge: "challenge", Proof: "proof", Ready: "ready",
 	LinkOffer: "offer", LinkAnswer: "answer", Linked: "linked", Confirm: "confirm", Disclose: "disclose", Pending: "pending",
+	Withdraw: "withdraw",
 }
 
 func (t CMType) String() string {
@@ -107,7 +109,7 @@ type CM struct {
 }
 
 func (t CMType) magic() string {
-	if t == Request || t == Proof || t == Ready || t == LinkOffer || t == Disclose {
+	if t == Request || t == Proof || t == Ready || t == LinkOffer || t == Disclose || t == Withdraw {
 		return dialerMagic
 	}
 	return listenerMagic

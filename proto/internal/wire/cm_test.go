@@ -22,6 +22,7 @@ func TestCMVectors(t *testing.T) {
 
 		"0386000002020000 474f464142525350 0000000000000000 0100000000000000":    {Type: Confirm, Data: []byte{}, Native: true, Oldest: 2, Newest: 2, Extension: []byte{}},
 		"0387000102020000 474f464142524551 0000000000000000 0100000000000000 21": {Type: Disclose, Data: []byte("!"), Native: true, Oldest: 2, Newest: 2, Extension: []byte{}},
+		"0389000002020000 474f464142524551 0000000000000000 0100000000000000":    {Type: Withdraw, Data: []byte{}, Native: true, Oldest: 2, Newest: 2, Extension: []byte{}},
 		"0388000002020000 474f464142525350 0000000000000000 0100000000000000":    {Type: Pending, Data: []byte{}, Native: true, Oldest: 2, Newest: 2, Extension: []byte{}},
 		"0383000002020000 474f464142524551 0001000000000000 0100000000000000 ff": {Type: LinkOffer, Data: []byte{}, Native: true, Oldest: 2, Newest: 2, Extension: []byte{0xff}},
 		"0384000002020000 474f464142525350 0001000000000000 0100000000000000 ff": {Type: LinkAnswer, Data: []byte{}, Native: true, Oldest: 2, Newest: 2, Extension: []byte{0xff}},

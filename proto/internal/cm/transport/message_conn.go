@@ -103,6 +103,14 @@ func (s *messageConn) format() format {
 func (s *messageConn) Reject(m *wire.CM)    { s.sendAnd(m, rejecting) }
 func (s *messageConn) Finish(last *wire.CM) { s.sendAnd(last, finishing) }
 
+func (s *messageConn) Hint(m *wire.CM) {
+	s.out = s.format().append(s.out, m)
+	for n := 1; s.state == reading && n > 0 && len(s.out) > 0; s.out = s.out[n:] {
+		s.vector[0] = s.out
+		n, _ = s.bytes.Write(s.vector[:]) // the peer learns of the close in any case
+	}
+}
+
 func (s *messageConn) sendAnd(m *wire.CM, next state) {
 	if m != nil {
 		s.out = s.format().append(s.out, m)

@@ -51,6 +51,8 @@ type Conn interface {
 	Commit(m *wire.CM)
 	// Reject sends a last message. The Conn fails once the peer has closed.
 	Reject(m *wire.CM)
+	// Hint sends m if the connection takes it at once, and reports no failure. Only Close may follow.
+	Hint(m *wire.CM)
 	// Finish ends the handshake, and first sends last unless it is nil.
 	Finish(last *wire.CM)
 	// Link turns the connection into a link for frames, or takes the offer's link if there is an
