@@ -2,8 +2,10 @@ package campaign
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"math"
+	"net/netip"
 	"slices"
 	"time"
 
@@ -15,7 +17,7 @@ import (
 
 var _ = addDrills(drillTable{
 	"go-frames":  {onlyTCP, (*drill).goFrames},
-	"c-frames":   {onlyTCP, (*drill).cFrames},
+	"c-frames":   {onlyTCP, talksInTurn((*drill).cFrames, (*drill).acksInOrder, (*drill).buffersForC, (*drill).overdrawnByC, (*drill).rendezvousWithC)},
 	"stuck-peer": {onlyTCP, inTurn(6, (*drill).stuckPeer)},
 	"hog":        {onlyTCP, inTurn(4, (*drill).hog)},
 })
@@ -40,7 +42,8 @@ type frame struct {
 	flags             uint16
 	payload           int
 	words             []uint64
-	header            byte // in place of its true size
+	header            byte   // in place of its true size
+	total             uint64 // in place of its true size with the payload
 }
 
 func frameOf(op byte, words ...uint64) frame { return frame{op: op, words: words} }
@@ -55,10 +58,15 @@ func (f frame) flagged(flags uint16) frame { return f.with(func(f *frame) { f.fl
 func (f frame) detailed(detail byte) frame { return f.with(func(f *frame) { f.detail = detail }) }
 func (f frame) ranges(n byte) frame        { return f.with(func(f *frame) { f.spans = n }) }
 
+// claiming makes a frame state a payload that does not follow.
+func (f frame) claiming(n uint64) frame {
+	return f.with(func(f *frame) { f.total = uint64(16+8*len(f.words)) + n })
+}
+
 func (f frame) bytes(order binary.AppendByteOrder) []byte {
 	size := 16 + 8*len(f.words)
 	b := append(order.AppendUint16([]byte{3, f.op}, f.flags), f.detail, f.spans, byte(size), 0)
-	b = order.AppendUint64(b, uint64(size+f.payload))
+	b = order.AppendUint64(b, cmp.Or(f.total, uint64(size+f.payload)))
 	for _, word := range f.words {
 		b = order.AppendUint64(b, word)
 	}
@@ -74,7 +82,9 @@ type rogue struct {
 	socket *sim.Socket
 	order  binary.AppendByteOrder
 	victim *fabric.Conn
+	answer []byte // the extension of the listener's answer
 	taken  uint64 // bytes of frames
+	unseen []byte // those of them that no talk has looked at
 	deaf   bool   // it does not close when its victim has
 }
 
@@ -94,32 +104,55 @@ func (emptyFile) WriteAt(b []byte, _ int64) (int, error) { return len(b), nil }
 
 // knock makes a request as a Go peer, or as libfabric, and reads the answer. Only libfabric may be big-endian.
 func (d *drill) knock(l *fabric.Listener, native, bigEndian bool) *rogue {
-	r := &rogue{drill: d, socket: d.dialRaw(l.Addr().AddrPort()), order: binary.LittleEndian}
+	return d.knockAt(l.Addr().AddrPort(), native, bigEndian)
+}
+
+func (d *drill) knockAt(addr netip.AddrPort, native, bigEndian bool) *rogue {
+	r := &rogue{drill: d, socket: d.dialRaw(addr), order: binary.LittleEndian}
 	asking := (&request{first: 3, oldest: 2, newest: 2, marked: native}).bytes()
 	if bigEndian {
 		r.order = binary.BigEndian
 		slices.Reverse(asking[24:32])
 	}
 	succeeds(r.socket.Write(d.ctx, asking))
-	r.read(int(binary.BigEndian.Uint16(r.read(32)[16:])))
+	r.readAnswer()
 	return r
+}
+
+// readAnswer reads a message of the handshake, and returns its private data.
+func (r *rogue) readAnswer() []byte {
+	header := r.read(32)
+	data := r.read(int(binary.BigEndian.Uint16(header[2:])))
+	r.answer = r.read(int(binary.BigEndian.Uint16(header[16:])))
+	return data
 }
 
 // rogue is knock, and then the rest of the handshake.
 func (d *drill) rogue(l *fabric.Listener, native, bigEndian bool, shared *fabric.Endpoint) *rogue {
+	r := d.admitRogue(l, native, bigEndian, fabric.AcceptOptions{Shared: shared})
+	r.drain()
+	return r
+}
+
+// admitRogue is like rogue, but the rogue does not read yet.
+func (d *drill) admitRogue(l *fabric.Listener, native, bigEndian bool, opts fabric.AcceptOptions) *rogue {
 	var victim *fabric.Conn
-	accepted := d.beside(func() { victim = must(d.accept(l, fabric.AcceptOptions{Shared: shared})) })
+	accepted := d.beside(func() { victim = must(d.accept(l, opts)) })
 	r := d.knock(l, native, bigEndian)
 	if native {
-		ready := resumption()
-		ready.kind, ready.hello[epochField] = 0x82, 0
-		ready.hello[creditField], ready.hello[eagerField], ready.hello[requestsField] = victimWindow, victimEager, victimRequests
-		succeeds(r.socket.Write(d.ctx, ready.bytes()))
+		r.ready()
 	}
 	accepted()
 	r.victim = victim
-	r.drain()
 	return r
+}
+
+// ready ends a Go peer's handshake.
+func (r *rogue) ready() {
+	ready := resumption()
+	ready.kind, ready.hello[epochField] = 0x82, 0
+	ready.hello[creditField], ready.hello[eagerField], ready.hello[requestsField] = victimWindow, victimEager, victimRequests
+	succeeds(r.socket.Write(r.ctx, ready.bytes()))
 }
 
 // drain starts to read all that comes.
@@ -127,7 +160,7 @@ func (r *rogue) drain() {
 	r.beside(func() {
 		buf := make([]byte, 256)
 		for n, err := r.socket.Read(r.ctx, buf); err == nil; n, err = r.socket.Read(r.ctx, buf) {
-			r.taken += uint64(n)
+			r.taken, r.unseen = r.taken+uint64(n), append(r.unseen, buf[:n]...)
 		}
 		if !r.deaf {
 			r.socket.Close()
@@ -196,6 +229,7 @@ var (
 	postedLong      = &fabric.Op{Kind: fabric.Send, Buf: make([]byte, victimEager+1)}
 	postedDelivered = &fabric.Op{Kind: fabric.Send, Flags: fabric.Delivered, Buf: make([]byte, 8)}
 	postedRead      = &fabric.Op{Kind: fabric.Read, Key: fabric.RawKey(0, 1), Buf: make([]byte, 8)}
+	postedPlainRecv = &fabric.Op{Kind: fabric.Recv}
 	postedRecv      = &fabric.Op{Kind: fabric.Recv, Flags: fabric.Tagged, Buf: make([]byte, 8)}
 )
 
@@ -205,8 +239,8 @@ func (d *drill) goFrames() {
 		abandoned, faulted, truncated, mostAtomic     = 6, 9, 14, 8
 		cost                                      int = 512
 	)
-	offer := func(id, size uint64) frame { return frameOf(opRTS, 0, size, 0, id).flagged(wantAck) }
-	write := func(id, key uint64) frame { return frameOf(opWrite, 0, 8, key, 0, id).ranges(1).flagged(wantAck) }
+	offer := offerFrame
+	write := func(id, key uint64) frame { return writeFrame(id, key, 8) }
 	offering := func(op byte, key, ours, theirs uint64) frame {
 		return frameOf(op, 0, ours, key, 0, theirs, 1, 0, 0).ranges(2).flagged(offered | wantAck)
 	}
@@ -214,7 +248,7 @@ func (d *drill) goFrames() {
 	data := func(at uint64, n int) frame { return frameOf(opData, 0, 0, at).carrying(n) }
 	atomic := func(size uint64) frame { return frameOf(opAtomic, 0, size, memoryKey, 0, 0, 1, 0) }
 	reply := func(status byte, value uint64) frame { return frameOf(opReply, 0, 0, value).detailed(status) }
-	credit := func(bytes, offers, invited uint64) frame { return frameOf(opCredit, 0, bytes, offers, invited) }
+	credit, gone := creditFrame, frameOf(opChunk, 0, 0, 0).flagged(void)
 	message, beat, exposed := frameOf(opMsg), frameOf(opBeat, 0), frameOf(opExposed, 0, 8, 1, 0, 0)
 	longest := frameOf(opBeat, make([]uint64, 13)...)
 	var offers []frame
@@ -224,8 +258,9 @@ func (d *drill) goFrames() {
 	const moreBytes, moreOffers = core.MaxWindow - victimWindow, uint64((mostOffers - offerFloor) * cost)
 	sallies := []sally{
 		{
-			legal: []frame{message.carrying(victimEager), offer(lastID, math.MaxInt), longest, chunk(0, 1), exposed, atomic(8).detailed(mostAtomic)},
+			legal: []frame{message.carrying(victimEager), offer(lastID, math.MaxInt), longest, chunk(0, 1), exposed, atomic(8).detailed(mostAtomic), gone.claiming(1 << 20)},
 			breaches: []frame{
+				gone.claiming(1<<20 + 1), message.with(func(f *frame) { f.total = 15 }),
 				message.carrying(victimEager + 1), offer(lastID+1, 1), offer(0, math.MaxInt+1), atomic(4), atomic(8).detailed(mostAtomic + 1),
 				longest.with(func(f *frame) { f.header = 121 }), beat.with(func(f *frame) { f.header = 15 }), frameOf(opBeat), beat.carrying(1),
 				message.carrying(1).flagged(void), chunk(0, 0).flagged(void), frameOf(0x91, 0), frameOf(opBeat, 1<<20),
@@ -251,6 +286,7 @@ func (d *drill) goFrames() {
 			},
 		},
 		{posted: postedRecv, before: []frame{message}, legal: []frame{message, frameOf(opTagged, 0)}, breaches: []frame{frameOf(opTagged, 0).carrying(1)}},
+		{posted: postedPlainRecv, breaches: []frame{message.carrying(victimEager + 1)}},
 		{before: offers[1:], legal: offers[:1], breaches: []frame{offers[1], frameOf(opChunk, 0, 1, 0).carrying(1), frameOf(opExposed, 0, 8, 1, 0, 1)}},
 		{before: offers, breaches: []frame{offer(offerFloor, 100)}},
 		{before: []frame{offer(512, 100), offer(513, 100), frameOf(opAbort, 0, 512)}, legal: []frame{offer(512, 100)}, breaches: []frame{offer(513, 100)}},
@@ -284,6 +320,7 @@ func (d *drill) cFrames() {
 			legal: []frame{ranges(opRead, memoryKey, memoryKey, memoryKey, memoryKey), ranges(opWrite, memoryKey, memoryKey).carrying(16).flagged(ackCommit)},
 			breaches: []frame{
 				ack, data.carrying(1), frameOf(opCTS), frameOf(opCTS).detailed(1), frameOf(opChunk).carrying(1), frameOf(opTagged, 0), frameOf(opAtomic),
+				frameOf(opAtomic, 0, 8, memoryKey), frameOf(opRead).ranges(1), frameOf(opMsg).claiming(math.MaxInt64 - 15), frameOf(opMsg).with(func(f *frame) { f.total = 15 }),
 				ranges(opWrite, memoryKey).carrying(7), ranges(opWrite, fileKey).carrying(7), ranges(opRead, memoryKey, fileKey),
 			},
 		},

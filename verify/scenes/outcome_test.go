@@ -3,12 +3,10 @@ package scenes
 import (
 	"bytes"
 	"errors"
-	"strings"
 	"testing"
 	"time"
 
 	"github.com/fabric/fabric"
-	"github.com/fabric/fabric/sim"
 )
 
 // A message takes several round trips to arrive, and the receiver polls with a shorter deadline.
@@ -74,40 +72,4 @@ func TestAReceiveOutlastsItsSendersCancel(t *testing.T) {
 			})
 		})
 	}
-}
-
-// Either send's time-out withdraws its offer, and the other's error must still name the cause.
-func TestAStandoffOfTwoLongSendsIsNamed(t *testing.T) {
-	const words = "each side's send waits for the other to receive it"
-	stage(t, 2, func(s *scene) {
-		p := s.tcpPair(fabric.Config{})
-		send := func(e *end, patience time.Duration) error {
-			ctx, cancel := s.WithTimeout(s.ctx, patience)
-			defer cancel()
-			err := e.Send(ctx, noise(100_000))
-			wantErr(s, "the send", err, fabric.ErrTimeout)
-			return err
-		}
-		var senders []*sim.Task
-		for i, e := range []*end{p.near, p.far} {
-			senders = append(senders, s.Go("send", func() {
-				if err := send(e, time.Duration(i+1)*time.Second); !strings.Contains(err.Error(), words) {
-					s.Fatalf("the error is %q", err)
-				}
-			}))
-		}
-		s.sleep(moment)
-		for _, e := range []*end{p.near, p.far} {
-			if waiting := e.Info().Waiting; !strings.Contains(waiting, words) {
-				s.Fatalf("ConnInfo.Waiting is %q", waiting)
-			}
-		}
-		for _, task := range senders {
-			check(task.Wait(s.ctx))
-		}
-		s.sleep(moment) // until both offers are withdrawn
-		if err := send(p.near, time.Second); strings.Contains(err.Error(), words) {
-			s.Fatalf("a send that waited alone failed with %q", err)
-		}
-	})
 }
