@@ -12,7 +12,7 @@ import (
 )
 
 var _ = addDrills(drillTable{
-	"sharing": {oneMachine, (*drill).sharing},
+	"sharing": {oneMachine, func(d *drill) { d.sharing(); d.mailbox() }},
 	"files":   {onlyTCP, (*drill).files},
 })
 
@@ -63,6 +63,13 @@ func (k oddKernel) RefuseFDs(fd core.FD) {
 
 // sharing requires that memory is shared only where that is safe. Otherwise the connection stays on TCP, and says why.
 func (d *drill) sharing() {
+	var kernels [2]oddKernel
+	var configs [2]fabric.Config
+	for host := range kernels {
+		change := func(seams *core.Host) { kernels[host].SharedSys, seams.Shared = seams.Shared, &kernels[host] }
+		configs[host] = fabric.Config{Host: tappedHost{d.hosts[host], change}, Loops: 1, MaxSharedMemory: 64 << 10}
+	}
+	a, l := d.open(0, configs[0]), d.listen(d.open(1, configs[1]), fabric.ListenOptions{})
 	for _, c := range []struct{ dialer, listener, why string }{
 		{"", "", ""}, {"strict", "", "overcommit"}, {"", "strict", "overcommit"},
 		{"stranger", "", "has not come"}, {"", "stranger", "different users"}, {"", "nobody", "65534"},
@@ -70,19 +77,20 @@ func (d *drill) sharing() {
 		{"", "forger", "has not come"}, {"", "empty-handed", "out of descriptors"},
 	} {
 		refused := 0
-		on := func(host int, oddity string) fabric.Config {
-			change := func(seams *core.Host) { seams.Shared = oddKernel{seams.Shared, oddity, &refused} }
-			return fabric.Config{Host: tappedHost{d.hosts[host], change}, Loops: 1, MaxSharedMemory: 64 << 10}
+		for host, oddity := range []string{c.dialer, c.listener} {
+			kernels[host].oddity, kernels[host].refused = oddity, &refused
 		}
-		_, _, near, far := d.pair(on(0, c.dialer), on(1, c.listener))
+		near, far := d.connect(a, "", l, fabric.AcceptOptions{})
 		for _, info := range []fabric.ConnInfo{near.Info(), far.Info()} {
 			require((info.Transport == "shm") == (c.why == "") && strings.Contains(fmt.Sprint(info.Fallback), c.why),
 				"a connection is on %s, for: %v; want %q", info.Transport, info.Fallback, c.why)
 		}
 		require(c.why != "" || refused == 2, "only %d ends of a link refuse descriptors", refused)
 		d.exchange(near, far)
-		d.closeAll()
+		near.Abort()
+		far.Abort()
 	}
+	d.closeAll()
 }
 
 // A gauge is a file that notes how many calls have been running at once, on it and on all that share its total.

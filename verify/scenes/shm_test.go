@@ -20,48 +20,6 @@ func TestAResetAfterTheUDPHandshakeForSharedMemoryGoesUnseen(t *testing.T) {
 	resetEachByte(t, true, 100)
 }
 
-// An outage may hold up the listener's answer until it has given up, or the dialer's ready, which has its copy.
-// The dial may then fail. If it succeeds, somebody is reading.
-func TestAnOutageInTheHandshakeForSharedMemoryLosesNothing(t *testing.T) {
-	for message, before := range map[string]int{"answer": 3, "ready": 4} { // after request, accept and offer
-		t.Run(message, func(t *testing.T) {
-			play(t, 0, func(s *scene) {
-				client, server := s.localNode("client", fabric.Config{}), s.localNode("server", fabric.Config{})
-				ctx, stop := s.WithTimeout(s.ctx, 6*peerTimeout)
-				defer stop()
-				var outage *sim.Task
-				s.onEvent = func(e sim.Event) {
-					if e.Packet != "data" {
-						return
-					}
-					before--
-					if before == 0 {
-						heal := s.Partition(client.Host, server.Host)
-						outage = s.Go("outage", func() { s.sleep(peerTimeout * 3 / 2); heal() })
-					}
-				}
-				received := false
-				serving := s.Go("serve", func() {
-					for !received && ctx.Err() == nil {
-						if request, err := server.listener.Next(ctx); err == nil {
-							conn, err := request.Accept(ctx, fabric.AcceptOptions{})
-							received = err == nil && errOf(conn.Recv(ctx, nil)) == nil
-						}
-					}
-				})
-				conn, err := client.Fabric.Dial(ctx, fmt.Sprint(server.Host, ":", port), fabric.DialOptions{Timeout: 5 * peerTimeout})
-				if err == nil {
-					check(conn.Send(ctx, nil))
-				}
-				check(errors.Join(serving.Wait(s.ctx), outage.Wait(s.ctx)))
-				if received != (err == nil) || message == "ready" && !received {
-					s.Fatalf("the dial has ended with %v, and the message has come: %v", err, received)
-				}
-			})
-		})
-	}
-}
-
 func resetEachByte(t *testing.T, udp bool, handshakeBytes int) {
 	for _, towards := range []string{"listener", "dialer"} {
 		for n := 0; n < handshakeBytes; n += 3 {

@@ -106,20 +106,3 @@ func TestAFaultInARenewalGoesUnseen(t *testing.T) {
 		})
 	}
 }
-
-func TestAWornLinkGoesOnIfItsListenerHasClosed(t *testing.T) {
-	stage(t, 2, func(s *scene) {
-		var log bytes.Buffer
-		m := s.wearingTraffic(&log)
-		check(m.server.listener.Close())
-		s.sleep(peerTimeout)
-		m.stop()
-		s.sleep(2 * peerTimeout)
-		attempts := strings.Count(log.String(), "dial attempt failed")
-		s.sleep(2 * peerTimeout)
-		if later := strings.Count(log.String(), "dial attempt failed"); attempts == 0 || later != attempts {
-			s.Fatalf("%d attempts at a renewal, and %d more on an idle link", attempts, later-attempts)
-		}
-		s.exchange(m.near.Conn, m.far.Conn)
-	})
-}

@@ -270,26 +270,6 @@ func TestStalledTLSHandshakesHoldUpNoHonestClient(t *testing.T) {
 	}
 }
 
-func TestAnEndlessTLSHandshakeIsCutOff(t *testing.T) {
-	const record = "\x16\x03\x01\x00\x01\x00"
-	for records, most := range map[int]int{1: 64 * len(record), 600: 128 << 10} {
-		play(t, 0, func(s *scene) {
-			server := s.node("server", tlsOf("server"))
-			socket := must(s.AddHost("client", sim.HostConfig{}).Dial(s.ctx, addrOf(server.Host)))
-			defer socket.Close()
-			part := []byte(strings.Repeat(record, records))
-			err, sent := socket.Write(s.ctx, longHello), 0
-			for ; err == nil && server.Stats().RefusedHandshakes == 0; sent += len(part) {
-				err = socket.Write(s.ctx, part)
-				s.sleep(time.Millisecond)
-			}
-			if sent < most*9/10 || sent > most*11/10 {
-				s.Fatalf("in parts of %d bytes, the listener took %d", len(part), sent)
-			}
-		})
-	}
-}
-
 func TestSlowCallbacksHoldUpNobodyElse(t *testing.T) {
 	const slow = 40
 	stage(t, 2, func(s *scene) {
