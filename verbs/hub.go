@@ -113,7 +113,7 @@ func (d *device) joinHub(on *driver, receives bool, ownWork int) (*hub, bool) {
 	receives = receives && d.sharesReceives()
 	depth := firstHubDepth
 	if receives {
-		depth = 2 * d.recvDepth()
+		depth = max(depth, 2*d.recvDepth())
 	}
 	for _, h := range slices.Backward(d.hubs) {
 		if h.driver == on && !h.retired.Load() {

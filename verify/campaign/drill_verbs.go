@@ -379,6 +379,8 @@ func (d *drill) cVerbs() {
 		}
 	}
 	succeeds(local.Close())
+	d.closeAll()
+	d.cGrants()
 }
 
 // daplMessages sends DAPL requests that lie on either side of each bound. One that is malformed must be hung up on.

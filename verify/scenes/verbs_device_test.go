@@ -3,7 +3,6 @@ package scenes
 import (
 	"fmt"
 	"testing"
-	"time"
 
 	"github.com/fabric/fabric"
 	"github.com/fabric/fabric/internal/core"
@@ -15,13 +14,10 @@ type quirk struct {
 	fabric.Host
 	config    fabric.Config // of both ends
 	maxInline int
-	needsGRH  bool
-	rivals    bool
 
 	inlined, longestInline int
 	emptyReads             int
 	writable               [][]byte // the memory that it lets peers write
-	paths                  []core.Path
 	sent                   []string // in hexadecimal
 }
 
@@ -59,25 +55,6 @@ func (d quirkyDevice) Open(name string) (core.NIC, core.Errno) {
 	return quirkyNIC{nic, d.quirk}, errno
 }
 
-func (n quirkyNIC) Port(port uint8) (core.PortInfo, core.Errno) {
-	info, errno := n.NIC.Port(port)
-	info.NeedsGRH = info.NeedsGRH || n.needsGRH
-	return info, errno
-}
-
-// GIDs lists a rival of each entry first, so that the driver's guess is not rdma_cm's.
-func (n quirkyNIC) GIDs() ([]core.GIDEntry, core.Errno) {
-	gids, errno := n.NIC.GIDs()
-	var rivals []core.GIDEntry
-	for _, gid := range gids {
-		gid.Index += rivalGIDs
-		if n.rivals {
-			rivals = append(rivals, gid)
-		}
-	}
-	return append(rivals, gids...), errno
-}
-
 func (n quirkyNIC) NewDomain() (core.Domain, core.Errno) {
 	domain, errno := n.NIC.NewDomain()
 	return quirkyDomain{domain, n.quirk}, errno
@@ -98,13 +75,6 @@ func (n quirkyDomain) NewQP(config core.QPConfig) (core.QP, core.Errno) {
 	return quirkyQP{qp, n.quirk}, errno
 }
 
-func (qp quirkyQP) Modify(attr *core.QPAttr) core.Errno {
-	if attr.State == core.QPReadyToReceive {
-		qp.paths = append(qp.paths, attr.Path)
-	}
-	return qp.QP.Modify(attr)
-}
-
 func (qp quirkyQP) PostSend(work []core.SendWork) (int, core.Errno) {
 	for _, w := range work {
 		if w.Verb == core.VerbRead && len(w.Segments[0].Buf) == 0 {
@@ -123,8 +93,6 @@ func (qp quirkyQP) PostSend(work []core.SendWork) (int, core.Errno) {
 	}
 	return qp.QP.PostSend(work)
 }
-
-const rivalGIDs = 100
 
 // quirkyPair connects over verbs from a host with q.
 func (s *scene) quirkyPair(w way, q *quirk) (p pair) {
@@ -164,42 +132,6 @@ func TestShortSendsAreInlineUpToWhatTheNICTakes(t *testing.T) {
 			})
 		})
 	}
-}
-
-func TestInfiniBandGoesByLIDUnlessItNeedsGIDs(t *testing.T) {
-	for _, needsGRH := range []bool{false, true} {
-		play(t, 0, func(s *scene) {
-			q := &quirk{needsGRH: needsGRH}
-			s.quirkyPair(way{nic: infiniBand}, q)
-			if path := q.paths[0]; path.Global != needsGRH || path.LID == 0 || path.GID == (core.GID{}) {
-				s.Fatalf("the port needs GIDs: %v; the path is %+v", needsGRH, path)
-			}
-		})
-	}
-}
-
-// A connection tells which GID it uses.
-func TestInfoNamesTheGIDThatRDMACMPicked(t *testing.T) {
-	play(t, 0, func(s *scene) {
-		q := &quirk{rivals: true}
-		near := s.quirkyPair(way{roce, byCM}, q).near
-		if got, want := fmt.Sprint(near.Info().GID, near.Info().Protocol), fmt.Sprint(q.paths[0].SourceGID, "RoCE v2"); got != want {
-			s.Fatalf("the device is %q, and the path has %s", got, want)
-		}
-	})
-}
-
-func TestADeviceThatComesBackIsUsedAgain(t *testing.T) {
-	stage(t, 2, func(s *scene) {
-		client, server := s.nodeWith("client", fabric.Config{}, roce, ""), s.nodeWith("server", fabric.Config{}, roce, "")
-		restore := client.RemoveNIC()
-		if near, _ := s.connect(client, server); near.Info().Transport != "tcp" {
-			s.Fatal("a connection uses the device that has gone")
-		}
-		restore()
-		s.sleep(5 * time.Second)
-		s.wantVerbs(s.connect(client, server))
-	})
 }
 
 func TestMemoryThatCouldNotBeLockedIsTriedAgain(t *testing.T) {

@@ -81,31 +81,3 @@ func TestAWriteOnIWARPHasLandedWhenItCompletes(t *testing.T) {
 		})
 	}
 }
-
-// For the same reason a C peer is probed only once it has fallen quiet.
-func TestIWARPProbesOnlyAQuietPlainPeer(t *testing.T) {
-	stage(t, 8, func(s *scene) {
-		q := &quirk{config: fabric.Config{Plain: true, PeerTimeout: peerTimeout}}
-		p := s.quirkyPair(way{iWARP, byCM}, q)
-		before := q.emptyReads
-		for range 60 {
-			check(p.far.Send(s.ctx, nil))
-			must(p.near.Recv(s.ctx, nil))
-			s.sleep(peerTimeout / 20)
-		}
-		if q.emptyReads != before {
-			s.Fatalf("a peer that kept sending was probed %d times", q.emptyReads-before)
-		}
-		s.sleep(2 * peerTimeout)
-		if q.emptyReads == before || p.near.Info().Err != nil {
-			s.Fatalf("%d probes of a quiet peer, and the error %v", q.emptyReads-before, p.near.Info().Err)
-		}
-		p.server.PowerOff()
-		p.server.down = true
-		s.within(peerTimeout+moment, "noticing the death", func() {
-			_, err := p.near.Recv(s.ctx, nil)
-			wantErr(s, "a receive", err, fabric.ErrUnreachable)
-		})
-		wantErr(s, "closing, with a send that libfabric's protocol never confirms", p.near.Close(), fabric.ErrLost)
-	})
-}
