@@ -220,7 +220,7 @@ func (d *drill) spreadEvents() {
 			next = "gids a"
 		}
 		b.host.FailCall("ibv_get_async_event", 1, map[bool]syscall.Errno{true: syscall.EINVAL, false: syscall.EINTR}[kind == unreadable])
-		b.asks(forwards, func() { b.stir(0) })
+		b.asks(forwards, func() { b.stir() })
 		b.settle()
 		for i, words := range says {
 			_, err := b.pairs[i].Poll(nil)

@@ -113,10 +113,10 @@ func (b *driverBench) settle() {
 	}
 }
 
-// stir tells a loop that each of its descriptors may be ready.
-func (b *driverBench) stir(loop int) {
+// stir tells loop 0 that each of its descriptors may be ready.
+func (b *driverBench) stir() {
 	for _, w := range slices.Clone(b.watches) {
-		if w.loop == loop && w.handler != nil {
+		if w.loop == 0 && w.handler != nil {
 			w.handler.HandleReady(core.Readable)
 		}
 	}

@@ -59,7 +59,7 @@ func (c *cmCouple) reach(side int, phase core.CMConnPhase) *core.Error {
 		require(turn < 100, "side %d stays in %+v", side, conn.State())
 		if len(b.jobs) == 0 {
 			c.travel()
-			b.stir(0)
+			b.stir()
 		}
 		b.settle()
 	}
@@ -194,7 +194,7 @@ func (c *cmCouple) disconnectEarly() {
 	c.benches[0].settle()
 	for range 10 {
 		c.travel()
-		far.stir(0)
+		far.stir()
 	}
 	require(c.conns[1].State().Phase == core.CMConnConnecting, "under its accept, a connection is in %+v", c.conns[1].State())
 	far.settle()
@@ -223,7 +223,7 @@ func (c *cmCouple) queueRequests() {
 		}
 		*told = nil
 		far.settle()
-		far.stir(0)
+		far.stir()
 		want := map[string]benchHandler{"goes on": {core.Readable}, "cannot watch": {core.Broken}}[then]
 		require(slices.Equal(*told, want), "a listener that %s is told %v", then, *told)
 		c.hangUp()

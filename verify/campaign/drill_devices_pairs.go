@@ -226,7 +226,7 @@ func (d *drill) failVerbs() {
 		}
 		posted := cmp.Or(p.PostRecv([]core.RecvWork{{Segments: []core.Segment{{Buf: memory, Key: mr.LocalKey()}}}}), p.PostSend([]core.SendWork{{Verb: core.VerbSend, AH: ah}}))
 		p.Arm()
-		b.stir(0)
+		b.stir()
 		deaf := len(b.watches) < 2
 		_, err = p.Poll(make([]core.WorkCompletion, 1))
 		require(deaf == strings.Contains(err.String(), "take an event") && (posted != nil) == strings.Contains(err.String(), "post a"), "a poll gives %v, after %v", err, posted)
