@@ -101,7 +101,7 @@ func (d *Dial) due(t *target) core.Time {
 	}
 	for _, a := range running {
 		switch {
-		case !d.cfg.WaitForListener || a.held != nil || a.stage == shown:
+		case !d.cfg.WaitForListener || a.held != nil || a.stage == shown || t.gone:
 			return core.Never
 		case a.stage == connecting:
 			at = max(at, a.since.Add(connectRedial))

@@ -26,6 +26,7 @@ type target struct {
 	resets  int
 	failure *core.Error // of its last attempt
 	reached bool        // that attempt reached the listener
+	gone    bool        // the name has lost it, so its attempts get no others beside them
 }
 
 // resolve asks for the name's addresses. Attempts at those already known go on meanwhile,
@@ -54,6 +55,7 @@ func (d *Dial) setTargets(addrs []netip.AddrPort) {
 		switch i := slices.IndexFunc(old, same); {
 		case slices.ContainsFunc(d.targets, same):
 		case i >= 0:
+			old[i].gone = false
 			d.targets = append(d.targets, old[i])
 		default:
 			d.targets = append(d.targets, &target{addr: addr, backoff: firstBackoff, silence: silenceRedial})
@@ -63,6 +65,7 @@ func (d *Dial) setTargets(addrs []netip.AddrPort) {
 		switch {
 		case slices.Contains(d.targets, a.target):
 		case a.stage == shown || d.env.Clock.Now.Sub(a.since) < silenceRedial:
+			a.target.gone = true
 			d.targets = append(d.targets, a.target)
 		default:
 			d.drop(a)
