@@ -2,10 +2,12 @@ package campaign
 
 import (
 	"bytes"
+	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -25,7 +27,7 @@ var _ = addDrills(drillTable{
 	"screening":  {onlyTCP, (*drill).screening},
 })
 
-// drillTLS is for both sides. No drill gets as far as checking a certificate.
+// drillTLS is for both sides, and has the name "drill".
 var drillTLS = sync.OnceValue(func() *tls.Config {
 	cfg := tlstest.NewAuthority("drill").Config("drill")
 	cfg.CurvePreferences = []tls.CurveID{tls.CurveP256} // its hello is short
@@ -53,6 +55,15 @@ func (d *drill) mismatches() {
 		require(b.Stats().RefusedHandshakes == 1 && b.Stats().PendingHandshakes == 0, "the listener has %+v", b.Stats())
 	}
 
+	// TLS keeps nothing from shared memory, which does not leave the host.
+	machine := d.witness(0, config{Host: d.AddHost("machine", sim.HostConfig{Machine: "machine"}), TLS: drillTLS(), MaxSharedMemory: 1 << 20})
+	machine.resolve = func() []netip.Addr { return []netip.Addr{netip.MustParseAddr("127.0.0.1")} }
+	own := must(machine.Listen(d.ctx, ":1", fabric.ListenOptions{}))
+	accepted := d.beside(func() { must(d.accept(own, fabric.AcceptOptions{})) })
+	info := must(machine.Dial(d.ctx, "drill:1", fabric.DialOptions{})).Info()
+	require(info.Transport == "shm", "a connection with TLS within a host has %+v", info)
+	accepted()
+
 	sides, words := [2]config{}, [...]string{"Transports", "the peer's transports"}
 	side := d.dice.Below(2)
 	sides[side] = noTCP
@@ -60,7 +71,7 @@ func (d *drill) mismatches() {
 	wait := d.beside(func() {
 		require(errOf(d.accept(l, fabric.AcceptOptions{})) != nil, "a connection is on TCP, which is left out")
 	})
-	fails(d.dial(d.open(0, sides[0]), l, fabric.DialOptions{}), errors.ErrUnsupported, words[side], "no other transport")
+	fails(d.dial(d.open(0, sides[0]), l, fabric.DialOptions{}), errors.ErrUnsupported, words[side], "no other transport can be had: ")
 	wait()
 
 	a, b, c := d.open(0, config{}), d.open(1, config{}), d.open(0, plain)
@@ -127,6 +138,16 @@ func (d *drill) errnos() {
 		trap.Disarm()
 		fails(err, e.kind, e.words)
 		fails(err, e.errno)
+	}
+
+	// A listener looks for another port only if it may choose, and if the one that TCP has got is taken for UDP.
+	for _, e := range []struct {
+		port  int
+		errno syscall.Errno
+		end   error
+	}{{0, syscall.EADDRINUSE, nil}, {0, syscall.EACCES, syscall.EACCES}, {port, syscall.EADDRINUSE, syscall.EADDRINUSE}} {
+		d.hosts[0].FailCall("bind", 2, e.errno)
+		fails(errOf(a.Listen(d.ctx, d.at(0, e.port), fabric.ListenOptions{UDP: true})), e.end)
 	}
 	call := workload.Pick[sim.Call](d.dice, "read", "write")
 	near, far := d.connect(a, "", l, fabric.AcceptOptions{})
@@ -221,40 +242,38 @@ func (d *drill) screening() {
 	d.takes(0, func() { fails(errOf(l.Next(d.ctx)), fabric.ErrClosed, "handed over") })
 }
 
-// answers has a listener with no Fabric answer a dial, and a dialer with none follow up an accept.
+// answers has a listener with no Fabric answer a dial, and a dialer with none send each of the forgeries.
 func (d *drill) answers() {
-	const accept, reject, challenge, ready, offer, linked, pending = 1, 6, 0x80, 0x82, 0x83, 0x85, 0x88
-	const noVersion, atLimit, noSession, unknown = 1, 3, 9, 99
 	a, listener := d.open(0, fabric.Config{}), must(d.hosts[1].Listen(port))
+	inC, keyed := d.open(0, fabric.Config{Plain: true}), d.open(0, fabric.Config{Secret: []byte("sesame")})
 	defer listener.Close()
-	message := func(kind, reason byte, changes ...func(*request)) []byte {
-		r := resumption()
-		r.kind, r.data, r.hello[epochField], r.hello[sessionField] = kind, []byte("why"), 0, 0
-		for _, change := range changes {
-			change(&r)
-		}
-		b := r.bytes()
-		if kind != ready && kind != offer {
-			b[6] = reason
-			copy(b[8:], "GOFABRSP")
-		}
-		return b
-	}
+	accept, pending, challenge := speech(cmAccept), speech(cmPending), speech(cmChallenge, withField(secretField, 1))
 	for _, answer := range []struct {
-		bytes []byte
-		kind  error
-		words string
+		dialer *fabric.Fabric
+		bytes  []byte
+		kind   error
+		words  string
 	}{
-		{message(accept, 0), nil, ""}, {append(message(pending, 0), message(accept, 0)...), nil, ""},
-		{message(accept, 0, withVersions(1, 1)), fabric.ErrVersion, "upgrade the listener"}, {message(accept, 0, withVersions(3, 3)), fabric.ErrVersion, "upgrade this side"},
-		{message(reject, noVersion, withVersions(2, 2)), fabric.ErrVersion, "upgrade this side"},
-		{message(accept, 0, withField(eagerField, 0)), fabric.ErrProtocol, "limits"}, {message(linked, 0), fabric.ErrProtocol, "out of turn"},
-		{append(message(pending, 0), message(challenge, 0)...), fabric.ErrProtocol, "out of turn"},
-		{message(reject, atLimit), fabric.ErrLimit, "MaxConns"}, {message(reject, noSession), fabric.ErrProtocol, "out of turn"}, {message(reject, unknown), fabric.ErrRejected, ""},
-		{[]byte{8}, fabric.ErrVersion, "first byte is 0x8"}, {[]byte{9}, fabric.ErrVersion, "does not speak"}, {[]byte{0}, fabric.ErrVersion, "does not speak"},
+		{a, accept, nil, ""}, {a, slices.Concat(pending, accept), nil, ""}, {inC, speech(cmAccept, withVersions(1, 1)), nil, ""},
+		{a, speech(cmAccept, withVersions(1, 1)), fabric.ErrVersion, "upgrade the listener"}, {a, speech(cmAccept, withVersions(3, 3)), fabric.ErrVersion, "upgrade this side"},
+		{a, refusal(forVersion), fabric.ErrVersion, "upgrade this side"},
+		{a, speech(cmAccept, withField(eagerField, 0)), fabric.ErrProtocol, "limits"}, {a, speech(cmLinked), fabric.ErrProtocol, "out of turn"},
+		{a, slices.Concat(pending, challenge), fabric.ErrProtocol, "out of turn"}, {a, slices.Concat(pending, pending), fabric.ErrProtocol, "out of turn"},
+		{a, slices.Concat(pending, speech(cmAccept, unmarked)), fabric.ErrProtocol, "out of turn"},
+		{a, refusal(forLimit), fabric.ErrLimit, "MaxConns"}, {a, refusal(forSession), fabric.ErrProtocol, "out of turn"},
+		{a, refusal(99), fabric.ErrRejected, ""}, {a, refusal(forResolved), fabric.ErrRejected, ""}, {inC, refusal(forLimit), fabric.ErrRejected, ""},
+		{a, []byte{8}, fabric.ErrVersion, "first byte is 0x8"}, {a, []byte{9}, fabric.ErrVersion, "does not speak"}, {a, []byte{0}, fabric.ErrVersion, "does not speak"},
+		{a, []byte{21}, fabric.ErrAuth, "speaks TLS"}, {a, append(slices.Clone(pending), 21), fabric.ErrVersion, "does not speak"},
+		{a, challenge, fabric.ErrAuth, "none is set"}, {keyed, speech(cmChallenge), fabric.ErrAuth, "has no secret"},
+		{keyed, accept, fabric.ErrAuth, "has no secret"}, {keyed, refusal(forLimit), fabric.ErrAuth, "has no secret"}, {keyed, pending, fabric.ErrProtocol, "out of turn"},
+		{keyed, slices.Concat(challenge, accept), fabric.ErrAuth, "differ"}, {keyed, slices.Concat(challenge, refusal(forLimit)), fabric.ErrAuth, "differ"},
 	} {
 		dialled := d.beside(func() {
-			d.takes(0, func() { fails(errOf(a.Dial(d.ctx, d.at(1, port), fabric.DialOptions{})), answer.kind, answer.words) })
+			var err error
+			d.takes(0, func() { err = errOf(answer.dialer.Dial(d.ctx, d.at(1, port), fabric.DialOptions{})) })
+			fails(err, answer.kind, answer.words)
+			e, _ := errors.AsType[*fabric.Error](err)
+			require(!errors.Is(err, fabric.ErrRejected) || string(e.Data) == "why", "a reject has lost its private data: %v", err)
 		})
 		r := &rogue{drill: d, socket: must(listener.Accept(d.ctx))}
 		r.read(32)
@@ -263,16 +282,18 @@ func (d *drill) answers() {
 		dialled()
 	}
 
-	l := d.listen(d.open(1, fabric.Config{}), fabric.ListenOptions{})
-	for _, last := range [][]byte{
-		message(ready, 0, withField(offeredField, 1)), message(ready, 0, withField(requestsField, 0)), message(offer, 0), message(accept, 0),
-		message(ready, 0, func(r *request) { r.marked = false }),
-	} {
-		failed := d.beside(func() { d.takes(0, func() { fails(errOf(d.accept(l, fabric.AcceptOptions{})), fabric.ErrProtocol) }) })
-		r := d.knock(l, true, false)
-		r.drain()
-		_ = r.socket.Write(d.ctx, last) // the listener may hang up first
-		failed()
+	// The listener takes each of its secrets, and no other.
+	secrets := [][]byte{[]byte("sesame"), []byte("old"), []byte("new")}
+	l := d.listen(d.open(1, fabric.Config{Secret: secrets[2], AcceptSecrets: secrets[:2]}), fabric.ListenOptions{})
+	d.connect(keyed, "", l, fabric.AcceptOptions{})
+	for i, f := range forgeries {
+		r := resumption()
+		f.change(&r)
+		m := d.dialRaw(l.Addr().AddrPort())
+		_ = m.Write(d.ctx, r.bytes()) // the listener may hang up first
+		n, err := m.Read(d.within(moment), make([]byte, 1))
+		require(f.answered == (n > 0) && !errors.Is(err, context.DeadlineExceeded), "forgery %d was answered with %d bytes and %v", i, n, err)
+		m.Close()
 	}
 }
 

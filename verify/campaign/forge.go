@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/fabric/fabric"
@@ -15,11 +16,13 @@ import (
 	"github.com/fabric/fabric/verify/workload"
 )
 
-// A request is a dialer's first message, as docs/wire-protocol.md has it.
+// A request is a dialer's first message, or another message of a handshake, as docs/wire-protocol.md has it.
 type request struct {
 	first, kind    byte
 	oldest, newest byte
 	marked         bool
+	reason, flags  byte // the flags are toggled from those of a dialer that can resume
+	dial           byte
 	data           []byte
 	hello          map[byte]uint64 // by the fields' numbers
 	tail           []byte          // follows the hello
@@ -30,9 +33,21 @@ type request struct {
 const (
 	incarnationField, timeoutField, creditField, eagerField, requestsField = 4, 5, 6, 7, 8
 	laneField, toLaneField, sessionField, epochField                       = 10, 11, 18, 20
-	offeredField, lastField                                                = 21, 26
+	secretField, instanceField, portField, tokenField                      = 3, 9, 12, 13
+	linksField, featuresField, offeredField, lastField                     = 15, 17, 21, 26
 	addressField, unknownField                                             = 0x40, 0x7f
 )
+
+// The kinds of message, and the flags of a request.
+const (
+	cmRequest, cmAccept, cmReject                         = 0, 1, 6
+	cmChallenge, cmProof, cmReady, cmOffer, cmAnswer      = 0x80, 0x81, 0x82, 0x83, 0x84
+	cmLinked, cmConfirm, cmPending, cmWithdraw            = 0x85, 0x86, 0x88, 0x89
+	wantsChallengeFlag, resumableFlag, mayOfferFlag  byte = 1, 4, 8
+)
+
+// The reasons for a reject.
+const forProgram, forVersion, forLimit, forCrossing, forKind, forLane, forResolved, forBusy, forSession = 0, 1, 3, 4, 5, 6, 7, 8, 9
 
 const maxExtension = 768
 
@@ -59,9 +74,11 @@ func (r *request) bytes() []byte {
 	if !r.marked {
 		return append(b, r.data...)
 	}
-	const resumable = 4
-	b[4], b[5], b[7] = r.oldest, r.newest, resumable
-	copy(b[8:], "GOFABREQ")
+	b[4], b[5], b[6], b[7], b[23] = r.oldest, r.newest, r.reason, r.flags^resumableFlag, r.dial
+	copy(b[8:], "GOFABRSP")
+	if slices.Contains([]byte{cmRequest, cmProof, cmReady, cmOffer, cmWithdraw}, r.kind) {
+		copy(b[8:], "GOFABREQ")
+	}
 	binary.BigEndian.PutUint16(b[16:], uint16(len(r.extension())))
 	return append(append(b, r.data...), r.extension()...)
 }

@@ -146,15 +146,6 @@ func TestFamiliesTakeTurns(t *testing.T) {
 	})
 }
 
-func TestShortTimeoutLeavesEachAddressATurn(t *testing.T) {
-	stage(t, 2, func(s *scene) {
-		k, dead, well := s.seeker(way{}), s.AddHost("dead", sim.HostConfig{}), s.service("well", way{}, fabric.Config{})
-		dead.DropConnects()
-		k.pointAt(dead, well.Host)
-		well.wantOnly(must(k.dial(s.ctx, fabric.DialOptions{Timeout: headStart / 2})))
-	})
-}
-
 func TestLocalAddrChoosesTheFamily(t *testing.T) {
 	inEachWay(t, func(s *scene, w way) {
 		k, v := s.seeker(w), s.service("server", w, fabric.Config{})

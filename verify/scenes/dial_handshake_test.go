@@ -93,7 +93,9 @@ func TestAnAcceptDoesNotWaitForADialerThatHasGivenUp(t *testing.T) {
 		client, server := s.node("client", cfg), s.node("server", cfg)
 		ctx, cancel := s.WithCancel(s.ctx)
 		var dialErr error
-		dialing := s.Go("dial", func() { dialErr = errOf(client.Fabric.Dial(ctx, fmt.Sprint(server.Host, ":", port), fabric.DialOptions{})) })
+		dialing := s.Go("dial", func() {
+			dialErr = errOf(client.Fabric.Dial(ctx, fmt.Sprint(server.Host, ":", port), fabric.DialOptions{}))
+		})
 		request := must(server.listener.Next(s.ctx))
 		canceling := s.Go("cancel", func() { s.sleep(time.Duration(s.seed) * time.Microsecond); cancel() })
 		s.within(moment, "the accept", func() { _, _ = request.Accept(s.ctx, fabric.AcceptOptions{}) }) // it may be in time

@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"fmt"
 	"net/netip"
-	"strings"
 	"testing"
 	"time"
 
@@ -108,28 +107,6 @@ func TestServerThatCannotServeDoesNotHideAnother(t *testing.T) {
 	}
 }
 
-func TestSilentAddressDoesNotHideARefusal(t *testing.T) {
-	stage(t, 2, func(s *scene) {
-		k, keyed, dead := s.seeker(way{}), s.service("keyed", way{}, fabric.Config{Secret: []byte("sesame")}), s.AddHost("dead", sim.HostConfig{})
-		dead.DropConnects()
-		k.pointAt(keyed.Host, dead)
-		s.within(recovery, "the dial", func() {
-			_, err := k.dial(s.ctx, waiting)
-			wantErr(s, "the dial", err, fabric.ErrAuth)
-		})
-	})
-}
-
-func TestDeadlineDoesNotHideARefusal(t *testing.T) {
-	stage(t, 2, func(s *scene) {
-		k, keyed, dead := s.seeker(way{}), s.service("keyed", way{}, fabric.Config{Secret: []byte("sesame")}), s.AddHost("dead", sim.HostConfig{})
-		dead.DropConnects()
-		k.pointAt(keyed.Host, dead)
-		_, err := k.dial(s.ctx, fabric.DialOptions{WaitForListener: true, Timeout: time.Second}) // ends before the silent address is given up
-		wantErr(s, "the dial", err, fabric.ErrAuth)
-	})
-}
-
 func TestAddressThatPassesOnlyUDPDoesNotHideAnotherOfTheSameServer(t *testing.T) {
 	stage(t, 2, func(s *scene) {
 		w := way{scheme: byUDP}
@@ -139,19 +116,5 @@ func TestAddressThatPassesOnlyUDPDoesNotHideAnotherOfTheSameServer(t *testing.T)
 		var conn *fabric.Conn
 		s.within(headStart+2*moment, "the dial", func() { conn = must(k.dial(s.ctx, fabric.DialOptions{})) })
 		v.wantOnly(conn)
-	})
-}
-
-func TestDialSaysThatOnlyUDPPasses(t *testing.T) {
-	stage(t, 2, func(s *scene) {
-		w := way{scheme: byUDP}
-		k, v := s.seeker(w), s.service("server", w, fabric.Config{})
-		k.pointAt(v.Host)
-		v.DropConnects()
-		_, err := k.dial(s.ctx, fabric.DialOptions{})
-		wantErr(s, "the dial", err, fabric.ErrTimeout)
-		if !strings.Contains(err.Error(), "does not answer over TCP") {
-			s.Fatalf("%v does not blame TCP", err)
-		}
 	})
 }

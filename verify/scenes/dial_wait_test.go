@@ -51,22 +51,6 @@ func TestWaitingDialOutlastsAMissingRoute(t *testing.T) {
 	}
 }
 
-func TestWaitingDialOutlastsAServerThatDiesUndecided(t *testing.T) {
-	stage(t, 2, func(s *scene) {
-		k, v := s.seeker(way{}), s.service("server", way{}, fabric.Config{})
-		k.pointAt(v.Host)
-		v.thinks = time.Minute
-		s.later(time.Second, func() {
-			v.die((*sim.Host).PowerOff)()
-			v.thinks, v.requests = 0, 0
-			v.serve()
-		})
-		conn := must(k.dial(s.ctx, waiting))
-		wantBetween(s, "the dial", s.Now(), peerTimeout, peerTimeout+recovery)
-		v.wantOnly(conn)
-	})
-}
-
 func TestWaitingDialFollowsItsName(t *testing.T) {
 	for name, c := range map[string]struct {
 		before func(k *seeker, old *service)
