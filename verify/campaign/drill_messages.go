@@ -13,7 +13,7 @@ import (
 
 var _ = addDrills(drillTable{
 	"initiator": {onlyTCP, talksInTurn((*drill).spendsCredit, (*drill).makesRequests, (*drill).hearsGoodbye, (*drill).followsDelivery, (*drill).holdsReceives)},
-	"target":    {onlyTCP, talksInTurn((*drill).answersRequests, (*drill).losesMessages, (*drill).faultsInReceives, (*drill).outlivesPeers, (*drill).revokesUnsent)},
+	"target":    {onlyTCP, talksInTurn((*drill).answersRequests, (*drill).losesMessages, (*drill).faultsInReceives, (*drill).outlivesPeers, (*drill).revokesUnsent, (*drill).queuesReplies)},
 })
 
 // longMessage is beyond a victim's EagerLimit.
@@ -238,6 +238,18 @@ func (d *drill) outlivesPeers() {
 	t.post(t.fromAnyone(recvOf(longMessage))).say(offerFrame(0, longMessage)).hears(proceedFrame(0, longMessage))
 	succeeds(t.shared.Close())
 	t.ends(fabric.ErrClosed)
+}
+
+// queuesReplies has a peer that does not read, so that the laws get to see replies which wait. Those must hold nothing of the program's.
+func (d *drill) queuesReplies() {
+	const key = 3
+	venue, size := d.venue(fabric.Config{ChunkSize: 8 << 10}), 16<<10+9*d.Buffer
+	must(venue.f.Register(workload.Noise(0, size), fabric.RegionOptions{Access: fabric.RemoteRead, RawKey: new(uint64(key))}))
+	t := &talk{rogue: d.admitRogue(venue.l, true, false, fabric.AcceptOptions{}), q: venue.q}
+	t.post(flaggedOp(recvOf(2), fabric.Multi, 0)).say(readFrame(0, key, uint64(size))).settle()
+	t.say(writeFrame(1, memoryKey, 1).carrying(1), frameOf(opMsg, 2).flagged(wantAck).carrying(1)).settle().ends(nil)
+	d.abortVictims()
+	t.socket.Close()
 }
 
 // revokesUnsent closes a region, or its connection, while the data of two reads waits for room in the socket. What has begun goes from

@@ -96,21 +96,18 @@ func (d *drill) rendezvousWithC() {
 	t.cancel(1).ends(fabric.ErrCanceled)
 	t.say(proceed).hears(frameOf(opChunk).detailed(1).carrying(longMessage)).say(cAck)
 
-	// So does one that has been asked for, and waits behind a message that fills the socket.
-	if size := 4<<10 + 9*d.Buffer; d.Buffer == 200 || d.Buffer == 1<<10 {
-		t.post(tagged).hears(offer(longMessage))
-		heal := d.Delay(d.hosts[1], d.hosts[0], moment/4)
-		t.post(sendOf(size)).say(proceed).hears().cancel(1).ends(fabric.ErrCanceled)
-		heal()
-		d.sleep(moment / 4)
-		t.hears(emptyMessage.carrying(size), frameOf(opChunk).detailed(1).carrying(longMessage)).say(cAck).ends(nil)
-	}
-
 	// libfabric sends all of a message, however short its receive is.
 	t.post(flaggedOp(recvOf(1), fabric.Tagged, 0)).say(offer(longMessage)).hears(proceed)
 	t.say(frameOf(opChunk).detailed(1).carrying(longMessage)).hears(cAck).ends(fabric.ErrTruncated)
 
 	tagged.Buf, tagged.Bufs = []byte{0}, slices.Repeat([][]byte{make([]byte, longestCopy/64)}, 64)
-	t.post(tagged).hears(offer(longestCopy + 1)).cancel(1).ends(fabric.ErrCanceled)
-	fails(t.say(proceed).hears().victim.Info().Lost, fabric.ErrReset, "whose send had failed")
+	t.post(tagged).hears(offer(longestCopy + 1))
+	if d.Buffer == 200 || d.Buffer == 1<<10 { // it is asked for first, and waits behind a message that fills the socket
+		defer d.Delay(d.hosts[1], d.hosts[0], moment/4)()
+		t.post(sendOf(4<<10 + 9*d.Buffer)).say(proceed).hears().cancel(1)
+	} else {
+		t.cancel(1).say(proceed)
+	}
+	fails(t.hears().done()[0].Err, fabric.ErrCanceled)
+	fails(t.victim.Info().Lost, fabric.ErrReset, "whose send had failed")
 }

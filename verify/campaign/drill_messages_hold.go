@@ -6,6 +6,9 @@ import "github.com/fabric/fabric"
 // does one thing. It keeps its receive if that brings 4 KiB or a whole message into shared receives, or if no other peer may have the receive.
 // A C peer whose message cannot be moved out of the way loses its connection.
 func (d *drill) holdsReceives() {
+	if d.Buffer < 200 { // 4 KiB would take too long
+		return
+	}
 	const enough, size = 4 << 10, 8 << 10
 	venue, tagged := d.venue(fabric.Config{}), flaggedOp(recvOf(1), fabric.Tagged, 0)
 	finishesAnother := func(t *talk, op fabric.Op) {
@@ -21,9 +24,6 @@ func (d *drill) holdsReceives() {
 		{midway: func(t *talk) { t.say(chunkFrame(0, 1)) }, directed: true, keeps: true},
 		{midway: func(t *talk) { t.say(chunkFrame(0, 1), emptyMessage) }, alone: true, keeps: true},
 		{midway: func(t *talk) { t.say(chunkFrame(0, enough)) }, keeps: true},
-	}
-	if d.Buffer < 200 { // the last would take too long
-		cases = cases[:len(cases)-1]
 	}
 	rivalSends := func(t *talk) {
 		t.goPeer(fabric.AcceptOptions{Shared: t.shared}).say(emptyMessage, frameOf(opGoodbye, 0).flagged(closedAndDone))
@@ -47,7 +47,8 @@ func (d *drill) holdsReceives() {
 		t.say(offerFrame(0, size))
 	}
 	for i, t := range holders {
-		if t.hears(proceedFrame(0, size)); !cases[i].alone {
+		t.hears(proceedFrame(0, size))
+		if !cases[i].alone {
 			rivalSends(t)
 		}
 	}

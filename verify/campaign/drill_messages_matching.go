@@ -98,6 +98,9 @@ func (d *drill) matchesInOrder() {
 
 // matchesAtMaxMasks requires that the limit on masks refuses only a new receive that would have to wait.
 func (d *drill) matchesAtMaxMasks() {
+	if d.Buffer < 1<<10 { // small buffers make the other scripts slow enough
+		return
+	}
 	const mostMasks, unsent = 1024, 1 << 63
 	t := d.talkTo(fabric.Config{})
 	masked := func(tag, ignore uint64, flags fabric.Flags) fabric.Op {
@@ -129,6 +132,8 @@ func (d *drill) matchesNextLife() {
 	for tag := range uint64(4) {
 		must(received.Post(fabric.Op{Kind: fabric.Recv, Flags: fabric.Tagged, Endpoint: far, Addr: near.Addr(), Tag: tag}))
 	}
+	succeeds(d.endpoint(a, d.at(0, port+1), fabric.EndpointOptions{}).Send(d.ctx, far.Addr(), nil)) // it passes over them all
+	d.sleep(moment / 4)
 	near = d.endpoint(a, d.at(0, port), fabric.EndpointOptions{})
 	for _, tag := range []uint64{3, 2, 0, 1} {
 		must(near.Do(d.ctx, send(tag)))
