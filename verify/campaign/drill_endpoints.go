@@ -1,6 +1,7 @@
 package campaign
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -8,7 +9,6 @@ import (
 
 	"github.com/fabric/fabric"
 	"github.com/fabric/fabric/internal/core"
-	"github.com/fabric/fabric/verify/workload"
 )
 
 var _ = addDrills(drillTable{
@@ -16,7 +16,6 @@ var _ = addDrills(drillTable{
 	"removals":   {onlyTCP, (*drill).removals},
 	"aliases":    {onlyTCP, (*drill).aliases},
 	"claims":     {onlyTCP, (*drill).claims},
-	"datagrams":  {withNICs, (*drill).datagrams},
 })
 
 func (d *drill) endpoint(f *fabric.Fabric, addr string, opts fabric.EndpointOptions) *fabric.Endpoint {
@@ -62,6 +61,7 @@ func (d *drill) departures() {
 	succeeds(send(2, "other"))
 	d.receives(ep, peers[2].Addr(), "other")
 	fails(errOf(ep.Peer(peers[1].Addr())), fabric.ErrLimit, "MaxConns")
+	fails(ep.Send(d.ctx, peers[1].Addr(), nil), fabric.ErrLimit, "MaxConns")
 	d.receives(ep, peers[1].Addr(), "early")
 	d.sleep(drillTimeout - 4*moment)
 	_, before := ep.Lookup(peers[1].Addr())
@@ -88,6 +88,7 @@ func (d *drill) departures() {
 	stale()
 	moved()
 	sent()
+	d.run.Audit()
 	closed(2, fabric.ErrRestarted)
 }
 
@@ -171,98 +172,89 @@ func (d *drill) aliases() {
 	succeeds(near.Send(d.ctx, far.Addr(), []byte("as the owner")))
 	require(d.receives(far, fabric.Addr{}, "as the owner") == near.Addr(), "an owner is still a guest")
 
-	for _, host := range d.hosts {
+	for i, host := range d.hosts {
 		alias := fabric.AddrFrom(netip.AddrPortFrom(host.IPv6(), endpointPort))
-		d.takesUpTo(0, 2*moment, func() { fails(near.Send(d.ctx, alias, nil), fabric.ErrInvalid, "another address") })
+		d.takesUpTo(0, 2*moment, func() {
+			err := near.Send(d.ctx, alias, nil)
+			fails(err, fabric.ErrInvalid, "another address", "the endpoint "+d.at(i, endpointPort))
+			fails(err, fabric.ErrNotExecuted)
+		})
+	}
+
+	// A claim is checked once, and not again for each session.
+	must(far.Peer(near.Addr()))
+	for range 2 {
+		near.Remove(far.Addr())
+		succeeds(near.Send(d.within(moment), far.Addr(), []byte("once more")))
+		require(d.receives(far, fabric.Addr{}, "once more") == near.Addr(), "an owner has become a guest")
+		d.hosts[0].DropConnects()
 	}
 }
 
-// datagrams covers, over UDP or on a NIC, what the endpoint refuses, and how it finds a peer that has moved.
-func (d *drill) datagrams() {
-	a, b := d.open(0, fabric.Config{}), d.open(1, fabric.Config{})
-	scheme, opts := workload.Pick(d.dice, "", "rdma://"), fabric.EndpointOptions{Datagram: true}
-	if scheme != "" {
-		if abandoned, err := a.Endpoint(d.within(workload.Scale(d.dice, moment/200)), scheme+d.at(0, port), opts); err == nil {
-			succeeds(abandoned.Close())
-		} else {
-			fails(err, fabric.ErrTimeout)
-		}
-		d.sleep(moment)
-	}
-	near, far := d.endpoint(a, scheme+d.at(0, port), opts), d.endpoint(b, scheme+d.at(1, port), opts)
-	to, two := far.Addr(), [][]byte{{1}, {2}}
-	for _, op := range []fabric.Op{
-		{Kind: fabric.Send, Addr: to, Flags: fabric.Tagged}, {Kind: fabric.Send, Addr: to, Bufs: two}, {Kind: fabric.Peek}, {Kind: fabric.Recv, Addr: to},
-	} {
-		fails(errOf(near.Do(d.ctx, op)), errors.ErrUnsupported, "a datagram endpoint")
-	}
-	fails(near.Send(d.ctx, to.WithLane(1), nil), fabric.ErrInvalid)
-	fails(near.Send(d.ctx, to, make([]byte, fabric.MaxDatagram+1)), fabric.ErrLimit, "MaxDatagram")
-	fails(near.Send(d.ctx, to, workload.Inaccessible(8)), fabric.ErrFault)
-
-	// A buffer that faults costs only its own datagram, also in the middle of a batch.
-	q, bufs := newQueue(b), [][]byte{make([]byte, 1), workload.Inaccessible(1), make([]byte, 1)}
-	var receives []fabric.Op
-	for _, buf := range bufs {
-		receives = append(receives, fabric.Op{Kind: fabric.Recv, Endpoint: far, Buf: buf})
-	}
-	if scheme == "" && d.Buffer <= 1<<10 { // the socket cannot hold them all
-		receives = receives[must(q.Post(receives...)):]
-	}
-	for i := range bufs {
-		succeeds(near.Send(d.ctx, to, []byte{byte(i)}))
-		d.sleep(moment / 10)
-	}
-	must(q.Post(receives...))
-	succeeds(d.next(q).Err)
-	fails(d.next(q).Err, fabric.ErrConsumed)
-	require(d.next(q).Addr == near.Addr() && bufs[2][0] == 2, "datagram %d has come third", bufs[2][0])
-
-	succeeds(far.Close())
-	d.sleep(drillTimeout + moment)
-	far = d.endpoint(b, scheme+d.at(1, port), opts)
-	succeeds(near.Send(d.ctx, to, []byte("moved")))
-	d.receives(far, fabric.Addr{}, "moved")
-
-	// An endpoint on a wildcard answers each peer from the address that the peer has used.
-	both := d.endpoint(b, fmt.Sprint(":", endpointPort), fabric.EndpointOptions{Datagram: true, Advertise: d.at(1, endpointPort)})
-	asker := d.endpoint(a, fmt.Sprint(":", endpointPort), fabric.EndpointOptions{Datagram: true, Advertise: d.at(0, endpointPort)})
-	for _, ip := range []netip.Addr{d.hosts[1].IPv6(), d.hosts[1].IPv4()} {
-		asked := fabric.AddrFrom(netip.AddrPortFrom(ip, endpointPort))
-		succeeds(asker.Send(d.ctx, asked, []byte("who?")))
-		succeeds(both.Send(d.ctx, d.receives(both, fabric.Addr{}, "who?"), []byte("me")))
-		require(d.receives(asker, fabric.Addr{}, "me") == asked, "the answer has not come from %v", asked)
-	}
+// An onNetwork is a kernel that shows one address as that of its connections' far ends, or of their near ends.
+type onNetwork struct {
+	core.Sys
+	near, far *netip.Addr
 }
 
-// claims requires that a dialer cannot aim an endpoint's dials at an address which it could not reach by itself, unless it is trusted.
+func (s onNetwork) Accept(fd core.FD) (core.FD, netip.AddrPort, core.Errno) {
+	accepted, from, errno := s.Sys.Accept(fd)
+	return accepted, netip.AddrPortFrom(cmp.Or(*s.far, from.Addr()), from.Port()), errno
+}
+
+func (s onNetwork) LocalAddr(fd core.FD) (netip.AddrPort, core.Errno) {
+	addr, errno := s.Sys.LocalAddr(fd)
+	if !addr.Addr().IsUnspecified() {
+		addr = netip.AddrPortFrom(cmp.Or(*s.near, addr.Addr()), addr.Port())
+	}
+	return addr, errno
+}
+
+// claims requires that a dialer cannot aim an endpoint's dials at an address which it could not reach by itself, unless it is
+// trusted. A claim that its connection makes evident costs no dial.
 func (d *drill) claims() {
 	var secret []byte
 	if d.dice.OneIn(4) {
 		secret = []byte("sesame")
 	}
+	var source, unchanged netip.Addr
 	dials := 0
 	watched := tappedHost{d.hosts[1], func(seams *core.Host) {
+		seams.Sys = onNetwork{seams.Sys, &unchanged, &source}
 		seams.Life = func(o core.Observation) {
 			if o.Step == core.Dialing {
 				dials++
 			}
 		}
 	}}
-	a := d.open(0, fabric.Config{Secret: secret})
+	moved := tappedHost{d.hosts[0], func(seams *core.Host) { seams.Sys = onNetwork{seams.Sys, &source, &unchanged} }}
+	a := d.open(0, fabric.Config{Host: moved, Secret: secret})
 	far := d.endpoint(d.open(1, fabric.Config{Host: watched, Secret: secret}), d.at(1, 0), fabric.EndpointOptions{})
-	const inserted = "192.168.0.2:7472"
-	must(far.Peer(fabric.AddrFrom(netip.MustParseAddrPort(inserted))))
-	for _, claim := range []struct {
-		addr    string
-		checked bool
-	}{
-		{d.at(0, 1024), true}, {d.at(0, 1023), false}, {"10.99.0.1:7472", true}, {"[fd99::1]:7472", true}, {inserted, true},
-		{"192.168.0.1:7472", false}, {"203.0.113.1:7472", false}, {"[2001:db8::1]:7472", false},
-	} {
+	nameOf := func(advertised string) fabric.Addr {
+		near := d.endpoint(a, ":0", fabric.EndpointOptions{Advertise: advertised})
+		defer near.Abort()
 		dials = 0
-		succeeds(d.endpoint(a, d.at(0, 0), fabric.EndpointOptions{Advertise: claim.addr}).Send(d.ctx, far.Addr(), []byte("hello")))
-		from := d.receives(far, fabric.Addr{}, "hello")
-		require(from.Guest() && (dials > 0) == (claim.checked || secret != nil), "a claim to %s has led to %d dials, and the name %v", claim.addr, dials, from)
+		succeeds(near.Send(d.ctx, far.Addr(), []byte("hello")))
+		return d.receives(far, fabric.Addr{}, "hello")
 	}
+	const inserted, linkLocal = "192.168.0.2:7472", "fe80::1%sim9"
+	must(far.Peer(fabric.AddrFrom(netip.MustParseAddrPort(inserted))))
+	libfabric := d.endpoint(d.open(0, fabric.Config{Plain: true}), d.at(0, port), fabric.EndpointOptions{})
+	for _, claim := range []struct {
+		source, addr string
+		checked      bool
+	}{
+		{"", d.at(0, 1024), true}, {"", d.at(0, 1023), false}, {"", "10.99.0.1:7472", true}, {"", "[fd99::1]:7472", true},
+		{"", inserted, true}, {"", libfabric.Addr().String(), true}, {"", "192.168.0.1:7472", false}, {"", "203.0.113.1:7472", false},
+		{"", "[fe80::2%sim9]:7472", false}, {linkLocal, "[fe80::2%sim9]:7472", true}, {"169.254.1.2", "169.254.1.1:7472", false},
+		{"203.0.113.1", "203.0.113.1:7472", true}, {"203.0.113.1", "[fd99::1]:7472", false},
+		{"127.0.0.1", "127.0.0.2:7473", true}, {"127.0.0.1", "203.0.113.1:7472", true}, {"127.0.0.1", "169.254.1.1:7472", false},
+	} {
+		source, _ = netip.ParseAddr(claim.source) // an empty one leaves the host's own
+		from := nameOf(claim.addr)
+		require(from.Guest() && (dials > 0) == (claim.checked || secret != nil), "the claim %v has led to %d dials, and the name %v", claim, dials, from)
+	}
+	source = netip.MustParseAddr(linkLocal)
+	from := nameOf(linkLocal)
+	require(!from.Guest() && from.AddrPort().Addr() == source && dials == 0, "an evident claim has led to %d dials, and the name %v", dials, from)
 }

@@ -80,6 +80,15 @@ func (r *Run) audit() {
 	r.reportLaws("a session")
 }
 
+// Audit holds every Fabric to the laws now, and with them some endpoints, which a Fabric does not lead to once they have closed.
+func (r *Run) Audit(endpoints ...*fabric.Endpoint) {
+	for _, ep := range endpoints {
+		r.auditor.visit(object{unsafe.Pointer(ep), lawsOf(reflect.TypeFor[fabric.Endpoint]())})
+	}
+	r.reportLaws("an endpoint")
+	r.audit()
+}
+
 func (r *Run) reportLaws(subject any) {
 	slices.Sort(r.auditor.broken) // maps are visited in any order
 	for _, law := range slices.Compact(r.auditor.broken) {

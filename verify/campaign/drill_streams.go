@@ -1,0 +1,168 @@
+package campaign
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"net"
+	"os"
+	"syscall"
+	"time"
+
+	"github.com/fabric/fabric"
+)
+
+var _ = addDrills(drillTable{
+	"streams": {oneMachine, func(d *drill) { d.streamCalls(); d.streamLosses(); d.streamStalls() }},
+})
+
+// With this EagerLimit, heldText waits at its writer until the peer reads.
+const heldLimit, heldText = 16, "longer than the EagerLimit"
+
+func (d *drill) dialStream(f *fabric.Fabric, addr string) *fabric.Stream {
+	return must(f.DialStream(d.ctx, addr, fabric.DialOptions{})).(*fabric.Stream)
+}
+
+// streamToConn connects a stream to a peer that sees its messages, and so can end in ways that a stream does not.
+func (d *drill) streamToConn(f *fabric.Fabric, scheme string, l *fabric.Listener) (near *fabric.Stream, far *fabric.Conn) {
+	wait := d.beside(func() { far = must(d.accept(l, fabric.AcceptOptions{})) })
+	near = d.dialStream(f, scheme+l.Addr().String())
+	wait()
+	return near, far
+}
+
+// yields requires the rest of a stream, and then an error, or with nil its end.
+func yields(stream io.Reader, want string, kind error) {
+	got, err := io.ReadAll(stream)
+	require(string(got) == want, "a stream has delivered %d bytes that are not the %d written, and then: %v", len(got), len(want), err)
+	fails(err, kind)
+}
+
+// streamCalls requires that a call which has failed moves no bytes, then or later, and that a peer gets io.EOF only if the program has ended the output.
+func (d *drill) streamCalls() {
+	a, b := d.open(0, fabric.Config{}), d.open(1, fabric.Config{EagerLimit: heldLimit})
+	l := must(b.ListenStream(d.ctx, d.at(1, 0), fabric.ListenOptions{}))
+	connect := func() (near, far *fabric.Stream) {
+		return d.dialStream(a, l.Addr().String()), must(l.Accept()).(*fabric.Stream)
+	}
+	near, ended := connect()
+	buf := make([]byte, 8<<10)
+	deadline, _ := d.within(moment / 10).Deadline()
+	succeeds(errors.Join(ended.SetReadDeadline(deadline), near.SetWriteDeadline(deadline)))
+	must(ended.Read(nil))
+	fails(errOf(ended.Read(buf)), os.ErrDeadlineExceeded)
+	fails(errOf(near.Write(buf)), os.ErrDeadlineExceeded)
+	succeeds(errors.Join(ended.SetDeadline(time.Time{}), near.SetDeadline(time.Time{})))
+	must(near.Write([]byte("hello")))
+	succeeds(near.CloseWrite())
+	fails(errOf(near.Write(buf)), syscall.EPIPE)
+	d.settleAndAudit()
+	require(buf[0] == 0, "a read has filled its buffer after its deadline")
+
+	cut, writer := connect()
+	text, taken := bytes.Repeat([]byte(heldText), 6<<10), 0
+	wrote := d.beside(func() {
+		n, err := writer.Write(text)
+		fails(err, net.ErrClosed)
+		taken = n
+	})
+	d.settleAndAudit()
+	closed := d.beside(func() { succeeds(writer.Close()) })
+	d.takes(0, wrote)
+	yields(cut, string(text[:taken]), fabric.ErrReset)
+	closed()
+
+	open, unended := connect()
+	must(open.Write([]byte("hello")))
+	d.takes(0, func() { succeeds(errors.Join(a.Close(), open.Close())) })
+	yields(ended, "hello", nil)
+	yields(unended, "hello", fabric.ErrReset)
+	d.closeAll()
+}
+
+// streamLosses requires that a stream's loss is told by the first call that can, and by Fabric.Close only if none could.
+func (d *drill) streamLosses() {
+	a := d.open(0, fabric.Config{EagerLimit: heldLimit})
+	l := d.listen(d.open(1, fabric.Config{}), fabric.ListenOptions{})
+	hold := func() (near *fabric.Stream, far *fabric.Conn) {
+		near, far = d.streamToConn(a, "tcp://", l)
+		must(near.Write([]byte(heldText)))
+		d.sleep(3 * moment) // a heartbeat confirms the offer
+		return near, far
+	}
+	near, far := hold()
+	succeeds(far.Shutdown(d.ctx))
+	d.settleAndAudit()
+	failsWithLoss(near.Close(), syscall.EPIPE, "the peer has closed the stream")
+
+	near, far = hold()
+	d.beside(func() { d.settleAndAudit(); far.Abort() })
+	failsWithLoss(near.Close(), fabric.ErrReset, "aborted")
+
+	near, far = hold()
+	far.Abort()
+	d.settleAndAudit()
+	fails(errOf(near.Write([]byte{1})), fabric.ErrReset)
+	succeeds(a.Close())
+
+	// These writes fail for reasons of their own, and say nothing of the loss.
+	a = d.open(0, fabric.Config{EagerLimit: heldLimit})
+	near, far = hold()
+	succeeds(near.CloseWrite())
+	fails(errOf(near.Write([]byte{1})), syscall.EPIPE)
+	far.Abort()
+	d.settleAndAudit()
+	succeeds(near.SetDeadline(time.Unix(1, 0)))
+	fails(errOf(near.Write([]byte{1})), os.ErrDeadlineExceeded)
+	failsWithLoss(a.Close(), fabric.ErrReset)
+	d.closeAll()
+}
+
+// streamStalls requires that a Close gives a reader half a second, and the network 2.5 s, from the last time that the output has moved.
+func (d *drill) streamStalls() {
+	const readerStall, transitStall, lag = 500 * time.Millisecond, 2500 * time.Millisecond, 300 * time.Millisecond
+	a := d.openPatient(0, fabric.Config{EagerLimit: heldLimit})
+	l := d.listen(d.openPatient(1, fabric.Config{EagerLimit: heldLimit}), fabric.ListenOptions{})
+	buf := make([]byte, 64<<10+1)
+	stalls := func(near *fabric.Stream, wait time.Duration, words string) {
+		d.takes(wait, func() { failsWithLoss(near.Close(), fabric.ErrTimeout, words) })
+		d.run.Audit()
+	}
+	const background = "goes on in the background"
+
+	// The peer has ended its own output, which is no reason to give up.
+	near, far := d.streamToConn(a, "tcp://", l)
+	succeeds(far.Send(d.ctx, nil))
+	must(near.Write([]byte(heldText)))
+	must(near.Write([]byte(heldText)))
+	stalls(near, readerStall, background)
+	for _, want := range []string{heldText, heldText, ""} {
+		require(string(buf[:must(far.Recv(d.within(moment), buf))]) == want, "a stream that lingered has lost bytes")
+	}
+	fails(errOf(far.Recv(d.within(moment), buf)), fabric.ErrShutdown)
+
+	// A message that is too long for a stream is one.
+	near, far = d.streamToConn(a, "tcp://", l)
+	d.beside(func() { fails(far.Send(d.ctx, buf), fabric.ErrReset) })
+	fails(errOf(near.Read(nil)), nil)
+	fails(errOf(near.Read(make([]byte, 1))), fabric.ErrProtocol)
+	must(near.Write([]byte(heldText)))
+	stalls(near, readerStall, "did not take them in time")
+
+	// The reader's time begins when its library has the offer.
+	near, far = d.streamToConn(a, "tcp://", l)
+	resume := d.hosts[1].Pause()
+	must(near.Write([]byte(heldText)))
+	d.beside(func() { d.sleep(lag); resume() })
+	stalls(near, lag+readerStall, background)
+	far.Abort()
+
+	// The network's time begins with the Close, if the peer is still heard.
+	near, _ = d.streamToConn(a, "tcp://", l)
+	heal := d.Delay(d.hosts[0], d.hosts[1], 2*transitStall)
+	must(near.Write([]byte(heldText)))
+	d.sleep(lag)
+	stalls(near, transitStall, background)
+	heal()
+	a.Abort()
+}
