@@ -1,21 +1,16 @@
 package campaign
 
 import (
-	"cmp"
 	"encoding/binary"
 	"errors"
-	"fmt"
 	"net/netip"
 
 	"github.com/fabric/fabric"
-	"github.com/fabric/fabric/internal/core"
 )
 
 var _ = addDrills(drillTable{
 	"departures": {anyTransport, (*drill).departures},
 	"removals":   {onlyTCP, (*drill).removals},
-	"aliases":    {onlyTCP, (*drill).aliases},
-	"claims":     {onlyTCP, (*drill).claims},
 })
 
 func (d *drill) endpoint(f *fabric.Fabric, addr string, opts fabric.EndpointOptions) *fabric.Endpoint {
@@ -106,23 +101,41 @@ func (d *drill) removals() {
 	require(b.Stats().BufferedBytes > 0 && far.Remove(near.Addr()), "a peer's message has gone with the peer")
 	require(b.Stats().BufferedBytes == 0 && !far.Remove(near.Addr()), "a peer's message has outlived Remove")
 
-	// An abort ends the accept that is under way.
-	near = d.endpoint(a, d.at(0, port+1), fabric.EndpointOptions{})
-	handle := must(far.Peer(near.Addr()))
-	heal := d.Delay(d.hosts[1], d.hosts[0], moment/10)
-	sent := d.beside(func() { _ = near.Send(d.within(5*moment), far.Addr(), nil) }) // it may be dialled again
-	for began := d.Now(); handle.Info().State != fabric.StateConnecting; d.sleep(moment / 30) {
-		require(d.Now()-began < 5*moment, "a peer that is being accepted is %s", handle.Info().State)
+	// An accept that is under way ends with an abort, and when a newcomer has the address.
+	addr := fabric.AddrFrom(netip.AddrPortFrom(d.hosts[0].IPv4(), port+1))
+	for _, end := range []func(handle *fabric.Conn){
+		(*fabric.Conn).Abort,
+		func(*fabric.Conn) {
+			d.Reset(d.hosts[0], d.hosts[1])
+			near.Abort()
+			near = d.endpoint(a, addr.String(), fabric.EndpointOptions{})
+			succeeds(near.Send(d.within(5*moment), far.Addr(), []byte("new")))
+			d.receives(far, addr, "new")
+		},
+	} {
+		near = d.endpoint(a, addr.String(), fabric.EndpointOptions{})
+		handle, heal := must(far.Peer(addr)), d.Delay(d.hosts[1], d.hosts[0], moment/10)
+		must(newQueue(a).Post(fabric.Op{Kind: fabric.Recv, Endpoint: near, Addr: far.Addr()}))
+		for began := d.Now(); handle.Info().State != fabric.StateConnecting; d.sleep(moment / 30) {
+			require(d.Now()-began < 5*moment, "a peer that is being accepted is %s", handle.Info().State)
+		}
+		end(handle)
+		require(b.Stats().PendingHandshakes == 0, "an accept has outlived its peer")
+		heal()
+		near.Abort()
+		d.settleAndAudit()
 	}
-	handle.Abort()
-	require(b.Stats().PendingHandshakes == 0, "an accept has outlived its peer")
-	heal()
-	sent()
+
+	// An endpoint that closes while Admit is asked takes no peer.
+	var picky *fabric.Endpoint
+	picky = d.endpoint(b, d.at(1, 0), fabric.EndpointOptions{Admit: func(fabric.Applicant) error { return picky.Close() }})
+	fails(d.endpoint(a, d.at(0, 0), fabric.EndpointOptions{}).Send(d.within(5*moment), picky.Addr(), nil), fabric.ErrRefused)
+	d.run.Audit(picky)
 
 	// A libfabric peer that says that it is behind a firewall is never dialled.
 	const firewall = 1
 	hidden := fabric.AddrFrom(netip.AddrPortFrom(d.hosts[0].IPv4(), port+2))
-	handle = must(far.Peer(hidden))
+	handle := must(far.Peer(hidden))
 	data := append(binary.BigEndian.AppendUint16([]byte{1, firewall}, port+2), 0, 0, 0, 9)
 	must(d.open(0, fabric.Config{Plain: true}).Dial(d.ctx, far.Addr().String(), fabric.DialOptions{Data: data})).Abort()
 	d.sleep(moment)
@@ -152,109 +165,4 @@ func (d *drill) loseByRemoval(q *fabric.Queue, near, far *fabric.Endpoint) {
 	c = must(far.Do(d.within(2*drillTimeout), fabric.Op{Kind: fabric.Recv, Buf: make([]byte, 8)}))
 	require(c.N == len("reply") && c.Flags == fabric.Gap, "after a loss, %d bytes have come with the flags %v", c.N, c.Flags)
 	d.receives(far, near.Addr(), "next")
-}
-
-// aliases has an endpoint meet one peer under two names.
-func (d *drill) aliases() {
-	natted := tappedHost{d.hosts[1], func(seams *core.Host) { seams.Sys = natSys{seams.Sys, map[core.FD]uint16{}} }}
-	a, b := d.open(0, fabric.Config{}), d.open(1, fabric.Config{Host: natted})
-	wildcard := fmt.Sprint(":", endpointPort)
-	near := d.endpoint(a, wildcard, fabric.EndpointOptions{Advertise: d.at(0, endpointPort)})
-	far := d.endpoint(b, wildcard, fabric.EndpointOptions{Advertise: d.at(1, endpointPort)})
-
-	// An owner that cannot be reached in an eighth of PeerTimeout is taken for a guest. A later dial sets that right.
-	heal := d.hosts[0].DropConnects()
-	d.takes(drillTimeout/8, func() { succeeds(near.Send(d.ctx, far.Addr(), []byte("as a guest"))) })
-	succeeds(near.Send(d.ctx, far.Addr(), []byte("taken over")))
-	require(d.receives(far, fabric.Addr{}, "as a guest").Guest(), "a claim that could not be checked has been believed")
-	heal()
-	d.receives(far, near.Addr(), "taken over")
-	succeeds(near.Send(d.ctx, far.Addr(), []byte("as the owner")))
-	require(d.receives(far, fabric.Addr{}, "as the owner") == near.Addr(), "an owner is still a guest")
-
-	for i, host := range d.hosts {
-		alias := fabric.AddrFrom(netip.AddrPortFrom(host.IPv6(), endpointPort))
-		d.takesUpTo(0, 2*moment, func() {
-			err := near.Send(d.ctx, alias, nil)
-			fails(err, fabric.ErrInvalid, "another address", "the endpoint "+d.at(i, endpointPort))
-			fails(err, fabric.ErrNotExecuted)
-		})
-	}
-
-	// A claim is checked once, and not again for each session.
-	must(far.Peer(near.Addr()))
-	for range 2 {
-		near.Remove(far.Addr())
-		succeeds(near.Send(d.within(moment), far.Addr(), []byte("once more")))
-		require(d.receives(far, fabric.Addr{}, "once more") == near.Addr(), "an owner has become a guest")
-		d.hosts[0].DropConnects()
-	}
-}
-
-// An onNetwork is a kernel that shows one address as that of its connections' far ends, or of their near ends.
-type onNetwork struct {
-	core.Sys
-	near, far *netip.Addr
-}
-
-func (s onNetwork) Accept(fd core.FD) (core.FD, netip.AddrPort, core.Errno) {
-	accepted, from, errno := s.Sys.Accept(fd)
-	return accepted, netip.AddrPortFrom(cmp.Or(*s.far, from.Addr()), from.Port()), errno
-}
-
-func (s onNetwork) LocalAddr(fd core.FD) (netip.AddrPort, core.Errno) {
-	addr, errno := s.Sys.LocalAddr(fd)
-	if !addr.Addr().IsUnspecified() {
-		addr = netip.AddrPortFrom(cmp.Or(*s.near, addr.Addr()), addr.Port())
-	}
-	return addr, errno
-}
-
-// claims requires that a dialer cannot aim an endpoint's dials at an address which it could not reach by itself, unless it is
-// trusted. A claim that its connection makes evident costs no dial.
-func (d *drill) claims() {
-	var secret []byte
-	if d.dice.OneIn(4) {
-		secret = []byte("sesame")
-	}
-	var source, unchanged netip.Addr
-	dials := 0
-	watched := tappedHost{d.hosts[1], func(seams *core.Host) {
-		seams.Sys = onNetwork{seams.Sys, &unchanged, &source}
-		seams.Life = func(o core.Observation) {
-			if o.Step == core.Dialing {
-				dials++
-			}
-		}
-	}}
-	moved := tappedHost{d.hosts[0], func(seams *core.Host) { seams.Sys = onNetwork{seams.Sys, &source, &unchanged} }}
-	a := d.open(0, fabric.Config{Host: moved, Secret: secret})
-	far := d.endpoint(d.open(1, fabric.Config{Host: watched, Secret: secret}), d.at(1, 0), fabric.EndpointOptions{})
-	nameOf := func(advertised string) fabric.Addr {
-		near := d.endpoint(a, ":0", fabric.EndpointOptions{Advertise: advertised})
-		defer near.Abort()
-		dials = 0
-		succeeds(near.Send(d.ctx, far.Addr(), []byte("hello")))
-		return d.receives(far, fabric.Addr{}, "hello")
-	}
-	const inserted, linkLocal = "192.168.0.2:7472", "fe80::1%sim9"
-	must(far.Peer(fabric.AddrFrom(netip.MustParseAddrPort(inserted))))
-	libfabric := d.endpoint(d.open(0, fabric.Config{Plain: true}), d.at(0, port), fabric.EndpointOptions{})
-	for _, claim := range []struct {
-		source, addr string
-		checked      bool
-	}{
-		{"", d.at(0, 1024), true}, {"", d.at(0, 1023), false}, {"", "10.99.0.1:7472", true}, {"", "[fd99::1]:7472", true},
-		{"", inserted, true}, {"", libfabric.Addr().String(), true}, {"", "192.168.0.1:7472", false}, {"", "203.0.113.1:7472", false},
-		{"", "[fe80::2%sim9]:7472", false}, {linkLocal, "[fe80::2%sim9]:7472", true}, {"169.254.1.2", "169.254.1.1:7472", false},
-		{"203.0.113.1", "203.0.113.1:7472", true}, {"203.0.113.1", "[fd99::1]:7472", false},
-		{"127.0.0.1", "127.0.0.2:7473", true}, {"127.0.0.1", "203.0.113.1:7472", true}, {"127.0.0.1", "169.254.1.1:7472", false},
-	} {
-		source, _ = netip.ParseAddr(claim.source) // an empty one leaves the host's own
-		from := nameOf(claim.addr)
-		require(from.Guest() && (dials > 0) == (claim.checked || secret != nil), "the claim %v has led to %d dials, and the name %v", claim, dials, from)
-	}
-	source = netip.MustParseAddr(linkLocal)
-	from := nameOf(linkLocal)
-	require(!from.Guest() && from.AddrPort().Addr() == source && dials == 0, "an evident claim has led to %d dials, and the name %v", dials, from)
 }

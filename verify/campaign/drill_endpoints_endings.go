@@ -40,8 +40,10 @@ func (d *drill) finalEvents() {
 		must(region.Grant(far, memory, readWrite))
 		succeeds(errors.Join(near.Send(d.ctx, nil), near.Close()))
 		d.staysEmpty(events)
+		require(c.wait == 0 || !hasEnded(far), "Done has not waited for the final event")
 		c.then(far)
 		fails(d.nextAfter(c.wait, events).Err, fabric.ErrShutdown)
+		require(hasEnded(far), "Done has not come with the final event")
 	}
 
 	// An abort is told at once. A notification holds the slot until it is collected.
@@ -75,6 +77,15 @@ func (d *drill) finalEvents() {
 	d.loseInReset(0, send(near))
 	failsWithLoss(a.Close(), fabric.ErrReset)
 	succeeds(b.Close())
+}
+
+func hasEnded(c *fabric.Conn) bool {
+	select {
+	case <-c.Done():
+		return true
+	default:
+		return false
+	}
 }
 
 // peerLosses requires that one call tells of a loss to an endpoint's peer, and that the next message has Gap.
@@ -145,11 +156,11 @@ func (d *drill) peerLosses() {
 // peerPatience requires that what waits for an endpoint's peer does so neither too briefly nor too long.
 func (d *drill) peerPatience() {
 	p := d.endpointPair(fabric.Config{}, fabric.Config{})
-	impatient := func() { fails(p.near.Send(d.within(moment), p.far.Addr(), nil), fabric.ErrTimeout) }
+	impatient := func(why string) { fails(p.near.Send(d.within(moment), p.far.Addr(), nil), fabric.ErrTimeout, why) }
 
 	// The PeerTimeout runs from the first of the operations that still wait.
 	heal := d.hosts[1].DropConnects()
-	impatient()
+	impatient("no answer from the host")
 	d.sleep(2 * moment)
 	p.post(fabric.Send, 0)
 	d.sleep(patientTimeout / 2)
@@ -161,7 +172,7 @@ func (d *drill) peerPatience() {
 	// A dial that has reached the listener is kept for the next operation.
 	clear(p.steps[:])
 	resume := d.hosts[1].Pause()
-	impatient()
+	impatient("did not accept or reject")
 	p.post(fabric.Send, 0)
 	resume()
 	succeeds(d.next(p.q).Err)

@@ -66,11 +66,15 @@ func (d *drill) restartProbes() {
 	p.renew(fabric.EndpointOptions{Lanes: 2})
 	probe(connect(), fabric.Recv, nothing, 0, fabric.ErrReset, false)
 	p.spareLibfabricLane()
+	untagged, _ := d.connect(p.a, "", d.listen(p.b, fabric.ListenOptions{}), fabric.AcceptOptions{})
+	fails(errOf(untagged.Do(d.within(moment), fabric.Op{Kind: fabric.Recv, Flags: fabric.Tagged})), errors.ErrUnsupported)
 }
 
 // spareLibfabricLane requires that a dial from another lane fails, and that libfabric does not take it for a new one from lane 0.
 func (p *endpointPair) spareLibfabricLane() {
-	p.pass(p.near, p.far)
+	for _, info := range []fabric.ConnInfo{p.pass(p.near, p.far).Conn.Info(), p.insert().Info()} {
+		require(info.EagerLimit > 0 && info.Data == nil && info.Local != info.Remote, "with libfabric's protocol, a peer has %+v", info)
+	}
 	q := must(p.b.NewQueue(fabric.QueueOptions{}))
 	must(q.Post(fabric.Op{Kind: fabric.Recv, Endpoint: p.far, Addr: p.near.Addr()}))
 	fails(p.near.Lanes()[1].Send(p.ctx, p.far.Addr(), nil), errors.ErrUnsupported, "lane 0")
@@ -103,6 +107,14 @@ func (d *drill) restarts() {
 		idle := must(d.endpoint(p.b, c[0]+d.at(1, 0), fabric.EndpointOptions{}).Peer(p.near.Addr()))
 		require(idle.Info().Transport == c[1], "a peer that has never connected has %+v", idle.Info())
 	}
+
+	// Every lane ends with the listener that they share.
+	lane := d.endpoint(p.a, "rdma://"+d.at(0, 0), fabric.EndpointOptions{Lanes: 2}).Lanes()[1]
+	must(p.q.Post(fabric.Op{Kind: fabric.Recv, Endpoint: lane}))
+	d.hosts[0].RemoveNIC()
+	err := d.next(p.q).Err
+	require(err != nil && !errors.Is(err, fabric.ErrClosed), "a receive has outlasted its device, and ended with: %v", err)
+	fails(errOf(lane.Do(d.within(moment), fabric.Op{Kind: fabric.Recv})), err.(*fabric.Error).Kind)
 }
 
 // restartAtLimit restarts the one peer for which there is room. Only one of its old lives may exceed MaxConns.

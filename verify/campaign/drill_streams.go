@@ -40,13 +40,13 @@ func yields(stream io.Reader, want string, kind error) {
 
 // streamCalls requires that a call which has failed moves no bytes, then or later, and that a peer gets io.EOF only if the program has ended the output.
 func (d *drill) streamCalls() {
-	a, b := d.open(0, fabric.Config{}), d.open(1, fabric.Config{EagerLimit: heldLimit})
+	a, b := d.open(0, fabric.Config{}), d.open(1, fabric.Config{})
 	l := must(b.ListenStream(d.ctx, d.at(1, 0), fabric.ListenOptions{}))
-	connect := func() (near, far *fabric.Stream) {
-		return d.dialStream(a, l.Addr().String()), must(l.Accept()).(*fabric.Stream)
+	connect := func(f *fabric.Fabric) (near, far *fabric.Stream) {
+		return d.dialStream(f, l.Addr().String()), must(l.Accept()).(*fabric.Stream)
 	}
-	near, ended := connect()
-	buf := make([]byte, 8<<10)
+	near, ended := connect(a)
+	buf := make([]byte, 4<<10) // enough to be sent with no copy
 	deadline, _ := d.within(moment / 10).Deadline()
 	succeeds(errors.Join(ended.SetReadDeadline(deadline), near.SetWriteDeadline(deadline)))
 	must(ended.Read(nil))
@@ -59,7 +59,8 @@ func (d *drill) streamCalls() {
 	d.settleAndAudit()
 	require(buf[0] == 0, "a read has filled its buffer after its deadline")
 
-	cut, writer := connect()
+	held := d.open(0, fabric.Config{EagerLimit: heldLimit})
+	writer, cut := connect(held)
 	text, taken := bytes.Repeat([]byte(heldText), 6<<10), 0
 	wrote := d.beside(func() {
 		n, err := writer.Write(text)
@@ -72,11 +73,18 @@ func (d *drill) streamCalls() {
 	yields(cut, string(text[:taken]), fabric.ErrReset)
 	closed()
 
-	open, unended := connect()
+	open, unended := connect(a)
 	must(open.Write([]byte("hello")))
 	d.takes(0, func() { succeeds(errors.Join(a.Close(), open.Close())) })
 	yields(ended, "hello", nil)
 	yields(unended, "hello", fabric.ErrReset)
+	d.settleAndAudit()
+	fails(ended.Info().Err, fabric.ErrShutdown)
+
+	writer, _ = connect(held)
+	must(writer.Write([]byte(heldText)))
+	held.Abort()
+	failsWithLoss(writer.Close(), fabric.ErrReset, "it has been aborted")
 	d.closeAll()
 }
 
@@ -122,7 +130,7 @@ func (d *drill) streamLosses() {
 func (d *drill) streamStalls() {
 	const readerStall, transitStall, lag = 500 * time.Millisecond, 2500 * time.Millisecond, 300 * time.Millisecond
 	a := d.openPatient(0, fabric.Config{EagerLimit: heldLimit})
-	l := d.listen(d.openPatient(1, fabric.Config{EagerLimit: heldLimit}), fabric.ListenOptions{})
+	l := d.listen(d.openPatient(1, fabric.Config{EagerLimit: heldLimit, Window: 1 << 10}), fabric.ListenOptions{})
 	buf := make([]byte, 64<<10+1)
 	stalls := func(near *fabric.Stream, wait time.Duration, words string) {
 		d.takes(wait, func() { failsWithLoss(near.Close(), fabric.ErrTimeout, words) })
@@ -144,25 +152,32 @@ func (d *drill) streamStalls() {
 	// A message that is too long for a stream is one.
 	near, far = d.streamToConn(a, "tcp://", l)
 	d.beside(func() { fails(far.Send(d.ctx, buf), fabric.ErrReset) })
-	fails(errOf(near.Read(nil)), nil)
 	fails(errOf(near.Read(make([]byte, 1))), fabric.ErrProtocol)
 	must(near.Write([]byte(heldText)))
 	stalls(near, readerStall, "did not take them in time")
 
-	// The reader's time begins when its library has the offer.
+	// The network's time begins with the Close, if the peer is still heard.
+	if d.Buffer >= 200 { // its socket must take some heartbeats with no acknowledgment
+		near, far = d.streamToConn(a, "tcp://", l)
+		heal := d.Delay(d.hosts[0], d.hosts[1], transitStall+2*lag)
+		must(near.Write([]byte(heldText)))
+		d.sleep(lag)
+		stalls(near, transitStall, background)
+		heal()
+		must(far.Recv(d.ctx, buf))
+	}
+
+	// The end of the stream gets as long, though no byte is lost if it stays behind.
+	near, _ = d.streamToConn(a, "tcp://", l)
+	must(near.Write(buf[:heldLimit]))
+	d.takes(readerStall, func() { succeeds(near.Close()) })
+
+	// The reader's time begins when its library has the offer. What fails in the background is left for Fabric.Close.
 	near, far = d.streamToConn(a, "tcp://", l)
 	resume := d.hosts[1].Pause()
 	must(near.Write([]byte(heldText)))
 	d.beside(func() { d.sleep(lag); resume() })
 	stalls(near, lag+readerStall, background)
 	far.Abort()
-
-	// The network's time begins with the Close, if the peer is still heard.
-	near, _ = d.streamToConn(a, "tcp://", l)
-	heal := d.Delay(d.hosts[0], d.hosts[1], 2*transitStall)
-	must(near.Write([]byte(heldText)))
-	d.sleep(lag)
-	stalls(near, transitStall, background)
-	heal()
-	a.Abort()
+	d.takes(0, func() { failsWithLoss(a.Close(), fabric.ErrReset) })
 }
