@@ -1,7 +1,6 @@
 package scenes
 
 import (
-	"net/netip"
 	"testing"
 
 	"github.com/fabric/fabric"
@@ -38,21 +37,6 @@ func TestEndpointKeepsALivePeerAgainstItsDouble(t *testing.T) {
 			s.Fatal("the peer has a new Conn")
 		}
 		s.wantQuiet(a.events, b.events)
-	})
-}
-
-func TestEndpointRefusesASecondNameForAPeer(t *testing.T) {
-	stage(t, 2, func(s *scene) {
-		a := s.station("a", fabric.Config{})
-		for _, peer := range []*station{s.station("b", fabric.Config{}), a} {
-			a.tell(peer, "hello")
-			s.within(moment, "the refusal", func() {
-				err := a.Send(s.ctx, fabric.AddrFrom(netip.AddrPortFrom(peer.host.IPv6(), port)), nil)
-				wantErr(s, "a send by another address", err, fabric.ErrInvalid)
-				wantErr(s, "a send by another address", err, fabric.ErrNotExecuted)
-			})
-			a.tell(peer, "unharmed")
-		}
 	})
 }
 

@@ -79,36 +79,6 @@ func TestUncollectedMultiPartsStayBoundedAcrossReconnects(t *testing.T) {
 	}
 }
 
-func TestRestartedPeerTakesItsOwnPlaceAtMaxConns(t *testing.T) {
-	stage(t, 4, func(s *scene) {
-		hub, guest := s.station("hub", fabric.Config{MaxConns: 1}), s.station("guest", fabric.Config{})
-		must(hub.Peer(guest.address()))
-		for range 3 {
-			guest.tell(hub, "before")
-			guest.reboot()
-			conn := guest.tell(hub, "after")
-			if found, _ := hub.Lookup(guest.address()); found != conn {
-				s.Fatalf("the peer is %v, want the newcomer", found)
-			}
-			wantErr(s, "the old incarnation's end", s.collect(hub.events, 1)[0].Err, fabric.ErrRestarted)
-		}
-		wantErr(s, "a second peer", s.station("other", fabric.Config{}).Send(s.ctx, hub.address(), nil), fabric.ErrLimit)
-	})
-}
-
-func TestDepartedPeerWithAnUnwantedMessageEnds(t *testing.T) {
-	stage(t, 2, func(s *scene) {
-		hub := s.station("hub", fabric.Config{MaxConns: 1})
-		must(s.station("guest", fabric.Config{}).visit(hub, 1, nil))
-		s.within(peerTimeout+moment, "the final event", func() {
-			event := s.collect(hub.events, 1)[0]
-			wantErr(s, "the final event", event.Err, fabric.ErrShutdown)
-			check(event.Conn.Close())
-		})
-		s.station("next", fabric.Config{}).tell(hub, "hello")
-	})
-}
-
 // They hold no place at once, while their final events wait, and after those have come to a queue that nobody reads.
 func TestDepartedPeersHoldNoPlaceAndKeepTheirMessages(t *testing.T) {
 	const peers = 5

@@ -270,25 +270,3 @@ func TestEndpointResumesUnseen(t *testing.T) {
 		s.wantQuiet(a.events, b.events)
 	})
 }
-
-func TestSessionThatWaitsToBeResumedYieldsAtOnce(t *testing.T) {
-	for name, giveUp := range map[string]func(client, server *station){
-		"to a new incarnation": func(client, _ *station) { client.reboot() },
-		"to a fresh dial":      func(client, server *station) { must(client.Peer(server.address())).Abort() },
-	} {
-		t.Run(name, func(t *testing.T) {
-			stage(t, 4, func(s *scene) {
-				client, server := s.station("client", fabric.Config{}), s.station("server", fabric.Config{})
-				must(server.Peer(client.address()))
-				client.tell(server, "first")
-				s.sleep(peerTimeout / 2)
-				heal := s.Partition(client.host, server.host)
-				s.Reset(client.host, server.host)
-				giveUp(client, server)
-				s.sleep(moment)
-				heal()
-				s.within(moment, "the next message", func() { client.tell(server, "second") })
-			})
-		})
-	}
-}

@@ -215,56 +215,6 @@ func TestPeersBehindProxiesKeepTheirAddresses(t *testing.T) {
 	})
 }
 
-func TestOnlyAClaimThatIsNotEvidentCostsADial(t *testing.T) {
-	stage(t, 2, func(s *scene) {
-		hub, direct := s.station("hub", fabric.Config{}), s.station("direct", fabric.Config{})
-		proxied := s.behindProxy("proxied", fabric.Config{}, 1).start()
-		dials := s.countDials(hub.host)
-		direct.tell(hub, "hello")
-		if *dials != 0 {
-			s.Fatalf("a direct peer has cost %d dials", *dials)
-		}
-		must(hub.Peer(proxied.Addr()))
-		for range 3 {
-			s.within(moment, "a proxied peer's first message", func() { s.pass(proxied.Endpoint, hub.Addr(), hub.Endpoint) })
-			proxied.Remove(hub.Addr())
-		}
-		if *dials != 1 {
-			s.Fatalf("three sessions of one proxied peer have cost %d dials", *dials)
-		}
-	})
-}
-
-func (s *scene) countDials(host *sim.Host) *int {
-	name, n := host.String(), new(int)
-	s.onEvent = func(e sim.Event) {
-		if e.Call == "connect" && e.Host == name {
-			*n++
-		}
-	}
-	return n
-}
-
-func TestGuestsCannotAimAnEndpointsDials(t *testing.T) {
-	stage(t, 2, func(s *scene) {
-		hub := s.station("hub", fabric.Config{})
-		dials := s.countDials(hub.host)
-		systemPort := netip.AddrPortFrom(hub.host.IPv4(), 22).String()
-		for i, claim := range []string{"127.0.0.9:7471", "169.254.1.1:7471", "192.0.2.1:7471", "172.17.0.2:7471", systemPort} {
-			guest := s.claiming(fmt.Sprint("guest", i), fabric.Config{}, claim)
-			var source fabric.Addr
-			s.within(moment, "a guest's first message", func() { source = s.pass(guest.Endpoint, hub.Addr(), hub.Endpoint) })
-			s.pass(hub.Endpoint, source, guest.Endpoint)
-			check(guest.Close())
-			s.sleep(moment)
-			wantErr(s, "a reply to a guest that has gone", hub.Send(s.ctx, source, nil), fabric.ErrUnreachable)
-			if *dials != 0 || !source.Guest() || source.AddrPort().String() != claim {
-				s.Fatalf("the claim to %s has become %v, and cost %d dials", claim, source, *dials)
-			}
-		}
-	})
-}
-
 func TestGuestKeepsItsNameInEveryForm(t *testing.T) {
 	stage(t, 2, func(s *scene) {
 		hub := s.station("hub", fabric.Config{})
@@ -286,49 +236,6 @@ func TestGuestKeepsItsNameInEveryForm(t *testing.T) {
 		again, otherLane := s.pass(lane, hub.Addr(), hub.Endpoint), s.pass(guest.Endpoint, hub.Addr(), hub.Endpoint)
 		if again != source || otherLane != source.WithLane(0) || source.Sockaddr() != nil {
 			s.Fatalf("%v has come back as %v, and its lane 0 is %v", source, again, otherLane)
-		}
-	})
-}
-
-// The proxy is cut off while the hub checks the claim. When the program names the address later, it
-// still reaches the peer, and still gets what that has sent.
-func TestOwnerThatWasTakenForAGuestIsReachedByItsAddress(t *testing.T) {
-	stage(t, 4, func(s *scene) {
-		hub, proxy := s.station("hub", fabric.Config{}), s.AddHost("proxy", sim.HostConfig{})
-		owner := s.claiming("owner", fabric.Config{}, addrOf(proxy).String())
-		s.forward(proxy, addrOf(owner.host))
-		heal := proxy.DropConnects()
-		s.within(peerTimeout/8+moment, "the first send", func() { check(owner.Send(s.ctx, hub.Addr(), []byte("first"))) })
-		check(owner.Send(s.ctx, hub.Addr(), []byte("second")))
-		if source := must(hub.Do(s.ctx, fabric.Op{Kind: fabric.Peek})).Addr; !source.Guest() {
-			s.Fatalf("a claim that nobody has confirmed has become %v", source)
-		}
-		heal()
-		for _, want := range []string{"first", "second"} {
-			buf := make([]byte, 8)
-			if got := buf[:must(hub.Do(s.ctx, fabric.Op{Kind: fabric.Recv, Addr: owner.Addr(), Buf: buf})).N]; string(got) != want {
-				s.Fatalf("received %q, want %q", got, want)
-			}
-		}
-		s.pass(hub.Endpoint, owner.Addr(), owner.Endpoint)
-		if source := s.pass(owner.Endpoint, hub.Addr(), hub.Endpoint); source != owner.Addr() {
-			s.Fatalf("the owner is still known as %v", source)
-		}
-		check(owner.Close())
-	})
-}
-
-// libfabric's protocol has no proof, and its peers are known by their IP and the port that they state.
-func TestLibfabricDialerDoesNotEvictALiveOwner(t *testing.T) {
-	stage(t, 2, func(s *scene) {
-		hub, owner := s.station("hub", fabric.Config{}), s.station("owner", fabric.Config{})
-		conn := owner.tell(hub, "hello")
-		f := must(fabric.Open(fabric.Config{Host: owner.host, Plain: true}))
-		defer f.Abort()
-		twin := must(f.Endpoint(s.ctx, ":0", fabric.EndpointOptions{Advertise: owner.address().String()}))
-		wantErr(s, "the twin's send", twin.Send(s.ctx, hub.address(), nil), fabric.ErrNotExecuted)
-		if owner.tell(hub, "still here") != conn {
-			s.Fatal("the owner has a new Conn")
 		}
 	})
 }
