@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"syscall"
 
 	"github.com/fabric/fabric"
 	"github.com/fabric/fabric/internal/core"
@@ -70,6 +71,8 @@ func (d *drill) datagrams() {
 	// An endpoint on a wildcard answers each peer from the address that the peer has used.
 	both := d.endpoint(b, fmt.Sprint(":", endpointPort), fabric.EndpointOptions{Datagram: true, Advertise: d.at(1, endpointPort)})
 	asker := d.endpoint(a, fmt.Sprint(":", endpointPort), fabric.EndpointOptions{Datagram: true, Advertise: d.at(0, endpointPort)})
+	d.hosts[0].FailCall("epoll_add", 1, syscall.ENOMEM) // this costs one receive, and the next tries again
+	fails(errOf(asker.Do(d.within(moment), fabric.Op{Kind: fabric.Recv})), syscall.ENOMEM)
 	for _, ip := range []netip.Addr{d.hosts[1].IPv6(), d.hosts[1].IPv4()} {
 		asked := fabric.AddrFrom(netip.AddrPortFrom(ip, endpointPort))
 		succeeds(asker.Send(d.ctx, asked, []byte("who?")))

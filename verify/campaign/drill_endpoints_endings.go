@@ -133,24 +133,37 @@ func (d *drill) peerLosses() {
 		d.run.Audit(p.near)
 		p.renew(fabric.EndpointOptions{})
 	}
+	p.sendBehindGoodbye(func(near, _ *fabric.Conn) { failsWithLoss(near.Close(), fabric.ErrRestarted) })
+	if d.Buffer >= roomyBuffer {
+		p.renew(fabric.EndpointOptions{})
+		p.sendBehindGoodbye(func(_, far *fabric.Conn) { _ = far.Shutdown(d.ctx) }) // it is cut off
+	}
+	succeeds(p.a.Close())
+}
 
-	// A send waits behind an earlier peer's Close, but a newcomer at the address does not.
-	p.pass(p.near, p.far)
-	conn, heal := p.insert(), d.Delay(d.hosts[0], d.hosts[1], moment/10)
+// sendBehindGoodbye ends a session whose last message is held up. Until that is settled, a send waits with no dial, and the same
+// peer may not connect afresh. A newcomer at the address settles it at once.
+func (p *endpointPair) sendBehindGoodbye(leave func(near, far *fabric.Conn)) {
+	near, far, heal := p.insert(), p.pass(p.near, p.far).Conn, p.Delay(p.hosts[0], p.hosts[1], moment/10)
 	succeeds(p.send())
-	d.BlockAfter(d.hosts[0], d.hosts[1], 0, patientTimeout)
-	closed := d.beside(func() { failsWithLoss(conn.Close(), fabric.ErrRestarted) })
-	d.settleAndAudit()
+	p.BlockAfter(p.hosts[0], p.hosts[1], 0, patientTimeout)
+	left := p.beside(func() { leave(near, far) })
+	p.settleAndAudit()
 	heal()
-	p.restart()
 	clear(p.steps[:])
 	p.post(fabric.Send, 0)
-	d.staysEmpty(p.q)
+	p.staysEmpty(p.q)
 	p.observed(core.Dialing, 0)
+
+	heal = p.Partition(p.hosts[0], p.hosts[1])
+	far.Abort()
+	p.sleep(moment / 10)
+	heal()
+	fails(p.far.Send(p.within(moment/4), p.near.Addr(), nil), fabric.ErrNotExecuted)
+	p.restart()
 	p.pass(p.far, p.near)
-	d.takes(0, closed)
-	failsWithLoss(d.next(p.q).Err, fabric.ErrNotExecuted)
-	succeeds(p.a.Close())
+	p.takes(0, left)
+	failsWithLoss(p.next(p.q).Err, fabric.ErrNotExecuted)
 }
 
 // peerPatience requires that what waits for an endpoint's peer does so neither too briefly nor too long.

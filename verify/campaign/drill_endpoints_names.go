@@ -152,7 +152,7 @@ func (d *drill) silentClaim(a *fabric.Fabric, far *fabric.Endpoint, dials *int) 
 	fails(far.Send(d.ctx, guest, nil), fabric.ErrUnreachable, "not known to listen")
 	require(*dials == 0, "a guest that is known has cost %d dials", *dials)
 
-	if d.Buffer < 200 { // the dialer may have no room to say that it gives up
+	if d.Buffer < roomyBuffer { // the dialer may have no room to say that it gives up
 		return
 	}
 	idle := d.hosts[1].Descriptors()

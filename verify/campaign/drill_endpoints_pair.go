@@ -11,6 +11,9 @@ import (
 // patientTimeout is the default PeerTimeout. With it, what waits for a heartbeat cannot pass for prompt.
 const patientTimeout = 10 * time.Second
 
+// roomyBuffer is the size from which a socket takes a few frames with no acknowledgment.
+const roomyBuffer = 200
+
 // openPatient is open with that PeerTimeout.
 func (d *drill) openPatient(host int, cfg fabric.Config) *fabric.Fabric {
 	like := d.Plan.Hosts[host]
@@ -91,8 +94,12 @@ func (p *endpointPair) renew(opts fabric.EndpointOptions) {
 
 // pass sends a message that leaves nothing unconfirmed, and returns its receive.
 func (p *endpointPair) pass(from, to *fabric.Endpoint) (got fabric.Completion) {
-	wait := p.beside(func() { got = must(to.Do(p.within(moment), fabric.Op{Kind: fabric.Recv})) })
-	must(from.Do(p.within(moment), fabric.Op{Kind: fabric.Send, Flags: fabric.Delivered, Addr: to.Addr()}))
+	ctx := p.within(moment)
+	if p.Buffer < roomyBuffer { // after a restart, TCP may first have to repeat a segment
+		ctx = p.within(10 * moment)
+	}
+	wait := p.beside(func() { got = must(to.Do(ctx, fabric.Op{Kind: fabric.Recv})) })
+	must(from.Do(ctx, fabric.Op{Kind: fabric.Send, Flags: fabric.Delivered, Addr: to.Addr()}))
 	wait()
 	return got
 }

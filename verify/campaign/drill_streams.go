@@ -105,7 +105,7 @@ func (d *drill) streamLosses() {
 
 	near, far = hold()
 	d.beside(func() { d.settleAndAudit(); far.Abort() })
-	failsWithLoss(near.Close(), fabric.ErrReset, "aborted")
+	failsWithLoss(near.Close(), fabric.ErrReset)
 
 	near, far = hold()
 	far.Abort()
@@ -157,7 +157,7 @@ func (d *drill) streamStalls() {
 	stalls(near, readerStall, "did not take them in time")
 
 	// The network's time begins with the Close, if the peer is still heard.
-	if d.Buffer >= 200 { // its socket must take some heartbeats with no acknowledgment
+	if d.Buffer >= roomyBuffer { // its socket must take some heartbeats with no acknowledgment
 		near, far = d.streamToConn(a, "tcp://", l)
 		heal := d.Delay(d.hosts[0], d.hosts[1], transitStall+2*lag)
 		must(near.Write([]byte(heldText)))
