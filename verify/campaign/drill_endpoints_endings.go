@@ -90,15 +90,15 @@ func hasEnded(c *fabric.Conn) bool {
 
 // peerLosses requires that one call tells of a loss to an endpoint's peer, and that the next message has Gap.
 func (d *drill) peerLosses() {
-	p := d.endpointPair(fabric.Config{NoResume: true}, fabric.Config{})
+	p := d.endpointPair(fabric.Config{NoResume: true})
 	lose := func() {
 		p.pass(p.near, p.far)
 		d.loseInReset(0, p.send)
 	}
 	gap := func() {
-		err := p.send()
-		failsWithLoss(err, fabric.ErrNotExecuted)
-		require(p.pass(p.near, p.far).Flags == fabric.Gap && p.pass(p.near, p.far).Flags == 0, "just the first message after a loss should have Gap")
+		failsWithLoss(p.send(), fabric.ErrNotExecuted)
+		first, second := p.pass(p.near, p.far).Flags, p.pass(p.near, p.far).Flags
+		require(first == fabric.Gap && second == 0, "after a loss, two messages have had the flags %v and %v", first, second)
 	}
 	remove := func() { p.near.Remove(p.far.Addr()) }
 	for _, c := range []struct {
@@ -168,7 +168,7 @@ func (p *endpointPair) sendBehindGoodbye(leave func(near, far *fabric.Conn)) {
 
 // peerPatience requires that what waits for an endpoint's peer does so neither too briefly nor too long.
 func (d *drill) peerPatience() {
-	p := d.endpointPair(fabric.Config{}, fabric.Config{})
+	p := d.endpointPair(fabric.Config{})
 	impatient := func(why string) { fails(p.near.Send(d.within(moment), p.far.Addr(), nil), fabric.ErrTimeout, why) }
 
 	// The PeerTimeout runs from the first of the operations that still wait.

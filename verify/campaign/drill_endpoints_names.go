@@ -195,7 +195,7 @@ func (d *drill) certifiedNames() {
 	case impostor:
 		dialsAs, peer.Advertise = 2, d.hosts[1].IPv6().String()
 	}
-	p := d.endpointPair(fabric.Config{NoResume: true}, fabric.Config{})
+	p := d.endpointPair(fabric.Config{NoResume: true})
 	p.near, p.far = d.endpoint(p.a, d.at(0, 0), hub), d.endpoint(p.b, ":0", peer)
 	first := p.insert()
 	got := p.pass(p.far, p.near)

@@ -28,9 +28,9 @@ func (d *drill) openPatient(host int, cfg fabric.Config) *fabric.Fabric {
 }
 
 // settleAndAudit waits until all that can happen at once has happened, and applies the laws to that state.
-func (d *drill) settleAndAudit(closed ...*fabric.Endpoint) {
+func (d *drill) settleAndAudit() {
 	d.sleep(moment / 2)
-	d.run.Audit(closed...)
+	d.run.Audit()
 }
 
 // nextAfter returns a queue's next completion, which must come after a given wait.
@@ -67,14 +67,17 @@ type endpointPair struct {
 	a, b      *fabric.Fabric
 	near, far *fabric.Endpoint
 	scheme    string
+	clock     func() core.Time // of the near host
 	q, events *fabric.Queue
 	steps     [core.NumSteps]int // how often the near Fabric has observed each
 }
 
-func (d *drill) endpointPair(near, far fabric.Config) *endpointPair {
+func (d *drill) endpointPair(near fabric.Config) *endpointPair {
 	p := &endpointPair{drill: d, scheme: "tcp://"}
-	near.Host = tappedHost{d.hosts[0], func(seams *core.Host) { seams.Life = func(o core.Observation) { p.steps[o.Step]++ } }}
-	p.a, p.b = d.openPatient(0, near), d.openPatient(1, far)
+	near.Host = tappedHost{d.hosts[0], func(seams *core.Host) {
+		p.clock, seams.Life = seams.Runtime.Now, func(o core.Observation) { p.steps[o.Step]++ }
+	}}
+	p.a, p.b = d.openPatient(0, near), d.openPatient(1, fabric.Config{})
 	p.renew(fabric.EndpointOptions{})
 	return p
 }
@@ -95,9 +98,6 @@ func (p *endpointPair) renew(opts fabric.EndpointOptions) {
 // pass sends a message that leaves nothing unconfirmed, and returns its receive.
 func (p *endpointPair) pass(from, to *fabric.Endpoint) (got fabric.Completion) {
 	ctx := p.within(moment)
-	if p.Buffer < roomyBuffer { // after a restart, TCP may first have to repeat a segment
-		ctx = p.within(10 * moment)
-	}
 	wait := p.beside(func() { got = must(to.Do(ctx, fabric.Op{Kind: fabric.Recv})) })
 	must(from.Do(ctx, fabric.Op{Kind: fabric.Send, Flags: fabric.Delivered, Addr: to.Addr()}))
 	wait()
@@ -117,6 +117,12 @@ func (p *endpointPair) reset() { p.Reset(p.hosts[0], p.hosts[1]) }
 
 // vanish aborts the far endpoint. The near one hears of that only when TCP repeats the news, after two moments.
 func (p *endpointPair) vanish() {
+	// If a heartbeat were lost too, the next ones would wait behind it.
+	const period = patientTimeout / 10
+	if left := period - time.Duration(p.clock())%period; left < moment/3 {
+		p.sleep(left)
+	}
+	p.sleep(moment / 10)
 	defer p.Partition(p.hosts[0], p.hosts[1])()
 	p.far.Abort()
 	p.sleep(moment / 10)

@@ -16,7 +16,7 @@ var _ = addDrills(drillTable{
 // restartProbes requires that after a reset one dial, of a quarter of PeerTimeout at most, finds out whether the peer has restarted.
 // There is none if nothing waits, if the peer has said goodbye, if it is libfabric, or if the program has never addressed it.
 func (d *drill) restartProbes() {
-	p := d.endpointPair(fabric.Config{NoResume: true}, fabric.Config{})
+	p := d.endpointPair(fabric.Config{NoResume: true})
 	probe := func(conn *fabric.Conn, waiting fabric.Kind, fault func(), wait time.Duration, kind error, dials bool) {
 		must(p.q.Post(fabric.Op{Kind: waiting, Conn: conn, Flags: map[fabric.Kind]fabric.Flags{fabric.Send: fabric.Delivered}[waiting]}))
 		d.sleep(moment / 4)
@@ -84,7 +84,7 @@ func (p *endpointPair) spareLibfabricLane() {
 
 // restarts requires that a newcomer at a peer's address is served at once, whatever is left of the old peer, but that it evicts no live one.
 func (d *drill) restarts() {
-	p := d.endpointPair(fabric.Config{MaxConns: 1}, fabric.Config{})
+	p := d.endpointPair(fabric.Config{MaxConns: 1})
 	plain := d.openPatient(1, fabric.Config{Plain: true})
 	p.restartAtLimit()
 	p.renew(fabric.EndpointOptions{})
@@ -112,9 +112,8 @@ func (d *drill) restarts() {
 	lane := d.endpoint(p.a, "rdma://"+d.at(0, 0), fabric.EndpointOptions{Lanes: 2}).Lanes()[1]
 	must(p.q.Post(fabric.Op{Kind: fabric.Recv, Endpoint: lane}))
 	d.hosts[0].RemoveNIC()
-	err := d.next(p.q).Err
-	require(err != nil && !errors.Is(err, fabric.ErrClosed), "a receive has outlasted its device, and ended with: %v", err)
-	fails(errOf(lane.Do(d.within(moment), fabric.Op{Kind: fabric.Recv})), err.(*fabric.Error).Kind)
+	fails(d.next(p.q).Err, fabric.ErrDeviceGone)
+	fails(errOf(lane.Do(d.within(moment), fabric.Op{Kind: fabric.Recv})), fabric.ErrDeviceGone)
 }
 
 // restartAtLimit restarts the one peer for which there is room. Only one of its old lives may exceed MaxConns.

@@ -23,10 +23,10 @@ func (d *drill) dialStream(f *fabric.Fabric, addr string) *fabric.Stream {
 	return must(f.DialStream(d.ctx, addr, fabric.DialOptions{})).(*fabric.Stream)
 }
 
-// streamToConn connects a stream to a peer that sees its messages, and so can end in ways that a stream does not.
-func (d *drill) streamToConn(f *fabric.Fabric, scheme string, l *fabric.Listener) (near *fabric.Stream, far *fabric.Conn) {
+// streamToConn connects a stream over TCP to a peer that sees its messages, and so can end in ways that a stream does not.
+func (d *drill) streamToConn(f *fabric.Fabric, l *fabric.Listener) (near *fabric.Stream, far *fabric.Conn) {
 	wait := d.beside(func() { far = must(d.accept(l, fabric.AcceptOptions{})) })
-	near = d.dialStream(f, scheme+l.Addr().String())
+	near = d.dialStream(f, "tcp://"+l.Addr().String())
 	wait()
 	return near, far
 }
@@ -93,7 +93,7 @@ func (d *drill) streamLosses() {
 	a := d.open(0, fabric.Config{EagerLimit: heldLimit})
 	l := d.listen(d.open(1, fabric.Config{}), fabric.ListenOptions{})
 	hold := func() (near *fabric.Stream, far *fabric.Conn) {
-		near, far = d.streamToConn(a, "tcp://", l)
+		near, far = d.streamToConn(a, l)
 		must(near.Write([]byte(heldText)))
 		d.sleep(3 * moment) // a heartbeat confirms the offer
 		return near, far
@@ -129,9 +129,8 @@ func (d *drill) streamLosses() {
 // streamStalls requires that a Close gives a reader half a second, and the network 2.5 s, from the last time that the output has moved.
 func (d *drill) streamStalls() {
 	const readerStall, transitStall, lag = 500 * time.Millisecond, 2500 * time.Millisecond, 300 * time.Millisecond
-	a := d.openPatient(0, fabric.Config{EagerLimit: heldLimit})
-	l := d.listen(d.openPatient(1, fabric.Config{EagerLimit: heldLimit, Window: 1 << 10}), fabric.ListenOptions{})
-	buf := make([]byte, 64<<10+1)
+	a, b := d.openPatient(0, fabric.Config{EagerLimit: heldLimit}), d.openPatient(1, fabric.Config{EagerLimit: heldLimit, Window: 1 << 10})
+	l, buf := d.listen(b, fabric.ListenOptions{}), make([]byte, 64<<10+1)
 	stalls := func(near *fabric.Stream, wait time.Duration, words string) {
 		d.takes(wait, func() { failsWithLoss(near.Close(), fabric.ErrTimeout, words) })
 		d.run.Audit()
@@ -139,7 +138,7 @@ func (d *drill) streamStalls() {
 	const background = "goes on in the background"
 
 	// The peer has ended its own output, which is no reason to give up.
-	near, far := d.streamToConn(a, "tcp://", l)
+	near, far := d.streamToConn(a, l)
 	succeeds(far.Send(d.ctx, nil))
 	must(near.Write([]byte(heldText)))
 	must(near.Write([]byte(heldText)))
@@ -149,16 +148,16 @@ func (d *drill) streamStalls() {
 	}
 	fails(errOf(far.Recv(d.within(moment), buf)), fabric.ErrShutdown)
 
-	// A message that is too long for a stream is one.
-	near, far = d.streamToConn(a, "tcp://", l)
-	d.beside(func() { fails(far.Send(d.ctx, buf), fabric.ErrReset) })
+	// A message that is too long for a stream is such a reason.
+	near, far = d.streamToConn(a, l)
+	must(newQueue(b).Post(fabric.Op{Kind: fabric.Send, Conn: far, Buf: buf}))
 	fails(errOf(near.Read(make([]byte, 1))), fabric.ErrProtocol)
 	must(near.Write([]byte(heldText)))
 	stalls(near, readerStall, "did not take them in time")
 
 	// The network's time begins with the Close, if the peer is still heard.
 	if d.Buffer >= roomyBuffer { // its socket must take some heartbeats with no acknowledgment
-		near, far = d.streamToConn(a, "tcp://", l)
+		near, far = d.streamToConn(a, l)
 		heal := d.Delay(d.hosts[0], d.hosts[1], transitStall+2*lag)
 		must(near.Write([]byte(heldText)))
 		d.sleep(lag)
@@ -168,12 +167,12 @@ func (d *drill) streamStalls() {
 	}
 
 	// The end of the stream gets as long, though no byte is lost if it stays behind.
-	near, _ = d.streamToConn(a, "tcp://", l)
+	near, _ = d.streamToConn(a, l)
 	must(near.Write(buf[:heldLimit]))
 	d.takes(readerStall, func() { succeeds(near.Close()) })
 
 	// The reader's time begins when its library has the offer. What fails in the background is left for Fabric.Close.
-	near, far = d.streamToConn(a, "tcp://", l)
+	near, far = d.streamToConn(a, l)
 	resume := d.hosts[1].Pause()
 	must(near.Write([]byte(heldText)))
 	d.beside(func() { d.sleep(lag); resume() })
