@@ -152,9 +152,6 @@ func (q *Queue) passOn() { q.waiters.wake(uint64(q.done.Len), nil) }
 func (q *Queue) Release(first *core.Op) {
 	events := q.slots.putAll(first)
 	q.show()
-	if q.done.Len > 0 {
-		q.passOn()
-	}
 	q.mu.Unlock()
 	if events != nil {
 		q.giveBack(events)

@@ -10,6 +10,9 @@ import (
 // loopbackLatency bounds the delay within a machine.
 const loopbackLatency = 10 * time.Microsecond
 
+// idealBuffer is the size of each socket's buffers on an ideal machine.
+const idealBuffer = 1 << 20
+
 // A link carries packets from one machine to another, or to itself.
 type link struct {
 	from, to *Machine
@@ -36,14 +39,19 @@ func (m *Machine) linkTo(peer *Machine) *link {
 // latency draws a one-way delay.
 func (l *link) latency() time.Duration {
 	most := l.from.net.MaxLatency
-	if l.from == l.to {
+	if l.from == l.to || l.from.ideal {
 		most = min(most, loopbackLatency)
 	}
 	return most/10 + l.dice.Within(most-most/10)
 }
 
 // buffer draws the size of a socket's buffer.
-func (l *link) buffer() int { return l.dice.Scale(l.from.net.MinBuffer, l.from.net.MaxBuffer) }
+func (l *link) buffer() int {
+	if l.from.ideal {
+		return idealBuffer
+	}
+	return l.dice.Scale(l.from.net.MinBuffer, l.from.net.MaxBuffer)
+}
 
 // admits decides whether a packet gets on its way.
 func (l *link) admits() bool {

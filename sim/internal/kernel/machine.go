@@ -29,6 +29,7 @@ type Machine struct {
 	traps      []*Trap
 	packets    int       // that have arrived
 	computer   *Computer // nil unless it can share memory
+	ideal      bool      // see Process.Idealize
 
 	off       bool
 	deaf      int // reasons to drop SYNs

@@ -15,8 +15,9 @@ import (
 // sequentially consistent, and one that looks at a ring and only then arms it can miss a doorbell.
 
 const (
-	loadCost  = 100 * time.Nanosecond // far more than it really is, so that a spin is over in a few passes
-	storeCost = 50 * time.Nanosecond
+	loadCost     = 100 * time.Nanosecond // far more than it really is, so that a spin is over in a few passes
+	realLoadCost = 8 * time.Nanosecond
+	storeCost    = 50 * time.Nanosecond
 
 	// A greater word is a length or a position, and so its store counts as progress.
 	maxFlags = 7
@@ -53,7 +54,11 @@ func (v *view) word(offset int) []byte {
 
 func (v *view) Load(offset int) uint64 {
 	p := v.process
-	p.spend(loadCost)
+	if p.machine.ideal {
+		p.spend(realLoadCost)
+	} else {
+		p.spend(loadCost)
+	}
 	for len(v.unseen) > 0 && (v.unseen[0].number <= p.synced || v.unseen[0].visible <= p.busy) {
 		v.unseen = v.unseen[1:]
 	}
@@ -74,7 +79,7 @@ func (v *view) Store(offset int, value uint64) {
 	p.spend(storeCost)
 	m.net.stores++
 	s := store{offset: offset, old: binary.NativeEndian.Uint64(word), number: m.net.stores, visible: p.busy}
-	if m.dice.Chance(staleChance) {
+	if !m.ideal && m.dice.Chance(staleChance) {
 		s.visible = s.visible.Add(m.dice.Within(m.net.MaxLatency))
 	}
 	for _, other := range v.file.views {

@@ -147,7 +147,7 @@ func (e *poller) Poll(events []core.Event) (n int, _ core.Errno) {
 		n = e.collect(events)
 	}
 	if n == 0 {
-		p.spend(idleCost)
+		p.idle(idleCost)
 	}
 	return n, p.leave(callPoll, e.fd, n, errno)
 }
@@ -240,7 +240,7 @@ func (e *poller) SetAlarm(at core.Time) {
 // Yield takes longer the longer the process has been idle, so that seconds of busy
 // polling are cheap to simulate.
 func (e *poller) Yield() {
-	if e.advanced() || e.anyReady() {
+	if e.advanced() || e.anyReady() || e.process.machine.ideal {
 		e.yield(0)
 	} else {
 		e.yield(min(e.process.busy.Sub(e.idleSince)/4, maxYield))

@@ -78,6 +78,22 @@ func (p *Process) SetLimit(limit int) { p.limit = limit }
 
 func (p *Process) spend(d time.Duration) { p.busy = max(p.busy, p.machine.net.Clock.Now()).Add(d) }
 
+// idle spends the extra time of a call that has found nothing.
+func (p *Process) idle(d time.Duration) {
+	if !p.machine.ideal {
+		p.spend(d)
+	}
+}
+
+// Idealize lets a test time p to the microsecond. A call, a load or a yield that finds nothing then costs no more
+// than it really does, stores are seen at once, and the new sockets of its machine have large buffers and the latency of loopback.
+func (p *Process) Idealize() { p.machine.ideal = true }
+
+// Worked returns when, by the world's clock, p's work so far is done. Unlike Now it takes no time, and has no tick.
+func (p *Process) Worked() time.Duration {
+	return time.Duration(max(p.busy, p.machine.net.Clock.Now()))
+}
+
 // SetTick makes p's clock move only in steps of tick. Its alarms then ring at those steps.
 func (p *Process) SetTick(tick time.Duration) { p.tick = core.Time(tick) }
 

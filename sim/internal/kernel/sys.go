@@ -201,7 +201,7 @@ func (p *Process) Read(fd core.FD, bufs [][]byte) (n int, _ core.Errno) {
 		errno = core.ENOTCONN
 	case s.conn.unread() == 0:
 		if errno = s.conn.whyNoInput(); errno == core.EAGAIN {
-			p.spend(idleCost / 4)
+			p.idle(idleCost / 4)
 		}
 	default:
 		n = p.shorten(ShortRead, min(room, s.conn.unread()))
