@@ -3,6 +3,7 @@ package campaign
 import (
 	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	"github.com/fabric/fabric"
@@ -18,6 +19,8 @@ const (
 	// These are from docs/architecture.md.
 	loopStandby, loopTimeSlice, loopBulk = time.Millisecond, 400 * micro, 16 << 10
 
+	usualSpin   = 50 * micro
+	plainHeader = 16 // all that an empty message of libfabric's has
 	windowsTick = 15625 * micro
 )
 
@@ -56,8 +59,8 @@ type meter struct {
 type loopNotes struct {
 	turns, polls, yields             []time.Duration // the background task's turns are left out
 	readings, wakes, parks, removals int
-	writes                           []int // their lengths
-	polled                           map[core.Poller]bool
+	writes                           []int         // their lengths
+	polled                           []core.Poller // each once
 }
 
 // A meterRig says what a meter's Fabric and its peer are like.
@@ -79,7 +82,6 @@ func (d *drill) meter(rig meterRig) *meter {
 	d.hosts[0].Seams().Sys.(idealProcess).Idealize()
 	m.Idealize()
 	m.SetTick(rig.tick)
-	m.clear()
 	cfg.Host, cfg.Loops, cfg.PeerTimeout = tappedHost{d.hosts[1], m.tap}, cmp.Or(cfg.Loops, 1), cmp.Or(cfg.PeerTimeout, 10*time.Minute)
 	m.f = must(d.run.OpenAudited(cfg))
 	m.peer = must(d.run.OpenAudited(fabric.Config{Host: d.hosts[0], Loops: 1, Spin: -1, PeerTimeout: cfg.PeerTimeout, Plain: rig.plain}))
@@ -94,7 +96,7 @@ func (m *meter) connect() (theirs, ours *fabric.Conn) {
 	return m.d.connect(m.peer, map[bool]string{false: "tcp://"}[m.rig.offTCP], m.listener, fabric.AcceptOptions{})
 }
 
-func (m *meter) clear() { m.loopNotes = loopNotes{polled: map[core.Poller]bool{}} }
+func (m *meter) clear() { m.loopNotes = loopNotes{turns: m.turns[:0]} }
 
 // rest waits until the loops are idle, and a coarse clock has just moved.
 func (m *meter) rest() {
@@ -201,7 +203,10 @@ type meteredPoller struct {
 }
 
 func (p meteredPoller) Poll(events []core.Event) (int, core.Errno) {
-	p.m.polls, p.m.polled[p.Poller] = append(p.m.polls, p.m.Worked()), true
+	p.m.polls = append(p.m.polls, p.m.Worked())
+	if !slices.Contains(p.m.polled, p.Poller) {
+		p.m.polled = append(p.m.polled, p.Poller)
+	}
 	return p.Poller.Poll(events)
 }
 
@@ -306,4 +311,34 @@ func requireSpacing(what string, times []time.Duration, least, most time.Duratio
 	for i := range times[1:] {
 		requireSpan("the gap between two "+what, times[i+1]-times[i], least, most)
 	}
+}
+
+// feed lets each of the next turns read so many bytes, and has it take some time. Later turns read nothing.
+func (m *meter) feed(rations []int, each time.Duration, then func()) {
+	m.atTurn = func() {
+		if len(rations) == 0 {
+			m.ration, m.atTurn = 0, nil
+			then()
+			return
+		}
+		m.ration, rations = rations[0], rations[1:]
+		m.Spend(each)
+	}
+}
+
+// withhold has the peer post operations, whose bytes then wait in the socket until they are fed.
+func (m *meter) withhold(q *fabric.Queue, ops ...fabric.Op) {
+	m.poll(q)
+	m.rationed, m.ration = true, 0
+	must(newQueue(m.peer).Post(ops...))
+	m.d.sleep(loopStandby / 2)
+}
+
+// eachOf makes one drill of several scripts.
+func eachOf(scripts ...func(*drill)) func(*drill) {
+	return inTurn(len(scripts), func(d *drill, i int) { scripts[i](d) })
+}
+
+func underBothClocks(script func(*drill, time.Duration)) func(*drill) {
+	return inTurn(2, func(d *drill, coarse int) { script(d, time.Duration(coarse)*windowsTick) })
 }

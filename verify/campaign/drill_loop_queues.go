@@ -5,13 +5,14 @@ import (
 	"errors"
 	"math/bits"
 	"slices"
+	"syscall"
 	"time"
 
 	"github.com/fabric/fabric"
 )
 
 var _ = addDrills(drillTable{
-	"queues": {withNICs, eachOf((*drill).waiterOrder, (*drill).batches, (*drill).closedQueues, (*drill).closedUnderNIC, (*drill).sendRecvEndings)},
+	"queues": {withNICs, eachOf((*drill).waiterOrder, (*drill).batches, (*drill).closedQueues, (*drill).closedUnderNIC, (*drill).sendRecvEndings, (*drill).regionKeys)},
 })
 
 // waiterOrder requires that one completion wakes one caller: the one that needs fewest, and among those the oldest.
@@ -78,16 +79,6 @@ func (d *drill) waiterOrder() {
 		succeeds(m.theirs.Write(d.ctx, region.Key(), 0, []byte{1}))
 		d.sleep(idealTrip)
 		requireServed(writes + 1)
-	}
-
-	// Keys follow no pattern, and differ from one Fabric to the next.
-	keyOf := func(f *fabric.Fabric) uint64 {
-		_, id := must(f.Register(make([]byte, 8), fabric.RegionOptions{})).Key().Raw()
-		return id
-	}
-	_, first := region.Key().Raw()
-	for _, other := range []uint64{keyOf(m.f), keyOf(m.peer)} {
-		require(bits.OnesCount64(first^other) > 5, "the keys %#x and %#x are alike", first, other)
 	}
 }
 
@@ -209,8 +200,8 @@ func (d *drill) closedUnderNIC() {
 	require(must(q.Wait(d.ctx, make([]fabric.Completion, 2), 2)) == 2, "a queue has closed before its operations have ended")
 	staysClear()
 
-	offer()
-	done, err := near.SendRecv(d.within(delay/2), fabric.Op{Kind: fabric.Send, Buf: make([]byte, size)}, fabric.Op{Kind: fabric.Recv, Buf: ours[:size]})
+	offer() // its pull begins after one delay, and ends after two
+	done, err := near.SendRecv(d.within(3*delay/2), fabric.Op{Kind: fabric.Send, Buf: make([]byte, size)}, fabric.Op{Kind: fabric.Recv, Buf: ours[:size]})
 	fails(err, fabric.ErrTimeout)
 	require(done.Err != nil || done.N == size, "a SendRecv has returned before its receive has ended")
 	staysClear()
@@ -240,4 +231,20 @@ func (d *drill) sendRecvEndings() {
 	done, err := m.ours.SendRecv(d.ctx, send, recv)
 	require(done.N == 4 && done.Err == nil && errors.Is(err, fabric.ErrNotExecuted), "on a connection that has ended with a message, a SendRecv has had %+v: %v", done, err)
 	fails(errOf(m.ours.SendRecv(d.ctx, send, recv)), fabric.ErrNotExecuted)
+}
+
+// regionKeys requires that keys follow no pattern, and differ from one Fabric to the next. A grant that the NIC refuses costs none.
+func (d *drill) regionKeys() {
+	cfg := fabric.Config{Plain: true, MaxKeys: 3}
+	a, b, memory := d.open(0, cfg), d.open(1, cfg), make([]byte, 8)
+	region := must(b.Register(memory, fabric.RegionOptions{}))
+	_, first := region.Key().Raw()
+	for _, f := range []*fabric.Fabric{a, b} {
+		_, other := must(f.Register(memory, fabric.RegionOptions{})).Key().Raw()
+		require(bits.OnesCount64(first^other) > 5, "the keys %#x and %#x are alike", first, other)
+	}
+	_, far := d.connect(a, "rdma://", must(b.Listen(d.ctx, "rdma://"+d.at(1, port), fabric.ListenOptions{})), fabric.AcceptOptions{})
+	d.hosts[1].FailCall("ibv_reg_mr", 1, syscall.ENOMEM)
+	fails(errOf(region.Grant(far, memory, readWrite)), fabric.ErrLimit)
+	must(region.Grant(far, memory, readWrite))
 }

@@ -120,11 +120,11 @@ func (d *drill) guests() {
 	require(g.crash != nil, "the host has not been told how to end a Fabric")
 	inOrder(-1, g.crash)
 	fails(errOf(m.ours.Recv(d.ctx, nil)), fabric.ErrClosed)
-	require(g.held == 0, "the kernel's lock is still held")
+	require(g.held == 0 && m.tasks == 0, "a Fabric has left %d tasks, and holds the kernel's lock %d times", m.tasks, g.held)
 }
 
-// slowHooks requires that four calls of Admit run at once, and four more for every 10 ms that they block. A dialer that has
-// left costs no call. Abort waits for the calls that run, and leaves no task behind.
+// slowHooks requires that four calls of Admit run at once, and four more for every 10 ms that they block. They go before the first step of a
+// TLS handshake, and a dialer that has left costs none. Abort waits for the calls that run, and leaves no task behind.
 func (d *drill) slowHooks() {
 	const places, overdue = 4, 10 * time.Millisecond
 	m := d.meter(meterRig{Config: fabric.Config{Spin: -1}})
@@ -138,7 +138,7 @@ func (d *drill) slowHooks() {
 	}})
 	q := newQueue(m.peer)
 	apply := func(dialers int, each time.Duration) (last *fabric.Endpoint) {
-		begun, blocks = 0, each
+		blocks = each
 		for range dialers {
 			last = d.endpoint(m.peer, "tcp://"+d.at(0, 0), fabric.EndpointOptions{})
 			must(q.Post(fabric.Op{Kind: fabric.Send, Endpoint: last, Addr: hub.Addr()}))
@@ -149,15 +149,26 @@ func (d *drill) slowHooks() {
 	after := func(wait time.Duration, calls int) {
 		d.sleep(wait)
 		require(begun == calls, "%d calls of Admit have begun, in place of %d", begun, calls)
+		begun = 0
 	}
-	leaver := apply(2*places+2, 5*overdue/2)
-	after(overdue*9/10, places)
+	apply(places, 5*overdue/2)
+	mute := must(d.hosts[0].Listen(port))
+	defer mute.Close()
+	d.beside(func() {
+		fails(errOf(m.f.Dial(d.within(4*overdue), d.at(0, port), fabric.DialOptions{TLS: drillTLS()})), fabric.ErrTimeout)
+	})
+	secured := must(mute.Accept(d.ctx))
+	defer secured.Close()
+	d.sleep(idealTrip)
+	leaver := apply(places+2, 5*overdue/2)
+	after(overdue*8/10, places)
 	succeeds(leaver.Close())
-	after(overdue/5, 2*places)
-	after(4*overdue, 2*places+1)
+	after(overdue*4/10, places)
+	require(errOf(secured.Read(d.within(overdue/2), make([]byte, 1))) != nil, "a TLS handshake has begun ahead of one that was under way")
+	after(4*overdue, 1)
 	apply(places+1, overdue/5)
 	after(overdue/10, places)
-	after(overdue/5, places+1)
+	after(overdue/5, 1)
 	d.sleep(overdue)
 	apply(places+1, overdue/2)
 	m.f.Abort()

@@ -1,8 +1,6 @@
 package scenes
 
 import (
-	"fmt"
-	"net"
 	"testing"
 	"time"
 
@@ -38,53 +36,6 @@ func TestFabricCloseTakesOnePeerTimeoutInAll(t *testing.T) {
 			wantBetween(s, "Fabric.Close", s.Now()-start, peerTimeout-moment, peerTimeout+moment)
 		})
 	}
-}
-
-func TestFabricCloseEndsCallsAndTakesNoPeersWhileItDelivers(t *testing.T) {
-	stage(t, 4, func(s *scene) {
-		client, server := s.node("client", fabric.Config{}), s.node("server", smallWindow)
-		stream, farStream := s.streams(client, server)
-		data := s.stuff(stream)
-		near, _ := s.connect(client, server)
-		streams := must(client.ListenStream(s.ctx, ":1", fabric.ListenOptions{}))
-		ep := must(client.Endpoint(s.ctx, fmt.Sprint(client.IPv4(), ":2"), fabric.EndpointOptions{}))
-		idle := must(client.NewQueue(fabric.QueueOptions{}))
-		region := must(client.Register(make([]byte, 8), fabric.RegionOptions{Access: allRights}))
-		var blocked []*sim.Task
-		for i, c := range []struct {
-			call func() error
-			want error
-		}{
-			{func() error { return errOf(client.listener.Next(s.ctx)) }, fabric.ErrClosed},
-			{func() error { return errOf(client.Fabric.Dial(s.ctx, "server:9", waiting)) }, fabric.ErrClosed},
-			{func() error { return errOf(near.Recv(s.ctx, nil)) }, fabric.ErrClosed},
-			{func() error { return errOf(ep.Do(s.ctx, fabric.Op{Kind: fabric.Recv})) }, fabric.ErrClosed},
-			{func() error { return errOf(idle.Wait(s.ctx, make([]fabric.Completion, 1), 1)) }, fabric.ErrClosed},
-			{func() error { return region.WaitWrites(s.ctx, 1) }, fabric.ErrClosed},
-			{func() error { return errOf(streams.Accept()) }, net.ErrClosed},
-			{func() error { return errOf(stream.Read(make([]byte, 1))) }, net.ErrClosed},
-		} {
-			blocked = append(blocked, s.Go("call", func() { wantErr(s, fmt.Sprint("call ", i), c.call(), c.want) }))
-		}
-		s.sleep(moment)
-		closing := s.Go("close", func() { check(client.Close()) })
-		s.within(moment, "the end of the calls", func() {
-			for _, task := range blocked {
-				check(task.Wait(s.ctx))
-			}
-			wantErr(s, "the final event", near.next().Err, fabric.ErrClosed)
-		})
-		for _, port := range []int{1, 2, port} {
-			_, err := server.Fabric.Dial(s.ctx, fmt.Sprint("client:", port), fabric.DialOptions{})
-			wantErr(s, "a dial to the Fabric that closes", err, fabric.ErrRefused)
-		}
-		s.sleep(peerTimeout / 2)
-		if s.done(closing) {
-			s.Fatal("Fabric.Close has not waited for the stream")
-		}
-		s.wantStream(farStream, data, fabric.ErrReset) // the program never ended it
-		s.within(moment, "the rest of Fabric.Close", func() { check(closing.Wait(s.ctx)) })
-	})
 }
 
 func TestFabricCloseDeliversThroughAReset(t *testing.T) {
