@@ -142,7 +142,7 @@ func (d *drill) slowHooks() {
 		for range dialers {
 			last = d.endpoint(m.peer, "tcp://"+d.at(0, 0), fabric.EndpointOptions{})
 			must(q.Post(fabric.Op{Kind: fabric.Send, Endpoint: last, Addr: hub.Addr()}))
-			d.sleep(idealTrip)
+			d.sleep(3 * idealTrip)
 		}
 		return last
 	}
@@ -161,9 +161,9 @@ func (d *drill) slowHooks() {
 	defer secured.Close()
 	d.sleep(idealTrip)
 	leaver := apply(places+2, 5*overdue/2)
-	after(overdue*8/10, places)
+	after(overdue*7/10, places)
 	succeeds(leaver.Close())
-	after(overdue*4/10, places)
+	after(overdue/2, places)
 	require(errOf(secured.Read(d.within(overdue/2), make([]byte, 1))) != nil, "a TLS handshake has begun ahead of one that was under way")
 	after(4*overdue, 1)
 	apply(places+1, overdue/5)
