@@ -17,6 +17,8 @@ import (
 const (
 	// nicLull is more than NICs take to finish what they have begun.
 	nicLull = moment / 10
+	// Each message on a queue pair starts with so many bytes of credit.
+	nicCreditBytes = 4
 	// With nicChunks, a short transfer has many pieces.
 	nicChunk, nicEager = 32, 16
 )
@@ -25,6 +27,11 @@ var (
 	nicChunks = fabric.Config{ChunkSize: nicChunk, EagerLimit: nicEager}
 	iWARPNIC  = sim.NICConfig{Kind: sim.IWARP, Profile: sim.ERDMA}
 )
+
+// oneNICCase is inTurn for cases that together would take too long. It runs one of them.
+func oneNICCase(cases int, run func(*drill, int)) func(*drill) {
+	return func(d *drill) { run(d, d.dice.Below(cases)) }
+}
 
 // A nicEnd is a Fabric with one loop on a host of its own, and its newest connection.
 type nicEnd struct {

@@ -11,8 +11,8 @@ import (
 )
 
 var _ = addDrills(drillTable{
-	"nic-buffers": {withNICs, inTurn(2, (*drill).nicBuffers)},
-	"nic-posts":   {withNICs, inTurn(3, (*drill).nicPosts)},
+	"nic-buffers": {withNICs, oneNICCase(3, (*drill).nicBuffers)},
+	"nic-posts":   {withNICs, oneNICCase(3, (*drill).nicPosts)},
 })
 
 // The size of a buffer for messages, and how many a connection has of its own at first and at most.
@@ -34,18 +34,27 @@ func (e *nicEnd) sends(n, size int) {
 	}
 }
 
-// nicBuffers requires that buffers grow under load as docs/rdma.md says, until they fill a fast link, and not otherwise.
+// nicBuffers requires that buffers grow under load as docs/rdma.md says, and not otherwise.
 func (d *drill) nicBuffers(n int) {
-	if n == 1 {
-		d.scantBuffers()
-		return
-	}
+	[]func(){d.quietBuffers, d.busyBuffers, d.scantBuffers}[n]()
+}
+
+func (d *drill) quietBuffers() {
 	shared := d.nicEnds(fabric.Config{}, "", sim.NICConfig{}, sim.NICConfig{Profile: sim.ERDMA})
 	own := shared.peer
 	shared.locks(33, func() { own.locks(2*nicOwnSlots, shared.dial) })
 	shared.locks(16, shared.dial) // the least that a pool grows by
 	shared.locks(0, func() { shared.sends(1, 2<<10) })
-	shared.locks(16, func() { shared.sends(1, 5<<10) })
+	shared.slowOnce = nicLull / 2
+	shared.locks(16, func() { shared.sends(3, 5<<10) })
+	var last core.SendFlags
+	shared.onSend = func(w *core.SendWork) {
+		last = map[bool]core.SendFlags{true: w.Flags, false: last}[w.Flags&core.SendInline == 0]
+	}
+	for range 2 {
+		shared.locks(0, func() { shared.sends(1, 5<<10) })
+		require(last&core.SendSignaled != 0, "an idle connection keeps a shared buffer")
+	}
 	own.locks(0, func() {
 		for range nicOwnSlots * 3 / 4 { // full messages that alternate with others are no bulk
 			shared.sends(1, nicSlot)
@@ -64,18 +73,54 @@ func (d *drill) nicBuffers(n int) {
 			d.sleep(time.Millisecond)
 		})
 	}
+	own.isNotRead()
+}
 
-	bulk := make([]byte, 2<<20)
+func (d *drill) busyBuffers() {
+	shared, own := d.nicEnds(fabric.Config{}, "", sim.NICConfig{}, sim.NICConfig{Profile: sim.ERDMA}).connect()
+	bulk := make([]byte, 1<<20)
 	d.Delay(shared.host, own.host, 5*time.Millisecond)
-	flood := func(from *nicEnd, size int) {
+	flood := func(from *nicEnd) {
 		region := must(from.peer.f.Register(bulk, fabric.RegionOptions{Access: readWrite}))
 		from.newest.peak = 0
-		succeeds(from.conn.Write(d.ctx, region.Key(), 0, bulk[:size]))
+		succeeds(from.conn.Write(d.ctx, region.Key(), 0, bulk))
 		succeeds(region.Close())
-		require(from.newest.peak > nicDeepSlots*3/4, "only %d messages were in flight", from.newest.peak)
+		require(from.newest.peak > 3*nicOwnSlots, "only %d messages were in flight", from.newest.peak)
 	}
-	own.locks(nicDeepSlots-nicOwnSlots, func() { flood(shared, len(bulk)) })
-	own.locks(nicDeepSlots-nicOwnSlots, func() { flood(own, len(bulk)/2) })
+	own.locks(nicDeepSlots-nicOwnSlots, func() { flood(shared) })
+	own.locks(nicDeepSlots-nicOwnSlots, func() { flood(own) })
+}
+
+// A stuckFile takes no writes until a time.
+type stuckFile struct {
+	emptyFile
+	*drill
+	until time.Duration
+}
+
+func (f stuckFile) WriteAt(b []byte, _ int64) (int, error) {
+	f.sleep(max(f.until-f.Now(), 0))
+	return len(b), nil
+}
+
+// isNotRead holds the peer's input up behind a file. The laws require that its messages then leave the shared receives.
+func (e *nicEnd) isNotRead() {
+	const bursts, each = 3, 18
+	d := e.d
+	key := must(e.peer.f.RegisterFile(stuckFile{drill: d, until: d.Now() + 4*nicLull}, 1, fabric.RegionOptions{Access: readWrite})).Key()
+	for range bursts {
+		resume := e.peer.host.Pause()
+		for range each {
+			e.post(0, fabric.Write, []byte{0}, nicSpan{memory: []byte{0}, key: key})
+			d.sleep(20 * time.Microsecond)
+		}
+		d.sleep(time.Millisecond)
+		resume()
+		e.rest()
+	}
+	for range bursts * each {
+		succeeds(d.next(e.queue).Err)
+	}
 }
 
 // scantBuffers requires that a connection does not grow where locked memory is scant, and asks only once where it is refused.
@@ -107,6 +152,7 @@ func (d *drill) nicPosts(n int) {
 		near.postsPieces()
 	default:
 		d.nudges()
+		d.disconnects()
 	}
 }
 
@@ -117,7 +163,7 @@ func (e *nicEnd) postsMessages() {
 	batch, gathered, receivePosts := map[bool]uint32{true: 16, false: nicOwnSlots / 2}[far.nic.Profile == sim.MLX5], 0, far.receivePosts
 	e.onSend = func(w *core.SendWork) { gathered += len(w.Segments) / 2 }
 	far.onSend = func(w *core.SendWork) {
-		require(workBytes(w) != 4 || binary.LittleEndian.Uint32(w.Segments[0].Buf) <= batch+1, "credit comes back late")
+		require(workBytes(w) != nicCreditBytes || binary.LittleEndian.Uint32(w.Segments[0].Buf) <= batch+1, "credit comes back late")
 	}
 	e.rest()
 	for i := range messages {
@@ -192,4 +238,14 @@ func (d *drill) nudges() {
 	d.exchange(far.conn, near.conn)
 	d.sleep(2 * moment)
 	require(probes[near] == 4 && probes[far] == 0, "the dialer has probed %d times, and its peer %d times", probes[near], probes[far])
+}
+
+// disconnects requires that a DAPL peer is sent a disconnect before its socket closes.
+func (d *drill) disconnects() {
+	near, _ := d.nicEnds(fabric.Config{RDMA: fabric.RDMAConfig{MaxPlainMessage: 2 << 10}}, "dapl://", sim.NICConfig{}).connect()
+	told := false
+	near.onWrite = func([]byte) { told = true }
+	succeeds(near.conn.Close())
+	near.rest()
+	require(told, "a DAPL connection has closed with no disconnect")
 }

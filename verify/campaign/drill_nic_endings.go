@@ -17,7 +17,7 @@ import (
 
 var _ = addDrills(drillTable{
 	"nic-stops":    {withNICs, (*drill).nicStops},
-	"nic-waits":    {withNICs, inTurn(2, (*drill).nicWaits)},
+	"nic-waits":    {withNICs, oneNICCase(3, (*drill).nicWaits)},
 	"nic-failures": {withNICs, (*drill).nicFailures},
 	"nic-set-up":   {withNICs, (*drill).nicSetUp},
 })
@@ -63,13 +63,16 @@ func (d *drill) nicStops() {
 	}{
 		{false, revoke, fabric.ErrBadKey}, {false, closeRegion, fabric.ErrBadKey}, {true, revoke, fabric.ErrBadKey}, {true, closeRegion, fabric.ErrBadKey},
 		{false, amid(closeConn, revoke), nil}, {true, amid(abort, closeRegion), nil},
-		{false, func() { defer near.host.Pause()(); closeConn() }, nil}, {false, abort, nil},
+		{false, func() { defer near.host.Pause()(); closeConn() }, nil}, {true, abort, nil},
 	} {
 		if c.once && !near.hasWindows() {
 			continue
 		}
 		theirs = far.grant(far.region(size), fabric.RemoteWrite|map[bool]fabric.Access{true: fabric.Once}[c.once])
 		near.begin(fabric.Write, ours, theirs)
+		require(c.once || far.host.NICReaches(theirs.memory), "a NIC writes memory that it does not reach")
+		other := far.grant(theirs, readWrite).key
+		d.takesUpTo(0, time.Millisecond, func() { succeeds(theirs.region.Revoke(d.ctx, other)) })
 		d.takesUpTo(0, moment/2, c.stop)
 		require(!far.host.NICReaches(theirs.memory), "the NIC reaches memory whose key has ended")
 		landed, err := bytes.Clone(theirs.memory), d.next(near.queue).Err
@@ -81,6 +84,7 @@ func (d *drill) nicStops() {
 			continue
 		}
 		fails(err, c.want)
+		d.exchange(near.conn, far.conn)
 		near.isOnVerbs()
 	}
 
@@ -102,30 +106,44 @@ func (d *drill) nicStops() {
 
 // nicWaits requires that a connection waits for a NIC which is at work, however slowly, and for nothing else beyond the documented time.
 func (d *drill) nicWaits(n int) {
-	const long = drillTimeout + 3*moment
 	cfg := nicChunks
 	cfg.NoResume = true
-	if n == 1 {
-		near, far := d.nicEnds(cfg, "rdma://", iWARPNIC).connect()
-		ours, theirs := near.region(8).memory, far.region(8)
-		near.carry(fabric.Read, ours, theirs, near)
-		near.slowOnce = long
-		near.carry(fabric.Read, ours, theirs, near)
+	[]func(fabric.Config){d.slowSinks, d.slowNIC, d.lastSends}[n](cfg)
+}
 
-		// A read that the NIC never completes is not taken for done behind later sends, and ends the connection.
-		near.onPoll = func(all []core.WorkCompletion) []core.WorkCompletion {
-			return slices.DeleteFunc(all, func(c core.WorkCompletion) bool { return c.Kind == core.DidRead })
-		}
-		near.post(0, fabric.Read, ours, theirs)
-		d.takesUpTo(drillTimeout, long, func() { fails(near.outcome().Err, fabric.ErrUnreachable, "no progress") })
-		return
+// nicAge is well over a PeerTimeout.
+const nicAge = drillTimeout + 3*moment
+
+func (d *drill) slowSinks(cfg fabric.Config) {
+	near, far := d.nicEnds(cfg, "rdma://", iWARPNIC).connect()
+	ours, theirs := near.region(8).memory, far.region(8)
+	near.carry(fabric.Read, ours, theirs, near)
+	near.slowOnce = nicAge
+	near.carry(fabric.Read, ours, theirs, near)
+
+	// A flush comes before rdma_cm tells of the disconnect, and stands for it.
+	near.onPoll = func(all []core.WorkCompletion) []core.WorkCompletion {
+		all[0].Status, near.onPoll = core.WorkFlushed, nil
+		return all[:1]
 	}
+	fails(near.conn.Read(d.within(moment), theirs.key, 0, ours), fabric.ErrReset, "without a goodbye")
+	near.connect()
+
+	// A read that the NIC never completes is not taken for done behind later sends, and ends the connection.
+	near.onPoll = func(all []core.WorkCompletion) []core.WorkCompletion {
+		return slices.DeleteFunc(all, func(c core.WorkCompletion) bool { return c.Kind == core.DidRead })
+	}
+	near.post(0, fabric.Read, ours, theirs)
+	d.takesUpTo(drillTimeout, nicAge, func() { fails(near.outcome().Err, fabric.ErrUnreachable, "no progress") })
+}
+
+func (d *drill) slowNIC(cfg fabric.Config) {
 	near, far := d.nicEnds(cfg, "", sim.NICConfig{}).connect()
 	ours, theirs := near.region(128*nicChunk), far.region(128*nicChunk)
-	far.slowOnce = long
+	far.slowOnce = nicAge
 	near.carry(fabric.Write, ours.memory, theirs.part(0, 8), near)
-	heal := d.Delay(near.host, far.host, long/16)
-	d.takesUpTo(long, 2*long, func() { near.carry(fabric.Read, ours.memory, theirs, near) })
+	heal := d.Delay(near.host, far.host, nicAge/16)
+	d.takesUpTo(nicAge, 2*nicAge, func() { near.carry(fabric.Read, ours.memory, theirs, near) })
 	heal()
 
 	// A write does not wait for the registration of a region that has closed.
@@ -137,6 +155,12 @@ func (d *drill) nicWaits(n int) {
 	d.sleep(nicLull)
 	succeeds(brief.region.Close())
 	wait()
+}
+
+func (d *drill) lastSends(cfg fabric.Config) {
+	near, far := d.nicEnds(cfg, "", sim.NICConfig{}).connect()
+	ours, theirs := near.region(8), far.region(8)
+	d.sleep(drillTimeout) // a peer that has been heard all this time is not silent
 
 	// A queue pair stays for its last sends, unless those are behind the program's memory or the peer is silent.
 	closesAfter := func(while time.Duration, end func()) {
@@ -158,6 +182,19 @@ func (d *drill) nicWaits(n int) {
 		d.takes(0, near.conn.Abort)
 		fails(d.next(near.queue).Err, fabric.ErrClosed)
 	})
+
+	// A revoke outwaits neither its context nor a silent peer.
+	for _, patience := range []time.Duration{moment, time.Hour} {
+		near.connect()
+		granted := far.grant(theirs, readWrite)
+		near.carry(fabric.Write, ours.memory, granted.part(0, 8), near)
+		resume := near.host.Pause()
+		d.beside(near.rest)
+		d.takesUpTo(min(patience, drillTimeout-moment), min(patience, drillTimeout)+moment, func() { succeeds(theirs.region.Revoke(d.within(patience), granted.key)) })
+		require(!far.host.NICReaches(granted.memory), "the NIC reaches memory that has been revoked")
+		resume()
+		near.conn.Abort()
+	}
 
 	// Close waits until the peer has the count of each write, and with none it does not wait.
 	for _, writes := range []int{0, 2} {
@@ -204,12 +241,19 @@ func (d *drill) nicFailures() {
 		{far, unanswered, fabric.ErrUnreachable, "", 23, fabric.ErrReset, "given up the handshake"},
 		{far, unanswered, fabric.ErrUnreachable, "", 'x', fabric.ErrProtocol, "beside a queue pair"},
 		{far, func(c *completion) { c.Status = core.WorkRemoteAccess }, fabric.ErrReset, "on sim0 has failed: remote access error", 0, fabric.ErrReset, ""},
-		{far, func(c *completion) { c.Bytes = 3 }, fabric.ErrProtocol, "malformed", 0, fabric.ErrReset, ""},
+		{far, func(c *completion) { c.Bytes = nicCreditBytes - 1 }, fabric.ErrProtocol, "malformed", 0, fabric.ErrReset, ""},
 		{far, func(c *completion) { c.Kind = core.DidReceiveWrite }, fabric.ErrProtocol, "malformed", 0, fabric.ErrReset, ""},
 		{near, nil, fabric.ErrProtocol, "beyond its credit", 0, fabric.ErrReset, ""},
 	} {
 		near.connect()
 		victim := c.victim
+		if c.change == nil { // so that its copies bring neither frames nor credit
+			victim.peer.onSend = func(w *core.SendWork) {
+				if w.Verb == core.VerbSend {
+					clear(w.Segments[0].Buf[:nicCreditBytes])
+				}
+			}
+		}
 		d.exchange(victim.peer.conn, victim.conn)
 		victim.onPoll = func(all []completion) []completion {
 			i := slices.IndexFunc(all, func(c completion) bool { return c.Kind == core.DidReceive && c.QP == victim.newest.Number() })
@@ -218,6 +262,7 @@ func (d *drill) nicFailures() {
 			}
 			victim.onPoll = nil
 			if c.change == nil {
+				all[i].Bytes = nicCreditBytes
 				return slices.Insert(all, i, slices.Repeat(all[i:i+1], 16)...)
 			}
 			c.change(&all[i])
@@ -230,6 +275,7 @@ func (d *drill) nicFailures() {
 		}
 		_ = victim.peer.conn.Send(d.ctx, nil) // a heartbeat may have come first
 		near.rest()
+		victim.peer.onSend = nil
 		ended(victim.conn, c.kind, c.says)
 		ended(victim.peer.conn, c.peer, c.peerIsAware)
 	}

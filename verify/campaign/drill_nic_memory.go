@@ -11,8 +11,8 @@ import (
 )
 
 var _ = addDrills(drillTable{
-	"nic-paths":    {withNICs, inTurn(3, (*drill).nicPaths)},
-	"nic-shortage": {withNICs, inTurn(3, (*drill).nicShortage)},
+	"nic-paths":    {withNICs, oneNICCase(3, (*drill).nicPaths)},
+	"nic-shortage": {withNICs, oneNICCase(2, (*drill).nicShortage)},
 })
 
 const nicWindow = 512 // the longest
@@ -166,12 +166,12 @@ func (e *nicEnd) findsRegions() {
 
 // nicShortage requires that what cannot be registered is copied and counted, and is tried again after a PeerTimeout and no sooner.
 func (d *drill) nicShortage(n int) {
-	switch {
-	case n == 0:
+	if n == 0 {
 		d.refusedRegions()
-	case n == 1:
-		d.refusedSinks()
-	case d.dice.OneIn(8): // since it takes long
+		return
+	}
+	d.refusedSinks()
+	if d.dice.OneIn(4) { // since it takes long
 		const most = 256
 		near, far := d.nicEnds(fabric.Config{}, "", sim.NICConfig{}).connect()
 		theirs := far.region(1)

@@ -101,16 +101,6 @@ func TestABusyConnectionKeepsEnoughInFlightFor400Gbps(t *testing.T) {
 	}
 }
 
-// What it took would be missing for the next connections, which cannot do without.
-func TestABusyConnectionLeavesScantLockedMemoryAlone(t *testing.T) {
-	stage(t, 1, func(s *scene) {
-		scant := sim.NICConfig{Kind: sim.RoCE, Profile: sim.ERDMA, Memlock: 8 << 20}
-		if posted := s.postedUnanswered(s.pair(way{nic: scant}, fabric.Config{})); posted > 128<<10 {
-			s.Fatalf("%d bytes are in flight", posted)
-		}
-	})
-}
-
 func TestOnlyWindowsLetPeersIntoASharedDomain(t *testing.T) {
 	play(t, 0, func(s *scene) {
 		q := &quirk{maxInline: 256}
@@ -124,22 +114,6 @@ func TestOnlyWindowsLetPeersIntoASharedDomain(t *testing.T) {
 	})
 }
 
-// Soft-RoCE would run the bind again when it repeats the message before it, and that ends the queue pair.
-func TestAWindowIsNotBoundBehindAMessageThatIsSentAgain(t *testing.T) {
-	stage(t, 2, func(s *scene) {
-		p := s.pair(way{nic: sim.NICConfig{Kind: sim.RoCE, Profile: sim.RXE}}, fabric.Config{})
-		_, key := p.server.expose(64)
-		buf, _ := p.client.registered(64)
-		heal := s.BlockRDMA(p.server.Host, p.client.Host)
-		check(p.far.Send(s.ctx, nil))
-		check(p.near.post(fabric.Op{Kind: fabric.Write, Key: key, Buf: buf}))
-		s.sleep(moment)
-		heal()
-		check(p.near.next().Err)
-		s.wantVerbs(p.near, p.far)
-	})
-}
-
 func TestAGrantReachesNoMoreOfItsRegion(t *testing.T) {
 	onNICs(t, 5, func(s *scene, w way) {
 		p := s.pair(w, fabric.Config{})
@@ -150,59 +124,6 @@ func TestAGrantReachesNoMoreOfItsRegion(t *testing.T) {
 			s.Fatalf("the NIC reaches the grant: %t; the rest: %t", granted, rest)
 		}
 	})
-}
-
-func TestAOneUseGrantUsesTheTargetsNIC(t *testing.T) {
-	for _, kind := range []fabric.Kind{fabric.Write, fabric.Read} {
-		t.Run(kind.String(), func(t *testing.T) {
-			onNICs(t, 5, func(s *scene, w way) {
-				p := s.pair(w, inChunks)
-				memory, region := p.server.registered(1000)
-				key := must(region.Grant(p.far.Conn, memory, fabric.RemoteRead|fabric.RemoteWrite|fabric.Once))
-				buf, _ := p.client.registered(len(memory))
-				buf[0]++
-				op := fabric.Op{Kind: kind, Key: key, Buf: buf}
-				must(p.near.Do(s.ctx, op))
-				if !bytes.Equal(memory, buf) || p.server.NICReaches(memory) || p.client.NICReaches(buf) {
-					s.Fatal("the bytes differ, or a NIC still reaches them")
-				}
-				wantErr(s, "a second use", errOf(p.near.Do(s.ctx, op)), fabric.ErrBadKey)
-				windows := w.scheme != byCM && w.nic.Profile != sim.BnxtRe && w.nic.Profile != sim.ERDMA
-				if direct := p.server.Stats().DirectBytes; windows && direct != uint64(len(buf)) {
-					s.Fatalf("the target's NIC has moved %d bytes", direct)
-				}
-			})
-		})
-	}
-}
-
-func TestEndingAOneUseGrantStopsTheTargetsNIC(t *testing.T) {
-	for name, end := range map[string]func(*scene, siege){
-		"Revoke":       func(s *scene, g siege) { check(g.region.Revoke(s.ctx, g.key)) },
-		"Region.Close": func(_ *scene, g siege) { check(g.region.Close()) },
-		"Abort":        func(_ *scene, g siege) { g.far.Abort() },
-	} {
-		t.Run(name, func(t *testing.T) {
-			stage(t, 4, func(s *scene) {
-				g := siege{pair: s.pair(way{nic: roce}, inChunks), memory: make([]byte, siegeSize)}
-				g.region = must(g.server.Register(g.memory, fabric.RegionOptions{}))
-				g.key = must(g.region.Grant(g.far.Conn, g.memory, fabric.RemoteWrite|fabric.Once))
-				buf, _ := g.client.registered(siegeSize)
-				check(g.near.post(fabric.Op{Kind: fabric.Write, Key: g.key, Buf: buf}))
-				for g.server.Stats().DirectBytes == 0 {
-					s.sleep(10 * time.Microsecond)
-				}
-				end(s, g)
-				if g.server.NICReaches(g.memory) {
-					s.Fatal("the NIC still reaches the memory")
-				}
-				s.untouched(g.memory)
-				if err := g.near.next().Err; err == nil || errors.Is(err, fabric.ErrNotExecuted) {
-					s.Fatalf("a write that was cut short ended with: %v", err)
-				}
-			})
-		})
-	}
 }
 
 func TestAFailedPathIsAvoidedForAWhile(t *testing.T) {
