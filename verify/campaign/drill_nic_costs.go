@@ -136,11 +136,12 @@ func (d *drill) scantBuffers() {
 	require(ample.f.Stats().FailedRegistrations == 2, "of receives and sends, %d have been refused", ample.f.Stats().FailedRegistrations)
 }
 
-// nicPosts requires that work shares doorbells, that a send queue holds no more of it than a cancel can wait for, and that Stats counts the doorbells.
+// nicPosts requires that work shares doorbells, which Stats counts, that a send queue holds no more than its credit allows or a
+// cancel can wait for, and that peers get the probes and disconnects that they need.
 func (d *drill) nicPosts(n int) {
 	switch n {
 	case 0:
-		near, far := d.nicEnds(fabric.Config{}, "", sim.NICConfig{Memlock: 8 << 20, Profile: sim.IRDMA}, sim.NICConfig{}).connect()
+		near, far := d.nicEnds(fabric.Config{}, "", sim.NICConfig{Memlock: 8 << 20, Profile: sim.ERDMA}, sim.NICConfig{}).connect()
 		require(near.receivePosts <= 2, "a connection's first receives have taken %d doorbells", near.receivePosts)
 		near.postsMessages()
 		far.postsMessages()
@@ -170,15 +171,18 @@ func (e *nicEnd) postsMessages() {
 		e.sends(1, inline-messages-8+i)
 		must(far.conn.Recv(e.d.ctx, buf))
 	}
-	require((gathered > 0) == (e.nic.Profile != sim.IRDMA), "%d messages were posted with no copy", gathered)
+	require(gathered > 0, "no message was posted without a copy")
 	require(far.nic.Profile != sim.MLX5 || far.receivePosts-receivePosts <= messages/8, "shared receives have taken %d doorbells", far.receivePosts-receivePosts)
-	e.onSend, far.onSend, e.newest.peak = nil, nil, 0
+	e.d.exchange(far.conn, e.conn) // which returns all credit
+	posted := 0
+	e.onSend, far.onSend = func(w *core.SendWork) { posted += min(workBytes(w)-nicCreditBytes, 1) }, nil
 	heal := e.d.Delay(e.host, far.host, nicLull)
 	for range nicOwnSlots + 4 {
-		e.sends(1, 0)
+		must(e.queue.Post(fabric.Op{Kind: fabric.Send, Conn: e.conn}))
 		e.d.sleep(nicLull / 100)
 	}
-	require(e.newest.peak <= nicOwnSlots+map[bool]uint64{true: 8}[far.nic.Profile != sim.MLX5], "%d messages were in flight", e.newest.peak)
+	require(posted <= nicOwnSlots-map[bool]int{true: 1}[far.nic.Profile != sim.MLX5], "%d messages are in flight", posted) // the last credit is kept
+	e.onSend = nil
 	heal()
 	for range nicOwnSlots + 4 {
 		must(far.conn.Recv(e.d.within(moment), buf))

@@ -128,6 +128,7 @@ func (d *drill) slowSinks(cfg fabric.Config) {
 	}
 	fails(near.conn.Read(d.within(moment), theirs.key, 0, ours), fabric.ErrReset, "without a goodbye")
 	near.connect()
+	near.carry(fabric.Read, ours, theirs, near)
 
 	// A read that the NIC never completes is not taken for done behind later sends, and ends the connection.
 	near.onPoll = func(all []core.WorkCompletion) []core.WorkCompletion {
