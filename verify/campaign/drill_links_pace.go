@@ -5,17 +5,24 @@ import (
 
 	"github.com/fabric/fabric"
 	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/sim"
 	"github.com/fabric/fabric/verify/workload"
 )
 
-var _ = addDrills(drillTable{"paces": {offTCP, inTurn(2, (*drill).paces)}})
+var _ = addDrills(drillTable{"paces": {withNICs, inTurn(3, (*drill).paces)}})
 
-// paces requires that a turn takes about as many waiting messages as there are receives, on TCP and then off it. Those
+// paces requires that a turn takes about as many waiting messages as there are receives, on TCP, verbs and shared memory. Those
 // that it leaves arrive even if their sender has gone, and both ends count the same bytes.
 func (d *drill) paces(transport int) {
 	const messages, fewest = 60, 16
+	name := []string{"tcp", "verbs", "shm"}[transport]
+	inRing := name == "shm"
+	if inRing {
+		cfg := sim.HostConfig{Procs: d.Procs, Machine: "machine"}
+		d.hosts = [2]*sim.Host{d.AddHost("first", cfg), d.AddHost("second", cfg)}
+	}
 	configs := [2]fabric.Config{{Loops: 1, MaxSharedMemory: 1 << 20, Host: d.hosts[0]}, {Loops: 1, Host: d.hosts[1]}}
-	if transport == 0 {
+	if name == "tcp" {
 		_, configs = d.conduits(fabric.Config{Transports: []string{"tcp"}})
 	}
 	var turns []int // the messages of each that has had some
@@ -35,7 +42,8 @@ func (d *drill) paces(transport int) {
 	}
 	k := d.linkBench(configs).reconnect()
 	turn = workload.Turns(k.far)
-	inRing, q, posted := k.far.Info().Transport == "shm", must(k.b.NewQueue(fabric.QueueOptions{Depth: messages})), 0
+	require(k.far.Info().Transport == name, "a connection is not on %s: %v", name, k.far.Info().Fallback)
+	q, posted := must(k.b.NewQueue(fabric.QueueOptions{Depth: messages})), 0
 	for _, c := range []struct {
 		receives int
 		flags    fabric.Flags
@@ -62,7 +70,7 @@ func (d *drill) paces(transport int) {
 		require(!inRing || c.receives != 1 || turns[0] == 1, "a receive that waited has had to wait for %d messages", turns[0])
 		k.receiveAll(messages)
 	}
-	if k.far.Info().Transport == "verbs" { // each SEND takes one of a turn's eight reads
+	if name == "verbs" { // each SEND takes one of a turn's eight reads
 		succeeds(q.Close())
 		turns = nil
 		k.passTick()

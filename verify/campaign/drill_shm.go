@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"strings"
+	"time"
 
 	"github.com/fabric/fabric"
 	"github.com/fabric/fabric/internal/core"
@@ -38,7 +39,9 @@ type ringState struct {
 	memory                               core.Mapping
 	tail, sent, consumed, beats, confirm uint64
 	records                              []int // their lengths
-	cleared                              bool  // it has cleared the peer's word, and has yet to ring
+	loads                                int
+	asleep                               bool // it has last asked for a doorbell
+	cleared                              bool // it has cleared the peer's word, and has yet to ring
 }
 
 func (w *ringWitness) ringSize() uint64 { return uint64(len(w.memory.Bytes)-ringsAt) / 2 }
@@ -47,13 +50,16 @@ func (w *ringWitness) offset(position uint64) int {
 	return ringsAt + w.side*int(w.ringSize()) + int(position%w.ringSize())
 }
 
-func (w *ringWitness) Load(offset int) uint64 { return w.memory.Load(offset) }
+func (w *ringWitness) Load(offset int) uint64 {
+	w.loads++
+	return w.memory.Load(offset)
+}
 
 func (w *ringWitness) Store(offset int, value uint64) {
 	var right bool
 	switch own := offset - w.side*sideStride; {
 	case own == asleepAt:
-		right = value <= 3
+		right, w.asleep = value <= 3, value != 0
 	case offset == (1-w.side)*sideStride+asleepAt:
 		right, w.cleared = value == 0 && (!w.cleared || w.busy), true
 	case own == consumedAt:
@@ -151,6 +157,8 @@ func (d *drill) rings() {
 	require(w.peer.confirm == w.sent && w.tail-w.peer.consumed < w.ringSize()/8, "the listener has confirmed %d of %d bytes", w.peer.confirm, w.sent)
 	require(k.a.Stats().BytesSent == w.sent && k.b.Stats().BytesReceived == w.sent, "%d bytes count as %+v and %+v", w.sent, k.a.Stats(), k.b.Stats())
 
+	k.watches(w.peer)
+
 	// A death is noticed at once.
 	w.silent = true
 	k.near.Abort()
@@ -162,6 +170,22 @@ func (d *drill) rings() {
 	w.busy = true
 	k.post(short)
 	k.letsGo()
+}
+
+// watches requires that after a message a caller who polls watches the ring with no pause, and asks for no doorbell.
+func (k *linkBench) watches(w *ringWitness) {
+	const span, leastLoads = 10 * time.Microsecond, 25 // a load takes 100 ns, and a pause 1 µs
+	q, receive := must(k.b.NewQueue(fabric.QueueOptions{Depth: 2, BusyPoll: true})), fabric.Op{Kind: fabric.Recv, Conn: k.far}
+	must(q.Post(receive, receive))
+	wait := k.beside(func() { fails(errOf(q.Wait(k.within(6*span), make([]fabric.Completion, 2), 2)), fabric.ErrTimeout) })
+	k.sleep(span)
+	succeeds(k.near.Send(k.ctx, nil))
+	k.sleep(span)
+	w.loads = 0
+	k.sleep(3 * span)
+	require(w.loads >= 3*leastLoads && !w.asleep, "a caller who polls has looked %d times, and wants a doorbell: %t", w.loads, w.asleep)
+	wait()
+	succeeds(q.Close())
 }
 
 // scribbles has the dialer's memory changed behind its back.
