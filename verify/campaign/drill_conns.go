@@ -11,13 +11,15 @@ import (
 	"time"
 
 	"github.com/fabric/fabric"
+	"github.com/fabric/fabric/sim"
 	"github.com/fabric/fabric/verify/workload"
 )
 
 var _ = addDrills(drillTable{
-	"misuse":    {anyTransport, (*drill).misuse},
+	"misuse":    {anyTransport, oneAfterAnother((*drill).misuse, (*drill).beyondC)},
 	"max-conns": {anyTransport, inTurn(2, (*drill).maxConns)},
 	"max-keys":  {anyTransport, (*drill).maxKeys},
+	"sequels":   {onlyTCP, oneAfterAnother((*drill).gapsPassOn, (*drill).supersededC, (*drill).tracedFrames)},
 	"max-masks": {onlyTCP, (*drill).maxMasks},
 	"waits":     {anyTransport, (*drill).waits},
 	"faults":    {anyTransport, (*drill).faults},
@@ -79,6 +81,19 @@ func (d *drill) misuse() {
 	fails(errOf(b.Endpoint(d.ctx, d.at(1, 0), fabric.EndpointOptions{Datagram: d.dice.OneIn(2)})), fabric.ErrClosed)
 	fails(errOf(b.Listen(d.ctx, d.at(1, 0), fabric.ListenOptions{})), fabric.ErrClosed)
 	succeeds(b.Close())
+}
+
+// beyondC posts what a C peer cannot do. That is refused by Post once the peer is known, and until then by the operation's completion.
+// A bad range always fails as it would at the peer.
+func (d *drill) beyondC() {
+	a, b := d.open(0, fabric.Config{}), d.open(1, fabric.Config{Plain: true})
+	q, near, far := newQueue(a), d.endpoint(a, d.at(0, 0), fabric.EndpointOptions{}), d.endpoint(b, d.at(1, 0), fabric.EndpointOptions{})
+	atomic := fabric.Op{Kind: fabric.FetchAdd, Conn: must(near.Peer(far.Addr())), Key: fabric.RawKey(0, 1)}
+	must(q.Post(atomic))
+	fails(d.next(q).Err, errors.ErrUnsupported, "no atomics")
+	fails(errOf(q.Post(atomic)), errors.ErrUnsupported, "no atomics")
+	must(q.Post(fabric.Op{Kind: fabric.Read, Conn: atomic.Conn, Key: fabric.RawKey(1<<64-1, 1), Offset: 1}))
+	fails(d.next(q).Err, fabric.ErrRange)
 }
 
 // descriptor requires that a queue's descriptor is readable just while the queue has completions, and closes with it.
@@ -221,6 +236,16 @@ func (d *drill) waits() {
 	must(q.Post(read, read))
 	waitsFor("MaxRequests", "")
 	fails(near.Write(d.ctx, file.Key(), 0, long[:1]), fabric.ErrFile, "its log says why")
+
+	// A read waits for a file for as long as that takes.
+	stalled := d.World.NewFile(sim.FileConfig{})
+	stalled.Truncate(1)
+	resume := stalled.Stall()
+	d.beside(func() {
+		d.sleep(drillTimeout + 3*moment)
+		resume()
+	})
+	succeeds(near.Read(d.ctx, must(b.RegisterFile(stalled, 1, fabric.RegionOptions{Access: readWrite})).Key(), 0, long[:1]))
 }
 
 // A slowFile takes two moments for a read, and cannot be written.
@@ -255,6 +280,8 @@ func (d *drill) faults() {
 		d.faultInFirstChunk(long)
 	}
 
+	d.copiesWhole()
+
 	writer, reader := d.streams(a, b)
 	fails(errOf(writer.Write(workload.Inaccessible(8))), fabric.ErrFault)
 	must(writer.Write([]byte("intact")))
@@ -262,6 +289,17 @@ func (d *drill) faults() {
 	succeeds(writer.Close())
 	got := must(io.ReadAll(reader))
 	require(string(got) == "intact", "a stream has delivered %q", got)
+}
+
+// outsideHeap is memory that the library must take for mapped.
+var outsideHeap [64]byte
+
+// copiesWhole sends a message of EagerLimit from mapped memory. It must go in one frame, though its copy is longer than a chunk.
+func (d *drill) copiesWhole() {
+	cfg := fabric.Config{EagerLimit: len(outsideHeap), ChunkSize: len(outsideHeap) / 2}
+	_, _, near, far := d.pair(cfg, cfg)
+	must(near.Do(d.ctx, fabric.Op{Kind: fabric.Send, Flags: fabric.WithData, Buf: outsideHeap[:]}))
+	require(must(far.Recv(d.ctx, make([]byte, len(outsideHeap)))) == len(outsideHeap), "a message from mapped memory has been cut short")
 }
 
 // faultInFirstChunk sends a message whose first chunk goes as zeros. The sound chunk behind it must not complete the message.
