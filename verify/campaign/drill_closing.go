@@ -13,9 +13,9 @@ var _ = addDrills(drillTable{
 	// Each way of ending says the goodbye that docs/wire-protocol.md gives it, and waits for no more than it must.
 	"goodbyes": {onlyTCP, puppetShow(
 		puppetAct{run: eachPuppet((*puppet).ourEndings, (*puppet).theirEndings, (*puppet).closesThatWait, (*puppet).theirShutdown), cfg: fabric.Config{EagerLimit: victimEager}},
-		puppetAct{run: (*puppet).ourShutdown, clogs: true}, puppetAct{run: (*puppet).failedWrite, cfg: fabric.Config{NoResume: true}},
-		puppetAct{run: eachPuppet((*puppet).closeTowardsC, (*puppet).hangUpOfC, (*puppet).faultTowardsC), role: dialsAsC, cfg: fabric.Config{Window: victimWindow}},
-		puppetAct{run: (*puppet).shutdownTowardsC, role: dialsAsC, clogs: true},
+		puppetAct{run: eachPuppet((*puppet).ourShutdown, (*puppet).shutdownWhileClogged), clogs: true}, puppetAct{run: (*puppet).failedWrite, cfg: fabric.Config{NoResume: true}},
+		puppetAct{run: eachPuppet((*puppet).closeTowardsC, (*puppet).hangUpOfC, (*puppet).abortTowardsC, (*puppet).faultTowardsC), role: dialsAsC, cfg: fabric.Config{Window: victimWindow}},
+		puppetAct{run: eachPuppet((*puppet).shutdownTowardsC, (*puppet).closeWhileClogged), role: dialsAsC, clogs: true},
 	)},
 })
 
@@ -141,6 +141,14 @@ func (p *puppet) ourShutdown() {
 	p.takesUpTo(0, instant, shut)
 }
 
+// shutdownWhileClogged says its goodbye while a read is open, and a short message waits for the socket. Both may finish.
+func (p *puppet) shutdownWhileClogged() {
+	p.post(*postedRead)
+	p.clog(1 << 10)
+	p.say(frameOf(opGoodbye, 0))
+	succeeds(p.until(instant, nil))
+}
+
 // failedWrite has its last frames unread when a write to it fails. They still arrive, and explain the end.
 func (p *puppet) failedWrite() {
 	resume := p.hosts[1].Pause()
@@ -170,6 +178,27 @@ func (p *puppet) closeTowardsC() {
 			require((p.hosts[1].Descriptors() == before) == c.stays, "a C peer's socket has stayed open: %t, in the case %+v", !c.stays, c)
 		})
 	}
+}
+
+// closeWhileClogged has no message that a later close could save, so its socket is closed at once.
+func (p *puppet) closeWhileClogged() {
+	succeeds(p.conn.Send(p.ctx, nil))
+	p.clog(10 * p.Buffer)
+	p.post(fabric.Op{Kind: fabric.Send})
+	p.waitsFor("output waits for room in the socket")
+	before := p.hosts[1].Descriptors()
+	succeeds(p.conn.Close())
+	require(p.hosts[1].Descriptors() == before-1, "a C peer's socket has stayed open in the middle of a frame")
+}
+
+// abortTowardsC, with input unread, must not look like a goodbye.
+func (p *puppet) abortTowardsC() {
+	p.say(frameOf(opMsg), frameOf(opMsg), frameOf(opMsg))
+	p.sleep(instant)
+	p.say(frameOf(opMsg))
+	p.sleep(instant)
+	p.conn.Abort()
+	p.inputHasEnded(syscall.ECONNRESET)
 }
 
 // hangUpOfC comes behind more messages than its window holds. All can be received, and a Shutdown need not wait for that.

@@ -24,7 +24,7 @@ var _ = addDrills(drillTable{
 	"waits":     {anyTransport, (*drill).waits},
 	"faults":    {anyTransport, (*drill).faults},
 	"linger":    {anyTransport, inTurn(3, (*drill).linger)},
-	"bulk":      {offTCP, (*drill).bulk},
+	"bulk":      {offTCP, oneAfterAnother((*drill).bulk, (*drill).crawlingPull)},
 	"shares":    {offTCP, (*drill).shares},
 })
 
@@ -72,6 +72,11 @@ func (d *drill) misuse() {
 	succeeds(near.Send(d.ctx, []byte("first")))
 	require(string(buf[:d.next(polled).N]) == "first", "a call that was refused has sent %q", buf)
 
+	// A peek leaves the message, even if it has a buffer for it.
+	succeeds(near.Send(d.ctx, []byte("second")))
+	must(far.Do(d.ctx, fabric.Op{Kind: fabric.Peek, Buf: buf}))
+	must(far.Recv(d.within(moment), buf))
+
 	d.descriptor(events, func() {
 		must(events.Post(fabric.Op{Kind: fabric.Send, Conn: far}))
 		d.sleep(moment)
@@ -86,7 +91,8 @@ func (d *drill) misuse() {
 // beyondC posts what a C peer cannot do. That is refused by Post once the peer is known, and until then by the operation's completion.
 // A bad range always fails as it would at the peer.
 func (d *drill) beyondC() {
-	a, b := d.open(0, fabric.Config{}), d.open(1, fabric.Config{Plain: true})
+	const mostOffers = 254
+	a, b := d.open(0, fabric.Config{EagerLimit: 1}), d.open(1, fabric.Config{Plain: true})
 	q, near, far := newQueue(a), d.endpoint(a, d.at(0, 0), fabric.EndpointOptions{}), d.endpoint(b, d.at(1, 0), fabric.EndpointOptions{})
 	atomic := fabric.Op{Kind: fabric.FetchAdd, Conn: must(near.Peer(far.Addr())), Key: fabric.RawKey(0, 1)}
 	must(q.Post(atomic))
@@ -94,6 +100,17 @@ func (d *drill) beyondC() {
 	fails(errOf(q.Post(atomic)), errors.ErrUnsupported, "no atomics")
 	must(q.Post(fabric.Op{Kind: fabric.Read, Conn: atomic.Conn, Key: fabric.RawKey(1<<64-1, 1), Offset: 1}))
 	fails(d.next(q).Err, fabric.ErrRange)
+	if d.Buffer < 4<<10 {
+		return
+	}
+
+	// It takes only so many offers.
+	long := fabric.Op{Kind: fabric.Send, Conn: atomic.Conn, Flags: fabric.Tagged, Buf: make([]byte, 2)}
+	for i, words := range []string{"to receive them", "to receive earlier messages"} {
+		must(q.Post(slices.Repeat([]fabric.Op{long}, [...]int{mostOffers, 1}[i])...))
+		d.sleep(moment / 10)
+		require(strings.HasSuffix(long.Conn.Info().Waiting, words), "sends to a C peer wait for %q", long.Conn.Info().Waiting)
+	}
 }
 
 // descriptor requires that a queue's descriptor is readable just while the queue has completions, and closes with it.
@@ -359,6 +376,27 @@ func (d *drill) bulk() {
 	}
 	fails(errOf(far.Read(buf)), io.EOF)
 	wait()
+}
+
+// crawlingPull has a NIC take longer than PeerTimeout to fetch a message. Neither side may take the other for stuck.
+func (d *drill) crawlingPull() {
+	const chunk, inFlight, roundTrips = 2, 8, 14
+	if d.nic.Kind == sim.NoNIC {
+		return
+	}
+	cfg := fabric.Config{EagerLimit: chunk, ChunkSize: chunk}
+	a, b, near, far := d.pair(cfg, cfg)
+	ours, theirs := make([]byte, chunk*inFlight*roundTrips), make([]byte, chunk*inFlight*roundTrips)
+	must(a.Register(ours, fabric.RegionOptions{}))
+	must(b.Register(theirs, fabric.RegionOptions{}))
+	for _, delay := range []time.Duration{0, moment} { // the first message has the memory registered
+		heal := d.Delay(d.hosts[0], d.hosts[1], delay)
+		sent := d.beside(func() { succeeds(near.Send(d.ctx, ours)) })
+		must(far.Recv(d.ctx, theirs))
+		sent()
+		heal()
+	}
+	require(b.Stats().DirectBytes >= uint64(len(theirs)) && near.Info().Resumptions == 0, "a message has not been pulled over one link")
 }
 
 // shares requires that windows are as docs/limits.md says.

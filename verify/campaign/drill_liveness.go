@@ -13,17 +13,18 @@ var _ = addDrills(drillTable{
 	"heartbeats": {onlyTCP, oneAfterAnother((*drill).crowdedLoop, puppetShow(
 		puppetAct{run: (*puppet).flagsOfHeartbeats}, puppetAct{run: (*puppet).silence}, puppetAct{run: (*puppet).silence, role: listensAsGo},
 		puppetAct{run: (*puppet).fasterPace, timeout: drillTimeout / 5}, puppetAct{run: (*puppet).crowdedPeer}, puppetAct{run: (*puppet).blindPoll},
-		puppetAct{run: (*puppet).deadCHost, role: dialsAsC},
+		puppetAct{run: (*puppet).ownPause}, puppetAct{run: (*puppet).deadCHost, role: dialsAsC},
 	))},
 	// A peer that lives is given up after a whole PeerTimeout in which nothing has moved, and no sooner.
 	"progress": {onlyTCP, puppetShow(
 		puppetAct{run: (*puppet).stalledRead}, puppetAct{run: (*puppet).stalledMessage}, puppetAct{run: (*puppet).unconfirmed},
-		puppetAct{run: (*puppet).unread, clogs: true},
+		puppetAct{run: (*puppet).unread, clogs: true}, puppetAct{run: (*puppet).stalledWrite}, puppetAct{run: (*puppet).unansweredShutdown},
+		puppetAct{run: (*puppet).stalledAndReset, role: listensAsGo},
 	)},
 	// A dialer makes a new link just when it has cause to doubt the old one, and both go on where they had stopped.
 	"redials": {onlyTCP, oneAfterAnother((*drill).wornLink, puppetShow(
 		puppetAct{run: (*puppet).doubts, role: listensAsGo}, puppetAct{run: (*puppet).slowResumption, role: listensAsGo},
-		puppetAct{run: (*puppet).resumptions, role: listensAsGo}, puppetAct{run: (*puppet).patience},
+		puppetAct{run: (*puppet).resumptions, role: listensAsGo}, puppetAct{run: (*puppet).voidReplay, role: listensAsGo}, puppetAct{run: (*puppet).patience},
 	))},
 })
 
@@ -111,6 +112,16 @@ func (p *puppet) blindPoll() {
 	trap.Disarm()
 }
 
+// ownPause stops the Fabric for most of a tick beyond its next. That time is not the peer's silence.
+func (p *puppet) ownPause() {
+	const late = beatGap * 3 / 4
+	p.beforeTick()
+	resume := p.hosts[1].Pause()
+	p.sleep(2*instant + late)
+	resume()
+	p.endsAfter(drillTimeout-beatGap-instant, 2*instant, nil, fabric.ErrUnreachable, "nothing heard")
+}
+
 // deadCHost is noticed at the last tick within PeerTimeout, if TCP has been repeating a message to it. A stuck program is not noticed.
 func (p *puppet) deadCHost() {
 	p.post(*postedRead)
@@ -124,7 +135,6 @@ func (p *puppet) deadCHost() {
 
 // stalledRead is not answered. Heartbeats, credit and messages are no progress, even if they come in pieces.
 func (p *puppet) stalledRead() {
-	p.expose(8)
 	p.beforeTick()
 	p.post(*postedRead)
 	p.endsAfter(drillTimeout, beatGap, func() {
@@ -146,6 +156,30 @@ func (p *puppet) stalledMessage() {
 	p.beat(beatTaking)
 	succeeds(p.until(3*beatGap, idle))
 	p.endsAfter(drillTimeout-3*beatGap, 2*beatGap+instant, idle, fabric.ErrUnreachable, "no progress")
+}
+
+// stalledWrite sends half of a write. The peer's other exchanges are progress, but its heartbeats are not.
+func (p *puppet) stalledWrite() {
+	p.expose(8)
+	p.say(p.access(opWrite, 0, memoryKey, 0, 8).carrying(4))
+	succeeds(p.until(3*beatGap, func() { p.say(frameOf(opAbort, p.taken, 1)) }))
+	p.endsAfter(drillTimeout-beatGap, 2*beatGap, func() { p.beat(0) }, fabric.ErrUnreachable, "no progress")
+}
+
+// unansweredShutdown lives, and never follows the Fabric's goodbye with its own.
+func (p *puppet) unansweredShutdown() {
+	p.beside(func() { fails(p.conn.Shutdown(p.ctx), fabric.ErrUnreachable) })
+	p.endsAfter(drillTimeout, beatGap+instant, func() { p.beat(0) }, fabric.ErrUnreachable, "no progress")
+}
+
+// stalledAndReset does not answer a read, and then loses its link for good. The reset is what the read is told of, and it wins no time.
+func (p *puppet) stalledAndReset() {
+	p.beforeTick()
+	p.post(*postedRead)
+	succeeds(p.until(8*beatGap, func() { p.beat(0) }))
+	defer p.hosts[0].DropConnects()()
+	p.socket.Abort()
+	p.endsAfter(2*beatGap, beatGap, nil, fabric.ErrReset)
 }
 
 // unconfirmed lives, and confirms nothing. That is excused while its messages come, since its confirmations may be behind them.
@@ -276,6 +310,19 @@ func (p *puppet) resumptions() {
 			}
 		})
 	}
+}
+
+// voidReplay has sent half of a read's data when the link breaks, and withdraws the rest. The connection goes on behind that frame.
+func (p *puppet) voidReplay() {
+	p.post(fabric.Op{Kind: fabric.Read, Key: postedRead.Key, Buf: make([]byte, 8)})
+	p.expect(opRead)
+	data := p.encode(frameOf(opData, 0, 0, 0).carrying(8))
+	p.write(data[:len(data)-4])
+	p.sleep(instant)
+	p.relink(p.said - 4)
+	p.say(frameOf(opResume, p.taken), frameOf(replayOp, 0).flagged(void))
+	fails(p.next(p.ops).Err, fabric.ErrBadKey)
+	require(p.await(opBeat).words[0] == uint64(len(data)), "a void does not count with its payload")
 }
 
 // patience resets the link, and does not come back. It is waited for a fifth of PeerTimeout, in which the Fabric has been running.

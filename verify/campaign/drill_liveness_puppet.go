@@ -111,7 +111,7 @@ func (p *puppet) another(run func(*puppet)) {
 	p.conn.Abort()
 	p.socket.Close()
 	for _, q := range []*fabric.Queue{p.ops, p.events} {
-		must(q.Wait(p.ctx, make([]fabric.Completion, 8), 0))
+		must(q.Wait(p.ctx, make([]fabric.Completion, 64), 0))
 	}
 }
 

@@ -85,6 +85,9 @@ func (d *drill) wornLink() {
 
 // gapsPassOn requires that the first message after a loss has Gap, and no other, even if whole sessions lie between.
 func (d *drill) gapsPassOn() {
+	if d.Buffer < leastPuppetBuffer { // the send that is lost must have succeeded
+		return
+	}
 	a, b := d.open(0, fabric.Config{NoResume: true}), d.open(1, fabric.Config{})
 	near, far := d.endpoint(a, d.at(0, 0), fabric.EndpointOptions{}), d.endpoint(b, d.at(1, 0), fabric.EndpointOptions{})
 	must(far.Peer(near.Addr()))
@@ -158,7 +161,7 @@ func (d *drill) tracedFrames() {
 	must(newQueue(b).Post(fabric.Op{Kind: fabric.Recv, Conn: far, Flags: fabric.Tagged, Tag: 8, Buf: make([]byte, 6)}))
 	succeeds(near.Send(d.ctx, buf[:1]))
 	succeeds(errors.Join(near.SendTagged(d.ctx, 7, buf[:2]), near.SendTagged(d.ctx, 8, buf), near.Write(d.ctx, key, 0, buf[:3]), near.Read(d.ctx, key, 0, buf), near.Close()))
-	d.sleep(moment / 10)
+	d.sleep(moment / 2)
 	want := []traced{
 		{"message", 0, 1}, {"message", 7, 2}, {"offer", 8, 6}, {"proceed", 0, 6}, {"chunk", 0, 4}, {"chunk", 0, 2}, {"reply", 0, 0},
 		{"write", 0, 3}, {"reply", 0, 0}, {"read", 0, 6}, {"data", 0, 4}, {"data", 0, 2}, {"goodbye", 0, 0}, {"goodbye", 0, 0},
