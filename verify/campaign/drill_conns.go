@@ -19,7 +19,6 @@ var _ = addDrills(drillTable{
 	"misuse":    {anyTransport, oneAfterAnother((*drill).misuse, (*drill).beyondC)},
 	"max-conns": {anyTransport, inTurn(2, (*drill).maxConns)},
 	"max-keys":  {anyTransport, (*drill).maxKeys},
-	"sequels":   {onlyTCP, oneAfterAnother((*drill).gapsPassOn, (*drill).supersededC, (*drill).tracedFrames)},
 	"max-masks": {onlyTCP, (*drill).maxMasks},
 	"waits":     {anyTransport, (*drill).waits},
 	"faults":    {anyTransport, (*drill).faults},

@@ -101,7 +101,9 @@ func (p *puppet) crowdedPeer() {
 	}
 	p.takesUpTo(gap*3/2, gap*3/2+beatGap, func() { p.await(opBeat) })
 	p.say(frameOf(opMsg))
-	p.takesUpTo(0, beatGap+instant, func() { require(p.await(opBeat).flags&beatTaking != 0, "a crowded peer is not told that its bytes arrive") })
+	p.takesUpTo(0, beatGap+instant, func() {
+		require(p.await(opBeat).flags&beatTaking != 0, "a crowded peer is not told that its bytes arrive")
+	})
 }
 
 // blindPoll keeps the Fabric from seeing its input. It must still read before it takes the peer for silent, or a Close for unanswered.
