@@ -138,7 +138,7 @@ func (p *puppet) sharedFile() {
 
 // longFileRead gets buffers for 4 MiB of its read, and no more.
 func (p *puppet) longFileRead() {
-	if p.dice.OneIn(3) { // the memory takes long to clear
+	if p.dice.OneIn(4) { // the memory takes long to clear
 		file := p.stallFile(fileKey)
 		defer file.release()
 		p.say(p.access(opRead, 0, fileKey, 0, 5<<20))

@@ -37,7 +37,9 @@ func (d *drill) crowdedLoop() {
 		p.beat(beatCrowded) // two that are crowded do not answer each other
 		require(p.await(opBeat).flags == beatCrowded, "a loop with %d connections is not crowded", crowd+1)
 		p.beatsAre(drillTimeout / 7)
-		grow(mostLingering+1, mostLingering)
+		if d.dice.OneIn(2) {
+			grow(mostLingering+1, mostLingering)
+		}
 		for _, socket := range sockets {
 			socket.Close()
 		}

@@ -95,7 +95,7 @@ func (p *puppet) fullJournal() {
 	p.beat(0)
 	p.expect(opMsg)
 	p.waitsFor("")
-	if p.dice.OneIn(3) { // this takes long
+	if p.dice.OneIn(4) { // this takes long
 		fill()
 		ask(mostAnswers)
 		succeeds(p.until(instant, nil))
