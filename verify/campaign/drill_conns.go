@@ -254,7 +254,7 @@ func (d *drill) waits() {
 	fails(near.Write(d.ctx, file.Key(), 0, long[:1]), fabric.ErrFile, "its log says why")
 
 	// A read waits for a file for as long as that takes.
-	stalled := d.World.NewFile(sim.FileConfig{})
+	stalled := d.NewFile(sim.FileConfig{})
 	stalled.Truncate(1)
 	resume := stalled.Stall()
 	d.beside(func() {

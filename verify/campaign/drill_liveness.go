@@ -22,7 +22,7 @@ var _ = addDrills(drillTable{
 		puppetAct{run: (*puppet).stalledAndReset, role: listensAsGo},
 	)},
 	// A dialer makes a new link just when it has cause to doubt the old one, and both go on where they had stopped.
-	"redials": {onlyTCP, oneAfterAnother((*drill).wornLink, puppetShow(
+	"new-links": {onlyTCP, oneAfterAnother((*drill).wornLink, puppetShow(
 		puppetAct{run: (*puppet).doubts, role: listensAsGo}, puppetAct{run: (*puppet).slowResumption, role: listensAsGo},
 		puppetAct{run: (*puppet).resumptions, role: listensAsGo}, puppetAct{run: (*puppet).voidReplay, role: listensAsGo}, puppetAct{run: (*puppet).patience},
 	))},
@@ -203,19 +203,25 @@ func (p *puppet) redial(limit time.Duration) *sim.Socket {
 }
 
 // dialsAfter requires whether the Fabric dials in the time of so many heartbeats.
-func (p *puppet) dialsAfter(want bool, beats time.Duration, each func()) {
-	succeeds(p.until(beats*beatGap, each))
+func (p *puppet) dialsAfter(want bool, beats int, each func()) {
+	succeeds(p.until(time.Duration(beats)*beatGap, each))
 	require(p.hasDialled() == want, "the dialer should be making a new link: %t", want)
+}
+
+// leaveUnanswered closes the socket of a dial once its dialer has given up, and returns what waits for that.
+func (p *puppet) leaveUnanswered(socket *sim.Socket) (wait func()) {
+	return p.beside(func() {
+		for err := error(nil); err == nil; {
+			_, err = socket.Read(p.ctx, make([]byte, 256))
+		}
+		socket.Close()
+	})
 }
 
 func (p *puppet) hasDialled() (got bool) {
 	for socket := p.redial(instant); socket != nil; socket = p.redial(instant) {
 		got = true
-		p.beside(func() { // it is left unanswered until its dialer gives up
-			for errOf(socket.Read(p.ctx, make([]byte, 256))) == nil {
-			}
-			socket.Close()
-		})
+		p.leaveUnanswered(socket)
 	}
 	return got
 }
@@ -275,12 +281,8 @@ func (p *puppet) slowResumption() {
 	p.waitsFor("the link has broken, and the connection is being resumed")
 	var beside *sim.Socket
 	p.takesUpTo(drillTimeout/20-2*instant, drillTimeout/20, func() { beside = p.redial(moment) })
-	defer beside.Close()
 	p.say(frameOf(opResume, 0))
-	p.takesUpTo(0, instant, func() {
-		for errOf(beside.Read(p.within(moment), make([]byte, 256))) == nil {
-		}
-	})
+	p.takesUpTo(0, instant, p.leaveUnanswered(beside))
 	p.expect(replayOp, opMsg)
 	p.say(frameOf(replayOp, 0))
 	p.dialsAfter(false, 2, func() { p.say(frameOf(opBeat, 0)) })
