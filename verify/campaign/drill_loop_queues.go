@@ -200,11 +200,13 @@ func (d *drill) closedUnderNIC() {
 	require(must(q.Wait(d.ctx, make([]fabric.Completion, 2), 2)) == 2, "a queue has closed before its operations have ended")
 	staysClear()
 
-	offer() // its pull begins after one delay, and ends after two
-	done, err := near.SendRecv(d.within(3*delay/2), fabric.Op{Kind: fabric.Send, Buf: make([]byte, size)}, fabric.Op{Kind: fabric.Recv, Buf: ours[:size]})
-	fails(err, fabric.ErrTimeout)
-	require(done.Err != nil || done.N == size, "a SendRecv has returned before its receive has ended")
-	staysClear()
+	for _, timeout := range []time.Duration{3 * delay / 2, 5 * delay / 2} { // a pull begins one delay later if a window must be bound
+		offer()
+		done, err := near.SendRecv(d.within(timeout), fabric.Op{Kind: fabric.Send, Buf: make([]byte, size)}, fabric.Op{Kind: fabric.Recv, Buf: ours[:size]})
+		fails(err, fabric.ErrTimeout)
+		require(done.Err != nil || done.N == size, "a SendRecv has returned before its receive has ended")
+		staysClear()
+	}
 }
 
 // sendRecvEndings requires that a SendRecv which fails in any way leaves no operation behind.
