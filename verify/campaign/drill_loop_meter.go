@@ -87,6 +87,7 @@ func (d *drill) meter(rig meterRig) *meter {
 	m.peer = must(d.run.OpenAudited(fabric.Config{Host: d.hosts[0], Loops: 1, Spin: -1, PeerTimeout: cfg.PeerTimeout, Plain: rig.plain}))
 	d.fabrics = append(d.fabrics, m.f, m.peer)
 	m.listener = d.listen(m.f, fabric.ListenOptions{})
+	m.rest() // a tick would cut a spin of the accept short, and so make later ones rarer
 	m.theirs, m.ours = m.connect()
 	m.rest()
 	return m
