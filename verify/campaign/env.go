@@ -8,6 +8,7 @@ import (
 	"github.com/fabric/fabric"
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/sim"
+	"github.com/fabric/fabric/verify/campaign/internal/graft"
 	"github.com/fabric/fabric/verify/workload"
 )
 
@@ -28,7 +29,7 @@ type env struct {
 	spy        *spy // nil without a Replay
 	scenario   *Scenario
 	garbling   [maxHosts]int // the odds of each host's Garble, or zero
-	exported   exported
+	exported   graft.Files
 	logs       []*log
 }
 
@@ -55,13 +56,13 @@ func (h watchedHost) Seams() core.Host {
 		seams.Sys = &tappedSys{Sys: seams.Sys, spy: e.spy, calls: map[core.FD]*recording{}}
 	}
 	if e.scenario.has(BehindNAT, h.index) {
-		seams.Sys = natSys{seams.Sys, map[core.FD]uint16{}}
+		seams.Sys = graft.NAT(seams.Sys, endpointPort)
 	}
 	if e.scenario.scripts(Garble) {
 		garbler{&e.garbling[h.index], e.dice}.intercept(&seams)
 	}
 	if e.scenario.scripts(HandOver) { // last, since the others would hide its methods
-		seams.Sys = fileSys{seams.Sys, e.exported, map[core.FD]*exportedSocket{}}
+		seams.Sys = e.exported.Sys(seams.Sys)
 	}
 	if e.scenario.Observed {
 		b := &books{world: e.World, host: h.Host, open: map[uint64]core.Observation{}}

@@ -13,6 +13,7 @@ import (
 	"github.com/fabric/fabric"
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/sim"
+	"github.com/fabric/fabric/verify/campaign/drills"
 	"github.com/fabric/fabric/verify/workload"
 )
 
@@ -49,7 +50,7 @@ var vocabularies = map[reflect.Type]vocabulary{
 	reflect.TypeFor[sim.Fault]():      {words: wordsOf(sim.RandomFaults())},
 	reflect.TypeFor[FaultKind]():      {words: wordsOf(FaultKinds())},
 	reflect.TypeFor[QuirkKind]():      {words: wordsOf(quirkKinds())},
-	reflect.TypeFor[Drill]():          {words: wordsOf(drillNames())},
+	reflect.TypeFor[drills.Name]():    {words: wordsOf(drills.Names())},
 	reflect.TypeFor[sim.Call]():       {words: failingCalls()},
 	callType:                          {words: callWords()},
 }

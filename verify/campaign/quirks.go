@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/fabric/fabric"
-	"github.com/fabric/fabric/internal/core"
+	"github.com/fabric/fabric/verify/campaign/internal/graft"
 	"github.com/fabric/fabric/verify/workload"
 )
 
@@ -182,25 +182,6 @@ func (t *trial) dialAddr(addr string) string {
 	return addr
 }
 
-// A natSys is the kernel of a host that is [BehindNAT].
-type natSys struct {
-	core.Sys
-	ports map[core.FD]uint16
-}
-
-func (s natSys) Bind(fd core.FD, addr netip.AddrPort) core.Errno {
-	s.ports[fd] = addr.Port()
-	return s.Sys.Bind(fd, addr)
-}
-
-func (s natSys) Accept(fd core.FD) (core.FD, netip.AddrPort, core.Errno) {
-	accepted, from, errno := s.Sys.Accept(fd)
-	if errno == 0 && s.ports[fd] == endpointPort {
-		from = netip.AddrPortFrom(from.Addr(), from.Port()/2)
-	}
-	return accepted, from, errno
-}
-
 // mappingBytes is more than the buffers of most runs. Only the pages that are touched take memory.
 const mappingBytes = 16 << 20
 
@@ -212,7 +193,7 @@ type mapping struct {
 
 func (m *mapping) take(n int) []byte {
 	if m.unmap == nil {
-		m.free, m.unmap = mapMemory(mappingBytes)
+		m.free, m.unmap = graft.MapMemory(mappingBytes)
 	}
 	aligned := (n + 15) &^ 15
 	if aligned > len(m.free) {

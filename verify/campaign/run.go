@@ -13,6 +13,7 @@ import (
 
 	"github.com/fabric/fabric/internal/trace"
 	"github.com/fabric/fabric/sim"
+	"github.com/fabric/fabric/verify/campaign/internal/graft"
 	"github.com/fabric/fabric/verify/workload"
 )
 
@@ -63,7 +64,7 @@ type trial struct {
 // simulator found: a hang, a panic, a leak or a misuse of the kernel.
 func (sc Scenario) Run(opts Options) (result Result, err error) {
 	t := &trial{Scenario: sc, trace: opts.Trace, occupied: make([]bool, len(sc.Plan.Hosts))}
-	t.dice, t.scenario, t.exported = workload.Seeded(sc.Jitter), &t.Scenario, exported{}
+	t.dice, t.scenario, t.exported = workload.Seeded(sc.Jitter), &t.Scenario, graft.Files{}
 	for f := range sc.Rates {
 		t.ratesHarm = max(t.ratesHarm, harmOf(f))
 	}
@@ -141,6 +142,11 @@ func (t *trial) onEvent() func(sim.Event) {
 }
 
 func (t *trial) main(ctx context.Context) {
+	if t.onlyDrills() {
+		t.run = workload.Start(t, workload.Plan{})
+		t.drill(ctx)
+		return
+	}
 	t.run = workload.Start(t, t.Plan)
 	t.run.Narrate(t.trace)
 	tasks := make([]*sim.Task, len(t.Faults))

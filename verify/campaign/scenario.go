@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/fabric/fabric/sim"
+	"github.com/fabric/fabric/verify/campaign/drills"
 	"github.com/fabric/fabric/verify/workload"
 )
 
@@ -34,7 +35,7 @@ type Scenario struct {
 	Faults   []Fault
 
 	Plan  workload.Plan
-	Drill Drill // if set, follows the plan
+	Drill drills.Name // if set, follows the plan
 }
 
 // A Fault is trouble at a set time.

@@ -9,6 +9,7 @@ import (
 	"github.com/fabric/fabric"
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/sim"
+	"github.com/fabric/fabric/verify/campaign/drills"
 	"github.com/fabric/fabric/verify/workload"
 )
 
@@ -134,7 +135,7 @@ func (v *validator) world() {
 	within(v, &v.ClockTick, 0, maxClockTick)
 	within(v, &v.Procs, 0, maxFew)
 	need(v, !v.OneMachine || len(v.NICs) == 0, &v.OneMachine, "cannot be had with nics")
-	need(v, v.Drill == "" || v.Buffer >= leastDrillBuffer && v.Latency > 0 && v.Latency <= mostDrillLatency, &v.Drill, "needs a buffer of 16 or more, and a latency of up to 300us")
+	need(v, v.Drill == "" || v.Buffer >= drills.LeastBuffer && v.Latency > 0 && v.Latency <= drills.MostLatency, &v.Drill, "needs a buffer of 16 or more, and a latency of up to 300us")
 	for _, rate := range v.Rates {
 		need(v, rate >= 0 && rate <= 1, &v.Rates, "must be chances, from 0 to 1")
 	}
@@ -316,7 +317,7 @@ func (v *validator) faults() {
 		case Lag:
 			within(v, &f.N, 0, int(v.Plan.PeerTimeout/time.Millisecond))
 		case Forgery:
-			within(v, &f.N, 0, len(forgeries)-1)
+			within(v, &f.N, 0, len(drills.Forgeries())-1)
 			need(v, v.mayForge(f.Host), &f.Kind, "cannot be had with tls or rdma-cm, or on a host that is plain or has max-pending")
 		case Garble:
 			need(v, v.mayGarble(), &f.Kind, "cannot be had with a visit or a foreign stream")

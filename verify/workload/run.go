@@ -260,7 +260,7 @@ func probe(from, to int) Link {
 // OpenAudited opens a simulated Fabric that is no part of the plan, and holds it to the laws.
 func (r *Run) OpenAudited(cfg fabric.Config) (*fabric.Fabric, error) {
 	r.afterPlan = true
-	w := r.current[0].watch(&cfg)
+	w := (&node{run: r}).watch(&cfg)
 	f, err := fabric.Open(cfg)
 	include(w, f)
 	return f, err

@@ -89,6 +89,12 @@ func (r *Run) Audit(endpoints ...*fabric.Endpoint) {
 	r.audit()
 }
 
+// AuditNextTurn has the laws applied before the next turn of any loop, for a script that has just brought about a rare state.
+func (r *Run) AuditNextTurn() { r.audited = min(r.audited, max(r.turns-r.auditGap(), 0)) }
+
+// AuditHandshakes has the dials and requests of the Fabric whose turn it is audited after that turn.
+func (r *Run) AuditHandshakes() { r.cued.extent = max(r.cued.extent, handshakes) }
+
 func (r *Run) reportLaws(subject any) {
 	slices.Sort(r.auditor.broken) // maps are visited in any order
 	for _, law := range slices.Compact(r.auditor.broken) {

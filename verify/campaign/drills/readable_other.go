@@ -1,0 +1,6 @@
+//go:build !linux
+
+package drills
+
+// readable is nil, since only Linux gives a queue a descriptor.
+var readable func(fd uintptr) bool

@@ -1,6 +1,0 @@
-//go:build !linux
-
-package campaign
-
-// readable is nil, since only Linux gives a queue a descriptor.
-var readable func(fd uintptr) bool
