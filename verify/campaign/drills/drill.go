@@ -141,7 +141,7 @@ func fails(err, kind error, words ...string) {
 
 // beside starts a task, and returns what waits for it.
 func (d *drill) beside(run func()) (wait func()) {
-	task := d.World.Go("drill", func() {
+	task := d.Go("drill", func() {
 		defer func() {
 			switch r := recover().(type) {
 			case nil:

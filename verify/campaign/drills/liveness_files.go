@@ -26,7 +26,7 @@ type stalledFile struct {
 
 // stallFile registers a file, which is to be released before the Fabric closes.
 func (p *puppet) stallFile(key uint64) *stalledFile {
-	f := &stalledFile{puppet: p, cond: p.World.NewCond()}
+	f := &stalledFile{puppet: p, cond: p.NewCond()}
 	f.region = must(p.fabric.RegisterFile(f, 1<<30, fabric.RegionOptions{Access: readWrite, RawKey: &key}))
 	return f
 }

@@ -82,7 +82,7 @@ func (d *drill) perform(f *fabric.Fabric, act puppetAct) {
 
 // another runs a script with a new puppet like p, on the same Fabric.
 func (p *puppet) another(run func(*puppet)) {
-	p = &puppet{drill: p.drill, puppetAct: p.puppetAct, fabric: p.fabric, listener: p.listener, ops: p.ops, events: p.events, news: p.World.NewCond()}
+	p = &puppet{drill: p.drill, puppetAct: p.puppetAct, fabric: p.fabric, listener: p.listener, ops: p.ops, events: p.events, news: p.NewCond()}
 	var connected func()
 	if p.role == listensAsGo {
 		p.door = must(p.hosts[0].Listen(port))
