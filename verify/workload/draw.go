@@ -95,7 +95,8 @@ func Draw(s Source, on Features, largest int) Plan {
 	if on&Endpoints != 0 && d.plan.rendezvousCanStall() {
 		d.avoidStall()
 	}
-	s.Repeat(1, 5, func() { d.plan.Links = append(d.plan.Links, d.link()) })
+	// A short plan costs less, so more mixes of features and faults get their turn.
+	s.Repeat(1, Pick(s, 2, 3, 5), func() { d.plan.Links = append(d.plan.Links, d.link()) })
 	if on&Endpoints != 0 {
 		d.endpoints()
 	}
