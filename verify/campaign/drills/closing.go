@@ -3,6 +3,7 @@ package drills
 import (
 	"errors"
 	"io"
+	"slices"
 	"syscall"
 
 	"github.com/fabric/fabric"
@@ -13,19 +14,9 @@ import (
 var goodbyes = puppetShow(
 	puppetAct{run: eachPuppet((*puppet).ourEndings, (*puppet).theirEndings, (*puppet).closesThatWait, (*puppet).theirShutdown), cfg: fabric.Config{EagerLimit: victimEager}},
 	puppetAct{run: eachPuppet((*puppet).ourShutdown, (*puppet).shutdownWhileClogged), clogs: true}, puppetAct{run: (*puppet).failedWrite, cfg: fabric.Config{NoResume: true}},
-	puppetAct{run: eachPuppet((*puppet).closeTowardsC, (*puppet).hangUpOfC, (*puppet).abortTowardsC, (*puppet).faultTowardsC), role: dialsAsC, cfg: fabric.Config{Window: victimWindow}},
-	puppetAct{run: eachPuppet((*puppet).shutdownTowardsC, (*puppet).closeWhileClogged), role: dialsAsC, clogs: true},
+	puppetAct{run: eachPuppet((*puppet).closeTowardsC, (*puppet).hangUpOfC, (*puppet).abortTowardsC, (*puppet).faultTowardsC), speaks: asC, cfg: fabric.Config{Window: victimWindow}},
+	puppetAct{run: eachPuppet((*puppet).shutdownTowardsC, (*puppet).closeWhileClogged), speaks: asC, clogs: true},
 )
-
-// eachPuppet gives each script a puppet of its own, on one Fabric.
-func eachPuppet(scripts ...func(*puppet)) func(*puppet) {
-	return func(p *puppet) {
-		for _, script := range scripts[1:] {
-			p.another(script)
-		}
-		scripts[0](p)
-	}
-}
 
 // goodbye requires that the recent frames are one goodbye, with just these flags.
 func (p *puppet) goodbye(flags uint16) {
@@ -49,7 +40,7 @@ func (p *puppet) ourEndings() {
 	for op, flags := range []uint16{0, byeCutShort, byeCutShort} {
 		p.another(func(p *puppet) {
 			p.post([...]fabric.Op{*postedRead, *postedLong, {Kind: fabric.Write, Key: postedRead.Key}}[op])
-			half := p.encode(frameOf(opMsg).carrying(2))
+			half := p.encode(emptyMessage.carrying(2))
 			p.write(half[:17])
 			p.sleep(instant)
 			p.recent()
@@ -57,7 +48,7 @@ func (p *puppet) ourEndings() {
 			p.goodbye(closedAndDone | flags)
 			p.inputHasEnded(nil)
 			p.write(half[17:])
-			p.say(frameOf(opGoodbye, 0).flagged(closedAndDone))
+			p.say(lastGoodbye)
 			p.expect()
 			p.inputHasEnded(io.EOF)
 		})
@@ -73,7 +64,7 @@ func (p *puppet) theirEndings() {
 		p.another(func(p *puppet) {
 			p.post(*postedLong)
 			p.expect(opRTS)
-			p.say(frameOf(opGoodbye, 0).flagged(c.flags), frameOf(opMsg))
+			p.say(frameOf(opGoodbye, 0).flagged(c.flags), emptyMessage)
 			p.goodbye(closedAndDone)
 			p.inputHasEnded(c.end)
 			fails(p.next(p.ops).Err, c.kind)
@@ -111,13 +102,13 @@ func (p *puppet) closesThatWait() {
 // theirShutdown fails the send that waits for a receive, and lets the read finish.
 func (p *puppet) theirShutdown() {
 	p.post(*postedLong)
-	p.post(fabric.Op{Kind: fabric.Read, Key: postedRead.Key, Buf: make([]byte, 8)})
+	p.post(accessOf(fabric.Read, make([]byte, 8), 0))
 	p.expect(opRTS, opRead)
 	p.say(frameOf(opGoodbye, 0))
 	p.expect(opAbort)
 	fails(p.next(p.ops).Err, fabric.ErrShutdown)
 	fails(p.conn.Send(p.ctx, nil), fabric.ErrShutdown)
-	p.say(frameOf(opData, 0, 1, 0).carrying(8))
+	p.say(dataFrame(1, 8))
 	p.goodbye(closedAndDone)
 	succeeds(p.next(p.ops).Err)
 }
@@ -125,15 +116,13 @@ func (p *puppet) theirShutdown() {
 // ourShutdown says goodbye only once each operation has ended, also one that waits in the socket's batch.
 func (p *puppet) ourShutdown() {
 	p.post(*postedDelivered)
-	p.clog(1 << 10)
+	messages := 1 + p.clog(1<<10)
 	shut := p.beside(func() { succeeds(p.conn.Shutdown(p.ctx)) })
 	p.sleep(instant)
 	p.startReading()
 	p.sleep(moment)
-	for _, f := range p.recent() {
-		require(f.op == opMsg, "a Shutdown that has a send to wait for has sent %+v", f)
-	}
-	p.say(frameOf(opReply, 0, 0, 0))
+	p.expect(slices.Repeat([]byte{opMsg}, messages)...)
+	p.say(replyFrame(0, 0, 0))
 	p.goodbye(0)
 	p.say(frameOf(opGoodbye, p.taken).flagged(closedAndDone))
 	p.takesUpTo(0, instant, shut)
@@ -150,7 +139,7 @@ func (p *puppet) shutdownWhileClogged() {
 // failedWrite has its last frames unread when a write to it fails. They still arrive, and explain the end.
 func (p *puppet) failedWrite() {
 	resume := p.hosts[1].Pause()
-	p.say(frameOf(opMsg), frameOf(opGoodbye, 0).flagged(closedAndDone))
+	p.say(emptyMessage, lastGoodbye)
 	p.sleep(instant)
 	defer p.hosts[1].FailCall("write", 1, syscall.EPIPE).Disarm()
 	resume()
@@ -191,9 +180,9 @@ func (p *puppet) closeWhileClogged() {
 
 // abortTowardsC, with input unread, must not look like a goodbye.
 func (p *puppet) abortTowardsC() {
-	p.say(frameOf(opMsg), frameOf(opMsg), frameOf(opMsg))
+	p.say(emptyMessage, emptyMessage, emptyMessage)
 	p.sleep(instant)
-	p.say(frameOf(opMsg))
+	p.say(emptyMessage)
 	p.sleep(instant)
 	p.conn.Abort()
 	p.inputHasEnded(syscall.ECONNRESET)
@@ -206,9 +195,9 @@ func (p *puppet) hangUpOfC() {
 	for _, receives := range []bool{true, false} {
 		p.another(func(p *puppet) {
 			for range messages {
-				p.say(frameOf(opMsg).carrying(1))
+				p.say(emptyMessage.carrying(1))
 			}
-			p.say(p.access(opRead, 0, memoryKey, 0, 8), frameOf(opMsg))
+			p.say(p.access(opRead, 0, memoryKey, 0, 8), emptyMessage)
 			p.socket.CloseWrite()
 			p.sleep(instant)
 			p.waitsFor("the peer is held back until its messages are received")

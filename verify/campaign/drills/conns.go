@@ -15,8 +15,6 @@ import (
 	"github.com/fabric/fabric/verify/workload"
 )
 
-const readWrite = fabric.RemoteRead | fabric.RemoteWrite
-
 // misuse makes calls that must be refused, and do no harm.
 func (d *drill) misuse() {
 	a, b := d.open(0, fabric.Config{}), d.open(1, fabric.Config{})
@@ -143,6 +141,7 @@ func (d *drill) maxConns(side int) {
 	require(b.Stats().RefusedHandshakes == uint64(2*side), "the listener has %+v", b.Stats())
 }
 
+// maxKeys requires that regions and grants together keep to MaxKeys, and that a key which is revoked or closed makes room.
 func (d *drill) maxKeys() {
 	_, b, near, far := d.pair(fabric.Config{}, fabric.Config{MaxKeys: 3})
 	memory, raw := make([]byte, 8), fabric.RegionOptions{Access: readWrite, RawKey: new(uint64(1))}
@@ -291,8 +290,7 @@ func (d *drill) faults() {
 	must(writer.Write([]byte("intact")))
 	fails(errOf(reader.Read(workload.Inaccessible(8))), fabric.ErrFault)
 	succeeds(writer.Close())
-	got := must(io.ReadAll(reader))
-	require(string(got) == "intact", "a stream has delivered %q", got)
+	yields(reader, "intact", nil)
 }
 
 // outsideHeap is memory that the library must take for mapped.
@@ -317,6 +315,7 @@ func (d *drill) faultInFirstChunk(chunk int) {
 	require(d.next(q).Err != nil, "a message whose buffer has faulted was received")
 }
 
+// streams connects a stream from a to b.
 func (d *drill) streams(a, b *fabric.Fabric) (near, far net.Conn) {
 	l := must(b.ListenStream(d.ctx, d.at(1, 0), fabric.ListenOptions{}))
 	return must(a.DialStream(d.ctx, l.Addr().String(), fabric.DialOptions{})), must(l.Accept())
@@ -386,7 +385,7 @@ func (d *drill) crawlingPull() {
 	require(b.Stats().DirectBytes >= uint64(len(theirs)) && near.Info().Resumptions == 0, "a message has not been pulled over one link")
 }
 
-// shares requires that windows are as docs/limits.md says.
+// shares requires that peers who flood a listener divide its MaxBuffered as docs/limits.md says.
 func (d *drill) shares() {
 	const eager, cost, base = 4 << 10, 512 + 4<<10, 512 + 36<<10
 	const budget, peers = 16 * base, 10 // idle windows may take half of it, which is too little for all

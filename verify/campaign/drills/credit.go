@@ -11,19 +11,6 @@ const victimBase = leastCost + victimEager + 32<<10
 
 func emptyMessages(n int) []frame { return slices.Repeat([]frame{emptyMessage}, n) }
 
-func (t *talk) withCredit() *talk {
-	t.exact = true
-	return t
-}
-
-// receive takes messages that have arrived.
-func (t *talk) receive(n int) *talk {
-	for range n {
-		must(t.victim.Do(t.ctx, flaggedOp(recvOf(0), fabric.NoWait, 0)))
-	}
-	return t
-}
-
 // hoard asks for credit until the window for messages, or that for offers, can grow no more. It returns by how much that has grown.
 func (t *talk) hoard(kind int) int {
 	var want [2]uint64
@@ -132,7 +119,7 @@ func (d *drill) spansSessions() {
 	require(b.Stats().BufferedBytes <= window+8<<10 && len(a.Conns()) == 1 && a.Conns()[0].Sending >= early, "a peer has been let beyond its Window: %+v", b.Stats())
 }
 
-// halvesShares requires the figures of docs/limits.md for a peer whose messages are not received, beside one that holds so many MiB.
+// halvesShares requires the windows that docs/limits.md gives a peer whose messages are not received, while another holds so many MiB.
 func (d *drill) halvesShares() {
 	for _, c := range []struct{ held, messages, offers int }{{33, 8 << 20, 8 << 20}, {41, 4 << 20, 8 << 20}, {121, 4 << 10, 1 << 20}} {
 		hoarder := d.talkTo(fabric.Config{Window: c.held << 20})
@@ -161,8 +148,8 @@ func (d *drill) favoursBusyPeers() {
 	t.tick().hears(frameOf(opReclaim, 0, uint64(grown-messages*leastCost/2), 0))
 }
 
-// rationsBases requires that bases shrink once they have three quarters of their half, and leave the last eighth of the budget alone.
-// A peer that can have no credit at all is invited to offer its messages.
+// rationsBases requires that bases, the windows with which peers begin, shrink once they have three quarters of their half of the
+// budget, and leave its last eighth alone. A peer that can have no credit at all is invited to offer its messages.
 func (d *drill) rationsBases() {
 	const k = 1 << 10
 	for _, c := range []struct {

@@ -14,10 +14,8 @@ import (
 // descriptions offers queue pairs, or else shared memory, whose descriptions lie on either side of each bound. The listener must
 // decline just those beyond a bound as malformed.
 func (d *drill) descriptions() {
-	const (
-		mayOffer, offerMessage, linksField, descriptionField = 8, 0x83, 15, 0x80
-		qp, psn, mtu, slots, slotSize, ring                  = 0, 4, 26, 29, 31, 1
-	)
+	const descriptionField = 0x80
+	const qp, psn, mtu, slots, slotSize, ring = 0, 4, 26, 29, 31, 1 // offsets in a description
 	valid, kind := append([]byte{1, 11}, make([]byte, 32)...), uint64(2)
 	with := func(at int, value any) []byte {
 		b := slices.Clone(valid)
@@ -40,21 +38,16 @@ func (d *drill) descriptions() {
 		accepted := d.beside(func() {
 			require(errOf(d.accept(l, fabric.AcceptOptions{})) != nil, "half a handshake has made a connection")
 		})
-		r := &rogue{drill: d, socket: d.dialRaw(l.Addr().AddrPort())}
-		asking := (&request{first: 3, oldest: 2, newest: 2, marked: true}).bytes()
-		asking[7] = mayOffer
-		succeeds(r.socket.Write(d.ctx, asking))
-		r.readAnswer()
-		offer := resumption()
-		offer.kind, offer.hello[epochField], offer.hello[sessionField], offer.hello[linksField], offer.hello[offeredField] = offerMessage, 0, 0, kind, kind
-		for field, value := range [...][]byte{r.answered(addressField + 2), r.answered(addressField + 1)} { // it sees the same addresses
-			offer.tail = append(append(offer.tail, byte(addressField+1+field), byte(len(value))), value...)
+		m := mockPeer{d.dialRaw(l.Addr().AddrPort()), d}
+		answer := m.ask(speech(cmRequest, withFlags(mayOfferFlag|resumableFlag)))
+		var tail []byte
+		for field, value := range [...][]byte{answer.field(addressField + 2), answer.field(addressField + 1)} { // it sees the same addresses
+			tail = append(append(tail, byte(addressField+1+field), byte(len(value))), value...)
 		}
-		offer.tail = append(append(offer.tail, descriptionField, byte(len(description))), description...)
-		succeeds(r.socket.Write(d.ctx, offer.bytes()))
-		excuse := r.readAnswer()
+		tail = append(append(tail, descriptionField, byte(len(description))), description...)
+		excuse := m.ask(speech(cmOffer, withField(featuresField, 0), withField(linksField, kind), withField(offeredField, kind), withTail(tail...))).data
 		require(bytes.Contains(excuse, []byte("malformed")) == (i >= len(legal)), "description %d has been answered with %q", i, excuse)
-		r.socket.Close()
+		m.Close()
 		accepted()
 	}
 }
@@ -62,7 +55,7 @@ func (d *drill) descriptions() {
 // paddedDAPL requires that a DAPL request's private data is found behind the two bytes that a C dialer's retry adds, and that one
 // byte is refused. A dialer is told which of DAPL's older versions its listener has.
 func (d *drill) paddedDAPL() {
-	if d.nic.Kind == sim.NoNIC || d.Buffer < 200 { // the padding must come with the request
+	if d.nic.Kind == sim.NoNIC || d.Buffer < roomyBuffer { // the padding must come with the request
 		return
 	}
 	f := d.open(1, fabric.Config{Loops: 1})
@@ -80,9 +73,7 @@ func (d *drill) paddedDAPL() {
 	defer old.Close()
 	for version, words := range []string{5: "another kind of service", 6: "speaks version 6"} {
 		if words != "" {
-			dialed := d.beside(func() {
-				fails(errOf(f.Dial(d.ctx, "dapl://"+d.at(0, port), fabric.DialOptions{})), fabric.ErrVersion, words)
-			})
+			dialed := d.dialing(f, "dapl://"+d.at(0, port), fabric.DialOptions{}, fabric.ErrVersion, words)
 			socket := must(old.Accept(d.ctx))
 			succeeds(socket.Write(d.ctx, []byte{0, byte(version), 0, 2}))
 			dialed()

@@ -13,7 +13,6 @@ import (
 	"syscall"
 
 	"github.com/fabric/fabric"
-	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/sim"
 	"github.com/fabric/fabric/verify/tlstest"
 	"github.com/fabric/fabric/verify/workload"
@@ -138,8 +137,9 @@ func (d *drill) errnos() {
 		errno syscall.Errno
 		end   error
 	}{{0, syscall.EADDRINUSE, nil}, {0, syscall.EACCES, syscall.EACCES}, {port, syscall.EADDRINUSE, syscall.EADDRINUSE}} {
-		d.hosts[0].FailCall("bind", 2, e.errno)
+		trap := d.hosts[0].FailCall("bind", 2, e.errno)
 		fails(errOf(a.Listen(d.ctx, d.at(0, e.port), fabric.ListenOptions{UDP: true})), e.end)
+		require(trap.Sprung(), "a listener has bound no socket for UDP")
 	}
 	call := workload.Pick[sim.Call](d.dice, "read", "write")
 	near, far := d.connect(a, "", l, fabric.AcceptOptions{})
@@ -186,14 +186,13 @@ func (d *drill) silences() {
 // come back, so its request is held until there is room. One that says nothing is dropped for a newcomer, but only after its grace.
 func (d *drill) screening() {
 	const mostScreened = 64
-	exporter := tappedHost{d.hosts[1], func(seams *core.Host) { seams.Sys = d.exported.Sys(seams.Sys) }}
-	a, b, c := d.open(0, fabric.Config{}), d.open(1, fabric.Config{Host: exporter}), d.open(0, fabric.Config{Plain: true})
+	a, b, c := d.open(0, fabric.Config{}), d.open(1, fabric.Config{Host: d.exportingHost()}), d.open(0, fabric.Config{Plain: true})
 	l := d.listen(b, fabric.ListenOptions{MaxPending: 1})
 	silent := d.dialRaw(l.Addr().AddrPort())
 	d.sleep(moment)
 	d.connect(a, "", l, fabric.AcceptOptions{})
-	require(errOf(silent.Read(d.within(moment), make([]byte, 1))) != nil && b.Stats().RefusedHandshakes == 1, "a silent dialer has kept its place")
-	silent.Close()
+	mockPeer{silent, d}.isDropped()
+	require(b.Stats().RefusedHandshakes == 1, "a silent dialer has kept its place")
 
 	var waits []func()
 	for i := range byte(3) {
@@ -267,10 +266,7 @@ func (d *drill) answers() {
 			e, _ := errors.AsType[*fabric.Error](err)
 			require(!errors.Is(err, fabric.ErrRejected) || string(e.Data) == "why", "a reject has lost its private data: %v", err)
 		})
-		r := &rogue{drill: d, socket: must(listener.Accept(d.ctx))}
-		r.read(32)
-		r.drain()
-		_ = r.socket.Write(d.ctx, answer.bytes) // the dialer may hang up first
+		d.answerDial(listener, 32, answer.bytes)
 		dialled()
 	}
 
@@ -278,16 +274,14 @@ func (d *drill) answers() {
 	secrets := [][]byte{[]byte("sesame"), []byte("old"), []byte("new")}
 	l := d.listen(d.open(1, fabric.Config{Secret: secrets[2], AcceptSecrets: secrets[:2]}), fabric.ListenOptions{})
 	d.connect(keyed, "", l, fabric.AcceptOptions{})
-	for i, f := range forgeries {
-		r := resumption()
-		f.change(&r)
+	for i, f := range Forgeries() {
 		m := d.dialRaw(l.Addr().AddrPort())
-		_ = m.Write(d.ctx, r.bytes()) // the listener may hang up first
+		_ = m.Write(d.ctx, f.Bytes) // the listener may hang up first
+		if f.HalfClose {
+			m.CloseWrite()
+		}
 		n, err := m.Read(d.within(moment), make([]byte, 1))
-		require(f.answered == (n > 0) && !errors.Is(err, context.DeadlineExceeded), "forgery %d was answered with %d bytes and %v", i, n, err)
+		require(f.Answered == (n > 0) && !errors.Is(err, context.DeadlineExceeded), "forgery %d was answered with %d bytes and %v", i, n, err)
 		m.Close()
 	}
 }
-
-// dialRaw connects to a listener with no Fabric.
-func (d *drill) dialRaw(addr netip.AddrPort) *sim.Socket { return must(d.hosts[0].Dial(d.ctx, addr)) }

@@ -9,17 +9,6 @@ import (
 	"github.com/fabric/fabric/internal/core"
 )
 
-// onMessage calls strike when the first of two Fabrics sends a message of a handshake.
-func onMessage(a, b *witness, name string, strike func()) {
-	a.onStep = func(o core.Observation) {
-		if o.Step == core.HandshakeSent && o.Name == name {
-			a.onStep, b.onStep = nil, nil
-			strike()
-		}
-	}
-	b.onStep = a.onStep
-}
-
 // cutHandshakes cuts a handshake at each of its last messages. The dial must still end with a connection that works, and the
 // program must see one request. An accept must not wait for a dialer that has given up.
 func (d *drill) cutHandshakes() {
@@ -70,12 +59,13 @@ func (d *drill) cutHandshakes() {
 		near := must(c.dialer.Dial(d.within(3*moment), addr, fabric.DialOptions{UDP: c.udp, Data: []byte("hi")}))
 		d.sleep(2 * moment)
 		cancel()
+		require(c.fault == nil || b.onStep == nil, "case %d has sent no %s, and so was not cut", i, c.message)
 		require(far != nil && requests == 1 && far.Info().Transport == c.transport, "case %d has made %d requests, and the connection %v", i, requests, far)
-		require(c.transport != "tcp" || !c.udp || c.dialer == once || len(a.told(core.DialFailed)) == 0, "case %d has dialled anew, and not resumed", i)
+		require(c.transport != "tcp" || c.dialer == once || len(a.told(core.DialFailed)) == 0, "case %d has dialled anew, and not resumed", i)
 		d.exchange(near, far)
 		if c.fault == nil {
 			const talk = "request challenge proof confirm disclose accept offer answer ready linked"
-			require(a.talk(core.HandshakeSent) == talk && b.talk(core.HandshakeReceived) == talk, "the logs have %v and %v", a.entries, b.entries)
+			require(a.dialogue(core.HandshakeSent) == talk && b.dialogue(core.HandshakeReceived) == talk, "the logs have %v and %v", a.entries, b.entries)
 		}
 		near.Abort()
 		far.Abort()
@@ -109,7 +99,7 @@ func (d *drill) cutHandshakes() {
 	d.takes(0, func() { fails(errOf(near.Recv(d.ctx, nil)), fabric.ErrReset) })
 
 	// A Fabric's Close ends its dials.
-	dialled := d.beside(func() { fails(errOf(a.Dial(d.ctx, d.at(1, port), fabric.DialOptions{})), fabric.ErrClosed) })
+	dialled := d.dialing(a.Fabric, d.at(1, port), fabric.DialOptions{}, fabric.ErrClosed)
 	r := d.shown(l)
 	d.takes(0, func() { _ = a.Close(); dialled() }) // it may report the connection that was discarded
 	d.sleep(moment)
@@ -118,17 +108,7 @@ func (d *drill) cutHandshakes() {
 	}
 }
 
-// talk returns the messages in w's log, which must go to and fro from the given step on.
-func (w *witness) talk(turn core.Step) string {
-	var names []string
-	for _, e := range w.entries {
-		if e.Step == turn {
-			names, turn = append(names, e.Name), core.HandshakeSent+core.HandshakeReceived-turn
-		}
-	}
-	return strings.Join(names, " ")
-}
-
+// smallPlain keeps the buffers of queue pairs with C peers small.
 var smallPlain = fabric.RDMAConfig{MaxPlainMessage: 1 << 10}
 
 // rdmaHandshakes requires that rdma_cm takes just the private data that fits, and that a listener which fails, leaves or stalls on
@@ -144,9 +124,7 @@ func (d *drill) rdmaHandshakes() {
 	}
 	l, addr := listen(inC, "rdma://")
 	dial := func(f *fabric.Fabric, data int, kind error, words ...string) (wait func()) {
-		return d.beside(func() {
-			fails(errOf(f.Dial(d.ctx, addr, fabric.DialOptions{Data: make([]byte, data)})), kind, words...)
-		})
+		return d.dialing(f, addr, fabric.DialOptions{Data: make([]byte, data)}, kind, words...)
 	}
 	accept := func(data int) error { return errOf(d.accept(l, fabric.AcceptOptions{Data: make([]byte, data)})) }
 	dial(c, mostData+1, fabric.ErrLimit, "private data")()
@@ -219,9 +197,7 @@ func (d *drill) daplHandshakes(dialer *fabric.Fabric) {
 	socket := fabric.AddrFrom(core.DAPL.Socket(l.Addr().AddrPort()))
 	near, far := d.connect(dialer, "dapl://", l, fabric.AcceptOptions{})
 	require(near.RemoteAddr() == l.Addr() && far.Info().Local == l.Addr() && near.Info().Local == far.RemoteAddr(), "the ends are %+v and %+v", near.Info(), far.Info())
-	dialled := d.beside(func() {
-		fails(errOf(dialer.Dial(d.ctx, "dapl://"+d.at(1, port), fabric.DialOptions{})), fabric.ErrRefused, "DAPL library")
-	})
+	dialled := d.dialing(dialer, "dapl://"+d.at(1, port), fabric.DialOptions{}, fabric.ErrRefused, "DAPL library")
 	fails(errOf(d.accept(l, fabric.AcceptOptions{})), fabric.ErrLimit)
 	dialled()
 	for _, first := range [][]byte{message(ready)[:4], {22, 3, 1, 0}} {
@@ -238,13 +214,8 @@ func (d *drill) daplHandshakes(dialer *fabric.Fabric) {
 	listener := must(d.hosts[1].Listen(socket.AddrPort().Port()))
 	defer listener.Close()
 	for _, answer := range [][]byte{message(request), message(ready)[:4]} {
-		dialled = d.beside(func() {
-			fails(errOf(dialer.Dial(d.ctx, "dapl://"+d.at(1, port), fabric.DialOptions{})), fabric.ErrProtocol, "out of turn")
-		})
-		r := &rogue{drill: d, socket: must(listener.Accept(d.ctx))}
-		r.read(header)
-		r.drain()
-		_ = r.socket.Write(d.ctx, answer) // the dialer may hang up first
+		dialled = d.dialing(dialer, "dapl://"+d.at(1, port), fabric.DialOptions{}, fabric.ErrProtocol, "out of turn")
+		d.answerDial(listener, header, answer)
 		dialled()
 	}
 }

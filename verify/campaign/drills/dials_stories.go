@@ -29,6 +29,7 @@ type dialStory struct {
 	words string
 }
 
+// serverSays has the words of a script that make a server send something.
 var serverSays = map[string][]byte{
 	"accept": speech(cmAccept), "pending": speech(cmPending), "linked": speech(cmLinked), "challenge": speech(cmChallenge, withField(secretField, 1)),
 	"session": speech(cmAccept, withField(sessionField, 1)), "restarted": speech(cmAccept, withField(incarnationField, 2)), "old": speech(cmAccept, withVersions(1, 1)),
@@ -37,7 +38,11 @@ var serverSays = map[string][]byte{
 	"http": []byte("HTTP/1.1 503"), "version4": {4}, "fragment": {22, 3, 3, 0, 1, 2}, // of TLS's hello
 }
 
-var serverDoes = map[string]func(mockPeer){"hangup": mockPeer.Close, "reset": mockPeer.Abort, "hear": func(m mockPeer) { m.next(m.d.within(moment)) }}
+// serverDoes has the words of a script that make a server do something else.
+var serverDoes = map[string]func(mockPeer){
+	"hangup": mockPeer.Close, "reset": mockPeer.Abort,
+	"hear": func(m mockPeer) { _, _ = m.next(m.d.within(moment)) }, // the dialer may say nothing
+}
 
 // treat gives the path to a server the fault that a word names, if it names one.
 func (d *drill) treat(server *sim.Host, word string) (heal func()) {
@@ -76,7 +81,7 @@ func (d *drill) serveScripts(ctx context.Context, server *sim.Host, scripts []st
 				defer socket.Close()
 				m, words := mockPeer{socket, d}, strings.Fields(scripts[min(n, len(scripts)-1)])
 				if !slices.Contains(words, "eager") {
-					m.next(ctx)
+					_, _ = m.next(ctx) // the dialer may hang up first
 				}
 				for _, word := range words {
 					if pause, err := strconv.Atoi(word); err == nil {

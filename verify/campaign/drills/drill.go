@@ -1,5 +1,14 @@
 // Package drills has the campaign's scripts. A drill takes Fabrics on two new hosts where no plan goes: to a limit, a mistake
 // of the program's or a peer that breaks the rules. There are no faults but its own, so it can require one exact outcome.
+//
+// list.go names the drills, drill.go runs them, and the files named helpers_*.go have what several of them share. Frames, flags
+// and fields are named as in docs/wire-protocol.md. "C" stands for libfabric, and "the laws" are the invariants in
+// verify/workload/laws, which an audit checks. A scripted peer has a socket and no Fabric, and is one of these:
+//
+//   - A mockPeer sends and reads the messages of a handshake. The others make their handshakes with it.
+//   - A rogue sends any frame, legal or not, and only counts what comes back. The Fabric under test is its victim.
+//   - A talk adds the victim's program to a rogue, and requires each frame and each completion exactly.
+//   - A puppet notes when each frame comes, and can listen and be resumed. It serves the drills of timing and of closing.
 package drills
 
 import (
@@ -7,6 +16,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
 	"path/filepath"
 	"runtime"
 	"slices"
@@ -42,6 +52,12 @@ const (
 	// moment is more than a handshake or an exchange takes, through the smallest buffers and at the longest latency.
 	moment = drillTimeout / 10
 
+	// patientTimeout is the library's default PeerTimeout. With it, what waits for a heartbeat cannot pass for prompt.
+	patientTimeout = 10 * time.Second
+
+	// roomyBuffer is the size from which a socket takes a few short frames with no acknowledgment.
+	roomyBuffer = 200
+
 	// The ports that a drill's listeners and endpoints usually have.
 	port, endpointPort = 7471, 7472
 )
@@ -65,7 +81,7 @@ type Stage struct {
 	Buffer, Procs int
 }
 
-// A drill is one under way. Host 0 dials, and host 1 listens.
+// A drill is the state of a script that is running. Host 0 dials, and host 1 listens.
 type drill struct {
 	Stage
 	name     Name
@@ -105,9 +121,10 @@ func Run(ctx context.Context, name Name, t Stage) {
 	}
 }
 
-// A surprise unwinds a task of a drill.
+// A surprise is the panic with which require ends a task of a drill.
 type surprise string
 
+// require fails the drill unless ok holds. The message ends with the lines that have led there.
 func require(ok bool, format string, args ...any) {
 	if ok {
 		return
@@ -177,7 +194,7 @@ func (d *drill) within(limit time.Duration) context.Context {
 	return ctx
 }
 
-// A tappedHost is a host whose seams a drill has changed.
+// A tappedHost is a host whose seams, the interfaces through which a Fabric reaches the system, a drill has changed.
 type tappedHost struct {
 	fabric.Host
 	change func(*core.Host)
@@ -189,10 +206,15 @@ func (h tappedHost) Seams() core.Host {
 	return seams
 }
 
-// open opens a Fabric on one of the hosts, or on cfg.Host if that is set.
+// observing returns a host that tells observe of each step in its handshakes and in the lives of its connections.
+func observing(host fabric.Host, observe core.Observer) fabric.Host {
+	return tappedHost{host, func(seams *core.Host) { seams.Life = seams.Life.And(observe) }}
+}
+
+// open opens an audited Fabric on one of the hosts, or on cfg.Host if that is set. Its PeerTimeout is drillTimeout by default.
 func (d *drill) open(host int, cfg fabric.Config) *fabric.Fabric {
 	like := d.Like[host%len(d.Like)]
-	cfg.PeerTimeout, cfg.Loops, cfg.Spin = drillTimeout, cmp.Or(cfg.Loops, like.Loops, 1), like.Spin
+	cfg.PeerTimeout, cfg.Loops, cfg.Spin = cmp.Or(cfg.PeerTimeout, drillTimeout), cmp.Or(cfg.Loops, like.Loops, 1), like.Spin
 	cfg.Host = tappedHost{cmp.Or[fabric.Host](cfg.Host, d.hosts[host]), func(seams *core.Host) {
 		seams.Audit = func(unreturned int) {
 			require(unreturned == 0, "a Fabric has closed with its budgets off by %d", unreturned)
@@ -212,6 +234,11 @@ func (d *drill) closeAll() {
 
 // at returns the address of a host's port.
 func (d *drill) at(host, port int) string { return fmt.Sprint(d.hosts[host].IPv4(), ":", port) }
+
+// nearAddr returns the address of a port on host 0.
+func (d *drill) nearAddr(port uint16) fabric.Addr {
+	return fabric.AddrFrom(netip.AddrPortFrom(d.hosts[0].IPv4(), port))
+}
 
 func (d *drill) listen(f *fabric.Fabric, opts fabric.ListenOptions) *fabric.Listener {
 	return must(f.Listen(d.ctx, d.at(1, 0), opts))

@@ -1,24 +1,10 @@
 package drills
 
 import (
-	"encoding/binary"
 	"errors"
-	"net/netip"
 
 	"github.com/fabric/fabric"
 )
-
-func (d *drill) endpoint(f *fabric.Fabric, addr string, opts fabric.EndpointOptions) *fabric.Endpoint {
-	return must(f.Endpoint(d.ctx, addr, opts))
-}
-
-// receives requires a message, from one peer unless from is zero. It returns the sender.
-func (d *drill) receives(ep *fabric.Endpoint, from fabric.Addr, text string) fabric.Addr {
-	buf := make([]byte, 16)
-	c := must(ep.Do(d.within(5*moment), fabric.Op{Kind: fabric.Recv, Addr: from, Buf: buf}))
-	require(string(buf[:c.N]) == text, "%q has arrived in place of %q", buf[:c.N], text)
-	return c.Addr
-}
 
 // departures follows the peers of an endpoint as they leave and come back: their slots, their messages and what waits for them.
 func (d *drill) departures() {
@@ -97,7 +83,7 @@ func (d *drill) removals() {
 	require(b.Stats().BufferedBytes == 0 && !far.Remove(near.Addr()), "a peer's message has outlived Remove")
 
 	// An accept that is under way ends with an abort, and when a newcomer has the address.
-	addr := fabric.AddrFrom(netip.AddrPortFrom(d.hosts[0].IPv4(), port+1))
+	addr := d.nearAddr(port + 1)
 	for _, end := range []func(handle *fabric.Conn){
 		(*fabric.Conn).Abort,
 		func(*fabric.Conn) {
@@ -129,9 +115,9 @@ func (d *drill) removals() {
 
 	// A libfabric peer that says that it is behind a firewall is never dialled.
 	const firewall = 1
-	hidden := fabric.AddrFrom(netip.AddrPortFrom(d.hosts[0].IPv4(), port+2))
+	hidden := d.nearAddr(port + 2)
 	handle := must(far.Peer(hidden))
-	data := append(binary.BigEndian.AppendUint16([]byte{1, firewall}, port+2), 0, 0, 0, 9)
+	data := cEndpointData(1, firewall, port+2, 9)
 	must(d.open(0, fabric.Config{Plain: true}).Dial(d.ctx, far.Addr().String(), fabric.DialOptions{Data: data})).Abort()
 	d.sleep(moment)
 	d.takes(0, func() { fails(handle.Send(d.ctx, nil), fabric.ErrUnreachable, "firewall") })

@@ -84,14 +84,12 @@ func (d *drill) claims() {
 	}
 	var source, unchanged netip.Addr
 	dials := 0
-	watched := tappedHost{d.hosts[1], func(seams *core.Host) {
-		seams.Sys = onNetwork{seams.Sys, &unchanged, &source}
-		seams.Life = func(o core.Observation) {
-			if o.Step == core.Dialing {
-				dials++
-			}
+	relabelled := tappedHost{d.hosts[1], func(seams *core.Host) { seams.Sys = onNetwork{seams.Sys, &unchanged, &source} }}
+	watched := observing(relabelled, func(o core.Observation) {
+		if o.Step == core.Dialing {
+			dials++
 		}
-	}}
+	})
 	moved := tappedHost{d.hosts[0], func(seams *core.Host) { seams.Sys = onNetwork{seams.Sys, &source, &unchanged} }}
 	a := d.open(0, fabric.Config{Host: moved, Secret: secret})
 	far := d.endpoint(d.open(1, fabric.Config{Host: watched, Secret: secret}), d.at(1, 0), fabric.EndpointOptions{})

@@ -57,7 +57,7 @@ func (d *drill) restartProbes() {
 	_, known := p.near.Lookup(p.far.Addr())
 	require(!known, "a peer that has gone is still in the table")
 
-	p.b = d.openPatient(1, fabric.Config{Plain: true})
+	p.b = d.open(1, fabric.Config{PeerTimeout: patientTimeout, Plain: true})
 	p.renew(fabric.EndpointOptions{Lanes: 2})
 	probe(connect(), fabric.Recv, nothing, 0, fabric.ErrReset, false)
 	p.spareLibfabricLane()
@@ -80,7 +80,7 @@ func (p *endpointPair) spareLibfabricLane() {
 // restarts requires that a newcomer at a peer's address is served at once, whatever is left of the old peer, but that it evicts no live one.
 func (d *drill) restarts() {
 	p := d.endpointPair(fabric.Config{MaxConns: 1})
-	plain := d.openPatient(1, fabric.Config{Plain: true})
+	plain := d.open(1, fabric.Config{PeerTimeout: patientTimeout, Plain: true})
 	p.restartAtLimit()
 	p.renew(fabric.EndpointOptions{})
 	p.restartAsLibfabric(plain)

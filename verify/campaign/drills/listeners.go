@@ -161,8 +161,7 @@ func (d *drill) endpointRequests(b *witness) {
 
 // places fills a listener with each kind of handshake, and requires that a newcomer gets the place just when docs/limits.md says.
 func (d *drill) places() {
-	exporter := tappedHost{d.hosts[1], func(seams *core.Host) { seams.Sys = d.exported.Sys(seams.Sys) }}
-	b := d.witness(1, fabric.Config{Host: exporter})
+	b := d.witness(1, fabric.Config{Host: d.exportingHost()})
 	var l *fabric.Listener
 	asking, talking := speech(cmRequest, ofDial(1)), speech(cmRequest, withFlags(wantsChallengeFlag))
 	for _, c := range []struct {
@@ -202,7 +201,8 @@ func (d *drill) places() {
 		d.sleep(2 * moment)
 		m.say([]byte{22, 3, 1, 0, 1, 0})
 		next := d.mockDial(l.Addr(), []byte{22, 3, 1, 0, 4, 99, 0, 0, 0})
-		require(must(next.Read(d.ctx, make([]byte, 1))) == 1, "a bad hello gets no alert")
+		const tlsAlert = 21
+		require(must(next.read(d.ctx, 1))[0] == tlsAlert, "a bad hello gets no alert")
 		next.isDropped()
 		m.isDropped()
 	})

@@ -143,9 +143,7 @@ func (d *drill) udpAnswers() {
 	u, links := d.mockUDP(a.Fabric, fabric.Addr{}, 0), must(d.hosts[0].Listen(port))
 	defer links.Close()
 	dial := func(kind error, words ...string) func() {
-		return d.beside(func() {
-			fails(errOf(a.Dial(d.ctx, u.socket.Addr().String(), fabric.DialOptions{UDP: true})), kind, words...)
-		})
+		return d.dialing(a.Fabric, u.socket.Addr().String(), fabric.DialOptions{UDP: true}, kind, words...)
 	}
 	invite := func(port uint64) {
 		u.hear(cmRequest)

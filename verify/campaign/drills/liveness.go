@@ -10,22 +10,22 @@ import (
 
 // Heartbeats come at the pace, and with the flags, that docs/wire-protocol.md gives. Silence ends a connection on time.
 var heartbeats = eachOf((*drill).crowdedLoop, puppetShow(
-	puppetAct{run: (*puppet).flagsOfHeartbeats}, puppetAct{run: (*puppet).silence}, puppetAct{run: (*puppet).silence, role: listensAsGo},
+	puppetAct{run: (*puppet).flagsOfHeartbeats}, puppetAct{run: (*puppet).silence}, puppetAct{run: (*puppet).silence, listens: true},
 	puppetAct{run: (*puppet).fasterPace, timeout: drillTimeout / 5}, puppetAct{run: (*puppet).crowdedPeer}, puppetAct{run: (*puppet).blindPoll},
-	puppetAct{run: (*puppet).ownPause}, puppetAct{run: (*puppet).deadCHost, role: dialsAsC},
+	puppetAct{run: (*puppet).ownPause}, puppetAct{run: (*puppet).deadCHost, speaks: asC},
 ))
 
 // A peer that lives is given up after a whole PeerTimeout in which nothing has moved, and no sooner.
 var progress = puppetShow(
 	puppetAct{run: (*puppet).stalledRead}, puppetAct{run: (*puppet).stalledMessage}, puppetAct{run: (*puppet).unconfirmed},
 	puppetAct{run: (*puppet).unread, clogs: true}, puppetAct{run: (*puppet).stalledWrite}, puppetAct{run: (*puppet).unansweredShutdown},
-	puppetAct{run: (*puppet).stalledAndReset, role: listensAsGo},
+	puppetAct{run: (*puppet).stalledAndReset, listens: true},
 )
 
 // A dialer makes a new link just when it has cause to doubt the old one, and both go on where they had stopped.
 var newLinks = eachOf((*drill).wornLink, puppetShow(
-	puppetAct{run: (*puppet).doubts, role: listensAsGo}, puppetAct{run: (*puppet).slowResumption, role: listensAsGo},
-	puppetAct{run: (*puppet).resumptions, role: listensAsGo}, puppetAct{run: (*puppet).voidReplay, role: listensAsGo}, puppetAct{run: (*puppet).patience},
+	puppetAct{run: (*puppet).doubts, listens: true}, puppetAct{run: (*puppet).slowResumption, listens: true},
+	puppetAct{run: (*puppet).resumptions, listens: true}, puppetAct{run: (*puppet).voidReplay, listens: true}, puppetAct{run: (*puppet).patience},
 ))
 
 // beatsAre requires the time from the next heartbeat to the one after it.
@@ -48,14 +48,14 @@ func (p *puppet) flagsOfHeartbeats() {
 		p.beat(beatWantsCount)
 		nextHas(0)
 	})
-	for _, payload := range []frame{frameOf(opMsg), p.access(opWrite, 0, memoryKey, 0, 8)} {
+	for _, payload := range []frame{emptyMessage, p.access(opWrite, 0, memoryKey, 0, 8)} {
 		p.say(payload, frameOf(opBeat, p.taken))
 		nextHas(beatTaking)
 	}
 	p.say(p.access(opRead, 0, memoryKey, 0, 8))
 	nextHas(0)
 
-	rest := p.encode(frameOf(opMsg).carrying(2))
+	rest := p.encode(emptyMessage.carrying(2))
 	p.said -= 2
 	for _, n := range []int{16, 1, 1} {
 		p.write(rest[:n])
@@ -71,8 +71,9 @@ func (p *puppet) silence() {
 	p.beat(0)
 	began := p.Now()
 	p.endsAfter(drillTimeout, instant, nil, fabric.ErrUnreachable, "nothing heard")
+	require(len(p.heard) >= 9, "a silent peer has been sent only %+v", p.heard)
 	for _, f := range p.heard {
-		unheard := p.role == dialsAsGo && f.at-began > 3*beatGap
+		unheard := !p.listens && f.at-began > 3*beatGap
 		require(f.op != opBeat || (f.flags == beatUnheard) == unheard, "after a silence of %v, a heartbeat has the flags %#x", f.at-began, f.flags)
 	}
 }
@@ -100,7 +101,7 @@ func (p *puppet) crowdedPeer() {
 		p.takesUpTo(0, instant, func() { p.await(opBeat) })
 	}
 	p.takesUpTo(gap*3/2, gap*3/2+beatGap, func() { p.await(opBeat) })
-	p.say(frameOf(opMsg))
+	p.say(emptyMessage)
 	p.takesUpTo(0, beatGap+instant, func() {
 		require(p.await(opBeat).flags&beatTaking != 0, "a crowded peer is not told that its bytes arrive")
 	})
@@ -111,6 +112,7 @@ func (p *puppet) blindPoll() {
 	p.sleep(drillTimeout - beatGap)
 	trap := p.hosts[1].FailCall("epoll_wait", 1, syscall.EIO).Repeat()
 	succeeds(p.until(2*beatGap, func() { p.beat(0) }))
+	require(trap.Sprung(), "the Fabric has not polled")
 	trap.Disarm()
 }
 
@@ -143,15 +145,15 @@ func (p *puppet) stalledRead() {
 		beat := p.encode(frameOf(opBeat, p.taken))
 		p.write(beat[:8])
 		p.sleep(instant)
-		p.write(append(beat[8:], p.encode(frameOf(opCredit, 0, 0, 0, 0), frameOf(opMsg))...))
+		p.write(append(beat[8:], p.encode(creditFrame(0, 0, 0), emptyMessage)...))
 	}, fabric.ErrUnreachable, "no progress")
 }
 
 // stalledMessage holds a receive. Only its own bytes keep that, or the news that ours are ahead of them.
 func (p *puppet) stalledMessage() {
 	p.expose(8)
-	p.post(fabric.Op{Kind: fabric.Recv, Buf: make([]byte, 8)})
-	p.say(frameOf(opRTS, 0, 8, 0, 0).flagged(wantAck))
+	p.post(recvOf(8))
+	p.say(offerFrame(0, 8))
 	p.expect(opCTS)
 	idle := func() { p.say(p.access(opRead, 1, memoryKey, 0, 0), frameOf(opChunk, p.taken, 0, 0)) }
 	succeeds(p.until(3*beatGap, idle))
@@ -186,7 +188,7 @@ func (p *puppet) stalledAndReset() {
 
 // unconfirmed lives, and confirms nothing. That is excused while its messages come, since its confirmations may be behind them.
 func (p *puppet) unconfirmed() {
-	succeeds(p.until(6*beatGap, func() { p.say(frameOf(opMsg)) }))
+	succeeds(p.until(6*beatGap, func() { p.say(emptyMessage) }))
 	p.endsAfter(2*drillTimeout-beatGap, 2*beatGap+instant, func() { p.say(frameOf(opBeat, 0)) }, fabric.ErrUnreachable, "no progress")
 }
 
@@ -208,25 +210,16 @@ func (p *puppet) dialsAfter(want bool, beats int, each func()) {
 	require(p.hasDialled() == want, "the dialer should be making a new link: %t", want)
 }
 
-// leaveUnanswered closes the socket of a dial once its dialer has given up, and returns what waits for that.
-func (p *puppet) leaveUnanswered(socket *sim.Socket) (wait func()) {
-	return p.beside(func() {
-		for err := error(nil); err == nil; {
-			_, err = socket.Read(p.ctx, make([]byte, 256))
-		}
-		socket.Close()
-	})
-}
-
+// hasDialled reports whether the Fabric has dialled since the last call. It answers none of those dials.
 func (p *puppet) hasDialled() (got bool) {
 	for socket := p.redial(instant); socket != nil; socket = p.redial(instant) {
 		got = true
-		p.leaveUnanswered(socket)
+		mockPeer{socket, p.drill}.closeLast()
 	}
 	return got
 }
 
-// doubts has a link that is slow, or broken in one direction.
+// doubts has a link that is slow, or broken in one direction. The Fabric must dial a new one just while it has cause to.
 func (p *puppet) doubts() {
 	var position uint64
 	stale := func(flags uint16) func() {
@@ -282,16 +275,16 @@ func (p *puppet) slowResumption() {
 	var beside *sim.Socket
 	p.takesUpTo(drillTimeout/20-2*instant, drillTimeout/20, func() { beside = p.redial(moment) })
 	p.say(frameOf(opResume, 0))
-	p.takesUpTo(0, instant, p.leaveUnanswered(beside))
-	p.expect(replayOp, opMsg)
-	p.say(frameOf(replayOp, 0))
+	p.takesUpTo(0, instant, mockPeer{beside, p.drill}.closeLast())
+	p.expect(opReplay, opMsg)
+	p.say(frameOf(opReplay, 0))
 	p.dialsAfter(false, 2, func() { p.say(frameOf(opBeat, 0)) })
 }
 
 // resumptions go wrong, or are followed at once by the end.
 func (p *puppet) resumptions() {
 	const sent = 2 * 16
-	resume, replay := frameOf(opResume, sent/2), frameOf(replayOp, 0)
+	resume, replay := frameOf(opResume, sent/2), frameOf(opReplay, 0)
 	p.door.Close()
 	for _, c := range []struct {
 		frames []frame
@@ -300,7 +293,7 @@ func (p *puppet) resumptions() {
 	}{
 		{[]frame{frameOf(opResume, sent/2-1)}, fabric.ErrProtocol, nil}, {[]frame{frameOf(opResume, 1<<10)}, fabric.ErrProtocol, nil},
 		{[]frame{replay}, fabric.ErrProtocol, nil}, {[]frame{resume, resume}, fabric.ErrProtocol, nil},
-		{[]frame{resume, replay, frameOf(opGoodbye, 0).flagged(closedAndDone)}, fabric.ErrShutdown, []byte{replayOp, opMsg, opGoodbye}},
+		{[]frame{resume, replay, lastGoodbye}, fabric.ErrShutdown, []byte{opReplay, opMsg, opGoodbye}},
 	} {
 		p.another(func(p *puppet) {
 			p.post(fabric.Op{Kind: fabric.Send}, fabric.Op{Kind: fabric.Send})
@@ -318,13 +311,13 @@ func (p *puppet) resumptions() {
 
 // voidReplay has sent half of a read's data when the link breaks, and withdraws the rest. The connection goes on behind that frame.
 func (p *puppet) voidReplay() {
-	p.post(fabric.Op{Kind: fabric.Read, Key: postedRead.Key, Buf: make([]byte, 8)})
+	p.post(accessOf(fabric.Read, make([]byte, 8), 0))
 	p.expect(opRead)
-	data := p.encode(frameOf(opData, 0, 0, 0).carrying(8))
+	data := p.encode(dataFrame(0, 8))
 	p.write(data[:len(data)-4])
 	p.sleep(instant)
 	p.relink(p.said - 4)
-	p.say(frameOf(opResume, p.taken), frameOf(replayOp, 0).flagged(void))
+	p.say(frameOf(opResume, p.taken), frameOf(opReplay, 0).flagged(void))
 	fails(p.next(p.ops).Err, fabric.ErrBadKey)
 	require(p.await(opBeat).words[0] == uint64(len(data)), "a void does not count with its payload")
 }

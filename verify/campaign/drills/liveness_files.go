@@ -10,12 +10,12 @@ import (
 // A file that stalls holds up only what must wait for it, and ends no connection.
 var stalledFiles = puppetShow(
 	puppetAct{run: eachPuppet((*puppet).overlappingWrites, (*puppet).revokesOfAFile, (*puppet).voids)}, puppetAct{run: (*puppet).sharedFile, cfg: fabric.Config{Loops: 1}},
-	puppetAct{run: (*puppet).pausedByAFile}, puppetAct{run: (*puppet).resetWhilePaused, role: listensAsGo},
+	puppetAct{run: (*puppet).pausedByAFile}, puppetAct{run: (*puppet).resetWhilePaused, listens: true},
 	puppetAct{run: (*puppet).hangUpWhilePaused, cfg: fabric.Config{NoResume: true}}, puppetAct{run: (*puppet).longFileRead, cfg: fabric.Config{ChunkSize: 1 << 20}},
-	puppetAct{run: (*puppet).filesOfC, role: dialsAsC, cfg: fabric.Config{MaxBuffered: 1 << 20}},
+	puppetAct{run: (*puppet).filesOfC, speaks: asC, cfg: fabric.Config{MaxBuffered: 1 << 20}},
 )
 
-// A stalledFile counts the calls that wait for it.
+// A stalledFile is a file whose reads and writes wait until the drill lets them pass. It counts those that wait.
 type stalledFile struct {
 	*puppet
 	region *fabric.Region
@@ -40,6 +40,7 @@ func (f *stalledFile) ReadAt(b []byte, _ int64) (int, error) {
 
 func (f *stalledFile) WriteAt(b []byte, at int64) (int, error) { return f.ReadAt(b, at) }
 
+// pass lets so many more calls return.
 func (f *stalledFile) pass(calls int) {
 	f.passes += calls
 	f.cond.Broadcast()
@@ -47,6 +48,7 @@ func (f *stalledFile) pass(calls int) {
 
 func (f *stalledFile) release() { f.pass(1 << 20) }
 
+// has requires that so many calls are waiting.
 func (f *stalledFile) has(calls int) {
 	f.sleep(instant)
 	require(f.calls == calls, "a file has %d calls, and should have %d", f.calls, calls)
@@ -58,7 +60,7 @@ func (p *puppet) overlappingWrites() {
 	defer file.release()
 	p.say(p.access(opWrite, 0, fileKey, 0, 99).carrying(2), p.access(opWrite, 1, fileKey, 1, 2), p.access(opWrite, 2, fileKey, 2, 2), p.access(opWrite, 3, fileKey, 0, 1))
 	file.has(1)
-	p.say(frameOf(opAbort, 0, 1))
+	p.say(abortFrame(1, 0))
 	file.has(2)
 	file.pass(2)
 	file.has(1)
@@ -86,18 +88,17 @@ func (p *puppet) revokesOfAFile() {
 	revoked()
 }
 
-// voids fail their exchanges, whatever their status says.
+// voids sends frames whose payloads are withdrawn. Each must fail its operation, whatever its status says.
 func (p *puppet) voids() {
-	const abandoned, faulted = 6, 9
 	region := p.expose(8)
 	withdrawn := func(f frame, status byte) { p.write(p.encode(f.flagged(void).detailed(status))[:16+8*len(f.words)]) }
-	withdrawn(p.access(opWrite, 0, memoryKey, 0, 8), abandoned)
+	withdrawn(p.access(opWrite, 0, memoryKey, 0, 8), statusAbandoned)
 	require(p.expect(opReply)[0].detail != 0 && region.Writes() == 0, "a write that was withdrawn has succeeded")
-	for status, kind := range []error{0: fabric.ErrBadKey, faulted: fabric.ErrFault} {
+	for status, kind := range []error{0: fabric.ErrBadKey, statusFaulted: fabric.ErrFault} {
 		if kind != nil {
-			p.post(fabric.Op{Kind: fabric.Read, Key: postedRead.Key, Buf: make([]byte, 8)})
+			p.post(accessOf(fabric.Read, make([]byte, 8), 0))
 			p.expect(opRead)
-			withdrawn(frameOf(opData, 0, 0, 0).carrying(8), byte(status))
+			withdrawn(dataFrame(0, 8), byte(status))
 			fails(p.next(p.ops).Err, kind)
 		}
 	}
@@ -177,11 +178,12 @@ func (p *puppet) pause(file *stalledFile) (position uint64) {
 func (p *puppet) pausedByAFile() {
 	file := p.stallFile(fileKey)
 	defer file.release()
-	p.post(fabric.Op{Kind: fabric.Recv, Buf: make([]byte, 8)})
-	p.say(frameOf(opRTS, 0, 8, 0, 0).flagged(wantAck))
+	p.post(recvOf(8))
+	p.say(offerFrame(0, 8))
 	p.pause(file)
 	p.heard = nil
 	succeeds(p.until(2*drillTimeout+3*beatGap, nil))
+	require(len(p.heard) > 0, "a peer that waits for a file has been sent no heartbeat")
 	for _, f := range p.heard {
 		require(f.flags == beatTaking, "a peer that waits for a file has been sent %+v", f)
 	}

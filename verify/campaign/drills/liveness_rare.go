@@ -25,7 +25,7 @@ func (d *drill) crowdedLoop() {
 		grow := func(to, stay int) {
 			for len(sockets) < to {
 				sockets = append(sockets, d.dialRaw(p.listener.Addr().AddrPort()))
-				succeeds(sockets[len(sockets)-1].Write(d.ctx, (&request{first: 3}).bytes()))
+				succeeds(sockets[len(sockets)-1].Write(d.ctx, speech(cmRequest, unmarked)))
 				conn := must(d.accept(p.listener, fabric.AcceptOptions{}))
 				succeeds(errors.Join(conn.Send(d.ctx, nil), conn.Close()))
 			}
@@ -56,14 +56,11 @@ func (d *drill) wornLink() {
 		return
 	}
 	var dials []time.Duration
-	worn := tappedHost{d.hosts[0], func(seams *core.Host) {
-		seams.KeyLife = keyLife
-		seams.Life = seams.Life.And(func(o core.Observation) {
-			if o.Step == core.Dialing {
-				dials = append(dials, d.Now())
-			}
-		})
-	}}
+	worn := observing(tappedHost{d.hosts[0], func(seams *core.Host) { seams.KeyLife = keyLife }}, func(o core.Observation) {
+		if o.Step == core.Dialing {
+			dials = append(dials, d.Now())
+		}
+	})
 	secure := drillTLS().Clone()
 	secure.InsecureSkipVerify, secure.ClientAuth = true, tls.NoClientCert //nolint:gosec // only the keys' wear matters here
 	l := d.listen(d.open(1, fabric.Config{TLS: secure}), fabric.ListenOptions{})

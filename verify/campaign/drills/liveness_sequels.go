@@ -1,21 +1,19 @@
 package drills
 
 import (
-	"encoding/binary"
 	"errors"
-	"net/netip"
 	"slices"
 
 	"github.com/fabric/fabric"
 	"github.com/fabric/fabric/internal/core"
 )
 
-// What a session leaves behind is true: the loss and the gap that the next one tells of, and the frames in the trace.
+// sequels requires that what a session leaves behind is true: the loss and the gap that the next one tells of, and the frames in the trace.
 var sequels = eachOf((*drill).gapsPassOn, (*drill).supersededC, (*drill).tracedFrames)
 
 // gapsPassOn requires that the first message after a loss has Gap, and no other, even if whole sessions lie between.
 func (d *drill) gapsPassOn() {
-	if d.Buffer < leastPuppetBuffer { // the send that is lost must have succeeded
+	if d.Buffer < roomyBuffer { // the send that is lost must have succeeded
 		return
 	}
 	a, b := d.open(0, fabric.Config{NoResume: true}), d.open(1, fabric.Config{})
@@ -59,9 +57,9 @@ func (d *drill) gapsPassOn() {
 // supersededC has a C peer restart while its old connection is still open. What was sent on that may be lost.
 func (d *drill) supersededC() {
 	c, ep := d.open(0, fabric.Config{Plain: true}), d.endpoint(d.open(1, fabric.Config{}), d.at(1, 0), fabric.EndpointOptions{})
-	addr := fabric.AddrFrom(netip.AddrPortFrom(d.hosts[0].IPv4(), port))
+	addr := d.nearAddr(port)
 	for pid, want := range []error{nil, fabric.ErrLost} {
-		data := append(binary.BigEndian.AppendUint16([]byte{1, 0}, port), 0, 0, 0, byte(1+pid))
+		data := cEndpointData(1, 0, port, byte(1+pid))
 		must(c.Dial(d.ctx, ep.Addr().String(), fabric.DialOptions{Data: data}))
 		d.sleep(moment / 10)
 		fails(ep.Send(d.ctx, addr, nil), want)
@@ -70,7 +68,7 @@ func (d *drill) supersededC() {
 
 // tracedFrames requires that both ends observe each frame, with its tag and the bytes that it is about, also once one has closed.
 func (d *drill) tracedFrames() {
-	if d.Buffer < leastPuppetBuffer { // the last goodbye must fit the socket
+	if d.Buffer < roomyBuffer { // the last goodbye must fit the socket
 		return
 	}
 	type traced struct {

@@ -10,7 +10,7 @@ import (
 var fairTurns = puppetShow(
 	puppetAct{run: (*puppet).fairShares, cfg: fabric.Config{EagerLimit: turnChunk, ChunkSize: turnChunk}, clogs: true},
 	puppetAct{run: (*puppet).defaultChunk}, puppetAct{run: (*puppet).fullJournal, cfg: fabric.Config{MaxBuffered: 1}},
-	puppetAct{run: (*puppet).dueAcks, role: dialsAsC, clogs: true}, puppetAct{run: (*puppet).unreadFileData, clogs: true},
+	puppetAct{run: (*puppet).dueAcks, speaks: asC, clogs: true}, puppetAct{run: (*puppet).unreadFileData, clogs: true},
 )
 
 const turnChunk = 1 << 10
@@ -20,7 +20,7 @@ const turnChunk = 1 << 10
 func (p *puppet) fairShares() {
 	const each, short, chunks = 8, 200, 4
 	p.expose(chunks * turnChunk)
-	p.post(fabric.Op{Kind: fabric.Send, Buf: make([]byte, turnChunk+1)})
+	p.post(sendOf(turnChunk + 1))
 	p.waitsFor("sends wait for the peer to receive them")
 	p.post(fabric.Op{Kind: fabric.Write, Key: postedRead.Key, Buf: make([]byte, 8*p.Buffer+16*turnChunk)})
 	for range 3 { // a socket takes more after it has refused, but says so only once it has much room
@@ -31,7 +31,7 @@ func (p *puppet) fairShares() {
 	p.say(p.access(opRead, each, memoryKey, 0, chunks*turnChunk))
 	for id := range uint64(each) {
 		p.say(p.access(opRead, id, memoryKey, 0, short))
-		p.post(fabric.Op{Kind: fabric.Send, Buf: make([]byte, short)}, fabric.Op{Kind: fabric.Write, Key: postedRead.Key, Buf: make([]byte, short)})
+		p.post(sendOf(short), fabric.Op{Kind: fabric.Write, Key: postedRead.Key, Buf: make([]byte, short)})
 	}
 	p.sleep(instant)
 	p.waitsFor("output waits for room in the socket")
@@ -76,15 +76,15 @@ func (p *puppet) fullJournal() {
 	fill := func() {
 		for before := p.taken; p.conn.Info().Waiting == ""; p.sleep(instant) {
 			require(p.taken-before < 2*floor, "%d bytes have been sent with no confirmation", p.taken-before)
-			p.post(fabric.Op{Kind: fabric.Send, Buf: make([]byte, floor/8)})
+			p.post(sendOf(floor / 8))
 		}
-		p.post(fabric.Op{Kind: fabric.Send, Buf: make([]byte, floor/8)})
+		p.post(sendOf(floor / 8))
 		p.sleep(instant)
 		p.waitsFor("output waits for the peer to confirm what it has")
 	}
 	ask := func(times int) {
 		for i := range times {
-			p.say([...]frame{frameOf(opBeat, 0).flagged(beatWantsCount), frameOf(reclaimOp, 0, 0, 0)}[i%2])
+			p.say([...]frame{frameOf(opBeat, 0).flagged(beatWantsCount), frameOf(opReclaim, 0, 0, 0)}[i%2])
 			p.await([...]byte{opBeat, opYield}[i%2])
 		}
 	}

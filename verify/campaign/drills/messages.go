@@ -14,10 +14,6 @@ import (
 // longMessage is beyond a victim's EagerLimit.
 const longMessage = victimEager + 1
 
-func accessOf(kind fabric.Kind, buf []byte, id uint64) fabric.Op {
-	return fabric.Op{Kind: kind, ID: id, Key: fabric.RawKey(0, memoryKey), Buf: buf}
-}
-
 // spendsCredit requires that a sender uses all of its credit and no more, asks once for what it lacks, and offers short messages only
 // when it is invited to.
 func (d *drill) spendsCredit() {
@@ -96,15 +92,15 @@ func (d *drill) followsDelivery() {
 	l := must(d.venue(fabric.Config{}).f.ListenStream(d.ctx, d.at(1, 0), fabric.ListenOptions{}))
 	var closes []func()
 	for _, size := range []int{1, longMessage, 0} {
-		native := size > 0
-		r := d.knockAt(netip.MustParseAddrPort(l.Addr().String()), native, false)
-		if native {
-			r.ready()
+		speaks := asGo
+		if size == 0 {
+			speaks = asC
 		}
+		r := d.knock(netip.MustParseAddrPort(l.Addr().String()), speaks)
 		stream := must(l.Accept())
-		r.deaf = !native
-		t := (&talk{}).join(r, native)
-		if native {
+		r.deaf = speaks == asC
+		t := (&talk{}).join(r)
+		if speaks == asGo {
 			t.say(creditFrame(leastCost, 0, 0)) // for the end of the stream
 		}
 		must(stream.Write(make([]byte, max(size, 1))))
@@ -181,13 +177,11 @@ func (d *drill) losesMessages() {
 // faultsInReceives requires that a buffer which faults costs its message only if the sender is told, and that only a region's fault is logged.
 func (d *drill) faultsInReceives() {
 	logged := 0
-	t := d.talkTo(fabric.Config{Host: tappedHost{d.hosts[1], func(seams *core.Host) {
-		seams.Life = seams.Life.And(func(o core.Observation) {
-			if o.Step == core.AccessFailed {
-				logged++
-			}
-		})
-	}}})
+	t := d.talkTo(fabric.Config{Host: observing(d.hosts[1], func(o core.Observation) {
+		if o.Step == core.AccessFailed {
+			logged++
+		}
+	})})
 	bad, faulted := fabric.Op{Kind: fabric.Recv, Buf: workload.Inaccessible(longMessage)}, replyFrame(0, statusFaulted, 0)
 	plain, acked := frameOf(opMsg).carrying(1), frameOf(opMsg, 0).flagged(wantAck).carrying(1)
 	t.post(bad).say(plain).hears().post(bad, recvOf(1)).ends(fabric.ErrFault, fabric.ErrFault, nil)
@@ -213,16 +207,16 @@ func (d *drill) faultsInReceives() {
 
 // outlivesPeers follows what a peer leaves behind: an offer that a peek has reported, messages, events, and a shared receive that it holds.
 func (d *drill) outlivesPeers() {
-	venue, goodbye := d.venue(fabric.Config{}), frameOf(opGoodbye, 0).flagged(closedAndDone)
+	venue := d.venue(fabric.Config{})
 	t := venue.sharingPeer()
-	t.post(t.fromAnyone(fabric.Op{Kind: fabric.Peek})).say(offerFrame(0, longMessage), offerFrame(1, longMessage), goodbye).settle().ends(nil)
+	t.post(t.fromAnyone(fabric.Op{Kind: fabric.Peek})).say(offerFrame(0, longMessage), offerFrame(1, longMessage), lastGoodbye).settle().ends(nil)
 	t.post(t.fromAnyone(recvOf(longMessage)), t.fromAnyone(flaggedOp(recvOf(0), fabric.NoWait, 0))).ends(fabric.ErrAbandoned, fabric.ErrNoMessage)
 
 	// The final event waits for the last message, and not for an event. The connection goes with that event.
 	parts := newQueue(t.f)
 	t = venue.goPeer(fabric.AcceptOptions{Queue: t.q})
 	must(parts.Post(fabric.Op{Kind: fabric.Recv, Conn: t.victim, Flags: fabric.Multi | fabric.Tagged, Buf: make([]byte, 1)}))
-	t.say(frameOf(opTagged, 0).carrying(1), emptyMessage, emptyMessage, goodbye).settle().post(recvOf(0)).ends(nil)
+	t.say(frameOf(opTagged, 0).carrying(1), emptyMessage, emptyMessage, lastGoodbye).settle().post(recvOf(0)).ends(nil)
 	t.post(recvOf(0)).ends(nil, fabric.ErrShutdown)
 	require(t.settle().f.Stats().BufferedBytes > 0, "an event that has not been collected holds no credit")
 	d.next(parts)
@@ -240,7 +234,7 @@ func (d *drill) queuesReplies() {
 	const key = 3
 	venue, size := d.venue(fabric.Config{ChunkSize: 8 << 10}), 16<<10+9*d.Buffer
 	must(venue.f.Register(workload.Noise(0, size), fabric.RegionOptions{Access: fabric.RemoteRead, RawKey: new(uint64(key))}))
-	t := &talk{rogue: d.admitRogue(venue.l, true, false, fabric.AcceptOptions{}), q: venue.q}
+	t := &talk{rogue: d.admitRogue(venue.l, asGo, fabric.AcceptOptions{}), q: venue.q}
 	t.post(flaggedOp(recvOf(2), fabric.Multi, 0)).say(readFrame(0, key, uint64(size))).settle()
 	t.say(writeFrame(1, memoryKey, 1).carrying(1), frameOf(opMsg, 2).flagged(wantAck).carrying(1)).settle().ends(nil)
 	d.abortVictims()
@@ -250,7 +244,7 @@ func (d *drill) queuesReplies() {
 // revokesUnsent closes a region, or its connection, while the data of two reads waits for room in the socket. What has begun goes from
 // a copy, and the other read fails with the cause. A send that the socket has taken does not wait for the peer meanwhile.
 func (d *drill) revokesUnsent() {
-	if d.Buffer < 200 || d.Buffer > 4<<10 { // the socket must take both requests, and be quick to fill
+	if d.Buffer < roomyBuffer || d.Buffer > 4<<10 { // the socket must take both requests, and be quick to fill
 		return
 	}
 	a, b := d.open(0, fabric.Config{Loops: 1}), d.open(1, fabric.Config{Loops: 1})

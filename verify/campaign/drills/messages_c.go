@@ -3,31 +3,16 @@ package drills
 import (
 	"encoding/binary"
 	"math"
-	"net/netip"
 	"slices"
 
 	"github.com/fabric/fabric"
 )
 
-var cAck, cRead, cData = frameOf(opMsg).detailed(2), frameOf(opRead, 0, 1, memoryKey).ranges(1), frameOf(opData).carrying(1)
-
-// cNotice is a notifying write, of no bytes.
-var cNotice = frameOf(opWrite, 7, 0, 0, memoryKey).ranges(1).flagged(flagData)
-
-func (t *talk) cPeer(bigEndian bool, opts fabric.AcceptOptions) *talk {
-	return t.join(t.admitRogue(t.l, false, bigEndian, opts), false)
-}
-
-func (t *talk) buffers(n int) *talk {
-	require(t.victim.Info().Buffered == n, "a peer is charged for %d bytes, and should be for %d", t.victim.Info().Buffered, n)
-	return t
-}
-
 // acksInOrder requires, in both byte orders, that libfabric gets just the acks that it wants, and none ahead of an unreceived message's.
 func (d *drill) acksInOrder() {
 	venue, write := d.venue(fabric.Config{}), frameOf(opWrite, 0, 1, memoryKey).ranges(1)
-	for i, bigEndian := range []bool{false, true} {
-		t := venue.cPeer(bigEndian, fabric.AcceptOptions{})
+	for i, speaks := range []dialect{asC, asBigEndianC} {
+		t := venue.newPeer(speaks, fabric.AcceptOptions{})
 		t.say(write.flagged(ackCommit).carrying(1), write.carrying(1), cNotice).hears(cAck)
 		require(t.f.Stats().DroppedMessages == uint64(i+1), "a notification has found no queue, and the Fabric has %+v", t.f.Stats())
 		t.say(emptyMessage.flagged(wantAck), write.flagged(wantAck).carrying(1), cRead).hears(cData).receive(1).hears(cAck, cAck)
@@ -38,7 +23,7 @@ func (d *drill) acksInOrder() {
 // buffersForC requires that a C peer can fill its window to the byte, whatever the budget is, and that what does not fit blocks its
 // reads until there is room. By default it may outgrow a Go peer's Window, up to three eighths of the budget. A peek sees a long message before it is whole.
 func (d *drill) buffersForC() {
-	t := d.venue(fabric.Config{Window: victimWindow, MaxBuffered: 1}).cPeer(false, fabric.AcceptOptions{})
+	t := d.venue(fabric.Config{Window: victimWindow, MaxBuffered: 1}).cPeer(fabric.AcceptOptions{})
 	t.say(emptyMessage.carrying(300), cRead).hears(cData).buffers(victimWindow)
 	t.say(emptyMessage.carrying(1), cRead).hears().post(recvOf(300)).hears(cData).buffers(leastCost + 1).ends(nil)
 
@@ -50,7 +35,7 @@ func (d *drill) buffersForC() {
 	}
 	for _, c := range cases {
 		d.abortVictims()
-		t = d.venue(fabric.Config{Window: c.window, MaxBuffered: c.budget}).cPeer(false, fabric.AcceptOptions{})
+		t = d.venue(fabric.Config{Window: c.window, MaxBuffered: c.budget}).cPeer(fabric.AcceptOptions{})
 		t.say(emptyMessage.claiming(uint64(c.size))).hears().buffers(leastCost + c.buffered).post(fabric.Op{Kind: fabric.Peek}).ends(nil)
 	}
 }
@@ -60,9 +45,9 @@ func (d *drill) overdrawnByC() {
 	const departed = 8<<10 + leastCost
 	for over := range 2 {
 		venue := d.venue(fabric.Config{Window: victimWindow, MaxBuffered: departed - over})
-		early, gone := venue.cPeer(false, fabric.AcceptOptions{}), venue.cPeer(false, fabric.AcceptOptions{})
+		early, gone := venue.cPeer(fabric.AcceptOptions{}), venue.cPeer(fabric.AcceptOptions{})
 		gone.say(emptyMessage).socket.CloseWrite()
-		late := gone.hears().cPeer(false, fabric.AcceptOptions{Queue: venue.q}).say(cNotice, cRead)
+		late := gone.hears().cPeer(fabric.AcceptOptions{Queue: venue.q}).say(cNotice, cRead)
 		early.say(emptyMessage.carrying(300), cRead).hears(cData)
 		if over > 0 {
 			late.hears()
@@ -84,12 +69,11 @@ func (d *drill) rendezvousWithC() {
 	offer := func(size uint64) frame { return frameOf(opRTS, 0, size).flagged(wantAck).detailed(1) }
 	var t *talk
 	for version := range uint16(2) {
-		r := &rogue{drill: d, socket: d.dialRaw(ep.Addr().AddrPort()), order: binary.LittleEndian}
-		data := append(binary.BigEndian.AppendUint16([]byte{byte(version), 0}, port+version), 0, 0, 0, 9)
-		succeeds(r.socket.Write(d.ctx, (&request{first: 3, data: data}).bytes()))
-		r.readAnswer()
-		r.victim = must(ep.Peer(fabric.AddrFrom(netip.AddrPortFrom(d.hosts[0].IPv4(), port+version))))
-		t = venue.join(r, false).post(sendOf(longMessage), flaggedOp(sendOf(victimEager), fabric.Tagged, 0), tagged)
+		m := mockPeer{d.dialRaw(ep.Addr().AddrPort()), d}
+		m.ask(speech(cmRequest, unmarked, withData(cEndpointData(byte(version), 0, port+version, 9)...)))
+		r := &rogue{drill: d, socket: m.Socket, speaks: asC, order: binary.LittleEndian}
+		r.victim = must(ep.Peer(d.nearAddr(port + version)))
+		t = venue.join(r).post(sendOf(longMessage), flaggedOp(sendOf(victimEager), fabric.Tagged, 0), tagged)
 		third := [...]frame{frameOf(opTagged, 0).carrying(longMessage), offer(longMessage)}[version]
 		t.hears(emptyMessage.carrying(longMessage), frameOf(opTagged, 0).carrying(victimEager), third).done()
 	}

@@ -6,7 +6,7 @@ import "github.com/fabric/fabric"
 // does one thing. It keeps its receive if that brings 4 KiB or a whole message into shared receives, or if no other peer may have the receive.
 // A C peer whose message cannot be moved out of the way loses its connection.
 func (d *drill) holdsReceives() {
-	if d.Buffer < 200 { // 4 KiB would take too long
+	if d.Buffer < roomyBuffer { // 4 KiB would take too long
 		return
 	}
 	const enough, size = 4 << 10, 8 << 10
@@ -26,7 +26,7 @@ func (d *drill) holdsReceives() {
 		{midway: func(t *talk) { t.say(chunkFrame(0, enough)) }, keeps: true},
 	}
 	rivalSends := func(t *talk) {
-		t.goPeer(fabric.AcceptOptions{Shared: t.shared}).say(emptyMessage, frameOf(opGoodbye, 0).flagged(closedAndDone))
+		t.goPeer(fabric.AcceptOptions{Shared: t.shared}).say(emptyMessage, lastGoodbye)
 	}
 	var holders []*talk
 	for _, c := range cases {
@@ -36,9 +36,7 @@ func (d *drill) holdsReceives() {
 		}
 		holders = append(holders, t.post(op))
 	}
-	shared := must(venue.f.SharedEndpoint())
-	plain := venue.cPeer(false, fabric.AcceptOptions{Shared: shared})
-	plain.shared = shared
+	plain := venue.cPeer(fabric.AcceptOptions{Shared: must(venue.f.SharedEndpoint())})
 	plain.post(plain.fromAnyone(recvOf(1))).say(emptyMessage.claiming(size)).settle()
 	rivalSends(plain)
 	holders[0].tick()

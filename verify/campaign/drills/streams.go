@@ -125,7 +125,8 @@ func (d *drill) streamLosses() {
 // streamStalls requires that a Close gives a reader half a second, and the network 2.5 s, from the last time that the output has moved.
 func (d *drill) streamStalls() {
 	const readerStall, transitStall, lag = 500 * time.Millisecond, 2500 * time.Millisecond, 300 * time.Millisecond
-	a, b := d.openPatient(0, fabric.Config{EagerLimit: heldLimit}), d.openPatient(1, fabric.Config{EagerLimit: heldLimit, Window: 1 << 10})
+	a := d.open(0, fabric.Config{PeerTimeout: patientTimeout, EagerLimit: heldLimit})
+	b := d.open(1, fabric.Config{PeerTimeout: patientTimeout, EagerLimit: heldLimit, Window: 1 << 10})
 	l, buf := d.listen(b, fabric.ListenOptions{}), make([]byte, 64<<10+1)
 	stalls := func(near *fabric.Stream, wait time.Duration, words string) {
 		d.takes(wait, func() { failsWithLoss(near.Close(), fabric.ErrTimeout, words) })

@@ -1,50 +1,20 @@
 package drills
 
 import (
-	"encoding/binary"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/fabric/fabric"
 )
 
-// More of docs/wire-protocol.md: an operation, flags, the statuses of replies, and what an empty message or an offer costs.
-const (
-	opReclaim                                       = 0x8e
-	flagData, flagGap, flagTagged, flagNotExecuted  = 0x1, 0x80, 0x100, 0x400
-	statusAbandoned, statusNoQueue                  = 6, 7
-	statusFaulted, statusNICFailed, statusTruncated = 9, 13, 14
-	leastCost                                       = 512
-)
-
-var emptyMessage = frameOf(opMsg)
-
-func offerFrame(id, size uint64) frame     { return frameOf(opRTS, 0, size, 0, id).flagged(wantAck) }
-func proceedFrame(id, size uint64) frame   { return frameOf(opCTS, 0, id, size) }
-func chunkFrame(id uint64, n int) frame    { return frameOf(opChunk, 0, id, 0).carrying(n) }
-func dataFrame(id uint64, n int) frame     { return frameOf(opData, 0, id, 0).carrying(n) }
-func readFrame(id, key, size uint64) frame { return frameOf(opRead, 0, size, key, 0, id).ranges(1) }
-func writeFrame(id, key, size uint64) frame {
-	return frameOf(opWrite, 0, size, key, 0, id).ranges(1).flagged(wantAck)
-}
-func replyFrame(id uint64, status byte, value uint64) frame {
-	return frameOf(opReply, 0, id, value).detailed(status)
-}
-func abortFrame(id uint64, status byte) frame { return frameOf(opAbort, 0, id).detailed(status) }
-func creditFrame(bytes, offers, invited uint64) frame {
-	return frameOf(opCredit, 0, bytes, offers, invited)
-}
-func starvedFrame(bytes, offers uint64) frame { return frameOf(opStarved, 0, bytes, offers) }
-
-// A talk is a rogue that keeps the rules, and its victim's program. It requires each frame and each completion of the victim's.
+// A talk scripts both ends of a connection: a rogue, and the program of its victim. It requires each frame and each completion
+// of the victim's. Most methods return the talk, so that a chain of calls reads as the exchange does.
 type talk struct {
 	*rogue
 	f      *fabric.Fabric
 	l      *fabric.Listener
 	q      *fabric.Queue
 	shared *fabric.Endpoint
-	native bool
 
 	heard   []frame // and not yet required
 	beats   int
@@ -55,7 +25,7 @@ type talk struct {
 // talkTo opens a victim, and has a Go peer connect to it.
 func (d *drill) talkTo(cfg fabric.Config) *talk { return d.venue(cfg).goPeer(fabric.AcceptOptions{}) }
 
-// venue returns a talk that has no peer yet.
+// venue opens a victim, and returns a talk that has no peer yet. Peers come with goPeer, cPeer and sharingPeer.
 func (d *drill) venue(cfg fabric.Config) *talk {
 	cfg.Loops = 1
 	f, l := d.victim(cfg)
@@ -63,12 +33,14 @@ func (d *drill) venue(cfg fabric.Config) *talk {
 }
 
 // goPeer returns a talk of another peer with the same victim and queue.
-func (t *talk) goPeer(opts fabric.AcceptOptions) *talk {
-	other := t.join(t.admitRogue(t.l, true, false, opts), true)
-	other.shared, other.granted = opts.Shared, [2]int{0, 8 * leastCost}
-	if credit := other.answered(creditField); credit != nil {
-		other.granted[0] = int(binary.LittleEndian.Uint64(credit))
-	}
+func (t *talk) goPeer(opts fabric.AcceptOptions) *talk { return t.newPeer(asGo, opts) }
+
+// cPeer is like goPeer, for a peer that speaks as a little-endian libfabric.
+func (t *talk) cPeer(opts fabric.AcceptOptions) *talk { return t.newPeer(asC, opts) }
+
+func (t *talk) newPeer(speaks dialect, opts fabric.AcceptOptions) *talk {
+	other := t.join(t.admitRogue(t.l, speaks, opts))
+	other.shared, other.granted = opts.Shared, [2]int{other.credit, 8 * leastCost}
 	return other
 }
 
@@ -77,19 +49,10 @@ func (t *talk) sharingPeer() *talk {
 	return t.goPeer(fabric.AcceptOptions{Shared: must(t.f.SharedEndpoint())})
 }
 
-func (t *talk) join(r *rogue, native bool) *talk {
+// join returns a talk of r with the same victim and queue.
+func (t *talk) join(r *rogue) *talk {
 	r.drain()
-	return &talk{rogue: r, f: t.f, l: t.l, q: t.q, native: native}
-}
-
-// answered returns a field of the listener's answer, or nil.
-func (r *rogue) answered(field byte) []byte {
-	for b := r.answer; len(b) > 0; b = b[2+int(b[1]):] {
-		if b[0] == field {
-			return b[2:][:b[1]]
-		}
-	}
-	return nil
+	return &talk{rogue: r, f: t.f, l: t.l, q: t.q}
 }
 
 // talksInTurn runs scripts, and aborts each one's Fabrics, since a rogue answers no goodbye.
@@ -108,12 +71,9 @@ func (d *drill) abortVictims() {
 	d.closeAll()
 }
 
+// say sends frames in one write.
 func (t *talk) say(frames ...frame) *talk {
-	var b []byte
-	for _, f := range frames {
-		b = append(b, f.bytes(t.order)...)
-	}
-	succeeds(t.socket.Write(t.ctx, b))
+	succeeds(t.socket.Write(t.ctx, encodeFrames(t.order, frames)))
 	return t
 }
 
@@ -138,17 +98,10 @@ func (t *talk) tick() *talk {
 
 // parse moves whole frames from unseen to heard. It clears their positions, which depend on the heartbeats.
 func (t *talk) parse() {
-	order := t.order.(binary.ByteOrder)
-	for b := t.unseen; len(b) >= 16 && uint64(len(b)) >= order.Uint64(b[8:]); b = t.unseen {
-		size := order.Uint64(b[8:])
-		f := frame{op: b[1], flags: order.Uint16(b[2:]), detail: b[4], spans: b[5], payload: int(size) - int(b[6])}
-		for word := range slices.Chunk(b[16:b[6]], 8) {
-			f.words = append(f.words, order.Uint64(word))
-		}
-		if t.native && f.op > opTagged {
+	for f := range wholeFrames(t.order, &t.unseen) {
+		if t.speaks == asGo && f.op > opTagged {
 			f.words[int(f.flags&flagData)+3*int(f.spans)+map[byte]int{opRTS: 2}[f.op]] = 0
 		}
-		t.unseen = b[size:]
 		if f.op == opCredit {
 			t.granted[0], t.granted[1] = t.granted[0]+int(f.words[1]), t.granted[1]+int(f.words[2])
 		}
@@ -196,15 +149,6 @@ func (t *talk) ends(kinds ...error) (last fabric.Completion) {
 	return last
 }
 
-func sendOf(n int) fabric.Op { return fabric.Op{Kind: fabric.Send, Buf: make([]byte, n)} }
-func recvOf(n int) fabric.Op { return fabric.Op{Kind: fabric.Recv, Buf: make([]byte, n)} }
-
-// flaggedOp returns op with flags, and an ID by which it can be cancelled.
-func flaggedOp(op fabric.Op, flags fabric.Flags, id uint64) fabric.Op {
-	op.Flags, op.ID = flags, id
-	return op
-}
-
 // fromAnyone makes op a receive on the talk's shared endpoint.
 func (t *talk) fromAnyone(op fabric.Op) fabric.Op {
 	op.Endpoint = t.shared
@@ -213,5 +157,25 @@ func (t *talk) fromAnyone(op fabric.Op) fabric.Op {
 
 func (t *talk) cancel(id uint64) *talk {
 	t.q.Cancel(id)
+	return t
+}
+
+// withCredit makes hears require the credit frames too, which it otherwise passes over.
+func (t *talk) withCredit() *talk {
+	t.exact = true
+	return t
+}
+
+// receive takes messages that have arrived.
+func (t *talk) receive(n int) *talk {
+	for range n {
+		must(t.victim.Do(t.ctx, flaggedOp(recvOf(0), fabric.NoWait, 0)))
+	}
+	return t
+}
+
+// buffers requires how many bytes the peer is charged for.
+func (t *talk) buffers(n int) *talk {
+	require(t.victim.Info().Buffered == n, "a peer is charged for %d bytes, and should be for %d", t.victim.Info().Buffered, n)
 	return t
 }

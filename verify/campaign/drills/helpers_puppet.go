@@ -10,40 +10,26 @@ import (
 	"github.com/fabric/fabric/sim"
 )
 
-// The flags of heartbeats and goodbyes, and the frames that a rogue does not know, as docs/wire-protocol.md has them.
-const (
-	beatWantsCount, beatCrowded, beatUnheard, beatTaking = 0x10, 0x1000, 0x2000, 0x4000
-	byeClosed, byeDone, byeCutShort                      = 0x20, 0x40, 0x80
-	reclaimOp, replayOp                                  = 0x8e, 0x90
-)
-
 const (
 	// beatGap is the time between two heartbeats, and instant is more than a few short frames take.
 	beatGap, instant = drillTimeout / 10, moment / 20
 
-	// A puppet needs sockets that take a few short frames at once, and one that clogs needs sockets that are soon full.
-	leastPuppetBuffer, mostCloggedBuffer = 200, 4 << 10
-)
-
-// A puppetRole says how a puppet meets its Fabric.
-type puppetRole uint8
-
-const (
-	dialsAsGo puppetRole = iota
-	dialsAsC
-	listensAsGo
+	// A puppet that clogs its connection, by not reading, needs sockets that are soon full.
+	mostCloggedBuffer = 4 << 10
 )
 
 // A puppetAct is a script for a puppet, which gets a Fabric of its own.
 type puppetAct struct {
 	run     func(*puppet)
-	role    puppetRole
+	speaks  dialect // asGo or asC
+	listens bool    // the Fabric dials it, and it speaks as Go
 	cfg     fabric.Config
 	timeout time.Duration // the puppet's PeerTimeout, if it is not the Fabric's
 	clogs   bool          // it starts to read only when the script says so
 }
 
-// A puppet is a peer with no Fabric. Unlike a rogue it keeps to the rules, can be resumed, and notes each frame that comes.
+// A puppet is a scripted peer that notes each frame that comes, and when. Unlike a rogue it can listen, and can be resumed.
+// The comment of a puppet's script says what the puppet does, and what the Fabric must do in turn.
 type puppet struct {
 	*drill
 	puppetAct
@@ -59,22 +45,34 @@ type puppet struct {
 	end          error  // of its input
 }
 
+// A notedFrame is a frame that a puppet has read, with the time of its arrival and the position of its end.
 type notedFrame struct {
 	frame
 	at  time.Duration
 	end uint64 // a position
 }
 
-// puppetShow returns a drill that runs each act in turn.
+// puppetShow returns a drill that runs each act in turn, unless the world's sockets are of the wrong size for it.
 func puppetShow(acts ...puppetAct) func(*drill) {
 	return inTurn(len(acts), func(d *drill, i int) {
-		if d.Buffer < leastPuppetBuffer || acts[i].clogs && d.Buffer > mostCloggedBuffer {
+		if d.Buffer < roomyBuffer || acts[i].clogs && d.Buffer > mostCloggedBuffer {
 			return
 		}
 		d.perform(d.open(1, acts[i].cfg), acts[i])
 	})
 }
 
+// eachPuppet gives each script a puppet of its own, on one Fabric.
+func eachPuppet(scripts ...func(*puppet)) func(*puppet) {
+	return func(p *puppet) {
+		for _, script := range scripts[1:] {
+			p.another(script)
+		}
+		scripts[0](p)
+	}
+}
+
+// perform runs an act against a Fabric.
 func (d *drill) perform(f *fabric.Fabric, act puppetAct) {
 	first := puppet{drill: d, puppetAct: act, fabric: f, listener: d.listen(f, fabric.ListenOptions{}), ops: newQueue(f), events: newQueue(f)}
 	first.another(act.run)
@@ -84,19 +82,14 @@ func (d *drill) perform(f *fabric.Fabric, act puppetAct) {
 func (p *puppet) another(run func(*puppet)) {
 	p = &puppet{drill: p.drill, puppetAct: p.puppetAct, fabric: p.fabric, listener: p.listener, ops: p.ops, events: p.events, news: p.NewCond()}
 	var connected func()
-	if p.role == listensAsGo {
+	if p.listens {
 		p.door = must(p.hosts[0].Listen(port))
 		defer p.door.Close()
 		connected = p.beside(func() { p.conn = must(p.fabric.Dial(p.ctx, p.at(0, port), fabric.DialOptions{Queue: p.events})) })
 		p.admit(must(p.door.Accept(p.ctx)))
 	} else {
 		connected = p.beside(func() { p.conn = must(p.accept(p.listener, fabric.AcceptOptions{Queue: p.events})) })
-		p.socket = p.dialRaw(p.listener.Addr().AddrPort())
-		p.write((&request{first: 3, oldest: 2, newest: 2, marked: p.role == dialsAsGo}).bytes())
-		p.skipHandshakeMessage()
-		if p.role == dialsAsGo {
-			p.write(p.hello(0x82))
-		}
+		p.socket, _ = p.handshake(p.listener.Addr().AddrPort(), p.speaks, p.hello(cmReady))
 	}
 	connected()
 	if !p.clogs {
@@ -112,28 +105,19 @@ func (p *puppet) another(run func(*puppet)) {
 
 // hello returns an accept or a ready, for a session that can be resumed.
 func (p *puppet) hello(kind byte) []byte {
-	const featuresField = 17
-	r := resumption()
-	r.kind, r.hello[epochField], r.hello[featuresField], r.hello[timeoutField] = kind, 0, 1, uint64(cmp.Or(p.timeout, drillTimeout))
-	r.hello[creditField], r.hello[eagerField], r.hello[requestsField] = 1<<20, 64<<10, 256
-	return r.bytes()
+	return speech(kind, withField(sessionField, 1), withField(timeoutField, uint64(cmp.Or(p.timeout, drillTimeout))),
+		withField(creditField, 1<<20), withField(eagerField, 64<<10), withField(requestsField, 256))
 }
 
 // admit accepts a dial, whose socket becomes the puppet's.
 func (p *puppet) admit(socket *sim.Socket) {
 	p.socket, p.end = socket, nil
-	p.skipHandshakeMessage()
-	accept := p.hello(1)
-	copy(accept[8:], "GOFABRSP")
-	p.write(accept)
-	p.skipHandshakeMessage()
+	m := mockPeer{socket, p.drill}
+	must(m.next(p.ctx))
+	m.ask(p.hello(cmAccept))
 }
 
-func (p *puppet) skipHandshakeMessage() {
-	r := rogue{drill: p.drill, socket: p.socket}
-	r.read(int(binary.BigEndian.Uint16(r.read(32)[16:])))
-}
-
+// startReading starts a task that notes frames, until the socket ends or is replaced.
 func (p *puppet) startReading() {
 	socket := p.socket
 	p.beside(func() {
@@ -149,27 +133,20 @@ func (p *puppet) startReading() {
 
 // note notes the whole frames in b, and returns the rest.
 func (p *puppet) note(b []byte) []byte {
-	order := binary.LittleEndian
-	for len(b) >= 16 && uint64(len(b)) >= order.Uint64(b[8:]) {
-		size := order.Uint64(b[8:])
-		f := frame{op: b[1], flags: order.Uint16(b[2:]), detail: b[4], payload: int(size) - int(b[6])}
-		for word := range slices.Chunk(b[16:b[6]], 8) {
-			f.words = append(f.words, order.Uint64(word))
-		}
-		if f.op != opResume && f.op != replayOp {
+	for f, size := range wholeFrames(binary.LittleEndian, &b) {
+		if f.op != opResume && f.op != opReplay {
 			p.taken += size
 		}
-		p.heard, b = append(p.heard, notedFrame{f, p.Now(), p.taken}), b[size:]
+		p.heard = append(p.heard, notedFrame{f, p.Now(), p.taken})
 	}
 	return b
 }
 
 func (p *puppet) write(b []byte) { _ = p.socket.Write(p.ctx, b) } // the Fabric may hang up first
 
-func (p *puppet) encode(frames ...frame) (b []byte) {
-	for _, f := range frames {
-		b = append(b, f.bytes(binary.LittleEndian)...)
-	}
+// encode returns the bytes of frames, and counts them as sent.
+func (p *puppet) encode(frames ...frame) []byte {
+	b := encodeFrames(binary.LittleEndian, frames)
 	p.said += uint64(len(b))
 	return b
 }
@@ -211,6 +188,7 @@ func (p *puppet) post(ops ...fabric.Op) {
 	must(p.ops.Post(ops...))
 }
 
+// waitsFor requires what the connection's Info says that it is waiting for.
 func (p *puppet) waitsFor(words string) {
 	got := p.conn.Info().Waiting
 	require(got == words, "a connection waits for %q, and should for %q", got, words)
@@ -219,7 +197,7 @@ func (p *puppet) waitsFor(words string) {
 // clog sends messages until the sockets are full, and returns how many.
 func (p *puppet) clog(size int) (n int) {
 	for ; p.conn.Info().Waiting == ""; n++ {
-		p.post(fabric.Op{Kind: fabric.Send, Buf: make([]byte, size)})
+		p.post(sendOf(size))
 		p.sleep(instant / 2)
 	}
 	p.waitsFor("output waits for room in the socket")
@@ -234,7 +212,7 @@ func (p *puppet) expose(size int) *fabric.Region {
 // access returns a read or a write, in the puppet's dialect. A write has all its payload.
 func (p *puppet) access(op byte, id, key uint64, at, size int) frame {
 	f := frameOf(op, uint64(at), uint64(size), key).ranges(1)
-	if p.role != dialsAsC {
+	if p.speaks == asGo {
 		f.words = append(f.words, 0, id)
 	}
 	if op == opWrite {

@@ -1,67 +1,13 @@
 package drills
 
 import (
-	"cmp"
 	"time"
 
 	"github.com/fabric/fabric"
 	"github.com/fabric/fabric/internal/core"
 )
 
-// patientTimeout is the default PeerTimeout. With it, what waits for a heartbeat cannot pass for prompt.
-const patientTimeout = 10 * time.Second
-
-// roomyBuffer is the size from which a socket takes a few frames with no acknowledgment.
-const roomyBuffer = 200
-
-// openPatient is open with that PeerTimeout.
-func (d *drill) openPatient(host int, cfg fabric.Config) *fabric.Fabric {
-	like := d.Like[host]
-	cfg.PeerTimeout, cfg.Loops, cfg.Spin = patientTimeout, cmp.Or(like.Loops, 1), like.Spin
-	cfg.Host = tappedHost{cmp.Or[fabric.Host](cfg.Host, d.hosts[host]), func(seams *core.Host) {
-		seams.Audit = func(unreturned int) {
-			require(unreturned == 0, "a Fabric has closed with its budgets off by %d", unreturned)
-		}
-	}}
-	d.fabrics = append(d.fabrics, must(d.Audits.OpenAudited(cfg)))
-	return d.fabrics[len(d.fabrics)-1]
-}
-
-// settleAndAudit waits until all that can happen at once has happened, and applies the laws to that state.
-func (d *drill) settleAndAudit() {
-	d.sleep(moment / 2)
-	d.Audits.Audit()
-}
-
-// nextAfter returns a queue's next completion, which must come after a given wait.
-func (d *drill) nextAfter(wait time.Duration, q *fabric.Queue) fabric.Completion {
-	var out [1]fabric.Completion
-	d.takes(wait, func() { must(q.Wait(d.within(wait+moment), out[:], 1)) })
-	return out[0]
-}
-
-func (d *drill) staysEmpty(q *fabric.Queue) {
-	var out [1]fabric.Completion
-	d.settleAndAudit()
-	require(must(q.Wait(d.ctx, out[:], 0)) == 0, "a queue should be empty, and has %+v", out[0])
-}
-
-// failsWithLoss requires an error of a kind that also says that something may not have arrived.
-func failsWithLoss(err, kind error, words ...string) {
-	fails(err, kind, words...)
-	fails(err, fabric.ErrLost)
-}
-
-// loseInReset has a send from one host succeed, and resets the connection before the message arrives.
-func (d *drill) loseInReset(from int, send func() error) {
-	heal := d.Delay(d.hosts[from], d.hosts[1-from], moment/10)
-	succeeds(send())
-	d.Reset(d.hosts[0], d.hosts[1])
-	heal()
-	d.settleAndAudit()
-}
-
-// An endpointPair is an endpoint on each host, on patient Fabrics. The drill watches the near one.
+// An endpointPair is an endpoint on each host, on Fabrics that have patientTimeout. The drill watches the near one.
 type endpointPair struct {
 	*drill
 	a, b      *fabric.Fabric
@@ -77,7 +23,8 @@ func (d *drill) endpointPair(near fabric.Config) *endpointPair {
 	near.Host = tappedHost{d.hosts[0], func(seams *core.Host) {
 		p.clock, seams.Life = seams.Runtime.Now, func(o core.Observation) { p.steps[o.Step]++ }
 	}}
-	p.a, p.b = d.openPatient(0, near), d.openPatient(1, fabric.Config{})
+	near.PeerTimeout = patientTimeout
+	p.a, p.b = d.open(0, near), d.open(1, fabric.Config{PeerTimeout: patientTimeout})
 	p.renew(fabric.EndpointOptions{})
 	return p
 }
@@ -111,6 +58,7 @@ func (p *endpointPair) post(kind fabric.Kind, flags fabric.Flags) {
 
 func (p *endpointPair) send() error { return p.near.Send(p.ctx, p.far.Addr(), nil) }
 
+// insert puts the far endpoint in the near one's table, and returns its Conn.
 func (p *endpointPair) insert() *fabric.Conn { return must(p.near.Peer(p.far.Addr())) }
 
 func (p *endpointPair) reset() { p.Reset(p.hosts[0], p.hosts[1]) }
@@ -141,6 +89,7 @@ func (p *endpointPair) ends(c *fabric.Conn, kind error) {
 	fails(event.Err, kind)
 }
 
+// observed requires how often the near Fabric has taken a step, and starts that count anew.
 func (p *endpointPair) observed(step core.Step, times int) {
 	require(p.steps[step] == times, "the step %d has been observed %d times, and not %d", step, p.steps[step], times)
 	p.steps[step] = 0
