@@ -7,6 +7,7 @@ import (
 	"github.com/fabric/fabric"
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/sim"
+	"github.com/fabric/fabric/verify/tap"
 )
 
 // A quirk makes the model's NIC behave as some hardware does, and notes what it is asked.
@@ -22,14 +23,6 @@ type quirk struct {
 }
 
 type (
-	quirkyDevice struct {
-		core.Device
-		*quirk
-	}
-	quirkyNIC struct {
-		core.NIC
-		*quirk
-	}
 	quirkyDomain struct {
 		core.Domain
 		*quirk
@@ -45,19 +38,9 @@ func (q *quirk) Seams() core.Host {
 	load := seams.Device
 	seams.Device = func() (core.Device, *core.Error) {
 		device, err := load()
-		return quirkyDevice{device, q}, err
+		return tap.Domains(device, func(d core.Domain) core.Domain { return quirkyDomain{d, q} }), err
 	}
 	return seams
-}
-
-func (d quirkyDevice) Open(name string) (core.NIC, core.Errno) {
-	nic, errno := d.Device.Open(name)
-	return quirkyNIC{nic, d.quirk}, errno
-}
-
-func (n quirkyNIC) NewDomain() (core.Domain, core.Errno) {
-	domain, errno := n.NIC.NewDomain()
-	return quirkyDomain{domain, n.quirk}, errno
 }
 
 func (n quirkyDomain) Register(memory []byte, access core.NICAccess) (core.MR, core.Errno) {
@@ -129,28 +112,6 @@ func TestShortSendsAreInlineUpToWhatTheNICTakes(t *testing.T) {
 					s.Fatalf("a short send was inline: %v; the longest that was had %d bytes", inline, q.longestInline)
 				}
 				check(near.Close())
-			})
-		})
-	}
-}
-
-func TestMemoryThatCouldNotBeLockedIsTriedAgain(t *testing.T) {
-	for _, short := range []string{"client", "server"} {
-		t.Run(short, func(t *testing.T) {
-			stage(t, 2, func(s *scene) {
-				p := s.pair(way{nic: roce}, fabric.Config{})
-				host := map[string]*sim.Host{"client": p.client.Host, "server": p.server.Host}[short]
-				local, _ := p.client.expose(4096)
-				_, key := p.server.expose(4096)
-				host.SetMemlock(1)
-				check(p.near.Write(s.ctx, key, 0, local))
-				copied := p.client.Stats().DirectBytes == 0
-				host.SetMemlock(0)
-				s.sleep(peerTimeout + peerTimeout/5)
-				check(p.near.Write(s.ctx, key, 0, local))
-				if direct := p.client.Stats().DirectBytes; !copied || direct != 4096 {
-					s.Fatalf("the first write was copied: %v; the NIC has moved %d bytes", copied, direct)
-				}
 			})
 		})
 	}

@@ -2,7 +2,10 @@ package drills
 
 import (
 	"bytes"
+	"context"
+	"encoding/binary"
 	"errors"
+	"net/netip"
 	"slices"
 	"syscall"
 	"time"
@@ -10,69 +13,17 @@ import (
 	"github.com/fabric/fabric"
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/sim"
-	"github.com/fabric/fabric/verify/tap"
 	"github.com/fabric/fabric/verify/workload"
 )
 
 // longestToC is the MaxPlainMessage of these drills.
 const longestToC = 2 << 10
 
-// A postTally counts what a Fabric has given its NIC.
-type postTally struct {
-	transfers, receives int
-	probes              int            // iWARP's, which are empty reads
-	rights              core.NICAccess // of the last registration
-	immediate           uint32         // of the last send
-	registering         func()         // if set, runs once, at the start of the next registration
-}
-
-type (
-	talliedDomain struct {
-		core.Domain
-		*postTally
-	}
-	talliedQP struct {
-		core.QP
-		*postTally
-	}
-)
-
-func (m talliedDomain) Register(memory []byte, access core.NICAccess) (core.MR, core.Errno) {
-	if meanwhile := m.registering; meanwhile != nil {
-		m.registering = nil
-		meanwhile()
-	}
-	m.rights = access
-	return m.Domain.Register(memory, access)
-}
-
-func (m talliedDomain) NewQP(config core.QPConfig) (core.QP, core.Errno) {
-	qp, errno := m.Domain.NewQP(config)
-	return talliedQP{qp, m.postTally}, errno
-}
-
-func (q talliedQP) PostSend(work []core.SendWork) (int, core.Errno) {
-	for _, w := range work {
-		q.immediate = w.Immediate
-		if len(w.Segments) > 0 && len(w.Segments[0].Buf) > 0 {
-			q.transfers++
-		} else if w.Verb == core.VerbRead {
-			q.probes++
-		}
-	}
-	return q.QP.PostSend(work)
-}
-
-func (q talliedQP) PostRecv(work []core.RecvWork) (int, core.Errno) {
-	q.receives += len(work)
-	return q.QP.PostRecv(work)
-}
-
 // A cCouple is two Fabrics that speak C's protocols on verbs, and their latest connection. The listener stands in for C.
 type cCouple struct {
 	*drill
 	a, b         *fabric.Fabric
-	tallies      [2]postTally
+	meters       [2]*nicMeter
 	scheme       string
 	listener     *fabric.Listener
 	near, far    *fabric.Conn
@@ -88,11 +39,9 @@ func (d *drill) cCouple() *cCouple {
 		c.scheme = "rdma://"
 	}
 	open := func(host, window int) *fabric.Fabric {
-		return d.open(host, fabric.Config{Plain: true, Window: window, RDMA: fabric.RDMAConfig{MaxPlainMessage: longestToC}, Host: tappedHost{d.hosts[host], func(seams *core.Host) {
-			device, _ := seams.Device() // the host has a NIC
-			device = tap.Domains(device, func(m core.Domain) core.Domain { return talliedDomain{m, &c.tallies[host]} })
-			seams.Device = func() (core.Device, *core.Error) { return device, nil }
-		}}})
+		cfg := fabric.Config{Plain: true, Window: window, RDMA: fabric.RDMAConfig{MaxPlainMessage: longestToC}}
+		c.meters[host], cfg.Host = d.meterNIC(d.hosts[host], d.nic, c.scheme)
+		return d.open(host, cfg)
 	}
 	c.a, c.b = open(0, 1<<10), open(1, 0)
 	c.listener = must(c.b.Listen(d.ctx, c.scheme+d.at(1, port), fabric.ListenOptions{}))
@@ -100,12 +49,13 @@ func (d *drill) cCouple() *cCouple {
 	return c
 }
 
+// redial replaces the connection, and resets the counts.
 func (c *cCouple) redial() {
 	if c.near != nil {
 		c.near.Abort()
 		c.far.Abort()
 	}
-	c.tallies = [2]postTally{}
+	c.meters[0].nicCounts, c.meters[1].nicCounts = nicCounts{}, nicCounts{}
 	c.near, c.far = c.connect(c.a, c.scheme, c.listener, fabric.AcceptOptions{})
 }
 
@@ -118,6 +68,7 @@ func (c *cCouple) lend(size int) {
 	c.sleep(moment / 8)
 }
 
+// post starts n copies of an operation on a side's queue, and returns n.
 func (c *cCouple) post(side, n int, op fabric.Op) int {
 	return must(c.queues[side].Post(slices.Repeat([]fabric.Op{op}, n)...))
 }
@@ -147,7 +98,7 @@ func (d *drill) cPipelines() {
 	c.redial()
 	c.doubleReceives()
 	must(c.near.Do(c.ctx, fabric.Op{Kind: fabric.Send, Flags: fabric.WithData, Data: 1}))
-	require(c.tallies[0].immediate == map[string]uint32{"rdma://": 1, "dapl://": 1 << 24}[c.scheme], "by %s, 1 has gone as %#x", c.scheme, c.tallies[0].immediate)
+	require(c.meters[0].immediate == map[string]uint32{"rdma://": 1, "dapl://": 1 << 24}[c.scheme], "by %s, 1 has gone as %#x", c.scheme, c.meters[0].immediate)
 	must(c.far.Recv(c.ctx, nil))
 	c.lend(64 << 10)
 	for _, burst := range []cBurst{
@@ -164,7 +115,7 @@ func (d *drill) cPipelines() {
 	c.redial()
 	c.exchange(c.near, c.far)
 	c.exchange(c.far, c.near)
-	require(c.tallies[1].receives == 64+1, "iWARP has begun with %d receives", c.tallies[1].receives-1)
+	require(c.meters[1].receives == 64+1, "iWARP has begun with %d receives", c.meters[1].receives-1)
 	c.lend(8 << 10)
 	c.burst(cBurst{fabric.Send, 1025, true, true, 1})
 	c.burst(cBurst{fabric.Write, 8, true, true, 30})
@@ -173,6 +124,7 @@ func (d *drill) cPipelines() {
 	fails(errOf(words.Grant(c.far, c.theirs, fabric.RemoteAtomic)), errors.ErrUnsupported, "a device that has them")
 }
 
+// doubleReceives sends rounds of messages to a listener that is paused, and requires how many receives it has posted after each.
 func (c *cCouple) doubleReceives() {
 	received := 0
 	for _, round := range [][2]int{{1, 2}, {2, 4}, {3, 4}, {4, 8}, {8, 16}, {16, 32}, {32, 64}, {64, 64}} {
@@ -183,7 +135,7 @@ func (c *cCouple) doubleReceives() {
 		c.finish(1, c.post(1, messages, fabric.Op{Kind: fabric.Recv, Conn: c.far}))
 		c.sleep(moment / 10)
 		received += messages
-		require(c.tallies[1].receives-received == round[1], "after %d messages at once, %d receives are posted", messages, c.tallies[1].receives-received)
+		require(c.meters[1].receives-received == round[1], "after %d messages at once, %d receives are posted", messages, c.meters[1].receives-received)
 	}
 }
 
@@ -195,6 +147,7 @@ type cBurst struct {
 	inFlight         int // 1 for a burst that fills nothing
 }
 
+// burst posts all of b at once. It requires how many are in flight, whether the NIC or a copy moves them, and that the right bytes arrive.
 func (c *cCouple) burst(b cBurst) {
 	n, sent, received := b.inFlight+3, c.queues[0], c.queues[1]
 	ours, theirs, text := c.ours, c.theirs, workload.Noise(c.Jitter+uint64(b.kind), n*b.size)
@@ -217,11 +170,11 @@ func (c *cCouple) burst(b cBurst) {
 	must(received.Post(receives...))
 	c.betweenProbes()
 	before, heal := c.a.Stats(), c.Delay(c.hosts[0], c.hosts[1], moment/8)
-	c.tallies[0].transfers = 0
+	c.meters[0].transfers = 0
 	must(sent.Post(ops...))
 	c.sleep(moment / 16)
 	heal()
-	flying, doorbells := c.tallies[0].transfers, c.a.Stats().Doorbells-before.Doorbells
+	flying, doorbells := c.meters[0].transfers, c.a.Stats().Doorbells-before.Doorbells
 	require(doorbells <= 3 && (flying == b.inFlight || b.inFlight < 60 && flying == b.inFlight+1 || b.inFlight == 1 && flying == n), "%+v has %d in flight, with %d doorbells", b, flying, doorbells)
 	c.finish(0, n)
 	c.finish(1, len(receives))
@@ -235,8 +188,8 @@ func (c *cCouple) burst(b cBurst) {
 	require(bytes.HasPrefix(ours, text) && bytes.HasPrefix(theirs, text), "%+v has moved wrong bytes", b)
 }
 
-// stageUnderPause fills the staging with reads whose data cannot be taken yet. Earlier transfers have left it out of
-// line, so a message behind them must wait for room. It goes from a copy if it is cancelled.
+// stageUnderPause fills the staging, the ring through which transfers are copied, with reads whose data cannot be taken yet. Earlier
+// transfers have left it out of line, so a message behind them must wait for room. It goes from a copy if it is cancelled.
 func (c *cCouple) stageUnderPause() {
 	c.betweenProbes()
 	for range 2 {
@@ -299,26 +252,17 @@ func (d *drill) cSilences() {
 		c.exchange(c.near, c.far)
 		c.exchange(c.far, c.near)
 		c.betweenProbes()
-		probes := c.tallies[0].probes
+		probes := c.meters[0].emptyReads
 		for i := 0; i < 3 && last == fabric.Recv; i++ {
 			c.sleep(time.Duration(min(i, 1)) * moment)
 			c.exchange(c.far, c.near)
 		}
-		require(c.tallies[0].probes == probes, "a peer that keeps sending has been probed")
+		require(c.meters[0].emptyReads == probes, "a peer that keeps sending has been probed")
 		c.dies(func() {
 			must(c.queues[0].Post(fabric.Op{Kind: last, Conn: c.near, Buf: make([]byte, 1), Key: map[fabric.Kind]fabric.Key{fabric.Read: c.key}[last]}))
 		})
-		require((c.tallies[0].probes == probes) == (last == fabric.Read), "behind a %v, a dead peer has been probed %d times", last, c.tallies[0].probes-probes)
+		require((c.meters[0].emptyReads == probes) == (last == fabric.Read), "behind a %v, a dead peer has been probed %d times", last, c.meters[0].emptyReads-probes)
 		fails(c.near.Close(), fabric.ErrLost) // C confirms no message
-	}
-}
-
-// deafen stops C, and keeps the dialer's packets from its NIC.
-func (c *cCouple) deafen() (heal func()) {
-	resume, unblock := c.hosts[1].Pause(), c.BlockRDMA(c.hosts[0], c.hosts[1])
-	return func() {
-		unblock()
-		resume()
 	}
 }
 
@@ -362,6 +306,7 @@ func (c *cCouple) closeBehindMessage() {
 	}
 }
 
+// wantMemoryBack requires that each way to end a send takes its memory from the NIC in time, though C never answers.
 func (c *cCouple) wantMemoryBack() {
 	for _, how := range []string{"Cancel", "Region.Close", "Abort"} {
 		c.redial()
@@ -414,17 +359,18 @@ func (d *drill) cGrants() {
 			}
 			if early {
 				var wait func()
-				c.tallies[1].registering = func() {
-					wait = c.beside(end)
+				c.meters[1].onRegister = func([]byte, core.NICAccess) core.Errno {
+					c.meters[1].onRegister, wait = nil, c.beside(end)
 					c.sleep(moment / 10)
+					return 0
 				}
 				fails(errOf(region.Grant(c.far, memory, readWrite)), fabric.ErrClosed)
 				wait()
 				continue
 			}
 			grant = must(region.Grant(c.far, memory[8:16], fabric.RemoteRead|fabric.RemoteAtomic))
-			require(c.tallies[1].rights == core.RemoteRead|core.RemoteAtomic|core.LocalWrite && c.hosts[1].NICReaches(memory[8:16]) &&
-				!c.hosts[1].NICReaches(memory[:8]) && !c.hosts[1].NICReaches(memory[16:]), "a grant has the rights %#x, or another range", c.tallies[1].rights)
+			require(c.meters[1].rights == core.RemoteRead|core.RemoteAtomic|core.LocalWrite && c.hosts[1].NICReaches(memory[8:16]) &&
+				!c.hosts[1].NICReaches(memory[:8]) && !c.hosts[1].NICReaches(memory[16:]), "a grant has the rights %#x, or another range", c.meters[1].rights)
 			c.takes(0, end)
 		}
 	}
@@ -441,5 +387,78 @@ func (d *drill) cGrants() {
 		must(c.far.Recv(c.within(moment), nil))
 		c.sleep(moment / 10)
 	}
-	require(c.tallies[1].receives == 2+4 && c.b.Stats().FailedRegistrations == 1, "%d receives have been posted, with %+v", c.tallies[1].receives, c.b.Stats())
+	require(c.meters[1].receives == 2+4 && c.b.Stats().FailedRegistrations == 1, "%d receives have been posted, with %+v", c.meters[1].receives, c.b.Stats())
+}
+
+// cVerbs covers what a C peer on verbs cannot have, its immediates, and memory that cannot be registered or is not given back.
+func (d *drill) cVerbs() {
+	cfg := fabric.Config{Plain: true, RDMA: fabric.RDMAConfig{MaxPlainMessage: longestToC}}
+	a, b := d.open(0, cfg), d.open(1, cfg)
+	scheme, events := workload.Pick(d.dice, "rdma://", "dapl://"), newQueue(b)
+	l := must(b.Listen(d.ctx, scheme+d.at(1, port), fabric.ListenOptions{}))
+	fails(errOf(a.Dial(d.ctx, scheme+d.at(1, port), fabric.DialOptions{Data: make([]byte, fabric.MaxPrivateData)})), fabric.ErrLimit, "private data")
+	near, far := d.connect(a, scheme, l, fabric.AcceptOptions{Queue: events})
+
+	memory, buf := make([]byte, longestToC), bytes.Repeat([]byte{7}, longestToC)
+	region := must(b.Register(memory, fabric.RegionOptions{}))
+	fails(errOf(region.Grant(far, memory, readWrite|fabric.Once)), errors.ErrUnsupported, "Once")
+	fails(errOf(region.Grant(far, memory, fabric.RemoteAtomic)), errors.ErrUnsupported, "NICAtomics")
+	fails(errOf(must(b.RegisterFile(emptyFile{}, 1, fabric.RegionOptions{})).GrantRange(far, 0, 1, readWrite)), errors.ErrUnsupported, "file")
+	d.hosts[1].FailCall("ibv_reg_mr", 1, syscall.ENOMEM)
+	fails(errOf(region.Grant(far, memory, readWrite)), fabric.ErrLimit)
+	key := fabric.RawKey(must(region.Grant(far, memory, readWrite)).Raw())
+
+	fails(near.Send(d.ctx, make([]byte, longestToC+1)), fabric.ErrLimit, "MaxPlainMessage")
+	const data = 0xfffefdfc
+	fails(near.WriteNotify(d.ctx, key, 0, buf, 1<<32), fabric.ErrLimit, "32 bits")
+	succeeds(near.WriteNotify(d.ctx, key, 0, buf, data))
+	c := d.next(events)
+	require(c.Kind == fabric.Notified && c.Data == data && c.N == longestToC && bytes.Equal(memory, buf), "a write was notified with %#x and %d bytes", c.Data, c.N)
+	must(near.Do(d.ctx, fabric.Op{Kind: fabric.Send, Flags: fabric.WithData, Data: data}))
+	c = must(far.Do(d.ctx, fabric.Op{Kind: fabric.Recv}))
+	require(c.Flags == fabric.WithData && c.Data == data, "a message has come with %#x", c.Data)
+	fails(near.Send(d.ctx, workload.Inaccessible(8)), fabric.ErrFault)
+
+	// A region that could not be registered is copied, and tried again after a PeerTimeout.
+	local := must(a.Register(buf, fabric.RegionOptions{}))
+	d.hosts[0].FailCall("ibv_reg_mr", 1, syscall.ENOMEM)
+	for i, pause := range []int{1, 7, 4, 1, 0} {
+		succeeds(near.Write(d.ctx, key, 0, buf))
+		stats := a.Stats()
+		require(stats.DirectBytes == uint64(i/4*longestToC) && (i == 0 || stats.FailedRegistrations == 1), "after write %d the Fabric has %+v", i, stats)
+		for range pause {
+			d.sleep(moment)
+		}
+	}
+	succeeds(local.Close())
+}
+
+// daplMessages sends DAPL requests that lie on either side of each bound. One that is malformed must be hung up on.
+func (d *drill) daplMessages() {
+	const header, mostData = 148, 68
+	l := must(d.open(1, fabric.Config{}).Listen(d.ctx, "dapl://"+d.at(1, port), fabric.ListenOptions{}))
+	word := func(at int, value uint16) func([]byte) []byte {
+		return func(b []byte) []byte {
+			return slices.Replace(b, at, at+2, binary.BigEndian.AppendUint16(nil, value)...)
+		}
+	}
+	data := func(n int) func([]byte) []byte {
+		return func(b []byte) []byte { return append(word(16, uint16(n))(b), make([]byte, n)...) }
+	}
+	const version, op, mtu, qp, kind, sockaddr = 0, 2, 31, 40, 62, 64
+	valid := []func([]byte) []byte{word(mtu, 1), word(mtu, 5), word(qp, 0xff), data(mostData)}
+	for i, change := range append(valid, word(mtu, 0), word(mtu, 6), word(qp, 0x100), data(mostData+1), word(kind, 4),
+		word(version, 8), word(version, 10), word(op, 0), word(op, 2), word(op, 3), word(op, 4), word(op, 6)) {
+		request := change(word(version, 9)(word(op, 1)(word(mtu, 3)(word(kind, 2)(make([]byte, header))))))
+		socket := d.dialRaw(netip.AddrPortFrom(d.hosts[1].IPv4(), core.DAPL.Socket(l.Addr().AddrPort()).Port()))
+		_ = socket.Write(d.ctx, request) // the listener may hang up first
+		if i < len(valid) {
+			succeeds(must(l.Next(d.within(moment))).Reject(nil))
+		}
+		n, err := socket.Read(d.within(moment), request)
+		require((n > 0) == (i < len(valid)) && !errors.Is(err, context.DeadlineExceeded), "request %d was answered with %d bytes and %v", i, n, err)
+		from := binary.BigEndian.AppendUint16([]byte{syscall.AF_INET, 0}, core.DAPL.Socket(l.Addr().AddrPort()).Port())
+		require(n < header || bytes.HasPrefix(request[sockaddr:], append(from, d.hosts[1].IPv4().AsSlice()...)), "a reject names its sender as %x", request[sockaddr:][:8])
+		socket.Close()
+	}
 }

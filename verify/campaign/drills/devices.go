@@ -22,6 +22,7 @@ func (d *drill) surveys() {
 	d.spreadEvents()
 }
 
+// choosePorts requires the port and GID that each table of devices gives, for each use of a queue pair.
 func (d *drill) choosePorts() {
 	const (
 		v1    = "a 1 4 v1 fe80::5 net1; a 1 5 v2 fe80::5 net1; a 1 6 v1 10.1.0.5 net1"

@@ -46,6 +46,7 @@ func (d *drill) cmCouple(dialersRows string) *cmCouple {
 	return c
 }
 
+// travel lets a packet arrive.
 func (c *cmCouple) travel() { c.d.sleep(c.d.Latency + 100*time.Microsecond) }
 
 // reach runs one side until its connection is in a phase, or has ended.
@@ -83,6 +84,7 @@ func (c *cmCouple) call() *core.Error {
 	return c.reach(0, core.CMConnConnecting)
 }
 
+// request waits for the listener's next request.
 func (c *cmCouple) request() core.CMConn {
 	for turn := 0; ; turn++ {
 		c.travel()
@@ -94,6 +96,7 @@ func (c *cmCouple) request() core.CMConn {
 	}
 }
 
+// connect takes a new connection through all its phases, and returns the first error of either side.
 func (c *cmCouple) connect() *core.Error {
 	if err := c.call(); err != nil {
 		return err
@@ -133,6 +136,7 @@ func (c *cmCouple) close() {
 	c.benches[1].close()
 }
 
+// failCalls requires that each call of rdma_cm which fails ends the connection, with the right kind of error.
 func (c *cmCouple) failCalls() {
 	try := func() *core.Error {
 		defer c.hangUp()
@@ -158,6 +162,7 @@ func (c *cmCouple) failCalls() {
 	driverSays(try(), "ENOSPC")
 }
 
+// fakeEvents gives a dialer each event that tells of trouble, and requires the error that goes with it.
 func (c *cmCouple) fakeEvents() {
 	type event = core.CMEvent
 	b, data := c.benches[0], core.CMParams{Data: []byte("no")}
@@ -243,6 +248,7 @@ func (d *drill) agreeByCM(weak int) {
 	c.close()
 }
 
+// listenByCM requires that a listener gets over the failures that can pass, and reports the others.
 func (d *drill) listenByCM() {
 	b := d.driverBench(1, "", core.RDMAChoice{})
 	listen := func(addr string) (core.CMListener, *core.Error) {

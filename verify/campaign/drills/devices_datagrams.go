@@ -14,7 +14,7 @@ import (
 // for room, that an address is resolved again after PeerTimeout and frees its old handle, and that failed verbs are reported.
 func (d *drill) nicDatagrams() {
 	const kept, longest = 63, 512 - core.DatagramName
-	narrow := d.disguised(1, disguise{port: func(p *core.PortInfo) { p.MTU = core.MTU512 }})
+	narrow := d.disguised(1, &disguise{port: func(p *core.PortInfo) { p.MTU = core.MTU512 }})
 	a, b, opts := d.open(0, fabric.Config{}), d.open(1, fabric.Config{Host: narrow}), fabric.EndpointOptions{Datagram: true}
 	d.hosts[0].FailCall("ibv_modify_qp", 2+d.dice.Below(2), syscall.EBUSY)
 	fails(errOf(a.Endpoint(d.ctx, "rdma://"+d.at(0, port), opts)), syscall.EBUSY)

@@ -25,6 +25,7 @@ func (d *drill) queuePairs() {
 
 var shareAll = core.Sharing{Queues: true, Memory: true}
 
+// fitDevices requires that a queue pair has each feature just if its device can give it, and that Discover's notes name what is lacking.
 func (d *drill) fitDevices() {
 	type nic = *core.NICInfo
 	const ample, noSRQ, noWindows = 256 << 20, "no shared receive queue", "no memory windows"
@@ -110,7 +111,8 @@ func (d *drill) layPaths() {
 	}
 }
 
-// fillHubs makes pairs by scripts. An "s" asks for shared receives, an "o" has its own, and an "l" is an "s" on the other loop.
+// fillHubs requires that the queues which a loop's pairs share are few, and have room for all their work. It makes pairs by scripts.
+// An "s" asks for shared receives, an "o" has its own, and an "l" is an "s" on the other loop.
 // An "x" closes the last pair, an "r" retires its queues, and a "p" fails their poll.
 func (d *drill) fillHubs() {
 	const deep = 1 << 16
@@ -179,6 +181,7 @@ func (d *drill) fillHubs() {
 		users = slices.DeleteFunc(users, func(n int) bool { return n == 0 })
 		resizes := strings.Count(fmt.Sprint(b.asked), "resize")
 		require(fmt.Sprint(users) == c.gives && resizes <= c.resizes, "%+v gives %v, with %d resizes", c, users, resizes)
+		require(trap.Sprung() == (c.refused != ""), "%+v has not met its refusal", c)
 		trap.Disarm()
 		b.close()
 	}
@@ -201,6 +204,7 @@ func failInTurn(host *sim.Host, calls []sim.Call, try func() *core.Error) {
 	}
 }
 
+// failVerbs fails each call in the life of a queue pair for datagrams.
 func (d *drill) failVerbs() {
 	calls := []sim.Call{
 		"ibv_open_device", "ibv_query", "ibv_alloc_pd", "ibv_create_comp_channel", "ibv_create_cq", "ibv_modify_qp", "ibv_reg_mr", "ibv_create_ah",

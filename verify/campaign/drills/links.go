@@ -22,7 +22,7 @@ func (d *drill) socketCalls() {
 	text, memory := workload.Noise(d.Jitter, eager+1), make([]byte, eager)
 	k.markBuffers()
 	key := must(k.b.Register(memory, fabric.RegionOptions{Access: readWrite})).Key()
-	k.batches()
+	k.sharesWrites()
 	k.mostReads()
 
 	// Only what comes along with a header is copied, once the link has seen that frames are long.
@@ -101,8 +101,8 @@ func (k *linkBench) mostReads() (most int) {
 	return most
 }
 
-// batches requires that many short messages take one write and few reads, and that Stats counts those writes.
-func (k *linkBench) batches() {
+// sharesWrites requires that many short messages take one write and few reads, and that Stats counts those writes.
+func (k *linkBench) sharesWrites() {
 	const messages, size = 60, 200
 	before := k.a.Stats().Flushes
 	k.backlog(slices.Repeat([]fabric.Op{{Kind: fabric.Send, Buf: make([]byte, size)}}, messages)...)

@@ -35,12 +35,9 @@ func (d *drill) paces(transport int) {
 		}
 		turns[len(turns)-1]++
 	}
-	for host := range configs {
-		configs[host].Host = tappedHost{configs[host].Host, func(seams *core.Host) { seams.Observer = seams.Observer.And(count) }}
-	}
-	k := d.linkBench(configs).reconnect()
+	k := d.linkBench(configs, func(seams *core.Host) { seams.Observer = seams.Observer.And(count) }).reconnect()
 	turn = workload.Turns(k.far)
-	require(k.far.Info().Transport == name, "a connection is not on %s: %v", name, k.far.Info().Fallback)
+	requireTransport(k.far, name, "")
 	q, posted := must(k.b.NewQueue(fabric.QueueOptions{Depth: messages})), 0
 	for _, c := range []struct {
 		receives int
@@ -98,11 +95,4 @@ func (d *drill) paces(transport int) {
 	fails(errOf(k.far.Recv(d.within(moment), nil)), fabric.ErrReset)
 	k.b.Abort()
 	lawful(link, "closed")
-}
-
-func (k *linkBench) receiveAll(messages int) {
-	ctx, buf := k.within(moment), make([]byte, 600)
-	for range messages {
-		must(k.far.Recv(ctx, buf))
-	}
 }

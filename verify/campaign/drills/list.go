@@ -23,6 +23,7 @@ const (
 	withNICs // RoCE, unless the scenario has InfiniBand
 )
 
+// all has each drill's hosts and script. A drill may run in several goroutines at once, so it must change no variable of the package.
 var all = map[Name]struct {
 	setting
 	run func(*drill)
@@ -35,7 +36,7 @@ var all = map[Name]struct {
 	"c-frames":        {onlyTCP, talksInTurn((*drill).cFrames, (*drill).acksInOrder, (*drill).buffersForC, (*drill).overdrawnByC, (*drill).rendezvousWithC)},
 	"c-pipelines":     {withNICs, (*drill).cPipelines},
 	"c-silences":      {withNICs, (*drill).cSilences},
-	"c-verbs":         {withNICs, (*drill).cVerbs},
+	"c-verbs":         {withNICs, eachOf((*drill).cVerbs, (*drill).cGrants)},
 	"claims":          {onlyTCP, (*drill).claims},
 	"cookies":         {onlyTCP, eachOf((*drill).cookies, (*drill).udpAnswers)},
 	"credit":          {onlyTCP, talksInTurn((*drill).returnsCredit, (*drill).invitesOffers, (*drill).reclaimsCredit, (*drill).shrinksToShare, (*drill).spansSessions)},
@@ -109,7 +110,7 @@ var all = map[Name]struct {
 	"target":          {onlyTCP, talksInTurn((*drill).answersRequests, (*drill).losesMessages, (*drill).faultsInReceives, (*drill).outlivesPeers, (*drill).revokesUnsent, (*drill).queuesReplies)},
 	"tasks":           {withNICs, eachOf((*drill).guests, (*drill).slowHooks, (*drill).closeUnderCalls, (*drill).streamBacklog)},
 	"tls-handshakes":  {onlyTCP, (*drill).tlsHandshakes},
-	"tls-records":     {onlyTCP, (*drill).tlsRecords},
+	"tls-records":     {onlyTCP, eachOf((*drill).tlsRecords, (*drill).renewal)},
 	"turns":           {onlyTCP, fairTurns},
 	"waits":           {anyTransport, (*drill).waits},
 }

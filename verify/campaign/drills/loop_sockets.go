@@ -71,6 +71,7 @@ func (s *oddSys) WritePackets(fd core.FD, packets []core.Packet) (int, core.Errn
 	return s.Sys.WritePackets(fd, packets)
 }
 
+// oddMeter returns a meter whose Fabric makes its system calls through an oddSys.
 func (d *drill) oddMeter() (*meter, *oddSys) {
 	sys := new(oddSys)
 	return d.meter(meterRig{Config: fabric.Config{Spin: -1}, tap: func(m *meter, seams *core.Host) {

@@ -43,12 +43,15 @@ func (d *drill) standbyTimers() {
 	m := d.meter(meterRig{Config: fabric.Config{PeerTimeout: 100 * time.Millisecond}})
 	q := m.queue(fabric.QueueOptions{})
 	m.poll(q)
+	sent := 0
 	for range polls {
 		m.poll(q)
 		m.clear()
 		d.sleep(loopStandby * 9 / 10)
 		require(m.wakes <= heartbeats+1 && len(m.polls) == 0, "in a standby the background task has woken %d times, and polled %d times", m.wakes, len(m.polls))
+		sent += len(m.writes)
 	}
+	require(sent > 0, "in a standby the background task has sent no heartbeat")
 }
 
 // pollBackoffs requires that a poll which fails is tried again every 5 ms, under a fine clock or one with that tick.

@@ -23,20 +23,20 @@ type guestHost struct {
 }
 
 func (g *guestHost) tap(m *meter, seams *core.Host) {
-	gate, slowGate, open := seams.Gate, seams.SlowGate, seams.Device
+	gate, slowGate := seams.Gate, seams.SlowGate
 	g.meter = m
 	seams.Runtime, seams.Sys, seams.Kernel, seams.Enter, seams.Opened = g, g, g, g.enter, func(crash func()) { g.crash = crash }
 	seams.Gate = func() { g.enter(); gate() }
 	seams.SlowGate = func() { g.slowCalls++; slowGate() }
-	seams.Device = func() (core.Device, *core.Error) {
-		device, err := open()
+	wrapDevice(seams, func(device core.Device) core.Device {
 		return tap.QueuePairs(device, func(domain core.Domain, config core.QPConfig) (core.QP, core.Errno) {
 			require(g.held > 0 && g.slowCalls > 0, "a worker has not waited for the kernel")
 			return domain.NewQP(config)
-		}), err
-	}
+		})
+	})
 }
 
+// enter is called whenever a task waits for its turn.
 func (g *guestHost) enter() {
 	require(g.held == 0, "a task waits for its turn while it holds the kernel")
 	g.entries++

@@ -34,6 +34,7 @@ func (d *drill) nicBuffers(n int) {
 	[]func(){d.quietBuffers, d.busyBuffers, d.scantBuffers}[n]()
 }
 
+// quietBuffers requires how many buffers light traffic takes, on a NIC with shared receives and on one without.
 func (d *drill) quietBuffers() {
 	shared := d.nicEnds(fabric.Config{}, "", sim.NICConfig{}, sim.NICConfig{Profile: sim.ERDMA})
 	own := shared.peer
@@ -47,6 +48,7 @@ func (d *drill) quietBuffers() {
 		last = map[bool]core.SendFlags{true: w.Flags, false: last}[w.Flags&core.SendInline == 0]
 	}
 	for range 2 {
+		last = 0
 		shared.locks(0, func() { shared.sends(1, 5<<10) })
 		require(last&core.SendSignaled != 0, "an idle connection keeps a shared buffer")
 	}
@@ -71,6 +73,7 @@ func (d *drill) quietBuffers() {
 	own.isNotRead()
 }
 
+// busyBuffers requires that a long write makes a connection's own buffers grow to their bound, in each direction.
 func (d *drill) busyBuffers() {
 	shared, own := d.nicEnds(fabric.Config{}, "", sim.NICConfig{}, sim.NICConfig{Profile: sim.ERDMA}).connect()
 	bulk := make([]byte, 1<<20)
@@ -158,14 +161,19 @@ func (e *nicEnd) postsMessages() {
 	far, buf, inline := e.peer, make([]byte, 256), e.newest.Caps().InlineBytes
 	batch, gathered, receivePosts := map[bool]uint32{true: 16, false: nicOwnSlots / 2}[far.nic.Profile == sim.MLX5], 0, far.receivePosts
 	e.onSend = func(w *core.SendWork) { gathered += len(w.Segments) / 2 }
+	credits := 0
 	far.onSend = func(w *core.SendWork) {
-		require(workBytes(w) != nicCreditBytes || binary.LittleEndian.Uint32(w.Segments[0].Buf) <= batch+1, "credit comes back late")
+		if workBytes(w) == nicCreditBytes {
+			require(binary.LittleEndian.Uint32(w.Segments[0].Buf) <= batch+1, "credit comes back late")
+			credits++
+		}
 	}
 	e.rest()
 	for i := range messages {
 		e.sends(1, inline-messages-8+i)
 		must(far.conn.Recv(e.d.ctx, buf))
 	}
+	require(credits > 0, "no credit has come back in a message of its own")
 	require(gathered > 0, "no message was posted without a copy")
 	require(far.nic.Profile != sim.MLX5 || far.receivePosts-receivePosts <= messages/8, "shared receives have taken %d doorbells", far.receivePosts-receivePosts)
 	e.d.exchange(far.conn, e.conn) // which returns all credit
@@ -185,6 +193,7 @@ func (e *nicEnd) postsMessages() {
 	e.rest()
 }
 
+// postsPieces requires that a transfer has only a few chunks in flight, and that short reads share doorbells.
 func (e *nicEnd) postsPieces() {
 	const chunks, short = 8, 60
 	d, far := e.d, e.peer
@@ -228,7 +237,7 @@ func (e *nicEnd) postsPieces() {
 
 // nudges requires that on iWARP a dialer probes, at intervals that double, until it has heard from its peer.
 func (d *drill) nudges() {
-	near, far := d.nicEnds(fabric.Config{Plain: true, RDMA: fabric.RDMAConfig{MaxPlainMessage: 2 << 10}}, "rdma://", iWARPNIC).connect()
+	near, far := d.nicEnds(fabric.Config{Plain: true, RDMA: fabric.RDMAConfig{MaxPlainMessage: longestToC}}, "rdma://", iWARPNIC).connect()
 	probes := map[*nicEnd]int{}
 	for _, e := range []*nicEnd{near, far} {
 		e.onSend = func(w *core.SendWork) { probes[e] += map[bool]int{true: 1}[w.Verb == core.VerbWrite] }
@@ -241,7 +250,7 @@ func (d *drill) nudges() {
 
 // disconnects requires that a DAPL peer is sent a disconnect before its socket closes.
 func (d *drill) disconnects() {
-	near, _ := d.nicEnds(fabric.Config{RDMA: fabric.RDMAConfig{MaxPlainMessage: 2 << 10}}, "dapl://", sim.NICConfig{}).connect()
+	near, _ := d.nicEnds(fabric.Config{RDMA: fabric.RDMAConfig{MaxPlainMessage: longestToC}}, "dapl://", sim.NICConfig{}).connect()
 	told := false
 	near.onWrite = func([]byte) { told = true }
 	succeeds(near.conn.Close())

@@ -107,6 +107,7 @@ func (d *drill) nicWaits(n int) {
 // nicAge is well over a PeerTimeout.
 const nicAge = drillTimeout + 3*moment
 
+// slowSinks covers reads on iWARP, each of which registers its buffer, the sink. It waits for a slow registration, but not for a lost completion.
 func (d *drill) slowSinks(cfg fabric.Config) {
 	near, far := d.nicEnds(cfg, "rdma://", iWARPNIC).connect()
 	ours, theirs := near.region(8).memory, far.region(8)
@@ -131,6 +132,7 @@ func (d *drill) slowSinks(cfg fabric.Config) {
 	d.takesUpTo(drillTimeout, nicAge, func() { fails(near.outcome().Err, fabric.ErrUnreachable, "no progress") })
 }
 
+// slowNIC requires that neither a registration nor a transfer fails for taking more than a PeerTimeout.
 func (d *drill) slowNIC(cfg fabric.Config) {
 	near, far := d.nicEnds(cfg, "", sim.NICConfig{}).connect()
 	ours, theirs := near.region(128*nicChunk), far.region(128*nicChunk)
@@ -151,6 +153,7 @@ func (d *drill) slowNIC(cfg fabric.Config) {
 	wait()
 }
 
+// lastSends requires how long the end of a connection or of a key waits for a peer that does not answer.
 func (d *drill) lastSends(cfg fabric.Config) {
 	near, far := d.nicEnds(cfg, "", sim.NICConfig{}).connect()
 	ours, theirs := near.region(8), far.region(8)
@@ -158,7 +161,7 @@ func (d *drill) lastSends(cfg fabric.Config) {
 
 	// A queue pair stays for its last sends, unless those are behind the program's memory or the peer is silent.
 	closesAfter := func(while time.Duration, end func()) {
-		defer far.stall()()
+		defer d.deafen()()
 		pair := near.newest.Number()
 		end()
 		d.sleep(max(while-2*moment, 0))
@@ -305,8 +308,7 @@ func (d *drill) nicSetUp() {
 	} {
 		c.victim.host.FailCall(c.call, c.nth, syscall.EINVAL)
 		d.takes(0, near.dial)
-		info := c.victim.conn.Info()
-		require(info.Transport == "tcp" && strings.Contains(fmt.Sprint(info.Fallback), c.says), "after a failed %s a connection is on %s, for: %v", c.call, info.Transport, info.Fallback)
+		requireTransport(c.victim.conn, "verbs", c.says)
 		hangUp()
 		require(len(near.pairs)+len(far.pairs) == 0, "a failed %s has left a queue pair", c.call)
 	}

@@ -35,6 +35,7 @@ func (d *drill) nicPaths(n int) {
 	}
 }
 
+// usesKeys requires that the NIC moves reads and writes between regions, and that its lease of a key has just that key's range and rights.
 func (e *nicEnd) usesKeys() {
 	far, ours := e.peer, e.region(nicWindow).memory
 	long := far.region(2 * nicWindow)
@@ -93,6 +94,7 @@ func (e *nicEnd) offersBuffers() {
 	e.isOnVerbs()
 }
 
+// sendsMessages requires that the receiver's NIC pulls a message just if its size and its buffers allow that.
 func (e *nicEnd) sendsMessages() {
 	const copiedUpTo = 4 * nicChunk
 	far, plain, ours := e.peer, make([]byte, 2*nicWindow), e.region(copiedUpTo).memory
@@ -112,6 +114,7 @@ func (e *nicEnd) sendsMessages() {
 	require(!e.host.NICReaches(plain) && !e.host.NICReaches(ours), "a NIC reaches a message that has been sent")
 }
 
+// usesAtomics requires that the NIC does the atomics that it has, without the peer's program, and that the others are refused.
 func (e *nicEnd) usesAtomics() {
 	far, ctx, words := e.peer, e.d.within(moment), make([]byte, 16)
 	region := must(far.f.Register(words, fabric.RegionOptions{NICAtomics: true}))
@@ -187,6 +190,7 @@ func (e *nicEnd) refusing(call sim.Call, run func()) {
 	require(e.f.Stats().FailedRegistrations == before+1, "%d registrations have failed, and one should", e.f.Stats().FailedRegistrations-before)
 }
 
+// refusedRegions refuses each registration and window that a transfer can need, on either side.
 func (d *drill) refusedRegions() {
 	near, far := d.nicEnds(nicChunks, "", sim.NICConfig{}).connect()
 	ours, unlucky, plain := near.region(40).memory, near.region(40).memory, make([]byte, 5*nicChunk)

@@ -31,6 +31,7 @@ type ringWitness struct {
 	silent bool // its stores are lost, as if the process had died
 }
 
+// A ringState is what a ringWitness knows of the latest connection.
 type ringState struct {
 	memory                               core.Mapping
 	tail, sent, consumed, beats, confirm uint64
@@ -42,6 +43,7 @@ type ringState struct {
 
 func (w *ringWitness) ringSize() uint64 { return uint64(len(w.memory.Bytes)-ringsAt) / 2 }
 
+// offset returns where in the memory a position of this side's ring lies.
 func (w *ringWitness) offset(position uint64) int {
 	return ringsAt + w.side*int(w.ringSize()) + int(position%w.ringSize())
 }
@@ -252,7 +254,7 @@ func (d *drill) mailbox() {
 		})
 		near, err := a.Dial(ctx, l.Addr().String(), fabric.DialOptions{UDP: lost.udp, Timeout: 5 * drillTimeout})
 		if err == nil {
-			require(near.Info().Transport == "shm", "a connection is not in shared memory: %v", near.Info().Fallback)
+			requireTransport(near, "shm", "")
 			succeeds(near.Send(ctx, nil))
 		}
 		served()

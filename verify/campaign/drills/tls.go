@@ -33,7 +33,7 @@ func (d *drill) tlsRecords() {
 	text, memory := workload.Noise(d.Jitter, 7*leastBurst), make([]byte, 7*leastBurst)
 	write := fabric.Op{Kind: fabric.Write, Key: must(k.b.Register(memory, fabric.RegionOptions{Access: readWrite})).Key(), Buf: text}
 	k.markBuffers()
-	k.batches()
+	k.sharesWrites()
 
 	// A burst doubles while the socket takes all of it, and halves when it does not.
 	k.passTick()
@@ -89,23 +89,16 @@ func (d *drill) tlsRecords() {
 	k.out.room, k.out.watchError = 1, core.ENOSPC
 	k.post(fabric.Op{Kind: fabric.Send})
 	fails(k.near.Info().Err, syscall.ENOSPC)
-	d.closeAll()
-	d.renewal()
 }
 
 // renewal wears a link's keys out, by half in each direction.
 func (d *drill) renewal() {
 	const keyLife = 32 << 10
-	c, configs := d.conduits(fabric.Config{TLS: quickTLS()})
 	var steps [core.NumSteps]int
-	for host := range configs {
-		configs[host].Host = tappedHost{configs[host].Host, func(seams *core.Host) {
-			seams.KeyLife, seams.Life = keyLife, seams.Life.And(func(o core.Observation) { steps[o.Step]++ })
-		}}
-	}
-	k, buf := d.linkBench(configs), make([]byte, keyLife/2)
-	k.out, k.in = c[0], c[1]
-	k.reconnect()
+	k := d.conduitBench(fabric.Config{TLS: quickTLS()}, func(seams *core.Host) {
+		seams.KeyLife, seams.Life = keyLife, seams.Life.And(func(o core.Observation) { steps[o.Step]++ })
+	}).reconnect()
+	buf := make([]byte, keyLife/2)
 	for renewals, way := range [][2]*fabric.Conn{{k.near, k.far}, {k.far, k.near}} {
 		succeeds(way[0].Send(d.ctx, buf))
 		must(way[1].Recv(d.within(moment), buf))
@@ -142,6 +135,7 @@ type tlsStranger struct {
 // startOfHello is a record that begins a ClientHello of 65,000 bytes.
 var startOfHello = []byte{22, 3, 1, 0, 4, 1, 0, 0xfd, 0xe8}
 
+// tlsStranger dials the listener, and begins a handshake.
 func (k *linkBench) tlsStranger() *tlsStranger {
 	s := &tlsStranger{linkBench: k, socket: k.dialRaw(k.listener.Addr().AddrPort())}
 	k.settle()

@@ -2,12 +2,7 @@ package drills
 
 import (
 	"bytes"
-	"context"
-	"encoding/binary"
 	"errors"
-	"fmt"
-	"net/netip"
-	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -17,75 +12,6 @@ import (
 	"github.com/fabric/fabric/sim"
 	"github.com/fabric/fabric/verify/workload"
 )
-
-// A disguise makes a host's NIC show other tables than it has. With a twin, it is also listed under a name that sorts first.
-type disguise struct {
-	core.Device
-	gid  func(*core.GIDEntry)
-	port func(*core.PortInfo)
-	twin bool
-	news *[]core.NICEvent // come before the NIC's own
-}
-
-func (g disguise) List() ([]string, core.Errno) {
-	names, errno := g.Device.List()
-	if g.twin {
-		names = append(slices.Clip(names), "elsewhere")
-	}
-	return names, errno
-}
-
-func (g disguise) Open(name string) (core.NIC, core.Errno) {
-	nic, errno := g.Device.Open("sim0")
-	if name != "sim0" {
-		g.gid = onAnotherNetwork
-	}
-	return disguisedNIC{nic, g}, errno
-}
-
-func onAnotherNetwork(e *core.GIDEntry) { e.Netdev, e.GID[10] = "other0", e.GID[10]^0xf0 }
-
-type disguisedNIC struct {
-	core.NIC
-	as disguise
-}
-
-func (n disguisedNIC) GIDs() ([]core.GIDEntry, core.Errno) {
-	gids, errno := n.NIC.GIDs()
-	for i := 0; i < len(gids) && n.as.gid != nil; i++ {
-		n.as.gid(&gids[i])
-	}
-	return gids, errno
-}
-
-func (n disguisedNIC) NextEvent() (core.NICEvent, core.Errno) {
-	if news := n.as.news; news != nil && len(*news) > 0 {
-		event := (*news)[0]
-		*news = (*news)[1:]
-		return event, 0
-	}
-	return n.NIC.NextEvent()
-}
-
-func (n disguisedNIC) Port(number uint8) (core.PortInfo, core.Errno) {
-	port, errno := n.NIC.Port(number)
-	if n.as.port != nil {
-		n.as.port(&port)
-	}
-	return port, errno
-}
-
-func (d *drill) disguised(host int, g disguise) fabric.Host {
-	return tappedHost{d.hosts[host], func(seams *core.Host) {
-		open := seams.Device
-		seams.Device = func() (core.Device, *core.Error) {
-			device, err := open()
-			own := g
-			own.Device = device
-			return own, err
-		}
-	}}
-}
 
 // devices requires that a connection takes the device, port and class that the manual says, or says why it has none.
 func (d *drill) devices() {
@@ -115,14 +41,13 @@ func (d *drill) devices() {
 	b := d.open(1, fabric.Config{})
 	l := d.listen(b, fabric.ListenOptions{})
 	for _, c := range choices {
-		a := d.open(0, fabric.Config{Host: d.disguised(0, c.disguise), RDMA: c.rdma})
+		a := d.open(0, fabric.Config{Host: d.disguised(0, &c.disguise), RDMA: c.rdma})
 		near, far := d.connect(a, "", l, fabric.AcceptOptions{})
-		info := near.Info()
+		requireTransport(near, "verbs", c.why)
 		if c.why != "" {
-			require(info.Transport == "tcp" && info.Fallback != nil && strings.Contains(info.Fallback.Error(), c.why), "a connection is on %s, for: %v; want %q", info.Transport, info.Fallback, c.why)
 			continue
 		}
-		protocol := map[bool]string{true: "InfiniBand", false: "RoCE v2"}[infiniBand]
+		info, protocol := near.Info(), map[bool]string{true: "InfiniBand", false: "RoCE v2"}[infiniBand]
 		require(info.Device == "sim0" && info.Port == firstPort && info.Protocol == protocol, "a connection is on %q, port %d, %s: %v", info.Device, info.Port, info.Protocol, info.Fallback)
 		d.exchange(near, far)
 
@@ -138,16 +63,16 @@ func (d *drill) devices() {
 
 // tables changes a NIC's addresses. The next dial must know, whichever event has told of that.
 func (d *drill) tables() {
-	var news []core.NICEvent
 	moved := false
-	a := d.open(0, fabric.Config{Host: d.disguised(0, disguise{news: &news, gid: func(e *core.GIDEntry) {
+	nic := &disguise{gid: func(e *core.GIDEntry) {
 		if moved {
 			onAnotherNetwork(e)
 		}
-	}})})
+	}}
+	a := d.open(0, fabric.Config{Host: d.disguised(0, nic)})
 	l := d.listen(d.open(1, fabric.Config{}), fabric.ListenOptions{})
 	for _, kind := range []core.NICEventKind{core.PortWentUp, core.PortWentUp, core.PortWentDown, core.LIDChanged, core.PKeysChanged, core.Reregistered, core.GIDsChanged} {
-		news = append(news, core.NICEvent{Kind: kind})
+		nic.news = append(nic.news, core.NICEvent{Kind: kind})
 		near, far := d.connect(a, "", l, fabric.AcceptOptions{})
 		info := near.Info()
 		require((info.Transport == "tcp") == moved, "when %v, a connection is on %s, for: %v", kind, info.Transport, info.Fallback)
@@ -160,7 +85,7 @@ func (d *drill) tables() {
 // discover requires that Discover tells of each port's state and class, and of what holds the device back.
 func (d *drill) discover() {
 	keys, wanted := workload.Pick(d.dice, []uint16{0, 0x0002, 0x8003, 0x8002}, []uint16{0x8000, 0x0002}), workload.Pick(d.dice, 0, 2)
-	cfg := fabric.Config{Host: d.disguised(0, disguise{port: func(p *core.PortInfo) { p.PKeys = keys }})}
+	cfg := fabric.Config{Host: d.disguised(0, &disguise{port: func(p *core.PortInfo) { p.PKeys = keys }})}
 	cfg.RDMA.TrafficClass, cfg.RDMA.PartitionKey = new(106), wanted
 	level, key, scant := 0, 0x0002, d.dice.OneIn(2)
 	if d.nic.Kind == sim.RoCE {
@@ -212,8 +137,7 @@ func (d *drill) detours(cause int) {
 	dial := func(wait time.Duration, why string) {
 		var near, far *fabric.Conn
 		d.takes(wait, func() { near, far = d.connect(a, "", l, fabric.AcceptOptions{}) })
-		info := near.Info()
-		require((info.Transport == "verbs") == (why == "") && strings.Contains(fmt.Sprint(info.Fallback), why), "a connection is on %s, for: %v; want %q", info.Transport, info.Fallback, why)
+		requireTransport(near, "verbs", why)
 		succeeds(errors.Join(near.Close(), far.Close()))
 	}
 	heal, lasts, why := d.BlockRDMA(d.hosts[0], d.hosts[1]), avoidedFor, "on an earlier dial"
@@ -325,80 +249,4 @@ func (d *drill) leases() {
 	fails(near.Read(d.ctx, key, 0, local), fabric.ErrBadKey)
 	read(fabric.RemoteRead)
 	require(a.Stats().DirectBytes == 2 && must(near.Load(d.ctx, words.Key(), 0)) == 1, "after a revoke the Fabric has %+v", a.Stats())
-}
-
-// cVerbs covers what a C peer on verbs cannot have, its immediates, and memory that cannot be registered or is not given back.
-func (d *drill) cVerbs() {
-	const longest = 2 << 10
-	cfg := fabric.Config{Plain: true, RDMA: fabric.RDMAConfig{MaxPlainMessage: longest}}
-	a, b := d.open(0, cfg), d.open(1, cfg)
-	scheme, events := workload.Pick(d.dice, "rdma://", "dapl://"), newQueue(b)
-	l := must(b.Listen(d.ctx, scheme+d.at(1, port), fabric.ListenOptions{}))
-	fails(errOf(a.Dial(d.ctx, scheme+d.at(1, port), fabric.DialOptions{Data: make([]byte, fabric.MaxPrivateData)})), fabric.ErrLimit, "private data")
-	near, far := d.connect(a, scheme, l, fabric.AcceptOptions{Queue: events})
-
-	memory, buf := make([]byte, longest), bytes.Repeat([]byte{7}, longest)
-	region := must(b.Register(memory, fabric.RegionOptions{}))
-	fails(errOf(region.Grant(far, memory, readWrite|fabric.Once)), errors.ErrUnsupported, "Once")
-	fails(errOf(region.Grant(far, memory, fabric.RemoteAtomic)), errors.ErrUnsupported, "NICAtomics")
-	fails(errOf(must(b.RegisterFile(emptyFile{}, 1, fabric.RegionOptions{})).GrantRange(far, 0, 1, readWrite)), errors.ErrUnsupported, "file")
-	d.hosts[1].FailCall("ibv_reg_mr", 1, syscall.ENOMEM)
-	fails(errOf(region.Grant(far, memory, readWrite)), fabric.ErrLimit)
-	key := fabric.RawKey(must(region.Grant(far, memory, readWrite)).Raw())
-
-	fails(near.Send(d.ctx, make([]byte, longest+1)), fabric.ErrLimit, "MaxPlainMessage")
-	const data = 0xfffefdfc
-	fails(near.WriteNotify(d.ctx, key, 0, buf, 1<<32), fabric.ErrLimit, "32 bits")
-	succeeds(near.WriteNotify(d.ctx, key, 0, buf, data))
-	c := d.next(events)
-	require(c.Kind == fabric.Notified && c.Data == data && c.N == longest && bytes.Equal(memory, buf), "a write was notified with %#x and %d bytes", c.Data, c.N)
-	must(near.Do(d.ctx, fabric.Op{Kind: fabric.Send, Flags: fabric.WithData, Data: data}))
-	c = must(far.Do(d.ctx, fabric.Op{Kind: fabric.Recv}))
-	require(c.Flags == fabric.WithData && c.Data == data, "a message has come with %#x", c.Data)
-	fails(near.Send(d.ctx, workload.Inaccessible(8)), fabric.ErrFault)
-
-	// A region that could not be registered is copied, and tried again after a PeerTimeout.
-	local := must(a.Register(buf, fabric.RegionOptions{}))
-	d.hosts[0].FailCall("ibv_reg_mr", 1, syscall.ENOMEM)
-	for i, pause := range []int{1, 7, 4, 1, 0} {
-		succeeds(near.Write(d.ctx, key, 0, buf))
-		stats := a.Stats()
-		require(stats.DirectBytes == uint64(i/4*longest) && (i == 0 || stats.FailedRegistrations == 1), "after write %d the Fabric has %+v", i, stats)
-		for range pause {
-			d.sleep(moment)
-		}
-	}
-	succeeds(local.Close())
-	d.closeAll()
-	d.cGrants()
-}
-
-// daplMessages sends DAPL requests that lie on either side of each bound. One that is malformed must be hung up on.
-func (d *drill) daplMessages() {
-	const header, mostData = 148, 68
-	l := must(d.open(1, fabric.Config{}).Listen(d.ctx, "dapl://"+d.at(1, port), fabric.ListenOptions{}))
-	word := func(at int, value uint16) func([]byte) []byte {
-		return func(b []byte) []byte {
-			return slices.Replace(b, at, at+2, binary.BigEndian.AppendUint16(nil, value)...)
-		}
-	}
-	data := func(n int) func([]byte) []byte {
-		return func(b []byte) []byte { return append(word(16, uint16(n))(b), make([]byte, n)...) }
-	}
-	const version, op, mtu, qp, kind, sockaddr = 0, 2, 31, 40, 62, 64
-	valid := []func([]byte) []byte{word(mtu, 1), word(mtu, 5), word(qp, 0xff), data(mostData)}
-	for i, change := range append(valid, word(mtu, 0), word(mtu, 6), word(qp, 0x100), data(mostData+1), word(kind, 4),
-		word(version, 8), word(version, 10), word(op, 0), word(op, 2), word(op, 3), word(op, 4), word(op, 6)) {
-		request := change(word(version, 9)(word(op, 1)(word(mtu, 3)(word(kind, 2)(make([]byte, header))))))
-		socket := d.dialRaw(netip.AddrPortFrom(d.hosts[1].IPv4(), core.DAPL.Socket(l.Addr().AddrPort()).Port()))
-		_ = socket.Write(d.ctx, request) // the listener may hang up first
-		if i < len(valid) {
-			succeeds(must(l.Next(d.within(moment))).Reject(nil))
-		}
-		n, err := socket.Read(d.within(moment), request)
-		require((n > 0) == (i < len(valid)) && !errors.Is(err, context.DeadlineExceeded), "request %d was answered with %d bytes and %v", i, n, err)
-		from := binary.BigEndian.AppendUint16([]byte{syscall.AF_INET, 0}, core.DAPL.Socket(l.Addr().AddrPort()).Port())
-		require(n < header || bytes.HasPrefix(request[sockaddr:], append(from, d.hosts[1].IPv4().AsSlice()...)), "a reject names its sender as %x", request[sockaddr:][:8])
-		socket.Close()
-	}
 }

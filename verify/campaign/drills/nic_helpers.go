@@ -4,15 +4,14 @@ import (
 	"bytes"
 	"cmp"
 	"fmt"
-	"time"
+	"strings"
 
 	"github.com/fabric/fabric"
-	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/sim"
 	"github.com/fabric/fabric/verify/workload"
 )
 
-// The drills of drill_nic_*.go choose their NICs, and watch what those are asked to do.
+// The drills of nic_*.go choose their NICs, and watch what those are asked to do.
 
 const (
 	// nicLull is more than NICs take to finish what they have begun.
@@ -35,7 +34,7 @@ func oneNICCase(cases int, run func(*drill, int)) func(*drill) {
 
 // A nicEnd is a Fabric with one loop on a host of its own, and its newest connection.
 type nicEnd struct {
-	nicMeter
+	*nicMeter
 	d        *drill
 	host     *sim.Host
 	f        *fabric.Fabric
@@ -43,17 +42,16 @@ type nicEnd struct {
 	conn     *fabric.Conn
 	peer     *nicEnd
 	listener *fabric.Listener
-	slowOnce time.Duration // is added to its next slow call
 }
 
 // nicEnds replaces the drill's hosts, and returns the end that dials.
 func (d *drill) nicEnds(cfg fabric.Config, scheme string, nics ...sim.NICConfig) *nicEnd {
 	var ends [2]*nicEnd
 	for i := range ends {
-		e := &nicEnd{d: d, nicMeter: nicMeter{scheme: scheme, nic: nics[i%len(nics)], pairs: map[uint32]*meteredQP{}, keys: map[core.Window]uint32{}}}
-		e.nic.Kind = cmp.Or(e.nic.Kind, d.nic.Kind)
-		e.host = d.AddHost(fmt.Sprint("nic", i, "-", int64(d.Now())), sim.HostConfig{Procs: d.Procs, NIC: e.nic})
-		cfg.Host, cfg.Loops = tappedHost{e.host, e.tap}, 1
+		e, nic := &nicEnd{d: d}, nics[i%len(nics)]
+		nic.Kind = cmp.Or(nic.Kind, d.nic.Kind)
+		e.host, cfg.Loops = d.AddHost(fmt.Sprint("nic", i, "-", int64(d.Now())), sim.HostConfig{Procs: d.Procs, NIC: nic}), 1
+		e.nicMeter, cfg.Host = d.meterNIC(e.host, nic, scheme)
 		d.hosts[i], e.f = e.host, d.open(i, cfg)
 		ends[i], e.queue = e, must(e.f.NewQueue(fabric.QueueOptions{Depth: 64}))
 	}
@@ -74,17 +72,19 @@ func (e *nicEnd) connect() (near, far *nicEnd) {
 	return e, e.peer
 }
 
+// isOnVerbs requires that the connection is still on verbs, and has no error.
 func (e *nicEnd) isOnVerbs() {
-	info := e.conn.Info()
-	require(info.Transport == "verbs" && info.Err == nil, "a connection is on %s, for: %v; its error is %v", info.Transport, info.Fallback, info.Err)
+	requireTransport(e.conn, "verbs", "")
+	succeeds(e.conn.Info().Err)
 }
 
-// rest lets the NICs finish, and then applies the laws.
+// rest lets the NICs finish, and then audits the state of both Fabrics.
 func (e *nicEnd) rest() {
 	e.d.sleep(nicLull)
 	e.d.Audits.Audit()
 }
 
+// hasWindows reports whether e's connection can use memory windows.
 func (e *nicEnd) hasWindows() bool {
 	return e.scheme == "" && e.nic.Profile != sim.BnxtRe && e.nic.Profile != sim.ERDMA
 }
@@ -97,16 +97,19 @@ type nicSpan struct {
 	offset int
 }
 
+// region registers new memory that the peer may read and write.
 func (e *nicEnd) region(size int) nicSpan {
 	memory := make([]byte, size)
 	region := must(e.f.Register(memory, fabric.RegionOptions{Access: readWrite}))
 	return nicSpan{memory, region, region.Key(), 0}
 }
 
+// part returns some of s, under the same key.
 func (s nicSpan) part(from, size int) nicSpan {
 	return nicSpan{s.memory[from:][:size], s.region, s.key, s.offset + from}
 }
 
+// grant returns s under a key of its own, for e's connection.
 func (e *nicEnd) grant(s nicSpan, access fabric.Access) nicSpan {
 	return nicSpan{s.memory, s.region, must(s.region.Grant(e.conn, s.memory, access)), 0}
 }
@@ -146,31 +149,25 @@ func (e *nicEnd) carry(kind fabric.Kind, ours []byte, theirs nicSpan, mover *nic
 	}
 }
 
-// onlyIf names the mover of a transfer that is otherwise copied.
+// onlyIf returns e as the mover for carry, or nil if the transfer is to be copied.
 func (e *nicEnd) onlyIf(direct bool) *nicEnd { return map[bool]*nicEnd{true: e}[direct] }
 
-// stall stops e's program and all RDMA packets to it.
-func (e *nicEnd) stall() (heal func()) {
-	resume, unblock := e.host.Pause(), e.d.BlockRDMA(e.peer.host, e.host)
+// deafen stops the program on host 1, and keeps the other host's RDMA packets from its NIC.
+func (d *drill) deafen() (heal func()) {
+	resume, unblock := d.hosts[1].Pause(), d.BlockRDMA(d.hosts[0], d.hosts[1])
 	return func() {
 		unblock()
 		resume()
 	}
 }
 
-// tap puts the meter between e's Fabric and its host.
-func (e *nicEnd) tap(seams *core.Host) {
-	open, gate := seams.Device, seams.SlowGate
-	seams.Sys = meteredSys{seams.Sys, &e.nicMeter}
-	seams.Device = func() (core.Device, *core.Error) {
-		device, err := open()
-		return meteredDevice{device, &e.nicMeter}, err
+// requireTransport requires that a connection is on a transport. If why is not empty, it must have fallen back from that
+// to TCP, for a reason that has those words.
+func requireTransport(c *fabric.Conn, transport, why string) {
+	if why != "" {
+		transport = "tcp"
 	}
-	seams.SlowGate = func() {
-		if while := e.slowOnce; while > 0 {
-			e.slowOnce = 0
-			e.d.sleep(while)
-		}
-		gate()
-	}
+	info := c.Info()
+	require(info.Transport == transport && strings.Contains(fmt.Sprint(info.Fallback), why),
+		"a connection is on %s, for: %v; it should be on %s, for %q", info.Transport, info.Fallback, transport, why)
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/sim"
 	"github.com/fabric/fabric/verbs"
+	"github.com/fabric/fabric/verify/tap"
 )
 
 // A driverBench takes the place of two loops above a host's verbs driver, and holds the driver to what package core says
@@ -25,11 +26,9 @@ type driverBench struct {
 	now     core.Time
 
 	// What the driver is shown.
+	disguise           // applies on top of the rows
 	rows      []gidRow // nil for the NIC's own tables
-	info      func(*core.NICInfo)
-	port      func(*core.PortInfo)
 	lockLimit int64
-	news      []core.NICEvent
 	cmNews    []core.CMEvent        // unless it is nil, these come first, and the real ones are added to heard
 	refusals  map[string]core.Errno // by call, as in asked; each serves once
 
@@ -67,14 +66,15 @@ func (d *drill) refit(kind sim.NICKind) {
 	}
 }
 
+// driverBench opens the driver of a host. It sees the devices of the rows, as gidRows parses them, or with none the host's own.
 func (d *drill) driverBench(host int, rows string, want core.RDMAChoice) *driverBench {
 	seams := d.hosts[host].Seams()
 	b := &driverBench{Runtime: seams.Runtime, host: d.hosts[host], lockLimit: -1, refusals: map[string]core.Errno{}}
 	if rows != "" {
 		b.rows = gidRows(rows)
 	}
-	device, _ := seams.Device() // the host has a NIC
-	b.stack = verbs.New(core.Host{Runtime: b, Device: func() (core.Device, *core.Error) { return benchDevice{device, b}, nil }}, want)
+	wrapDevice(&seams, func(device core.Device) core.Device { return benchDevice{tap.QueuePairs(device, b.newQP), b} })
+	b.stack = verbs.New(core.Host{Runtime: b, Device: seams.Device}, want)
 	for i := range b.loops {
 		b.loops[i] = b.stack.Driver(core.RDMALoop{
 			Index: i, Sockets: benchPoller{b: b, loop: i}, Random: func() uint64 { return d.Jitter },
@@ -101,12 +101,14 @@ func (b *driverBench) Interfaces() (all []core.Interface, _ error) {
 	return all, nil
 }
 
+// step runs the oldest of the jobs that the driver has left to a worker or to another loop.
 func (b *driverBench) step() {
 	job := b.jobs[0]
 	b.jobs = b.jobs[1:]
 	job()
 }
 
+// settle runs jobs until there are none.
 func (b *driverBench) settle() {
 	for len(b.jobs) > 0 {
 		b.step()
@@ -131,6 +133,7 @@ func benchResult[T any](b *driverBench, start func(done func(T, *core.Error))) (
 	return value, err
 }
 
+// A pairDone is called with the outcome of a request for a queue pair.
 type pairDone = func(core.QueuePair, *core.Error)
 
 // keep returns the queue pair that start makes, which lasts until closePairs.
@@ -147,12 +150,14 @@ const soleDevice = "a 1 7 v2 10.1.0.5 net1"
 
 var benchAddr = netip.MustParseAddr("10.1.0.5")
 
+// offer makes a queue pair as a dial does that offers one in its handshake.
 func (b *driverBench) offer(loop int, sharing core.Sharing) (core.QueuePair, *core.Error) {
 	return b.keep(func(done pairDone) {
 		b.loops[loop].NewOfferedPair(core.PairRequest{Local: benchAddr, Dialer: true, Sharing: sharing}, done)
 	})
 }
 
+// pair is offer, which must succeed.
 func (b *driverBench) pair(loop int, sharing core.Sharing) core.QueuePair {
 	p, err := b.offer(loop, sharing)
 	driverSays(err, "")
@@ -180,6 +185,7 @@ func (b *driverBench) close() {
 	require(len(b.watches) == 0, "%d descriptors are still watched", len(b.watches))
 }
 
+// ask notes a call, and returns the errno with which the drill has chosen to refuse it.
 func (b *driverBench) ask(call string) core.Errno {
 	defer delete(b.refusals, call)
 	b.asked = append(b.asked, call)
@@ -208,11 +214,13 @@ type benchHandler []core.Events
 
 func (h *benchHandler) HandleReady(events core.Events) { *h = append(*h, events) }
 
+// A benchHandlerFunc is called for any event, or for the end of a deregistration.
 type benchHandlerFunc func()
 
 func (h benchHandlerFunc) HandleReady(core.Events) { h() }
 func (h benchHandlerFunc) HandleDeregistered()     { h() }
 
+// These stand for the loops' sockets and for the host's verbs. They note the driver's calls, and answer as the bench says.
 type (
 	benchPoller struct {
 		core.Driver
@@ -234,10 +242,6 @@ type (
 		b    *driverBench
 		name string
 		rows []gidRow
-	}
-	benchDomain struct {
-		core.Domain
-		b *driverBench
 	}
 	benchCQ struct {
 		core.CQ
@@ -288,7 +292,8 @@ func (v benchDevice) Open(name string) (core.NIC, core.Errno) {
 		return nil, errno
 	}
 	nic, errno := v.Device.Open("sim0")
-	return benchNIC{nic, v.b, name, slices.DeleteFunc(slices.Clone(v.b.rows), func(r gidRow) bool { return r.device != name })}, errno
+	rows := slices.DeleteFunc(slices.Clone(v.b.rows), func(r gidRow) bool { return r.device != name })
+	return disguisedNIC{benchNIC{nic, v.b, name, rows}, &v.b.disguise}, errno
 }
 
 func (v benchDevice) NewCMChannel() (core.CMChannel, core.Errno) {
@@ -312,9 +317,6 @@ func (n benchNIC) Query() (core.NICInfo, core.Errno) {
 	info, errno := n.NIC.Query()
 	if n.rows != nil {
 		info.Transport = map[string]core.NICTransport{"iwarp": core.TransportIWARP, "efa": core.TransportIWARP + 1}[n.rows[0].kind]
-	}
-	if n.b.info != nil {
-		n.b.info(&info)
 	}
 	return info, errno
 }
@@ -343,24 +345,8 @@ func (n benchNIC) Port(number uint8) (core.PortInfo, core.Errno) {
 		State: cmp.Or(map[string]core.PortState{"down": core.PortDown, "init": core.PortInit}[r.state], core.PortActive),
 		Link:  map[bool]core.LinkLayer{true: core.LinkInfiniBand, false: core.LinkEthernet}[r.kind == "ib"], MTU: core.MTU2048,
 	}
-	if n.b.port != nil {
-		n.b.port(&port)
-	}
 	_, errno := n.NIC.Port(1)
 	return port, errno
-}
-
-func (n benchNIC) NextEvent() (event core.NICEvent, _ core.Errno) {
-	if len(n.b.news) == 0 {
-		return n.NIC.NextEvent()
-	}
-	event, n.b.news = n.b.news[0], n.b.news[1:]
-	return event, 0
-}
-
-func (n benchNIC) NewDomain() (core.Domain, core.Errno) {
-	domain, errno := n.NIC.NewDomain()
-	return benchDomain{domain, n.b}, errno
 }
 
 func (n benchNIC) NewCQ(depth int, channel core.CQChannel, vector int) (core.CQ, core.Errno) {
@@ -378,11 +364,12 @@ func (q *benchCQ) Resize(depth int) core.Errno {
 	return errno
 }
 
-func (m benchDomain) NewQP(config core.QPConfig) (core.QP, core.Errno) {
-	m.b.configs = append(m.b.configs, config)
+// newQP notes what the driver asks of a queue pair.
+func (b *driverBench) newQP(domain core.Domain, config core.QPConfig) (core.QP, core.Errno) {
+	b.configs = append(b.configs, config)
 	config.SendCQ, config.RecvCQ = config.SendCQ.(*benchCQ).CQ, config.RecvCQ.(*benchCQ).CQ
-	qp, errno := m.Domain.NewQP(config)
-	return benchQP{qp, m.b}, errno
+	qp, errno := domain.NewQP(config)
+	return benchQP{qp, b}, errno
 }
 
 // Modify does nothing on a port that is made up.

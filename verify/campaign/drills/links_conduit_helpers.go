@@ -11,7 +11,8 @@ import (
 )
 
 // A conduit is a host's kernel, with TCP sockets whose buffers a drill controls to the byte, whatever the scenario's are. The
-// bytes wait in a pipe. The simulated socket carries only a chime, which makes it readable until the pipe is empty.
+// bytes wait in a pipe. The simulated socket carries only two bytes, the chime. One is read with the pipe's first byte and one with
+// its last, so the socket is readable until the pipe is empty.
 type conduit struct {
 	core.Sys
 	host    int
@@ -35,6 +36,7 @@ type conduit struct {
 	halfCloses    int
 }
 
+// A pipe holds the bytes that one side has written and the other has yet to read.
 type pipe struct {
 	bytes.Buffer
 	chimed bool // the first byte of the chime has been read
@@ -42,6 +44,7 @@ type pipe struct {
 
 var chime = []byte{0, 0}
 
+// A socketCall is a read or a write. Of the bytes that were asked for, some have moved, and some of those needed no copy: they were placed.
 type socketCall struct{ turn, buffers, asked, moved, placed int }
 
 // conduits returns one for each host, and the configurations that use them.
@@ -57,6 +60,7 @@ func (d *drill) conduits(cfg fabric.Config) (c [2]*conduit, configs [2]fabric.Co
 	return c, configs
 }
 
+// join gives a socket the pipes of its connection, which the dialer's port names.
 func (c *conduit) join(fd core.FD, dialer netip.AddrPort) {
 	if c.byPort[dialer.Port()] == nil || c.host == 0 {
 		c.byPort[dialer.Port()] = new([2]pipe)
@@ -97,6 +101,7 @@ func (c *conduit) CloseWrite(fd core.FD) core.Errno {
 	return c.Sys.CloseWrite(fd)
 }
 
+// begin returns the note of a call that has moved nothing yet.
 func (c *conduit) begin(bufs [][]byte) socketCall {
 	require(len(bufs) <= core.MaxVectors, "a call has %d buffers", len(bufs))
 	return socketCall{turn: c.turn(), buffers: len(bufs), asked: new(core.NewVec(nil, bufs)).Len()}
@@ -180,6 +185,7 @@ func (c *conduit) Read(fd core.FD, bufs [][]byte) (int, core.Errno) {
 	return call.moved, 0
 }
 
+// setRoom lets the sockets take so many bytes more, and tells the poller.
 func (c *conduit) setRoom(room int) {
 	c.room = room
 	if watch := c.watches[c.stalled]; watch != nil {

@@ -24,7 +24,7 @@ const (
 	windowsTick = 15625 * micro
 )
 
-// An idealProcess is a process of the simulated kernel.
+// An idealProcess is a process of the simulated kernel, whose timing a drill can make exact enough to measure microseconds.
 type idealProcess interface {
 	Idealize()
 	SetTick(tick time.Duration)
@@ -32,7 +32,9 @@ type idealProcess interface {
 	Worked() time.Duration
 }
 
-// A meter is the seams of a Fabric on host 1. It notes when the loops and their callers do what, and can steer them.
+// A meter stands between a Fabric on host 1 and its runtime and kernel. It notes when the loops and their callers do what, and can
+// steer them. A turn is one run of a loop, by its background task or by a caller that waits. A caller spins while it takes turns
+// without sleeping, and parks when it goes to sleep.
 type meter struct {
 	core.Runtime
 	core.Sys
@@ -93,10 +95,12 @@ func (d *drill) meter(rig meterRig) *meter {
 	return m
 }
 
+// connect makes one more connection from the peer.
 func (m *meter) connect() (theirs, ours *fabric.Conn) {
 	return m.d.connect(m.peer, map[bool]string{false: "tcp://"}[m.rig.offTCP], m.listener, fabric.AcceptOptions{})
 }
 
+// clear forgets the notes.
 func (m *meter) clear() { m.loopNotes = loopNotes{turns: m.turns[:0]} }
 
 // rest waits until the loops are idle, and a coarse clock has just moved.
@@ -108,6 +112,7 @@ func (m *meter) rest() {
 	m.clear()
 }
 
+// tap puts the meter in its place.
 func (m *meter) tap(seams *core.Host) {
 	gate := seams.Gate
 	seams.Runtime, seams.Sys = m, m
@@ -177,6 +182,7 @@ func (m *meter) NewPoller() (core.Poller, core.Errno) {
 	return meteredPoller{poller, m}, errno
 }
 
+// A meteredSignal tells the meter when a caller parks, and when it is woken.
 type meteredSignal struct {
 	core.Signal
 	m *meter
@@ -198,6 +204,7 @@ func (s meteredSignal) Wait(ctx context.Context) bool {
 	return woken
 }
 
+// A meteredPoller tells the meter of each call.
 type meteredPoller struct {
 	core.Poller
 	m *meter
@@ -241,6 +248,7 @@ func (m *meter) queue(opts fabric.QueueOptions) *fabric.Queue {
 	return q
 }
 
+// unmatched returns a receive that no message of these drills matches.
 func unmatched(c *fabric.Conn) fabric.Op {
 	return fabric.Op{Kind: fabric.Recv, Conn: c, Flags: fabric.Tagged, Tag: 1 << 63}
 }
@@ -250,6 +258,7 @@ func waitOn(q *fabric.Queue) func(context.Context) error {
 	return func(ctx context.Context) error { return errOf(q.Wait(ctx, make([]fabric.Completion, 1), 1)) }
 }
 
+// poll takes one turn at each of a queue's loops.
 func (m *meter) poll(q *fabric.Queue) { must(q.Wait(m.d.ctx, nil, 0)) }
 
 // spinOf returns how long a call polls before it parks, and cancels it then. Under a coarse clock a turn counts as a microsecond.
@@ -302,6 +311,7 @@ func (m *meter) elapsed(run func()) time.Duration {
 	return m.d.Now() - began
 }
 
+// requireSpan requires a length of time within some bounds.
 func requireSpan(what string, got, least, most time.Duration) {
 	require(least <= got && got <= most, "%s is %v, and should be from %v to %v", what, got, least, most)
 }
@@ -335,6 +345,7 @@ func (m *meter) withhold(q *fabric.Queue, ops ...fabric.Op) {
 	m.d.sleep(loopStandby / 2)
 }
 
+// underBothClocks runs a script under a fine clock, and then under one that ticks as that of Windows does.
 func underBothClocks(script func(*drill, time.Duration)) func(*drill) {
 	return inTurn(2, func(d *drill, coarse int) { script(d, time.Duration(coarse)*windowsTick) })
 }

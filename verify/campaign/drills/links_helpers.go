@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/fabric/fabric"
+	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/verify/workload"
 )
 
@@ -19,15 +20,20 @@ type linkBench struct {
 	marked    []func() []int
 }
 
-func (d *drill) linkBench(configs [2]fabric.Config) *linkBench {
+// linkBench opens the Fabrics, which reconnect then connects. A change applies to both hosts, which the configurations must then name.
+func (d *drill) linkBench(configs [2]fabric.Config, changes ...func(*core.Host)) *linkBench {
+	for _, change := range changes {
+		configs[0].Host, configs[1].Host = tappedHost{configs[0].Host, change}, tappedHost{configs[1].Host, change}
+	}
 	k := &linkBench{drill: d, a: d.open(0, configs[0]), b: d.open(1, configs[1])}
 	k.listener, k.q = d.listen(k.b, fabric.ListenOptions{}), must(k.a.NewQueue(fabric.QueueOptions{Depth: 256}))
 	return k
 }
 
-func (d *drill) conduitBench(cfg fabric.Config) *linkBench {
+// conduitBench is linkBench for two Fabrics that have conduits and one configuration.
+func (d *drill) conduitBench(cfg fabric.Config, changes ...func(*core.Host)) *linkBench {
 	c, configs := d.conduits(cfg)
-	k := d.linkBench(configs)
+	k := d.linkBench(configs, changes...)
 	k.out, k.in = c[0], c[1]
 	return k
 }
@@ -65,6 +71,7 @@ func (k *linkBench) passTick() {
 	k.forgetCalls()
 }
 
+// forgetCalls clears the conduits' notes of reads and writes.
 func (k *linkBench) forgetCalls() {
 	if k.out != nil {
 		k.out.writes, k.out.reads, k.in.writes, k.in.reads = k.out.writes[:0], k.out.reads[:0], k.in.writes[:0], k.in.reads[:0]
@@ -98,7 +105,7 @@ func (k *linkBench) completed(n int) {
 	}
 }
 
-// lawful requires that a link keeps the laws of a state.
+// lawful requires that a link keeps the invariants of a state, or with none those that always hold.
 func lawful(link workload.LinkView, state string) {
 	broken := link.Broken(state)
 	require(len(broken) == 0, "a link breaks the laws %q", broken)
@@ -138,4 +145,12 @@ func sumCalls(calls []socketCall) (total socketCall, most int) {
 		total.moved, total.placed, most = total.moved+c.moved, total.placed+c.placed, max(most, c.moved)
 	}
 	return total, most
+}
+
+// receiveAll receives so many short messages at the listener's end.
+func (k *linkBench) receiveAll(messages int) {
+	ctx, buf := k.within(moment), make([]byte, 600)
+	for range messages {
+		must(k.far.Recv(ctx, buf))
+	}
 }

@@ -1,6 +1,9 @@
 package drills
 
 import (
+	"time"
+
+	"github.com/fabric/fabric"
 	"github.com/fabric/fabric/internal/core"
 	"github.com/fabric/fabric/sim"
 )
@@ -8,20 +11,60 @@ import (
 // A nicMeter stands between a Fabric and its NIC. It counts the calls, lets a drill change them, and checks what
 // must hold for all of them.
 type nicMeter struct {
+	nicCounts
 	nic    sim.NICConfig
-	scheme string
+	scheme string                // of the Fabric's addresses
 	pairs  map[uint32]*meteredQP // those that are open
 	newest *meteredQP
 	keys   map[core.Window]uint32 // of each window's last bind
 
-	doorbells, receivePosts, registrations, registered, windows int
-
-	onRegister func([]byte, core.NICAccess) core.Errno
+	// Each of these that is set is called before the host's own call, or in the case of onPoll after it.
+	onRegister func([]byte, core.NICAccess) core.Errno // an errno fails the registration
 	onSend     func(*core.SendWork)
 	onPoll     func([]core.WorkCompletion) []core.WorkCompletion // is given completions, with room for more
 	onWrite    func([]byte)                                      // to a socket
+	slowOnce   time.Duration                                     // is added to the next call that a worker makes
 }
 
+// nicCounts say what a Fabric has given its NIC. A drill may reset them.
+type nicCounts struct {
+	doorbells, receivePosts   int // calls that post any work, and those that post receives
+	receives                  int // that queue pairs have of their own
+	transfers, emptyReads     int // requests that carry bytes, and the reads with which iWARP probes
+	registrations, registered int // calls, and the bytes of those that were let through
+	windows                   int
+
+	rights    core.NICAccess // of the last registration
+	immediate uint32         // of the last send
+}
+
+// meterNIC returns a meter for a host that has such a NIC, and the host for a Fabric to be opened on.
+func (d *drill) meterNIC(host *sim.Host, nic sim.NICConfig, scheme string) (*nicMeter, fabric.Host) {
+	m := &nicMeter{nic: nic, scheme: scheme, pairs: map[uint32]*meteredQP{}, keys: map[core.Window]uint32{}}
+	return m, tappedHost{host, func(seams *core.Host) {
+		wrapDevice(seams, func(device core.Device) core.Device { return meteredDevice{device, m} })
+		gate := seams.SlowGate
+		seams.Sys = meteredSys{seams.Sys, m}
+		seams.SlowGate = func() {
+			if while := m.slowOnce; while > 0 {
+				m.slowOnce = 0
+				d.sleep(while)
+			}
+			gate()
+		}
+	}}
+}
+
+// wrapDevice makes a Fabric use what wrap makes of its host's RDMA devices.
+func wrapDevice(seams *core.Host, wrap func(core.Device) core.Device) {
+	open := seams.Device
+	seams.Device = func() (core.Device, *core.Error) {
+		device, err := open()
+		return wrap(device), err
+	}
+}
+
+// These pass each call on to the host, and tell the meter of it.
 type (
 	meteredSys struct {
 		core.Sys
@@ -86,6 +129,7 @@ func (d meteredDomain) Register(memory []byte, access core.NICAccess) (core.MR, 
 		}
 	}
 	d.registered += len(memory)
+	d.rights = access
 	return d.Domain.Register(memory, access)
 }
 
@@ -135,6 +179,7 @@ func (s meteredSRQ) PostRecv(work []core.RecvWork) (int, core.Errno) {
 func (q *meteredQP) PostRecv(work []core.RecvWork) (int, core.Errno) {
 	q.doorbells++
 	q.receivePosts++
+	q.receives += len(work)
 	q.canReceive = true
 	return q.QP.PostRecv(work)
 }
@@ -148,13 +193,20 @@ func (q *meteredQP) PostSend(work []core.SendWork) (int, core.Errno) {
 	q.doorbells++
 	for i := range work {
 		w := &work[i]
-		require(w.Verb != core.VerbSend || w.Flags&core.SendInline != 0 || workBytes(w) > q.Caps().InlineBytes, "a message that fits its request is not inline")
+		fits := w.Verb == core.VerbSend && len(w.Segments) > 0 && workBytes(w) <= q.Caps().InlineBytes
+		require(!fits || w.Flags&core.SendInline != 0, "a message that fits its request is not inline")
 		require(w.Verb < core.VerbInvalidate || q.nic.Profile != sim.RXE || q.done == q.posted, "Soft-RoCE is given a window behind other work")
 		if w.Verb == core.VerbBind {
 			require(q.keys[w.Binding.Window] != w.RemoteKey, "a window is bound with its last key again")
 			q.keys[w.Binding.Window] = w.RemoteKey
 		}
 		q.posted, q.peak = w.ID, max(q.peak, w.ID-q.done)
+		q.immediate = w.Immediate
+		if len(w.Segments) > 0 && len(w.Segments[0].Buf) > 0 {
+			q.transfers++
+		} else if w.Verb == core.VerbRead {
+			q.emptyReads++
+		}
 		if q.onSend != nil {
 			q.onSend(w)
 		}
