@@ -10,8 +10,8 @@ import (
 // goes first, and among equals the oldest. Its owner's mutex guards it.
 //
 // A caller that will use up some of the count has a claim. From its wake-up until it is removed,
-// that much of the count wakes nobody else. So whoever removes a caller with a claim must then
-// call wake, for the part of the count that the caller has not used.
+// that much of the count wakes nobody else. So whoever removes a caller that leaves a part of its
+// claim in the count must then call wake.
 type waitList struct {
 	waiting thresholds
 	added   uint64

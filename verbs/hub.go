@@ -120,7 +120,9 @@ func (d *device) joinHub(on *driver, receives bool, ownWork int) (*hub, bool) {
 			if joined, shares := h.join(receives, ownWork); joined {
 				return h, shares
 			}
-			depth = max(depth, 2*h.depth) // so that there are few
+			if h.fixed { // and not merely short of shared receives
+				depth = max(depth, 2*h.depth) // so that there are few
+			}
 		}
 	}
 	h := &hub{device: d, driver: on, depth: min(depth, d.info.MaxCQDepth)}

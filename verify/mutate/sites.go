@@ -232,8 +232,8 @@ func (f *finder) statements(list []ast.Stmt) {
 	}
 }
 
-// half returns the sites that may be studied in bulk, or else the others, from which samples are drawn. No check
-// has been written with one of those in sight, apart from the survivors of earlier samples.
+// half returns the sites that may be studied in bulk, or else the others, from which samples are drawn. Both halves
+// have mutants of the same lines, so a sample speaks for the present code, and says less about code that is yet to come.
 func half(sites []site, studied bool) []site {
 	return slices.DeleteFunc(slices.Clone(sites), func(s site) bool {
 		return sha256.Sum256(fmt.Appendln(nil, s.file, s.function, s.change))[0]%2 == 0 != studied

@@ -107,6 +107,28 @@ func TestServerThatCannotServeDoesNotHideAnother(t *testing.T) {
 	}
 }
 
+func TestSilentAddressDoesNotHideARefusal(t *testing.T) {
+	stage(t, 2, func(s *scene) {
+		k, keyed, dead := s.seeker(way{}), s.service("keyed", way{}, fabric.Config{Secret: []byte("sesame")}), s.AddHost("dead", sim.HostConfig{})
+		dead.DropConnects()
+		k.pointAt(keyed.Host, dead)
+		s.within(recovery, "the dial", func() {
+			_, err := k.dial(s.ctx, waiting)
+			wantErr(s, "the dial", err, fabric.ErrAuth)
+		})
+	})
+}
+
+func TestDeadlineDoesNotHideARefusal(t *testing.T) {
+	stage(t, 2, func(s *scene) {
+		k, keyed, dead := s.seeker(way{}), s.service("keyed", way{}, fabric.Config{Secret: []byte("sesame")}), s.AddHost("dead", sim.HostConfig{})
+		dead.DropConnects()
+		k.pointAt(keyed.Host, dead)
+		_, err := k.dial(s.ctx, fabric.DialOptions{WaitForListener: true, Timeout: time.Second}) // ends before the silent address is given up
+		wantErr(s, "the dial", err, fabric.ErrAuth)
+	})
+}
+
 func TestAddressThatPassesOnlyUDPDoesNotHideAnotherOfTheSameServer(t *testing.T) {
 	stage(t, 2, func(s *scene) {
 		w := way{scheme: byUDP}

@@ -93,6 +93,29 @@ func TestWaitForListenerStartsAfreshAfterACancel(t *testing.T) {
 	})
 }
 
+func TestMessagesOfAnEarlierIncarnationAreReceivedByAddress(t *testing.T) {
+	stage(t, 2, func(s *scene) {
+		a, b := s.station("a", fabric.Config{}), s.station("b", fabric.Config{})
+		must(a.Peer(b.address()))
+		must(b.visit(a, 1, []byte("old")))
+		b.reboot()
+		check(b.Send(s.ctx, a.address(), []byte("new")))
+		s.sleep(moment)
+		if must(a.events.Wait(s.ctx, make([]fabric.Completion, 1), 0)) > 0 {
+			s.Error("the final event did not wait for the old message")
+		}
+		for _, want := range []string{"old", "new"} {
+			buf := make([]byte, 8)
+			if got := buf[:must(a.Do(s.ctx, fabric.Op{Kind: fabric.Recv, Addr: b.address(), Buf: buf})).N]; string(got) != want {
+				s.Fatalf("received %q, want %q", got, want)
+			}
+		}
+		s.within(moment, "the final event", func() {
+			wantErr(s, "the final event", s.collect(a.events, 1)[0].Err, fabric.ErrRestarted)
+		})
+	})
+}
+
 func TestShutdownFinishesSendsToOwnLanes(t *testing.T) {
 	stage(t, 4, func(s *scene) {
 		a := s.idleStation("a", fabric.Config{}, fabric.EndpointOptions{Lanes: 2}).start()

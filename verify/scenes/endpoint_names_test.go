@@ -240,6 +240,21 @@ func TestGuestKeepsItsNameInEveryForm(t *testing.T) {
 	})
 }
 
+// libfabric's protocol has no proof, and its peers are known by their IP and the port that they state.
+func TestLibfabricDialerDoesNotEvictALiveOwner(t *testing.T) {
+	stage(t, 2, func(s *scene) {
+		hub, owner := s.station("hub", fabric.Config{}), s.station("owner", fabric.Config{})
+		conn := owner.tell(hub, "hello")
+		f := must(fabric.Open(fabric.Config{Host: owner.host, Plain: true}))
+		defer f.Abort()
+		twin := must(f.Endpoint(s.ctx, ":0", fabric.EndpointOptions{Advertise: owner.address().String()}))
+		wantErr(s, "the twin's send", twin.Send(s.ctx, hub.address(), nil), fabric.ErrNotExecuted)
+		if owner.tell(hub, "still here") != conn {
+			s.Fatal("the owner has a new Conn")
+		}
+	})
+}
+
 // A queue pair gets no reset from a host that has rebooted, and the newcomer must not have to wait until the NIC gives up.
 func TestRestartedOwnerGetsItsAddressBackOnVerbs(t *testing.T) {
 	for _, scheme := range []string{"", "rdma://"} {

@@ -22,23 +22,25 @@ const (
 // smallWindow lets a story fill a stream quickly, and makes long pieces wait for their receive.
 var smallWindow = fabric.Config{Window: 32 << 10}
 
-// stuff writes to a stream whose peer does not read until that has to wait.
-func (s *scene) stuff(stream *fabric.Stream) {
+// stuff writes to a stream whose peer does not read until that has to wait, and returns what was taken.
+func (s *scene) stuff(stream *fabric.Stream) []byte {
 	s.Helper()
+	data := noise(1 << 20)
 	check(stream.SetWriteDeadline(s.after(moment)))
-	_, err := stream.Write(noise(1 << 20))
+	n, err := stream.Write(data)
 	wantErr(s, "a write to a full stream", err, os.ErrDeadlineExceeded)
 	check(stream.SetWriteDeadline(time.Time{}))
+	return data[:n]
 }
 
-// wantStream requires the rest of a stream to be want, and then io.EOF.
-func (s *scene) wantStream(stream io.Reader, want []byte) {
+// wantStream requires the rest of a stream to be want, and then an error, or with nil io.EOF.
+func (s *scene) wantStream(stream io.Reader, want []byte, end error) {
 	s.Helper()
 	got, err := io.ReadAll(stream)
 	if !bytes.Equal(got, want) {
 		s.Fatalf("read %d bytes that are not the %d written, and then %v", len(got), len(want), err)
 	}
-	wantErr(s, "the end of the stream", err, nil)
+	wantErr(s, "the end of the stream", err, end)
 }
 
 // roundTrip makes the way between two nodes and back take d longer.
@@ -70,7 +72,7 @@ func TestStreamWriteCloseAndExitLosesNothing(t *testing.T) {
 				near, far := s.streams(client, server)
 				s.roundTrip(client, server, c.roundTrip)
 				data := noise(c.size)
-				reading := s.Go("read", func() { s.wantStream(laggingReader{s, far, c.lag}, data) })
+				reading := s.Go("read", func() { s.wantStream(laggingReader{s, far, c.lag}, data, nil) })
 				must(near.Write(data))
 				check(near.Close())
 				client.die((*sim.Host).PowerOff)
@@ -104,7 +106,7 @@ func TestStreamCloseWaitsOnASlowPath(t *testing.T) {
 		check(near.Close())
 		wantBetween(s, "the Close", s.Now()-start, 3*transitStall, 3*peerTimeout)
 		client.die((*sim.Host).PowerOff)
-		s.wantStream(far, data)
+		s.wantStream(far, data, nil)
 	})
 }
 
@@ -117,7 +119,7 @@ func TestStreamCloseWithNothingOutstandingDoesNotWait(t *testing.T) {
 		resume := server.Pause()
 		s.within(moment, "the Close", func() { check(near.Close()) })
 		resume()
-		s.wantStream(far, []byte("hello"))
+		s.wantStream(far, []byte("hello"), nil)
 	})
 }
 
@@ -146,8 +148,57 @@ func TestClosingStalledStreamsInTurnTakesOneStall(t *testing.T) {
 				})
 				heal()
 				for _, stream := range far {
-					s.wantStream(stream, data) // they have gone on in the background
+					s.wantStream(stream, data, nil) // they have gone on in the background
 				}
+			})
+		})
+	}
+}
+
+// Each loss is told by the first call that can, and then not again by Fabric.Close.
+func TestAStreamsLossIsToldOnce(t *testing.T) {
+	crash := func(server *node) { server.die((*sim.Host).Crash) }
+	for name, c := range map[string]struct {
+		story func(s *scene, near *fabric.Stream, server *node)
+		left  error // for Fabric.Close to tell
+	}{
+		"by a Close that waits": {story: func(s *scene, near *fabric.Stream, server *node) {
+			s.later(moment, func() { crash(server) })
+			wantLoss(s, "the Close", near.Close(), fabric.ErrReset)
+		}},
+		"by a later Close": {story: func(s *scene, near *fabric.Stream, server *node) {
+			crash(server)
+			s.sleep(peerTimeout)
+			wantLoss(s, "the Close", near.Close(), fabric.ErrReset)
+		}},
+		"by a Close that finds an abort": {story: func(s *scene, near *fabric.Stream, server *node) {
+			server.Abort()
+			wantLoss(s, "the Close", near.Close(), fabric.ErrReset)
+		}},
+		"by a Write": {story: func(s *scene, near *fabric.Stream, server *node) {
+			crash(server)
+			_, err := near.Write(noise(1 << 20))
+			wantErr(s, "the Write", err, fabric.ErrReset)
+		}},
+		"of a stream that is never closed": {left: fabric.ErrReset, story: func(_ *scene, _ *fabric.Stream, server *node) {
+			crash(server)
+		}},
+		"of one that fails in the background": {left: fabric.ErrReset, story: func(s *scene, near *fabric.Stream, server *node) {
+			wantLoss(s, "a Close that stops waiting", near.Close(), fabric.ErrTimeout)
+			crash(server)
+		}},
+		"of one that gives up in the background": {left: fabric.ErrTimeout, story: func(s *scene, near *fabric.Stream, _ *node) {
+			wantLoss(s, "a Close that stops waiting", near.Close(), fabric.ErrTimeout)
+		}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			stage(t, 2, func(s *scene) {
+				client, server := s.node("client", fabric.Config{}), s.node("server", smallWindow)
+				near, _ := s.streams(client, server)
+				s.stuff(near)
+				c.story(s, near, server)
+				s.sleep(7 * peerTimeout)
+				s.within(moment, "Fabric.Close", func() { wantErr(s, "Fabric.Close", client.Close(), c.left) })
 			})
 		})
 	}

@@ -285,7 +285,7 @@ func (a *attempt) HandleFinished() {
 func (a *attempt) withdraw() {
 	h := &a.handshake
 	asked := a.held == nil && h.Dialect == wire.Native && h.expect != wire.Confirm && h.expect != wire.Linked
-	if asked && a.conn != nil && h.Features&wire.FeatureResume != 0 && h.epoch == 0 {
+	if asked && !h.udp && h.Features&wire.FeatureResume != 0 && h.epoch == 0 {
 		a.dial.env.Marks.Hit(mark.DialWithdrawn)
 		a.conn.Hint(h.message(wire.Withdraw, nil, nil))
 	}

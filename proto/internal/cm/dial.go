@@ -231,6 +231,7 @@ func (d *Dial) handleVerdict(a *attempt, err *core.Error) {
 	}
 	switch hello := &a.handshake.Hello; {
 	case err == errCrossed && d.cfg.Duplicate != nil && d.cfg.Duplicate(hello.Instance):
+		d.drop(a)
 		d.end(nil, core.Errorf(core.Invalid, "this is the endpoint %v, which is a peer already by another address; use only one", hello.Name))
 	case a.putOff(err):
 		if err != errBusy {
@@ -243,6 +244,7 @@ func (d *Dial) handleVerdict(a *attempt, err *core.Error) {
 		d.schedule()
 	default:
 		d.resolution = a.handshake.theirs
+		d.drop(a) // it has had its answer, so there is nothing to withdraw
 		d.end(nil, err)
 	}
 }

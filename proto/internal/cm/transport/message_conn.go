@@ -200,10 +200,10 @@ func (s *messageConn) readMessage() bool {
 }
 
 // checkPresent finds out whether a Go dialer has left while its request lay in the backlog, before the program sees
-// the request. Reading is safe, because a Go dialer sends no frames until it has been answered.
+// the request. Reading is safe, because all that a Go dialer can send before it has been answered is its withdraw.
 func (s *messageConn) checkPresent() {
-	if s.state == paused && s.marked && len(s.in) == 0 {
-		s.readUpTo(1)
+	if s.state == paused && s.marked && len(s.in) == 0 && s.readUpTo(1) > 0 {
+		s.fail(ErrHungUp)
 	}
 }
 
