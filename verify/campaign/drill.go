@@ -19,8 +19,10 @@ func (sc Scenario) asDrill(n uint64) Scenario {
 	for i, like := range sc.Plan.Hosts[:len(hosts)] {
 		hosts[i] = workload.Host{Loops: like.Loops, Spin: like.Spin, Depth: like.Depth, Threshold: like.Threshold, Memory: like.Memory}
 	}
+	const cases = 6 // a drill that runs only one of its two or three cases picks that by the jitter
+	round := n / uint64(len(names))
 	return Scenario{
-		Jitter: sc.Jitter, Latency: sc.Latency, Buffer: sc.Buffer, Procs: sc.Procs, OneMachine: sc.OneMachine, NICs: sc.NICs[:min(len(sc.NICs), 1)],
+		Jitter: sc.Jitter/cases*cases + round%cases, Latency: sc.Latency, Buffer: sc.Buffer, Procs: sc.Procs, OneMachine: sc.OneMachine, NICs: sc.NICs[:min(len(sc.NICs), 1)],
 		Rates: sim.Rates{}, Plan: workload.Plan{PeerTimeout: 10 * time.Second, Hosts: hosts}, Drill: names[n%uint64(len(names))],
 	}
 }

@@ -3,6 +3,7 @@ package scenes
 import (
 	"bytes"
 	"errors"
+	"slices"
 	"testing"
 	"time"
 
@@ -14,11 +15,13 @@ import (
 // while a receive is missing.
 var likeC = fabric.Config{Plain: true, PeerTimeout: time.Second, RDMA: fabric.RDMAConfig{MaxPlainMessage: siegeSize}}
 
-// towardsC runs a test on each way to a C program on verbs.
-func towardsC(t *testing.T, story func(*scene, pair)) {
+// towardsC runs a test on each way to a C program on verbs, except on the given kinds of NIC.
+func towardsC(t *testing.T, story func(*scene, pair), except ...sim.NICKind) {
 	t.Helper()
 	for name, w := range map[string]way{"libfabric": {roce, byCM}, "libfabric on iWARP": {iWARP, byCM}, "DAPL": {infiniBand, byDAPL}} {
-		t.Run(name, func(t *testing.T) { stage(t, 2, func(s *scene) { story(s, s.pair(w, likeC)) }) })
+		if !slices.Contains(except, w.nic.Kind) {
+			t.Run(name, func(t *testing.T) { stage(t, 2, func(s *scene) { story(s, s.pair(w, likeC)) }) })
+		}
 	}
 }
 
@@ -27,6 +30,14 @@ func (p pair) lend(size int, access fabric.Access) (memory []byte, region *fabri
 	memory, region = p.server.registered(size)
 	grant = must(region.Grant(p.far.Conn, memory, access))
 	return memory, region, grant, fabric.RawKey(grant.Raw())
+}
+
+// warm returns a buffer in a region that the client's NIC has registered.
+func (s *scene) warm(p pair, size int, key fabric.Key) ([]byte, *fabric.Region) {
+	buf, region := p.client.registered(size)
+	check(p.near.Write(s.ctx, key, 0, buf[:1]))
+	s.sleep(moment)
+	return buf, region
 }
 
 const readWrite = fabric.RemoteRead | fabric.RemoteWrite
@@ -123,4 +134,107 @@ func TestAGrantThatNoNICCanServeFailsAndLeaksNothing(t *testing.T) {
 		p.server.SetMemlock(0)
 		check(p.near.Write(s.ctx, must(region.Grant(p.far.Conn, memory, readWrite)), 0, []byte("at last")))
 	})
+}
+
+func TestTransfersTowardsCArePipelinedAndNotCopiedFromARegion(t *testing.T) {
+	const n, size, delay = 24, 2000, 5 * time.Millisecond
+	towardsC(t, func(s *scene, p pair) {
+		_, _, _, key := p.lend(size, readWrite)
+		buf, _ := s.warm(p, size, key)
+		batch := func(op fabric.Op) {
+			op.Conn, op.Buf = p.near.Conn, buf
+			must(p.near.queue.Post(slices.Repeat([]fabric.Op{op}, n)...))
+			for _, done := range s.collect(p.near.queue, n) {
+				check(done.Err)
+			}
+		}
+		for range 5 { // the peer posts more receives each time that it runs out
+			batch(fabric.Op{Kind: fabric.Send})
+		}
+		s.Delay(p.client.Host, p.server.Host, delay)
+		for _, op := range []fabric.Op{{Kind: fabric.Send}, {Kind: fabric.Write, Key: key}, {Kind: fabric.Read, Key: key}} {
+			before := p.client.Stats()
+			s.within(n/4*delay, "a batch of "+op.Kind.String(), func() { batch(op) })
+			after, want := p.client.Stats(), uint64(n*size)
+			if op.Kind == fabric.Read && p.near.Info().Protocol == "iWARP" {
+				want = 0
+			}
+			if direct, doorbells := after.DirectBytes-before.DirectBytes, after.Doorbells-before.Doorbells; direct != want || doorbells > n/4 {
+				s.Errorf("a batch of %v has moved %d bytes without a copy, with %d doorbells", op.Kind, direct, doorbells)
+			}
+		}
+	})
+}
+
+// jam has the server's program stop, and sends until its NIC has no receive left.
+func (s *scene) jam(p pair, messages int) (resume func()) {
+	resume = p.server.Pause()
+	s.within(moment, "sends that nobody takes", func() {
+		for i := range messages {
+			check(p.near.Send(s.ctx, []byte{byte(i)}))
+		}
+	})
+	return resume
+}
+
+func TestCloseWaitsUntilTheNICOfCHasWhatWasSent(t *testing.T) {
+	const messages = 40
+	towardsC(t, func(s *scene, p pair) {
+		resume := s.jam(p, messages)
+		closing := s.Go("close", func() { check(p.client.Close()) })
+		s.sleep(likeC.PeerTimeout / 10)
+		resume()
+		for i := range messages {
+			got := make([]byte, 1)
+			must(p.far.Recv(s.ctx, got))
+			if got[0] != byte(i) {
+				s.Fatalf("message %d is %d", i, got[0])
+			}
+		}
+		check(closing.Wait(s.ctx))
+	}, sim.IWARP)
+}
+
+func TestCloseTellsOfMessagesThatCNeverTook(t *testing.T) {
+	towardsC(t, func(s *scene, p pair) {
+		defer s.jam(p, 40)()
+		s.within(likeC.PeerTimeout+moment, "the close", func() { wantLoss(s, "the close", p.near.Close(), fabric.ErrTimeout) })
+	}, sim.IWARP)
+}
+
+// C's death looks like a disconnect, so only the missing acknowledgments show the loss.
+func TestCloseTellsOfMessagesThatCDiedBeforeTaking(t *testing.T) {
+	towardsC(t, func(s *scene, p pair) {
+		s.jam(p, 40)
+		p.server.die((*sim.Host).Crash)
+		s.sleep(moment)
+		wantErr(s, "the close", p.near.Close(), fabric.ErrLost)
+	}, sim.IWARP)
+}
+
+func TestMemoryComesBackFromASendThatCNeverTakes(t *testing.T) {
+	for name, want := range map[string]func(*end, *fabric.Region){
+		"a cancel":     func(e *end, _ *fabric.Region) { e.queue.Cancel(e.posted) },
+		"Region.Close": func(_ *end, r *fabric.Region) { check(r.Close()) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			towardsC(t, func(s *scene, p pair) {
+				_, _, _, key := p.lend(1, readWrite)
+				buf, region := s.warm(p, siegeSize, key)
+				defer s.jam(p, 10)()
+				check(p.near.post(fabric.Op{Kind: fabric.Send, Buf: buf}))
+				s.sleep(moment)
+				if !p.client.NICReaches(buf) {
+					s.Fatal("the NIC does not have the message")
+				}
+				s.within(likeC.PeerTimeout*5/4, name, func() {
+					want(p.near, region)
+					if p.near.next().Err == nil || p.client.NICReaches(buf) {
+						s.Error("the send has succeeded, or the NIC still has it")
+					}
+				})
+				wantErr(s, "the close", p.near.Close(), fabric.ErrLost)
+			}, sim.IWARP)
+		})
+	}
 }

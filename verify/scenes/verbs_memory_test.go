@@ -202,3 +202,47 @@ func TestWritesAreCountedAfterTheirWriterHasGone(t *testing.T) {
 		})
 	}
 }
+
+func TestARevokeStopsTheNICAndKeepsTheConnection(t *testing.T) {
+	onNICs(t, 4, func(s *scene, w way) {
+		g := s.besiege(w)
+		reached := g.server.NICReaches(g.memory)
+		s.within(moment, "the revoke", func() { check(g.region.Revoke(s.ctx, g.key)) })
+		if still := g.server.NICReaches(g.memory); !reached || still {
+			s.Errorf("the NIC reaches the memory: %t before the revoke, and %t after", reached, still)
+		}
+		s.untouched(g.memory)
+		wantErr(s, "the write", g.near.next().Err, fabric.ErrBadKey)
+		s.exchange(g.near.Conn, g.far.Conn)
+	})
+}
+
+func TestARegionClosesWhileAWriteWaitsForItsRegistration(t *testing.T) {
+	onNICs(t, 4, func(s *scene, w way) {
+		p := s.pair(w, fabric.Config{})
+		memory, key := p.server.expose(64)
+		buf, region := p.client.registered(len(memory))
+		want := bytes.Clone(buf)
+		check(p.near.post(fabric.Op{Kind: fabric.Write, Key: key, Buf: buf}))
+		check(region.Close())
+		check(p.near.next().Err)
+		if !bytes.Equal(memory, want) {
+			s.Fatalf("the memory holds %x", memory)
+		}
+	})
+}
+
+func TestMemoryPastTheLimitIsCopied(t *testing.T) {
+	onNICs(t, 2, func(s *scene, w way) {
+		p := s.pair(w, fabric.Config{})
+		memory, key := p.server.expose(siegeSize)
+		buf, _ := p.client.registered(siegeSize)
+		full := []*node{p.client, p.server}[s.seed%2]
+		check(p.near.Write(s.ctx, key, 0, make([]byte, siegeSize))) // so that it has buffers to copy through
+		full.SetMemlock(1)
+		check(p.near.Write(s.ctx, key, 0, buf))
+		if !bytes.Equal(memory, buf) || full.Stats().FailedRegistrations != 1 || p.client.Stats().DirectBytes != 0 {
+			s.Fatalf("the write was not copied: %+v", full.Stats())
+		}
+	})
+}

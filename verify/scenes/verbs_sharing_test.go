@@ -237,3 +237,43 @@ func TestAFailedQueuePairSaysWhyOnBothSides(t *testing.T) {
 		}
 	})
 }
+
+func TestAOneUseGrantUsesTheTargetsNIC(t *testing.T) {
+	for _, kind := range []fabric.Kind{fabric.Write, fabric.Read} {
+		t.Run(kind.String(), func(t *testing.T) {
+			onNICs(t, 5, func(s *scene, w way) {
+				p := s.pair(w, inChunks)
+				memory, region := p.server.registered(1000)
+				key := must(region.Grant(p.far.Conn, memory, fabric.RemoteRead|fabric.RemoteWrite|fabric.Once))
+				buf, _ := p.client.registered(len(memory))
+				buf[0]++
+				op := fabric.Op{Kind: kind, Key: key, Buf: buf}
+				must(p.near.Do(s.ctx, op))
+				if !bytes.Equal(memory, buf) || p.server.NICReaches(memory) || p.client.NICReaches(buf) {
+					s.Fatal("the bytes differ, or a NIC still reaches them")
+				}
+				wantErr(s, "a second use", errOf(p.near.Do(s.ctx, op)), fabric.ErrBadKey)
+				windows := w.scheme != byCM && w.nic.Profile != sim.BnxtRe && w.nic.Profile != sim.ERDMA
+				if direct := p.server.Stats().DirectBytes; windows && direct != uint64(len(buf)) {
+					s.Fatalf("the target's NIC has moved %d bytes", direct)
+				}
+			})
+		})
+	}
+}
+
+// Soft-RoCE would run the bind again when it repeats the message before it, and that ends the queue pair.
+func TestAWindowIsNotBoundBehindAMessageThatIsSentAgain(t *testing.T) {
+	stage(t, 2, func(s *scene) {
+		p := s.pair(way{nic: sim.NICConfig{Kind: sim.RoCE, Profile: sim.RXE}}, fabric.Config{})
+		_, key := p.server.expose(64)
+		buf, _ := p.client.registered(64)
+		heal := s.BlockRDMA(p.server.Host, p.client.Host)
+		check(p.far.Send(s.ctx, nil))
+		check(p.near.post(fabric.Op{Kind: fabric.Write, Key: key, Buf: buf}))
+		s.sleep(moment)
+		heal()
+		check(p.near.next().Err)
+		s.wantVerbs(p.near, p.far)
+	})
+}

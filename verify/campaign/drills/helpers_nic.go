@@ -27,9 +27,9 @@ var (
 	iWARPNIC  = sim.NICConfig{Kind: sim.IWARP, Profile: sim.ERDMA}
 )
 
-// oneNICCase is inTurn for cases that together would take too long. It runs one of them.
+// oneNICCase is inTurn for cases that together would take too long. It runs one of them, and the drill's next seed runs the next.
 func oneNICCase(cases int, run func(*drill, int)) func(*drill) {
-	return func(d *drill) { run(d, d.dice.Below(cases)) }
+	return func(d *drill) { run(d, int(d.Jitter%uint64(cases))) }
 }
 
 // A nicEnd is a Fabric with one loop on a host of its own, and its newest connection.
