@@ -67,7 +67,7 @@ func TestTheCensusNamesWhatExists(t *testing.T) {
 func TestTheLawsNameWhatExists(t *testing.T) {
 	names := declared(t, "proto", "loop", "verbs", "internal")
 	for heading := range lawSections() {
-		if name := strings.TrimSuffix(heading, " and far"); !names[name] && name != "constants" && !strings.HasPrefix(name, "fabric.") {
+		if name := regexp.MustCompile(` (and far|at rest|closed)$`).ReplaceAllString(heading, ""); !names[name] && name != "constants" && !strings.HasPrefix(name, "fabric.") {
 			t.Errorf("the laws have the heading %s, which the library does not have", heading)
 		}
 	}

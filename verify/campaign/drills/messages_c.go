@@ -47,13 +47,16 @@ func (d *drill) overdrawnByC() {
 		venue := d.venue(fabric.Config{Window: victimWindow, MaxBuffered: departed - over})
 		early, gone := venue.cPeer(fabric.AcceptOptions{}), venue.cPeer(fabric.AcceptOptions{})
 		gone.say(emptyMessage).socket.CloseWrite()
-		late := gone.hears().cPeer(fabric.AcceptOptions{Queue: venue.q}).say(cNotice, cRead)
+		late := gone.hears().cPeer(fabric.AcceptOptions{Queue: venue.q})
+		said := d.beside(func() { late.say(cNotice, cRead) }) // small sockets cannot hold what is not read
+		d.sleep(moment)
 		early.say(emptyMessage.carrying(300), cRead).hears(cData)
 		if over > 0 {
 			late.hears()
 			gone.receive(1)
 			d.sleep(moment)
 		}
+		said()
 		late.hears(cData)
 		d.abortVictims()
 	}
