@@ -232,7 +232,9 @@ func (p *endpointPair) shutDownLanes() {
 	resume, nobody := p.hosts[1].Pause(), must(p.a.Resolve(p.ctx, p.at(1, port)))
 	p.beside(func() {
 		p.settleAndAudit()
-		require(conn.Info().Waiting == "a shutdown waits for the peer", "a peer that is shut down has %+v", conn.Info())
+		waiting := conn.Info().Waiting
+		full := p.Buffer == LeastBuffer && waiting == "output waits for room in the socket" // not even the goodbye fits
+		require(full || waiting == "a shutdown waits for the peer", "a peer that is shut down has %+v", conn.Info())
 		fails(stranger.Send(p.within(moment/2), p.near.Addr(), nil), fabric.ErrNotExecuted)
 		resume()
 	})

@@ -79,7 +79,7 @@ func (t *talk) say(frames ...frame) *talk {
 
 // settle waits until the victim has nothing more to say. That is much less than a tick, which would hide a lost wake-up.
 func (t *talk) settle() *talk {
-	for before := ^t.taken; before != t.taken; t.sleep(2500*time.Microsecond + 6*t.Latency) {
+	for before := ^t.taken; before != t.taken; t.sleep(2500*time.Microsecond + 12*t.Latency) {
 		before = t.taken
 	}
 	t.parse()

@@ -25,7 +25,9 @@ func (d *drill) acksInOrder() {
 func (d *drill) buffersForC() {
 	t := d.venue(fabric.Config{Window: victimWindow, MaxBuffered: 1}).cPeer(fabric.AcceptOptions{})
 	t.say(emptyMessage.carrying(300), cRead).hears(cData).buffers(victimWindow)
-	t.say(emptyMessage.carrying(1), cRead).hears().post(recvOf(300)).hears(cData).buffers(leastCost + 1).ends(nil)
+	d.beside(func() { t.say(emptyMessage.carrying(1), cRead) }) // small sockets cannot hold what is not read
+	d.sleep(moment)
+	t.hears().post(recvOf(300)).hears(cData).buffers(leastCost + 1).ends(nil)
 
 	type limits struct{ window, budget, size, buffered int }
 	const some, long = 64 << 10, 8 << 20
