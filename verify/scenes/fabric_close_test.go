@@ -55,7 +55,7 @@ func TestFabricCloseDeliversThroughAReset(t *testing.T) {
 		check(client.Close())
 		client.die((*sim.Host).PowerOff)
 		far.wantMessages("last words")
-		s.wantStream(farStream, data, nil)
+		s.wantStream(farStream, data)
 	})
 }
 

@@ -22,25 +22,23 @@ const (
 // smallWindow lets a story fill a stream quickly, and makes long pieces wait for their receive.
 var smallWindow = fabric.Config{Window: 32 << 10}
 
-// stuff writes to a stream whose peer does not read until that has to wait, and returns what was taken.
-func (s *scene) stuff(stream *fabric.Stream) []byte {
+// stuff writes to a stream whose peer does not read until that has to wait.
+func (s *scene) stuff(stream *fabric.Stream) {
 	s.Helper()
-	data := noise(1 << 20)
 	check(stream.SetWriteDeadline(s.after(moment)))
-	n, err := stream.Write(data)
+	_, err := stream.Write(noise(1 << 20))
 	wantErr(s, "a write to a full stream", err, os.ErrDeadlineExceeded)
 	check(stream.SetWriteDeadline(time.Time{}))
-	return data[:n]
 }
 
-// wantStream requires the rest of a stream to be want, and then an error, or with nil io.EOF.
-func (s *scene) wantStream(stream io.Reader, want []byte, end error) {
+// wantStream requires the rest of a stream to be want, and then io.EOF.
+func (s *scene) wantStream(stream io.Reader, want []byte) {
 	s.Helper()
 	got, err := io.ReadAll(stream)
 	if !bytes.Equal(got, want) {
 		s.Fatalf("read %d bytes that are not the %d written, and then %v", len(got), len(want), err)
 	}
-	wantErr(s, "the end of the stream", err, end)
+	wantErr(s, "the end of the stream", err, nil)
 }
 
 // roundTrip makes the way between two nodes and back take d longer.
@@ -72,7 +70,7 @@ func TestStreamWriteCloseAndExitLosesNothing(t *testing.T) {
 				near, far := s.streams(client, server)
 				s.roundTrip(client, server, c.roundTrip)
 				data := noise(c.size)
-				reading := s.Go("read", func() { s.wantStream(laggingReader{s, far, c.lag}, data, nil) })
+				reading := s.Go("read", func() { s.wantStream(laggingReader{s, far, c.lag}, data) })
 				must(near.Write(data))
 				check(near.Close())
 				client.die((*sim.Host).PowerOff)
@@ -106,7 +104,7 @@ func TestStreamCloseWaitsOnASlowPath(t *testing.T) {
 		check(near.Close())
 		wantBetween(s, "the Close", s.Now()-start, 3*transitStall, 3*peerTimeout)
 		client.die((*sim.Host).PowerOff)
-		s.wantStream(far, data, nil)
+		s.wantStream(far, data)
 	})
 }
 
@@ -119,7 +117,7 @@ func TestStreamCloseWithNothingOutstandingDoesNotWait(t *testing.T) {
 		resume := server.Pause()
 		s.within(moment, "the Close", func() { check(near.Close()) })
 		resume()
-		s.wantStream(far, []byte("hello"), nil)
+		s.wantStream(far, []byte("hello"))
 	})
 }
 
@@ -148,7 +146,7 @@ func TestClosingStalledStreamsInTurnTakesOneStall(t *testing.T) {
 				})
 				heal()
 				for _, stream := range far {
-					s.wantStream(stream, data, nil) // they have gone on in the background
+					s.wantStream(stream, data) // they have gone on in the background
 				}
 			})
 		})

@@ -111,8 +111,11 @@ func (c *Channel) sendCopies(bufs [][]byte) (sent int, faulted bool) {
 		}
 		sent = size - from.Len()
 	}
-	if sent < size && c.credits > 1 && c.pool == nil && len(c.ownFree) == 0 {
+	switch lacksSlot := sent < size && c.credits > 1 && len(c.ownFree) == 0; {
+	case lacksSlot && c.pool == nil:
 		c.deepenSends()
+	case lacksSlot:
+		c.pool.Want() // takeSlot does not ask if our own slot went first, to a short message
 	}
 	return sent, false
 }
