@@ -84,11 +84,12 @@ func (e *nicEnd) offersBuffers() {
 	succeeds(e.conn.Write(e.d.ctx, must(file.GrantRange(far.conn, 0, 40, readWrite|fabric.Once)), 0, ours[:40]))
 	fails(e.conn.Write(e.d.ctx, fabric.RawKey(0, fileKey), 1, ours[:40]), fabric.ErrRange)
 
-	far.onRegister = func(_ []byte, access core.NICAccess) core.Errno { // as for memory that is mapped read-only
-		return map[bool]core.Errno{true: core.EFAULT}[access&(core.LocalWrite|core.BindWindows) != 0]
+	readOnly := far.region(40 + map[bool]int{false: 40}[far.nic.Profile == sim.RXE])
+	far.onRegister = func(memory []byte, access core.NICAccess) core.Errno { // as for memory that is mapped read-only
+		return map[bool]core.Errno{true: core.EFAULT}[&memory[0] == &readOnly.memory[0] && access&(core.LocalWrite|core.BindWindows) != 0]
 	}
 	mover, before := map[bool]*nicEnd{true: far.onlyIf(e.hasWindows()), false: e}[far.hasWindows()], far.f.Stats().FailedRegistrations
-	e.carry(fabric.Read, ours, far.grant(far.region(40+map[bool]int{false: 40}[far.nic.Profile == sim.RXE]).part(0, 40), fabric.RemoteRead), mover)
+	e.carry(fabric.Read, ours, far.grant(readOnly.part(0, 40), fabric.RemoteRead), mover)
 	require(far.f.Stats().FailedRegistrations == before, "read-only memory counts as a failed registration")
 	far.onRegister = nil
 	e.isOnVerbs()
