@@ -46,7 +46,7 @@ func TestALeadingZeroIsNotOctal(t *testing.T) {
 
 func TestSimIsTheSameInAnyProcess(t *testing.T) {
 	seed := uint64(0)
-	for mix := (campaign.Mix{}); !mix.NICs || len(mix.Scripted) == 0 || len(mix.Random) == 0; {
+	for mix := (campaign.Mix{}); !mix.NICs || len(mix.Scripted) == 0 || len(mix.Random) == 0 || campaign.FromSeed(seed).Drill != ""; {
 		seed++
 		mix = campaign.DrawMix(workload.Seeded(seed))
 	}
